@@ -1,0 +1,80 @@
+"""The errors that users see. Each one's text is a single line that names the cause.
+
+ShardfitError
+├── InvalidInputError     422
+├── NotFoundError         404
+├── ConflictError         409
+├── TooLargeError         413
+├── UnauthorizedError     401
+├── ForbiddenError        403
+└── UnavailableError      503
+"""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+
+class ShardfitError(Exception):
+    status = 500
+    code = "internal-error"
+
+    def __init__(self, detail: str, *, wanted: list[int] | None = None) -> None:
+        super().__init__(detail)
+        self.wanted = wanted  # the parts that a store still waits for, when it refuses a push
+
+
+class InvalidInputError(ShardfitError, ValueError):
+    status = 422
+    code = "invalid-input"
+
+
+class NotFoundError(ShardfitError, LookupError):
+    status = 404
+    code = "not-found"
+
+
+class ConflictError(ShardfitError):
+    status = 409
+    code = "conflict"
+
+
+class TooLargeError(ShardfitError):
+    status = 413
+    code = "too-large"
+
+
+class UnauthorizedError(ShardfitError):
+    status = 401
+    code = "unauthorized"
+
+
+class ForbiddenError(ShardfitError):
+    status = 403
+    code = "forbidden"
+
+
+class UnavailableError(ShardfitError):
+    status = 503
+    code = "unavailable"
+
+
+def error_for_status(status: int) -> type[ShardfitError]:
+    return next((kind for kind in ShardfitError.__subclasses__() if kind.status == status), ShardfitError)
+
+
+def quoted(text: object, limit: int = 60) -> str:
+    """Users' text as it appears in a message: on one line, and short."""
+    shown = repr(text)
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def listing(names: Collection[str], limit: int = 12) -> str:
+    shown = ", ".join(quoted(name) for name in list(names)[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """The nearest choice as a question, or all of them when none is near."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(name[:100], choices, n=1)
+    return f"did you mean {quoted(nearest[0])}?" if nearest else f"choose from {listing(choices)}"

@@ -1,0 +1,204 @@
+"""CSV, TSV and the like.
+
+Arrow parses a part whenever it is tidy. A part that is not, or that has an error to place, goes through
+Python's csv module, which accepts all that Arrow does, with the same values.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from shardfit._errors import InvalidInputError
+from shardfit.formats._base import Chunk, ColumnPlan, Part, ReadSettings, plan_columns
+from shardfit.formats._cells import floats
+from shardfit.formats._dialect import Dialect, Record, find_dialect, read_records
+from shardfit.formats._inference import SAMPLE_CELLS, choose_decimal, present_cells
+from shardfit.formats._kinds import BadValueError, Spelling
+from shardfit.formats._sources import SourceFile
+from shardfit.formats._splitting import (
+    MAX_RECORD_BYTES,
+    LineError,
+    RecordTooLongError,
+    TextPart,
+    cut_parts,
+    decode_part,
+    lines_end,
+)
+from shardfit.formats._streams import BYTE_ORDER_MARK, open_stream
+from shardfit.messages._datasets import TEXT_KINDS, Reading
+from shardfit.messages._rows import NumberColumn, Rows, TextColumn
+
+_SAMPLE_BYTES = 1 << 18
+_SAMPLE_LINES = 20
+_SMALL_PART = 1 << 18  # below this, Python checks quotes sooner than numba loads
+
+
+def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
+    options = settings.options
+    head = _read_head(file, options.encoding)
+    mark = len(BYTE_ORDER_MARK) * head.startswith(BYTE_ORDER_MARK)
+    sample = decode_part(TextPart(0, head[mark:]))
+    if "\0" in sample:
+        raise InvalidInputError("it is not UTF-8 text: if it is text, give its encoding, such as --encoding utf-16")
+    dialect = find_dialect(sample, options, [*settings.expected, *options.kinds])
+    start = mark + sum(map(len, head[mark:].splitlines(keepends=True)[: dialect.lines_before_rows]))
+    parser = _Parser(dialect, settings, TextPart(start, head[start:]))
+
+    with open_stream(file, options.encoding) as stream:
+        reading = Reading(
+            format="csv",
+            compression=stream.compression,
+            encoding=options.encoding,
+            separator=dialect.separator,
+            decimal=parser.spelling.decimal,
+            header=dialect.header is not None,
+            skip_lines=dialect.title_lines,
+        )
+        stream.read(start)
+        for part in cut_parts(stream.read, parser.records_end, start):
+            yield Part(partial(parser.parse, part), reading, dialect.names, stream.consumed())
+
+
+def _read_head(file: SourceFile, encoding: str) -> bytes:
+    """Whole lines from the top: enough of them to go by, however wide they are."""
+    with open_stream(file, encoding) as stream:
+        head = stream.read(_SAMPLE_BYTES)
+        while following := stream.read(len(head) or 1):
+            if len(head) > MAX_RECORD_BYTES or len(head.splitlines()) > _SAMPLE_LINES:
+                if not lines_end(head):
+                    raise RecordTooLongError(0)
+                return head[: lines_end(head)]
+            head += following
+    return head
+
+
+class _Parser:
+    def __init__(self, dialect: Dialect, settings: ReadSettings, sample: TextPart) -> None:
+        self._dialect = dialect
+        self._positions = {name: position for position, name in enumerate(dialect.names)}
+        self._notes: list[str] = []
+        if dialect.title_lines and settings.options.skip_lines is None:
+            self._notes.append(f"Passed over a title of {dialect.title_lines} line(s) above the table.")
+
+        records = read_records(decode_part(sample), dialect.separator)
+        rows = list(islice(self._rows(sample, (record for record in records if record.closed)), SAMPLE_CELLS))
+        self.spelling = Spelling.stated_in(settings.options)
+        plans = plan_columns(dialect.names, settings, self.spelling)
+        present = {plan.name: present_cells(self._cells(rows, plan), self.spelling.missing) for plan in plans}
+        if settings.options.decimal is None:
+            maybe_numbers = {plan.name: present[plan.name] for plan in plans if plan.kind in (None, "numeric")}
+            self.spelling = replace(self.spelling, decimal=choose_decimal(maybe_numbers, dialect.separator))
+            plans = plan_columns(dialect.names, settings, self.spelling)
+        self._plans = [plan.decide(present[plan.name], self._notes) for plan in plans]
+
+    def records_end(self, text: bytes) -> int:
+        if b'"' not in text:
+            return lines_end(text)
+        from shardfit.formats._quotes import scan_quoted
+
+        return scan_quoted(text, self._dialect.separator)[0]
+
+    def parse(self, part: TextPart) -> Chunk:
+        if self._has_tidy_quotes(part.text):
+            for typed_numbers in (True, False):
+                try:
+                    if chunk := self._parse_with_arrow(part, typed_numbers):
+                        return chunk
+                    break
+                except (pa.ArrowInvalid, BadValueError):
+                    continue
+        return self._parse_with_python(part)
+
+    def _has_tidy_quotes(self, text: bytes) -> bool:
+        """Arrow takes a quote after a space as text, and lets an open one swallow the rest."""
+        if b'"' not in text:
+            return True
+        if len(text) < _SMALL_PART or text.startswith(b' "'):
+            return False
+        from shardfit.formats._quotes import scan_quoted
+
+        separator = self._dialect.separator
+        spaced = b' "' in text and any(f'{before} "'.encode() in text for before in (separator, " ", "\n", "\r"))
+        return not spaced and not scan_quoted(text, separator)[1]
+
+    def _parse_with_arrow(self, part: TextPart, typed_numbers: bool) -> Chunk | None:
+        """None if some row may be blank or a repeated header, which only its text can tell."""
+        dialect, markers = self._dialect, ["", *self.spelling.missing]
+        types = {str(position): pa.null() for position in range(len(dialect.names), dialect.fields)}
+        for plan in self._plans:
+            types[str(self._positions[plan.source])] = _arrow_type(plan, typed_numbers)
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(part.text),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=[str(n) for n in range(dialect.fields)]),
+            pyarrow.csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=b'"' in part.text),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[*markers, *(f" {marker}" for marker in markers)],
+                decimal_point=self.spelling.decimal,
+            ),
+        )
+        chunk = Chunk(Rows(count=table.num_rows, columns={}), {}, list(self._notes))
+        for plan in self._plans:
+            cells = table[str(self._positions[plan.source])]
+            if cells.type == pa.float64():
+                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = NumberColumn(values=floats(cells)), plan.kind
+            else:
+                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(cells.combine_chunks(), chunk.notes)
+        return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
+
+    def _may_hold_header(self, rows: Rows) -> bool:
+        header = self._dialect.header
+        return header is not None and all(
+            isinstance(column, TextColumn) and header[self._positions[plan.source]].strip() in column.levels
+            for plan, column in zip(self._plans, rows.columns.values(), strict=True)
+        )
+
+    def _parse_with_python(self, part: TextPart) -> Chunk:
+        rows = list(self._rows(part, read_records(decode_part(part), self._dialect.separator)))
+        chunk = Chunk(Rows(count=len(rows), columns={}), {}, list(self._notes))
+        for plan in self._plans:
+            try:
+                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(self._cells(rows, plan), chunk.notes)
+            except BadValueError as error:
+                raise LineError(part.offset, rows[error.row].line, str(error)) from None
+        return chunk
+
+    def _rows(self, part: TextPart, records: Iterator[Record]) -> Iterator[Record]:
+        dialect = self._dialect
+        width = len(dialect.names)
+        for record in records:
+            cells = record.cells
+            if not record.closed:
+                raise LineError(part.offset, record.line, "a quote is never closed")
+            if dialect.header and cells[:width] == dialect.header:  # files joined end to end repeat it
+                continue
+            if len(cells) != width and (len(cells) != dialect.fields or "".join(cells[width:]).strip()):
+                above = "the header has" if dialect.header else "the first row has"
+                detail = f"{len(cells)} field(s) where {above} {width}, with {dialect.separator!r} as the separator"
+                raise LineError(part.offset, record.line, detail)
+            yield record
+
+    def _cells(self, rows: list[Record], plan: ColumnPlan) -> pa.Array:
+        position = self._positions[plan.source]
+        return pa.array([row.cells[position] for row in rows], pa.string())
+
+
+def _arrow_type(plan: ColumnPlan, typed_numbers: bool) -> pa.DataType:
+    if plan.kind in TEXT_KINDS:
+        return pa.dictionary(pa.int32(), pa.string())
+    return pa.float64() if plan.kind == "numeric" and typed_numbers else pa.string()
+
+
+def _may_hold_blanks(rows: Rows) -> bool:
+    blank = np.ones(rows.count, np.bool_)
+    for column in rows.columns.values():
+        blank &= column.codes < 0 if isinstance(column, TextColumn) else np.isnan(column.values)
+        if not blank.any():
+            return False
+    return True

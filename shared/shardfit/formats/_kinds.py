@@ -1,0 +1,106 @@
+"""Turning cells of text into a column of a given kind."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.formats._cells import flags, floats, keep
+from shardfit.formats._numbers import are_numbers, parse_numbers
+from shardfit.formats._timestamps import need_an_order, parse_timestamps
+from shardfit.messages._arrays import Array
+from shardfit.messages._datasets import TEXT_KINDS, FileOptions, Kind
+from shardfit.messages._rows import Column, NumberColumn, TextColumn
+
+MISSING_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", r"\N", "NaN", "nan", "NaT", "?")
+
+_BOOLEANS = ["false", "true", "0", "1", "no", "yes", "f", "t", "n", "y", "0.0", "1.0"]  # false and true in turn
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes its values."""
+
+    missing: tuple[str, ...] = MISSING_MARKERS
+    decimal: str = "."
+    date_order: str | None = None
+    verbatim: bool = False  # markers of missing values are ordinary categories
+
+    @classmethod
+    def stated_in(cls, options: FileOptions) -> "Spelling":
+        missing = MISSING_MARKERS if options.missing is None else tuple(options.missing)
+        return cls(missing, options.decimal or ".", options.date_order)
+
+
+class BadValueError(InvalidInputError):
+    """A cell does not fit its column's kind. The reader knows the place, and adds it."""
+
+    def __init__(self, detail: str, row: int, flag: str | None) -> None:
+        super().__init__(detail)
+        self.row = row
+        self.flag = flag  # that would make the cell readable, if there is one
+
+
+def trim_cells(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """Without surrounding spaces, and with null for missing values."""
+    cells = pc.utf8_trim_whitespace(cells)
+    absent = flags(pc.is_in(cells, pa.array(["", *missing], cells.type)))
+    return keep(cells, ~absent) if absent.any() else cells
+
+
+def convert_cells(cells: pa.Array, kind: Kind, spelling: Spelling) -> Column:
+    """`cells` is an array of strings, or a dictionary of them."""
+    if kind in TEXT_KINDS:
+        return _code_text(cells, () if spelling.verbatim else spelling.missing)
+    cells = trim_cells(cells.cast(pa.string()), spelling.missing)
+    if kind == "numeric":
+        values, valid = parse_numbers(cells, spelling.decimal)
+    elif kind == "timestamp":
+        values, valid = parse_timestamps(cells, spelling.date_order)
+    else:
+        values = (floats(pc.index_in(pc.utf8_lower(cells), pa.array(_BOOLEANS))) % 2).astype(np.float32)
+        valid = ~np.isnan(values)
+    if valid is not None and (bad := ~valid & flags(cells.is_valid())).any():
+        raise _explain(cells, int(bad.argmax()), kind, spelling)
+    return NumberColumn(values=values)
+
+
+def spell_value(number: float, kind: Kind) -> str:
+    """A value of a column of numbers, as the name of a class."""
+    if kind == "boolean":
+        return "true" if number else "false"
+    if kind == "timestamp" and -6e10 < number < 2.5e11:  # datetime's years
+        return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat()
+    return repr(number + 0.0).removesuffix(".0")
+
+
+def _code_text(cells: pa.Array, missing: tuple[str, ...]) -> TextColumn:
+    raw = cells.dictionary_encode()
+    tidy = trim_cells(raw.dictionary, missing)  # each distinct cell once
+    if not flags(pc.string_is_ascii(raw.dictionary)).all():
+        tidy = pc.utf8_normalize(tidy, "NFC")  # macOS writes é as two characters
+    levels = tidy.dictionary_encode()
+    recoded = np.append(_codes(levels), np.int32(-1))
+    return TextColumn(codes=recoded[_codes(raw)], levels=levels.dictionary.to_pylist())
+
+
+def _codes(coded: pa.DictionaryArray) -> Array:
+    return np.asarray(coded.indices.cast(pa.int32()).fill_null(-1))
+
+
+def _explain(cells: pa.Array, row: int, kind: Kind, spelling: Spelling) -> BadValueError:
+    cell, shown = cells.slice(row, 1), quoted(cells[row].as_py())
+    if kind == "numeric":
+        other = "," if spelling.decimal == "." else "."
+        if are_numbers(cell, other)[0]:
+            detail = f"{shown} is not a number with {spelling.decimal!r} as the decimal mark"
+            return BadValueError(detail, row, f"--decimal {other!r}")
+        return BadValueError(f"{shown} is not a number", row, None)
+    if kind == "boolean":
+        return BadValueError(f"{shown} is not true or false", row, None)
+    if spelling.date_order is None and need_an_order(cell)[0]:
+        return BadValueError(f"{shown} may have its day or its month first", row, "--date-order dmy or mdy")
+    return BadValueError(f"{shown} is not a date or time", row, None)

@@ -1,0 +1,105 @@
+"""A data set as numbered rows, whatever files and chunks they came from."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from shardfit._errors import InvalidInputError, TooLargeError, quoted, suggestion
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._kinds import spell_value
+from shardfit.formats._reading import files_with_content, parse_files
+from shardfit.formats._schema import FileSummary, unify
+from shardfit.formats._sources import SourceFile
+from shardfit.messages._arrays import Array
+from shardfit.messages._datasets import TEXT_KINDS, BatchRequest, Schema, ValueCounts
+from shardfit.messages._rows import Column, Rows, SampleBatch, as_numbers, as_text, join_columns, missing_column
+
+MAX_BATCH_CELLS = 1 << 27
+_MAX_COUNTED_VALUES = 1000
+
+
+def default_shard_rows(schema: Schema) -> int:
+    """Shards come in multiples of 24 where the data is large, which 2, 3, 4, 6, 8 or 12 workers share evenly."""
+    most = max(1, min(1 << 18, (1 << 23) // len(schema.columns)))
+    shards = 24 * math.ceil(schema.rows / (24 * most))
+    return max(math.ceil(schema.rows / shards), min(1 << 15, most))
+
+
+class Table:
+    def __init__(self, schema: Schema, chunk_rows: Sequence[int], load: Callable[[int], Rows]) -> None:
+        self.schema = schema
+        self._kinds = {column.name: column.kind for column in schema.columns}
+        self._starts = [0, *accumulate(chunk_rows)]
+        self._load = load
+
+    @classmethod
+    def in_memory(cls, files: Sequence[SourceFile], settings: ReadSettings) -> "Table":
+        files = files_with_content(files)
+        chunks: list[Rows] = []
+        summaries: dict[int, FileSummary] = {}
+        for parsed in parse_files(files, settings):
+            summary = summaries.setdefault(parsed.position, FileSummary(reading=parsed.part.reading))
+            summary.add(parsed, files[parsed.position])
+            chunks.append(parsed.chunk.rows)
+        schema = unify(files, list(summaries.values()), settings.options)
+        return cls(schema, [chunk.count for chunk in chunks], chunks.__getitem__)
+
+    def read(self, request: BatchRequest) -> SampleBatch:
+        names = list(self._kinds) if request.columns is None else request.columns
+        for name in names:
+            self._check_name(name)
+        if request.stop > self.schema.rows:
+            raise InvalidInputError(f"stop={request.stop}: the data set has {self.schema.rows} rows")
+        count = request.stop - request.start if request.row_ids is None else len(request.row_ids)
+        if count * (len(names) + 1) > MAX_BATCH_CELLS:
+            raise TooLargeError(f"a batch holds at most {MAX_BATCH_CELLS:,} cells: ask for fewer rows at a time")
+
+        pieces: dict[str, list[Column]] = {name: [] for name in names}
+        for chunk, rows in self._locate(request):
+            for name, column in pieces.items():
+                column.append(chunk.column(name).take(rows))
+        row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
+        return SampleBatch(count=count, columns={name: self._join(name, pieces[name]) for name in names}, row_ids=row_ids)
+
+    def count_values(self, name: str) -> ValueCounts:
+        self._check_name(name)
+        kind = self._kinds[name]
+        counts: Counter[str | float] = Counter()
+        for number in range(len(self._starts) - 1):
+            column = self._load(number).column(name)
+            if kind in TEXT_KINDS:
+                values, rows = as_text(column).levels, as_text(column).level_counts()
+            else:
+                numbers = as_numbers(column)
+                distinct, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+                values = distinct.tolist()
+            counts += Counter(dict(zip(values, rows.tolist(), strict=True)))
+            if len(counts) > _MAX_COUNTED_VALUES:
+                return ValueCounts(counts=None)
+        spelled = {value: value if isinstance(value, str) else spell_value(value, kind) for value in sorted(counts)}
+        return ValueCounts(counts={text: counts[value] for value, text in spelled.items()})
+
+    def _locate(self, request: BatchRequest) -> Iterator[tuple[Rows, Array | slice]]:
+        """The chunks that hold the requested rows, and which of their rows those are."""
+        for number in range(bisect_right(self._starts, request.start) - 1, len(self._starts) - 1):
+            first, after = self._starts[number : number + 2]
+            if first >= request.stop:
+                return
+            if request.row_ids is None:
+                yield self._load(number), slice(max(request.start - first, 0), request.stop - first)
+            else:
+                low, high = np.searchsorted(request.row_ids, [first, after])
+                if low < high:
+                    yield self._load(number), request.row_ids[low:high] - first
+
+    def _join(self, name: str, pieces: list[Column]) -> Column:
+        joined = join_columns(pieces or [missing_column(0)])
+        return as_text(joined) if self._kinds[name] in TEXT_KINDS else joined
+
+    def _check_name(self, name: str) -> None:
+        if name not in self._kinds:
+            raise InvalidInputError(f"{quoted(name)} is not a column: {suggestion(name, self._kinds)}")

@@ -1,0 +1,1 @@
+"""Learners: each is a shard half, an update half and a model."""

@@ -1,0 +1,81 @@
+"""Labels and weights as learners take them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfit._errors import InvalidInputError, listing, quoted
+from shardfit.formats._kinds import spell_value
+from shardfit.learners._numerics import unit_weights
+from shardfit.messages._arrays import Array
+from shardfit.messages._datasets import TEXT_KINDS
+from shardfit.messages._models import Task
+from shardfit.messages._rows import Column, SampleBatch, as_numbers, as_text, positions_of
+
+# Beyond these, weighted squares overflow float64.
+MAX_LABEL = 1e100
+MAX_WEIGHT = 1e30
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The rows of a batch that have a label and a weight above 0."""
+
+    kept: Array | slice  # selects them from the batch
+    targets: Array  # float64: the label, or the position of its class
+    weights: Array  # float64
+    unlabelled: int
+
+
+def read_examples(batch: SampleBatch, task: Task, weight: str | None) -> Examples:
+    labels = batch.columns[task.label.name]
+    targets = _read_classes(labels, task) if task.classes else _read_numbers(batch, task.label.name)
+    usable = ~np.isnan(targets)
+    unlabelled = batch.count - int(np.count_nonzero(usable))
+    weights = None if weight is None else _read_weights(batch, weight, usable)
+    if weights is not None:
+        usable &= weights > 0
+    kept = slice(None) if usable.all() else np.flatnonzero(usable)
+    targets = targets[kept]
+    return Examples(kept, targets, unit_weights(len(targets)) if weights is None else weights[kept], unlabelled)
+
+
+def _read_numbers(batch: SampleBatch, name: str) -> Array:
+    labels = as_numbers(batch.columns[name]).astype(np.float64)
+    _refuse(batch, name, labels, np.abs(labels) > MAX_LABEL, f"a label must be within ±{MAX_LABEL:g}")
+    return labels
+
+
+def _read_classes(labels: Column, task: Task) -> Array:
+    if task.label.kind in TEXT_KINDS:
+        text = as_text(labels)
+        positions = text.recode(positions_of(task.classes))
+        unknown = text.take(positions < 0).present_levels()
+    else:
+        numbers = as_numbers(labels).astype(np.float64)
+        positions = np.full(len(numbers), -1)
+        for position, number in enumerate(task.class_numbers()):
+            positions[numbers == number] = position
+        others = np.unique(numbers[(positions < 0) & ~np.isnan(numbers)])
+        unknown = [spell_value(number, task.label.kind) for number in others.tolist()]
+    if unknown:
+        raise InvalidInputError(
+            f"label {quoted(task.label.name)} holds {listing(unknown, 5)}, which the model does not know: "
+            f"its classes are {listing(task.classes)}"
+        )
+    return np.where(positions < 0, np.nan, positions)
+
+
+def _read_weights(batch: SampleBatch, name: str, labelled: Array) -> Array:
+    weights = as_numbers(batch.columns[name]).astype(np.float64)
+    _refuse(batch, name, weights, weights < 0, "a weight cannot be negative")
+    _refuse(batch, name, weights, weights > MAX_WEIGHT, f"a weight can be at most {MAX_WEIGHT:g}")
+    _refuse(batch, name, weights, np.isnan(weights) & labelled, "a row with a label needs a weight")
+    return weights
+
+
+def _refuse(batch: SampleBatch, name: str, values: Array, wrong: Array, rule: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        value = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+        raise InvalidInputError(f"column {quoted(name)} is {value} in row {batch.row_ids[row] + 1}: {rule}")

@@ -1,0 +1,65 @@
+"""The model file. It holds nothing but what the data and the settings decide, so equal models are equal bytes."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import orjson
+from pydantic import SerializeAsAny
+
+from shardfit._errors import InvalidInputError
+from shardfit.learners._base import Parameters
+from shardfit.learners._registry import find_learner
+from shardfit.messages._codec import Message, encode, validate
+from shardfit.messages._models import NamedColumn, Task
+
+FORMAT_VERSION = 1
+
+
+class _ModelFile(Message):
+    format: Literal["shardfit-model"]
+    version: int
+    learner: str
+    params: dict[str, Any]
+    task: Task
+    parameters: SerializeAsAny[Any]
+
+
+@dataclass(frozen=True)
+class Model:
+    learner: str
+    params: dict[str, Any]
+    task: Task
+    parameters: Parameters
+
+    def importances(self) -> dict[str, float]:
+        return self.parameters.importances(self.task)
+
+    def inputs(self) -> list[NamedColumn]:
+        """The features that predictions depend on."""
+        used = self.importances()
+        return [feature for feature in self.task.features if feature.name in used]
+
+    def to_bytes(self) -> bytes:
+        file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION, **vars(self))
+        return bytes(encode(file)) + b"\n"
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Model":
+        try:
+            fields = orjson.loads(content)
+        except orjson.JSONDecodeError as error:
+            raise InvalidInputError(f"not a shardfit model, or one that was cut short: {error.msg}") from None
+        if not isinstance(fields, dict) or fields.get("format") != "shardfit-model":
+            raise InvalidInputError("not a shardfit model")
+        if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
+            raise InvalidInputError(
+                f"the model has format version {fields['version']}, and this release reads up to "
+                f"{FORMAT_VERSION}: upgrade shardfit"
+            )
+        try:
+            file = validate(_ModelFile, fields)
+            parameters = validate(find_learner(file.learner).parameters, file.parameters)
+            parameters.check_task(file.task)
+        except ValueError as error:
+            raise InvalidInputError(f"the model is damaged: {error}") from None
+        return cls(file.learner, file.params, file.task, parameters)

@@ -1,0 +1,97 @@
+"""Arithmetic whose result depends neither on the order of rows nor on the platform's maths library."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from shardfit._jit import bits_of, float_of, inlined, kernel
+from shardfit.messages._arrays import Array
+from shardfit.messages._results import SUM_LIMBS, ExactSum
+
+_LOW_32 = (1 << 32) - 1
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the mantissa's low bits
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_ATANH_TERMS = tuple(1 / power for power in range(25, 0, -2))
+
+
+def exact_sum(terms: Array) -> ExactSum:
+    """The sum of fewer than 2^30 finite float64 terms."""
+    limbs = np.zeros(SUM_LIMBS, np.int64)
+    _add_to_limbs(np.require(terms, np.float64, ["C", "W"]), limbs)
+    return ExactSum(limbs=limbs)
+
+
+@kernel
+def _add_to_limbs(terms: Array, limbs: Array) -> None:
+    for index in range(terms.size):
+        bits = bits_of(terms[index])
+        exponent = (bits >> 52) & 0x7FF
+        mantissa = (bits & ((1 << 52) - 1)) | (min(exponent, 1) << 52)
+        position = max(exponent, 1) - 1
+        limb, shift = position >> 5, position & 31
+        sign = 1 | (bits >> 63)
+        above = mantissa >> (32 - shift)
+        limbs[limb] += sign * (((mantissa & _LOW_32) << shift) & _LOW_32)
+        limbs[limb + 1] += sign * (above & _LOW_32)
+        limbs[limb + 2] += sign * (above >> 32)
+    for limb in range(limbs.size - 1):  # carry, which leaves room to add other shards' limbs
+        limbs[limb + 1] += limbs[limb] >> 32
+        limbs[limb] &= _LOW_32
+
+
+def fixed_point_exponent(bound: float) -> int:
+    """The e for which terms whose magnitudes add up to `bound` fit int64 after scaling by 2^e.
+
+    A quarter of the range is used. The rest absorbs rounding, in the terms and in the bound.
+    """
+    return min(61 - math.frexp(bound)[1], 900)
+
+
+@lru_cache(maxsize=8)
+def unit_weights(count: int) -> Array:
+    """Shared between shards, so that unweighted rows cost no memory."""
+    return np.ones(count)
+
+
+def hash_to_unit(seed: int, ids: Array) -> Array:
+    """A number in [0, 1) for each id, by SplitMix64's finaliser. It stands in for a random generator."""
+    mixed = (ids.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed += np.uint64(seed * 0xD1342543DE82EF95 % 2**64)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
+    units: Array = ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return units
+
+
+@inlined
+def decay(distance: float) -> float:
+    """exp(-distance) for a distance of 0 or more, to 1e-15. Unlike a call of libm, it vectorises."""
+    power = -min(distance, 700.0)
+    shifted = power * 1.4426950408889634 + _ROUNDER
+    twos = shifted - _ROUNDER
+    rest = power - twos * _LN2_HIGH - twos * _LN2_LOW
+    series = 0.0
+    for term in _EXP_TERMS:
+        series = series * rest + term
+    return series * float_of(((bits_of(shifted) + 1023) & 0x7FF) << 52)
+
+
+@inlined
+def log_loss(margin: float, target: float, decayed: float) -> float:
+    """The logistic loss of a 0 or 1 target, to 1e-13, given `decayed = decay(abs(margin))`."""
+    ratio = decayed / (2.0 + decayed)
+    series = 0.0
+    for term in _ATANH_TERMS:
+        series = series * (ratio * ratio) + term
+    return 2.0 * ratio * series + max(margin * (1.0 - 2.0 * target), 0.0)
+
+
+@kernel
+def sigmoid(margins: Array) -> Array:
+    probabilities = np.empty(margins.size)
+    for row in range(margins.size):
+        decayed = decay(abs(margins[row]))
+        probabilities[row] = (1.0 if margins[row] >= 0 else decayed) / (1.0 + decayed)
+    return probabilities

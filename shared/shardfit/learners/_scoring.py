@@ -1,0 +1,90 @@
+"""Predictions and metrics from a model, for any learner."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.formats._kinds import BadValueError, Spelling, convert_cells
+from shardfit.learners import _metrics
+from shardfit.learners._examples import read_examples
+from shardfit.learners._model import Model
+from shardfit.learners._numerics import sigmoid, unit_weights
+from shardfit.messages._arrays import Array
+from shardfit.messages._models import Cell, NamedColumn, Prediction
+from shardfit.messages._rows import Column, Rows, SampleBatch
+
+
+@dataclass(frozen=True)
+class Scores:
+    predictions: Array  # float64 values, or positions of classes
+    probabilities: Array | None  # float64[rows, classes]
+
+
+class Scorer:
+    def __init__(self, model: Model) -> None:
+        self.task = model.task
+        self.inputs = model.inputs()
+        self._predictor = model.parameters.predictor(model.task)
+
+    def score(self, rows: Rows) -> Scores:
+        margins = self._predictor.margins(rows)
+        if not self.task.classes:
+            return Scores(margins, None)
+        return Scores((margins > 0).astype(np.int64), np.column_stack([sigmoid(-margins), sigmoid(margins)]))
+
+    def score_records(self, records: list[dict[str, Cell]]) -> list[Prediction]:
+        columns = {feature.name: _read_field(records, feature) for feature in self.inputs}
+        scores = self.score(Rows(count=len(records), columns=columns))
+        if scores.probabilities is None:
+            return [Prediction(prediction=value) for value in scores.predictions.tolist()]
+        labels, names = self._typed_classes(), self.task.classes
+        return [
+            Prediction(prediction=labels[position], probabilities=dict(zip(names, chances, strict=True)))
+            for position, chances in zip(scores.predictions.tolist(), scores.probabilities.tolist(), strict=True)
+        ]
+
+    def evaluate(self, batches: Iterable[SampleBatch]) -> tuple[int, dict[str, float]]:
+        """The number of rows with a label, and their metrics."""
+        scored, labelled = [np.empty(0)], [np.empty(0)]
+        for batch in batches:
+            examples = read_examples(batch, self.task, None)
+            scored.append(self._predictor.margins(batch)[examples.kept])
+            labelled.append(examples.targets)
+        margins, targets = np.concatenate(scored), np.concatenate(labelled)
+        if not len(targets):
+            raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}")
+        weights = unit_weights(len(targets))
+        if self.task.classes:
+            errors = _metrics.classification_errors(margins, targets, weights)
+            tally = _metrics.tally_errors(weights, errors, _metrics.rank_scores(margins, targets))
+        else:
+            errors = _metrics.regression_errors(margins, targets, weights, float(targets.mean()))
+            tally = _metrics.tally_errors(weights, errors)
+        return tally.rows, _metrics.summarize(tally)
+
+    def _typed_classes(self) -> list[str | bool | int | float]:
+        """The classes as the label column held them."""
+        if self.task.label.kind == "boolean":
+            return [bool(number) for number in self.task.class_numbers()]
+        if self.task.label.kind == "numeric":
+            numbers = self.task.class_numbers()
+            return [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
+        return list(self.task.classes)
+
+
+def _read_field(records: list[dict[str, Cell]], feature: NamedColumn) -> Column:
+    cells = []
+    for position, record in enumerate(records):
+        if feature.name not in record:
+            raise InvalidInputError(
+                f"rows.{position} has no {quoted(feature.name)}, which the model uses: send null if it is missing"
+            )
+        cell = record[feature.name]
+        cells.append("" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell))
+    try:
+        return convert_cells(pa.array(cells, pa.string()), feature.kind, Spelling(verbatim=True))
+    except BadValueError as error:
+        raise InvalidInputError(f"rows.{error.row}, column {quoted(feature.name)}: {error}") from None

@@ -1,0 +1,21 @@
+"""The tree learners, as the registry lists them."""
+
+from shardfit.learners._base import Learner, Plan, ShardHalf, UpdateHalf
+from shardfit.learners.trees._ensemble import Ensemble
+from shardfit.learners.trees._settings import BoostingSettings
+from shardfit.learners.trees._steps import TreeStep
+
+
+def _shard_half(plan: Plan) -> ShardHalf:
+    from shardfit.learners.trees._shards import TreeShardHalf
+
+    return TreeShardHalf(plan)
+
+
+def _booster(plan: Plan) -> UpdateHalf:
+    from shardfit.learners.trees._booster import Booster
+
+    return Booster(plan)
+
+
+BOOSTED_TREES = Learner(BoostingSettings, TreeStep, Ensemble, _shard_half, _booster)

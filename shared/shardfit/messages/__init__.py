@@ -1,0 +1,1 @@
+"""The pydantic models that services exchange, and their codec."""

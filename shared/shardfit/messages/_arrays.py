@@ -1,0 +1,114 @@
+"""NumPy arrays as pydantic fields.
+
+Kernels check no bounds, so a field fixes its dtype and rank, and its message checks lengths and ranges.
+Validated arrays are contiguous and read-only whatever their origin, so each kernel compiles once.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import core_schema
+
+Array = NDArray[Any]
+
+_INFINITIES = {np.inf: "Infinity", -np.inf: "-Infinity"}
+
+
+@dataclass(frozen=True)
+class _ArrayField:
+    dtypes: tuple[str, ...]  # JSON is read as the first
+    ndim: int = 1
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
+        serializer = core_schema.plain_serializer_function_ser_schema(_serialize, info_arg=True)
+        return core_schema.with_info_plain_validator_function(self._validate, serialization=serializer)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        items: dict[str, Any] = {"type": "integer"}
+        if self.dtypes[0].startswith("float"):
+            infinity = {"type": "string", "enum": list(_INFINITIES.values())}
+            items = {"anyOf": [{"type": "number"}, {"type": "null"}, infinity]}
+        for _ in range(self.ndim):
+            items = {"type": "array", "items": items}
+        return items
+
+    def _validate(self, value: Any, info: core_schema.ValidationInfo) -> Array:
+        if isinstance(value, dict) and isinstance(info.context, list):
+            value = _from_buffer(value, info.context)
+        elif isinstance(value, list):
+            value = self._from_json(value)
+        if not isinstance(value, np.ndarray):
+            raise ValueError("expected an array")
+        if value.dtype not in self.dtypes or value.ndim != self.ndim:
+            wanted = f"{self.ndim}-dimensional {' or '.join(self.dtypes)}"
+            raise ValueError(f"expected {wanted}, not {value.ndim}-dimensional {value.dtype}")
+        frozen: Array = (value if value.flags.c_contiguous and value.flags.aligned else value.copy()).view()
+        frozen.flags.writeable = False
+        return frozen
+
+    def _from_json(self, value: list[Any]) -> Array:
+        dtype = np.dtype(self.dtypes[0])
+        if not value:
+            return np.empty((0,) * self.ndim, dtype)
+        try:
+            array = np.array(value, dtype)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"expected a rectangular array of {dtype}") from None
+        if dtype.kind != "f" and array.size and np.array(value).dtype.kind not in "iu":
+            raise ValueError("expected whole numbers")
+        return array
+
+
+def _from_buffer(reference: dict[str, Any], buffers: list[Array]) -> Array:
+    try:
+        array: Array = buffers[reference["buffer"]].reshape(reference["shape"])
+    except (LookupError, TypeError):
+        raise ValueError("refers to no buffer of this message") from None
+    return array
+
+
+def _serialize(array: Array, info: core_schema.SerializationInfo[Any]) -> Any:
+    if isinstance(info.context, list):
+        info.context.append(array)
+        return {"buffer": len(info.context) - 1, "shape": array.shape}
+    return json_lists(array) if info.mode == "json" else array
+
+
+def json_lists(array: Array) -> Any:
+    """Nested lists in which NaN is null and infinities are strings, since JSON has neither."""
+    if array.dtype.kind != "f":
+        return array.tolist()
+    cells = array.astype(object)
+    cells[np.isnan(array)] = None
+    for infinity, name in _INFINITIES.items():
+        cells[array == infinity] = name
+    return cells.tolist()
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def within(array: Array, low: float, high: float) -> bool:
+    """Whether low <= every element < high."""
+    return array.size == 0 or bool(array.min() >= low and array.max() < high)
+
+
+def are_offsets(offsets: Array, total: int) -> bool:
+    """Whether `offsets` cuts `total` items into consecutive runs."""
+    if offsets.size == 0 or offsets[0] != 0 or offsets[-1] != total:
+        return False
+    return bool((offsets[1:] >= offsets[:-1]).all())
+
+
+Floats = Annotated[Array, _ArrayField(("float64", "float32"))]
+Float64s = Annotated[Array, _ArrayField(("float64",))]
+Int32s = Annotated[Array, _ArrayField(("int32",))]
+Int64s = Annotated[Array, _ArrayField(("int64",))]
+UInt8s = Annotated[Array, _ArrayField(("uint8",))]
+UInt8Matrix = Annotated[Array, _ArrayField(("uint8",), 2)]
+Int64Matrix = Annotated[Array, _ArrayField(("int64",), 2)]
+Int64Cube = Annotated[Array, _ArrayField(("int64",), 3)]

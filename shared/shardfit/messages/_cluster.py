@@ -1,0 +1,28 @@
+"""Workers, and how they stay known to the aggregator."""
+
+from pydantic import Field
+
+from shardfit.messages._codec import Message
+
+
+class WorkerInfo(Message):
+    id: str = Field(pattern=r"^[\w-]{1,64}$")
+    url: str = Field(pattern=r"^https?://[^\s]{1,255}$")
+    release: str = Field(max_length=64)
+    cpu: str = Field(max_length=255)
+
+
+class Cluster(Message):
+    workers: list[WorkerInfo]
+
+
+class Heartbeat(Message):
+    worker: WorkerInfo
+    jobs: list[str]
+    """The jobs that the worker knows of. The reply waits briefly for this list to change."""
+
+
+class Assignments(Message):
+    jobs: list[str]
+    datasplit: str
+    """Where the aggregator reaches datasplit."""

@@ -1,0 +1,111 @@
+"""Two encodings of any message: JSON, and Arrow IPC.
+
+The Arrow form is a stream of one record batch with one row. Its schema's metadata holds the message as JSON,
+with each array replaced by `{"buffer": i, "shape": [...]}`, and column i holds that array's elements as a list.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from shardfit._errors import InvalidInputError, quoted, suggestion
+from shardfit.messages._arrays import Array, json_lists
+
+JSON = "application/json"
+ARROW = "application/vnd.apache.arrow.stream"
+
+_HEADER = b"shardfit"
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+class TypedMessage(Message):
+    """A message that people type, so that an unknown field suggests the nearest."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_fields(cls, fields: Any) -> Any:
+        for name in fields if isinstance(fields, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(f"unknown setting {quoted(name)}: {suggestion(name, cls.model_fields)}")
+        return fields
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
+    if media_type == JSON:
+        return memoryview(orjson.dumps(message.model_dump(), default=_array_to_json))
+    arrays: list[Array] = []
+    header = message.model_dump_json(context=arrays)
+    columns = [_as_list_column(array) for array in arrays]
+    batch = pa.record_batch(columns, names=[str(i) for i in range(len(columns))], metadata={_HEADER: header})
+    sink = pa.allocate_buffer(batch.get_total_buffer_size() + 4 * len(header) + 512 * (len(columns) + 1))
+    stream = pa.FixedSizeBufferWriter(sink)
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write_batch(batch)
+    return memoryview(sink).cast("B")[: stream.tell()]
+
+
+def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M:
+    """Validate a message. In Arrow form its arrays are views of `body`."""
+    try:
+        if media_type == ARROW:
+            header, arrays = _read_arrow(body)
+            return validate(kind, orjson.loads(header), arrays)
+        return validate(kind, orjson.loads(body))
+    except orjson.JSONDecodeError as error:
+        raise InvalidInputError(f"not valid JSON: {error}") from None
+
+
+def validate(kind: type[M], fields: object, buffers: list[Array] | None = None) -> M:
+    try:
+        return kind.model_validate(fields, context=buffers)
+    except ValidationError as error:
+        raise InvalidInputError(describe_errors(error.errors())) from None
+
+
+def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
+    """pydantic's first complaint, as `setting=value: rule`."""
+    error = errors[0]
+    place = ".".join(quoted(step).strip("'") for step in error["loc"])
+    rule = error["msg"].removeprefix("Value error, ")
+    if error["type"] != "value_error":
+        rule = rule[0].lower() + rule[1:]
+    if place and isinstance(error.get("input"), str | int | float):
+        place += f"={quoted(error['input'])}"
+    return f"{place}: {rule}" if place else rule
+
+
+def _array_to_json(array: Array) -> Any:
+    if array.dtype.kind == "f":
+        if np.isinf(array).any():
+            return json_lists(array)
+        array = array.astype(np.float64, copy=False)  # float32's short digits would read back as other values
+    return orjson.Fragment(orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _as_list_column(array: Array) -> pa.Array:
+    # from_buffers, because pa.array() imports pandas.
+    element = pa.from_numpy_dtype(array.dtype)
+    values = pa.Array.from_buffers(element, array.size, [None, pa.py_buffer(array.reshape(-1))])
+    offsets = pa.py_buffer(np.array([0, array.size], np.int64))
+    return pa.Array.from_buffers(pa.large_list(element), 1, [None, offsets], children=[values])
+
+
+def _read_arrow(body: bytes | memoryview) -> tuple[bytes, list[Array]]:
+    try:
+        batch = pa.ipc.open_stream(pa.py_buffer(body)).read_next_batch()
+        batch.validate()
+        return batch.schema.metadata[_HEADER], [np.from_dlpack(column.values) for column in batch.columns]
+    except (pa.ArrowException, OSError, StopIteration, LookupError, TypeError, AttributeError, BufferError):
+        raise InvalidInputError("not a shardfit message in Arrow IPC form") from None

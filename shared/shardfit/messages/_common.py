@@ -1,0 +1,29 @@
+"""Shapes that every service uses."""
+
+from typing import Generic, TypeVar
+
+from shardfit.messages._codec import Message
+
+Item = TypeVar("Item")
+
+
+class Page(Message, Generic[Item]):
+    items: list[Item]
+    next_offset: int | None = None
+    """The `offset` of the next page, or null on the last one."""
+
+
+class Problem(Message):
+    """An error, as RFC 9457 defines it."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    wanted: list[int] | None = None
+    """With a refused push: the parts that are still to be counted."""
+
+
+class Health(Message):
+    service: str
+    release: str

@@ -1,0 +1,156 @@
+"""Data sets: how to read them, what they hold, and asking for their rows."""
+
+import codecs
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.messages._arrays import Int64s, require
+from shardfit.messages._codec import Message, TypedMessage
+
+Kind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
+Format = Literal["csv", "parquet"]
+
+TEXT_KINDS = ("categorical", "text")
+MAX_COLUMNS = 20_000
+MAX_SHARD_ROWS = 1 << 24
+
+ShardRows = Annotated[int, Field(ge=1, le=MAX_SHARD_ROWS)]
+
+
+class FileOptions(TypedMessage):
+    """Whatever is left out is worked out from the file."""
+
+    format: Format | None = None
+    names: list[str] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
+    """Names for all columns of a delimited file. They replace those in its header, if it has one."""
+    header: bool | None = None
+    """Whether the first row holds the column names."""
+    skip_lines: int | None = Field(None, ge=0, le=1000)
+    """Lines to pass over at the top of a delimited file."""
+    separator: str | None = None
+    """One character, or `tab`."""
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"
+    missing: list[str] | None = Field(None, max_length=100)
+    """Cells that mean a missing value, in place of NA, N/A, null, NaN and ?. An empty cell always does."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How to read a date such as 01/02/2024."""
+
+    @field_validator("separator")
+    @classmethod
+    def _check_separator(cls, separator: str | None) -> str | None:
+        if separator is None:
+            return None
+        separator = "\t" if separator in ("tab", r"\t") else separator
+        usable = len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
+        require(usable, "use one ASCII character, or 'tab'")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError("not a text encoding; try utf-8, cp1252 or utf-16") from None
+        return codecs.lookup(encoding).name
+
+
+class ReadOptions(FileOptions):
+    """Whatever is left out is worked out from the file."""
+
+    kinds: dict[str, Kind] = {}
+    """Kinds of columns, by name."""
+
+
+def parse_kinds(pairs: list[str]) -> dict[str, str]:
+    """`COLUMN=KIND` pairs, as flags and query strings give them."""
+    for pair in pairs:
+        if "=" not in pair:
+            raise InvalidInputError(f"kind {quoted(pair)}: write COLUMN=KIND, such as zip=categorical")
+    return dict(pair.rsplit("=", 1) for pair in pairs)
+
+
+class Reading(Message):
+    """How a file was read."""
+
+    format: Format
+    compression: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+
+
+class ColumnInfo(Message):
+    name: str
+    kind: Kind
+    missing: int
+
+
+class Schema(Message):
+    rows: int
+    columns: list[ColumnInfo]
+    files: int = 0
+    readings: list[Reading] = []
+    """Each different way in which its files were read."""
+    notes: list[str] = []
+    """What the reader decided that a user might not expect."""
+
+
+class DatasetRequest(TypedMessage):
+    """Makes a data set of files that the server can read."""
+
+    sources: list[str] = Field(min_length=1, max_length=10_000)
+    """Files, folders, globs or URIs under the operator's allowed roots, or the `source` of uploads."""
+    name: str | None = Field(None, max_length=255)
+    options: ReadOptions = Field(default_factory=ReadOptions)
+    like: str | None = None
+    """A data set whose columns' kinds this one takes, as validation data should."""
+    shard_rows: ShardRows | None = None
+
+
+class Upload(Message):
+    source: str
+    """What to put in a data set's `sources`."""
+    bytes: int
+
+
+class Dataset(Schema):
+    """`rows`, `columns` and the shard counts are set once `state` is `ready`."""
+
+    id: str
+    name: str
+    created_at: datetime
+    state: Literal["reading", "ready", "failed"]
+    progress: float = 0.0
+    detail: str | None = None
+    """Why reading failed."""
+    shard_rows: int = 0
+    shards: int = 0
+
+
+class ValueCounts(Message):
+    counts: dict[str, int] | None
+    """Rows by value, in order of value. Null where a column has more than 1,000 values."""
+
+
+class BatchRequest(Message):
+    """Rows `start` up to `stop`, or only those of them in `row_ids`."""
+
+    start: int = Field(ge=0)
+    stop: int = Field(ge=0)
+    columns: list[str] | None = None
+    row_ids: Int64s | None = None
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        require(self.start <= self.stop, "start is past stop")
+        if self.row_ids is not None and len(self.row_ids):
+            require((self.row_ids[1:] > self.row_ids[:-1]).all(), "row_ids must ascend")
+            require(self.row_ids[0] >= self.start and self.row_ids[-1] < self.stop, "row_ids leave the range")
+        return self

@@ -1,0 +1,88 @@
+"""Training jobs, as users submit and follow them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._datasets import ShardRows
+
+TaskKind = Literal["classification", "regression"]
+Placement = Literal["auto", "spread", "single"]
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class TrainingSpec(TypedMessage):
+    """What to learn, apart from where the rows are."""
+
+    label: str | None = None
+    """The column to predict. Needed unless one is called `label`."""
+    learner: str = "gbt"
+    params: dict[str, Any] = {}
+    """The learner's settings, such as `n_estimators`."""
+    weight: str | None = None
+    """A column of row weights."""
+    ignore: list[str] = []
+    """Columns that are not features."""
+    shard_rows: ShardRows | None = None
+
+
+class JobRequest(TrainingSpec):
+    dataset: str
+    validation: str | None = None
+    """A data set that is scored after every iteration, and never learned from."""
+    placement: Placement = "auto"
+
+
+class Metrics(Message):
+    train: dict[str, float] = {}
+    validation: dict[str, float] = {}
+
+
+class Seconds(Message):
+    prepare: float = 0.0
+    train: float = 0.0
+
+
+class WorkerShare(Message):
+    worker: str
+    shards: int
+    """Shards that it holds now, or held at the end."""
+    pushes: int
+    """Its pushes that were counted."""
+
+
+class Job(Message):
+    id: str
+    state: JobState = "queued"
+    progress: float = Field(0.0, ge=0, le=1)
+    detail: str | None = None
+    """What the job waits for, or why it failed."""
+    created_at: datetime
+    request: JobRequest
+    task: TaskKind | None = None
+    classes: list[str] = []
+    rows: int = 0
+    """Training rows with a label and a weight above 0."""
+    metrics: Metrics = Field(default_factory=Metrics)
+    notes: list[str] = []
+    seconds: Seconds = Field(default_factory=Seconds)
+    workers: list[WorkerShare] = []
+    model: str | None = None
+    """The model's id, once the job has succeeded."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class JobEvent(Message):
+    number: int
+    """Position among the job's events, from 0."""
+    time: datetime
+    kind: Literal["state", "note", "iteration", "worker_joined", "worker_lost"]
+    message: str
+    progress: float
+    iteration: int | None = None
+    metrics: Metrics | None = None

@@ -1,0 +1,71 @@
+"""Models: what they predict from, and scoring rows with them."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from shardfit.messages._arrays import require
+from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._datasets import TEXT_KINDS, Kind
+from shardfit.messages._jobs import TaskKind
+
+MAX_PREDICT_ROWS = 100_000
+
+Cell = str | bool | int | float | None
+
+
+class NamedColumn(Message):
+    name: str
+    kind: Kind
+
+
+class Task(Message):
+    kind: TaskKind
+    label: NamedColumn
+    classes: list[str]
+    """In order of value. Of two classes, the second is the positive one."""
+    features: list[NamedColumn]
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        classifies = self.kind == "classification"
+        require(len(set(self.classes)) == len(self.classes), "a class is listed twice")
+        require(len(self.classes) >= 2 if classifies else not self.classes, "the classes do not fit the task")
+        if self.label.kind not in TEXT_KINDS:
+            self.class_numbers()
+        return self
+
+    def class_numbers(self) -> list[float]:
+        """The classes as a label column of numbers holds them."""
+        return [float({"false": "0", "true": "1"}.get(name, name)) for name in self.classes]
+
+
+class ModelInfo(Message):
+    id: str
+    created_at: datetime
+    job: str | None
+    """The job that trained it, or null if it was uploaded."""
+    learner: str
+    params: dict[str, Any]
+    task: Task
+    importances: dict[str, float]
+    """Each used feature's share of the model's total gain, largest first."""
+    bytes: int
+    sha256: str
+
+
+class PredictRequest(TypedMessage):
+    rows: list[dict[str, Cell]] = Field(max_length=MAX_PREDICT_ROWS)
+    """Values by column name. Null is a missing value."""
+
+
+class Prediction(Message):
+    prediction: str | bool | int | float
+    probabilities: dict[str, float] | None = None
+    """By class. Null for regression."""
+
+
+class PredictReply(Message):
+    model: str
+    predictions: list[Prediction]

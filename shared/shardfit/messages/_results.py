@@ -1,0 +1,126 @@
+"""What workers push, and the one way to combine it.
+
+Every statistic is an integer, so the order and grouping of `combine` change no bit.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Self, TypeVar
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from shardfit.messages._arrays import Array, Int32s, Int64Cube, Int64Matrix, Int64s, are_offsets, require
+from shardfit.messages._codec import Message
+from shardfit.messages._rows import SampleBatch, join_batches
+
+SUM_LIMBS = 68
+
+T = TypeVar("T")
+
+
+class ExactSum(Message):
+    """A sum of floats with no rounding: limb i counts units of 2^(32i - 1074)."""
+
+    limbs: Int64s
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        require(len(self.limbs) == SUM_LIMBS, f"expected {SUM_LIMBS} limbs")
+        return self
+
+    def __float__(self) -> float:
+        units: int = sum(limb << (32 * place) for place, limb in enumerate(self.limbs.tolist()) if limb)
+        return units / (1 << 1074)
+
+
+class Tally(Message):
+    """Counts and errors over the training rows, or over the validation rows."""
+
+    rows: int = Field(ge=0)
+    weight: ExactSum
+    unlabelled: int = Field(0, ge=0)
+    """Rows left out for lack of a label."""
+    errors: dict[str, ExactSum] = {}
+    """Weighted sums over the rows, by name."""
+    scores: Int64Matrix | None = None
+    """Fixed-point weight by class and by band of scores, from which AUC follows."""
+
+
+class NodeStats(Message):
+    """Histograms by tree, node and feature.
+
+    Entry k is node `nodes[k]` of tree `trees[k]`. `sums[k][feature_offsets[f] + b]` holds the fixed-point
+    gradient and hessian of its rows that have feature f in bin b.
+    """
+
+    trees: Int32s
+    nodes: Int32s
+    feature_offsets: Int64s
+    sums: Int64Cube
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        entries, bins, lanes = self.sums.shape
+        require(len(self.trees) == len(self.nodes) == entries and lanes == 2, "sums has the wrong shape")
+        require(are_offsets(self.feature_offsets, bins), "feature_offsets do not cover the bins")
+        return self
+
+
+class WorkerResult(Message):
+    """The statistics of some shards for one step."""
+
+    train: Tally | None = None
+    validation: Tally | None = None
+    node_stats: NodeStats | None = None
+    sample: SampleBatch | None = None
+    """Rows drawn for decisions that are made centrally, such as bin edges."""
+
+
+def combine(results: Sequence[WorkerResult]) -> WorkerResult:
+    """The result for the union of disjoint sets of shards."""
+    return WorkerResult(
+        train=_merge(_add_tallies, [result.train for result in results]),
+        validation=_merge(_add_tallies, [result.validation for result in results]),
+        node_stats=_merge(_add_node_stats, [result.node_stats for result in results]),
+        sample=_merge(_join_samples, [result.sample for result in results]),
+    )
+
+
+def _merge(add: Callable[[list[T]], T], values: Sequence[T | None]) -> T | None:
+    present = [value for value in values if value is not None]
+    return add(present) if present else None
+
+
+def _add_arrays(arrays: list[Array]) -> Array:
+    require(all(array.shape == arrays[0].shape for array in arrays), "results differ in shape")
+    return reduce(np.add, arrays)
+
+
+def _add_sums(sums: list[ExactSum]) -> ExactSum:
+    return ExactSum(limbs=_add_arrays([term.limbs for term in sums]))
+
+
+def _add_tallies(tallies: list[Tally]) -> Tally:
+    names = sorted({name for tally in tallies for name in tally.errors})
+    return Tally(
+        rows=sum(tally.rows for tally in tallies),
+        weight=_add_sums([tally.weight for tally in tallies]),
+        unlabelled=sum(tally.unlabelled for tally in tallies),
+        errors={name: _add_sums([t.errors[name] for t in tallies if name in t.errors]) for name in names},
+        scores=_merge(_add_arrays, [tally.scores for tally in tallies]),
+    )
+
+
+def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
+    first = stats[0]
+    for other in stats[1:]:
+        same = np.array_equal(first.trees, other.trees) and np.array_equal(first.nodes, other.nodes)
+        require(same, "results are for different nodes")
+    sums = _add_arrays([entry.sums for entry in stats])
+    return NodeStats(trees=first.trees, nodes=first.nodes, feature_offsets=first.feature_offsets, sums=sums)
+
+
+def _join_samples(samples: list[SampleBatch]) -> SampleBatch:
+    joined = join_batches(samples)
+    return joined.take(np.argsort(joined.row_ids, kind="stable"))

@@ -1,0 +1,136 @@
+"""Rows in memory and on the wire: columns of numbers or of coded text."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from shardfit.messages._arrays import Array, Floats, Int32s, Int64s, require, within
+from shardfit.messages._codec import Message
+
+Selection = Array | slice
+
+
+class NumberColumn(Message):
+    """Numbers, booleans as 0 and 1, or timestamps as seconds since 1970 UTC. NaN (null in JSON) is missing."""
+
+    type: Literal["number"] = "number"
+    values: Floats
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Selection) -> "NumberColumn":
+        return NumberColumn(values=self.values[rows])
+
+    def count_missing(self) -> int:
+        return int(np.count_nonzero(np.isnan(self.values)))
+
+
+class TextColumn(Message):
+    """Row i holds `levels[codes[i]]`, or is missing where its code is -1. Codes mean nothing across batches."""
+
+    type: Literal["text"] = "text"
+    codes: Int32s
+    levels: list[str]
+
+    @model_validator(mode="after")
+    def _check_codes(self) -> Self:
+        require(within(self.codes, -1, len(self.levels)), "a code names no level")
+        return self
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Selection) -> "TextColumn":
+        return TextColumn(codes=self.codes[rows], levels=self.levels)
+
+    def count_missing(self) -> int:
+        return int(np.count_nonzero(self.codes < 0))
+
+    def level_counts(self) -> Array:
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+
+    def present_levels(self) -> list[str]:
+        return [self.levels[code] for code in np.flatnonzero(self.level_counts())]
+
+    def recode(self, positions: dict[str, int]) -> Array:
+        """Each row's position in another vocabulary, or -1 where it is missing or not there."""
+        table = np.array([*(positions.get(level, -1) for level in self.levels), -1], np.int32)
+        codes: Array = table[self.codes]
+        return codes
+
+
+Column = Annotated[NumberColumn | TextColumn, Field(discriminator="type")]
+
+
+def missing_column(count: int) -> NumberColumn:
+    return NumberColumn(values=np.full(count, np.nan, np.float32))
+
+
+def as_numbers(column: Column) -> Array:
+    """A column with no values has no type to speak of, so it serves as either."""
+    if isinstance(column, NumberColumn):
+        return column.values
+    require(column.count_missing() == len(column), "expected numbers, not text")
+    return missing_column(len(column)).values
+
+
+def as_text(column: Column) -> TextColumn:
+    if isinstance(column, TextColumn):
+        return column
+    require(column.count_missing() == len(column), "expected text, not numbers")
+    return TextColumn(codes=np.full(len(column), -1, np.int32), levels=[])
+
+
+def positions_of(levels: Sequence[str]) -> dict[str, int]:
+    return {level: position for position, level in enumerate(levels)}
+
+
+def join_columns(pieces: Sequence[Column]) -> Column:
+    """The pieces end to end. Text keeps only the levels that occur, sorted."""
+    if all(isinstance(piece, NumberColumn) for piece in pieces):
+        arrays = [as_numbers(piece) for piece in pieces]
+        return NumberColumn(values=arrays[0] if len(arrays) == 1 else np.concatenate(arrays))
+    texts = [as_text(piece) for piece in pieces]
+    levels = sorted({level for text in texts for level in text.present_levels()})
+    positions = positions_of(levels)
+    return TextColumn(codes=np.concatenate([text.recode(positions) for text in texts]), levels=levels)
+
+
+class Rows(Message):
+    count: int = Field(ge=0)
+    columns: dict[str, Column]
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        require(all(len(column) == self.count for column in self.columns.values()), "columns differ in length")
+        return self
+
+    def column(self, name: str) -> Column:
+        """One of a data set's files may lack a column that the others have."""
+        return self.columns[name] if name in self.columns else missing_column(self.count)
+
+
+class SampleBatch(Rows):
+    """Some rows of a data set, column by column."""
+
+    row_ids: Int64s
+    """Each row's position in the data set, from 0."""
+
+    @model_validator(mode="after")
+    def _check_ids(self) -> Self:
+        require(len(self.row_ids) == self.count, "row_ids and count disagree")
+        return self
+
+    def take(self, rows: Selection) -> "SampleBatch":
+        row_ids = self.row_ids[rows]
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return SampleBatch(count=len(row_ids), columns=columns, row_ids=row_ids)
+
+
+def join_batches(batches: Sequence[SampleBatch]) -> SampleBatch:
+    row_ids = np.concatenate([batch.row_ids for batch in batches])
+    columns = {name: join_columns([batch.columns[name] for batch in batches]) for name in batches[0].columns}
+    return SampleBatch(count=len(row_ids), columns=columns, row_ids=row_ids)

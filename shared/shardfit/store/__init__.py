@@ -1,0 +1,1 @@
+"""The rules of push and pull, with no I/O."""

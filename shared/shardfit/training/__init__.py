@@ -1,0 +1,1 @@
+"""What runs any learner through a store: plans, leases and the two ends of a round."""
