@@ -39,7 +39,9 @@ class ColumnPlan:
         try:
             return convert_cells(cells, plan.kind, plan.spelling), plan.kind
         except BadValueError as error:
-            raise BadValueError(f"column {quoted(self.source)}: {error}; {self._advice(error)}", error.row, None) from None
+            raise BadValueError(
+                f"column {quoted(self.source)}: {error}; {self._advice(error)}", error.row, None
+            ) from None
 
     def decide(self, present: pa.Array, notes: list[str]) -> "ColumnPlan":
         """With the kind and the order of dates that a sample of its cells shows, unless they are known."""

@@ -147,9 +147,11 @@ class _Parser:
         for plan in self._plans:
             cells = table[str(self._positions[plan.source])]
             if cells.type == pa.float64():
-                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = NumberColumn(values=floats(cells)), plan.kind
+                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = (NumberColumn(values=floats(cells)), plan.kind)
             else:
-                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(cells.combine_chunks(), chunk.notes)
+                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(
+                    cells.combine_chunks(), chunk.notes
+                )
         return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
 
     def _may_hold_header(self, rows: Rows) -> bool:
@@ -164,7 +166,9 @@ class _Parser:
         chunk = Chunk(Rows(count=len(rows), columns={}), {}, list(self._notes))
         for plan in self._plans:
             try:
-                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(self._cells(rows, plan), chunk.notes)
+                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(
+                    self._cells(rows, plan), chunk.notes
+                )
             except BadValueError as error:
                 raise LineError(part.offset, rows[error.row].line, str(error)) from None
         return chunk

@@ -128,7 +128,9 @@ def _count_title(records: list[Record], spelling: Spelling, known_names: Sequenc
     def count_while(is_title: list[bool]) -> int:
         return [*is_title, False].index(False)
 
-    lone_cells = count_while([len(one.cells) == 1 or one.cells[0].startswith("#") and len(one.cells) != width for one in candidates])
+    lone_cells = count_while(
+        [len(one.cells) == 1 or (one.cells[0].startswith("#") and len(one.cells) != width) for one in candidates]
+    )
     unlike_rows = count_while([len(one.cells) != width or 2 * one.filled <= width for one in candidates])
     for count in range(unlike_rows, lone_cells, -1):
         top = records[count]

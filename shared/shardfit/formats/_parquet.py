@@ -39,7 +39,9 @@ def read_parquet(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
             done += batch.num_rows
             yield Part(parse, reading, names, file.size * done // total)
         if not done:
-            yield Part(partial(_convert, schema.empty_table().select(wanted), plans, 0, notes), reading, names, file.size)
+            yield Part(
+                partial(_convert, schema.empty_table().select(wanted), plans, 0, notes), reading, names, file.size
+            )
 
 
 def _convert(batch: pa.RecordBatch, plans: list[ColumnPlan], first_row: int, notes: list[str]) -> Chunk:

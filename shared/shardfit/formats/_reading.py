@@ -4,7 +4,7 @@ import os
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Parsed:
     chunk: Chunk
 
 
-def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Iterator[Parsed]:
+def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generator[Parsed, None, None]:
     """At least one chunk of each file. Only a few parts are read ahead, so memory is flat."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     ahead: deque[tuple[int, Part, Future[Chunk]]] = deque()

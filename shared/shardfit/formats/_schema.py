@@ -69,7 +69,9 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
         ColumnInfo(name=name, kind=kind or "numeric", missing=rows - sum(one.present.get(name, 0) for one in summaries))
         for name, kind in kinds.items()
     ]
-    return Schema(rows=rows, columns=columns, files=len(files), readings=readings, notes=list(dict.fromkeys(notes))[:50])
+    return Schema(
+        rows=rows, columns=columns, files=len(files), readings=readings, notes=list(dict.fromkeys(notes))[:50]
+    )
 
 
 def _conflict(one: Kind | None, other: Kind | None) -> bool:

@@ -38,7 +38,7 @@ def describe_file(path: Path, name: str) -> SourceFile:
 
 def list_files(sources: Iterable[str], permit: Permit = lambda location: None) -> list[SourceFile]:
     """Each source's files in name order, without the markers and checksums that Hadoop and Spark leave."""
-    files = []
+    files: list[SourceFile] = []
     for source in sources:
         before = len(files)
         try:

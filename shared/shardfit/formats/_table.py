@@ -63,7 +63,9 @@ class Table:
             for name, column in pieces.items():
                 column.append(chunk.column(name).take(rows))
         row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
-        return SampleBatch(count=count, columns={name: self._join(name, pieces[name]) for name in names}, row_ids=row_ids)
+        return SampleBatch(
+            count=count, columns={name: self._join(name, pieces[name]) for name in names}, row_ids=row_ids
+        )
 
     def count_values(self, name: str) -> ValueCounts:
         self._check_name(name)

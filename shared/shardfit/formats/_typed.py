@@ -26,7 +26,7 @@ def kind_of_type(data_type: pa.DataType) -> Kind | None:
     if _types.is_string(data_type) or _types.is_large_string(data_type) or _types.is_string_view(data_type):
         return "categorical"
     numeric = _types.is_integer(data_type) or _types.is_floating(data_type) or _types.is_decimal(data_type)
-    return "numeric" if numeric or _types.is_temporal(data_type) and hasattr(data_type, "unit") else None
+    return "numeric" if numeric or (_types.is_temporal(data_type) and hasattr(data_type, "unit")) else None
 
 
 def convert_typed(plan: ColumnPlan, values: pa.Array, notes: list[str]) -> tuple[Column, Kind | None]:
@@ -37,7 +37,7 @@ def convert_typed(plan: ColumnPlan, values: pa.Array, notes: list[str]) -> tuple
         values = values.dictionary_decode()
     if own != "categorical" and plan.kind in (None, own):
         return NumberColumn(values=_as_numbers(values)), own
-    if own == "boolean" and plan.kind == "numeric" or own == "timestamp" and plan.kind == "numeric":
+    if (own == "boolean" and plan.kind == "numeric") or (own == "timestamp" and plan.kind == "numeric"):
         return NumberColumn(values=_as_numbers(values)), plan.kind
 
     if _types.is_floating(values.type):

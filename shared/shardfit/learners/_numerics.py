@@ -12,8 +12,8 @@ from shardfit.messages._results import SUM_LIMBS, ExactSum
 _LOW_32 = (1 << 32) - 1
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the mantissa's low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_ATANH_TERMS = tuple(1 / power for power in range(25, 0, -2))
+_EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12))
+_ATANH_TERMS = tuple(1 / power for power in range(1, 24, 2))
 
 
 def exact_sum(terms: Array) -> ExactSum:
@@ -66,25 +66,32 @@ def hash_to_unit(seed: int, ids: Array) -> Array:
 
 
 @inlined
+def _polynomial(c: tuple[float, ...], x: float) -> float:
+    """Of degree 11, by Estrin's scheme: its short chains of dependent steps keep the vector units busy."""
+    x2 = x * x
+    x4 = x2 * x2
+    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * x2
+    middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * x2
+    high = (c[8] + c[9] * x) + (c[10] + c[11] * x) * x2
+    return low + (middle + high * x4) * x4
+
+
+@inlined
 def decay(distance: float) -> float:
-    """exp(-distance) for a distance of 0 or more, to 1e-15. Unlike a call of libm, it vectorises."""
+    """exp(-distance) for a distance of 0 or more, to 1e-14. Unlike a call of libm, it vectorises."""
     power = -min(distance, 700.0)
     shifted = power * 1.4426950408889634 + _ROUNDER
     twos = shifted - _ROUNDER
     rest = power - twos * _LN2_HIGH - twos * _LN2_LOW
-    series = 0.0
-    for term in _EXP_TERMS:
-        series = series * rest + term
+    series = _polynomial(_EXP_TERMS, rest)
     return series * float_of(((bits_of(shifted) + 1023) & 0x7FF) << 52)
 
 
 @inlined
 def log_loss(margin: float, target: float, decayed: float) -> float:
-    """The logistic loss of a 0 or 1 target, to 1e-13, given `decayed = decay(abs(margin))`."""
+    """The logistic loss of a 0 or 1 target, to 1e-12, given `decayed = decay(abs(margin))`."""
     ratio = decayed / (2.0 + decayed)
-    series = 0.0
-    for term in _ATANH_TERMS:
-        series = series * (ratio * ratio) + term
+    series = _polynomial(_ATANH_TERMS, ratio * ratio)
     return 2.0 * ratio * series + max(margin * (1.0 - 2.0 * target), 0.0)
 
 

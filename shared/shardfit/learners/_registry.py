@@ -4,9 +4,7 @@ from shardfit._errors import InvalidInputError, quoted, suggestion
 from shardfit.learners._base import Learner
 from shardfit.learners.trees._learner import BOOSTED_TREES
 
-LEARNERS: dict[str, Learner] = {
-    "gbt": BOOSTED_TREES,
-}
+LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES}
 
 
 def find_learner(name: str) -> Learner:

@@ -23,6 +23,13 @@ class Scores:
     probabilities: Array | None  # float64[rows, classes]
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    rows: int  # with a label
+    unlabelled: int
+    metrics: dict[str, float]
+
+
 class Scorer:
     def __init__(self, model: Model) -> None:
         self.task = model.task
@@ -46,13 +53,13 @@ class Scorer:
             for position, chances in zip(scores.predictions.tolist(), scores.probabilities.tolist(), strict=True)
         ]
 
-    def evaluate(self, batches: Iterable[SampleBatch]) -> tuple[int, dict[str, float]]:
-        """The number of rows with a label, and their metrics."""
-        scored, labelled = [np.empty(0)], [np.empty(0)]
+    def evaluate(self, batches: Iterable[SampleBatch]) -> Evaluation:
+        scored, labelled, unlabelled = [np.empty(0)], [np.empty(0)], 0
         for batch in batches:
             examples = read_examples(batch, self.task, None)
             scored.append(self._predictor.margins(batch)[examples.kept])
             labelled.append(examples.targets)
+            unlabelled += examples.unlabelled
         margins, targets = np.concatenate(scored), np.concatenate(labelled)
         if not len(targets):
             raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}")
@@ -63,7 +70,7 @@ class Scorer:
         else:
             errors = _metrics.regression_errors(margins, targets, weights, float(targets.mean()))
             tally = _metrics.tally_errors(weights, errors)
-        return tally.rows, _metrics.summarize(tally)
+        return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
 
     def _typed_classes(self) -> list[str | bool | int | float]:
         """The classes as the label column held them."""

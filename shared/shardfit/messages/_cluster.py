@@ -3,10 +3,11 @@
 from pydantic import Field
 
 from shardfit.messages._codec import Message
+from shardfit.messages._common import Id
 
 
 class WorkerInfo(Message):
-    id: str = Field(pattern=r"^[\w-]{1,64}$")
+    id: Id
     url: str = Field(pattern=r"^https?://[^\s]{1,255}$")
     release: str = Field(max_length=64)
     cpu: str = Field(max_length=255)

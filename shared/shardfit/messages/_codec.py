@@ -22,9 +22,7 @@ _HEADER = b"shardfit"
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class TypedMessage(Message):

@@ -1,10 +1,13 @@
 """Shapes that every service uses."""
 
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import Field
 
 from shardfit.messages._codec import Message
 
 Item = TypeVar("Item")
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 
 
 class Page(Message, Generic[Item]):

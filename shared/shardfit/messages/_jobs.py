@@ -6,11 +6,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._common import Id
 from shardfit.messages._datasets import ShardRows
 
 TaskKind = Literal["classification", "regression"]
 Placement = Literal["auto", "spread", "single"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost"]
 
 
 class TrainingSpec(TypedMessage):
@@ -29,8 +31,8 @@ class TrainingSpec(TypedMessage):
 
 
 class JobRequest(TrainingSpec):
-    dataset: str
-    validation: str | None = None
+    dataset: Id
+    validation: Id | None = None
     """A data set that is scored after every iteration, and never learned from."""
     placement: Placement = "auto"
 
@@ -81,7 +83,7 @@ class JobEvent(Message):
     number: int
     """Position among the job's events, from 0."""
     time: datetime
-    kind: Literal["state", "note", "iteration", "worker_joined", "worker_lost"]
+    kind: EventKind
     message: str
     progress: float
     iteration: int | None = None

@@ -12,7 +12,9 @@ from shardfit.training._planning import find_label, make_plan
 def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = None) -> Coordinator:
     labels = train.count_values(find_label(spec.label, train.schema).name)
     shard_rows = spec.shard_rows or default_shard_rows(train.schema)
-    return Coordinator(make_plan(spec, train.schema, labels, validation and validation.schema, shard_rows), epoch=0)
+    return Coordinator(
+        make_plan(spec, train.schema, labels, validation.schema if validation else None, shard_rows), epoch=0
+    )
 
 
 def train_locally(spec: TrainingSpec, train: Table, validation: Table | None = None) -> tuple[Model, Report]:

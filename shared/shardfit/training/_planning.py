@@ -76,7 +76,7 @@ def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: TaskKind | None)
         return "regression"
     if counts is None:
         raise InvalidInputError(f"label {name} has too many different values to be classes")
-    if label.kind == "timestamp" or {"inf", "-inf"} & set(counts) and label.kind == "numeric":
+    if label.kind == "timestamp" or ({"inf", "-inf"} & set(counts) and label.kind == "numeric"):
         raise InvalidInputError(f"label {name}: classes are text, booleans or finite numbers")
     return "classification"
 

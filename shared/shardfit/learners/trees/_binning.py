@@ -15,7 +15,7 @@ def choose_bins(feature: int, sample: Column, max_bin: int) -> FeatureBins | Non
     if isinstance(sample, TextColumn):
         counts = sample.level_counts()
         bins = FeatureBins(feature=feature, levels=_commonest_levels(sample.levels, counts, max_bin - 1))
-        distinct = np.count_nonzero(counts)
+        distinct = int(np.count_nonzero(counts))
     else:
         numbers = sample.values[~np.isnan(sample.values)]
         values, counts = np.unique(numbers, return_counts=True)
@@ -68,10 +68,14 @@ def _quantile_cuts(counts: Array, bins: int) -> Array:
 
 @kernel
 def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
-    """A branch-free binary search of MAX_BINS edges."""
-    for row in range(numbers.size):
-        number = numbers[row]
-        passed = unsigned(0)
-        for step in (128, 64, 32, 16, 8, 4, 2, 1):
-            passed += unsigned(step) * unsigned(edges[passed + unsigned(step - 1)] < number)
-        out[row] = MISSING_BIN if np.isnan(number) else passed + unsigned(1)
+    """A branch-free binary search of MAX_BINS edges, over a block of rows at a time so that it vectorises."""
+    edges, passed = edges.copy(), np.empty(256, np.uint64)  # fresh arrays, which LLVM knows do not overlap
+    for start in range(0, numbers.size, passed.size):
+        block = numbers[start : start + passed.size]
+        passed[:] = 0
+        for level in range(8):
+            step = unsigned(128 >> level)
+            for row in range(block.size):
+                passed[row] += step * unsigned(edges[passed[row] + step - unsigned(1)] < block[row])
+        for row in range(block.size):
+            out[start + row] = MISSING_BIN if np.isnan(block[row]) else passed[row] + unsigned(1)

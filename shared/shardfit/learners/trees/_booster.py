@@ -33,6 +33,7 @@ class Booster:
         self._plan = plan
         self._settings = BoostingSettings(**plan.params)
         self._loss = loss_for(plan.task)
+        self._binning: Binning | None = None
         self._summed_loss = 0.0
         rows = sum(shard.stop - shard.start for shard in plan.shards if shard.role == "train")
         self._sample_rate = min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(plan.task.features)) / rows)
@@ -41,14 +42,18 @@ class Booster:
         return TreeStep(sample_rate=self._sample_rate)
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
+        if self._binning is None:
+            self._binning = self._prepare(result)
+            return TreeStep(binning=self._binning)
         if not self.report.prepared:
-            return self._prepare(result)
+            self.report.prepared = True
+            return self._begin_tree(TreeStep(), abs(self._binning.base_margin))
         if result.train is not None:  # errors come with each root, and once more after the last tree
             self._summed_loss = float(result.train.errors[self._loss.error_name])
             self._report_iteration(result)
         return self._assembly.ensemble() if result.node_stats is None else self._grow(result.node_stats)
 
-    def _prepare(self, survey: WorkerResult) -> TreeStep:
+    def _prepare(self, survey: WorkerResult) -> Binning:
         assert survey.train is not None
         self._check_labels(survey.train)
         tallies = {"train": survey.train, "validation": survey.validation}
@@ -68,8 +73,8 @@ class Booster:
         self._categorical = np.array([bins.edges is None for bins in binning.features])
         self._assembly = Assembly(binning, len(self._plan.task.features))
         self._summed_loss = float(survey.train.errors["squared_target"])  # the squared loss at margin 0
-        self.report.rows, self.report.prepared = survey.train.rows, True
-        return self._begin_tree(TreeStep(binning=binning), abs(binning.base_margin))
+        self.report.rows = survey.train.rows
+        return binning
 
     def _check_labels(self, train: Tally) -> None:
         task = self._plan.task

@@ -90,7 +90,5 @@ class Grower:
         self.nodes += [left, right]
         if left.depth < self._max_depth:
             right_is_lighter = right.hessian < left.hessian
-            self._requests.append(
-                _Request(node.left + right_is_lighter, node.left + (not right_is_lighter), histogram)
-            )
+            self._requests.append(_Request(node.left + right_is_lighter, node.left + (not right_is_lighter), histogram))
         return split

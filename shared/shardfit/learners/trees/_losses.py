@@ -1,6 +1,7 @@
 """Losses: their gradients in fixed point, and the bounds that set the fixed point."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,16 +30,10 @@ class Loss(Protocol):
     def bounds(self, standing: Standing) -> tuple[float, float]:
         """Upper bounds on the sums of all rows' weighted |gradient| and hessian."""
 
-    @staticmethod
-    def differentiate(
-        margins: Array,
-        targets: Array,
-        weights: Array,
-        gradient_scale: float,
-        hessian_scale: float,
-        pairs: Array,  # out, int64[2 * rows]: gradient, hessian, gradient, ...
-        losses: Array,  # out, float64[rows], weighted
-    ) -> None: ...
+    @property
+    def differentiate(self) -> Callable[[Array, Array, Array, float, float, Array, Array], None]:
+        """A kernel of margins, targets, weights and the two scales. It fills `pairs`, which is int64[2 * rows]
+        of gradient, hessian, gradient..., and `losses`, which is float64[rows]. All are weighted."""
 
 
 @inlined
@@ -74,15 +69,18 @@ def _differentiate_logistic(
     pairs: Array,
     losses: Array,
 ) -> None:
+    # Three loops, because LLVM vectorises each of them but not their union.
     for row in range(margins.size):
-        margin, target, weight = margins[row], targets[row], weights[row]
-        decayed = decay(abs(margin))
+        losses[row] = decay(abs(margins[row]))
+    for row in range(margins.size):
+        margin, target, weight, decayed = margins[row], targets[row], weights[row], losses[row]
         likelier = 1.0 / (1.0 + decayed)
         rarer = decayed * likelier
         gradient = (1.0 - target) - rarer if margin >= 0 else rarer - target
         hessian = max(likelier * rarer, 1e-16)
         _store_pair(pairs, row, weight * gradient * gradient_scale, weight * hessian * hessian_scale)
-        losses[row] = weight * log_loss(margin, target, decayed)
+    for row in range(margins.size):
+        losses[row] = weights[row] * log_loss(margins[row], targets[row], losses[row])
 
 
 class SquaredLoss:

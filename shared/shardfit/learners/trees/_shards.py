@@ -112,6 +112,8 @@ class TreeShardHalf:
     def statistics(self, step: TreeStep, shards: Iterable[TreeShard]) -> WorkerResult:
         if step.sample_rate is not None:
             return combine([shard.survey(step.sample_rate) for shard in shards])
+        if step.binning is not None:
+            return combine([WorkerResult() for _ in shards])  # applying it was the work
         if step.wanted_nodes is None:
             return combine([shard.measure() for shard in shards])
 

@@ -98,7 +98,7 @@ def _search(
                 score = _score(left_gradient, left_hessian, terms)
                 score += _score(gradient - left_gradient, right_hessian, terms)
                 if score > best and min(left_hessian, right_hessian) * hessian_unit >= min_child_weight:
-                    best, best_feature, best_length, best_missing_first = score, feature, position + 1, attempt == 1
+                    best, best_feature, best_length, best_missing_first = (score, feature, position + 1, attempt == 1)
                     best_gradient, best_hessian = left_gradient, left_hessian
 
     if best_feature >= 0:
@@ -109,7 +109,9 @@ def _search(
         if bins[MISSING_BIN, 1] == 0:  # nothing to learn from, so follow the majority
             goes_left[MISSING_BIN] = best_hessian >= hessian - best_hessian
         # Bins with no rows here: a category follows the missing values, and numbers part midway.
-        middle = len(bins) if order[best_length] == MISSING_BIN else (order[best_length - 1] + order[best_length] + 1) // 2
+        middle = (
+            len(bins) if order[best_length] == MISSING_BIN else (order[best_length - 1] + order[best_length] + 1) // 2
+        )
         for code in range(1, len(bins)):
             if not categorical[best_feature]:
                 goes_left[code] = code < middle

@@ -1,10 +1,11 @@
 """What the update half tells the shards, round by round.
 
-    round 0         survey: count the labels, and send a sample of rows
-    round 1         binning, then the first tree's root
-    within a tree   splits, and the nodes whose histograms are wanted next
-    between trees   the last splits, the leaves, then the next tree's root
-    last round      the last splits and leaves, then every metric
+round 0         survey: count the labels, and send a sample of rows
+round 1         binning
+round 2         the first tree's root
+within a tree   splits, and the nodes whose histograms are wanted next
+between trees   the last splits, the leaves, then the next tree's root
+last round      the last splits and leaves, then every metric
 """
 
 from typing import Literal, Self

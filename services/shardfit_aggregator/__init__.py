@@ -1,0 +1,1 @@
+"""The service that hosts stores, and owns jobs, leases and models."""

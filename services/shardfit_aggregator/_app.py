@@ -1,0 +1,44 @@
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from shardfit.client._connection import AsyncConnection
+from shardfit.messages._datasets import DatasetRequest
+from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes
+from shardfit_aggregator._forwarding import ToDatasplit, ToWorker
+from shardfit_aggregator._jobs import Jobs
+from shardfit_aggregator._models import Models
+from shardfit_aggregator._workers import Workers
+from shardfit_service._app import make_app
+from shardfit_service._dataset_routes import dataset_routes
+from shardfit_service._records import Records
+from shardfit_service._scoring_routes import scoring_routes
+from shardfit_service._settings import AggregatorSettings
+
+
+def create_app(settings: AggregatorSettings) -> FastAPI:
+    datasplit = AsyncConnection(settings.datasplit, settings.bearer)
+    records = Records(settings.state, "aggregator")
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.datasplit = datasplit
+        workers = app.state.workers = Workers(settings.lease_seconds)
+        models = app.state.models = Models(settings.state / "models", records)
+        jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings.max_running_jobs)
+        yield
+        await jobs.close()
+        await datasplit.close()
+        await asyncio.to_thread(records.close)
+
+    routers = [
+        _cluster_routes.internal,  # first, since routes are tried in order and rounds are the commonest call
+        _cluster_routes.public,
+        dataset_routes(ToDatasplit),
+        _job_routes.router,
+        _model_routes.router,
+        scoring_routes(ToWorker),
+    ]
+    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest])

@@ -1,0 +1,61 @@
+"""The routes that workers call. They can change in any release, since a cluster runs only one."""
+
+from typing import Annotated
+
+from fastapi import Request, Response
+
+from shardfit.client._connection import AsyncConnection
+from shardfit.messages._cluster import Assignments, Cluster, Heartbeat
+from shardfit.training._protocol import Briefing, Failure, RoundReply, RoundRequest
+from shardfit_aggregator._jobs import Jobs
+from shardfit_aggregator._workers import Workers
+from shardfit_service._routing import ARROW_CONTENT, from_state, make_router, respond
+
+public = make_router("/v1", "cluster")
+internal = make_router("/internal", "internal")
+
+AllJobs = Annotated[Jobs, from_state("jobs")]
+AllWorkers = Annotated[Workers, from_state("workers")]
+
+
+@public.get("/cluster")
+async def get_cluster(workers: AllWorkers) -> Cluster:
+    return Cluster(workers=workers.live())
+
+
+@internal.post(
+    "/jobs/{job}/pushpull",
+    response_model=RoundReply,
+    responses={200: ARROW_CONTENT},
+    openapi_extra={"requestBody": ARROW_CONTENT},
+)
+async def pushpull_round(request: Request, jobs: AllJobs, job: str, push: RoundRequest) -> Response:
+    """Push the statistics of some shards, and pull the step that follows from those of all shards."""
+    return respond(request, await jobs.training(job).pushpull(push))
+
+
+@internal.get("/jobs/{job}")
+async def get_briefing(jobs: AllJobs, job: str) -> Briefing:
+    return jobs.training(job).briefing()
+
+
+@internal.post("/jobs/{job}/failure", status_code=204)
+async def report_failure(jobs: AllJobs, job: str, failure: Failure) -> None:
+    jobs.training(job).fail(failure)
+
+
+@internal.post("/heartbeats")
+async def send_heartbeat(
+    jobs: AllJobs,
+    workers: AllWorkers,
+    datasplit: Annotated[AsyncConnection, from_state("datasplit")],
+    heartbeat: Heartbeat,
+) -> Assignments:
+    workers.hear(heartbeat.worker)
+    await jobs.running_changed.wait(lambda: jobs.running.keys() != set(heartbeat.jobs), workers.beat_seconds)
+    return Assignments(jobs=list(jobs.running), datasplit=datasplit.url)
+
+
+@internal.delete("/workers/{worker}", status_code=204)
+async def leave_cluster(workers: AllWorkers, worker: str) -> None:
+    workers.forget(worker)

@@ -1,0 +1,73 @@
+"""Routes that the aggregator declares, and streams on to the service that answers them."""
+
+import random
+from collections.abc import AsyncIterator, Mapping
+
+import httpx
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.routing import APIRoute
+
+from shardfit._errors import UnavailableError
+from shardfit.client._connection import reaching
+from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, read_body
+
+_PASSED_HEADERS = ("accept", "content-type", "content-length")
+_WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
+
+
+class ToDatasplit(APIRoute):
+    def get_route_handler(self) -> Handler:
+        return _ask_datasplit
+
+
+class ToWorker(APIRoute):
+    def get_route_handler(self) -> Handler:
+        return _ask_a_worker
+
+
+async def _ask_datasplit(request: Request) -> Response:
+    state = request.app.state
+    if request.method == "DELETE":
+        state.jobs.check_unused(request.path_params.get("dataset"))
+    body = request.stream() if request.method == "POST" else b""
+    return await _forward(request, state.datasplit.url, body, httpx.Timeout(None, connect=5))  # an upload is read first
+
+
+async def _ask_a_worker(request: Request) -> Response:
+    state = request.app.state
+    state.models.find(request.path_params["model"])
+    body = await read_body(request, MAX_MESSAGE_BYTES)
+    workers = state.workers.live()
+    for worker in random.sample(workers, len(workers)):
+        try:
+            return await _forward(request, worker.url, body, _WORKER_TIMEOUT)
+        except UnavailableError:
+            continue  # it died since its last heartbeat
+    raise UnavailableError("no worker is there to score the rows")
+
+
+async def _forward(
+    request: Request, service: str, body: bytes | AsyncIterator[bytes], timeout: httpx.Timeout
+) -> Response:
+    client: httpx.AsyncClient = request.app.state.datasplit.http  # it carries the cluster's token
+    query = request.scope["query_string"]
+    url = service.rstrip("/") + (request.scope["raw_path"] + (b"?" + query if query else b"")).decode(errors="replace")
+    outgoing = client.build_request(
+        request.method, url, content=body, headers=_passed(request.headers), timeout=timeout
+    )
+    with reaching(service):
+        answer = await client.send(outgoing, stream=True)
+
+    async def content() -> AsyncIterator[bytes]:
+        try:
+            async for piece in answer.aiter_raw():
+                yield piece
+        finally:
+            await answer.aclose()
+
+    return StreamingResponse(content(), answer.status_code, _passed(answer.headers))
+
+
+def _passed(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in _PASSED_HEADERS if name in headers}

@@ -1,0 +1,67 @@
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Query
+from fastapi.responses import StreamingResponse
+
+from shardfit.messages._common import Page
+from shardfit.messages._jobs import Job, JobEvent, JobRequest
+from shardfit_aggregator._jobs import Jobs
+from shardfit_aggregator._journal import Journal
+from shardfit_service._routing import Paging, Wait, from_state, make_router
+
+router = make_router("/v1/jobs", "jobs")
+
+AllJobs = Annotated[Jobs, from_state("jobs")]
+
+_JSON_LINES = "application/x-ndjson"
+
+
+@router.post("", status_code=201)
+async def submit_job(jobs: AllJobs, request: JobRequest) -> Job:
+    return await jobs.submit(request)
+
+
+@router.get("")
+async def list_jobs(jobs: AllJobs, paging: Paging) -> Page[Job]:
+    """Newest first."""
+    return paging.page(jobs.all())
+
+
+@router.get("/{job}")
+async def get_job(jobs: AllJobs, job: str, wait: Wait = 0) -> Job:
+    journal = jobs.find(job)
+    await journal.changed.wait(lambda: journal.job.ended, wait)
+    return journal.job
+
+
+@router.get("/{job}/events")
+async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Page[JobEvent]:
+    """Oldest first. An event's offset is its number."""
+    return paging.page(await jobs.find(job).events())
+
+
+@router.get(
+    "/{job}/follow",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_JSON_LINES: {"schema": {"type": "string"}}}}},
+)
+async def follow_job(jobs: AllJobs, job: str, offset: Annotated[int, Query(ge=0)] = 0) -> StreamingResponse:
+    """Its events as they happen, one JSON object a line, until it ends."""
+    return StreamingResponse(_lines(jobs.find(job), offset), media_type=_JSON_LINES)
+
+
+@router.post("/{job}/cancel")
+async def cancel_job(jobs: AllJobs, job: str) -> Job:
+    return await jobs.cancel(job)
+
+
+@router.delete("/{job}", status_code=204)
+async def delete_job(jobs: AllJobs, job: str) -> None:
+    """Cancels it if need be. Its model stays."""
+    await jobs.delete(job)
+
+
+async def _lines(journal: Journal, offset: int) -> AsyncIterator[str]:
+    async for event in journal.follow(offset):
+        yield event.model_dump_json(exclude_none=True) + "\n"

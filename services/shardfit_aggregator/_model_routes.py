@@ -1,0 +1,40 @@
+from typing import Annotated
+
+from fastapi import Request
+from fastapi.responses import FileResponse
+
+from shardfit.messages._common import Page
+from shardfit.messages._models import ModelInfo
+from shardfit_aggregator._models import MAX_MODEL_BYTES, Models
+from shardfit_service._routing import FILE_CONTENT, Paging, from_state, make_router, read_body
+
+router = make_router("/v1/models", "models")
+
+AllModels = Annotated[Models, from_state("models")]
+
+
+@router.post("", status_code=201, openapi_extra={"requestBody": FILE_CONTENT})
+async def upload_model(models: AllModels, request: Request) -> ModelInfo:
+    return await models.add(await read_body(request, MAX_MODEL_BYTES))
+
+
+@router.get("")
+async def list_models(models: AllModels, paging: Paging) -> Page[ModelInfo]:
+    """Newest first."""
+    return paging.page(models.all())
+
+
+@router.get("/{model}")
+async def get_model(models: AllModels, model: str) -> ModelInfo:
+    return models.find(model)
+
+
+@router.get("/{model}/file", response_class=FileResponse, responses={200: FILE_CONTENT})
+async def download_model(models: AllModels, model: str) -> FileResponse:
+    path = models.path(model)
+    return FileResponse(path, media_type="application/octet-stream", filename=path.name)
+
+
+@router.delete("/{model}", status_code=204)
+async def delete_model(models: AllModels, model: str) -> None:
+    await models.delete(model)

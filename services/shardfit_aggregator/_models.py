@@ -1,0 +1,62 @@
+"""The models that the aggregator keeps: a file each, and a description."""
+
+import asyncio
+import hashlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from shardfit._errors import NotFoundError, quoted
+from shardfit._files import replacing
+from shardfit.learners._model import Model
+from shardfit.messages._models import ModelInfo
+from shardfit_service._records import Records, new_id
+
+MAX_MODEL_BYTES = 1 << 30
+
+
+class Models:
+    def __init__(self, folder: Path, records: Records) -> None:
+        self._folder = folder
+        self._records = records
+        self._described = {info.id: info for info in records.all("models", ModelInfo)}
+        folder.mkdir(exist_ok=True)
+
+    async def add(self, content: bytes, job: str | None = None) -> ModelInfo:
+        info = await asyncio.to_thread(self._write, content, job)
+        self._described[info.id] = info
+        return info
+
+    def all(self) -> list[ModelInfo]:
+        return list(reversed(self._described.values()))
+
+    def find(self, model: str) -> ModelInfo:
+        if model not in self._described:
+            raise NotFoundError(f"no such model as {quoted(model)}")
+        return self._described[model]
+
+    def path(self, model: str) -> Path:
+        return self._folder / f"{self.find(model).id}.json"
+
+    async def delete(self, model: str) -> None:
+        path = self.path(model)
+        del self._described[model]
+        await asyncio.to_thread(self._records.delete, "models", model)
+        await asyncio.to_thread(path.unlink, missing_ok=True)
+
+    def _write(self, content: bytes, job: str | None) -> ModelInfo:
+        model = Model.from_bytes(content)
+        info = ModelInfo(
+            id=new_id("model"),
+            created_at=datetime.now(UTC),
+            job=job,
+            learner=model.learner,
+            params=model.params,
+            task=model.task,
+            importances=model.importances(),
+            bytes=len(content),
+            sha256=hashlib.sha256(content).hexdigest(),
+        )
+        with replacing(self._folder / f"{info.id}.json") as file:
+            file.write(content)
+        self._records.put([("models", info.id, info)])
+        return info

@@ -1,0 +1,1 @@
+"""The `shardfit` command, and the launcher of a local cluster."""

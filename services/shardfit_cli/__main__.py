@@ -1,0 +1,3 @@
+from shardfit_cli._main import main
+
+main()

@@ -1,0 +1,95 @@
+"""Commands that make and use models."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from typer import Argument, Option
+
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.messages._codec import validate
+from shardfit.messages._datasets import ReadOptions
+from shardfit.messages._jobs import JobRequest
+from shardfit_cli._read_flags import with_read_flags
+
+Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder or a quoted glob.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def demo(
+    folder: Annotated[Path, Option(metavar="DIR", help="For its data and its model.")] = Path("shardfit-demo"),
+) -> None:
+    """Predict which of 2013's flights from New York arrive late, on a cluster of two workers."""
+    from shardfit_cli._demo import run_demo
+
+    run_demo(folder)
+
+
+@with_read_flags
+def train(
+    data: Data,
+    out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
+    label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
+    learner: Annotated[str, Option(metavar="NAME", help="gbt: boosted trees.")] = "gbt",
+    param: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the learner. Repeatable.")
+    ] = None,
+    validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
+    weight: Annotated[str | None, Option(metavar="COL", help="A column of row weights.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
+    shard_rows: Annotated[int | None, Option(metavar="N", help="Rows in a shard.")] = None,
+    workers: Annotated[int | None, Option(min=1, max=256, metavar="N", help="Start this many workers here.")] = None,
+    url: Annotated[str | None, Option("--url", metavar="URL", help="Train on this cluster. Also SHARDFIT_URL.")] = None,
+    placement: Annotated[str, Option(metavar="auto|spread", help="Both use every live worker.")] = "auto",
+    as_json: AsJson = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Train a model, on services that start and stop with the command, or on a running cluster."""
+    from shardfit_cli._training import Order, run_training
+
+    if url and workers:
+        raise InvalidInputError("give --workers or --url, not both")
+    fields = {"label": label, "learner": learner, "weight": weight, "shard_rows": shard_rows, "placement": placement}
+    request = validate(
+        JobRequest, fields | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []}
+    )
+    url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
+    run_training(Order(data, validation, options, request, out), url, workers, as_json)
+
+
+@with_read_flags
+def predict(
+    model: ModelPath,
+    data: Data,
+    out: Annotated[Path | None, Option(metavar="CSV", help="By default, standard output.")] = None,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Write a prediction for each row, as CSV in the same order."""
+    from shardfit_cli._scoring import write_predictions
+
+    write_predictions(model, data, options, out)
+
+
+@with_read_flags
+def evaluate(model: ModelPath, data: Data, as_json: AsJson = False, *, options: ReadOptions) -> None:
+    """Measure a model on rows with labels."""
+    from shardfit_cli._scoring import print_evaluation
+
+    print_evaluation(model, data, options, as_json)
+
+
+def _parse_params(pairs: list[str]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = (piece.strip() for piece in pair.partition("="))
+        if not equals:
+            raise InvalidInputError(f"--param {quoted(pair)}: write KEY=VALUE, such as max_depth=4")
+        params[key] = value
+        with suppress(orjson.JSONDecodeError):
+            params[key] = orjson.loads(value)
+    return params

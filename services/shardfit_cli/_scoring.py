@@ -1,0 +1,94 @@
+"""`shardfit predict` and `shardfit evaluate`, which need no cluster."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from shardfit._errors import InvalidInputError, listing, quoted
+from shardfit._files import replacing
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._names import advice_on_names
+from shardfit.formats._reading import files_with_content, parse_files
+from shardfit.formats._sources import SourceFile, list_files
+from shardfit.learners._model import Model
+from shardfit.learners._scoring import Scorer
+from shardfit.messages._datasets import ReadOptions
+from shardfit.messages._models import NamedColumn
+from shardfit.messages._rows import SampleBatch
+from shardfit_cli._output import check_destination, print_json, print_table, show_metric, tell
+
+
+def write_predictions(model: Path, data: str, options: ReadOptions, out: Path | None) -> None:
+    scorer, files = _load(model), list_files([data])
+    if out:
+        check_destination(out, [model, *files])
+    batches = _read(files, options, scorer, [])
+    batches = chain(list(islice(batches, 1)), batches)  # a fault at the top comes before any output
+    names = [_as_text_in_a_spreadsheet(name) for name in scorer.task.classes]
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(["prediction", *(f"p_{name}" for name in scorer.task.classes)])
+    layout = pyarrow.csv.WriteOptions(
+        include_header=False, quoting_style="needed" if '"' in header.getvalue() else "none"
+    )
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
+        file.write(header.getvalue().encode())
+        for batch in batches:
+            scores = scorer.score(batch)
+            columns = [scores.predictions]
+            if scores.probabilities is not None:
+                columns = [pa.array(names).take(scores.predictions), *scores.probabilities.T]
+            text = pa.BufferOutputStream()
+            pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), text, layout)
+            file.write(text.getvalue())
+
+
+def print_evaluation(model: Path, data: str, options: ReadOptions, as_json: bool) -> None:
+    scorer = _load(model)
+    evaluation = scorer.evaluate(_read(list_files([data]), options, scorer, [scorer.task.label]))
+    if evaluation.unlabelled:
+        tell(f"note: Left out for lack of a label: {evaluation.unlabelled:,} rows.")
+    if as_json:
+        print_json({"rows": evaluation.rows, "metrics": evaluation.metrics})
+    else:
+        print(f"On {evaluation.rows:,} rows of {data}:")
+        print_table([[name, show_metric(value)] for name, value in evaluation.metrics.items()])
+
+
+def _load(path: Path) -> Scorer:
+    try:
+        return Scorer(Model.from_bytes(path.read_bytes()))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{quoted(str(path), 200)}: {error}") from None
+
+
+def _read(
+    files: list[SourceFile], options: ReadOptions, scorer: Scorer, also: Sequence[NamedColumn]
+) -> Iterator[SampleBatch]:
+    expected = {column.name: column.kind for column in (*scorer.inputs, *also)}
+    verbatim = [column.name for column in scorer.inputs]
+    settings = ReadSettings(options=options, expected=expected, only_expected=True, verbatim=verbatim)
+    files, first_row = files_with_content(files), 0
+    for parsed in parse_files(files, settings):
+        rows = parsed.chunk.rows
+        if absent := [name for name in expected if name not in rows.columns]:
+            advice = advice_on_names(parsed.part.names, [parsed.part.reading]) or f"it has {listing(parsed.part.names)}"
+            name = quoted(files[parsed.position].name, 200)
+            raise InvalidInputError(f"{name} has no column {listing(absent)}, which the model needs: {advice}")
+        yield SampleBatch(count=rows.count, columns=rows.columns, row_ids=np.arange(first_row, first_row + rows.count))
+        first_row += rows.count
+
+
+def _as_text_in_a_spreadsheet(name: str) -> str:
+    """An apostrophe keeps a class that looks like a formula from running as one."""
+    return (
+        f"'{name}" if re.match(r"[=+\-@\t\r].", name, re.DOTALL) and not re.fullmatch(r"[-+][\d.e+-]+", name) else name
+    )

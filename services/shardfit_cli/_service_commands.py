@@ -1,0 +1,102 @@
+"""Commands that run services."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ValidationError
+from typer import Option
+
+from shardfit._errors import InvalidInputError
+from shardfit.messages._codec import describe_errors
+from shardfit_service._settings import AggregatorSettings, DatasplitSettings, ServiceSettings, WorkerSettings
+
+Settings = TypeVar("Settings", bound=ServiceSettings)
+
+Host = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Where to listen. Any but the default, 127.0.0.1, needs SHARDFIT_TOKEN.")
+]
+State = Annotated[Path | None, Option(metavar="DIR", help="Where to keep state. By default, in ./shardfit-state.")]
+Allow = Annotated[list[str] | None, Option(metavar="DIR", help="A folder whose files users may register. Repeatable.")]
+
+
+def _port(default: str) -> Any:
+    return Option(metavar="P", help=f"By default, {default}.")
+
+
+def up(
+    workers: Annotated[int | None, Option(min=0, max=256, metavar="N", help="By default, one for each core.")] = None,
+    port: Annotated[int | None, _port("8700")] = None,
+    host: Host = None,
+    state: Annotated[
+        Path, Option(metavar="DIR", envvar="SHARDFIT_STATE", help="Where to keep data sets, jobs and models.")
+    ] = Path("shardfit-state"),
+    allow: Allow = None,
+) -> None:
+    """Run a whole cluster on this machine, until Ctrl-C."""
+    from shardfit_cli._launcher import LocalCluster, count_cores
+
+    settings = _read_settings(AggregatorSettings, host=host, port=port)
+    workers = count_cores() if workers is None else workers
+    cluster = LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
+    try:
+        with suppress(KeyboardInterrupt):
+            cluster.start(workers, state, allow or [], settings.host, settings.port)
+            print(cluster.url, flush=True)
+            print(
+                f"shardfit is up with {workers} worker(s), and its state in {state}. Ctrl-C stops it.", file=sys.stderr
+            )
+            while True:
+                time.sleep(0.2)
+                cluster.check()
+    finally:
+        cluster.stop()
+
+
+def datasplit(
+    port: Annotated[int | None, _port("8701")] = None, host: Host = None, state: State = None, allow: Allow = None
+) -> None:
+    """Run the service that reads files and serves their rows."""
+    from shardfit_datasplit._app import create_app
+    from shardfit_service._server import serve
+
+    serve(create_app, _read_settings(DatasplitSettings, host=host, port=port, state=state, allow=allow or None))
+
+
+def aggregator(
+    port: Annotated[int | None, _port("8700")] = None,
+    host: Host = None,
+    state: State = None,
+    datasplit: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8701.")] = None,
+) -> None:
+    """Run the service that users call, which owns jobs and models."""
+    from shardfit_aggregator._app import create_app
+    from shardfit_service._server import serve
+
+    serve(create_app, _read_settings(AggregatorSettings, host=host, port=port, state=state, datasplit=datasplit))
+
+
+def worker(
+    port: Annotated[int | None, _port("any free port")] = None,
+    host: Host = None,
+    aggregator: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8700.")] = None,
+    advertise: Annotated[
+        str | None, Option(metavar="URL", help="Where the aggregator reaches this worker, if not at its own address.")
+    ] = None,
+) -> None:
+    """Run a worker, which computes on one core."""
+    from shardfit_service._server import serve
+    from shardfit_worker._app import create_app
+
+    serve(create_app, _read_settings(WorkerSettings, host=host, port=port, aggregator=aggregator, advertise=advertise))
+
+
+def _read_settings(kind: type[Settings], **flags: Any) -> Settings:
+    """Flags that were given come before the environment."""
+    try:
+        return kind(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise InvalidInputError(describe_errors(error.errors())) from None

@@ -1,0 +1,168 @@
+"""`shardfit train`: the same calls against a running cluster, or one that lasts as long as the command."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardfit._errors import ShardfitError, listing, quoted
+from shardfit._files import replacing
+from shardfit.client._cluster import ClusterClient
+from shardfit.formats._reading import files_with_content
+from shardfit.formats._sources import SourceFile, fixed_part, list_files
+from shardfit.messages._datasets import Dataset, DatasetRequest, ReadOptions
+from shardfit.messages._jobs import Job, JobRequest
+from shardfit.messages._models import ModelInfo
+from shardfit.training._planning import read_settings
+from shardfit_cli._launcher import count_cores, temporary_cluster
+from shardfit_cli._output import check_destination, print_json, print_table, progress_bar, show_metric, tell
+
+_BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has started
+_TOP_FEATURES = 8
+
+
+@dataclass(frozen=True)
+class Order:
+    data: str
+    validation: str | None
+    options: ReadOptions
+    request: JobRequest  # its data sets are filled in once they exist
+    out: Path
+
+
+def run_training(order: Order, url: str | None, workers: int | None, as_json: bool) -> None:
+    read_settings(order.request)
+    sources = [order.data, *([order.validation] if order.validation else [])]
+    files = {source: files_with_content(list_files([source])) for source in sources}
+    every_file = [file for found in files.values() for file in found]
+    check_destination(order.out, every_file)
+    with ExitStack() as stack:
+        if url:
+            run = _Run(ClusterClient(url, os.environ.get("SHARDFIT_TOKEN")), stack, uploads=files)
+        else:
+            useful = 1 + sum(file.size for file in files[order.data]) // _BYTES_PER_WORKER
+            cluster = stack.enter_context(
+                temporary_cluster(workers or min(count_cores(), useful), _roots(sources, every_file))
+            )
+            run = _Run(ClusterClient(cluster.url, cluster.token), stack, check=cluster.check)
+        job, model, ingest_seconds = run.train(order)
+
+    if as_json:
+        tell(_describe_task(model))
+        used = sum(share.pushes > 0 for share in job.workers)
+        seconds = {"ingest": ingest_seconds, **job.seconds.model_dump()}
+        metrics = job.metrics.model_dump(exclude_defaults=True)
+        print_json({"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics, "task": job.task})
+    else:
+        _print_outcome(job, model, order.out)
+
+
+def _roots(sources: list[str], files: list[SourceFile]) -> list[str]:
+    """What a temporary datasplit may read: the sources, and wherever their links lead."""
+    roots = [Path(fixed_part(source)).resolve() for source in sources]
+    linked = {Path(file.location).parent for file in files if not any(map(Path(file.location).is_relative_to, roots))}
+    return [str(root) for root in (*roots, *linked)]
+
+
+class _Run:
+    def __init__(
+        self,
+        client: ClusterClient,
+        cleanup: ExitStack,
+        uploads: dict[str, list[SourceFile]] | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._client = cleanup.enter_context(closing(client))
+        self._cleanup = cleanup
+        self._uploads = uploads
+        self._check = check
+
+    def train(self, order: Order) -> tuple[Job, ModelInfo, float]:
+        started = time.monotonic()
+        # Whatever an ignored column holds, it cannot be a fault.
+        kinds = dict.fromkeys(order.request.ignore, "text") | order.options.kinds
+        train = self._ingest(order.data, order.options.model_copy(update={"kinds": kinds}), None)
+        datasets = {"dataset": train.id}
+        if order.validation:
+            options = order.options.model_copy(update={"kinds": {}})
+            datasets["validation"] = self._ingest(order.validation, options, like=train.id).id
+        ingest_seconds = time.monotonic() - started
+
+        job = self._follow(self._client.submit(order.request.model_copy(update=datasets)))
+        assert job.model is not None
+        for note in dict.fromkeys([*train.notes, *job.notes]):
+            tell(f"note: {note}")
+        with replacing(order.out) as file:
+            file.write(self._client.download_model(job.model))
+        return job, self._client.describe_model(job.model), ingest_seconds
+
+    def _ingest(self, source: str, options: ReadOptions, like: str | None) -> Dataset:
+        sources = [source] if self._uploads is None else self._upload(self._uploads[source])
+        dataset = self._client.register(DatasetRequest(sources=sources, options=options, like=like))
+        self._on_exit(self._client.delete_dataset, dataset.id)
+        with progress_bar("reading", transient=True) as show:
+            return self._client.await_dataset(dataset, lambda seen: show(seen.progress, ""))
+
+    def _upload(self, files: list[SourceFile]) -> list[str]:
+        total, done = sum(file.size for file in files), 0
+        with progress_bar("uploading", transient=True) as show:
+
+            def sent(count: int) -> None:
+                nonlocal done
+                done += count
+                show(done / total, "")
+
+            return [self._client.upload(file, sent) for file in files]
+
+    def _follow(self, job: Job) -> Job:
+        self._on_exit(self._client.cancel, job.id)
+        with progress_bar("training") as show:
+
+            def seen(job: Job) -> None:
+                self._check()
+                show(job.progress, job.detail or _latest_metric(job))
+                if job.ended and job.model is None:
+                    raise ShardfitError(job.detail or f"the job was {job.state}")
+
+            return self._client.await_job(job, seen)
+
+    def _on_exit(self, call: Callable[[str], object], argument: str) -> None:
+        """A running cluster is left as it was found, but for the job's record and its model."""
+
+        def attempt() -> None:
+            with suppress(ShardfitError):
+                call(argument)
+
+        if self._uploads is not None:
+            self._cleanup.callback(attempt)
+
+
+def _latest_metric(job: Job) -> str:
+    role, metrics = (
+        ("validation", job.metrics.validation) if job.metrics.validation else ("training", job.metrics.train)
+    )
+    return next((f"{role} {name} {show_metric(value)}" for name, value in metrics.items()), "")
+
+
+def _describe_task(model: ModelInfo) -> str:
+    task = model.task
+    classes = f", with classes {listing(task.classes)}" if task.classes else ""
+    return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
+
+
+def _print_outcome(job: Job, model: ModelInfo, out: Path) -> None:
+    used = sum(share.pushes > 0 for share in job.workers)
+    print(_describe_task(model))
+    print(f"Trained on {job.rows:,} rows with {used} worker(s) in {job.seconds.prepare + job.seconds.train:.1f} s.\n")
+    roles = {"training": job.metrics.train} | ({"validation": job.metrics.validation} if job.metrics.validation else {})
+    names = dict.fromkeys(name for metrics in roles.values() for name in metrics)
+    rows = [[name, *(show_metric(one[name]) if name in one else "-" for one in roles.values())] for name in names]
+    print_table([["", *roles], *rows])
+    if model.importances:
+        print("\nTop features, by share of gain:")
+        print_table([[name, f"{share:6.1%}"] for name, share in list(model.importances.items())[:_TOP_FEATURES]])
+    else:
+        tell("note: No split was worth making, so every row gets the same prediction. Try min_child_weight=0.")
+    print(f"\nSaved the model to {out}")

@@ -1,0 +1,193 @@
+"""The data sets that datasplit knows, from registering to deleting."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from shardfit._errors import ConflictError, NotFoundError, ShardfitError, quoted
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._reading import files_with_content
+from shardfit.formats._schema import unify
+from shardfit.formats._sources import SourceFile, list_files
+from shardfit.formats._table import Table, default_shard_rows
+from shardfit.messages._codec import Message
+from shardfit.messages._datasets import BatchRequest, Dataset, DatasetRequest, Upload, ValueCounts
+from shardfit.messages._rows import SampleBatch
+from shardfit_datasplit._access import Access
+from shardfit_datasplit._cache import Cache
+from shardfit_datasplit._ingest import Contents, Ingester
+from shardfit_datasplit._uploads import SCHEME, Uploads
+from shardfit_service._records import Records, new_id
+from shardfit_service._settings import DatasplitSettings
+
+_log = logging.getLogger("shardfit.datasplit")
+
+_READ_AT_ONCE = 2  # data sets; each one's parts already use every core
+
+
+class _Record(Message):
+    dataset: Dataset
+    request: DatasetRequest
+    contents: Contents
+
+
+@dataclass
+class _Entry:
+    record: _Record
+    reading: asyncio.Future[None] | None = None
+    stopped: bool = False
+    error: ShardfitError | None = None
+    table: Table | None = None
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Catalog:
+    def __init__(self, settings: DatasplitSettings, records: Records) -> None:
+        self.max_upload_bytes = settings.max_upload_bytes
+        self._records = records
+        self._access = Access(settings.allow)
+        self._uploads = Uploads(settings.state / "uploads", records)
+        self._cache = Cache(settings.state / "cache")
+        self._ingester = Ingester(self._cache, self._uploads, self._access)
+        self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
+        self._entries = {record.dataset.id: _Entry(record) for record in records.all("datasets", _Record)}
+        for entry in self._entries.values():
+            if entry.record.dataset.state == "reading":
+                self._start_reading(entry)
+
+    async def close(self) -> None:
+        for entry in self._entries.values():
+            entry.stopped = True
+        await asyncio.to_thread(self._readers.shutdown)
+
+    async def upload(self, name: str, content: AsyncIterator[bytes]) -> Upload:
+        await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), ())
+        return await self._uploads.receive(name, content)
+
+    async def register(self, request: DatasetRequest) -> Dataset:
+        settings = ReadSettings(options=request.options)
+        if request.like is not None:
+            other = self.ready(request.like)
+            settings.expected = {column.name: column.kind for column in other.columns if column.missing < other.rows}
+        files = await asyncio.to_thread(self._list_files, request.sources)
+        name = (
+            request.name
+            or PurePath(files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]).name
+        )
+        dataset = Dataset(
+            id=new_id("data"), name=name, created_at=datetime.now(UTC), state="reading", rows=0, columns=[]
+        )
+        entry = _Entry(_Record(dataset=dataset, request=request, contents=Contents(files=files, settings=settings)))
+        await asyncio.to_thread(self._save, entry.record)
+        self._entries[dataset.id] = entry
+        self._start_reading(entry)
+        return dataset
+
+    async def register_and_read(self, request: DatasetRequest) -> Dataset:
+        """Of a data set that cannot be read, nothing is kept, not even its uploads."""
+        try:
+            entry = self._find((await self.register(request)).id)
+            dataset = await self.wait(entry.record.dataset.id, None)
+            if entry.error:
+                await self.delete(dataset.id)
+                raise entry.error
+        except ShardfitError:
+            await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), request.sources)
+            raise
+        return dataset
+
+    async def wait(self, dataset: str, seconds: float | None) -> Dataset:
+        entry = self._find(dataset)
+        if entry.reading:
+            await asyncio.wait([entry.reading], timeout=seconds)
+        return entry.record.dataset
+
+    async def delete(self, dataset: str) -> None:
+        entry = self._find(dataset)
+        del self._entries[dataset]
+        entry.stopped = True
+        if entry.reading:
+            await asyncio.wait([entry.reading])
+        await asyncio.to_thread(self._records.delete, "datasets", dataset)
+        shared = {key for other in self._entries.values() for key in other.record.contents.keys()}  # noqa: SIM118
+        await asyncio.to_thread(self._cache.remove, set(entry.record.contents.keys()) - shared)
+        await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), entry.record.request.sources)
+
+    def all(self) -> list[Dataset]:
+        return [entry.record.dataset for entry in reversed(self._entries.values())]
+
+    def ready(self, dataset: str) -> Dataset:
+        found = self._find(dataset).record.dataset
+        if found.state != "ready":
+            raise ConflictError(
+                f"data set {dataset} " + (f"failed: {found.detail}" if found.detail else "is still being read")
+            )
+        return found
+
+    def read(self, dataset: str, request: BatchRequest) -> SampleBatch:
+        return self._table(dataset).read(request)
+
+    def count_values(self, dataset: str, column: str) -> ValueCounts:
+        return self._table(dataset).count_values(column)
+
+    def _find(self, dataset: str) -> _Entry:
+        if (entry := self._entries.get(dataset)) is None:
+            raise NotFoundError(f"no such data set as {quoted(dataset)}")
+        return entry
+
+    def _table(self, dataset: str) -> Table:
+        entry = self._find(dataset)
+        entry.table = entry.table or self._ingester.table(self.ready(dataset), entry.record.contents)
+        return entry.table
+
+    def _sources_in_use(self) -> set[str]:
+        return {source for entry in self._entries.values() for source in entry.record.request.sources}
+
+    def _list_files(self, sources: list[str]) -> list[SourceFile]:
+        files = []
+        for source in sources:
+            files += (
+                [self._uploads.find(source)] if source.startswith(SCHEME) else list_files([source], self._access.permit)
+            )
+        return files_with_content(files)
+
+    def _save(self, record: _Record) -> None:
+        self._records.put([("datasets", record.dataset.id, record)])
+
+    def _start_reading(self, entry: _Entry) -> None:
+        entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
+
+    def _read(self, entry: _Entry) -> None:
+        record = entry.record
+
+        def progress(share: float) -> None:
+            if entry.stopped:
+                raise _StoppedError
+            record.dataset.progress = share
+
+        try:
+            summaries = self._ingester.summarize(record.contents, progress)
+            schema = unify(record.contents.files, summaries, record.request.options)
+            shard_rows = record.request.shard_rows or default_shard_rows(schema)
+            shards = math.ceil(schema.rows / shard_rows)
+            outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
+        except _StoppedError:
+            return
+        except Exception as error:
+            if not isinstance(error, ShardfitError):
+                _log.exception("reading %s failed", record.dataset.id)
+            entry.error = error if isinstance(error, ShardfitError) else ShardfitError(f"reading failed: {error}")
+            outcome = {"state": "failed", "detail": str(entry.error)}
+        ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome)})
+        try:
+            self._save(ended)
+        finally:
+            entry.record = ended

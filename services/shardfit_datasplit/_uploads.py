@@ -1,0 +1,71 @@
+"""Uploaded files. Each is the only copy there is, so it lives as long as a data set uses it."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Collection
+from pathlib import Path
+
+from shardfit._errors import NotFoundError, quoted
+from shardfit.formats._sources import SourceFile
+from shardfit.messages._codec import Message
+from shardfit.messages._datasets import Upload
+from shardfit_service._records import Records, new_id
+
+SCHEME = "upload:"
+
+_UNUSED_SECONDS = 24 * 3600
+_WRITE_BYTES = 1 << 20
+
+
+class _Stored(Message):
+    id: str
+    name: str
+    size: int
+    time: float
+
+
+class Uploads:
+    def __init__(self, folder: Path, records: Records) -> None:
+        self._folder = folder
+        self._records = records
+        self._stored = {upload.id: upload for upload in records.all("uploads", _Stored)}
+        folder.mkdir(exist_ok=True)
+        for path in folder.glob("file-*"):
+            if path.name not in self._stored:  # cut short by a crash
+                path.unlink()
+
+    async def receive(self, name: str, content: AsyncIterator[bytes]) -> Upload:
+        path = self._folder / new_id("file")
+        try:
+            with path.open("xb", buffering=_WRITE_BYTES) as file:
+                async for piece in content:
+                    await asyncio.to_thread(file.write, piece)
+                await asyncio.to_thread(file.flush)
+                await asyncio.to_thread(os.fsync, file.fileno())
+                stored = _Stored(id=path.name, name=name, size=file.tell(), time=time.time())
+            await asyncio.to_thread(self._records.put, [("uploads", stored.id, stored)])
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        self._stored[stored.id] = stored
+        return Upload(source=SCHEME + stored.id, bytes=stored.size)
+
+    def find(self, source: str) -> SourceFile:
+        stored = self._stored.get(source.removeprefix(SCHEME))
+        if stored is None:
+            raise NotFoundError(f"no such upload as {quoted(source)}")
+        return SourceFile(location=SCHEME + stored.id, name=stored.name, size=stored.size, stamp="")
+
+    def locate(self, file: SourceFile) -> SourceFile:
+        """Records name an upload by its source, so that the state folder can move."""
+        return file.model_copy(update={"location": str(self._folder / file.location.removeprefix(SCHEME))})
+
+    def sweep(self, in_use: Collection[str], released: Collection[str]) -> None:
+        """Delete what is no longer in use, and what nobody has put to use for a day."""
+        for stored in list(self._stored.values()):
+            source = SCHEME + stored.id
+            if source not in in_use and (source in released or time.time() - stored.time > _UNUSED_SECONDS):
+                self._records.delete("uploads", stored.id)
+                self._stored.pop(stored.id, None)
+                (self._folder / stored.id).unlink(missing_ok=True)

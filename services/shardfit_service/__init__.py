@@ -1,0 +1,1 @@
+"""What the three services share: settings, guards, errors, routing and records."""

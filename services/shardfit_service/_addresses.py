@@ -1,0 +1,18 @@
+"""Listening sockets, and their URLs."""
+
+import os
+import socket
+
+from shardfit._errors import InvalidInputError
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise InvalidInputError(f"cannot listen on {host} port {port}: {reason}") from None
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,50 @@
+"""Every error leaves a service as an RFC 9457 problem document."""
+
+import errno
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from shardfit._errors import InvalidInputError, ShardfitError
+from shardfit.client._connection import PROBLEM
+from shardfit.messages._codec import describe_errors
+from shardfit.messages._common import Problem
+
+
+def problem_response(
+    status: int, code: str, detail: str, wanted: list[int] | None = None, headers: Mapping[str, str] | None = None
+) -> Response:
+    detail = detail.encode(errors="replace").decode()  # a file's name may not be valid Unicode
+    title = HTTPStatus(status).phrase
+    problem = Problem(type=f"urn:shardfit:{code}", title=title, status=status, detail=detail, wanted=wanted)
+    return Response(problem.model_dump_json(exclude_none=True), status, headers, PROBLEM)
+
+
+def error_response(error: ShardfitError) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == HTTPStatus.UNAUTHORIZED else None
+    return problem_response(error.status, error.code, str(error), error.wanted, headers)
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (ShardfitError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _translate)
+
+
+async def _translate(request: Request, error: Exception) -> Response:
+    if isinstance(error, ShardfitError):
+        return error_response(error)
+    if isinstance(error, RequestValidationError):
+        errors = [{**one, "loc": one["loc"][1:]} for one in error.errors()]
+        return error_response(InvalidInputError(describe_errors(errors)))
+    if isinstance(error, HTTPException):
+        detail = f"{request.method} {request.url.path}: {error.detail.lower()}"
+        return problem_response(error.status_code, "no-such-route", detail, headers=error.headers)
+    if isinstance(error, ClientDisconnect):
+        return problem_response(HTTPStatus.BAD_REQUEST, "disconnected", "the request was cut short")
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return problem_response(HTTPStatus.INSUFFICIENT_STORAGE, "disk-full", "the server's disk is full")
+    return error_response(ShardfitError("the server failed unexpectedly: its log has the cause"))

@@ -1,0 +1,66 @@
+"""The services' settings. Each can come from the environment, as SHARDFIT_ and its name in capitals."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from shardfit.client._connection import client_options, is_loopback
+from shardfit.messages._codec import ARROW, JSON
+
+DEFAULT_PORT = 8700
+
+
+class ServiceSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SHARDFIT_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(0, ge=0, le=65535)
+    token: SecretStr | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    exit_with_stdin: bool = False
+    """Stop once standard input closes, which is how a child learns that its launcher has died."""
+
+    @property
+    def bearer(self) -> str | None:
+        return self.token.get_secret_value() if self.token else None
+
+    @model_validator(mode="after")
+    def _check_exposure(self) -> Self:
+        if not self.bearer and not is_loopback(self.host):
+            raise ValueError(f"host={self.host!r} is open to other machines: set SHARDFIT_TOKEN to a secret first")
+        client_options("http://localhost", self.bearer)
+        return self
+
+
+class DatasplitSettings(ServiceSettings):
+    port: int = Field(DEFAULT_PORT + 1, ge=0, le=65535)
+    state: Path = Path("shardfit-state/datasplit")
+    allow: Annotated[list[str], NoDecode] = []
+    """Folders whose files users may register. In the environment, commas separate them."""
+    max_upload_bytes: int = Field(64 << 30, ge=0)
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _split(cls, allow: str | list[str]) -> list[str]:
+        return [root for root in (allow.split(",") if isinstance(allow, str) else allow) if root]
+
+
+class AggregatorSettings(ServiceSettings):
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+    state: Path = Path("shardfit-state/aggregator")
+    datasplit: str = f"http://127.0.0.1:{DEFAULT_PORT + 1}"
+    lease_seconds: float = Field(5.0, gt=0)
+    max_running_jobs: int = Field(2, ge=1)
+
+
+class WorkerSettings(ServiceSettings):
+    aggregator: str = f"http://127.0.0.1:{DEFAULT_PORT}"
+    advertise: str | None = None
+    wire: Literal["arrow", "json"] = "arrow"
+    """How it exchanges batches and statistics. JSON is slow, and can be read by eye."""
+
+    @property
+    def media_type(self) -> str:
+        return ARROW if self.wire == "arrow" else JSON

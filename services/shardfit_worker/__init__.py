@@ -1,0 +1,1 @@
+"""The service that holds shards, computes their statistics and scores rows."""

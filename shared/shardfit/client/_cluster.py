@@ -1,0 +1,71 @@
+"""A cluster's data sets, jobs and models, through the aggregator's public routes."""
+
+from collections.abc import Callable, Iterator
+
+from shardfit._errors import InvalidInputError
+from shardfit.client._connection import Connection
+from shardfit.formats._sources import SourceFile
+from shardfit.messages._cluster import Cluster
+from shardfit.messages._datasets import Dataset, DatasetRequest, Upload
+from shardfit.messages._jobs import Job, JobRequest
+from shardfit.messages._models import ModelInfo
+
+_WAIT = {"wait": 0.2}  # seconds between reports of progress
+_UPLOAD_BYTES = 1 << 20
+
+
+class ClusterClient:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._connection = Connection(url, token)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def describe(self) -> Cluster:
+        return self._connection.call(Cluster, "GET", "/v1/cluster")
+
+    def upload(self, file: SourceFile, sent: Callable[[int], None] = lambda count: None) -> str:
+        """The source by which a data set names the file."""
+
+        def pieces() -> Iterator[bytes]:
+            with file.open() as content:
+                while piece := content.read(_UPLOAD_BYTES):
+                    yield piece
+                    sent(len(piece))
+
+        params, headers = {"name": file.name[-1000:]}, {"Content-Length": str(file.size)}
+        return self._connection.call(
+            Upload, "POST", "/v1/uploads", content=pieces(), params=params, headers=headers
+        ).source
+
+    def register(self, request: DatasetRequest) -> Dataset:
+        return self._connection.call(Dataset, "POST", "/v1/datasets", request)
+
+    def await_dataset(self, dataset: Dataset, seen: Callable[[Dataset], None] = lambda dataset: None) -> Dataset:
+        while dataset.state == "reading":
+            dataset = self._connection.call(Dataset, "GET", f"/v1/datasets/{dataset.id}", params=_WAIT)
+            seen(dataset)
+        if dataset.state == "failed":
+            raise InvalidInputError(dataset.detail or "the data set could not be read")
+        return dataset
+
+    def delete_dataset(self, dataset: str) -> None:
+        self._connection.send("DELETE", f"/v1/datasets/{dataset}")
+
+    def submit(self, request: JobRequest) -> Job:
+        return self._connection.call(Job, "POST", "/v1/jobs", request)
+
+    def await_job(self, job: Job, seen: Callable[[Job], None] = lambda job: None) -> Job:
+        while not job.ended:
+            job = self._connection.call(Job, "GET", f"/v1/jobs/{job.id}", params=_WAIT)
+            seen(job)
+        return job
+
+    def cancel(self, job: str) -> Job:
+        return self._connection.call(Job, "POST", f"/v1/jobs/{job}/cancel")
+
+    def describe_model(self, model: str) -> ModelInfo:
+        return self._connection.call(ModelInfo, "GET", f"/v1/models/{model}")
+
+    def download_model(self, model: str) -> bytes:
+        return self._connection.send("GET", f"/v1/models/{model}/file").content

@@ -1,0 +1,107 @@
+"""Messages over HTTP, with problem documents turned back into errors."""
+
+import ipaddress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+from pydantic import BaseModel
+
+from shardfit._errors import InvalidInputError, UnavailableError, error_for_status, quoted
+from shardfit.messages._codec import JSON, M, decode, encode
+from shardfit.messages._common import Problem
+
+PROBLEM = "application/problem+json"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def client_options(url: str, token: str | None) -> dict[str, Any]:
+    """For an httpx client of one shardfit service."""
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InvalidInputError(f"{quoted(url)} is not a URL: write it like http://127.0.0.1:8700")
+    if token and not (token.isascii() and token.isprintable() and token == token.strip()):
+        raise InvalidInputError("SHARDFIT_TOKEN: use printable ASCII, with no space at either end")
+    return {
+        "base_url": parsed,
+        "headers": {"Authorization": f"Bearer {token}"} if token else {},
+        # Every wait on the server answers 'not yet' well within this.
+        "timeout": httpx.Timeout(300, connect=5),
+        "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
+        "trust_env": not is_loopback(parsed.host),  # a proxy cannot reach this machine's loopback
+        "verify": parsed.scheme == "https",  # plain HTTP need not wait for certificates to load
+    }
+
+
+@contextmanager
+def reaching(url: object) -> Iterator[None]:
+    try:
+        yield
+    except httpx.TransportError as error:
+        raise UnavailableError(f"no answer from {url}: {error or type(error).__name__}") from None
+
+
+def check(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    if response.headers.get("content-type") == PROBLEM:
+        problem = decode(Problem, response.content)
+        raise error_for_status(problem.status)(problem.detail, wanted=problem.wanted)
+    status = f"{response.status_code} {response.reason_phrase}"
+    raise UnavailableError(f"{response.url.copy_with(query=None)} answered {status}, not as shardfit does")
+
+
+def read_reply(kind: type[M], response: httpx.Response) -> M:
+    return decode(kind, check(response).content, response.headers.get("content-type", JSON))
+
+
+def _request_options(message: BaseModel | None, media_type: str, options: dict[str, Any]) -> dict[str, Any]:
+    headers = {"Accept": media_type}
+    if message is None:
+        return {"headers": headers} | options
+    return {"headers": headers | {"Content-Type": media_type}, "content": bytes(encode(message, media_type))} | options
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
+        self.url = url
+        self.http = httpx.Client(**client_options(url, token))
+        self._media_type = media_type
+
+    def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
+        with reaching(self.url):
+            return check(self.http.request(method, path, **_request_options(message, self._media_type, options)))
+
+    def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
+        return read_reply(reply, self.send(method, path, message, **options))
+
+    def close(self) -> None:
+        self.http.close()
+
+
+class AsyncConnection:
+    def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
+        self.url = url
+        self.http = httpx.AsyncClient(**client_options(url, token))
+        self._media_type = media_type
+
+    async def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
+        with reaching(self.url):
+            request = _request_options(message, self._media_type, options)
+            return check(await self.http.request(method, path, **request))
+
+    async def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
+        return read_reply(reply, await self.send(method, path, message, **options))
+
+    async def close(self) -> None:
+        await self.http.aclose()
