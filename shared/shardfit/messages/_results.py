@@ -29,6 +29,12 @@ class ExactSum(Message):
         require(len(self.limbs) == SUM_LIMBS, f"expected {SUM_LIMBS} limbs")
         return self
 
+    @classmethod
+    def of_fixed_point(cls, units: int, exponent: int) -> "ExactSum":
+        """units / 2^exponent, which is not negative."""
+        content = (units << (1074 - exponent)).to_bytes(4 * SUM_LIMBS, "little")
+        return cls(limbs=np.frombuffer(content, "<u4").astype(np.int64))
+
     def __float__(self) -> float:
         units: int = sum(limb << (32 * place) for place, limb in enumerate(self.limbs.tolist()) if limb)
         return units / (1 << 1074)

@@ -9,6 +9,8 @@ from shardfit.learners.trees._steps import MAX_BINS, MISSING_BIN, FeatureBins
 from shardfit.messages._arrays import Array
 from shardfit.messages._rows import Column, TextColumn, as_numbers, as_text, positions_of
 
+_BLOCK_ROWS = 256
+
 
 def choose_bins(feature: int, sample: Column, max_bin: int) -> FeatureBins | None:
     """None for a feature that cannot be split: one value throughout, or none."""
@@ -69,13 +71,14 @@ def _quantile_cuts(counts: Array, bins: int) -> Array:
 @kernel
 def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
     """A branch-free binary search of MAX_BINS edges, over a block of rows at a time so that it vectorises."""
-    edges, passed = edges.copy(), np.empty(256, np.uint64)  # fresh arrays, which LLVM knows do not overlap
-    for start in range(0, numbers.size, passed.size):
-        block = numbers[start : start + passed.size]
+    passed = np.empty(_BLOCK_ROWS, np.uint64)
+    probes = edges.copy()  # so that LLVM knows that it does not overlap `passed`
+    for start in range(0, numbers.size, _BLOCK_ROWS):
+        block = numbers[start : start + _BLOCK_ROWS]
         passed[:] = 0
         for level in range(8):
             step = unsigned(128 >> level)
             for row in range(block.size):
-                passed[row] += step * unsigned(edges[passed[row] + step - unsigned(1)] < block[row])
+                passed[row] += step * unsigned(probes[passed[row] + step - unsigned(1)] < block[row])
         for row in range(block.size):
             out[start + row] = MISSING_BIN if np.isnan(block[row]) else passed[row] + unsigned(1)

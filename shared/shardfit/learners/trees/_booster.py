@@ -22,6 +22,7 @@ from shardfit.messages._rows import SampleBatch, TextColumn
 
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 16_000_000
+_UNDERFLOW = 1e-290  # covers the squares of tiny labels
 
 
 class Booster:
@@ -34,7 +35,7 @@ class Booster:
         self._settings = BoostingSettings(**plan.params)
         self._loss = loss_for(plan.task)
         self._binning: Binning | None = None
-        self._summed_loss = 0.0
+        self._summed_loss = self._loss_rounding = 0.0
         rows = sum(shard.stop - shard.start for shard in plan.shards if shard.role == "train")
         self._sample_rate = min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(plan.task.features)) / rows)
 
@@ -49,7 +50,7 @@ class Booster:
             self.report.prepared = True
             return self._begin_tree(TreeStep(), abs(self._binning.base_margin))
         if result.train is not None:  # errors come with each root, and once more after the last tree
-            self._summed_loss = float(result.train.errors[self._loss.error_name])
+            self._summed_loss = float(result.train.errors[self._loss.error_name]) + self._loss_rounding
             self._report_iteration(result)
         return self._assembly.ensemble() if result.node_stats is None else self._grow(result.node_stats)
 
@@ -72,7 +73,7 @@ class Booster:
         self._offsets = bin_offsets(binning.features)
         self._categorical = np.array([bins.edges is None for bins in binning.features])
         self._assembly = Assembly(binning, len(self._plan.task.features))
-        self._summed_loss = float(survey.train.errors["squared_target"])  # the squared loss at margin 0
+        self._summed_loss = float(survey.train.errors["squared_target"]) + _UNDERFLOW  # the squared loss at margin 0
         self.report.rows = survey.train.rows
         return binning
 
@@ -106,12 +107,13 @@ class Booster:
 
     def _begin_tree(self, step: TreeStep, largest_change: float) -> TreeStep:
         bounds = self._loss.bounds(Standing(self._weight, self._summed_loss, largest_change))
-        gradient, hessian = map(fixed_point_exponent, bounds)
+        gradient, hessian, loss = map(fixed_point_exponent, bounds)
         settings = self._settings
         units = math.ldexp(1.0, -gradient), math.ldexp(1.0, -hessian)
         rules = SplitRules(self._offsets, self._categorical, *units, settings.reg_lambda, settings.min_child_weight)
         self._grower = Grower(rules, settings.max_depth, settings.learning_rate)
-        step.scales = Scales(gradient=gradient, hessian=hessian)
+        step.scales = Scales(gradient=gradient, hessian=hessian, loss=loss)
+        self._loss_rounding = math.ldexp(self.report.rows, -loss)
         return self._ask_for_nodes(step)
 
     def _ask_for_nodes(self, step: TreeStep) -> TreeStep:

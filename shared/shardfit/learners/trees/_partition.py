@@ -11,7 +11,7 @@ import numpy as np
 
 from shardfit._jit import kernel, unsigned
 from shardfit.learners.trees._steps import Leaves, Splits
-from shardfit.messages._arrays import Array, require, within
+from shardfit.messages._arrays import Array, require
 
 
 class Partition:
@@ -25,10 +25,10 @@ class Partition:
 
     def split(self, splits: Splits, columns: Array) -> None:
         """`columns` is uint8[features, rows]."""
-        require(within(splits.features, 0, len(columns)), "a split names no feature")
+        require(splits.last_feature < len(columns), "a split names no feature")
         children = np.empty((2 * len(splits.nodes), 2), np.int64)
         spare = np.empty_like(self.rows)
-        _split(columns, splits.features, splits.left_bins, self.spans(splits.nodes), self.rows, spare, children)
+        _split(columns, splits.features, splits.goes_left, self.spans(splits.nodes), self.rows, spare, children)
         self._spans = np.concatenate([self._spans, children])
 
     def add_leaves(self, leaves: Leaves, margins: Array) -> None:
@@ -37,17 +37,16 @@ class Partition:
 
 @kernel
 def _split(
-    columns: Array, features: Array, left_bins: Array, spans: Array, rows: Array, spare: Array, children: Array
+    columns: Array, features: Array, tables: Array, spans: Array, rows: Array, spare: Array, children: Array
 ) -> None:
     for split in range(features.size):
-        column, bits = columns[features[split]], left_bins[split]
+        column, table = columns[features[split]], tables[split]
         start, stop = unsigned(spans[split, 0]), unsigned(spans[split, 1])
         lefts, rights = start, unsigned(0)
         for position in range(start, stop):
             # Write to both sides and advance one, since a branch here would be a coin toss.
             row = rows[position]
-            code = unsigned(column[row])
-            goes_left = (unsigned(bits[code >> unsigned(3)]) >> (code & unsigned(7))) & unsigned(1)
+            goes_left = unsigned(table[column[row]])
             rows[lefts], spare[rights] = row, row
             lefts += goes_left
             rights += unsigned(1) - goes_left

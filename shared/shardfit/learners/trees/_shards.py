@@ -10,12 +10,12 @@ from shardfit.learners._base import Plan, ShardRange, ShardReader
 from shardfit.learners._examples import read_examples
 from shardfit.learners._numerics import exact_sum, hash_to_unit
 from shardfit.learners.trees._binning import assign_bins, bin_offsets
-from shardfit.learners.trees._histogram import accumulate
+from shardfit.learners.trees._histogram import accumulate_all, accumulate_nodes
 from shardfit.learners.trees._losses import loss_for
 from shardfit.learners.trees._partition import Partition
 from shardfit.learners.trees._steps import Binning, Scales, TreeStep
 from shardfit.messages._arrays import Array
-from shardfit.messages._results import NodeStats, Tally, WorkerResult, combine
+from shardfit.messages._results import ExactSum, NodeStats, Tally, WorkerResult, combine
 
 
 class TreeShard:
@@ -63,16 +63,20 @@ class TreeShard:
     def add_histograms(self, nodes: Array, sums: Array) -> None:
         """Add this shard's rows to int64[nodes, bins, 2]."""
         self.differentiate()
-        spans = self._partition.spans(nodes)
-        accumulate(self._cells, self._slots, self._pairs, self._partition.rows, spans, sums.reshape(len(nodes), -1))
+        flat = sums.reshape(len(nodes), -1)
+        if nodes[0] == 0:
+            accumulate_all(self._columns, self._slots, self._pairs, flat[0])
+        else:
+            spans = self._partition.spans(nodes)
+            accumulate_nodes(self._cells, self._slots, self._pairs, self._partition.rows, spans, flat)
 
     def differentiate(self) -> Tally:
         """Gradients are made on demand, so replaying old steps skips them. The loss comes with them."""
         if self._loss_tally is None:
-            examples, losses = self._examples, np.empty(self._count)
-            scales = math.ldexp(1.0, self._scales.gradient), math.ldexp(1.0, self._scales.hessian)
-            self._loss.differentiate(self._margins, examples.targets, examples.weights, *scales, self._pairs, losses)
-            errors = {self._loss.error_name: exact_sum(losses)}
+            examples, (gradient, hessian, loss) = self._examples, dict(self._scales).values()
+            scales = math.ldexp(1.0, gradient), math.ldexp(1.0, hessian), math.ldexp(1.0, loss)
+            units = self._loss.differentiate(self._margins, examples.targets, examples.weights, scales, self._pairs)
+            errors = {self._loss.error_name: ExactSum.of_fixed_point(int(units), loss)}
             self._loss_tally = Tally(rows=self._count, weight=self._weight, errors=errors)
         return self._loss_tally
 
@@ -91,13 +95,13 @@ class TreeShard:
         self._binning = binning
         names = [self._plan.task.features[bins.feature].name for bins in binning.features]
         batch = self._read(names)
-        self._columns = np.empty((len(names), self._count), np.uint8)  # for partitioning
+        self._columns = np.empty((len(names), self._count), np.uint8)  # for roots and for partitioning
         for name, bins, out in zip(names, binning.features, self._columns, strict=True):
             assign_bins(batch.columns[name].take(self._examples.kept), bins, out)
         self._margins = np.full(self._count, binning.base_margin)
         self.feature_offsets = bin_offsets(binning.features)
         if self.role == "train":
-            self._cells = self._columns.T.flatten()  # row by row, for histograms
+            self._cells = self._columns.T.flatten()  # row by row, for the other nodes
             self._slots = (2 * self.feature_offsets[:-1]).astype(np.uint64)
             self._pairs = np.empty(2 * self._count, np.int64)
 

@@ -8,11 +8,13 @@ between trees   the last splits, the leaves, then the next tree's root
 last round      the last splits and leaves, then every metric
 """
 
+from functools import cached_property
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
-from shardfit.messages._arrays import Float64s, Int32s, UInt8Matrix, require
+from shardfit.messages._arrays import Array, Float64s, Int32s, UInt8Matrix, require, within
 from shardfit.messages._codec import Message
 
 MAX_BINS = 256
@@ -47,10 +49,11 @@ class Binning(Message):
 
 
 class Scales(Message):
-    """A tree's gradients and hessians are multiplied by these powers of two, then rounded."""
+    """A tree's gradients, hessians and losses are multiplied by these powers of two, then rounded."""
 
     gradient: int
     hessian: int
+    loss: int
 
 
 class Splits(Message):
@@ -65,7 +68,17 @@ class Splits(Message):
     def _check_shapes(self) -> Self:
         require(len(self.features) == len(self.nodes), "nodes and features differ in length")
         require(self.left_bins.shape == (len(self.nodes), BITSET_BYTES), "left_bins has the wrong shape")
+        require(within(self.features, 0, np.inf), "a split names no feature")
         return self
+
+    @cached_property
+    def goes_left(self) -> Array:
+        """uint8[splits, MAX_BINS]"""
+        return np.unpackbits(self.left_bins, axis=1, bitorder="little")
+
+    @cached_property
+    def last_feature(self) -> int:
+        return int(self.features.max(initial=0))
 
 
 class Leaves(Message):

@@ -1,0 +1,31 @@
+"""python -m benchmarks [NAME]...: run the benchmarks, and print a Markdown table for each."""
+
+import argparse
+import platform
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import boosting
+from benchmarks.harness import Options
+from shardfit_cli._launcher import count_cores
+
+BENCHMARKS = {"boosting": boosting.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; by default, all")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each contender, of which the median counts")
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
+    parser.add_argument("--cores", type=int, default=count_cores(), help="shardfit's workers, and the peers' threads")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    print(f"{arguments.cores} cores, {platform.platform()}, medians of {arguments.repeats} interleaved runs")
+    for name in arguments.names or BENCHMARKS:
+        with TemporaryDirectory(prefix="shardfit-benchmark-") as folder:
+            print(f"\n## {name}\n")
+            BENCHMARKS[name](Options(Path(folder), arguments.repeats, arguments.scale, arguments.cores))
+
+
+main()

@@ -1,0 +1,40 @@
+"""Interleaved runs, so that a noisy spell on the machine falls on every contender alike."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Options:
+    scratch: Path
+    repeats: int
+    scale: float
+    cores: int
+
+
+def medians(contenders: Mapping[str, Callable[[], Figures]], repeats: int) -> dict[str, Figures]:
+    runs: dict[str, list[Figures]] = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, run in contenders.items():
+            runs[name].append(run())
+            print(name, {key: round(value, 4) for key, value in runs[name][-1].items()}, file=sys.stderr)
+    return {name: {key: statistics.median(one[key] for one in all) for key in all[0]} for name, all in runs.items()}
+
+
+@contextmanager
+def timing(figures: Figures, key: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    figures[key] = time.perf_counter() - started
+
+
+def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row) + " |")
