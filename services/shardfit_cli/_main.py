@@ -22,6 +22,7 @@ for command in (
     _service_commands.datasplit,
     _service_commands.aggregator,
     _service_commands.worker,
+    _service_commands.compile,
 ):
     app.command()(command)
 

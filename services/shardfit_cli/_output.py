@@ -38,7 +38,7 @@ def show_metric(value: float) -> str:
 
 @contextmanager
 def progress_bar(title: str, transient: bool = False) -> Iterator[ShowProgress]:
-    """Live on a terminal. In a log, a lasting one is a line for each quarter of the work."""
+    """Live on a terminal. In a log, a lasting one is a line at the start and for each quarter of the work."""
     console = Console(stderr=True)
     columns = TextColumn(f"{title:<9}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     remark = TextColumn("{task.description}", markup=False)
@@ -46,7 +46,7 @@ def progress_bar(title: str, transient: bool = False) -> Iterator[ShowProgress]:
 
     def log(share: float, text: str) -> None:
         nonlocal logged
-        stage = int(4 * share), "" if share else text
+        stage = (share > 0) + int(4 * share), "" if share else text
         if stage != logged and any(stage) and not transient:
             tell(f"{title} {share:4.0%}  {text}")
         logged = stage

@@ -100,3 +100,10 @@ def _read_settings(kind: type[Settings], **flags: Any) -> Settings:
         return kind(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         raise InvalidInputError(describe_errors(error.errors())) from None
+
+
+def compile() -> None:
+    """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
+    from shardfit_cli._compile import compile_kernels
+
+    compile_kernels()

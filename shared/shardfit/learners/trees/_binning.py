@@ -9,8 +9,6 @@ from shardfit.learners.trees._steps import MAX_BINS, MISSING_BIN, FeatureBins
 from shardfit.messages._arrays import Array
 from shardfit.messages._rows import Column, TextColumn, as_numbers, as_text, positions_of
 
-_BLOCK_ROWS = 256
-
 
 def choose_bins(feature: int, sample: Column, max_bin: int) -> FeatureBins | None:
     """None for a feature that cannot be split: one value throughout, or none."""
@@ -70,15 +68,9 @@ def _quantile_cuts(counts: Array, bins: int) -> Array:
 
 @kernel
 def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
-    """A branch-free binary search of MAX_BINS edges, over a block of rows at a time so that it vectorises."""
-    passed = np.empty(_BLOCK_ROWS, np.uint64)
-    probes = edges.copy()  # so that LLVM knows that it does not overlap `passed`
-    for start in range(0, numbers.size, _BLOCK_ROWS):
-        block = numbers[start : start + _BLOCK_ROWS]
-        passed[:] = 0
-        for level in range(8):
-            step = unsigned(128 >> level)
-            for row in range(block.size):
-                passed[row] += step * unsigned(probes[passed[row] + step - unsigned(1)] < block[row])
-        for row in range(block.size):
-            out[start + row] = MISSING_BIN if np.isnan(block[row]) else passed[row] + unsigned(1)
+    """A binary search of MAX_BINS edges."""
+    for row in range(numbers.size):
+        number, passed = numbers[row], unsigned(0)
+        for level in range(7, -1, -1):
+            passed |= unsigned(edges[passed + unsigned((1 << level) - 1)] < number) << unsigned(level)
+        out[row] = MISSING_BIN if np.isnan(number) else passed + unsigned(1)

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test test-system check bench openapi constraints
+
+demo: $(VENV)/.demo
+	$(BIN)/shardfit demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -m "not system"
+
+# Installs from a wheel and from git, and validates the compose file. Needs a package index and Docker Compose.
+test-system: $(VENV)/.dev
+	$(BIN)/pytest -q -m system
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+openapi: $(VENV)/.dev
+	$(BIN)/python -m scripts.write_openapi
+
+constraints: $(VENV)/.dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		--output-file constraints.txt pyproject.toml
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	touch $@

@@ -1,0 +1,108 @@
+import csv
+import json
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shardfit.learners._model import Model
+from tests.data import customers, fit, predict, write_csv
+from tests.processes import free_port, run
+
+SETTINGS = ["--label", "CHURN", "--ignore", "spend", "--param", "n_estimators=5"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.json"
+    path.write_bytes(fit(customers(2000), "churn", ignore=["spend"], n_estimators=5)[0].to_bytes())
+    return path
+
+
+def succeed(*arguments, **options):
+    result = run(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_demo_reaches_its_held_out_auc(tmp_path):
+    printed = succeed("demo", cwd=tmp_path)
+    assert "261,877 rows with 2 worker(s)" in printed
+    assert "sched_dep_time" in printed
+    evaluated = json.loads(succeed("evaluate", "model.json", "test.csv", "--json", cwd=tmp_path / "shardfit-demo"))
+    assert evaluated["rows"] == 65_469
+    assert evaluated["metrics"]["auc"] >= 0.762
+    assert float(re.search(r"auc +\S+ +(\S+)", printed)[1]) == pytest.approx(evaluated["metrics"]["auc"], abs=1e-4)
+
+
+def test_train_gives_one_model_from_csv_and_parquet_here_and_on_a_cluster(tmp_path, model, shared_cluster):
+    write_csv(tmp_path / "rows.csv", customers(2000))
+    pq.write_table(pa.table(customers(2000)), tmp_path / "rows.parquet")
+    flags = [*SETTINGS, "--shard-rows", 300, "--validation", "rows.parquet"]
+    result = json.loads(succeed("train", "rows.csv", "--out", "a", "--workers", 2, "--json", *flags, cwd=tmp_path))
+    assert (result["rows"], result["workers_used"]) == (2000, 2)
+    assert set(result["seconds"]) == {"ingest", "prepare", "train"}
+    assert result["metrics"]["train"] == result["metrics"]["validation"]
+
+    before = shared_cluster.http.get("/v1/datasets").json()
+    printed = succeed(
+        "train", "rows.parquet", "--out", "b", *flags, cwd=tmp_path, env={"SHARDFIT_URL": shared_cluster.url}
+    )
+    assert "Task: classification of 'churn'" in printed
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() == model.read_bytes()
+    assert shared_cluster.http.get("/v1/datasets").json() == before
+
+
+def test_predict_matches_columns_by_name_and_keeps_the_order_of_rows(tmp_path, model):
+    rows = customers(50, seed=1)
+    shuffled = {"junk": ["1"] * 49 + ["x"]} | {name.upper(): rows[name] for name in ("noise", "city", "income", "age")}
+    header, *lines = csv.reader(succeed("predict", model, write_csv(tmp_path / "new.csv", shuffled)).splitlines())
+    expected = predict(Model.from_bytes(model.read_bytes()), rows)
+    assert header == ["prediction", "p_no", "p_yes"]
+    assert [float(line[2]) for line in lines] == expected.tolist()
+    assert [line[0] for line in lines] == np.where(expected > 0.5, "yes", "no").tolist()
+
+
+def test_classes_stay_text_in_a_spreadsheet(tmp_path):
+    rows = {"x": np.arange(40.0), "y": ['=HYPERLINK("a,b")'] * 20 + ["-1"] * 20}
+    (tmp_path / "model").write_bytes(fit(rows, n_estimators=5)[0].to_bytes())
+    succeed("predict", "model", write_csv(tmp_path / "rows.csv", rows), "--out", "out.csv", cwd=tmp_path)
+    lines = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
+    assert (lines[1][0], lines[-1][0]) == ("'" + rows["y"][0], "-1")
+
+
+@pytest.mark.parametrize(
+    ("content", "command", "complaint"),
+    [
+        ("x,y\n1,a\n2,b\n", "train rows.csv --label z --out out", "label 'z' is not a column"),
+        ("x,y\n1,a\n2,a\n", "train rows.csv --label y --out out", "one class only"),
+        ("", "train rows.csv --label y --out out", "'rows.csv' is empty"),
+        ("x,y\n1,a\n2\n3,b\n", "train rows.csv --label y --out out", "'rows.csv', line 3: 1 field(s)"),
+        ("x,y\n1,a\n", "train rows.csv --label y --out out --param depth=3", "did you mean 'max_depth'?"),
+        ("x,y\n1,a\n", "train absent.csv --label y --out out", "No such file"),
+        ("x,y\n1,a\n", "train rows.csv --label y --out rows.csv", "would overwrite an input"),
+        ("x,y\n1,a\n", "train rows.csv --label y --out absent/out", "its folder does not exist"),
+        ("x,y\n1,a\n", "train rows.csv --label y --out out --url CLOSED", "no answer from"),
+        ("age,city\n1,a\n", "predict MODEL rows.csv --out out", "has no column 'income'"),
+        (
+            "age,income,city,noise,churn\n1,2,a,3,no.\n",
+            "evaluate MODEL rows.csv",
+            "holds 'no.', which the model does not",
+        ),
+        ("x,y\n1,a\n", "predict rows.csv rows.csv", "not a shardfit model"),
+        ("", "worker --host 0.0.0.0", "set SHARDFIT_TOKEN"),
+    ],
+)
+def test_bad_input_gets_one_line_and_loses_nothing(tmp_path, model, shared_cluster, content, command, complaint):
+    (tmp_path / "rows.csv").write_text(content)
+    (tmp_path / "out").write_text("earlier")
+    words = {"MODEL": model, "CLOSED": f"http://127.0.0.1:{free_port()}"}
+    result = run(
+        *(words.get(word, word) for word in command.split()), cwd=tmp_path, env={"SHARDFIT_URL": shared_cluster.url}
+    )
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, result.stdout, line[:7]) == (1, "", "error: ")
+    assert complaint in line
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"rows.csv": content, "out": "earlier"}

@@ -1,0 +1,91 @@
+"""Generated rows, and short ways to read, train and score in this process."""
+
+import csv
+
+import numpy as np
+
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._sources import list_files
+from shardfit.formats._table import Table
+from shardfit.learners._scoring import Scorer
+from shardfit.messages._datasets import BatchRequest, ColumnInfo, ReadOptions, Schema
+from shardfit.messages._jobs import TrainingSpec
+from shardfit.messages._rows import NumberColumn, Rows, TextColumn
+from shardfit.training._local import train_locally
+
+
+def customers(rows, seed=0):
+    """Numbers with gaps and infinities, categories with gaps, a class and an amount."""
+    random = np.random.default_rng(seed)
+    age, income = random.integers(18, 90, rows).astype(float), random.lognormal(10, 1, rows)
+    city = random.integers(0, 12, rows)
+    signal = (age - 50) / 15 + np.sin(city) + np.log(income) - 10
+    income[random.random(rows) < 0.1] = np.nan
+    income[random.random(rows) < 0.01] = np.inf
+    return {
+        "age": age,
+        "income": income,
+        "city": [f"city {code}" if code else None for code in city],
+        "noise": random.normal(size=rows).astype(np.float32),
+        "churn": np.where(signal + random.logistic(size=rows) > 0, "yes", "no").tolist(),
+        "spend": signal + random.normal(size=rows),
+    }
+
+
+def write_csv(path, columns):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        cells = [values.tolist() if isinstance(values, np.ndarray) else values for values in columns.values()]
+        writer.writerows(zip(*cells, strict=True))
+    return path
+
+
+def read_table(*paths, **options):
+    return Table.in_memory(list_files(map(str, paths)), ReadSettings(options=ReadOptions(**options)))
+
+
+def all_rows(table):
+    return table.read(BatchRequest(start=0, stop=table.schema.rows))
+
+
+def plain(rows):
+    """Columns as lists, with None for missing values."""
+    return {
+        name: [None if code < 0 else column.levels[code] for code in column.codes]
+        if isinstance(column, TextColumn)
+        else [None if np.isnan(value) else value for value in column.values.tolist()]
+        for name, column in rows.columns.items()
+    }
+
+
+def table_of(columns):
+    """Arrays are numbers, and lists are categories."""
+    built = {}
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray):
+            built[name] = NumberColumn(values=values.astype(float))
+        else:
+            levels = list(dict.fromkeys(value for value in values if value is not None))
+            codes = [-1 if value is None else levels.index(value) for value in values]
+            built[name] = TextColumn(codes=np.array(codes, np.int32), levels=levels)
+    count = len(next(iter(built.values())))
+    infos = [
+        ColumnInfo(
+            name=name, kind="numeric" if column.type == "number" else "categorical", missing=column.count_missing()
+        )
+        for name, column in built.items()
+    ]
+    return Table(Schema(rows=count, columns=infos), [count], lambda _: Rows(count=count, columns=built))
+
+
+def fit(columns, label="y", *, weight=None, ignore=(), shard_rows=None, validation=None, **params):
+    """The model and the report."""
+    spec = TrainingSpec(label=label, weight=weight, ignore=list(ignore), shard_rows=shard_rows, params=params)
+    return train_locally(spec, table_of(columns), validation and table_of(validation))
+
+
+def predict(model, columns):
+    """Values, or the second class's probabilities."""
+    scores = Scorer(model).score(all_rows(table_of(columns)))
+    return scores.predictions if scores.probabilities is None else scores.probabilities[:, 1]

@@ -1,0 +1,106 @@
+"""The services as real processes, started by the commands that users run."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).parent.parent
+SHARDFIT = [sys.executable, "-m", "shardfit_cli"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    """The limit only keeps a broken run from hanging."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if result := condition():
+                return result
+        time.sleep(0.05)
+    raise AssertionError(f"gave up waiting for {what}")
+
+
+def run(*arguments, env=None, cwd=None):
+    command = [*SHARDFIT, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=300)
+
+
+class Processes:
+    def __init__(self, folder):
+        self.folder = folder
+        self.data = folder / "data"  # which datasplit may read
+        self.data.mkdir(parents=True)
+        self.url, self.datasplit_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.workers = []
+        self._children = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.http.close()
+        for child in self._children:
+            child.kill()
+            child.communicate()
+
+    def spawn(self, command, env=None):
+        env = os.environ | {"SHARDFIT_EXIT_WITH_STDIN": "1"} | (env or {})
+        self._children.append(subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, env=env))
+        return self._children[-1]
+
+    def start(self, workers, env=None):
+        self.start_datasplit(env)
+        self.start_aggregator(env)
+        self.add_workers(workers, env)
+        wait_for(lambda: self.http.get("/v1/datasets").is_success, "datasplit")
+
+    def start_datasplit(self, env=None):
+        flags = [
+            "--port",
+            httpx.URL(self.datasplit_url).port,
+            "--state",
+            self.folder / "datasplit",
+            "--allow",
+            self.data,
+        ]
+        self.datasplit = self.spawn([*SHARDFIT, "datasplit", *flags], env)
+
+    def start_aggregator(self, env=None):
+        flags = ["--port", httpx.URL(self.url).port, "--state", self.folder / "aggregator"]
+        self.aggregator = self.spawn([*SHARDFIT, "aggregator", *flags, "--datasplit", self.datasplit_url], env)
+
+    def add_workers(self, count, env=None):
+        self.workers += [self.spawn([*SHARDFIT, "worker", "--aggregator", self.url], env) for _ in range(count)]
+        self.await_workers()
+
+    def await_workers(self):
+        alive = sum(worker.poll() is None for worker in self.workers)
+        wait_for(lambda: len(self.http.get("/v1/cluster").json()["workers"]) == alive, "the workers")
+
+    def upload(self, path, **query):
+        return self.http.post("/v1/datasets", params=query, content=path.read_bytes()).raise_for_status().json()["id"]
+
+    def submit(self, dataset, **request):
+        return self.http.post("/v1/jobs", json={"dataset": dataset, **request}).raise_for_status().json()["id"]
+
+    def job(self, job):
+        return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()
+
+    def finish(self, job):
+        return wait_for(lambda: (seen := self.job(job))["state"] not in ("queued", "running") and seen, job, 300)
+
+    def model_of(self, job):
+        ended = self.finish(job)
+        assert ended["state"] == "succeeded", ended["detail"]
+        return self.http.get(f"/v1/models/{ended['model']}/file").raise_for_status().content

@@ -1,0 +1,36 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from shardfit_cli._demo import write_flights
+from tests.processes import ROOT
+
+
+def commands_under(heading):
+    section = (ROOT / "README.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return "".join(re.findall(r"```bash\n(.*?)```", section, re.DOTALL))
+
+
+def run_in_bash(script, folder):
+    """On the demo's files, cut short."""
+    for path in write_flights(folder / "shardfit-demo"):
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[::100]))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.check_output(["bash", "-euo", "pipefail", "-c", script], cwd=folder, env=env, text=True)
+
+
+def test_the_command_line_section(tmp_path):
+    assert "auc" in run_in_bash(commands_under("Command line"), tmp_path)
+    assert (tmp_path / "predictions.csv").read_text().startswith("prediction,p_false,p_true\n")
+
+
+def test_the_curl_section(tmp_path, shared_cluster):
+    printed = run_in_bash(commands_under("curl").replace("http://127.0.0.1:8700", shared_cluster.url), tmp_path)
+    *events, scored, cancelled = map(json.loads, printed.splitlines())
+    assert events[-1]["message"] == "succeeded"
+    assert set(scored["predictions"][0]["probabilities"]) == {"false", "true"}
+    assert cancelled["state"] == "cancelled"
+    assert json.loads((tmp_path / "model.json").read_text())["task"]["label"]["name"] == "late"

@@ -1,0 +1,89 @@
+import httpx
+import pytest
+from pydantic import ValidationError
+
+import shardfit_aggregator._app
+import shardfit_datasplit._app
+import shardfit_worker._app
+from shardfit._errors import ConflictError
+from shardfit._version import __version__
+from shardfit.messages._cluster import WorkerInfo
+from shardfit_aggregator._workers import Workers
+from shardfit_service._records import Records
+from shardfit_service._settings import AggregatorSettings, DatasplitSettings, WorkerSettings
+
+SERVICES = {
+    "aggregator": lambda state, **more: shardfit_aggregator._app.create_app(AggregatorSettings(state=state, **more)),
+    "datasplit": lambda state, **more: shardfit_datasplit._app.create_app(DatasplitSettings(state=state, **more)),
+    "worker": lambda state, **more: shardfit_worker._app.create_app(WorkerSettings(**more)),
+}
+each_service = pytest.mark.parametrize("service", SERVICES)
+
+
+def client_of(app):
+    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1:8700")
+
+
+@each_service
+async def test_with_a_token_every_route_but_health_needs_it(service, tmp_path):
+    app = SERVICES[service](tmp_path, token="sesame")
+    async with client_of(app) as client:
+        for path, operations in app.openapi()["paths"].items():
+            for method in operations:
+                for headers in ({}, {"Authorization": "Bearer sesam"}, {"Authorization": "Basic sesame"}):
+                    response = await client.request(method, path, headers=headers)
+                    assert response.status_code == (200 if path == "/healthz" else 401), path
+        assert (await client.get("/openapi.json", headers={"Authorization": "Bearer sesame"})).is_success
+
+
+@each_service
+async def test_without_a_token_web_pages_of_other_sites_are_refused(service, tmp_path):
+    async with client_of(SERVICES[service](tmp_path)) as client:
+        for headers, status in (
+            ({"Origin": "http://127.0.0.1:8700"}, 200),
+            ({"Origin": "http://other.test"}, 403),
+            ({"Origin": "null"}, 403),
+            ({"Host": "rebound.test:8700"}, 403),
+        ):
+            assert (await client.get("/openapi.json", headers=headers)).status_code == status
+
+
+@pytest.mark.parametrize("kind", [AggregatorSettings, DatasplitSettings, WorkerSettings])
+def test_only_loopback_is_served_without_a_token(kind):
+    assert kind().host == "127.0.0.1"
+    assert "sesame" not in repr(kind(host="0.0.0.0", token="sesame"))
+    for token in (None, ""):
+        with pytest.raises(ValidationError, match="set SHARDFIT_TOKEN"):
+            kind(host="0.0.0.0", token=token)
+
+
+async def test_an_upload_past_the_limit_is_refused(tmp_path):
+    async def unannounced():
+        for _ in range(100):
+            yield b"a,b\n"
+
+    app = SERVICES["datasplit"](tmp_path, max_upload_bytes=100)
+    async with app.router.lifespan_context(app), client_of(app) as client:
+        for content in (b"a,b\n" * 100, unannounced()):
+            assert (await client.post("/v1/datasets", content=content)).status_code == 413
+    assert not list((tmp_path / "uploads").iterdir())
+
+
+def test_a_state_folder_serves_one_process(tmp_path):
+    first = Records(tmp_path, "aggregator")
+    with pytest.raises(ConflictError, match="another aggregator is using"):
+        Records(tmp_path, "aggregator")
+    first.close()
+
+
+def test_a_silent_worker_expires_and_one_of_another_release_is_refused():
+    now = 0.0
+    workers = Workers(lease_seconds=5, clock=lambda: now)
+    worker = WorkerInfo(id="a", url="http://127.0.0.1:1", release=__version__, cpu="")
+    workers.hear(worker)
+    now = 4.9
+    assert workers.live() == [worker]
+    now = 5.1
+    assert workers.live() == []
+    with pytest.raises(ConflictError, match=r"the worker 0\.0\.1"):
+        workers.hear(worker.model_copy(update={"release": "0.0.1"}))

@@ -1,0 +1,70 @@
+"""The promise, with real processes."""
+
+import signal
+
+import pytest
+
+from shardfit.messages._jobs import TrainingSpec
+from shardfit.training._local import train_locally
+from tests.data import customers, read_table, write_csv
+from tests.processes import wait_for
+
+ROWS = 6000
+SPECS = [
+    {"label": "churn", "ignore": ["spend"], "params": {"n_estimators": 6}},
+    {"label": "spend", "weight": "age", "params": {"n_estimators": 6}},
+]
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_csv(tmp_path / "customers.csv", customers(ROWS))
+
+
+def in_process(source, spec):
+    return train_locally(TrainingSpec(**spec), read_table(source))[0].to_bytes()
+
+
+def test_one_two_and_three_workers_and_two_shard_sizes_give_the_in_process_model(processes, source):
+    expected = [in_process(source, spec) for spec in SPECS]
+    processes.start(workers=0)
+    dataset = processes.upload(source)
+    for workers in (1, 2, 3):
+        processes.add_workers(1)
+        for shard_rows, shards in ((857, 8), (500, 12)):
+            for spec, content in zip(SPECS, expected, strict=True):
+                job = processes.submit(dataset, shard_rows=shard_rows, placement="spread", **spec)
+                assert processes.model_of(job) == content
+                shares = processes.job(job)["workers"]
+                assert len(shares) == workers
+                assert sum(share["shards"] for share in shares) == shards
+                assert all(share["pushes"] == 3 + 6 * 6 for share in shares)  # every worker, every round
+
+    few_shards = processes.submit(dataset, shard_rows=ROWS // 2, validation=dataset, **SPECS[0])
+    assert processes.model_of(few_shards) == expected[0]
+
+
+def test_json_between_the_services_gives_the_same_bytes(processes, source):
+    processes.start(workers=2, env={"SHARDFIT_WIRE": "json"})
+    dataset = processes.upload(source)
+    for spec in SPECS:
+        job = processes.submit(dataset, shard_rows=857, validation=dataset, **spec)
+        assert processes.model_of(job) == in_process(source, spec)
+
+
+def test_a_job_outlives_a_killed_worker_and_a_killed_aggregator(processes, source):
+    spec = SPECS[0] | {"params": {"n_estimators": 60}}
+    processes.start(workers=2)
+    job = processes.submit(processes.upload(source), shard_rows=857, **spec)
+
+    def events():
+        return processes.http.get(f"/v1/jobs/{job}/events", params={"limit": 1000}).json()["items"]
+
+    wait_for(lambda: processes.job(job)["progress"], "training")
+    processes.workers[0].send_signal(signal.SIGKILL)
+    wait_for(lambda: any(event["kind"] == "worker_lost" for event in events()), "the loss of a worker")
+    processes.aggregator.kill()
+    processes.aggregator.wait()
+    processes.start_aggregator()
+    assert processes.model_of(job) == in_process(source, spec)
+    assert any("aggregator restarted" in event["message"] for event in events())

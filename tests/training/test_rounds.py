@@ -1,0 +1,76 @@
+"""The two ends of a job, with the test as the network."""
+
+import pytest
+
+from shardfit._errors import ConflictError
+from shardfit.learners._base import ShardRange
+from shardfit.messages._jobs import TrainingSpec
+from shardfit.training._holder import Holder
+from shardfit.training._leases import Leases
+from shardfit.training._local import plan_locally, train_locally
+from tests.data import customers, table_of
+
+TABLE = table_of(customers(900))
+SPEC = TrainingSpec(label="churn", shard_rows=100, params={"n_estimators": 4, "max_depth": 3})
+
+
+class Job:
+    def __init__(self, *workers):
+        self.coordinator = plan_locally(SPEC, TABLE)
+        self.fetched = {worker: set() for worker in workers}
+        self.holders = {worker: Holder(worker, 0, self.coordinator.plan, self._fetcher(worker)) for worker in workers}
+        self.coordinator.leases.assign(workers)
+
+    def _fetcher(self, worker):
+        return lambda role, request: self.fetched[worker].add(request.start) or TABLE.read(request)
+
+    def compute(self, worker):
+        return self.holders[worker].answer(self.coordinator.reply(self.holders[worker].ask()))
+
+    def push(self, request):
+        store = self.coordinator.store
+        store.push(self.coordinator.admit(request))
+        for update in store.take_due():
+            store.publish(update.key, update.compute())
+
+    def play(self, workers, rounds=1000):
+        for _ in range(rounds):
+            for worker in workers:
+                if not self.coordinator.finished:
+                    request = self.compute(worker)
+                    self.push(request)
+                    self.push(request)  # as if the reply was lost
+
+
+@pytest.mark.parametrize("rounds", range(9))
+def test_a_survivor_takes_over_in_any_round_and_the_model_is_the_same(rounds):
+    job = Job("a", "b")
+    job.play("ab", rounds)
+    waiting = job.compute("a")
+    job.push(waiting)
+    assert not job.coordinator.has_changed_leases(waiting)
+    theirs = {100 * shard for shard in job.coordinator.leases.held_by("b")}
+    job.coordinator.leases.assign(["a"])
+    assert job.coordinator.has_changed_leases(waiting)
+    job.fetched["a"].clear()
+    job.play("a")
+    assert job.coordinator.model().to_bytes() == train_locally(SPEC, TABLE)[0].to_bytes()
+    assert rounds == 0 or job.fetched["a"] == theirs  # round 0 comes before its own shards are binned
+
+
+def test_a_worker_that_lost_its_leases_or_its_epoch_is_refused():
+    job = Job("a", "b")
+    late = job.compute("b")
+    with pytest.raises(ConflictError, match="epoch 0, not 7"):
+        job.push(late.model_copy(update={"epoch": 7}))
+    job.coordinator.leases.assign(["a"])
+    with pytest.raises(ConflictError, match="not leased to worker b"):
+        job.push(late)
+
+
+def test_leases_balance_each_role_and_spare_workers_get_none():
+    leases = Leases([ShardRange(role=role, start=0, stop=10) for role in ["train"] * 4 + ["validation"] * 2])
+    leases.assign(["a", "b"])
+    assert [leases.held_by(worker) for worker in "ab"] == [{0, 2, 4}, {1, 3, 5}]
+    leases.assign(list("cdefghij"))
+    assert [len(leases.held_by(worker)) for worker in leases.holders()] == [1] * 6
