@@ -9,7 +9,7 @@ demo: $(VENV)/.demo
 	$(BIN)/shardfit demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -m "not system"
+	$(BIN)/pytest -q -n 2 -m "not system"
 
 # Installs from a wheel and from git, and validates the compose file. Needs a package index and Docker Compose.
 test-system: $(VENV)/.dev

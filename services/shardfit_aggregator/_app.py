@@ -10,6 +10,7 @@ from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes
 from shardfit_aggregator._forwarding import ToDatasplit, ToWorker
 from shardfit_aggregator._jobs import Jobs
 from shardfit_aggregator._models import Models
+from shardfit_aggregator._pins import keep_pinned
 from shardfit_aggregator._workers import Workers
 from shardfit_service._app import make_app
 from shardfit_service._dataset_routes import dataset_routes
@@ -28,7 +29,9 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         workers = app.state.workers = Workers(settings.lease_seconds)
         models = app.state.models = Models(settings.state / "models", records)
         jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings.max_running_jobs)
+        pinning = asyncio.create_task(keep_pinned(jobs, datasplit))
         yield
+        pinning.cancel()
         await jobs.close()
         await datasplit.close()
         await asyncio.to_thread(records.close)

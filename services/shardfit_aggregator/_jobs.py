@@ -103,10 +103,14 @@ class Jobs:
         self._journals.pop(job, None)
         await journal.erase()
 
+    def datasets_in_use(self) -> dict[str, str]:
+        """Each with one unfinished job that uses it."""
+        unfinished = [self._journals[job].job for job in self._tasks if not self._journals[job].job.ended]
+        return {one: job.id for job in unfinished for one in (job.request.dataset, job.request.validation) if one}
+
     def check_unused(self, dataset: str) -> None:
-        for job in self.all():
-            if not job.ended and dataset in (job.request.dataset, job.request.validation):
-                raise ConflictError(f"job {job.id} uses data set {dataset}: cancel it, or let it end")
+        if job := self.datasets_in_use().get(dataset):
+            raise ConflictError(f"job {job} uses data set {dataset}: cancel it, or let it end")
 
     def _start(self, journal: Journal, plan: Plan | None) -> None:
         task = self._tasks[journal.job.id] = asyncio.create_task(self._run(journal, plan))

@@ -20,6 +20,9 @@ def compile_kernels() -> None:
         lines = [f"{row},{'abc'[row % 3]},{int(row % 5 > 2)},{row % 7}\n" for row in range(200)]
         path.write_text("number,category,side,amount\n" + "".join(lines))
         table = Table.in_memory(list_files([str(path)]), ReadSettings(options=ReadOptions()))
+        for name, line in (("rows.libsvm", "1 qid:1 2:1e-30 1:1\n"), ("rows.vw", "1 tag|a:2 b:1e-30\n")):
+            (path := Path(folder) / name).write_text(line)
+            Table.in_memory(list_files([str(path)]), ReadSettings(options=ReadOptions()))
     rows = table.read(BatchRequest(start=0, stop=table.schema.rows))
     for learner in LEARNERS:
         for label in ("side", "amount"):

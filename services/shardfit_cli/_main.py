@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 for command in (
     _model_commands.demo,
+    _model_commands.inspect,
     _model_commands.train,
     _model_commands.predict,
     _model_commands.evaluate,

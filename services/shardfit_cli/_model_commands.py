@@ -14,8 +14,9 @@ from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._jobs import JobRequest
 from shardfit_cli._read_flags import with_read_flags
 
-Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder or a quoted glob.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder, a quoted glob or a URI.")]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -29,10 +30,18 @@ def demo(
 
 
 @with_read_flags
+def inspect(data: Data, label: Label = None, as_json: AsJson = False, *, options: ReadOptions) -> None:
+    """Show how data is read: its columns, their kinds, what is missing, and the label's classes."""
+    from shardfit_cli._inspection import print_inspection
+
+    print_inspection(data, label, options, as_json)
+
+
+@with_read_flags
 def train(
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
-    label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
+    label: Label = None,
     learner: Annotated[str, Option(metavar="NAME", help="gbt: boosted trees.")] = "gbt",
     param: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the learner. Repeatable.")
@@ -44,6 +53,7 @@ def train(
     workers: Annotated[int | None, Option(min=1, max=256, metavar="N", help="Start this many workers here.")] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Train on this cluster. Also SHARDFIT_URL.")] = None,
     placement: Annotated[str, Option(metavar="auto|spread", help="Both use every live worker.")] = "auto",
+    refresh: Annotated[bool, Option("--refresh", help="Make the cluster parse a URI's files again.")] = False,
     as_json: AsJson = False,
     *,
     options: ReadOptions,
@@ -58,7 +68,7 @@ def train(
         JobRequest, fields | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []}
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
-    run_training(Order(data, validation, options, request, out), url, workers, as_json)
+    run_training(Order(data, validation, options, request, out, refresh), url, workers, as_json)
 
 
 @with_read_flags

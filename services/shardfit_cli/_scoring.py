@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import chain, islice
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from shardfit.formats._base import ReadSettings
 from shardfit.formats._names import advice_on_names
 from shardfit.formats._reading import files_with_content, parse_files
 from shardfit.formats._sources import SourceFile, list_files
+from shardfit.learners._features import holds_feature
 from shardfit.learners._model import Model
 from shardfit.learners._scoring import Scorer
 from shardfit.messages._datasets import ReadOptions
@@ -77,14 +78,19 @@ def _read(
     verbatim = [column.name for column in scorer.inputs]
     settings = ReadSettings(options=options, expected=expected, only_expected=True, verbatim=verbatim)
     files, first_row = files_with_content(files), 0
-    for parsed in parse_files(files, settings):
-        rows = parsed.chunk.rows
-        if absent := [name for name in expected if name not in rows.columns]:
-            advice = advice_on_names(parsed.part.names, [parsed.part.reading]) or f"it has {listing(parsed.part.names)}"
-            name = quoted(files[parsed.position].name, 200)
-            raise InvalidInputError(f"{name} has no column {listing(absent)}, which the model needs: {advice}")
-        yield SampleBatch(count=rows.count, columns=rows.columns, row_ids=np.arange(first_row, first_row + rows.count))
-        first_row += rows.count
+    for position, chunks in groupby(parse_files(files, settings), lambda parsed: parsed.position):
+        absent = list(expected)
+        for parsed, following in pairwise(chain(chunks, [None])):
+            assert parsed is not None
+            rows, reading, names = parsed.chunk.rows, parsed.part.reading, parsed.chunk.names
+            absent = [name for name in absent if not holds_feature(rows, name)]
+            if absent and not (following and reading.format == "jsonl"):  # where a key may first come further down
+                advice = advice_on_names(names, [reading]) or f"it has {listing(names)}"
+                file = quoted(files[position].name, 200)
+                raise InvalidInputError(f"{file} has no column {listing(absent)}, which the model needs: {advice}")
+            columns = {column.name: rows.column(column.name) for column in also} | rows.columns
+            yield SampleBatch(count=rows.count, columns=columns, row_ids=np.arange(first_row, first_row + rows.count))
+            first_row += rows.count
 
 
 def _as_text_in_a_spreadsheet(name: str) -> str:

@@ -20,7 +20,9 @@ Host = Annotated[
     str | None, Option(metavar="ADDRESS", help="Where to listen. Any but the default, 127.0.0.1, needs SHARDFIT_TOKEN.")
 ]
 State = Annotated[Path | None, Option(metavar="DIR", help="Where to keep state. By default, in ./shardfit-state.")]
-Allow = Annotated[list[str] | None, Option(metavar="DIR", help="A folder whose files users may register. Repeatable.")]
+Allow = Annotated[
+    list[str] | None, Option(metavar="DIR|URI", help="A place whose files users may register. Repeatable.")
+]
 
 
 def _port(default: str) -> Any:

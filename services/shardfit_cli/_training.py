@@ -11,7 +11,8 @@ from shardfit._errors import ShardfitError, listing, quoted
 from shardfit._files import replacing
 from shardfit.client._cluster import ClusterClient
 from shardfit.formats._reading import files_with_content
-from shardfit.formats._sources import SourceFile, fixed_part, list_files
+from shardfit.formats._remote import is_uri
+from shardfit.formats._sources import SourceFile, as_path_or_uri, fixed_part, list_files
 from shardfit.messages._datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages._jobs import Job, JobRequest
 from shardfit.messages._models import ModelInfo
@@ -30,12 +31,15 @@ class Order:
     options: ReadOptions
     request: JobRequest  # its data sets are filled in once they exist
     out: Path
+    refresh: bool = False
 
 
 def run_training(order: Order, url: str | None, workers: int | None, as_json: bool) -> None:
     read_settings(order.request)
     sources = [order.data, *([order.validation] if order.validation else [])]
-    files = {source: files_with_content(list_files([source])) for source in sources}
+    # A cluster reads URIs by itself, with its own credentials.
+    local = [source for source in sources if not (url and is_uri(as_path_or_uri(source)))]
+    files = {source: files_with_content(list_files([source])) for source in local}
     every_file = [file for found in files.values() for file in found]
     check_destination(order.out, every_file)
     with ExitStack() as stack:
@@ -60,10 +64,11 @@ def run_training(order: Order, url: str | None, workers: int | None, as_json: bo
 
 
 def _roots(sources: list[str], files: list[SourceFile]) -> list[str]:
-    """What a temporary datasplit may read: the sources, and wherever their links lead."""
-    roots = [Path(fixed_part(source)).resolve() for source in sources]
-    linked = {Path(file.location).parent for file in files if not any(map(Path(file.location).is_relative_to, roots))}
-    return [str(root) for root in (*roots, *linked)]
+    """What a temporary datasplit may read: the sources, their header files, and wherever their links lead."""
+    places = {*map(fixed_part, sources), *(file.header_name for file in files if file.header)}
+    roots = [Path(place).resolve() for place in places if not is_uri(place)]
+    paths = [Path(file.location) for file in files if not is_uri(file.location)]
+    return [*places, *{str(path.parent) for path in paths if not any(map(path.is_relative_to, roots))}]
 
 
 class _Run:
@@ -83,11 +88,11 @@ class _Run:
         started = time.monotonic()
         # Whatever an ignored column holds, it cannot be a fault.
         kinds = dict.fromkeys(order.request.ignore, "text") | order.options.kinds
-        train = self._ingest(order.data, order.options.model_copy(update={"kinds": kinds}), None)
+        train = self._ingest(order.data, order.options.model_copy(update={"kinds": kinds}), None, order.refresh)
         datasets = {"dataset": train.id}
         if order.validation:
             options = order.options.model_copy(update={"kinds": {}})
-            datasets["validation"] = self._ingest(order.validation, options, like=train.id).id
+            datasets["validation"] = self._ingest(order.validation, options, train.id, order.refresh).id
         ingest_seconds = time.monotonic() - started
 
         job = self._follow(self._client.submit(order.request.model_copy(update=datasets)))
@@ -98,10 +103,12 @@ class _Run:
             file.write(self._client.download_model(job.model))
         return job, self._client.describe_model(job.model), ingest_seconds
 
-    def _ingest(self, source: str, options: ReadOptions, like: str | None) -> Dataset:
-        sources = [source] if self._uploads is None else self._upload(self._uploads[source])
-        dataset = self._client.register(DatasetRequest(sources=sources, options=options, like=like))
-        self._on_exit(self._client.delete_dataset, dataset.id)
+    def _ingest(self, source: str, options: ReadOptions, like: str | None, refresh: bool) -> Dataset:
+        uploads = (self._uploads or {}).get(source)
+        sources = self._upload(uploads) if uploads else [source]
+        dataset = self._client.register(DatasetRequest(sources=sources, options=options, like=like, refresh=refresh))
+        if uploads:  # any other data set stays, so that the next run finds its files in the cache
+            self._on_exit(self._client.delete_dataset, dataset.id)
         with progress_bar("reading", transient=True) as show:
             return self._client.await_dataset(dataset, lambda seen: show(seen.progress, ""))
 
@@ -114,7 +121,7 @@ class _Run:
                 done += count
                 show(done / total, "")
 
-            return [self._client.upload(file, sent) for file in files]
+            return [self._client.upload(file, sent) for file in files] + self._client.upload_headers(files)
 
     def _follow(self, job: Job) -> Job:
         self._on_exit(self._client.cancel, job.id)
@@ -129,7 +136,7 @@ class _Run:
             return self._client.await_job(job, seen)
 
     def _on_exit(self, call: Callable[[str], object], argument: str) -> None:
-        """A running cluster is left as it was found, but for the job's record and its model."""
+        """On a running cluster only, since a temporary one ends with the command."""
 
         def attempt() -> None:
             with suppress(ShardfitError):

@@ -1,21 +1,39 @@
-"""Which of the server's files users may register: none, unless its operator allows them."""
+"""Which files and URIs users may register: none, unless the server's operator allows them."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from shardfit._errors import ForbiddenError, quoted
+from shardfit.formats._remote import is_uri
+from shardfit.formats._sources import as_path_or_uri
 
 
 class Access:
     def __init__(self, allowed: Sequence[str]) -> None:
-        self._roots = [Path(os.path.realpath(root)) for root in allowed]
+        allowed = [as_path_or_uri(place) for place in allowed]
+        self._roots = [Path(os.path.realpath(place)) for place in allowed if not is_uri(place)]
+        self._prefixes = [_as_folder(place) for place in allowed if is_uri(place)]
 
     def permit(self, location: str) -> None:
         """The refusal is the same whether or not the file exists."""
-        real = Path(os.path.realpath(location))
-        if not any(real.is_relative_to(root) for root in self._roots):
+        if not (self._allows_uri(location) if is_uri(location) else self._allows_path(location)):
             raise ForbiddenError(
                 f"the server may not read {quoted(location, 200)}: upload the file, or start datasplit with "
-                "--allow and a folder that holds it"
+                "--allow and a folder or a URI that holds it"
             )
+
+    def _allows_path(self, path: str) -> bool:
+        return any(map(Path(os.path.realpath(path)).is_relative_to, self._roots))
+
+    def _allows_uri(self, uri: str) -> bool:
+        # fsspec reads `::` as a chain of file systems, and servers read `..` as the folder above.
+        escapes = "::" in uri or ".." in re.split(r"[/\\?#]", unquote(uri))
+        return not escapes and _as_folder(uri).startswith(tuple(self._prefixes))
+
+
+def _as_folder(uri: str) -> str:
+    """So that s3://sales does not allow s3://sales-secret."""
+    return uri.removesuffix("/") + "/"

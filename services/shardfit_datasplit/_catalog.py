@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from shardfit._errors import ConflictError, NotFoundError, ShardfitError, quoted
+from shardfit._errors import ConflictError, InvalidInputError, NotFoundError, ShardfitError, quoted
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._reading import files_with_content
 from shardfit.formats._schema import unify
-from shardfit.formats._sources import SourceFile, list_files
+from shardfit.formats._sources import HEADER_FILE, SourceFile, list_files, with_headers
 from shardfit.formats._table import Table, default_shard_rows
 from shardfit.messages._codec import Message
-from shardfit.messages._datasets import BatchRequest, Dataset, DatasetRequest, Upload, ValueCounts
-from shardfit.messages._rows import SampleBatch
+from shardfit.messages._datasets import Dataset, DatasetRequest, Upload
 from shardfit_datasplit._access import Access
 from shardfit_datasplit._cache import Cache
 from shardfit_datasplit._ingest import Contents, Ingester
@@ -55,8 +54,9 @@ class Catalog:
         self._records = records
         self._access = Access(settings.allow)
         self._uploads = Uploads(settings.state / "uploads", records)
-        self._cache = Cache(settings.state / "cache")
-        self._ingester = Ingester(self._cache, self._uploads, self._access)
+        self._cache = Cache(settings.state / "cache", settings.max_cache_bytes)
+        self._ingester = Ingester(self._cache, self._uploads, self._access, self._pinned_keys)
+        self._pins: set[str] = set()
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
         self._entries = {record.dataset.id: _Entry(record) for record in records.all("datasets", _Record)}
         for entry in self._entries.values():
@@ -117,8 +117,8 @@ class Catalog:
         if entry.reading:
             await asyncio.wait([entry.reading])
         await asyncio.to_thread(self._records.delete, "datasets", dataset)
-        shared = {key for other in self._entries.values() for key in other.record.contents.keys()}  # noqa: SIM118
-        await asyncio.to_thread(self._cache.remove, set(entry.record.contents.keys()) - shared)
+        shared = {key for other in self._entries.values() for key in other.record.contents.keys}
+        await asyncio.to_thread(self._cache.remove, set(entry.record.contents.keys) - shared)
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), entry.record.request.sources)
 
     def all(self) -> list[Dataset]:
@@ -132,32 +132,40 @@ class Catalog:
             )
         return found
 
-    def read(self, dataset: str, request: BatchRequest) -> SampleBatch:
-        return self._table(dataset).read(request)
+    def table(self, dataset: str) -> Table:
+        entry = self._find(dataset)
+        entry.table = entry.table or self._ingester.table(self.ready(dataset), entry.record.contents)
+        return entry.table
 
-    def count_values(self, dataset: str, column: str) -> ValueCounts:
-        return self._table(dataset).count_values(column)
+    def pin(self, datasets: list[str]) -> None:
+        """In place of the earlier pins."""
+        self._pins = set(datasets)
+
+    def _pinned_keys(self) -> set[str]:
+        records = [entry.record for entry in list(self._entries.values())]
+        in_use = [one for one in records if one.dataset.id in self._pins or one.dataset.state == "reading"]
+        return {key for record in in_use for key in record.contents.keys}
 
     def _find(self, dataset: str) -> _Entry:
         if (entry := self._entries.get(dataset)) is None:
             raise NotFoundError(f"no such data set as {quoted(dataset)}")
         return entry
 
-    def _table(self, dataset: str) -> Table:
-        entry = self._find(dataset)
-        entry.table = entry.table or self._ingester.table(self.ready(dataset), entry.record.contents)
-        return entry.table
-
     def _sources_in_use(self) -> set[str]:
         return {source for entry in self._entries.values() for source in entry.record.request.sources}
 
     def _list_files(self, sources: list[str]) -> list[SourceFile]:
-        files = []
+        files, headers = [], []
         for source in sources:
-            files += (
-                [self._uploads.find(source)] if source.startswith(SCHEME) else list_files([source], self._access.permit)
-            )
-        return files_with_content(files)
+            if not source.startswith(SCHEME):
+                files += list_files([source], self._access.permit)
+            elif (upload := self._uploads.find(source)).name == upload.header_name:
+                headers.append(self._uploads.locate(upload))
+            else:
+                files.append(upload)
+        if not files:
+            raise InvalidInputError(f"{HEADER_FILE} holds only the names of columns: add the files of rows")
+        return files_with_content(with_headers(files, headers))
 
     def _save(self, record: _Record) -> None:
         self._records.put([("datasets", record.dataset.id, record)])
@@ -174,11 +182,12 @@ class Catalog:
             record.dataset.progress = share
 
         try:
-            summaries = self._ingester.summarize(record.contents, progress)
-            schema = unify(record.contents.files, summaries, record.request.options)
+            ingested = self._ingester.ingest(record.contents, progress, record.request.refresh)
+            schema = unify(record.contents.files, ingested.summaries, record.request.options)
             shard_rows = record.request.shard_rows or default_shard_rows(schema)
             shards = math.ceil(schema.rows / shard_rows)
             outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
+            outcome["parsed_files"] = ingested.parsed_files
         except _StoppedError:
             return
         except Exception as error:

@@ -1,13 +1,15 @@
 """The routes of data sets. datasplit answers them, and the aggregator declares the same ones to pass them on."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Protocol
+from typing import Annotated, Any, Protocol
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import Field
 
 from shardfit._errors import InvalidInputError, NotFoundError
+from shardfit.formats._table import Table
+from shardfit.formats._views import read_part, read_row
 from shardfit.messages._codec import JSON, validate
 from shardfit.messages._common import Page
 from shardfit.messages._datasets import (
@@ -15,12 +17,14 @@ from shardfit.messages._datasets import (
     Dataset,
     DatasetRequest,
     FileOptions,
+    PartRequest,
+    Row,
     ShardRows,
     Upload,
     ValueCounts,
     parse_kinds,
 )
-from shardfit.messages._rows import SampleBatch
+from shardfit.messages._rows import PartBatch, SampleBatch
 from shardfit_service._routing import (
     ARROW_CONTENT,
     FILE_CONTENT,
@@ -45,11 +49,11 @@ class Datasets(Protocol):
     async def delete(self, dataset: str) -> None: ...
     def all(self) -> list[Dataset]: ...
     def ready(self, dataset: str) -> Dataset: ...
-    def read(self, dataset: str, request: BatchRequest) -> SampleBatch: ...
-    def count_values(self, dataset: str, column: str) -> ValueCounts: ...
+    def table(self, dataset: str) -> Table: ...
 
 
 Catalog = Annotated[Datasets, from_state("datasets")]
+Position = Annotated[int, Path(ge=0)]
 Columns = Annotated[list[str] | None, Query(alias="column", description="Repeat it for several. By default, all.")]
 
 
@@ -79,14 +83,11 @@ def dataset_routes(route_class: type[APIRoute]) -> APIRouter:
     router.get("/datasets/{dataset}")(get_dataset)
     router.delete("/datasets/{dataset}", status_code=204)(delete_dataset)
     router.get("/datasets/{dataset}/values")(count_values)
-    for method, path, route in (("GET", "shards/{shard}", get_shard), ("POST", "rows", select_rows)):
-        router.add_api_route(
-            f"/datasets/{{dataset}}/{path}",
-            route,
-            methods=[method],
-            response_model=SampleBatch,
-            responses={200: ARROW_CONTENT},
-        )
+    batches: dict[int | str, dict[str, Any]] = {200: ARROW_CONTENT}
+    router.get("/datasets/{dataset}/shards/{shard}", response_model=SampleBatch, responses=batches)(get_shard)
+    router.get("/datasets/{dataset}/parts/{part}", response_model=PartBatch, responses=batches)(get_part)
+    router.post("/datasets/{dataset}/rows", response_model=SampleBatch, responses=batches)(select_rows)
+    router.get("/datasets/{dataset}/rows/{row}")(get_row)
     return router
 
 
@@ -130,20 +131,30 @@ async def delete_dataset(catalog: Catalog, dataset: str) -> None:
 
 
 def count_values(catalog: Catalog, dataset: str, column: str) -> ValueCounts:
-    return catalog.count_values(dataset, column)
+    return catalog.table(dataset).count_values(column)
 
 
-def get_shard(
-    request: Request, catalog: Catalog, dataset: str, shard: Annotated[int, Path(ge=0)], columns: Columns = None
-) -> Response:
+def get_shard(request: Request, catalog: Catalog, dataset: str, shard: Position, columns: Columns = None) -> Response:
     """Shard k is rows k * shard_rows up to (k + 1) * shard_rows."""
     found = catalog.ready(dataset)
     if shard >= found.shards:
         raise NotFoundError(f"shard={shard}: the data set has shards 0 to {found.shards - 1}")
     start = shard * found.shard_rows
     rows = BatchRequest(start=start, stop=min(start + found.shard_rows, found.rows), columns=columns)
-    return respond(request, catalog.read(dataset, rows))
+    return respond(request, catalog.table(dataset).read(rows))
+
+
+def get_part(
+    request: Request, catalog: Catalog, dataset: str, part: Position, query: Annotated[PartRequest, Query()]
+) -> Response:
+    """A batch of part k of n, for any n."""
+    return respond(request, read_part(catalog.table(dataset), part, query, catalog.ready(dataset).shard_rows))
+
+
+def get_row(catalog: Catalog, dataset: str, row: Position, label: str | None = None) -> Row:
+    """One row by its position in the data set. Without `label`, a column called label is the label."""
+    return read_row(catalog.table(dataset), row, label)
 
 
 def select_rows(request: Request, catalog: Catalog, dataset: str, rows: BatchRequest) -> Response:
-    return respond(request, catalog.read(dataset, rows))
+    return respond(request, catalog.table(dataset).read(rows))

@@ -38,8 +38,9 @@ class DatasplitSettings(ServiceSettings):
     port: int = Field(DEFAULT_PORT + 1, ge=0, le=65535)
     state: Path = Path("shardfit-state/datasplit")
     allow: Annotated[list[str], NoDecode] = []
-    """Folders whose files users may register. In the environment, commas separate them."""
+    """Folders and URI prefixes whose files users may register. In the environment, commas separate them."""
     max_upload_bytes: int = Field(64 << 30, ge=0)
+    max_cache_bytes: int = Field(64 << 30, ge=0)
 
     @field_validator("allow", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba tests every signed index for wraparound, so hot loops index with this.
 unsigned: Callable[[Any], Any] = np.uint64
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 _INT32 = ir.IntType(32)
 

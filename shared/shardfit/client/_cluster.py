@@ -1,6 +1,6 @@
 """A cluster's data sets, jobs and models, through the aggregator's public routes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from shardfit._errors import InvalidInputError
 from shardfit.client._connection import Connection
@@ -33,9 +33,17 @@ class ClusterClient:
                     yield piece
                     sent(len(piece))
 
-        params, headers = {"name": file.name[-1000:]}, {"Content-Length": str(file.size)}
+        return self._upload(file.name, pieces(), file.size)
+
+    def upload_headers(self, files: Sequence[SourceFile]) -> list[str]:
+        """The sources of the header files that lie beside these."""
+        headers = {file.header_name: file.header.encode() for file in files if file.header}
+        return [self._upload(name, [text], len(text)) for name, text in headers.items()]
+
+    def _upload(self, name: str, content: Iterable[bytes], size: int) -> str:
+        params, headers = {"name": name[-1000:]}, {"Content-Length": str(size)}
         return self._connection.call(
-            Upload, "POST", "/v1/uploads", content=pieces(), params=params, headers=headers
+            Upload, "POST", "/v1/uploads", content=content, params=params, headers=headers
         ).source
 
     def register(self, request: DatasetRequest) -> Dataset:

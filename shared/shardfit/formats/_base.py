@@ -1,15 +1,14 @@
 """What every reader is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from shardfit._errors import quoted
+from shardfit._errors import listing, quoted
 from shardfit.formats._inference import choose_date_order, guess_kind, present_cells
 from shardfit.formats._kinds import BadValueError, Spelling, convert_cells
 from shardfit.formats._names import match_names
-from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Kind, Reading, ReadOptions
 from shardfit.messages._rows import Column, Rows, missing_column
@@ -85,16 +84,25 @@ class Chunk:
     """The rows of one part of a file."""
 
     rows: Rows
-    kinds: dict[str, Kind | None]
+    names: Sequence[str]  # all of the part's columns, read or not
+    kinds: dict[str, Kind | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, count: int, names: Sequence[str], notes: Sequence[str] = ()) -> "Chunk":
+        return cls(Rows(count=count, columns={}), names, notes=list(notes))
+
+    def put(self, name: str, column: Column, kind: Kind | None) -> None:
+        self.rows.columns[name], self.kinds[name] = column, kind
 
 
 @dataclass(frozen=True)
 class Part:
     parse: Callable[[], Chunk]  # runs in any thread
     reading: Reading
-    names: Sequence[str]  # all of the file's columns, read or not
     consumed: int  # bytes of the file up to its end
 
 
-Reader = Callable[[SourceFile, ReadSettings], Iterator[Part]]  # gives at least one part
+def left_out(names: Sequence[str]) -> list[str]:
+    """The note about columns of lists and the like, if there are any."""
+    return [f"Left out, being neither numbers nor text: {listing(names)}."] if names else []

@@ -20,34 +20,23 @@ from shardfit.formats._dialect import Dialect, Record, find_dialect, read_record
 from shardfit.formats._inference import SAMPLE_CELLS, choose_decimal, present_cells
 from shardfit.formats._kinds import BadValueError, Spelling
 from shardfit.formats._sources import SourceFile
-from shardfit.formats._splitting import (
-    MAX_RECORD_BYTES,
-    LineError,
-    RecordTooLongError,
-    TextPart,
-    cut_parts,
-    decode_part,
-    lines_end,
-)
-from shardfit.formats._streams import BYTE_ORDER_MARK, open_stream
+from shardfit.formats._splitting import LineError, TextPart, cut_parts, decode_part, lines_end, read_head
+from shardfit.formats._streams import open_stream
 from shardfit.messages._datasets import TEXT_KINDS, Reading
-from shardfit.messages._rows import NumberColumn, Rows, TextColumn
+from shardfit.messages._rows import NumberColumn, Rows, TextColumn, as_numbers
 
-_SAMPLE_BYTES = 1 << 18
-_SAMPLE_LINES = 20
 _SMALL_PART = 1 << 18  # below this, Python checks quotes sooner than numba loads
 
 
 def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     options = settings.options
-    head = _read_head(file, options.encoding)
-    mark = len(BYTE_ORDER_MARK) * head.startswith(BYTE_ORDER_MARK)
-    sample = decode_part(TextPart(0, head[mark:]))
+    head = read_head(file, options.encoding)
+    sample = decode_part(head)
     if "\0" in sample:
         raise InvalidInputError("it is not UTF-8 text: if it is text, give its encoding, such as --encoding utf-16")
-    dialect = find_dialect(sample, options, [*settings.expected, *options.kinds])
-    start = mark + sum(map(len, head[mark:].splitlines(keepends=True)[: dialect.lines_before_rows]))
-    parser = _Parser(dialect, settings, TextPart(start, head[start:]))
+    dialect = find_dialect(sample, options, [*settings.expected, *options.kinds], file.header)
+    rows = head.after_lines(dialect.lines_before_rows)
+    parser = _Parser(dialect, settings, rows)
 
     with open_stream(file, options.encoding) as stream:
         reading = Reading(
@@ -59,22 +48,9 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
             header=dialect.header is not None,
             skip_lines=dialect.title_lines,
         )
-        stream.read(start)
-        for part in cut_parts(stream.read, parser.records_end, start):
-            yield Part(partial(parser.parse, part), reading, dialect.names, stream.consumed())
-
-
-def _read_head(file: SourceFile, encoding: str) -> bytes:
-    """Whole lines from the top: enough of them to go by, however wide they are."""
-    with open_stream(file, encoding) as stream:
-        head = stream.read(_SAMPLE_BYTES)
-        while following := stream.read(len(head) or 1):
-            if len(head) > MAX_RECORD_BYTES or len(head.splitlines()) > _SAMPLE_LINES:
-                if not lines_end(head):
-                    raise RecordTooLongError(0)
-                return head[: lines_end(head)]
-            head += following
-    return head
+        stream.read(rows.offset)
+        for part in cut_parts(stream.read, parser.records_end, rows.offset):
+            yield Part(partial(parser.parse, part), reading, stream.consumed())
 
 
 class _Parser:
@@ -143,15 +119,13 @@ class _Parser:
                 decimal_point=self.spelling.decimal,
             ),
         )
-        chunk = Chunk(Rows(count=table.num_rows, columns={}), {}, list(self._notes))
+        chunk = Chunk.begin(table.num_rows, dialect.names, self._notes)
         for plan in self._plans:
             cells = table[str(self._positions[plan.source])]
             if cells.type == pa.float64():
-                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = (NumberColumn(values=floats(cells)), plan.kind)
+                chunk.put(plan.name, NumberColumn(values=floats(cells)), plan.kind)
             else:
-                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(
-                    cells.combine_chunks(), chunk.notes
-                )
+                chunk.put(plan.name, *plan.convert(cells.combine_chunks(), chunk.notes))
         return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
 
     def _may_hold_header(self, rows: Rows) -> bool:
@@ -163,12 +137,10 @@ class _Parser:
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
         rows = list(self._rows(part, read_records(decode_part(part), self._dialect.separator)))
-        chunk = Chunk(Rows(count=len(rows), columns={}), {}, list(self._notes))
+        chunk = Chunk.begin(len(rows), self._dialect.names, self._notes)
         for plan in self._plans:
             try:
-                chunk.rows.columns[plan.name], chunk.kinds[plan.name] = plan.convert(
-                    self._cells(rows, plan), chunk.notes
-                )
+                chunk.put(plan.name, *plan.convert(self._cells(rows, plan), chunk.notes))
             except BadValueError as error:
                 raise LineError(part.offset, rows[error.row].line, str(error)) from None
         return chunk
@@ -202,7 +174,7 @@ def _arrow_type(plan: ColumnPlan, typed_numbers: bool) -> pa.DataType:
 def _may_hold_blanks(rows: Rows) -> bool:
     blank = np.ones(rows.count, np.bool_)
     for column in rows.columns.values():
-        blank &= column.codes < 0 if isinstance(column, TextColumn) else np.isnan(column.values)
+        blank &= column.codes < 0 if isinstance(column, TextColumn) else np.isnan(as_numbers(column))
         if not blank.any():
             return False
     return True

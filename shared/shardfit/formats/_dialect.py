@@ -13,6 +13,7 @@ from shardfit._errors import InvalidInputError
 from shardfit.formats._inference import guess_kind, present_cells
 from shardfit.formats._kinds import Spelling
 from shardfit.formats._names import match_names, tidy_names
+from shardfit.formats._sources import HEADER_FILE
 from shardfit.formats._splitting import MAX_RECORD_BYTES
 from shardfit.messages._datasets import TEXT_KINDS, ReadOptions
 
@@ -57,8 +58,11 @@ def read_records(text: str, separator: str) -> Iterator[Record]:
         line = reader.line_num + 1
 
 
-def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str]) -> Dialect:
-    """`known_names` are columns that the user or a model expects, which give a header away."""
+def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], header_line: str | None) -> Dialect:
+    """`known_names` are columns that the user or a model expects, which give a header away.
+
+    `header_line` holds the names, if they are kept in a file of their own.
+    """
     separator = options.separator or max(_SEPARATORS, key=lambda one: _evenness(_top(sample, one, options)))
     records = _top(sample, separator, options)
     if not records:
@@ -66,7 +70,10 @@ def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str]) 
     spelling = Spelling.stated_in(options)
     first = 0 if options.skip_lines is not None else _count_title(records, spelling, known_names)
     top, *body = records[first:]
-    has_header = options.header
+    has_header, stated, stated_in = options.header, options.names, "--names"
+    if header_line and not stated:
+        stated, stated_in = [cell for one in read_records(header_line, separator) for cell in one.cells], HEADER_FILE
+        has_header = has_header or top.cells == stated
     if has_header is None:
         has_header = _is_header(top, body, spelling, known_names)
     if has_header is None:  # text throughout: names do not recur as values
@@ -74,13 +81,13 @@ def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str]) 
 
     rows = body if has_header else [top, *body]
     width = len(top.cells)
-    while width > len(options.names or [""]) and _are_empty([top, *body], width - 1):
+    while width > len(stated or [""]) and _are_empty([top, *body], width - 1):
         width -= 1  # a trailing separator makes no column
     names = top.cells[:width] if has_header else [""] * width
-    if options.names:
-        if len(options.names) != width:
-            raise InvalidInputError(f"--names gives {len(options.names)} names, and the file has {width} columns")
-        names = options.names
+    if stated:
+        if len(stated) != width:
+            raise InvalidInputError(f"{stated_in} gives {len(stated)} names, and the file has {width} columns")
+        names = stated
     fields = _commonest_width(rows) if rows else width
     return Dialect(
         separator=separator,

@@ -12,7 +12,7 @@ from shardfit.formats._cells import flags, floats, keep
 from shardfit.formats._numbers import are_numbers, parse_numbers
 from shardfit.formats._timestamps import need_an_order, parse_timestamps
 from shardfit.messages._arrays import Array
-from shardfit.messages._datasets import TEXT_KINDS, FileOptions, Kind
+from shardfit.messages._datasets import TEXT_KINDS, Cell, FileOptions, Kind
 from shardfit.messages._rows import Column, NumberColumn, TextColumn
 
 MISSING_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", r"\N", "NaN", "nan", "NaT", "?")
@@ -75,6 +75,11 @@ def spell_value(number: float, kind: Kind) -> str:
     if kind == "timestamp" and -6e10 < number < 2.5e11:  # datetime's years
         return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat()
     return repr(number + 0.0).removesuffix(".0")
+
+
+def spell_cell(cell: Cell) -> str:
+    """A JSON value as a CSV file would hold it."""
+    return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
 def _code_text(cells: pa.Array, missing: tuple[str, ...]) -> TextColumn:

@@ -43,6 +43,11 @@ def find_column(name: str, names: Sequence[str], role: str, readings: Iterable[R
     raise InvalidInputError(f"{role} {quoted(name)} is not a column: {advice}")
 
 
+def find_label_name(asked: str | None, names: Sequence[str], readings: Iterable[Reading]) -> str | None:
+    """Unless one is asked for, the column called label, if there is one."""
+    return match_names(["label"], names).get("label") if asked is None else find_column(asked, names, "label", readings)
+
+
 def advice_on_names(names: Sequence[str], readings: Iterable[Reading]) -> str | None:
     """Why a file's columns may not have the names that its user expects."""
     for reading in readings:

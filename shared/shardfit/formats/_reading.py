@@ -8,19 +8,22 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
 import pyarrow as pa
 
 from shardfit._errors import InvalidInputError, ShardfitError, error_for_status, quoted
-from shardfit.formats._base import Chunk, Part, Reader, ReadSettings
+from shardfit.formats._base import Chunk, Part, ReadSettings
 from shardfit.formats._delimited import read_delimited
+from shardfit.formats._folders import add_folder_columns, folder_cells
+from shardfit.formats._json_lines import JsonParser
+from shardfit.formats._lines import read_lines
 from shardfit.formats._parquet import read_parquet
+from shardfit.formats._recognition import recognise
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError
-from shardfit.formats._streams import open_stream
-from shardfit.messages._datasets import Format
 
-_READERS: dict[Format, Reader] = {"csv": read_delimited, "parquet": read_parquet}
 _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
 
@@ -29,22 +32,25 @@ class Parsed:
     position: int  # of its file
     part: Part
     chunk: Chunk
+    progress: float  # the share of all the files' bytes up to its end
 
 
 def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generator[Parsed, None, None]:
     """At least one chunk of each file. Only a few parts are read ahead, so memory is flat."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    before = [0, *accumulate(file.size for file in files)]
     ahead: deque[tuple[int, Part, Future[Chunk]]] = deque()
 
     def oldest() -> Parsed:
         position, part, parsing = ahead.popleft()
         with _naming(files[position], settings):
-            return Parsed(position, part, parsing.result())
+            return Parsed(position, part, parsing.result(), min(1.0, (before[position] + part.consumed) / before[-1]))
 
     with ThreadPoolExecutor(threads, "parse") as pool:
         for position, file in enumerate(files):
+            cells = folder_cells(file)
             for part in _parts(file, settings):
-                ahead.append((position, part, pool.submit(part.parse)))
+                ahead.append((position, part, pool.submit(_parse, part, cells, settings)))
                 if len(ahead) > 2 * threads:
                     yield oldest()
         while ahead:
@@ -60,17 +66,25 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     with _naming(file, settings):
-        yield from _READERS[settings.options.format or _recognise(file)](file, settings)
+        match settings.options.format or recognise(file, settings.options):
+            case "csv":
+                yield from read_delimited(file, settings)
+            case "parquet":
+                yield from read_parquet(file, settings)
+            case "jsonl":
+                yield from read_lines(file, settings, "jsonl", partial(JsonParser, settings))
+            case "libsvm":
+                from shardfit.formats._libsvm import parse_libsvm
+
+                yield from read_lines(file, settings, "libsvm", lambda head: parse_libsvm)
+            case "vw":
+                from shardfit.formats._vw import parse_vw
+
+                yield from read_lines(file, settings, "vw", lambda head: parse_vw)
 
 
-def _recognise(file: SourceFile) -> Format:
-    with open_stream(file) as stream:
-        head = stream.read(5)
-    if head.startswith(b"PAR1") and (head[4:] == b"\x15" or stream.name.endswith(".parquet")):
-        if stream.compression:
-            raise InvalidInputError("Parquet cannot be read from inside an archive: unpack it first")
-        return "parquet"
-    return "csv"
+def _parse(part: Part, cells: dict[str, str], settings: ReadSettings) -> Chunk:
+    return add_folder_columns(part.parse(), cells, settings) if cells else part.parse()
 
 
 @contextmanager

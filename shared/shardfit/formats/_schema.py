@@ -1,13 +1,26 @@
 """One schema from many chunks and files, unified by column name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
+from shardfit.formats._base import ReadSettings
 from shardfit.formats._names import find_column
-from shardfit.formats._reading import Parsed
+from shardfit.formats._reading import Parsed, files_with_content, parse_files
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import Message
-from shardfit.messages._datasets import MAX_COLUMNS, TEXT_KINDS, ColumnInfo, Kind, Reading, ReadOptions, Schema
+from shardfit.messages._datasets import (
+    MAX_COLUMNS,
+    SPARSE_KINDS,
+    TEXT_KINDS,
+    ColumnInfo,
+    IndexRange,
+    Kind,
+    Reading,
+    ReadOptions,
+    Schema,
+)
+from shardfit.messages._sparse import FEATURES, SparseColumn
 
 
 class FileSummary(Message):
@@ -17,6 +30,10 @@ class FileSummary(Message):
     present: dict[str, int] = {}
     """Values that are not missing, by column."""
     notes: list[str] = []
+    entries: int = 0
+    """Of its sparse column, as are the next two."""
+    lowest_index: int = 1
+    highest_index: int = 0
 
     def add(self, parsed: Parsed, file: SourceFile) -> None:
         rows = parsed.chunk.rows
@@ -29,6 +46,12 @@ class FileSummary(Message):
                 )
             self.kinds[name] = earlier or kind
             self.present[name] = self.present.get(name, 0) + rows.count - rows.columns[name].count_missing()
+        if len(self.kinds) > MAX_COLUMNS:
+            raise TooLargeError(f"{quoted(file.name, 200)} has over {MAX_COLUMNS:,} columns, which is the limit")
+        if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
+            self.entries += len(sparse.indices)
+            self.lowest_index = int(sparse.indices.min(initial=self.lowest_index))
+            self.highest_index = int(sparse.indices.max(initial=self.highest_index))
         self.chunk_rows.append(rows.count)
         self.notes += [note for note in parsed.chunk.notes if note not in self.notes]
 
@@ -39,7 +62,13 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
     decided_by: dict[str, SourceFile] = {}
     notes = [note for summary in summaries for note in summary.notes]
     for file, summary in zip(files, summaries, strict=True):
-        if kinds and not kinds.keys() & summary.kinds.keys():
+        formats = summary.reading.format, summaries[0].reading.format
+        if formats[0] != formats[1] and {"libsvm", "vw"} & set(formats):
+            raise InvalidInputError(
+                f"{quoted(file.name, 200)} reads as {formats[0]} but {quoted(files[0].name, 200)} as {formats[1]}: "
+                "leave one out, or give --format"
+            )
+        if kinds and summary.kinds and not kinds.keys() & summary.kinds.keys():
             raise InvalidInputError(
                 f"{quoted(file.name, 200)} has no column in common with {quoted(files[0].name, 200)}: "
                 f"it has {listing(summary.kinds, 4)}"
@@ -61,17 +90,44 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
 
     rows = sum(sum(summary.chunk_rows) for summary in summaries)
     if not rows:
-        raise InvalidInputError(f"{quoted(files[0].name, 200)} has a header but no rows")
+        raise InvalidInputError(f"{quoted(files[0].name, 200)} has no rows")
+    if not kinds:
+        raise InvalidInputError(f"{quoted(files[0].name, 200)} has no column of numbers or text")
     readings = list({summary.reading.model_dump_json(): summary.reading for summary in summaries}.values())
-    for name in options.kinds:
-        find_column(name, list(kinds), "the name", readings)
+    sparse = kinds.get(FEATURES) in SPARSE_KINDS
+    for name, stated in options.kinds.items():
+        if not sparse:
+            find_column(name, list(kinds), "the name", readings)
+        elif stated not in ("text", kinds.get(name)):  # text is how a column to ignore is read
+            raise InvalidInputError(f"the kind of {quoted(name)} cannot be changed in {readings[0].format} data")
     columns = [
         ColumnInfo(name=name, kind=kind or "numeric", missing=rows - sum(one.present.get(name, 0) for one in summaries))
         for name, kind in kinds.items()
     ]
+    if sparse:
+        _describe_entries(columns[list(kinds).index(FEATURES)], summaries)
     return Schema(
         rows=rows, columns=columns, files=len(files), readings=readings, notes=list(dict.fromkeys(notes))[:50]
     )
+
+
+def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> None:
+    column.entries = sum(summary.entries for summary in summaries)
+    if column.kind == "sparse":
+        base: Literal[0, 1] = 1 if all(summary.lowest_index for summary in summaries) else 0
+        column.indices = IndexRange(base=base, width=max(summary.highest_index for summary in summaries) + 1 - base)
+
+
+def summarize(files: Sequence[SourceFile], settings: ReadSettings, seen: Callable[[Parsed], None]) -> Schema:
+    """One pass over the files, which keeps none of their rows."""
+    files = files_with_content(files)
+    summaries: dict[int, FileSummary] = {}
+    for parsed in parse_files(files, settings):
+        summaries.setdefault(parsed.position, FileSummary(reading=parsed.part.reading)).add(
+            parsed, files[parsed.position]
+        )
+        seen(parsed)
+    return unify(files, list(summaries.values()), settings.options)
 
 
 def _conflict(one: Kind | None, other: Kind | None) -> bool:

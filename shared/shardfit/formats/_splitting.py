@@ -4,6 +4,7 @@ Part k holds the records that end within bytes k * part_bytes up to (k + 1) * pa
 order, since only the bytes before a line end tell whether it is inside quotes.
 """
 
+import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from shardfit.formats._streams import open_stream
 
 PART_BYTES = 4 << 20
 MAX_RECORD_BYTES = 8 << 20
+_HEAD_BYTES = 1 << 18
+_HEAD_LINES = 20
 
 RecordsEnd = Callable[[bytes], int]  # the length of the whole records that some text begins with
 
@@ -21,6 +24,10 @@ RecordsEnd = Callable[[bytes], int]  # the length of the whole records that some
 class TextPart:
     offset: int  # in the unpacked UTF-8 text
     text: bytes
+
+    def after_lines(self, count: int) -> "TextPart":
+        skipped = sum(map(len, self.text.splitlines(keepends=True)[:count])) if count else 0
+        return TextPart(self.offset + skipped, self.text[skipped:])
 
 
 class LineError(InvalidInputError):
@@ -56,6 +63,21 @@ def lines_end(text: bytes) -> int:
     # A final CR may be half of a CRLF.
     after_newline = text.rfind(b"\n") + 1
     return max(after_newline, text.rfind(b"\r", after_newline, len(text) - 1) + 1)
+
+
+def read_head(file: SourceFile, encoding: str) -> TextPart:
+    """Whole lines from the top, after any byte-order mark: enough of them to go by, however wide they are."""
+    with open_stream(file, encoding) as stream:
+        head = stream.read(_HEAD_BYTES)
+        while following := stream.read(len(head) or 1):
+            if len(head) > MAX_RECORD_BYTES or len(head.splitlines()) > _HEAD_LINES:
+                head = head[: lines_end(head)]
+                if not head:
+                    raise RecordTooLongError(0)
+                break
+            head += following
+    text = head.removeprefix(codecs.BOM_UTF8)
+    return TextPart(len(head) - len(text), text)
 
 
 def cut_parts(

@@ -12,10 +12,8 @@ import pyarrow as pa
 from shardfit._errors import InvalidInputError, TooLargeError
 from shardfit.formats._sources import SourceFile
 
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-
 _SIGNATURES = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
-_MAX_EXPANSION = 1000
+_MAX_EXPANSION = 500
 _ALWAYS_UNPACKED = 64 << 20
 
 
@@ -25,18 +23,18 @@ class Stream:
     name: str  # of the content: a zip's member, or the file without its ending for compression
     _file: IO[bytes]
     _content: IO[bytes]
-    _limit: int
+    _unpacked: int = 0
 
     def read(self, size: int) -> bytes:
         """Fewer bytes only at the end."""
         data = self._content.read(size)
-        self._limit -= len(data)
-        if self.compression and self._limit < 0:
+        self._unpacked += len(data)
+        if self.compression and self._unpacked > max(_ALWAYS_UNPACKED, _MAX_EXPANSION * self.consumed()):
             raise TooLargeError(f"it unpacks to over {_MAX_EXPANSION:,} times its size: unpack it first")
         return data
 
     def consumed(self) -> int:
-        """Bytes of the file, as it is stored."""
+        """Bytes of the file so far, as it is stored."""
         return self._file.tell()
 
 
@@ -60,7 +58,7 @@ def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[Stream]:
             name = name.removesuffix(".gz").removesuffix(".bz2").removesuffix(".zst")
         if encoding != "utf-8":
             content = pa.transcoding_input_stream(pa.input_stream(content), encoding, "utf-8")
-        yield Stream(compression, name, raw, content, max(_ALWAYS_UNPACKED, _MAX_EXPANSION * file.size))
+        yield Stream(compression, name, raw, content)
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:

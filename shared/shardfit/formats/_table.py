@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
@@ -10,21 +9,21 @@ import numpy as np
 
 from shardfit._errors import InvalidInputError, TooLargeError, quoted, suggestion
 from shardfit.formats._base import ReadSettings
-from shardfit.formats._kinds import spell_value
-from shardfit.formats._reading import files_with_content, parse_files
-from shardfit.formats._schema import FileSummary, unify
+from shardfit.formats._counting import ValueCounter
+from shardfit.formats._schema import summarize
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import TEXT_KINDS, BatchRequest, Schema, ValueCounts
-from shardfit.messages._rows import Column, Rows, SampleBatch, as_numbers, as_text, join_columns, missing_column
+from shardfit.messages._rows import Column, Rows, SampleBatch, as_text, join_columns
+from shardfit.messages._sparse import SparseColumn
 
 MAX_BATCH_CELLS = 1 << 27
-_MAX_COUNTED_VALUES = 1000
 
 
 def default_shard_rows(schema: Schema) -> int:
     """Shards come in multiples of 24 where the data is large, which 2, 3, 4, 6, 8 or 12 workers share evenly."""
-    most = max(1, min(1 << 18, (1 << 23) // len(schema.columns)))
+    row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // schema.rows
+    most = max(1, min(1 << 18, (1 << 23) // row_cells))
     shards = 24 * math.ceil(schema.rows / (24 * most))
     return max(math.ceil(schema.rows / shards), min(1 << 15, most))
 
@@ -38,14 +37,8 @@ class Table:
 
     @classmethod
     def in_memory(cls, files: Sequence[SourceFile], settings: ReadSettings) -> "Table":
-        files = files_with_content(files)
         chunks: list[Rows] = []
-        summaries: dict[int, FileSummary] = {}
-        for parsed in parse_files(files, settings):
-            summary = summaries.setdefault(parsed.position, FileSummary(reading=parsed.part.reading))
-            summary.add(parsed, files[parsed.position])
-            chunks.append(parsed.chunk.rows)
-        schema = unify(files, list(summaries.values()), settings.options)
+        schema = summarize(files, settings, lambda parsed: chunks.append(parsed.chunk.rows))
         return cls(schema, [chunk.count for chunk in chunks], chunks.__getitem__)
 
     def read(self, request: BatchRequest) -> SampleBatch:
@@ -55,13 +48,15 @@ class Table:
         if request.stop > self.schema.rows:
             raise InvalidInputError(f"stop={request.stop}: the data set has {self.schema.rows} rows")
         count = request.stop - request.start if request.row_ids is None else len(request.row_ids)
-        if count * (len(names) + 1) > MAX_BATCH_CELLS:
-            raise TooLargeError(f"a batch holds at most {MAX_BATCH_CELLS:,} cells: ask for fewer rows at a time")
+        cells = count * (len(names) + 1)
+        _check_size(cells)
 
         pieces: dict[str, list[Column]] = {name: [] for name in names}
         for chunk, rows in self._locate(request):
             for name, column in pieces.items():
-                column.append(chunk.column(name).take(rows))
+                column.append(piece := chunk.column(name).take(rows))
+                cells += len(piece.indices) if isinstance(piece, SparseColumn) else 0
+            _check_size(cells)
         row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
         return SampleBatch(
             count=count, columns={name: self._join(name, pieces[name]) for name in names}, row_ids=row_ids
@@ -69,21 +64,12 @@ class Table:
 
     def count_values(self, name: str) -> ValueCounts:
         self._check_name(name)
-        kind = self._kinds[name]
-        counts: Counter[str | float] = Counter()
+        counter = ValueCounter()
         for number in range(len(self._starts) - 1):
-            column = self._load(number).column(name)
-            if kind in TEXT_KINDS:
-                values, rows = as_text(column).levels, as_text(column).level_counts()
-            else:
-                numbers = as_numbers(column)
-                distinct, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-                values = distinct.tolist()
-            counts += Counter(dict(zip(values, rows.tolist(), strict=True)))
-            if len(counts) > _MAX_COUNTED_VALUES:
-                return ValueCounts(counts=None)
-        spelled = {value: value if isinstance(value, str) else spell_value(value, kind) for value in sorted(counts)}
-        return ValueCounts(counts={text: counts[value] for value, text in spelled.items()})
+            counter.add(self._load(number).column(name))
+            if counter.overflowed:
+                break
+        return counter.result(self._kinds[name])
 
     def _locate(self, request: BatchRequest) -> Iterator[tuple[Rows, Array | slice]]:
         """The chunks that hold the requested rows, and which of their rows those are."""
@@ -99,9 +85,14 @@ class Table:
                     yield self._load(number), request.row_ids[low:high] - first
 
     def _join(self, name: str, pieces: list[Column]) -> Column:
-        joined = join_columns(pieces or [missing_column(0)])
+        joined = join_columns(pieces or [self._load(0).column(name).take(slice(0))])
         return as_text(joined) if self._kinds[name] in TEXT_KINDS else joined
 
     def _check_name(self, name: str) -> None:
         if name not in self._kinds:
             raise InvalidInputError(f"{quoted(name)} is not a column: {suggestion(name, self._kinds)}")
+
+
+def _check_size(cells: int) -> None:
+    if cells > MAX_BATCH_CELLS:
+        raise TooLargeError(f"a batch holds at most {MAX_BATCH_CELLS:,} cells: ask for fewer rows at a time")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from shardfit._errors import quoted
 from shardfit.formats._base import ColumnPlan
 from shardfit.formats._cells import floats, keep
 from shardfit.formats._inference import guess_kind, present_cells
@@ -37,7 +38,7 @@ def convert_typed(plan: ColumnPlan, values: pa.Array, notes: list[str]) -> tuple
         values = values.dictionary_decode()
     if own != "categorical" and plan.kind in (None, own):
         return NumberColumn(values=_as_numbers(values)), own
-    if (own == "boolean" and plan.kind == "numeric") or (own == "timestamp" and plan.kind == "numeric"):
+    if own in ("boolean", "timestamp") and plan.kind == "numeric":
         return NumberColumn(values=_as_numbers(values)), plan.kind
 
     if _types.is_floating(values.type):
@@ -47,6 +48,9 @@ def convert_typed(plan: ColumnPlan, values: pa.Array, notes: list[str]) -> tuple
     if plan.kind is None:  # a string stays a string, even if it spells a number
         guessed = guess_kind(plan.name, present_cells(values[:10_000], ()), plan.spelling).kind
         plan = replace(plan, kind=guessed if guessed in ("text", "timestamp") else "categorical")
+        if guessed == "numeric":
+            override = quoted(plan.source + "=numeric")
+            notes.append(f"Column {quoted(plan.name)} is stored as text, so it is categorical: see --kind {override}.")
     if plan.kind not in TEXT_KINDS:
         plan = plan.decide(present_cells(values, plan.spelling.missing), notes)
     return plan.convert(values, notes)

@@ -13,6 +13,7 @@ from shardfit.messages._jobs import Metrics, TaskKind
 from shardfit.messages._models import Task
 from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import Rows, SampleBatch
+from shardfit.messages._sparse import FEATURES
 
 
 class Settings(TypedMessage):
@@ -48,8 +49,11 @@ class Plan(Message):
         return [self.task.label.name, *([self.weight] if self.weight else [])]
 
     @property
-    def feature_columns(self) -> list[str]:
+    def feature_names(self) -> list[str]:
         return [feature.name for feature in self.task.features]
+
+    def columns_with(self, features: list[str]) -> list[str]:
+        return [FEATURES] if self.task.indices else features
 
 
 class ShardReader(Protocol):

@@ -7,14 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit._errors import InvalidInputError, quoted
-from shardfit.formats._kinds import BadValueError, Spelling, convert_cells
+from shardfit.formats._kinds import BadValueError, Spelling, convert_cells, spell_cell
 from shardfit.learners import _metrics
 from shardfit.learners._examples import read_examples
 from shardfit.learners._model import Model
 from shardfit.learners._numerics import sigmoid, unit_weights
 from shardfit.messages._arrays import Array
-from shardfit.messages._models import Cell, NamedColumn, Prediction
+from shardfit.messages._datasets import Cell
+from shardfit.messages._models import NamedColumn, Prediction
 from shardfit.messages._rows import Column, Rows, SampleBatch
+from shardfit.messages._sparse import index_of_name
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,11 @@ class Scorer:
         return Scores((margins > 0).astype(np.int64), np.column_stack([sigmoid(-margins), sigmoid(margins)]))
 
     def score_records(self, records: list[dict[str, Cell]]) -> list[Prediction]:
-        columns = {feature.name: _read_field(records, feature) for feature in self.inputs}
+        if self.task.indices:
+            _check_indexed(records)
+        columns = {
+            feature.name: _read_field(records, feature, self.task.indices is not None) for feature in self.inputs
+        }
         scores = self.score(Rows(count=len(records), columns=columns))
         if scores.probabilities is None:
             return [Prediction(prediction=value) for value in scores.predictions.tolist()]
@@ -82,15 +88,21 @@ class Scorer:
         return list(self.task.classes)
 
 
-def _read_field(records: list[dict[str, Cell]], feature: NamedColumn) -> Column:
+def _check_indexed(records: list[dict[str, Cell]]) -> None:
+    """An absent feature is zero, so a misnamed one would otherwise pass unnoticed."""
+    for position, record in enumerate(records):
+        if record and all(index_of_name(name) is None for name in record):
+            raise InvalidInputError(f'rows.{position} names no feature: LIBSVM\'s 7:0.5 is written {{"f7": 0.5}}')
+
+
+def _read_field(records: list[dict[str, Cell]], feature: NamedColumn, absent_is_zero: bool) -> Column:
     cells = []
     for position, record in enumerate(records):
-        if feature.name not in record:
+        if feature.name not in record and not absent_is_zero:
             raise InvalidInputError(
                 f"rows.{position} has no {quoted(feature.name)}, which the model uses: send null if it is missing"
             )
-        cell = record[feature.name]
-        cells.append("" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell))
+        cells.append(spell_cell(record.get(feature.name, 0)))
     try:
         return convert_cells(pa.array(cells, pa.string()), feature.kind, Spelling(verbatim=True))
     except BadValueError as error:

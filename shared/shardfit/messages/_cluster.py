@@ -27,3 +27,8 @@ class Assignments(Message):
     jobs: list[str]
     datasplit: str
     """Where the aggregator reaches datasplit."""
+
+
+class Pins(Message):
+    datasets: list[str]
+    """Those of unfinished jobs, whose cached rows must not be evicted."""

@@ -10,10 +10,13 @@ from shardfit._errors import InvalidInputError, quoted
 from shardfit.messages._arrays import Int64s, require
 from shardfit.messages._codec import Message, TypedMessage
 
-Kind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
-Format = Literal["csv", "parquet"]
+CellKind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
+Kind = Literal[CellKind, "sparse", "hashed"]
+Format = Literal["csv", "parquet", "jsonl", "libsvm", "vw"]
+Cell = str | bool | int | float | None
 
 TEXT_KINDS = ("categorical", "text")
+SPARSE_KINDS = ("sparse", "hashed")
 MAX_COLUMNS = 20_000
 MAX_SHARD_ROWS = 1 << 24
 
@@ -29,7 +32,7 @@ class FileOptions(TypedMessage):
     header: bool | None = None
     """Whether the first row holds the column names."""
     skip_lines: int | None = Field(None, ge=0, le=1000)
-    """Lines to pass over at the top of a delimited file."""
+    """Lines to pass over at the top of a text file."""
     separator: str | None = None
     """One character, or `tab`."""
     decimal: Literal[".", ","] | None = None
@@ -62,7 +65,7 @@ class FileOptions(TypedMessage):
 class ReadOptions(FileOptions):
     """Whatever is left out is worked out from the file."""
 
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, CellKind] = {}
     """Kinds of columns, by name."""
 
 
@@ -86,10 +89,21 @@ class Reading(Message):
     skip_lines: int | None = None
 
 
+class IndexRange(Message):
+    """LIBSVM's indices, from `base` up to `base + width`."""
+
+    base: Literal[0, 1]
+    width: int = Field(ge=0)
+
+
 class ColumnInfo(Message):
     name: str
     kind: Kind
     missing: int
+    entries: int | None = None
+    """Of a sparse or hashed column, in all rows."""
+    indices: IndexRange | None = None
+    """Of a sparse column."""
 
 
 class Schema(Message):
@@ -112,6 +126,8 @@ class DatasetRequest(TypedMessage):
     like: str | None = None
     """A data set whose columns' kinds this one takes, as validation data should."""
     shard_rows: ShardRows | None = None
+    refresh: bool = False
+    """Parse every file again, even if the cache has it."""
 
 
 class Upload(Message):
@@ -132,11 +148,42 @@ class Dataset(Schema):
     """Why reading failed."""
     shard_rows: int = 0
     shards: int = 0
+    parsed_files: int = 0
+    """The others came from the cache."""
 
 
 class ValueCounts(Message):
     counts: dict[str, int] | None
     """Rows by value, in order of value. Null where a column has more than 1,000 values."""
+
+
+class Entries(Message):
+    indices: list[int]
+    values: list[Cell]
+
+
+class Row(Message):
+    """Missing values are null, infinities are strings, and timestamps are seconds since 1970."""
+
+    id: int
+    label: Cell
+    squared_norm: Cell
+    """Of the sparse features, or else of the numbers and booleans other than the label."""
+    values: dict[str, Cell | Entries]
+
+
+class PartRequest(Message):
+    """Rows `offset` up to `offset + limit` of one part."""
+
+    of: int = Field(ge=1, le=2**31)
+    """The number of parts."""
+    order: Literal["contiguous", "round_robin"] = "contiguous"
+    """Part k of n is rows k * rows // n up to (k + 1) * rows // n, or each row i with i mod n = k."""
+    offset: int = Field(0, ge=0, le=2**62)
+    limit: ShardRows | None = None
+    """By default, the data set's `shard_rows`."""
+    column: list[str] | None = None
+    """Repeat it for several. By default, all."""
 
 
 class BatchRequest(Message):

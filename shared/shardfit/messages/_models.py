@@ -7,12 +7,10 @@ from pydantic import Field, model_validator
 
 from shardfit.messages._arrays import require
 from shardfit.messages._codec import Message, TypedMessage
-from shardfit.messages._datasets import TEXT_KINDS, Kind
+from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRange, Kind
 from shardfit.messages._jobs import TaskKind
 
 MAX_PREDICT_ROWS = 100_000
-
-Cell = str | bool | int | float | None
 
 
 class NamedColumn(Message):
@@ -26,9 +24,12 @@ class Task(Message):
     classes: list[str]
     """In order of value. Of two classes, the second is the positive one."""
     features: list[NamedColumn]
+    indices: IndexRange | None = None
+    """Of LIBSVM training data, whose index 7 is the feature f7."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
+        require(self.label.kind not in SPARSE_KINDS, "the label is not one value a row")
         classifies = self.kind == "classification"
         require(len(set(self.classes)) == len(self.classes), "a class is listed twice")
         require(len(self.classes) >= 2 if classifies else not self.classes, "the classes do not fit the task")

@@ -1,4 +1,4 @@
-"""Rows in memory and on the wire: columns of numbers or of coded text."""
+"""Rows in memory and on the wire: columns of numbers, of coded text or of sparse features."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from shardfit.messages._arrays import Array, Floats, Int32s, Int64s, require, within
 from shardfit.messages._codec import Message
+from shardfit.messages._sparse import SparseColumn, join_sparse
 
 Selection = Array | slice
 
@@ -62,7 +63,7 @@ class TextColumn(Message):
         return codes
 
 
-Column = Annotated[NumberColumn | TextColumn, Field(discriminator="type")]
+Column = Annotated[NumberColumn | TextColumn | SparseColumn, Field(discriminator="type")]
 
 
 def missing_column(count: int) -> NumberColumn:
@@ -73,14 +74,14 @@ def as_numbers(column: Column) -> Array:
     """A column with no values has no type to speak of, so it serves as either."""
     if isinstance(column, NumberColumn):
         return column.values
-    require(column.count_missing() == len(column), "expected numbers, not text")
+    require(column.count_missing() == len(column), f"expected numbers, not {column.type}")
     return missing_column(len(column)).values
 
 
 def as_text(column: Column) -> TextColumn:
     if isinstance(column, TextColumn):
         return column
-    require(column.count_missing() == len(column), "expected text, not numbers")
+    require(column.count_missing() == len(column), f"expected text, not {column.type}")
     return TextColumn(codes=np.full(len(column), -1, np.int32), levels=[])
 
 
@@ -93,6 +94,8 @@ def join_columns(pieces: Sequence[Column]) -> Column:
     if all(isinstance(piece, NumberColumn) for piece in pieces):
         arrays = [as_numbers(piece) for piece in pieces]
         return NumberColumn(values=arrays[0] if len(arrays) == 1 else np.concatenate(arrays))
+    if sparse := [piece for piece in pieces if isinstance(piece, SparseColumn)]:
+        return join_sparse(sparse)
     texts = [as_text(piece) for piece in pieces]
     levels = sorted({level for text in texts for level in text.present_levels()})
     positions = positions_of(levels)
@@ -112,6 +115,10 @@ class Rows(Message):
         """One of a data set's files may lack a column that the others have."""
         return self.columns[name] if name in self.columns else missing_column(self.count)
 
+    def take(self, rows: Selection) -> "Rows":
+        count = len(range(self.count)[rows]) if isinstance(rows, slice) else len(rows)
+        return Rows(count=count, columns={name: column.take(rows) for name, column in self.columns.items()})
+
 
 class SampleBatch(Rows):
     """Some rows of a data set, column by column."""
@@ -126,8 +133,16 @@ class SampleBatch(Rows):
 
     def take(self, rows: Selection) -> "SampleBatch":
         row_ids = self.row_ids[rows]
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return SampleBatch(count=len(row_ids), columns=columns, row_ids=row_ids)
+        return SampleBatch(count=len(row_ids), columns=super().take(rows).columns, row_ids=row_ids)
+
+
+class PartBatch(SampleBatch):
+    """Some rows of one part of a data set."""
+
+    part_rows: int
+    """All the rows that the part has."""
+    next_offset: int | None
+    """The `offset` of the part's next batch, or null after its last."""
 
 
 def join_batches(batches: Sequence[SampleBatch]) -> SampleBatch:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
-from shardfit.formats._names import find_column
+from shardfit.formats._names import find_column, find_label_name
 from shardfit.learners._base import Plan, Settings, ShardRange
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import validate
-from shardfit.messages._datasets import TEXT_KINDS, ColumnInfo, Schema, ValueCounts
+from shardfit.messages._datasets import MAX_COLUMNS, SPARSE_KINDS, TEXT_KINDS, ColumnInfo, Schema, ValueCounts
 from shardfit.messages._jobs import TaskKind, TrainingSpec
 from shardfit.messages._models import NamedColumn, Task
+from shardfit.messages._sparse import name_of_index
 
 MAX_SHARDS = 100_000
 
@@ -22,9 +23,9 @@ def read_settings(spec: TrainingSpec) -> Settings:
 
 def find_label(name: str | None, schema: Schema) -> ColumnInfo:
     names = [column.name for column in schema.columns]
-    if name is None and "label" not in map(str.casefold, names):
+    if (found := find_label_name(name, names, schema.readings)) is None:
         raise InvalidInputError(f"say which column is the label (--label): choose from {listing(names)}")
-    return _find(name or "label", schema, "label")
+    return schema.columns[names.index(found)]
 
 
 def make_plan(
@@ -32,11 +33,15 @@ def make_plan(
 ) -> Plan:
     settings = read_settings(spec)
     label = find_label(spec.label, train)
-    weight = None if spec.weight is None else _find(spec.weight, train, "weight")
+    sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
+    candidates = [column for column in train.columns if column is not label] if sparse is None else _spread(sparse)
+    names = [column.name for column in (*train.columns, *candidates)]
+    ignored = {find_column(name, list(dict.fromkeys(names)), "ignored column", train.readings) for name in spec.ignore}
+    weight_name = spec.weight or ("weight" if sparse and "weight" not in {label.name, *ignored} else None)
+    weight = None if weight_name is None else _find(weight_name, train, "weight")
     if weight and (weight.kind != "numeric" or weight is label):
         raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
-    ignored = {_find(name, train, "ignored column").name for name in spec.ignore}
-    features = [column for column in train.columns if column not in (label, weight) and column.name not in ignored]
+    features = [column for column in candidates if column is not weight and column.name not in ignored]
     if not features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
 
@@ -46,12 +51,15 @@ def make_plan(
         label=NamedColumn(name=label.name, kind=label.kind),
         classes=list(labels.counts or ()) if kind == "classification" else [],
         features=[NamedColumn(name=column.name, kind=column.kind) for column in features],
+        indices=sparse.indices if sparse else None,
     )
     settings.check_task(task)
 
     shards = _cut("train", train.rows, shard_rows)
     if validation is not None:
-        _check_validation(validation, [label, *features, *([weight] if weight else [])], train.rows)
+        _check_validation(
+            validation, [label, *([sparse] if sparse else features), *([weight] if weight else [])], train.rows
+        )
         shards += _cut("validation", validation.rows, shard_rows)
     params = settings.model_dump(exclude={"task"})
     return Plan(learner=spec.learner, params=params, task=task, weight=weight.name if weight else None, shards=shards)
@@ -60,6 +68,16 @@ def make_plan(
 def _find(name: str, schema: Schema, role: str) -> ColumnInfo:
     names = [column.name for column in schema.columns]
     return schema.columns[names.index(find_column(name, names, role, schema.readings))]
+
+
+def _spread(sparse: ColumnInfo) -> list[ColumnInfo]:
+    """Each of LIBSVM's indices as a feature of its own."""
+    if sparse.indices is None:
+        return [sparse]
+    base, width = sparse.indices.base, sparse.indices.width
+    if width > MAX_COLUMNS:
+        raise TooLargeError(f"the data has {width:,} features, over the limit of {MAX_COLUMNS:,} for training")
+    return [ColumnInfo(name=name_of_index(index), kind="numeric", missing=0) for index in range(base, base + width)]
 
 
 def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: TaskKind | None) -> TaskKind:

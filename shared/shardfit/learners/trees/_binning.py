@@ -17,7 +17,7 @@ def choose_bins(feature: int, sample: Column, max_bin: int) -> FeatureBins | Non
         bins = FeatureBins(feature=feature, levels=_commonest_levels(sample.levels, counts, max_bin - 1))
         distinct = int(np.count_nonzero(counts))
     else:
-        numbers = sample.values[~np.isnan(sample.values)]
+        numbers = as_numbers(sample)[~np.isnan(as_numbers(sample))]
         values, counts = np.unique(numbers, return_counts=True)
         bins = FeatureBins(feature=feature, edges=_edges(values.astype(np.float64), counts, max_bin - 1))
         distinct = len(values)

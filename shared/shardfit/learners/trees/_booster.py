@@ -6,6 +6,7 @@ import numpy as np
 
 from shardfit._errors import InvalidInputError, listing, quoted
 from shardfit.learners._base import Iteration, Plan, Report
+from shardfit.learners._features import feature_columns
 from shardfit.learners._metrics import summarize
 from shardfit.learners._numerics import fixed_point_exponent
 from shardfit.learners.trees._assembly import Assembly
@@ -87,8 +88,8 @@ class Booster:
 
     def _choose_bins(self, sample: SampleBatch) -> list[FeatureBins]:
         chosen, unusable, crowded = [], [], []
-        for feature, name in enumerate(self._plan.feature_columns):
-            column = sample.columns[name]
+        names = self._plan.feature_names
+        for feature, (name, column) in enumerate(zip(names, feature_columns(sample, names), strict=True)):
             if bins := choose_bins(feature, column, self._settings.max_bin):
                 chosen.append(bins)
                 if isinstance(column, TextColumn) and len(column.present_levels()) >= bins.count:

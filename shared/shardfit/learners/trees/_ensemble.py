@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from shardfit.learners._base import Parameters, Predictor, shares
 from shardfit.messages._arrays import Float64s, Int32s, Int64s, UInt8s, are_offsets, require, within
-from shardfit.messages._datasets import TEXT_KINDS
+from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS
 from shardfit.messages._models import Task
 
 LEAF = -1
@@ -67,6 +67,7 @@ class Ensemble(Parameters):
         require(len(self.levels) == len(task.features), "levels and features differ in length")
         require(len(task.classes) in (0, 2), "these trees tell two classes apart")
         for feature, levels in zip(task.features, self.levels, strict=True):
+            require(feature.kind not in SPARSE_KINDS, "a feature is not one value a row")
             require(feature.kind in TEXT_KINDS or not levels, "a feature of numbers has levels")
 
     def used_features(self) -> list[int]:

@@ -3,12 +3,14 @@
 import numpy as np
 
 from shardfit._jit import inlined, kernel, unsigned
+from shardfit.learners._features import feature_columns
 from shardfit.learners.trees._ensemble import LEAF, Ensemble
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import TEXT_KINDS
 from shardfit.messages._models import Task
 from shardfit.messages._rows import Rows, as_numbers, as_text, positions_of
 
+_CELLS_AT_ONCE = 1 << 24
 _BLOCK_ROWS = 128  # a block's cells and one tree's nodes stay in the first-level cache
 
 _NODE = np.dtype(
@@ -40,9 +42,13 @@ class TreePredictor:
         self._nodes["categorical"] = holds_text[ensemble.feature]
 
     def margins(self, rows: Rows) -> Array:
+        step = max(1, _CELLS_AT_ONCE // max(1, len(self._inputs)))  # sparse rows can be many and wide
+        if rows.count > step:
+            pieces = (rows.take(slice(start, start + step)) for start in range(0, rows.count, step))
+            return np.concatenate([self.margins(piece) for piece in pieces])
         cells = np.empty((len(self._inputs), rows.count))
-        for out, feature, positions in zip(cells, self._inputs, self._positions, strict=True):
-            column = rows.columns[feature.name]
+        columns = feature_columns(rows, [feature.name for feature in self._inputs])
+        for out, column, feature, positions in zip(cells, columns, self._inputs, self._positions, strict=True):
             out[:] = as_text(column).recode(positions) if feature.kind in TEXT_KINDS else as_numbers(column)
         trees = self._ensemble
         margins = np.full(rows.count, trees.base_margin)

@@ -19,6 +19,11 @@ class BoostingSettings(Settings):
     """Bins of a feature, one of which is for missing values."""
 
     def check_task(self, task: Task) -> None:
+        if any(feature.kind == "hashed" for feature in task.features):
+            raise InvalidInputError(
+                "boosted trees cannot split on Vowpal Wabbit's hashed features; if the file is a table, give "
+                "--format csv"
+            )
         if len(task.classes) > 2:
             raise InvalidInputError(
                 f"label {quoted(task.label.name)} has {len(task.classes)} classes "

@@ -8,6 +8,7 @@ import numpy as np
 from shardfit.learners import _metrics
 from shardfit.learners._base import Plan, ShardRange, ShardReader
 from shardfit.learners._examples import read_examples
+from shardfit.learners._features import feature_columns
 from shardfit.learners._numerics import exact_sum, hash_to_unit
 from shardfit.learners.trees._binning import assign_bins, bin_offsets
 from shardfit.learners.trees._histogram import accumulate_all, accumulate_nodes
@@ -58,7 +59,8 @@ class TreeShard:
             return WorkerResult(validation=tally)
         row_ids = np.arange(*self._range)[self._examples.kept]
         drawn = row_ids[hash_to_unit(self._plan.params["seed"], row_ids) < sample_rate]
-        return WorkerResult(train=tally, sample=self._read(self._plan.feature_columns, drawn) if len(drawn) else None)
+        columns = self._plan.columns_with(self._plan.feature_names)
+        return WorkerResult(train=tally, sample=self._read(columns, drawn) if len(drawn) else None)
 
     def add_histograms(self, nodes: Array, sums: Array) -> None:
         """Add this shard's rows to int64[nodes, bins, 2]."""
@@ -94,10 +96,10 @@ class TreeShard:
     def _bin_rows(self, binning: Binning) -> None:
         self._binning = binning
         names = [self._plan.task.features[bins.feature].name for bins in binning.features]
-        batch = self._read(names)
+        columns = feature_columns(self._read(self._plan.columns_with(names)), names)
         self._columns = np.empty((len(names), self._count), np.uint8)  # for roots and for partitioning
-        for name, bins, out in zip(names, binning.features, self._columns, strict=True):
-            assign_bins(batch.columns[name].take(self._examples.kept), bins, out)
+        for column, bins, out in zip(columns, binning.features, self._columns, strict=True):
+            assign_bins(column.take(self._examples.kept), bins, out)
         self._margins = np.full(self._count, binning.base_margin)
         self.feature_offsets = bin_offsets(binning.features)
         if self.role == "train":

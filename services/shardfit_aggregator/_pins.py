@@ -1,0 +1,26 @@
+"""Tells datasplit which data sets the unfinished jobs use, so that their rows stay in its cache."""
+
+from contextlib import suppress
+
+from shardfit._errors import ShardfitError
+from shardfit.client._connection import AsyncConnection
+from shardfit.messages._cluster import Pins
+from shardfit_aggregator._jobs import Jobs
+
+_REPEAT_SECONDS = 1  # datasplit forgets them when it restarts
+
+
+async def keep_pinned(jobs: Jobs, datasplit: AsyncConnection) -> None:
+    in_use: list[str] = []
+    told: list[str] | None = None
+
+    def changed() -> bool:
+        return list(jobs.datasets_in_use()) != in_use
+
+    while True:
+        in_use = list(jobs.datasets_in_use())
+        if in_use or in_use != told:
+            with suppress(ShardfitError):
+                await datasplit.send("PUT", "/internal/pins", Pins(datasets=in_use))
+                told = in_use
+        await jobs.running_changed.wait(changed, _REPEAT_SECONDS)

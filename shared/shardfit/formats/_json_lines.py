@@ -1,0 +1,150 @@
+"""JSON Lines: an object a line. A value means what the same text would in a CSV cell.
+
+Arrow parses a part whose keys and types are those at the top of the file. Any other part, or one that has an
+error to place, goes through Python's json module.
+"""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from shardfit._errors import TooLargeError
+from shardfit.formats._base import Chunk, ColumnPlan, ReadSettings, left_out, plan_columns
+from shardfit.formats._inference import present_cells
+from shardfit.formats._kinds import BadValueError, Spelling, spell_cell
+from shardfit.formats._names import tidy_names
+from shardfit.formats._splitting import LineError, TextPart, decode_part
+from shardfit.formats._typed import convert_typed, kind_of_type
+from shardfit.messages._datasets import MAX_COLUMNS
+
+_MAX_PART_CELLS = 1 << 25
+_MAX_NESTING = 32
+_LIST = "[…]"
+
+_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode  # numbers keep their spelling
+
+
+@dataclass
+class _Objects:
+    lines: list[int] = field(default_factory=list)
+    cells: dict[str, dict[int, str]] = field(default_factory=dict)  # by key and row
+
+    def column(self, key: str) -> pa.Array:
+        return pa.array([self.cells[key].get(row, "") for row in range(len(self.lines))], pa.string())
+
+    def lists(self) -> list[str]:
+        return [key for key, cells in self.cells.items() if set(cells.values()) - {""} == {_LIST}]
+
+
+class JsonParser:
+    def __init__(self, settings: ReadSettings, head: TextPart) -> None:
+        self._settings = settings
+        self._plans: dict[str, ColumnPlan] = {}
+        self._notes: list[str] = []
+        objects = _read_objects(head)
+        for key, plan in self._plan(list(objects.cells), objects.lists()).items():
+            self._plans[key] = plan.decide(present_cells(objects.column(key), plan.spelling.missing), self._notes)
+        self._schema = None
+        with suppress(pa.ArrowInvalid):
+            self._schema = pa.schema(_as_written(pa.struct(_read_table(head).schema)))
+
+    def __call__(self, part: TextPart) -> Chunk:
+        if self._schema and self._settings.options.missing is None:  # a number may be a marker
+            with suppress(pa.ArrowInvalid, BadValueError):
+                if chunk := self._parse_with_arrow(part):
+                    return chunk
+        return self._parse_with_python(part)
+
+    def _plan(self, keys: list[str], lists: list[str]) -> dict[str, ColumnPlan]:
+        """By key. Those at the top of the file keep the kinds that they have there."""
+        keys = [key for key in keys if key not in lists]
+        key_of = dict(zip(tidy_names(keys), keys, strict=True))
+        plans = plan_columns(list(key_of), self._settings, Spelling.stated_in(self._settings.options))
+        return {key_of[plan.source]: self._plans.get(key_of[plan.source], plan) for plan in plans}
+
+    def _parse_with_arrow(self, part: TextPart) -> Chunk | None:
+        decode_part(part)
+        table = _read_table(part, explicit_schema=self._schema, unexpected_field_behavior="error")
+        while any(map(pa.types.is_struct, table.schema.types)):
+            table = table.flatten()
+        lists = [column.name for column in table.schema if pa.types.is_list(column.type)]
+        if len(set(table.column_names)) < table.num_columns:
+            return None
+        chunk = Chunk.begin(table.num_rows, table.column_names, self._notes + left_out(lists))
+        for key, plan in self._plan(table.column_names, lists).items():
+            values = table[key].combine_chunks()
+            if values.type == pa.string():
+                chunk.put(plan.name, *plan.convert(values, chunk.notes))
+            elif values.null_count == len(values) or kind_of_type(values.type) == plan.kind:
+                chunk.put(plan.name, *convert_typed(plan, values, chunk.notes))
+            else:
+                return None
+        return chunk
+
+    def _parse_with_python(self, part: TextPart) -> Chunk:
+        objects = _read_objects(part)
+        chunk = Chunk.begin(len(objects.lines), list(objects.cells), self._notes + left_out(objects.lists()))
+        for key, plan in self._plan(list(objects.cells), objects.lists()).items():
+            try:
+                chunk.put(plan.name, *plan.convert(objects.column(key), chunk.notes))
+            except BadValueError as error:
+                raise LineError(part.offset, objects.lines[error.row], str(error)) from None
+        return chunk
+
+
+def _read_table(part: TextPart, **options: Any) -> pa.Table:
+    whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(part.text) + 1)
+    return pyarrow.json.read_json(pa.BufferReader(part.text), whole, pyarrow.json.ParseOptions(**options))
+
+
+def _as_written(inferred: pa.DataType) -> pa.DataType:
+    """Whole numbers may turn fractional further down, and dates are strings like any other."""
+    if pa.types.is_struct(inferred):
+        return pa.struct([(member.name, _as_written(member.type)) for member in inferred])
+    if pa.types.is_list(inferred):
+        return pa.list_(_as_written(inferred.value_type))
+    if pa.types.is_timestamp(inferred):
+        return pa.string()
+    return pa.float64() if pa.types.is_integer(inferred) else inferred
+
+
+def _read_objects(part: TextPart) -> _Objects:
+    objects = _Objects()
+    for line, text in enumerate(io.StringIO(decode_part(part), newline=None), 1):
+        if not text.strip():
+            continue
+        try:
+            record = _decode(text)
+            if not isinstance(record, dict):
+                raise ValueError("not an object")
+            for key, cell in _flatten(record, "", 0):
+                objects.cells.setdefault(key, {})[len(objects.lines)] = cell
+        except (ValueError, RecursionError) as error:
+            reason = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            advice = "JSON Lines has one whole object on each line; for an array, use jq -c '.[]'"
+            raise LineError(part.offset, line, f"{reason}: {advice}") from None
+        objects.lines.append(line)
+        if len(objects.cells) > MAX_COLUMNS or len(objects.cells) * len(objects.lines) > _MAX_PART_CELLS:
+            raise TooLargeError(f"its objects have too many different keys, {len(objects.cells):,} or more")
+    # A null in place of an object is no column.
+    parents = {key.rsplit(".", depth)[0] for key in objects.cells for depth in range(1, key.count(".") + 1)}
+    objects.cells = {key: cells for key, cells in objects.cells.items() if key not in parents or any(cells.values())}
+    return objects
+
+
+def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, str]]:
+    if depth > _MAX_NESTING:
+        raise ValueError(f"objects nest over {_MAX_NESTING} deep")
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.", depth + 1)
+        else:
+            cell = _LIST if isinstance(value, list) else spell_cell(value)
+            (key + cell).encode()  # refuses half of a surrogate pair
+            yield prefix + key, cell

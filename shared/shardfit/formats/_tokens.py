@@ -1,0 +1,175 @@
+"""What the LIBSVM and Vowpal Wabbit parsers share. Their kernels find spans of bytes, and this reads the spans.
+
+Spans are int32[count, 2]: a start and a stop. An empty span is a value that the line leaves out.
+"""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from shardfit._errors import quoted
+from shardfit._jit import inlined, kernel, signed, unsigned
+from shardfit.formats._cells import floats, matches
+from shardfit.formats._kinds import Spelling, convert_cells
+from shardfit.formats._splitting import LineError, TextPart, count_line_ends, decode_part
+from shardfit.messages._arrays import Array
+from shardfit.messages._rows import Column
+
+SPACE, TAB, LF, CR, COLON, PLUS, MINUS, POINT, ZERO = b" \t\n\r:+-.0"
+
+_LOWER_E = ord("e")
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
+# An integer up to 2**53 and a power of ten up to 10**22 are exact, so their product or quotient rounds once.
+_EXACT_INTEGER = 1 << 53
+_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
+_MAX_DIGITS = 18
+
+
+class Tokens:
+    def __init__(self, part: TextPart) -> None:
+        if not part.text.isascii():
+            decode_part(part)
+        self._part = part
+        # The last line end stops every scan, so kernels need not test for the end of the text.
+        self.text = np.frombuffer(part.text if part.text.endswith(b"\n") else part.text + b"\n", np.uint8)
+
+    def room(self, *shape: int, dtype: type = np.int32) -> Array:
+        """For as many tokens as the text can hold, and one more. Memory that is never written costs nothing."""
+        return np.empty((self.text.size // 2 + 2, *shape), dtype)
+
+    def numbers(self, spans: Array, default: float, role: str) -> Array:
+        """Correctly rounded float64."""
+        spans, values = np.ascontiguousarray(spans), np.empty(len(spans))
+        if _read_short_numbers(self.text, spans, default, values):
+            others = np.flatnonzero(np.isnan(values) & (spans[:, 0] < spans[:, 1]))
+            cells = self._cells(spans[others])
+            try:
+                values[others] = floats(cells.cast(pa.float64()))
+            except pa.ArrowInvalid:
+                wrong = int(matches(cells, _NUMBER).argmin())
+                detail = f"the {role} {quoted(cells[wrong].as_py())} is not a number"
+                raise self._error(spans[others[wrong], 0], detail) from None
+        return values
+
+    def words(self, spans: Array) -> Column:
+        return convert_cells(self._cells(np.ascontiguousarray(spans)), "categorical", Spelling(verbatim=True))
+
+    def fault(self, position: int, complaint: str) -> LineError:
+        """About the token that begins at `position`."""
+        token = re.split(rb"\s", self._part.text[position : position + 200])[0]
+        return self._error(position, f"{quoted(token.decode(errors='ignore'))} {complaint}")
+
+    def _error(self, position: int, detail: str) -> LineError:
+        return LineError(self._part.offset, 1 + count_line_ends(self._part.text[:position]), detail)
+
+    def _cells(self, spans: Array) -> pa.Array:
+        offsets = np.zeros(len(spans) + 1, np.int32)
+        np.cumsum(spans[:, 1] - spans[:, 0], out=offsets[1:])
+        joined = np.empty(offsets[-1], np.uint8)
+        _gather(self.text, spans, joined)
+        return pa.StringArray.from_buffers(len(spans), pa.py_buffer(offsets), pa.py_buffer(joined))
+
+
+def narrowed(values: Array) -> Array:
+    """As float32 where that loses nothing, which halves the cache of counts and indicators."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    return narrow if (narrow == values).all() else values
+
+
+@inlined
+def byte_at(text: Array, position: int) -> int:
+    return signed(text[unsigned(position)])
+
+
+@inlined
+def is_blank(byte: int) -> bool:
+    return (byte == SPACE) | (byte == TAB)
+
+
+@inlined
+def ends_line(byte: int) -> bool:
+    return (byte == LF) | (byte == CR)
+
+
+@inlined
+def is_digit(byte: int) -> bool:
+    return (byte >= ZERO) & (byte <= ZERO + 9)
+
+
+@inlined
+def skip_blanks(text: Array, position: int) -> int:
+    while is_blank(byte_at(text, position)):
+        position += 1
+    return position
+
+
+@inlined
+def token_end(text: Array, position: int, mark: int, other_mark: int) -> int:
+    """The next blank, line end, or one of the two marks."""
+    byte = byte_at(text, position)
+    while not (is_blank(byte) | ends_line(byte) | (byte == mark) | (byte == other_mark)):
+        position += 1
+        byte = byte_at(text, position)
+    return position
+
+
+@inlined
+def put_span(spans: Array, slot: int, start: int, stop: int) -> None:
+    spans[unsigned(slot), 0], spans[unsigned(slot), 1] = start, stop
+
+
+@inlined
+def _short_number(text: Array, at: int, stop: int) -> float:
+    """NaN unless the span is a decimal number that one exact operation rounds."""
+    sign = byte_at(text, at)
+    at += (sign == MINUS) | (sign == PLUS)
+    integer, digits, whole_digits = 0, 0, -1
+    while at < stop and digits <= _MAX_DIGITS:
+        byte = byte_at(text, at)
+        if is_digit(byte):
+            integer = 10 * integer + (byte - ZERO) if digits < _MAX_DIGITS else _EXACT_INTEGER + 1
+            digits += 1
+        elif byte == POINT and whole_digits < 0:
+            whole_digits = digits
+        else:
+            break
+        at += 1
+    power = 0 if whole_digits < 0 else whole_digits - digits
+    if at + 1 < stop and byte_at(text, at) | 32 == _LOWER_E:
+        direction = byte_at(text, at + 1)
+        first = at + 1 + ((direction == MINUS) | (direction == PLUS))
+        exponent, after = 0, first
+        while after < min(stop, first + 4) and is_digit(byte_at(text, after)):
+            exponent = 10 * exponent + byte_at(text, after) - ZERO
+            after += 1
+        if after > first:
+            at, power = after, power - exponent if direction == MINUS else power + exponent
+    if at < stop or digits == 0 or integer > _EXACT_INTEGER or abs(power) >= _EXACT_POWERS.size:
+        return np.nan
+    size: float = integer / _EXACT_POWERS[-power] if power < 0 else integer * _EXACT_POWERS[power]
+    return -size if sign == MINUS else size
+
+
+@kernel
+def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -> int:
+    """Returns how many spans it leaves as NaN for a full parser."""
+    unread = 0
+    for slot in range(out.size):
+        start, stop = signed(spans[slot, 0]), signed(spans[slot, 1])
+        if start == stop:
+            out[slot] = default
+        else:
+            out[slot] = _short_number(text, start, stop)
+            unread += np.isnan(out[slot])
+    return unread
+
+
+@kernel
+def _gather(text: Array, spans: Array, out: Array) -> None:
+    filled = 0
+    for slot in range(len(spans)):
+        for position in range(spans[slot, 0], spans[slot, 1]):
+            out[unsigned(filled)] = text[unsigned(position)]
+            filled += 1

@@ -1,0 +1,176 @@
+"""Vowpal Wabbit text: `[label [weight [base]]] [tag]|namespace[:scale] name[:value]...`. Importing it loads numba.
+
+Where Vowpal Wabbit warns and drops the rest of a line, or reads a word as the number 0, this refuses the line.
+"""
+
+import numpy as np
+
+from shardfit._jit import inlined, kernel, unsigned
+from shardfit.formats._base import Chunk
+from shardfit.formats._hashing import hash_name
+from shardfit.formats._splitting import TextPart
+from shardfit.formats._tokens import (
+    COLON,
+    MINUS,
+    PLUS,
+    POINT,
+    SPACE,
+    TAB,
+    Tokens,
+    byte_at,
+    ends_line,
+    is_digit,
+    narrowed,
+    put_span,
+    skip_blanks,
+    token_end,
+)
+from shardfit.messages._arrays import Array
+from shardfit.messages._rows import NumberColumn
+from shardfit.messages._sparse import FEATURES, SparseColumn
+
+_BAR, _APOSTROPHE = b"|'"
+_INFINITY, _NAN = tuple(b"infinity"), tuple(b"nan")
+_HEAD_NUMBERS = {"label": np.nan, "weight": 1.0, "base": 0.0}  # with their defaults
+_TAG = len(_HEAD_NUMBERS)
+_FINE, _LONG_HEAD, _NO_VALUE, _NO_NAMESPACE = range(4)
+_COMPLAINTS = {
+    _LONG_HEAD: "follows a label, a weight and a base: a tag begins with ' or touches the |",
+    _NO_VALUE: "has nothing after its colon",
+    _NO_NAMESPACE: "scales a namespace that has no name",
+}
+
+
+def parse_vw(part: TextPart) -> Chunk:
+    tokens = Tokens(part)
+    heads, values, scales = tokens.room(_TAG + 1, 2), tokens.room(2), tokens.room(2)
+    offsets, indices = tokens.room(dtype=np.int64), tokens.room(dtype=np.uint32)
+    namespaces, scaled_by = tokens.room(dtype=np.uint8), tokens.room()
+    rows, scale_count, fault, position = _scan(
+        tokens.text, heads, offsets, indices, namespaces, values, scaled_by, scales
+    )
+    if fault:
+        raise tokens.fault(position, _COMPLAINTS[fault])
+
+    chunk, entries = Chunk.begin(rows, [*_HEAD_NUMBERS, "tag", FEATURES]), offsets[rows]
+    for slot, (name, default) in enumerate(_HEAD_NUMBERS.items()):
+        chunk.put(name, NumberColumn(values=narrowed(tokens.numbers(heads[:rows, slot], default, name))), "numeric")
+    chunk.put("tag", tokens.words(heads[:rows, _TAG]), "text")
+    numbers = tokens.numbers(values[:entries], 1.0, "value")
+    if scale_count > 1:
+        with np.errstate(all="ignore"):
+            numbers *= tokens.numbers(scales[:scale_count], 1.0, "scale")[scaled_by[:entries]]
+    features = _without_zeros(offsets[: rows + 1], indices[:entries], numbers, namespaces[:entries])
+    chunk.put(FEATURES, features, "hashed")
+    return chunk
+
+
+def _without_zeros(offsets: Array, indices: Array, values: Array, namespaces: Array) -> SparseColumn:
+    kept = np.abs(values) > 0  # which NaN is not
+    if not kept.all():
+        offsets = offsets - np.searchsorted(np.flatnonzero(~kept), offsets)
+        indices, values, namespaces = indices[kept], values[kept], namespaces[kept]
+    return SparseColumn(offsets=offsets, indices=indices, values=narrowed(values), namespaces=namespaces)
+
+
+@inlined
+def _spells(text: Array, start: int, stop: int, word: tuple[int, ...]) -> bool:
+    """Whether the span is the beginning of `word`, in either case."""
+    at = start
+    while at < stop and at - start < len(word) and byte_at(text, at) | 32 == word[at - start]:
+        at += 1
+    return at == stop
+
+
+@inlined
+def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
+    at += (byte_at(text, at) == PLUS) | (byte_at(text, at) == MINUS)
+    if is_digit(byte_at(text, at + (byte_at(text, at) == POINT))):
+        return True
+    if stop - at == len(_NAN):
+        return _spells(text, at, stop, _NAN) or _spells(text, at, stop, _INFINITY)
+    return stop - at == len(_INFINITY) and _spells(text, at, stop, _INFINITY)
+
+
+@kernel
+def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
+    """Writes the spans of the numbers and the tag. Returns where the head ends, or a fault and its position."""
+    end, after_tab = at, at
+    while byte_at(text, end) != _BAR and not ends_line(byte_at(text, end)):
+        end += 1
+        if after_tab == at and byte_at(text, end - 1) == TAB:  # what comes before a first tab is not read
+            after_tab = end
+    for slot in range(_TAG + 1):
+        put_span(head, slot, 0, 0)
+    at, numbers = skip_blanks(text, after_tab), 0
+    while at < end:
+        stop = token_end(text, at, _BAR, _BAR)
+        following, quoted = skip_blanks(text, stop), byte_at(text, at) == _APOSTROPHE
+        if following == end and (quoted or stop == end):
+            put_span(head, _TAG, at + quoted, stop)
+        elif numbers == _TAG:
+            return at, _LONG_HEAD
+        else:
+            put_span(head, numbers, at, stop)
+            numbers += 1
+        at = following
+    return end, _FINE
+
+
+@kernel
+def _scan(
+    text: Array,
+    heads: Array,  # this and the rest are written: spans, int32[rows, 4, 2]
+    offsets: Array,
+    indices: Array,
+    namespaces: Array,
+    values: Array,  # spans by entry
+    scaled_by: Array,  # by entry, a position in `scales`
+    scales: Array,  # spans, of which the first is empty
+) -> tuple[int, int, int, int]:
+    """The numbers of rows and of scales, and any fault with its position."""
+    at = rows = entries = offsets[0] = 0
+    put_span(scales, 0, 0, 0)
+    scale_count = 1
+    while at < text.size:
+        if ends_line(byte_at(text, skip_blanks(text, at))):
+            at = skip_blanks(text, at) + 1
+            continue
+        at, fault = _scan_head(text, at, heads[rows])
+        if fault:
+            return rows, scale_count, fault, at
+        while byte_at(text, at) == _BAR:
+            bar, stop = at, token_end(text, at + 1, COLON, _BAR)
+            seed, namespace = hash_name(text, bar + 1, stop, 0), byte_at(text, bar + 1) if stop > bar + 1 else SPACE
+            at, scale, nameless = stop, 0, 0
+            if byte_at(text, stop) == COLON:
+                at = token_end(text, stop, _BAR, _BAR)
+                if stop == bar + 1 or at == stop + 1:
+                    return rows, scale_count, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
+                put_span(scales, scale_count, stop + 1, at)
+                scale, scale_count = scale_count, scale_count + 1
+
+            at = skip_blanks(text, at)
+            while byte_at(text, at) != _BAR and not ends_line(byte_at(text, at)):
+                name, stop = at, token_end(text, at, COLON, _BAR)
+                index, start, at, is_category = hash_name(text, name, stop, seed), stop, stop, False
+                if byte_at(text, stop) == COLON:
+                    start = skip_blanks(text, stop + 1)
+                    at = token_end(text, start, _BAR, _BAR)
+                    if at == start:
+                        return rows, scale_count, _NO_VALUE, name
+                    is_category = not _is_meant_as_number(text, start, at)
+                if is_category:
+                    at = token_end(text, start, SPACE, SPACE)  # a bar does not end it
+                    index, start = hash_name(text, start, at, index), at
+                elif name == stop:
+                    index, nameless = (seed + nameless) & 0xFFFFFFFF, nameless + 1
+                slot = unsigned(entries)
+                indices[slot], namespaces[slot], scaled_by[slot] = index, namespace, 0 if is_category else scale
+                put_span(values, entries, start, at)
+                entries += 1
+                at = skip_blanks(text, at)
+        rows += 1
+        offsets[rows] = entries
+        at += 1
+    return rows, scale_count, _FINE, 0
