@@ -5,11 +5,11 @@ import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting
+from benchmarks import boosting, ingest
 from benchmarks.harness import Options
 from shardfit_cli._launcher import count_cores
 
-BENCHMARKS = {"boosting": boosting.run}
+BENCHMARKS = {"boosting": boosting.run, "ingest": ingest.run_ingest, "memory": ingest.run_memory}
 
 
 def main() -> None:
@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="runs of each contender, of which the median counts")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--cores", type=int, default=count_cores(), help="shardfit's workers, and the peers' threads")
+    parser.add_argument("--data", type=Path, help="a folder of public data sets, which is searched by file name")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {unknown.pop()}")
@@ -25,7 +26,7 @@ def main() -> None:
     for name in arguments.names or BENCHMARKS:
         with TemporaryDirectory(prefix="shardfit-benchmark-") as folder:
             print(f"\n## {name}\n")
-            BENCHMARKS[name](Options(Path(folder), arguments.repeats, arguments.scale, arguments.cores))
+            BENCHMARKS[name](Options(Path(folder), arguments.repeats, arguments.scale, arguments.cores, arguments.data))
 
 
 main()

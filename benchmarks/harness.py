@@ -17,6 +17,7 @@ class Options:
     repeats: int
     scale: float
     cores: int
+    data: Path | None
 
 
 def medians(contenders: Mapping[str, Callable[[], Figures]], repeats: int) -> dict[str, Figures]:

@@ -1,6 +1,7 @@
 """Generated rows, and short ways to read, train and score in this process."""
 
 import csv
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,13 +51,24 @@ def all_rows(table):
 
 
 def plain(rows):
-    """Columns as lists, with None for missing values."""
-    return {
-        name: [None if code < 0 else column.levels[code] for code in column.codes]
-        if isinstance(column, TextColumn)
-        else [None if np.isnan(value) else value for value in column.values.tolist()]
-        for name, column in rows.columns.items()
-    }
+    """Columns as lists, with None for missing values. A sparse row is a list of index and value."""
+    return {name: _as_list(column) for name, column in rows.columns.items()}
+
+
+def _as_list(column):
+    if isinstance(column, TextColumn):
+        return [None if code < 0 else column.levels[code] for code in column.codes]
+    if isinstance(column, NumberColumn):
+        return [None if np.isnan(value) else value for value in column.values.tolist()]
+    entries = list(zip(column.indices.tolist(), column.values.tolist(), strict=True))
+    return [entries[start:stop] for start, stop in pairwise(column.offsets)]
+
+
+def write_libsvm(path, labels, matrix, first_index=1):
+    with path.open("w") as file:
+        for label, row in zip(labels.tolist(), matrix.tolist(), strict=True):
+            print(label, *(f"{n}:{value}" for n, value in enumerate(row, first_index) if value), file=file)
+    return path
 
 
 def table_of(columns):

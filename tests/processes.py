@@ -40,6 +40,7 @@ class Processes:
         self.folder = folder
         self.data = folder / "data"  # which datasplit may read
         self.data.mkdir(parents=True)
+        self.allowed = [self.data]
         self.url, self.datasplit_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.workers = []
@@ -66,14 +67,8 @@ class Processes:
         wait_for(lambda: self.http.get("/v1/datasets").is_success, "datasplit")
 
     def start_datasplit(self, env=None):
-        flags = [
-            "--port",
-            httpx.URL(self.datasplit_url).port,
-            "--state",
-            self.folder / "datasplit",
-            "--allow",
-            self.data,
-        ]
+        flags = ["--port", httpx.URL(self.datasplit_url).port, "--state", self.folder / "datasplit"]
+        flags += [f"--allow={place}" for place in self.allowed]
         self.datasplit = self.spawn([*SHARDFIT, "datasplit", *flags], env)
 
     def start_aggregator(self, env=None):
@@ -90,6 +85,15 @@ class Processes:
 
     def upload(self, path, **query):
         return self.http.post("/v1/datasets", params=query, content=path.read_bytes()).raise_for_status().json()["id"]
+
+    def register(self, *sources, **request):
+        """The data set, once it is read or has failed."""
+        made = self.http.post("/v1/datasets", json={"sources": list(map(str, sources)), **request}).raise_for_status()
+        return self.await_dataset(made.json()["id"])
+
+    def await_dataset(self, dataset):
+        url = f"/v1/datasets/{dataset}?wait=5"
+        return wait_for(lambda: (seen := self.http.get(url).json()).get("state") in ("ready", "failed") and seen, url)
 
     def submit(self, dataset, **request):
         return self.http.post("/v1/jobs", json={"dataset": dataset, **request}).raise_for_status().json()["id"]

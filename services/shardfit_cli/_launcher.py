@@ -55,7 +55,7 @@ class LocalCluster:
     def __init__(self, token: str | None, environment: Mapping[str, str]) -> None:
         self.token = token
         self.url = ""
-        self._datasplit_url = ""
+        self.datasplit_url = ""
         self._environment = {**environment, "SHARDFIT_TOKEN": token or ""}
         self._servers: list[Child] = []
         self._workers: list[Child] = []
@@ -65,10 +65,10 @@ class LocalCluster:
         with listen(host, port) as outer, listen(_LOOPBACK, 0) as inner:
             port, datasplit_port = outer.getsockname()[1], inner.getsockname()[1]
         self.url = http_url({"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host), port)
-        self._datasplit_url = http_url(_LOOPBACK, datasplit_port)
+        self.datasplit_url = http_url(_LOOPBACK, datasplit_port)
         allowed = [f"--allow={root}" for root in allow]
         for arguments in (
-            ["aggregator", f"--host={host}", f"--port={port}", f"--datasplit={self._datasplit_url}"],
+            ["aggregator", f"--host={host}", f"--port={port}", f"--datasplit={self.datasplit_url}"],
             ["datasplit", f"--host={_LOOPBACK}", f"--port={datasplit_port}", *allowed],
         ):
             self._servers.append(Child([*arguments, f"--state={state / arguments[0]}"], self._environment))
@@ -96,7 +96,7 @@ class LocalCluster:
         deadline = time.monotonic() + _START_SECONDS
         with (
             closing(ClusterClient(self.url, self.token)) as client,
-            closing(Connection(self._datasplit_url, None)) as datasplit,
+            closing(Connection(self.datasplit_url, None)) as datasplit,
         ):
             while time.monotonic() < deadline:
                 time.sleep(0.05)

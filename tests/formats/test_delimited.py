@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from shardfit._errors import InvalidInputError, ShardfitError, TooLargeError
-from shardfit.formats import _delimited, _splitting
+from shardfit.formats import _delimited, _splitting, _streams
 from tests.data import all_rows, plain, read_table
 
 CLEAN = """price,city,day,paid,y
@@ -66,15 +66,6 @@ UNTIDY = {
     "named months": dated("31-Jan-2024", '"February 1, 2024"', "25 Dec 2024"),
     "zones": dated("2024-01-31T00:00:00Z", "2024-02-01 05:30:00+05:30", "2024/12/24 19:00 -0500"),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "rows.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return plain(all_rows(read_table(tmp_path / "rows.csv", **options)))
-
-    return read
 
 
 @pytest.mark.parametrize("small_part", [0, 1 << 20], ids=["arrow", "python"])
@@ -173,8 +164,9 @@ def test_what_comes_a_million_rows_down(read):
 def test_limits_refuse(read, monkeypatch):
     with pytest.raises(TooLargeError, match="20,001 columns"):
         read(",".join(f"x{n}" for n in range(20_001)) + "\n" + "1," * 20_000 + "1\n")
+    monkeypatch.setattr(_streams, "_ALWAYS_UNPACKED", 1000)
     with pytest.raises(TooLargeError, match="unpacks to over"):
-        read(bz2.compress(b"a,b\n" + b"1,2\n" * 20_000_000))
+        read(bz2.compress(b"a,b\n" + b"1,2\n" * 100_000))
     monkeypatch.setattr(_splitting, "PART_BYTES", 100)
     monkeypatch.setattr(_splitting, "MAX_RECORD_BYTES", 1000)
     with pytest.raises(ShardfitError, match="line 3: a record is over") as refusal:

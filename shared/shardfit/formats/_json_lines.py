@@ -6,7 +6,8 @@ error to place, goes through Python's json module.
 
 import io
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from shardfit._errors import TooLargeError
+from shardfit._errors import TooLargeError, quoted
 from shardfit.formats._base import Chunk, ColumnPlan, ReadSettings, left_out, plan_columns
 from shardfit.formats._inference import present_cells
 from shardfit.formats._kinds import BadValueError, Spelling, spell_cell
@@ -27,7 +28,15 @@ _MAX_PART_CELLS = 1 << 25
 _MAX_NESTING = 32
 _LIST = "[…]"
 
-_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode  # numbers keep their spelling
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError(f"an object has the key {quoted(Counter(key for key, _ in pairs).most_common(1)[0][0])} twice")
+    return record
+
+
+# Numbers keep their spelling.
+_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_unrepeated).decode
 
 
 @dataclass
@@ -47,7 +56,7 @@ class JsonParser:
         self._settings = settings
         self._plans: dict[str, ColumnPlan] = {}
         self._notes: list[str] = []
-        objects = _read_objects(head)
+        objects = _read_objects(head, ())
         for key, plan in self._plan(list(objects.cells), objects.lists()).items():
             self._plans[key] = plan.decide(present_cells(objects.column(key), plan.spelling.missing), self._notes)
         self._schema = None
@@ -74,7 +83,8 @@ class JsonParser:
         while any(map(pa.types.is_struct, table.schema.types)):
             table = table.flatten()
         lists = [column.name for column in table.schema if pa.types.is_list(column.type)]
-        if len(set(table.column_names)) < table.num_columns:
+        lines = part.text.count(b"\n") + (not part.text.endswith(b"\n"))  # Arrow pays line ends no heed
+        if len(set(table.column_names)) < table.num_columns or table.num_rows != lines:
             return None
         chunk = Chunk.begin(table.num_rows, table.column_names, self._notes + left_out(lists))
         for key, plan in self._plan(table.column_names, lists).items():
@@ -88,7 +98,7 @@ class JsonParser:
         return chunk
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
-        objects = _read_objects(part)
+        objects = _read_objects(part, self._plans)
         chunk = Chunk.begin(len(objects.lines), list(objects.cells), self._notes + left_out(objects.lists()))
         for key, plan in self._plan(list(objects.cells), objects.lists()).items():
             try:
@@ -114,7 +124,7 @@ def _as_written(inferred: pa.DataType) -> pa.DataType:
     return pa.float64() if pa.types.is_integer(inferred) else inferred
 
 
-def _read_objects(part: TextPart) -> _Objects:
+def _read_objects(part: TextPart, known_keys: Iterable[str]) -> _Objects:
     objects = _Objects()
     for line, text in enumerate(io.StringIO(decode_part(part), newline=None), 1):
         if not text.strip():
@@ -133,7 +143,8 @@ def _read_objects(part: TextPart) -> _Objects:
         if len(objects.cells) > MAX_COLUMNS or len(objects.cells) * len(objects.lines) > _MAX_PART_CELLS:
             raise TooLargeError(f"its objects have too many different keys, {len(objects.cells):,} or more")
     # A null in place of an object is no column.
-    parents = {key.rsplit(".", depth)[0] for key in objects.cells for depth in range(1, key.count(".") + 1)}
+    keys = [*known_keys, *objects.cells]
+    parents = {key.rsplit(".", depth)[0] for key in keys for depth in range(1, key.count(".") + 1)}
     objects.cells = {key: cells for key, cells in objects.cells.items() if key not in parents or any(cells.values())}
     return objects
 

@@ -1,0 +1,55 @@
+import gzip
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shardfit._errors import InvalidInputError
+from tests.data import all_rows, plain, read_table
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def fill(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path
+
+    return fill
+
+
+def columns_of(*sources):
+    return plain(all_rows(read_table(*sources)))
+
+
+def test_files_are_read_in_name_order_without_headers_or_markers(folder):
+    files = {"part-1": "a,y\n3,4\n", "part-0": "a,y\n1,2", "part-2": "", "_SUCCESS": "", ".part-0.crc": b"\xff\0"}
+    root = folder(files | {"_temporary/part-3": "a,y\n9,9\n"})
+    assert columns_of(root) == columns_of(root / "*") == columns_of(root / "**/part-*") == {"a": [1, 3], "y": [2, 4]}
+    assert columns_of(root / "part-1", root / "part-0") == {"a": [3, 1], "y": [4, 2]}
+    with pytest.raises(InvalidInputError, match="part-9"):
+        columns_of(root / "part-0", root / "part-9")
+
+
+def test_columns_are_matched_by_name_across_formats(folder):
+    root = folder({"1.csv": "a,b\n1,x\n", "2.csv.gz": gzip.compress(b"b;a;c\ny;2;7\n"), "3.jsonl": '{"a": 3}'})
+    pq.write_table(pa.table({"c": [8], "a": [4]}), root / "4.parquet")
+    assert columns_of(root) == {"a": [1, 2, 3, 4], "b": ["x", "y", None, None], "c": [None, 7, None, 8]}
+
+
+def test_a_conflict_names_both_files(folder):
+    root = folder({"1.csv": "a,y\n1,1\n", "2.csv": "a,y\nx,1\n"})
+    with pytest.raises(InvalidInputError, match=r"'a' is categorical in '.*2.csv' but numeric in '.*1.csv'.*--kind"):
+        columns_of(root)
+
+
+def test_key_value_folders_become_columns(folder):
+    names = ["day=2024-01-31/city=New%20York/part-0", "day=2024-02-01/city=__HIVE_DEFAULT_PARTITION__/part-0"]
+    columns = columns_of(folder(dict.fromkeys(names, "a,y\n1,2\n")))
+    assert columns == {"a": [1, 1], "y": [2, 2], "day": [1706659200, 1706745600], "city": ["New York", None]}
+
+
+def test_a_header_file_names_the_columns(folder):
+    root = folder({".pig_header": "diagnosis|radius\n", "part-00": "M|1.5\nB|2\n"})
+    assert columns_of(root) == columns_of(root / "part-00") == {"diagnosis": ["M", "B"], "radius": [1.5, 2]}
