@@ -1,6 +1,7 @@
 """From text to cached shards, beside pyarrow's CSV reader and XGBoost's LIBSVM reader; and memory on a large file."""
 
 import gzip
+import os
 import sys
 import threading
 import warnings
@@ -123,6 +124,7 @@ def _shardfit(client: ClusterClient, connection: Connection, path: Path, state: 
     figures: Figures = {}
     with timing(figures, "first"):
         dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
+    _finish_writing()
     with timing(figures, "http"):
         _fetch_shards(connection, dataset)
     client.delete_dataset(dataset.id)  # with its cache, so the next run parses again
@@ -133,11 +135,18 @@ def _shardfit(client: ClusterClient, connection: Connection, path: Path, state: 
         cache = Cache(state / "cache", sys.maxsize)
         ingester = Ingester(cache, Uploads(state / "uploads", records), Access([str(path)]), set)
         ingester.ingest(contents)
+        _finish_writing()
         with timing(figures, "cached"):
             table = ingester.table(dataset, contents)
             for start in range(0, dataset.rows, dataset.shard_rows):
                 table.read(BatchRequest(start=start, stop=min(start + dataset.shard_rows, dataset.rows)))
     return figures
+
+
+def _finish_writing() -> None:
+    """So that one pass does not pay for the write-back of another."""
+    if hasattr(os, "sync"):
+        os.sync()
 
 
 def _fetch_shards(connection: Connection, dataset: Dataset) -> None:

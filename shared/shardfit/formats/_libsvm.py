@@ -14,6 +14,7 @@ from shardfit.formats._tokens import (
     is_blank,
     is_digit,
     narrowed,
+    narrowed_entries,
     put_span,
     skip_blanks,
     token_end,
@@ -48,8 +49,10 @@ def parse_libsvm(part: TextPart) -> Chunk:
     chunk.put("weight", NumberColumn(values=narrowed(tokens.numbers(weights[:rows], 1.0, "weight"))), "numeric")
     if queries[:rows].any():  # text, since an id can have more digits than a float
         chunk.put("qid", tokens.words(queries[:rows]), "categorical")
-    numbers = narrowed(tokens.numbers(values[:entries], 1.0, "value"))
-    chunk.put(FEATURES, SparseColumn(offsets=offsets[: rows + 1], indices=indices[:entries], values=numbers), "sparse")
+    numbers, indices = narrowed_entries(tokens.numbers(values[:entries], 1.0, "value")), indices[:entries]
+    if indices.max(initial=0) < 1 << 16:
+        indices = indices.astype(np.uint16)
+    chunk.put(FEATURES, SparseColumn(offsets=offsets[: rows + 1], indices=indices, values=numbers), "sparse")
     return chunk
 
 

@@ -54,7 +54,7 @@ class Table:
         pieces: dict[str, list[Column]] = {name: [] for name in names}
         for chunk, rows in self._locate(request):
             for name, column in pieces.items():
-                column.append(piece := chunk.column(name).take(rows))
+                column.append(piece := chunk.column(name) if rows is None else chunk.column(name).take(rows))
                 cells += len(piece.indices) if isinstance(piece, SparseColumn) else 0
             _check_size(cells)
         row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
@@ -71,14 +71,15 @@ class Table:
                 break
         return counter.result(self._kinds[name])
 
-    def _locate(self, request: BatchRequest) -> Iterator[tuple[Rows, Array | slice]]:
-        """The chunks that hold the requested rows, and which of their rows those are."""
+    def _locate(self, request: BatchRequest) -> Iterator[tuple[Rows, Array | slice | None]]:
+        """The chunks that hold the requested rows, and which of their rows those are, or None for all."""
         for number in range(bisect_right(self._starts, request.start) - 1, len(self._starts) - 1):
             first, after = self._starts[number : number + 2]
             if first >= request.stop:
                 return
             if request.row_ids is None:
-                yield self._load(number), slice(max(request.start - first, 0), request.stop - first)
+                whole = request.start <= first and after <= request.stop
+                yield self._load(number), None if whole else slice(max(request.start - first, 0), request.stop - first)
             else:
                 low, high = np.searchsorted(request.row_ids, [first, after])
                 if low < high:

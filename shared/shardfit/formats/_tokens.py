@@ -72,10 +72,16 @@ class Tokens:
 
 
 def narrowed(values: Array) -> Array:
-    """As float32 where that loses nothing, which halves the cache of counts and indicators."""
+    """As float32 where that loses nothing."""
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
     return narrow if (narrow == values).all() else values
+
+
+def narrowed_entries(values: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        counts = values.astype(np.uint8)
+    return counts if (counts == values).all() else narrowed(values)
 
 
 @inlined
@@ -160,6 +166,8 @@ def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -
         start, stop = signed(spans[slot, 0]), signed(spans[slot, 1])
         if start == stop:
             out[slot] = default
+        elif stop == start + 1 and is_digit(byte_at(text, start)):  # most values of sparse data
+            out[slot] = byte_at(text, start) - ZERO
         else:
             out[slot] = _short_number(text, start, stop)
             unread += np.isnan(out[slot])

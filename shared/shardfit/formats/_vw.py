@@ -21,6 +21,7 @@ from shardfit.formats._tokens import (
     ends_line,
     is_digit,
     narrowed,
+    narrowed_entries,
     put_span,
     skip_blanks,
     token_end,
@@ -70,7 +71,7 @@ def _without_zeros(offsets: Array, indices: Array, values: Array, namespaces: Ar
     if not kept.all():
         offsets = offsets - np.searchsorted(np.flatnonzero(~kept), offsets)
         indices, values, namespaces = indices[kept], values[kept], namespaces[kept]
-    return SparseColumn(offsets=offsets, indices=indices, values=narrowed(values), namespaces=namespaces)
+    return SparseColumn(offsets=offsets, indices=indices, values=narrowed_entries(values), namespaces=namespaces)
 
 
 @inlined

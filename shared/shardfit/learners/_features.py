@@ -26,7 +26,7 @@ def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
             yield rows.column(name)
             continue
         start, stop = np.searchsorted(indices, [index, index + 1])
-        dense = np.zeros(rows.count, values.dtype)
+        dense = np.zeros(rows.count, np.promote_types(values.dtype, np.float32))
         dense[positions[start:stop]] = values[start:stop]
         yield NumberColumn(values=dense)
 

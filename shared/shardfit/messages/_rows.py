@@ -1,6 +1,7 @@
 """Rows in memory and on the wire: columns of numbers, of coded text or of sparse features."""
 
 from collections.abc import Sequence
+from itertools import compress, repeat
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -54,12 +55,12 @@ class TextColumn(Message):
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
     def present_levels(self) -> list[str]:
-        return [self.levels[code] for code in np.flatnonzero(self.level_counts())]
+        return list(compress(self.levels, self.level_counts().tolist()))
 
     def recode(self, positions: dict[str, int]) -> Array:
         """Each row's position in another vocabulary, or -1 where it is missing or not there."""
-        table = np.array([*(positions.get(level, -1) for level in self.levels), -1], np.int32)
-        codes: Array = table[self.codes]
+        table = np.array([*map(positions.get, self.levels, repeat(-1)), -1], np.int32)
+        codes: Array = table.take(self.codes)
         return codes
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from shardfit.messages._arrays import Array, Floats, Int64s, UInt8s, UInt32s, are_offsets, require
+from shardfit.messages._arrays import Array, EntryIndices, EntryValues, Int64s, UInt8s, are_offsets, require
 from shardfit.messages._codec import Message
 
 FEATURES = "features"  # its name
@@ -18,9 +19,9 @@ class SparseColumn(Message):
 
     type: Literal["sparse"] = "sparse"
     offsets: Int64s
-    indices: UInt32s
+    indices: EntryIndices
     """From LIBSVM, as the file wrote them, ascending in each row. From Vowpal Wabbit, hashes, which may repeat."""
-    values: Floats
+    values: EntryValues
     namespaces: UInt8s | None = None
     """With hashes: the first byte of each entry's namespace, or 32 for the one with no name."""
 
@@ -36,11 +37,11 @@ class SparseColumn(Message):
 
     def take(self, rows: Array | slice) -> "SparseColumn":
         starts, stops = self.offsets[:-1][rows], self.offsets[1:][rows]
-        offsets = _offsets_of(stops - starts)
         entries: Array | slice
         if isinstance(rows, slice) and len(starts):
-            entries = slice(starts[0], stops[-1])
+            offsets, entries = np.concatenate([starts[:1], stops]) - starts[0], slice(starts[0], stops[-1])
         else:
+            offsets = np.concatenate([[0], np.cumsum(stops - starts)])
             entries = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
         namespaces = None if self.namespaces is None else self.namespaces[entries]
         return SparseColumn(
@@ -55,8 +56,9 @@ def join_sparse(pieces: Sequence[SparseColumn]) -> SparseColumn:
     if len(pieces) == 1:
         return pieces[0]
     namespaces = [piece.namespaces for piece in pieces if piece.namespaces is not None]
+    before = accumulate((len(piece.indices) for piece in pieces), initial=0)
     return SparseColumn(
-        offsets=_offsets_of(np.concatenate([np.diff(piece.offsets) for piece in pieces])),
+        offsets=np.concatenate([[0], *(piece.offsets[1:] + next(before) for piece in pieces)]),
         indices=np.concatenate([piece.indices for piece in pieces]),
         values=np.concatenate([piece.values for piece in pieces]),
         namespaces=np.concatenate(namespaces) if namespaces else None,
@@ -70,9 +72,3 @@ def name_of_index(index: int) -> str:
 
 def index_of_name(name: str) -> int | None:
     return int(name[1:]) if re.fullmatch("f(0|[1-9][0-9]{0,9})", name) else None
-
-
-def _offsets_of(lengths: Array) -> Array:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
