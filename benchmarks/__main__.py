@@ -5,11 +5,11 @@ import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting, ingest
+from benchmarks import boosting, ingest, store
 from benchmarks.harness import Options
 from shardfit_cli._launcher import count_cores
 
-BENCHMARKS = {"boosting": boosting.run, "ingest": ingest.run_ingest, "memory": ingest.run_memory}
+BENCHMARKS = {"boosting": boosting.run, "ingest": ingest.run_ingest, "memory": ingest.run_memory, "store": store.run}
 
 
 def main() -> None:

@@ -6,11 +6,12 @@ from fastapi import FastAPI
 
 from shardfit.client._connection import AsyncConnection
 from shardfit.messages._datasets import DatasetRequest
-from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes
+from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes, _store_routes
 from shardfit_aggregator._forwarding import ToDatasplit, ToWorker
 from shardfit_aggregator._jobs import Jobs
 from shardfit_aggregator._models import Models
 from shardfit_aggregator._pins import keep_pinned
+from shardfit_aggregator._stores import Stores
 from shardfit_aggregator._workers import Workers
 from shardfit_service._app import make_app
 from shardfit_service._dataset_routes import dataset_routes
@@ -29,6 +30,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         workers = app.state.workers = Workers(settings.lease_seconds)
         models = app.state.models = Models(settings.state / "models", records)
         jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings.max_running_jobs)
+        app.state.stores = Stores(settings.state / "stores", records, settings.max_store_bytes)
         pinning = asyncio.create_task(keep_pinned(jobs, datasplit))
         yield
         pinning.cancel()
@@ -38,6 +40,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
 
     routers = [
         _cluster_routes.internal,  # first, since routes are tried in order and rounds are the commonest call
+        _store_routes.router,
         _cluster_routes.public,
         dataset_routes(ToDatasplit),
         _job_routes.router,

@@ -23,6 +23,7 @@ _FLAGS = {
     "header": Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")],
     "skip_lines": _flag(int, "N", "Lines to pass over at the top."),
     "separator": _flag(str, "CHAR", "One character, or 'tab'."),
+    "quotes": Annotated[bool | None, Option("--quotes/--no-quotes", help="Whether a cell may be in quotes.")],
     "decimal": _flag(str, "CHAR", "The decimal mark: '.' or ','."),
     "encoding": _flag(str, "NAME", "By default, utf-8."),
     "missing": _flag(list[str], "TEXT", "A cell that means missing, in place of NA, null, ? and the like. Repeatable."),

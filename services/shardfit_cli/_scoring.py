@@ -84,6 +84,8 @@ def _read(
             assert parsed is not None
             rows, reading, names = parsed.chunk.rows, parsed.part.reading, parsed.chunk.names
             absent = [name for name in absent if not holds_feature(rows, name)]
+            if reading.header is False and names[0] == "c0" and not absent:
+                _check_positions(files[position], names, scorer)
             if absent and not (following and reading.format == "jsonl"):  # where a key may first come further down
                 advice = advice_on_names(names, [reading]) or f"it has {listing(names)}"
                 file = quoted(files[position].name, 200)
@@ -91,6 +93,17 @@ def _read(
             columns = {column.name: rows.column(column.name) for column in also} | rows.columns
             yield SampleBatch(count=rows.count, columns=columns, row_ids=np.arange(first_row, first_row + rows.count))
             first_row += rows.count
+
+
+def _check_positions(file: SourceFile, names: Sequence[str], scorer: Scorer) -> None:
+    """Without a header, leaving out the label would shift the columns after it."""
+    if lacking := [
+        one.name for one in scorer.task.features if re.fullmatch(r"c\d+", one.name) and one.name not in names
+    ]:
+        raise InvalidInputError(
+            f"{quoted(file.name, 200)} has no header and no column {listing(lacking)}, unlike the training data: "
+            "say which columns it has with --names"
+        )
 
 
 def _as_text_in_a_spreadsheet(name: str) -> str:

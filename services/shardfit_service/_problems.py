@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shardfit._errors import InvalidInputError, ShardfitError
+from shardfit._errors import DiskFullError, InvalidInputError, ShardfitError
 from shardfit.client._connection import PROBLEM
 from shardfit.messages._codec import describe_errors
 from shardfit.messages._common import Problem
@@ -46,5 +46,5 @@ async def _translate(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return problem_response(HTTPStatus.BAD_REQUEST, "disconnected", "the request was cut short")
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return problem_response(HTTPStatus.INSUFFICIENT_STORAGE, "disk-full", "the server's disk is full")
+        return error_response(DiskFullError())
     return error_response(ShardfitError("the server failed unexpectedly: its log has the cause"))

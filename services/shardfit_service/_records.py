@@ -1,15 +1,18 @@
-"""A state folder's SQLite file: JSON documents by collection and id. It also keeps a second process out."""
+"""A state folder's SQLite file: messages by collection and id. It also keeps a second process out."""
 
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from shardfit._errors import ConflictError, InvalidInputError
-from shardfit.messages._codec import M, Message, decode, encode
+from shardfit._errors import ConflictError, DiskFullError, InvalidInputError, TooLargeError
+from shardfit.messages._codec import JSON, M, Message, decode, encode
 
 STATE_VERSION = 1
+
+_KEPT_JOURNAL_BYTES = 16 << 20
 
 Entry = tuple[str, str, Message]  # collection, id, document
 
@@ -33,7 +36,10 @@ class Records:
             raise InvalidInputError(f"cannot use the state folder {str(folder)!r}: {error}") from None
 
     def _open(self, folder: Path) -> None:
-        self._database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;")
+        self._database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
+            f"PRAGMA journal_size_limit = {_KEPT_JOURNAL_BYTES};"
+        )
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > STATE_VERSION:
             self._database.close()
@@ -46,27 +52,39 @@ class Records:
             f"PRAGMA user_version = {STATE_VERSION};"
         )
 
-    def put(self, entries: Iterable[Entry]) -> None:
+    def put(self, entries: Iterable[Entry], media_type: str = JSON) -> None:
         """All of them or none."""
-        rows = [(collection, key, encode(document)) for collection, key, document in entries]
-        with self._lock, self._database:
+        rows = [(collection, key, encode(document, media_type)) for collection, key, document in entries]
+        with self._writing():
             self._database.executemany(
                 "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET document = excluded.document", rows
             )
 
-    def all(self, collection: str, kind: type[M]) -> list[M]:
+    def all(self, collection: str, kind: type[M], media_type: str = JSON) -> list[M]:
         """In the order in which they were first put."""
         with self._lock:
             query = "SELECT document FROM records WHERE collection = ? ORDER BY rowid"
             rows = self._database.execute(query, [collection]).fetchall()
-        return [decode(kind, document) for (document,) in rows]
+        return [decode(kind, document, media_type) for (document,) in rows]
 
     def delete(self, collection: str, key: str | None = None) -> None:
         """One document, or the whole collection."""
-        with self._lock, self._database:
+        with self._writing():
             self._database.execute(
                 "DELETE FROM records WHERE collection = ? AND id = coalesce(?, id)", [collection, key]
             )
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._lock, self._database:
+                yield
+        except sqlite3.DataError:
+            raise TooLargeError("one change can store at most 1,000,000,000 bytes") from None
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+                raise DiskFullError from None
+            raise
 
     def close(self) -> None:
         with self._lock:

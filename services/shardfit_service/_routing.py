@@ -14,7 +14,7 @@ from shardfit.messages._codec import ARROW, JSON, M, decode, encode
 from shardfit.messages._common import Item, Page
 
 MAX_MESSAGE_BYTES = 32 << 20
-MAX_INTERNAL_BYTES = 2 << 30
+MAX_BULK_BYTES = 2 << 30
 _DECODED_ON_THE_LOOP = 1 << 18  # of JSON; a thread would cost more than it saves
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -47,16 +47,17 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 async def read_message(request: Request, kind: type[M]) -> M:
     """Anything but Arrow is JSON, since curl calls its bodies forms."""
-    internal = request.scope["path"].startswith("/internal/")
-    body = await read_body(request, MAX_INTERNAL_BYTES if internal else MAX_MESSAGE_BYTES)
-    if media_type_of(request) == ARROW:
+    path, is_arrow = request.scope["path"], media_type_of(request) == ARROW
+    bulky = path.startswith("/internal/") or (is_arrow and path.startswith("/v1/stores/"))
+    body = await read_body(request, MAX_BULK_BYTES if bulky else MAX_MESSAGE_BYTES)
+    if is_arrow:
         return decode(kind, body, ARROW)
     return decode(kind, body) if len(body) < _DECODED_ON_THE_LOOP else await asyncio.to_thread(decode, kind, body)
 
 
-def respond(request: Request, message: BaseModel) -> Response:
+def respond(request: Request, message: BaseModel, status: int = 200) -> Response:
     media_type = ARROW if ARROW in request.headers.get("accept", "") else JSON
-    return Response(encode(message, media_type), media_type=media_type)
+    return Response(encode(message, media_type), status, media_type=media_type)
 
 
 class _DecodedRequest(Request):

@@ -6,10 +6,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from shardfit.client._connection import client_options, is_loopback
+from shardfit.client._connection import DEFAULT_PORT, DEFAULT_URL, client_options, is_loopback
 from shardfit.messages._codec import ARROW, JSON
-
-DEFAULT_PORT = 8700
 
 
 class ServiceSettings(BaseSettings):
@@ -54,10 +52,11 @@ class AggregatorSettings(ServiceSettings):
     datasplit: str = f"http://127.0.0.1:{DEFAULT_PORT + 1}"
     lease_seconds: float = Field(5.0, gt=0)
     max_running_jobs: int = Field(2, ge=1)
+    max_store_bytes: int = Field(4 << 30, ge=0)
 
 
 class WorkerSettings(ServiceSettings):
-    aggregator: str = f"http://127.0.0.1:{DEFAULT_PORT}"
+    aggregator: str = DEFAULT_URL
     advertise: str | None = None
     wire: Literal["arrow", "json"] = "arrow"
     """How it exchanges batches and statistics. JSON is slow, and can be read by eye."""

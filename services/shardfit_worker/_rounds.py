@@ -2,14 +2,13 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
-from shardfit._errors import ConflictError, NotFoundError, ShardfitError, UnavailableError
-from shardfit.client._connection import Connection
+from shardfit._errors import ConflictError, NotFoundError, ShardfitError
+from shardfit.client._connection import Connection, persist
 from shardfit.messages._datasets import BatchRequest
 from shardfit.messages._rows import SampleBatch
 from shardfit.training._holder import Holder
@@ -56,7 +55,7 @@ class JobThread(threading.Thread):
         try:
             holder = Holder(self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing))
             request = holder.ask()
-            while True:
+            while not self._stopping.is_set():
                 try:
                     reply = self._persist(
                         partial(self._aggregator.call, RoundReply, "POST", f"{self._path}/pushpull", request)
@@ -86,15 +85,11 @@ class JobThread(threading.Thread):
 
     def _persist(self, call: Callable[[], T], patience: float = float("inf")) -> T:
         """Repeating any of these calls is harmless."""
-        deadline = time.monotonic() + patience
-        while not self._stopping.is_set():
-            try:
-                return call()
-            except UnavailableError:
-                if time.monotonic() > deadline:
-                    raise
-                self._stopping.wait(_RETRY_SECONDS)
-        raise _StoppedError
+        return persist(call, patience, self._pause)
+
+    def _pause(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
+            raise _StoppedError
 
     def _report(self, briefing: Briefing, error: Exception) -> None:
         detail = str(error)

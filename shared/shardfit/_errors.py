@@ -4,10 +4,13 @@ ShardfitError
 ├── InvalidInputError     422
 ├── NotFoundError         404
 ├── ConflictError         409
+├── RoundTimeoutError     408
+├── LostError             410
 ├── TooLargeError         413
 ├── UnauthorizedError     401
 ├── ForbiddenError        403
-└── UnavailableError      503
+├── UnavailableError      503
+└── DiskFullError         507
 """
 
 import difflib
@@ -20,7 +23,7 @@ class ShardfitError(Exception):
 
     def __init__(self, detail: str, *, wanted: list[int] | None = None) -> None:
         super().__init__(detail)
-        self.wanted = wanted  # the parts that a store still waits for, when it refuses a push
+        self.wanted = wanted  # the parts that a store still waits for, if that is the cause
 
 
 class InvalidInputError(ShardfitError, ValueError):
@@ -36,6 +39,18 @@ class NotFoundError(ShardfitError, LookupError):
 class ConflictError(ShardfitError):
     status = 409
     code = "conflict"
+
+
+class RoundTimeoutError(ShardfitError):
+    """`wanted` holds the parts that have not arrived."""
+
+    status = 408
+    code = "round-timeout"
+
+
+class LostError(ShardfitError):
+    status = 410
+    code = "lost"
 
 
 class TooLargeError(ShardfitError):
@@ -58,6 +73,14 @@ class UnavailableError(ShardfitError):
     code = "unavailable"
 
 
+class DiskFullError(ShardfitError):
+    status = 507
+    code = "disk-full"
+
+    def __init__(self, detail: str = "the server's disk is full", *, wanted: list[int] | None = None) -> None:
+        super().__init__(detail)
+
+
 def error_for_status(status: int) -> type[ShardfitError]:
     return next((kind for kind in ShardfitError.__subclasses__() if kind.status == status), ShardfitError)
 
@@ -68,7 +91,7 @@ def quoted(text: object, limit: int = 60) -> str:
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
 
 
-def listing(names: Collection[str], limit: int = 12) -> str:
+def listing(names: Collection[object], limit: int = 12) -> str:
     shown = ", ".join(quoted(name) for name in list(names)[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 

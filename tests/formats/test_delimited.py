@@ -145,12 +145,29 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, complaint,
         ("a,a\n1,2\n", "2 columns are called 'a'"),
         ("a,y\n1,1\n2,1\n12O,1\n", "line 4: column 'a': '12O' is not a number"),
         ("a,y\n2024-01-01,1\n2024-01-02,1\n2024-02-30,1\n", "line 4: column 'a': '2024-02-30' is not a date"),
+        ("unknown,5.5,0\n" + "1,2.5,1\n" * 9, "line 1: column 'c0': 'unknown' is not a number"),
+        ("Sales, 2024\na,y\n" + "1,0\n" * 9, "line 2: .*--skip-lines"),
+        ("a;y\n" + "1;0\n" * 3000 + "1,234;0\n", "line 3002: .*--decimal"),
         ("\n \n", "no rows"),
     ],
 )
 def test_a_fault_is_placed(read, text, complaint):
     with pytest.raises(InvalidInputError, match=complaint):
         read(text)
+
+
+@pytest.mark.parametrize("small_part", [0, 1 << 20], ids=["arrow", "python"])
+def test_stray_quotes_swallow_no_rows(read, small_part, monkeypatch):
+    monkeypatch.setattr(_delimited, "_SMALL_PART", small_part)
+    text = 'name,n\nw,0\n"Weird,1\nw,2\n7 inch",3\nw,4\n'
+    with pytest.raises(InvalidInputError, match=r"line 3: .*--no-quotes"):
+        read(text)
+    assert read(text, quotes=False)["name"] == ["w", '"Weird', "w", '7 inch"', "w"]
+    assert read(text, quotes=True)["n"] == read('name,n\nw,0\n"Hello, you\nthere",3\nw,4\n')["n"] == [0, 3, 4]
+
+
+def test_years_can_be_names(read):
+    assert list(read("country,2019,2020\nDE,0.5,0.25\nFR,1,2\n")) == ["country", "2019", "2020"]
 
 
 def test_what_comes_a_million_rows_down(read):

@@ -53,3 +53,8 @@ def test_key_value_folders_become_columns(folder):
 def test_a_header_file_names_the_columns(folder):
     root = folder({".pig_header": "diagnosis|radius\n", "part-00": "M|1.5\nB|2\n"})
     assert columns_of(root) == columns_of(root / "part-00") == {"diagnosis": ["M", "B"], "radius": [1.5, 2]}
+
+
+def test_files_with_different_orders_of_dates_are_noted(folder):
+    root = folder({"1.csv": "day,y\n13/01/2024,1\n", "2.csv": "day,y\n01/13/2024,1\n"})
+    assert "day first" in read_table(root).schema.notes[0]

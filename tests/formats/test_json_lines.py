@@ -55,6 +55,7 @@ def test_a_key_or_a_fraction_that_comes_late(read, below_the_sample):
         ('{"n": 1}{"n": 2}', "one whole object on each line"),
         ('{"n":\n1}', "one whole object on each line"),
         ('{"n": 1, "n": 2}', "the key 'n' twice"),
+        ('{"u.c": 1, "u": {"c": 2}}', "the key 'u.c' twice"),
         ("null", "not an object"),
         ("[1, 2]", "not an object"),
     ],

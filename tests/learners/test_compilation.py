@@ -30,5 +30,5 @@ def test_after_the_compile_command_a_fresh_process_compiles_nothing(tmp_path):
 
 
 def test_importing_the_library_loads_neither_fastapi_nor_numba():
-    script = "import sys, shardfit; print({'fastapi', 'numba'} & set(sys.modules), shardfit.__all__)"
-    assert python(script).strip() == "set() ['__version__']"
+    script = "import sys; from shardfit import *; print({'fastapi', 'numba'} & set(sys.modules), Store.__name__)"
+    assert python(script).strip() == "set() Store"

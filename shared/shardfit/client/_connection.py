@@ -1,9 +1,10 @@
 """Messages over HTTP, with problem documents turned back into errors."""
 
 import ipaddress
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel
@@ -12,7 +13,13 @@ from shardfit._errors import InvalidInputError, UnavailableError, error_for_stat
 from shardfit.messages._codec import JSON, M, decode, encode
 from shardfit.messages._common import Problem
 
+DEFAULT_PORT = 8700
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 PROBLEM = "application/problem+json"
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.2
 
 
 def is_loopback(host: str) -> bool:
@@ -49,6 +56,19 @@ def reaching(url: object) -> Iterator[None]:
         yield
     except httpx.TransportError as error:
         raise UnavailableError(f"no answer from {url}: {error or type(error).__name__}") from None
+
+
+def persist(call: Callable[[], T], patience: float, pause: Callable[[float], object] = time.sleep) -> T:
+    """Repeats a harmless call until the service answers, or has been away for `patience` seconds."""
+    deadline = None
+    while True:
+        try:
+            return call()
+        except UnavailableError:
+            deadline = deadline or time.monotonic() + patience
+            if time.monotonic() >= deadline:
+                raise
+        pause(_RETRY_SECONDS)
 
 
 def check(response: httpx.Response) -> httpx.Response:

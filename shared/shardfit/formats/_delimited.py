@@ -26,6 +26,7 @@ from shardfit.messages._datasets import TEXT_KINDS, Reading
 from shardfit.messages._rows import NumberColumn, Rows, TextColumn, as_numbers
 
 _SMALL_PART = 1 << 18  # below this, Python checks quotes sooner than numba loads
+_LONG_CELL = 6  # lines
 
 
 def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
@@ -34,7 +35,7 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     sample = decode_part(head)
     if "\0" in sample:
         raise InvalidInputError("it is not UTF-8 text: if it is text, give its encoding, such as --encoding utf-16")
-    dialect = find_dialect(sample, options, [*settings.expected, *options.kinds], file.header)
+    dialect = find_dialect(sample, options, [*settings.expected, *options.kinds, "label"], file.header)
     rows = head.after_lines(dialect.lines_before_rows)
     parser = _Parser(dialect, settings, rows)
 
@@ -45,6 +46,7 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
             encoding=options.encoding,
             separator=dialect.separator,
             decimal=parser.spelling.decimal,
+            date_order=parser.date_order,
             header=dialect.header is not None,
             skip_lines=dialect.title_lines,
         )
@@ -56,24 +58,28 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
 class _Parser:
     def __init__(self, dialect: Dialect, settings: ReadSettings, sample: TextPart) -> None:
         self._dialect = dialect
+        self._quotes = settings.options.quotes
+        self._top = sample.offset
         self._positions = {name: position for position, name in enumerate(dialect.names)}
         self._notes: list[str] = []
         if dialect.title_lines and settings.options.skip_lines is None:
             self._notes.append(f"Passed over a title of {dialect.title_lines} line(s) above the table.")
 
-        records = read_records(decode_part(sample), dialect.separator)
+        records = read_records(decode_part(sample), dialect.separator, self._quotes)
         rows = list(islice(self._rows(sample, (record for record in records if record.closed)), SAMPLE_CELLS))
         self.spelling = Spelling.stated_in(settings.options)
         plans = plan_columns(dialect.names, settings, self.spelling)
         present = {plan.name: present_cells(self._cells(rows, plan), self.spelling.missing) for plan in plans}
         if settings.options.decimal is None:
             maybe_numbers = {plan.name: present[plan.name] for plan in plans if plan.kind in (None, "numeric")}
-            self.spelling = replace(self.spelling, decimal=choose_decimal(maybe_numbers, dialect.separator))
+            decimal = choose_decimal(maybe_numbers, dialect.separator)
+            self.spelling = replace(self.spelling, decimal=decimal or ".", decimal_assumed=decimal is None)
             plans = plan_columns(dialect.names, settings, self.spelling)
         self._plans = [plan.decide(present[plan.name], self._notes) for plan in plans]
+        self.date_order = next(filter(None, (plan.spelling.date_order for plan in self._plans)), None)
 
     def records_end(self, text: bytes) -> int:
-        if b'"' not in text:
+        if self._quotes is False or b'"' not in text:
             return lines_end(text)
         from shardfit.formats._quotes import scan_quoted
 
@@ -92,7 +98,7 @@ class _Parser:
 
     def _has_tidy_quotes(self, text: bytes) -> bool:
         """Arrow takes a quote after a space as text, and lets an open one swallow the rest."""
-        if b'"' not in text:
+        if self._quotes is False or b'"' not in text:
             return True
         if len(text) < _SMALL_PART or text.startswith(b' "'):
             return False
@@ -100,7 +106,7 @@ class _Parser:
 
         separator = self._dialect.separator
         spaced = b' "' in text and any(f'{before} "'.encode() in text for before in (separator, " ", "\n", "\r"))
-        return not spaced and not scan_quoted(text, separator)[1]
+        return not spaced and not scan_quoted(text, separator, 1 if self._quotes else self._dialect.fields)[1]
 
     def _parse_with_arrow(self, part: TextPart, typed_numbers: bool) -> Chunk | None:
         """None if some row may be blank or a repeated header, which only its text can tell."""
@@ -111,7 +117,11 @@ class _Parser:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(part.text),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=[str(n) for n in range(dialect.fields)]),
-            pyarrow.csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=b'"' in part.text),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=self._quotes is not False and '"',
+                newlines_in_values=b'"' in part.text,
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
@@ -136,14 +146,38 @@ class _Parser:
         )
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
-        rows = list(self._rows(part, read_records(decode_part(part), self._dialect.separator)))
+        rows = list(self._rows(part, read_records(decode_part(part), self._dialect.separator, self._quotes)))
+        for row in rows if self._quotes is None else ():
+            if row.last_line > row.line and self._is_several_rows(row):
+                detail = (
+                    f"a quote here encloses {row.last_line - row.line:,} more line(s) that look like rows: "
+                    "give --no-quotes if they are, or --quotes if it is one cell"
+                )
+                raise LineError(part.offset, row.line, detail)
         chunk = Chunk.begin(len(rows), self._dialect.names, self._notes)
         for plan in self._plans:
             try:
                 chunk.put(plan.name, *plan.convert(self._cells(rows, plan), chunk.notes))
             except BadValueError as error:
-                raise LineError(part.offset, rows[error.row].line, str(error)) from None
+                at_top = part.offset == self._top and error.row < 3 and not error.flag
+                advice = "; if the table begins further down, give --skip-lines" if at_top else ""
+                raise LineError(part.offset, rows[error.row].line, f"{error}{advice}") from None
         return chunk
+
+    def _is_several_rows(self, record: Record) -> bool:
+        """Whether its lines, with their quotes taken as text, would all fit the table."""
+        separator = self._dialect.separator
+        lines = [line.split(separator) for line in separator.join(record.cells).splitlines()]
+        rows = [Record(record.line, record.line, cells) for cells in lines]
+        typed = [plan for plan in self._plans if plan.kind not in (None, *TEXT_KINDS)]
+        if any(len(cells) != self._dialect.fields for cells in lines) or len(lines) < (2 if typed else _LONG_CELL):
+            return False
+        try:
+            for plan in typed:
+                plan.convert(self._cells(rows, plan), [])
+        except BadValueError:
+            return False
+        return True
 
     def _rows(self, part: TextPart, records: Iterator[Record]) -> Iterator[Record]:
         dialect = self._dialect
@@ -151,7 +185,7 @@ class _Parser:
         for record in records:
             cells = record.cells
             if not record.closed:
-                raise LineError(part.offset, record.line, "a quote is never closed")
+                raise LineError(part.offset, record.line, "a quote is never closed: if it is text, give --no-quotes")
             if dialect.header and cells[:width] == dialect.header:  # files joined end to end repeat it
                 continue
             if len(cells) != width and (len(cells) != dialect.fields or "".join(cells[width:]).strip()):

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
+from typing import Any
 
 import pyarrow as pa
 
@@ -48,9 +50,11 @@ class Dialect:
     lines_before_rows: int
 
 
-def read_records(text: str, separator: str) -> Iterator[Record]:
+def read_records(text: str, separator: str, quotes: bool | None = None) -> Iterator[Record]:
     """The records that have anything in them but spaces and separators."""
-    reader = csv.reader(chain(io.StringIO(text, newline=""), [_END]), delimiter=separator, skipinitialspace=True)
+    lines = chain(io.StringIO(text, newline=""), [_END])
+    quoting: Any = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
     line = 1
     for cells in reader:
         if cells != [_END] and "".join(cells).strip():
@@ -104,7 +108,7 @@ def _top(sample: str, separator: str, options: ReadOptions) -> list[Record]:
     lines = io.StringIO(sample, newline="")
     for _ in range(skipped):
         lines.readline()
-    records = list(islice(read_records(lines.read(), separator), _LAYOUT_RECORDS))
+    records = list(islice(read_records(lines.read(), separator, options.quotes), _LAYOUT_RECORDS))
     if len(records) > 1 and not records[-1].closed:  # the sample ends there
         records.pop()
     return [Record(one.line + skipped, one.last_line + skipped, one.cells) for one in records]
@@ -153,7 +157,9 @@ def _is_header(top: Record, body: list[Record], spelling: Spelling, known_names:
         return True  # 0,1,2 is what pandas writes for unnamed columns
     if not body:
         body = [top]
-    names, values = 0, 0
+    elif _has_run_of_years(cells) and not any(_has_run_of_years(row.cells) for row in body):
+        return True
+    names, values, has_fraction = 0, 0, False
     for position in sorted({*range(len(cells))[:_VOTING_COLUMNS], len(cells) - 1}):
         own = present_cells(pa.array([cells[position]], pa.string()), spelling.missing)
         column = pa.array([row.cells[position] for row in body if position < len(row.cells)], pa.string())
@@ -161,7 +167,15 @@ def _is_header(top: Record, body: list[Record], spelling: Spelling, known_names:
         if kind is not None:
             fits = _kind_with_either_mark(own) == kind
             names, values = names + (not fits), values + fits
+            has_fraction |= fits and bool(re.search(r"\d[.,]\d", cells[position]))
+    if has_fraction and names < values:  # a row with one misfit, which is then reported
+        return False
     return None if not names and not values else names > 0
+
+
+def _has_run_of_years(cells: list[str]) -> bool:
+    years = [int(cell) if re.fullmatch(r"\s*(19|20)[0-9][0-9]\s*", cell) else 0 for cell in cells]
+    return any(one + 1 == following for one, following in pairwise(years))
 
 
 def _kind_with_either_mark(present: pa.Array) -> str | None:

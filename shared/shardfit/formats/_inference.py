@@ -45,14 +45,16 @@ def guess_kind(name: str, present: pa.Array, spelling: Spelling) -> Guess:
     distinct = len(present.unique())
     if 2 * distinct > len(present) and matches(present, r"(?s)\S+(?:\s+\S+){3,}").mean() > 0.5:
         return Guess("text")
-    if distinct > 10 and matches(present, r"\W{0,2}\d[\d.,]*\D{0,8}").mean() > 0.5:
+    has_one_marker = len(pc.filter(present, pa.array(~numbers)).unique()) == 1
+    if distinct > 10 and (has_one_marker or matches(present, r"\W{0,2}\d[\d.,]*\D{0,8}").mean() > 0.5):
         example = quoted(present[int(numbers.argmin())].as_py())
-        return Guess("categorical", f"Column {quoted(name)} is read as categorical, since {example} is not a number.")
+        note = f"Column {quoted(name)} is read as categorical, since {example} is not a number."
+        return Guess("categorical", note + (" If it means missing, list it with --missing." if has_one_marker else ""))
     return Guess("categorical")
 
 
-def choose_decimal(columns: Mapping[str, pa.Array], separator: str) -> str:
-    """The file's decimal mark, from the cells that can be read with only one of the two."""
+def choose_decimal(columns: Mapping[str, pa.Array], separator: str) -> str | None:
+    """The file's decimal mark, from the cells that can be read with only one of the two, if there are any."""
     evidence: dict[str, str] = {}
     either_way: dict[str, str] = {}
     for name, present in columns.items():
@@ -71,7 +73,7 @@ def choose_decimal(columns: Mapping[str, pa.Array], separator: str) -> str:
         return next(iter(evidence))
     if doubt := either_way.get(",") or (separator == ";" and either_way.get(".")):
         raise InvalidInputError(f"{doubt}, whose mark may be decimal or for thousands: give --decimal '.' or ','")
-    return "."
+    return None
 
 
 def choose_date_order(columns: Mapping[str, pa.Array]) -> str | None:

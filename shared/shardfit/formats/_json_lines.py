@@ -133,7 +133,7 @@ def _read_objects(part: TextPart, known_keys: Iterable[str]) -> _Objects:
             record = _decode(text)
             if not isinstance(record, dict):
                 raise ValueError("not an object")
-            for key, cell in _flatten(record, "", 0):
+            for key, cell in _unrepeated(list(_flatten(record, "", 0))).items():
                 objects.cells.setdefault(key, {})[len(objects.lines)] = cell
         except (ValueError, RecursionError) as error:
             reason = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error

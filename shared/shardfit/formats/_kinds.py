@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardfit._errors import InvalidInputError, quoted
-from shardfit.formats._cells import flags, floats, keep
+from shardfit.formats._cells import flags, floats, keep, matches
 from shardfit.formats._numbers import are_numbers, parse_numbers
 from shardfit.formats._timestamps import need_an_order, parse_timestamps
 from shardfit.messages._arrays import Array
@@ -17,6 +17,7 @@ from shardfit.messages._rows import Column, NumberColumn, TextColumn
 
 MISSING_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", r"\N", "NaN", "nan", "NaT", "?")
 
+_EITHER_MARK = r"\D*[1-9]\d{0,2},\d{3}\D*"
 _BOOLEANS = ["false", "true", "0", "1", "no", "yes", "f", "t", "n", "y", "0.0", "1.0"]  # false and true in turn
 
 
@@ -27,6 +28,7 @@ class Spelling:
     missing: tuple[str, ...] = MISSING_MARKERS
     decimal: str = "."
     date_order: str | None = None
+    decimal_assumed: bool = False  # no cell has shown it, so 1,234 cannot be read
     verbatim: bool = False  # markers of missing values are ordinary categories
 
     @classmethod
@@ -58,6 +60,9 @@ def convert_cells(cells: pa.Array, kind: Kind, spelling: Spelling) -> Column:
     cells = trim_cells(cells.cast(pa.string()), spelling.missing)
     if kind == "numeric":
         values, valid = parse_numbers(cells, spelling.decimal)
+        if spelling.decimal_assumed and valid is not None and (doubts := matches(cells, _EITHER_MARK)).any():
+            detail = f"the mark in {quoted(cells[int(doubts.argmax())].as_py())} may be decimal or for thousands"
+            raise BadValueError(detail, int(doubts.argmax()), "--decimal '.' or ','")
     elif kind == "timestamp":
         values, valid = parse_timestamps(cells, spelling.date_order)
     else:

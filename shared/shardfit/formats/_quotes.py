@@ -8,20 +8,26 @@ from shardfit.messages._arrays import Array
 _QUOTE, _SPACE, _LF, _CR = b'" \n\r'
 
 
-def scan_quoted(text: bytes, separator: str) -> tuple[int, bool]:
-    """The length of the whole records that `text` begins with, and whether it ends inside quotes."""
-    return _scan(np.frombuffer(text, np.uint8), ord(separator))
+def scan_quoted(text: bytes, separator: str, fields: int = 1) -> tuple[int, bool]:
+    """The length of the whole records that `text` begins with, and whether a quote may be a stray one.
+
+    It may if it is never closed, or encloses as many separators as whole rows of `fields` would.
+    """
+    return _scan(np.frombuffer(text, np.uint8), ord(separator), fields)
 
 
 @kernel
-def _scan(text: Array, separator: int) -> tuple[int, bool]:
-    end, position, field_begins = 0, 0, True
+def _scan(text: Array, separator: int, fields: int) -> tuple[int, bool]:
+    end, position, field_begins, suspect = 0, 0, True, False
     while position < text.size:
         byte = text[position]
         position += 1
         if byte == _QUOTE and field_begins:  # elsewhere, as in 5" disk, it is an ordinary character
+            separators = line_ends = 0
             while True:
                 while position < text.size and text[position] != _QUOTE:
+                    separators += text[position] == separator
+                    line_ends += (text[position] == _CR) | ((text[position] == _LF) & (text[position - 1] != _CR))
                     position += 1
                 if position == text.size:
                     return end, True
@@ -30,10 +36,11 @@ def _scan(text: Array, separator: int) -> tuple[int, bool]:
                     break
                 position += 1
             field_begins = False
+            suspect |= separators > 0 and separators == line_ends * (fields - 1)
         elif byte in (_LF, _CR):
             field_begins = True
             if byte == _LF or (position < text.size and text[position] != _LF):
                 end = position
         else:
             field_begins = (byte == separator) | (field_begins & (byte == _SPACE))
-    return end, False
+    return end, suspect

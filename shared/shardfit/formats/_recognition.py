@@ -49,7 +49,7 @@ def recognise(file: SourceFile, options: FileOptions) -> Format:
                 "and otherwise put a 0 before each"
             )
         return "libsvm"
-    if lines and re.match(rb'\s*(?:\{\s*["}]|\[\s*(?:\{|$))', lines[0]):
+    if lines and re.match(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:\{|$))', lines[0]):
         return "jsonl"
     return "vw" if not named and _is_vw(lines) else "csv"
 

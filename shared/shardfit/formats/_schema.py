@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import numpy as np
+import pyarrow as pa
+
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._names import find_column
+from shardfit.formats._numbers import parse_numbers
 from shardfit.formats._reading import Parsed, files_with_content, parse_files
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import Message
@@ -51,7 +55,7 @@ class FileSummary(Message):
         if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
             self.entries += len(sparse.indices)
             self.lowest_index = int(sparse.indices.min(initial=self.lowest_index))
-            self.highest_index = int(sparse.indices.max(initial=self.highest_index))
+            self.highest_index = max(self.highest_index, int(sparse.indices.max(initial=0)))
         self.chunk_rows.append(rows.count)
         self.notes += [note for note in parsed.chunk.notes if note not in self.notes]
 
@@ -71,7 +75,7 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
         if kinds and summary.kinds and not kinds.keys() & summary.kinds.keys():
             raise InvalidInputError(
                 f"{quoted(file.name, 200)} has no column in common with {quoted(files[0].name, 200)}: "
-                f"it has {listing(summary.kinds, 4)}"
+                f"it has {listing(summary.kinds, 4)}; if only some files have a header, give --names"
             )
         for name, kind in summary.kinds.items():
             if _conflict(kinds.get(name), kind):
@@ -94,6 +98,8 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
     if not kinds:
         raise InvalidInputError(f"{quoted(files[0].name, 200)} has no column of numbers or text")
     readings = list({summary.reading.model_dump_json(): summary.reading for summary in summaries}.values())
+    if len({reading.date_order for reading in readings} - {None}) > 1:
+        notes.append("Some files are read with the day first and others with the month first, as their dates show.")
     sparse = kinds.get(FEATURES) in SPARSE_KINDS
     for name, stated in options.kinds.items():
         if not sparse:
@@ -107,8 +113,20 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
     if sparse:
         _describe_entries(columns[list(kinds).index(FEATURES)], summaries)
     return Schema(
-        rows=rows, columns=columns, files=len(files), readings=readings, notes=list(dict.fromkeys(notes))[:50]
+        rows=rows,
+        columns=columns,
+        files=len(files),
+        missing_numbers=_numbers_among(options),
+        readings=readings,
+        notes=list(dict.fromkeys(notes))[:50],
     )
+
+
+def _numbers_among(options: ReadOptions) -> list[float]:
+    if not options.missing:
+        return []
+    numbers = parse_numbers(pa.array(options.missing, pa.string()), options.decimal or ".")[0]
+    return sorted(set(numbers[np.isfinite(numbers)].tolist()))
 
 
 def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> None:

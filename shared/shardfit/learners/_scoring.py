@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,10 @@ from shardfit.learners._numerics import sigmoid, unit_weights
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import Cell
 from shardfit.messages._models import NamedColumn, Prediction
-from shardfit.messages._rows import Column, Rows, SampleBatch
+from shardfit.messages._rows import Column, NumberColumn, Rows, SampleBatch
 from shardfit.messages._sparse import index_of_name
+
+SomeRows = TypeVar("SomeRows", bound=Rows)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Scorer:
         self._predictor = model.parameters.predictor(model.task)
 
     def score(self, rows: Rows) -> Scores:
-        margins = self._predictor.margins(rows)
+        margins = self._predictor.margins(self._with_gaps(rows))
         if not self.task.classes:
             return Scores(margins, None)
         return Scores((margins > 0).astype(np.int64), np.column_stack([sigmoid(-margins), sigmoid(margins)]))
@@ -61,7 +64,7 @@ class Scorer:
 
     def evaluate(self, batches: Iterable[SampleBatch]) -> Evaluation:
         scored, labelled, unlabelled = [np.empty(0)], [np.empty(0)], 0
-        for batch in batches:
+        for batch in map(self._with_gaps, batches):
             examples = read_examples(batch, self.task, None)
             scored.append(self._predictor.margins(batch)[examples.kept])
             labelled.append(examples.targets)
@@ -77,6 +80,16 @@ class Scorer:
             errors = _metrics.regression_errors(margins, targets, weights, float(targets.mean()))
             tally = _metrics.tally_errors(weights, errors)
         return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
+
+    def _with_gaps(self, rows: SomeRows) -> SomeRows:
+        if not (markers := self.task.missing_numbers):
+            return rows
+        columns = dict(rows.columns)
+        for named in (*self.inputs, self.task.label):
+            if named.kind == "numeric" and isinstance(column := columns.get(named.name), NumberColumn):
+                values = column.values
+                columns[named.name] = NumberColumn(values=np.where(np.isin(values, markers), np.nan, values))
+        return rows.model_copy(update={"columns": columns})
 
     def _typed_classes(self) -> list[str | bool | int | float]:
         """The classes as the label column held them."""
@@ -106,4 +119,5 @@ def _read_field(records: list[dict[str, Cell]], feature: NamedColumn, absent_is_
     try:
         return convert_cells(pa.array(cells, pa.string()), feature.kind, Spelling(verbatim=True))
     except BadValueError as error:
-        raise InvalidInputError(f"rows.{error.row}, column {quoted(feature.name)}: {error}") from None
+        advice = ": write it like 2024-12-31" if feature.kind == "timestamp" else ""
+        raise InvalidInputError(f"rows.{error.row}, column {quoted(feature.name)}: {error}{advice}") from None

@@ -44,9 +44,7 @@ class _ArrayField:
         if value.dtype not in self.dtypes or value.ndim != self.ndim:
             wanted = f"{self.ndim}-dimensional {' or '.join(self.dtypes)}"
             raise ValueError(f"expected {wanted}, not {value.ndim}-dimensional {value.dtype}")
-        frozen: Array = (value if value.flags.c_contiguous and value.flags.aligned else value.copy()).view()
-        frozen.flags.writeable = False
-        return frozen
+        return _frozen(value)
 
     def _from_json(self, value: list[Any]) -> Array:
         dtype = np.dtype(self.dtypes[0])
@@ -59,6 +57,42 @@ class _ArrayField:
         if dtype.kind != "f" and array.size and np.array(value).dtype.kind not in "iu":
             raise ValueError("expected whole numbers")
         return array
+
+
+class Untyped(np.ndarray[Any, Any]):
+    """Numbers that came with no dtype, as JSON's do. They take that of the key that they are for."""
+
+
+class _TensorField(_ArrayField):
+    """Of any shape."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {"anyOf": [{"type": "number"}, {"type": "array", "items": {}}], "description": "Nested lists of numbers"}
+
+    def _validate(self, value: Any, info: core_schema.ValidationInfo) -> Array:
+        if isinstance(value, dict) and isinstance(info.context, list):
+            value = _from_buffer(value, info.context)
+        tensor = as_tensor(value)
+        require(tensor.dtype in self.dtypes, f"use {', '.join(self.dtypes)}, not {tensor.dtype}")
+        return _frozen(tensor)
+
+
+def as_tensor(value: Any) -> Array:
+    if hasattr(value, "dtype"):
+        array: Array = np.asanyarray(value)
+        return array
+    try:
+        tensor = np.array(value)
+    except ValueError:
+        raise ValueError("its lists differ in length") from None
+    require(tensor.dtype.kind in "if", "use only finite numbers, and no null or text")
+    return tensor.view(Untyped)
+
+
+def _frozen(array: Array) -> Array:
+    frozen: Array = (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view()
+    frozen.flags.writeable = False
+    return frozen
 
 
 def _from_buffer(reference: dict[str, Any], buffers: list[Array]) -> Array:
@@ -105,6 +139,7 @@ def are_offsets(offsets: Array, total: int) -> bool:
 
 
 Floats = Annotated[Array, _ArrayField(("float64", "float32"))]
+Tensor = Annotated[Array, _TensorField(("float32", "float64", "int64"))]
 Float64s = Annotated[Array, _ArrayField(("float64",))]
 Int32s = Annotated[Array, _ArrayField(("int32",))]
 Int64s = Annotated[Array, _ArrayField(("int64",))]

@@ -85,6 +85,8 @@ def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _array_to_json(array: Array) -> Any:
+    if not array.ndim or not array.size:
+        return json_lists(array)
     if array.dtype.kind == "f":
         if np.isinf(array).any():
             return json_lists(array)

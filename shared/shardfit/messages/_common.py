@@ -24,7 +24,7 @@ class Problem(Message):
     status: int
     detail: str
     wanted: list[int] | None = None
-    """With a refused push: the parts that are still to be counted."""
+    """With a refused push or a timeout: the parts that are still to be counted."""
 
 
 class Health(Message):

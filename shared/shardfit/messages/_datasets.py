@@ -35,6 +35,8 @@ class FileOptions(TypedMessage):
     """Lines to pass over at the top of a text file."""
     separator: str | None = None
     """One character, or `tab`."""
+    quotes: bool | None = None
+    """Whether a cell may be in double quotes. False makes them ordinary characters."""
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     missing: list[str] | None = Field(None, max_length=100)
@@ -49,7 +51,7 @@ class FileOptions(TypedMessage):
             return None
         separator = "\t" if separator in ("tab", r"\t") else separator
         usable = len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
-        require(usable, "use one ASCII character, or 'tab'")
+        require(usable, "use one ASCII character other than a quote or a line end, or 'tab'")
         return separator
 
     @field_validator("encoding")
@@ -85,6 +87,7 @@ class Reading(Message):
     encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
+    date_order: str | None = None
     header: bool | None = None
     skip_lines: int | None = None
 
@@ -112,6 +115,8 @@ class Schema(Message):
     files: int = 0
     readings: list[Reading] = []
     """Each different way in which its files were read."""
+    missing_numbers: list[float] = []
+    """Those of the stated markers of missing values that are numbers, such as -999."""
     notes: list[str] = []
     """What the reader decided that a user might not expect."""
 

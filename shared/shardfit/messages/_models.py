@@ -26,6 +26,8 @@ class Task(Message):
     features: list[NamedColumn]
     indices: IndexRange | None = None
     """Of LIBSVM training data, whose index 7 is the feature f7."""
+    missing_numbers: list[float] = Field([], max_length=100)
+    """Numbers that meant a missing value in the training data, and do so in rows to score."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:

@@ -7,7 +7,7 @@ A store only counts. Running the updater is a separate step, so that a host can 
         store.publish(update.key, update.compute())
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, KeysView, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
@@ -48,10 +48,17 @@ class Store(Generic[Value, Pushed]):
         self._keys: dict[str, _Key[Value, Pushed]] = {}
         self._due: list[str] = []
 
-    def init(self, key: str, value: Value) -> None:
-        if key in self._keys:
-            raise ConflictError(f"key {quoted(key)} already has a value")
-        self._keys[key] = _Key(value, 0, set(self._parts))
+    def init(self, key: str, value: Value, version: int = 0) -> None:
+        """Begins a round afresh."""
+        self._keys[key] = _Key(value, version, set(self._parts))
+
+    @property
+    def names(self) -> KeysView[str]:
+        return self._keys.keys()
+
+    def counted(self, key: str) -> dict[frozenset[int], Pushed]:
+        """The pushes of the round that has begun, by their parts."""
+        return self._find(key).counted
 
     def pull(self, key: str) -> Value:
         return self._find(key).value
@@ -96,7 +103,7 @@ class Store(Generic[Value, Pushed]):
         return updates
 
     def publish(self, key: str, value: Value) -> None:
-        self._keys[key] = _Key(value, self._keys[key].version + 1, set(self._parts))
+        self.init(key, value, self._keys[key].version + 1)
 
     def _find(self, key: str) -> _Key[Value, Pushed]:
         if key not in self._keys:

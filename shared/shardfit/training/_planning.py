@@ -52,6 +52,7 @@ def make_plan(
         classes=list(labels.counts or ()) if kind == "classification" else [],
         features=[NamedColumn(name=column.name, kind=column.kind) for column in features],
         indices=sparse.indices if sparse else None,
+        missing_numbers=[] if sparse else train.missing_numbers,
     )
     settings.check_task(task)
 
