@@ -35,6 +35,8 @@ def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None
             log_config=None,
             access_log=False,
             ws="none",
+            proxy_headers=False,
+            server_header=False,
             timeout_keep_alive=75,  # longer than clients keep theirs, so that they close first
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )

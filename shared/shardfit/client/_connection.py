@@ -4,6 +4,7 @@ import ipaddress
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import httpx
@@ -92,15 +93,26 @@ def _request_options(message: BaseModel | None, media_type: str, options: dict[s
     return {"headers": headers | {"Content-Type": media_type}, "content": bytes(encode(message, media_type))} | options
 
 
+def _locate(base: str, path: str) -> httpx.URL:
+    return httpx.URL(base.rstrip("/") + path)
+
+
 class Connection:
     def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
         self.url = url
-        self.http = httpx.Client(**client_options(url, token))
+        options = client_options(url, token)
+        self.http = httpx.Client(**options)
         self._media_type = media_type
+        # Merging these into each request would take httpx a third of a small call's time.
+        self._headers, self._extensions = options["headers"], {"timeout": self.http.timeout.as_dict()}
+        self._locate = lru_cache(64)(partial(_locate, url))
 
     def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
+        options = _request_options(message, self._media_type, options)
+        options["headers"] = self._headers | options["headers"]
+        request = httpx.Request(method, self._locate(path), extensions=self._extensions, **options)
         with reaching(self.url):
-            return check(self.http.request(method, path, **_request_options(message, self._media_type, options)))
+            return check(self.http.send(request))
 
     def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
         return read_reply(reply, self.send(method, path, message, **options))

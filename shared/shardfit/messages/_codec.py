@@ -31,9 +31,10 @@ class TypedMessage(Message):
     @model_validator(mode="before")
     @classmethod
     def _suggest_fields(cls, fields: Any) -> Any:
+        known = cls.model_fields
         for name in fields if isinstance(fields, dict) else ():
-            if name not in cls.model_fields:
-                raise ValueError(f"unknown setting {quoted(name)}: {suggestion(name, cls.model_fields)}")
+            if name not in known:
+                raise ValueError(f"unknown setting {quoted(name)}: {suggestion(name, known)}")
         return fields
 
 
