@@ -44,6 +44,7 @@ class Processes:
         self.url, self.datasplit_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.workers = []
+        self.worker_command = SHARDFIT
         self._children = []
 
     def __enter__(self):
@@ -76,7 +77,9 @@ class Processes:
         self.aggregator = self.spawn([*SHARDFIT, "aggregator", *flags, "--datasplit", self.datasplit_url], env)
 
     def add_workers(self, count, env=None):
-        self.workers += [self.spawn([*SHARDFIT, "worker", "--aggregator", self.url], env) for _ in range(count)]
+        self.workers += [
+            self.spawn([*self.worker_command, "worker", "--aggregator", self.url], env) for _ in range(count)
+        ]
         self.await_workers()
 
     def await_workers(self):
@@ -100,6 +103,13 @@ class Processes:
 
     def job(self, job):
         return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()
+
+    def events(self, job, kind):
+        events, offset = [], 0
+        while offset is not None:
+            page = self.http.get(f"/v1/jobs/{job}/events", params={"limit": 1000, "offset": offset}).json()
+            events, offset = events + page["items"], page["next_offset"]
+        return [event for event in events if event["kind"] == kind]
 
     def finish(self, job):
         return wait_for(lambda: (seen := self.job(job))["state"] not in ("queued", "running") and seen, job, 300)

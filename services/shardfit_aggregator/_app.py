@@ -1,4 +1,5 @@
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -29,11 +30,15 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         app.state.datasplit = datasplit
         workers = app.state.workers = Workers(settings.lease_seconds)
         models = app.state.models = Models(settings.state / "models", records)
-        jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings.max_running_jobs)
+        jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings)
         app.state.stores = Stores(settings.state / "stores", records, settings.max_store_bytes)
-        pinning = asyncio.create_task(keep_pinned(jobs, datasplit))
+        app.state.metrics.gauge("workers", "Live workers", lambda: len(workers.live()))
+        app.state.metrics.gauge("jobs", "Jobs", lambda: Counter(job.state for job in jobs.all()), "state")
+        app.state.metrics.gauge("stores", "Parameter stores", lambda: len(app.state.stores.all()))
+        chores = [asyncio.create_task(keep_pinned(jobs, datasplit)), asyncio.create_task(workers.keep_time())]
         yield
-        pinning.cancel()
+        for chore in chores:
+            chore.cancel()
         await jobs.close()
         await datasplit.close()
         await asyncio.to_thread(records.close)

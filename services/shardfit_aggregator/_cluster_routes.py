@@ -1,5 +1,6 @@
 """The routes that workers call. They can change in any release, since a cluster runs only one."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import Request, Response
@@ -46,16 +47,27 @@ async def report_failure(jobs: AllJobs, job: str, failure: Failure) -> None:
 
 @internal.post("/heartbeats")
 async def send_heartbeat(
+    request: Request,
     jobs: AllJobs,
     workers: AllWorkers,
     datasplit: Annotated[AsyncConnection, from_state("datasplit")],
     heartbeat: Heartbeat,
 ) -> Assignments:
     workers.hear(heartbeat.worker)
-    await jobs.running_changed.wait(lambda: jobs.running.keys() != set(heartbeat.jobs), workers.beat_seconds)
-    return Assignments(jobs=list(jobs.running), datasplit=datasplit.url)
+    watching = asyncio.create_task(_forget_on_hang_up(request, workers, heartbeat.worker.id))
+    try:
+        await jobs.running_changed.wait(lambda: jobs.assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
+    finally:
+        watching.cancel()
+    return Assignments(jobs=jobs.assigned(), datasplit=datasplit.url)
 
 
 @internal.delete("/workers/{worker}", status_code=204)
 async def leave_cluster(workers: AllWorkers, worker: str) -> None:
-    workers.forget(worker)
+    workers.forget(worker, for_good=True)
+
+
+async def _forget_on_hang_up(request: Request, workers: Workers, worker: str) -> None:
+    """A killed worker's socket closes long before its lease ends."""
+    await request.receive()
+    workers.forget(worker, for_good=False)

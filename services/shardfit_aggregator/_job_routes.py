@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Header, Query
 from fastapi.responses import StreamingResponse
 
 from shardfit.messages._common import Page
@@ -18,8 +18,11 @@ _JSON_LINES = "application/x-ndjson"
 
 
 @router.post("", status_code=201)
-async def submit_job(jobs: AllJobs, request: JobRequest) -> Job:
-    return await jobs.submit(request)
+async def submit_job(
+    jobs: AllJobs, request: JobRequest, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
+) -> Job:
+    """With the Idempotency-Key of a job that exists, answers with that job."""
+    return await jobs.submit(request, idempotency_key)
 
 
 @router.get("")

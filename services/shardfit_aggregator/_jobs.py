@@ -4,25 +4,39 @@ import asyncio
 import logging
 import time
 from datetime import UTC, datetime
+from functools import partial
 
-from shardfit._errors import ConflictError, InvalidInputError, NotFoundError, ShardfitError, UnavailableError, quoted
+from shardfit._errors import (
+    ConflictError,
+    DiskFullError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    explain,
+    quoted,
+)
 from shardfit.client._connection import AsyncConnection
 from shardfit.learners._base import Plan
+from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Dataset, ValueCounts
 from shardfit.messages._jobs import Job, JobRequest
 from shardfit.training._coordinator import Coordinator
 from shardfit.training._planning import find_label, make_plan, read_settings
+from shardfit_aggregator._admission import Admission
+from shardfit_aggregator._checkpoints import Checkpoints
 from shardfit_aggregator._journal import Journal
 from shardfit_aggregator._models import Models
 from shardfit_aggregator._signal import Signal
-from shardfit_aggregator._training import Training
+from shardfit_aggregator._training import Surroundings, Training
 from shardfit_aggregator._workers import Workers
 from shardfit_service._records import Records, new_id
+from shardfit_service._settings import AggregatorSettings
 
 _log = logging.getLogger("shardfit.aggregator")
 
 _RETRY_SECONDS = 0.5
+_SUSPECT_STRIKES = 2
 
 
 class _Epoch(Message):
@@ -33,23 +47,28 @@ class _Epoch(Message):
 
 class Jobs:
     def __init__(
-        self, records: Records, datasplit: AsyncConnection, workers: Workers, models: Models, max_running: int
+        self,
+        records: Records,
+        datasplit: AsyncConnection,
+        workers: Workers,
+        models: Models,
+        settings: AggregatorSettings,
     ) -> None:
         self.running: dict[str, Training] = {}
         self.running_changed = Signal()
+        self.around = Surroundings(workers, settings.checkpoint_seconds, self._allowed_strikes)
         self._records = records
         self._datasplit = datasplit
-        self._workers = workers
         self._models = models
-        self._slots = asyncio.Semaphore(max_running)
+        self._admission = Admission(workers, settings.max_running_jobs)
+        self._submitting = asyncio.Lock()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._epoch = 1 + sum(epoch.number for epoch in records.all("epoch", _Epoch))
         records.put([("epoch", "", _Epoch(number=self._epoch))])
         self._journals = {job.id: Journal(job, records) for job in records.all("jobs", Job)}
-        for journal in self._journals.values():
+        self._resuming = {job.id for job in self.all() if job.state == "running"}
+        for journal in sorted(self._journals.values(), key=lambda journal: journal.job.state != "running"):
             if not journal.job.ended:
-                journal.draft.progress = 0.0
-                journal.enter("queued", "starting again, since the aggregator restarted")
                 self._start(journal, None)
 
     async def close(self) -> None:
@@ -58,20 +77,31 @@ class Jobs:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def submit(self, request: JobRequest) -> Job:
+    async def submit(self, request: JobRequest, key: str | None) -> Job:
         """Refuses what can be refused now. The rest is checked once the data sets have been read."""
+        if earlier := self._submitted_with(key, request):
+            return earlier
         read_settings(request)
         if request.placement == "single":
             raise InvalidInputError("placement='single' is not available: use 'auto' or 'spread'")
         plan = await self._plan(request, wait=0)
-        journal = Journal(Job(id=new_id("job"), created_at=datetime.now(UTC), request=request), self._records)
+        job = Job(id=new_id("job"), created_at=datetime.now(UTC), request=request, idempotency_key=key)
         if plan:
-            journal.draft.task, journal.draft.classes = plan.task.kind, plan.task.classes
-        journal.enter("queued")
-        await journal.save()
-        self._journals[journal.job.id] = journal
+            job.task, job.classes = plan.task.kind, plan.task.classes
+        async with self._submitting:
+            if earlier := self._submitted_with(key, request):
+                return earlier
+            journal = Journal(job, self._records)
+            journal.enter("queued")
+            await journal.save()
+            self._journals[job.id] = journal
         self._start(journal, plan)
         return journal.job
+
+    def assigned(self) -> list[str]:
+        """The jobs that workers should run. Of those that may be killing them, only one at a time."""
+        suspects = [job for job, training in self.running.items() if training.suspicion.strikes >= _SUSPECT_STRIKES]
+        return sorted({*self.running, *self._resuming}.difference(suspects[1:]))
 
     def all(self) -> list[Job]:
         return [journal.job for journal in reversed(self._journals.values())]
@@ -94,7 +124,8 @@ class Jobs:
             await asyncio.wait([task])
         if not journal.draft.ended:
             journal.enter("cancelled")
-        await journal.save()
+        self._resuming.discard(job)
+        await self._end(journal)
         return journal.job
 
     async def delete(self, job: str) -> None:
@@ -112,48 +143,75 @@ class Jobs:
         if job := self.datasets_in_use().get(dataset):
             raise ConflictError(f"job {job} uses data set {dataset}: cancel it, or let it end")
 
+    def _submitted_with(self, key: str | None, request: JobRequest) -> Job | None:
+        earlier = next((job for job in self.all() if job.idempotency_key == key), None) if key else None
+        if earlier and earlier.request != request:
+            raise ConflictError(f"job {earlier.id} has this Idempotency-Key, and another request")
+        return earlier
+
+    def _allowed_strikes(self) -> int:
+        """A job that has company is given the chance to run alone."""
+        return _SUSPECT_STRIKES + (len(self.running) > 1)
+
     def _start(self, journal: Journal, plan: Plan | None) -> None:
         task = self._tasks[journal.job.id] = asyncio.create_task(self._run(journal, plan))
         task.add_done_callback(lambda _: self._tasks.pop(journal.job.id))
 
     async def _run(self, journal: Journal, plan: Plan | None) -> None:
+        job = journal.draft
         try:
-            plan = plan or await self._await_plan(journal)
-            async with self._slots:
-                journal.draft.model = await self._train(journal, plan)
-            journal.draft.progress = 1.0
+            job.model = self._models.made_by(job.id) or await self._train(journal, plan)
+            job.progress = 1.0
             journal.enter("succeeded")
-        except ShardfitError as error:
-            journal.enter("failed", str(error))
         except Exception as error:
-            _log.exception("%s failed", journal.job.id)
-            journal.enter("failed", f"the aggregator failed: {error!r}")
-        await journal.save()
-
-    async def _train(self, journal: Journal, plan: Plan) -> str:
-        job, started = journal.draft, time.monotonic()
-        job.task, job.classes = plan.task.kind, plan.task.classes
-        journal.enter("running")
-        await journal.save()
-        coordinator = await asyncio.to_thread(Coordinator, plan, self._epoch)  # may load numba
-        training = self.running[job.id] = Training(journal, coordinator, self._workers, started)
-        self.running_changed.notify()
-        try:
-            model = await training.run()
+            if (known := explain(error)) is None:
+                _log.exception("the job failed", extra={"job": job.id})
+            journal.enter("failed", str(known) if known else f"the aggregator failed: {error!r}")
         finally:
-            del self.running[job.id]
+            self._resuming.discard(job.id)
+        await self._end(journal)
+
+    async def _end(self, journal: Journal) -> None:
+        try:
+            await asyncio.to_thread(Checkpoints(journal.job.id, self._records).erase)
+            await journal.save()
+        except DiskFullError:
+            journal.show_unsaved()
+
+    async def _train(self, journal: Journal, plan: Plan | None) -> str:
+        job, checkpoints = journal.draft, Checkpoints(journal.job.id, self._records)
+        was_running = job.id in self._resuming
+        saved = checkpoints.load() if was_running else None  # on the loop, so that queued jobs do not overtake
+        plan = saved[0].plan if saved else plan or await self._await_plan(journal)
+        need = find_learner(plan.learner).count_bytes(plan)
+        async with self._admission.slot(job.id, need, None if was_running else journal.explain):
+            started, job.task, job.classes = time.monotonic(), plan.task.kind, plan.task.classes
+            if was_running:
+                step = saved[0].version if saved else 0
+                journal.record("resumed", f"resumed at step {step}, since the aggregator restarted", step=step)
+            else:
+                journal.enter("running")
+            await journal.save()
+            make = partial(Coordinator.resume, *saved) if saved else partial(Coordinator, plan)
+            coordinator = await asyncio.to_thread(make, self._epoch)  # may load numba
+            training = self.running[job.id] = Training(journal, coordinator, checkpoints, self.around, started)
+            self._resuming.discard(job.id)
             self.running_changed.notify()
+            try:
+                model = await training.run()
+            finally:
+                del self.running[job.id]
+                self.running_changed.notify()
         return (await self._models.add(await asyncio.to_thread(model.to_bytes), job.id)).id
 
     async def _await_plan(self, journal: Journal) -> Plan:
         while True:
-            await journal.save()
             try:
                 if plan := await self._plan(journal.job.request, wait=1):
                     return plan
-                journal.draft.detail = "waiting for the data to be read"
+                await journal.explain("waiting for the data to be read")
             except UnavailableError as error:
-                journal.draft.detail = f"waiting for datasplit: {error}"
+                await journal.explain(f"waiting for datasplit: {error}")
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _plan(self, request: JobRequest, wait: float) -> Plan | None:

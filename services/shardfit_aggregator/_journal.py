@@ -1,6 +1,7 @@
 """One job as users see it: its description and its events, kept on disk."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from shardfit.messages._jobs import EventKind, Job, JobEvent, JobState
 from shardfit_aggregator._signal import Signal
 from shardfit_service._records import Entry, Records
+
+_log = logging.getLogger("shardfit.aggregator")
 
 
 class Journal:
@@ -41,12 +44,24 @@ class Journal:
         await self.changed.wait(lambda: self.job is not seen, None)
 
     def record(self, kind: EventKind, message: str, **details: Any) -> None:
+        level = logging.DEBUG if kind == "iteration" else logging.WARNING if kind == "worker_lost" else logging.INFO
+        _log.log(level, "%s", message, extra={"job": self.job.id, "event": kind})
         now, progress = datetime.now(UTC), self.draft.progress
         self._unsaved.append(JobEvent(number=0, time=now, kind=kind, message=message, progress=progress, **details))
 
     def enter(self, state: JobState, detail: str | None = None) -> None:
         self.draft.state, self.draft.detail = state, detail
         self.record("state", f"{state}: {detail}" if detail else state)
+
+    async def explain(self, detail: str) -> None:
+        """What the job waits for."""
+        self.draft.detail = detail
+        await self.save()
+
+    def show_unsaved(self) -> None:
+        """When the disk is full, users must still learn how the job ended."""
+        self.job = self.draft.model_copy(deep=True)
+        self.changed.notify()
 
     async def save(self) -> None:
         await asyncio.shield(self._save())  # cancelling the job must not leave a write half noted
@@ -63,12 +78,12 @@ class Journal:
         async with self._saving:
             if self._events is None:
                 self._events = await self._load_events()
-            job, fresh, self._unsaved = self.draft.model_copy(deep=True), self._unsaved, []
+            job, fresh = self.draft.model_copy(deep=True), list(self._unsaved)
             for number, event in enumerate(fresh, len(self._events)):
                 event.number = number
             entries: list[Entry] = [(self._collection, str(event.number), event) for event in fresh]
             if entries or job != self.job:
                 await asyncio.to_thread(self._records.put, [("jobs", job.id, job), *entries])
-            self.job = job
+            self.job, self._unsaved = job, self._unsaved[len(fresh) :]
             self._events = None if job.ended else self._events + fresh
             self.changed.notify()

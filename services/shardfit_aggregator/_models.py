@@ -5,7 +5,7 @@ import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
 
-from shardfit._errors import NotFoundError, quoted
+from shardfit._errors import DiskFullError, NotFoundError, quoted
 from shardfit._files import replacing
 from shardfit.learners._model import Model
 from shardfit.messages._models import ModelInfo
@@ -34,6 +34,9 @@ class Models:
             raise NotFoundError(f"no such model as {quoted(model)}")
         return self._described[model]
 
+    def made_by(self, job: str) -> str | None:
+        return next((info.id for info in self._described.values() if info.job == job), None)
+
     def path(self, model: str) -> Path:
         return self._folder / f"{self.find(model).id}.json"
 
@@ -58,5 +61,9 @@ class Models:
         )
         with replacing(self._folder / f"{info.id}.json") as file:
             file.write(content)
-        self._records.put([("models", info.id, info)])
+        try:
+            self._records.put([("models", info.id, info)])
+        except DiskFullError:
+            (self._folder / f"{info.id}.json").unlink()
+            raise
         return info

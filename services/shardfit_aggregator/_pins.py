@@ -1,13 +1,12 @@
 """Tells datasplit which data sets the unfinished jobs use, so that their rows stay in its cache."""
 
-from contextlib import suppress
-
 from shardfit._errors import ShardfitError
 from shardfit.client._connection import AsyncConnection
 from shardfit.messages._cluster import Pins
 from shardfit_aggregator._jobs import Jobs
 
 _REPEAT_SECONDS = 1  # datasplit forgets them when it restarts
+_TIMEOUT_SECONDS = 10
 
 
 async def keep_pinned(jobs: Jobs, datasplit: AsyncConnection) -> None:
@@ -20,7 +19,9 @@ async def keep_pinned(jobs: Jobs, datasplit: AsyncConnection) -> None:
     while True:
         in_use = list(jobs.datasets_in_use())
         if in_use or in_use != told:
-            with suppress(ShardfitError):
-                await datasplit.send("PUT", "/internal/pins", Pins(datasets=in_use))
-                told = in_use
+            try:
+                await datasplit.send("PUT", "/internal/pins", Pins(datasets=in_use), timeout=_TIMEOUT_SECONDS)
+                told, jobs.around.datasplit_fault = in_use, None
+            except ShardfitError as error:
+                jobs.around.datasplit_fault = str(error)
         await jobs.running_changed.wait(changed, _REPEAT_SECONDS)

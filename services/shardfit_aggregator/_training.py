@@ -1,52 +1,81 @@
-"""A job while it runs: its store, its leases, and what it tells its journal."""
+"""A job while it runs: its store, its leases, its checkpoints, and what it tells its journal."""
 
+import asyncio
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from shardfit._errors import ShardfitError
 from shardfit.learners._model import Model
 from shardfit.messages._jobs import Seconds, WorkerShare
 from shardfit.training._coordinator import STEP_KEY, Coordinator
-from shardfit.training._protocol import Briefing, Failure, RoundReply, RoundRequest
+from shardfit.training._protocol import Briefing, Checkpoint, Failure, RoundReply, RoundRequest
+from shardfit_aggregator._checkpoints import Checkpoints
 from shardfit_aggregator._hosted_store import HostedStore
 from shardfit_aggregator._journal import Journal
+from shardfit_aggregator._suspicion import Suspicion
 from shardfit_aggregator._workers import Workers
 
 _LOOK_SECONDS = 0.2  # between looks at the workers and the learner's report
 _NOT_YET_SECONDS = 10
 
 
+@dataclass
+class Surroundings:
+    """What all of an aggregator's jobs share."""
+
+    workers: Workers
+    checkpoint_seconds: float
+    allowed_strikes: Callable[[], int]
+    datasplit_fault: str | None = None
+
+
 class Training:
-    def __init__(self, journal: Journal, coordinator: Coordinator, workers: Workers, started: float) -> None:
+    def __init__(
+        self, journal: Journal, coordinator: Coordinator, checkpoints: Checkpoints, around: Surroundings, started: float
+    ) -> None:
+        self.suspicion = Suspicion()
         self._journal = journal
         self._coordinator = coordinator
-        self._workers = workers
+        self._checkpoints = checkpoints
+        self._around = around
         self._hosted = HostedStore(coordinator.store)
-        self._started = started
-        self._binned: float | None = None
+        self._clocked = self._checkpointed = started
+        self._written: Checkpoint | None = None
+        self._holders = self._earlier_holders = coordinator.leases.holders()
+        self._shares = {share.worker: share for share in journal.draft.workers}
         self._reported_notes = self._reported_iterations = 0
+        self._was_prepared = coordinator.report.prepared
         self._stopped = False
 
     def briefing(self) -> Briefing:
-        request = self._journal.job.request
+        request, coordinator = self._journal.job.request, self._coordinator
         datasets = {"train": request.dataset} | ({"validation": request.validation} if request.validation else {})
-        return Briefing(epoch=self._coordinator.epoch, plan=self._coordinator.plan, datasets=datasets)
+        return Briefing(
+            epoch=coordinator.epoch, first_version=coordinator.first_version, plan=coordinator.plan, datasets=datasets
+        )
 
     async def pushpull(self, request: RoundRequest) -> RoundReply:
         coordinator = self._coordinator
+        pushes = coordinator.admit(request)
+        if pushes:
+            share = self._share_of(request.worker)
+            share.pushes, share.built, share.rewound = share.pushes + 1, request.built, request.rewound
         await self._hosted.pushpull(
-            coordinator.admit(request),
+            pushes,
             {STEP_KEY: request.version + 1},
             _NOT_YET_SECONDS,
             interrupted=lambda: self._stopped or coordinator.has_changed_leases(request),
         )
-        if self._binned is None and coordinator.report.prepared:
-            self._binned = time.monotonic()
-        return (
-            RoundReply(steps=[], leased=[], wanted=[], finished=True) if self._stopped else coordinator.reply(request)
-        )
+        if self._stopped:
+            return RoundReply(steps=[], leased=[], wanted=[], finished=True)
+        if (reply := coordinator.reply(request)).wanted:
+            self.suspicion.note_work(request.worker)
+        return reply
 
     def fail(self, failure: Failure) -> None:
-        if failure.epoch == self._coordinator.epoch and self._hosted.failure is None:
+        is_down_for_all = failure.from_datasplit and self._around.datasplit_fault
+        if failure.epoch == self._coordinator.epoch and self._hosted.failure is None and not is_down_for_all:
             self._hosted.failure = ShardfitError(failure.detail)
             self._hosted.changed.notify()
 
@@ -54,8 +83,10 @@ class Training:
         try:
             while not self._has_ended():
                 self._move_leases()
-                await self._report()
-                await self._hosted.changed.wait(self._has_ended, _LOOK_SECONDS)
+                checkpoint = self._coordinator.with_leases(self._coordinator.checkpoint)
+                await self._report()  # first, so that a checkpoint is never ahead of the journal
+                await self._keep(checkpoint)
+                await self._hosted.changed.wait(self._has_news, _LOOK_SECONDS)
             await self._report()
         finally:
             self._stopped = True
@@ -67,41 +98,75 @@ class Training:
     def _has_ended(self) -> bool:
         return self._coordinator.finished or self._hosted.failure is not None
 
+    def _has_news(self) -> bool:
+        return self._has_ended() or self._coordinator.report.prepared != self._was_prepared
+
+    def _share_of(self, worker: str) -> WorkerShare:
+        return self._shares.get(worker) or self._shares.setdefault(
+            worker, WorkerShare(worker=worker, shards=0, pushes=0)
+        )
+
+    async def _keep(self, checkpoint: Checkpoint) -> None:
+        if time.monotonic() - self._checkpointed >= self._around.checkpoint_seconds:
+            self._coordinator.wants_checkpoint, self._checkpointed = True, time.monotonic()
+        written = self._written
+        if written is None or (written.version, written.leases) != (checkpoint.version, checkpoint.leases):
+            saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, checkpoint, self._coordinator))
+            try:
+                await asyncio.shield(saving)
+            finally:
+                await asyncio.wait([saving])  # or a cancelled job's checkpoint could be written after it is erased
+            self._written = checkpoint
+
     def _move_leases(self) -> None:
-        leases = self._coordinator.leases
-        before = leases.holders()
-        leases.assign({worker.id for worker in self._workers.live()})
-        after = leases.holders()
-        for worker in before:
-            if worker not in after:
-                self._journal.record("worker_lost", f"{worker} was lost")
-        for worker in after:
+        leases, workers, step = self._coordinator.leases, self._around.workers, self._coordinator.version
+        cpus = {worker.id: worker.cpu for worker in workers.live()}
+        live = cpus.keys() | workers.awaited(self._earlier_holders)
+        leases.assign(live)
+        before, self._holders = self._holders, leases.holders()
+        gone = [worker for worker in before if worker not in live]
+        for worker in gone:
+            fate = "left" if workers.has_left(worker) else "was lost"
+            self._journal.record("worker_lost", f"{worker} {fate}", step=step)
+        for worker in self._holders:
             if worker not in before:
-                self._journal.record("worker_joined", f"{worker} holds {len(leases.held_by(worker))} shard(s)")
-        self._journal.draft.detail = None if after else "waiting for a worker"
+                message = f"{worker} holds {len(leases.held_by(worker))} shard(s)"
+                self._journal.record("worker_joined", message, step=step)
+        if len({cpus[worker] for worker in self._holders if worker in cpus}) > 1:
+            self._note("The workers differ in CPU type, so another run may give other bytes.")
+        waits_for_data = self._around.datasplit_fault and f"datasplit is away: {self._around.datasplit_fault}"
+        self._journal.draft.detail = waits_for_data if self._holders else "waiting for a worker"
         self._hosted.changed.notify()
+
+        self.suspicion.note_round(step, [worker for worker in gone if not workers.has_left(worker)])
+        if self.suspicion.strikes > self._around.allowed_strikes():
+            raise ShardfitError(
+                f"{self.suspicion.strikes} workers in a row died on step {step} of this job: it may need more memory "
+                "than they have"
+            )
+
+    def _note(self, note: str) -> None:
+        if note not in self._journal.draft.notes:
+            self._journal.draft.notes.append(note)
+            self._journal.record("note", note)
 
     async def _report(self) -> None:
         coordinator, journal = self._coordinator, self._journal
         report, job = coordinator.report, journal.draft
         for note in report.notes[self._reported_notes :]:
             self._reported_notes += 1
-            if note not in job.notes:
-                job.notes.append(note)
-                journal.record("note", note)
+            self._note(note)
         for iteration in report.iterations[self._reported_iterations :]:
             self._reported_iterations += 1
-            job.progress, job.metrics = iteration.progress, iteration.metrics
-            journal.record(
-                "iteration", f"iteration {iteration.number}", iteration=iteration.number, metrics=job.metrics
-            )
-        now = time.monotonic()
-        binned = self._binned or now
-        job.rows, job.seconds = report.rows, Seconds(prepare=binned - self._started, train=now - binned)
-        job.workers = [
-            WorkerShare(
-                worker=worker, shards=len(coordinator.leases.held_by(worker)), pushes=coordinator.pushes[worker]
-            )
-            for worker in dict.fromkeys([*coordinator.leases.holders(), *coordinator.pushes])
-        ]
+            if iteration.progress > job.progress:  # a resumed job repeats a few
+                job.progress, job.metrics = iteration.progress, iteration.metrics
+                message = f"iteration {iteration.number}"
+                journal.record("iteration", message, iteration=iteration.number, metrics=job.metrics)
+        since, self._clocked = self._clocked, time.monotonic()
+        stage = "train" if self._was_prepared else "prepare"
+        job.seconds = Seconds(**dict(job.seconds) | {stage: getattr(job.seconds, stage) + self._clocked - since})
+        job.rows, self._was_prepared = report.rows, report.prepared
+        for worker in {*coordinator.leases.holders(), *self._shares}:
+            self._share_of(worker).shards = len(coordinator.leases.held_by(worker))
+        job.workers = [self._shares[worker] for worker in sorted(self._shares)]
         await journal.save()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from shardfit_service._addresses import http_url, listen
 _LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
 _STOP_SECONDS = 5
+_MOST_DEATHS, _DEATHS_SECONDS = 10, 60
 
 
 def count_cores() -> int:
@@ -29,9 +31,24 @@ class Child:
 
     def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
         self.name = arguments[0]
+        self._arguments, self._environment = arguments, environment
+        self._deaths: deque[float] = deque(maxlen=_MOST_DEATHS)
+        self._start()
+
+    def revive(self) -> None:
+        if (status := self.process.poll()) is None:
+            return
+        self.finish(0)
+        self._deaths.append(time.monotonic())
+        if len(self._deaths) == _MOST_DEATHS and self._deaths[-1] - self._deaths[0] < _DEATHS_SECONDS:
+            raise ShardfitError(f"the {self.name} keeps stopping, now with status {status}")
+        print(f"The {self.name} stopped with status {status}, and is starting again.", file=sys.stderr)
+        self._start()
+
+    def _start(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "shardfit_cli", *arguments],
-            env={**environment, "SHARDFIT_EXIT_WITH_STDIN": "1"},
+            [sys.executable, "-P", "-m", "shardfit_cli", *self._arguments],
+            env={**self._environment, "SHARDFIT_EXIT_WITH_STDIN": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             # Ctrl-C reaches the launcher alone, which stops its children in order.
@@ -77,8 +94,12 @@ class LocalCluster:
             self._workers.append(Child(arguments, self._environment | {"SHARDFIT_ADVERTISE": ""}))
         self._await_ready()
 
-    def check(self) -> None:
-        """Jobs outlive a worker, but not the last one, or either of the other services."""
+    def revive(self) -> None:
+        for child in (*self._servers, *self._workers):
+            child.revive()
+
+    def _check_start(self) -> None:
+        """The cluster can do without a worker, but not without all, or either of the other services."""
         ended = [child for child in self._servers if child.process.poll() is not None]
         if not ended and self._workers and all(child.process.poll() is not None for child in self._workers):
             ended = self._workers
@@ -100,7 +121,7 @@ class LocalCluster:
         ):
             while time.monotonic() < deadline:
                 time.sleep(0.05)
-                self.check()
+                self._check_start()
                 alive = sum(child.process.poll() is None for child in self._workers)
                 with suppress(UnavailableError):
                     if len(client.describe().workers) >= alive and datasplit.send("GET", "/healthz"):

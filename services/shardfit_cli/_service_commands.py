@@ -25,6 +25,12 @@ Allow = Annotated[
 ]
 
 
+Certificate = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this certificate.")]
+CertificateKey = Annotated[
+    Path | None, Option(metavar="PEM", help="The certificate's key, unless its file holds that.")
+]
+
+
 def _port(default: str) -> Any:
     return Option(metavar="P", help=f"By default, {default}.")
 
@@ -42,6 +48,8 @@ def up(
     from shardfit_cli._launcher import LocalCluster, count_cores
 
     settings = _read_settings(AggregatorSettings, host=host, port=port)
+    if settings.tls_cert:
+        raise InvalidInputError("up serves plain HTTP: for TLS, start the three services by their own commands")
     workers = count_cores() if workers is None else workers
     cluster = LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
     try:
@@ -53,19 +61,25 @@ def up(
             )
             while True:
                 time.sleep(0.2)
-                cluster.check()
+                cluster.revive()
     finally:
         cluster.stop()
 
 
 def datasplit(
-    port: Annotated[int | None, _port("8701")] = None, host: Host = None, state: State = None, allow: Allow = None
+    port: Annotated[int | None, _port("8701")] = None,
+    host: Host = None,
+    state: State = None,
+    allow: Allow = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
 ) -> None:
     """Run the service that reads files and serves their rows."""
     from shardfit_datasplit._app import create_app
     from shardfit_service._server import serve
 
-    serve(create_app, _read_settings(DatasplitSettings, host=host, port=port, state=state, allow=allow or None))
+    listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+    serve(create_app, _read_settings(DatasplitSettings, **listening, state=state, allow=allow or None))
 
 
 def aggregator(
@@ -73,12 +87,15 @@ def aggregator(
     host: Host = None,
     state: State = None,
     datasplit: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8701.")] = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
 ) -> None:
     """Run the service that users call, which owns jobs and models."""
     from shardfit_aggregator._app import create_app
     from shardfit_service._server import serve
 
-    serve(create_app, _read_settings(AggregatorSettings, host=host, port=port, state=state, datasplit=datasplit))
+    listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+    serve(create_app, _read_settings(AggregatorSettings, **listening, state=state, datasplit=datasplit))
 
 
 def worker(
@@ -88,12 +105,15 @@ def worker(
     advertise: Annotated[
         str | None, Option(metavar="URL", help="Where the aggregator reaches this worker, if not at its own address.")
     ] = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
 ) -> None:
     """Run a worker, which computes on one core."""
     from shardfit_service._server import serve
     from shardfit_worker._app import create_app
 
-    serve(create_app, _read_settings(WorkerSettings, host=host, port=port, aggregator=aggregator, advertise=advertise))
+    listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+    serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise))
 
 
 def _read_settings(kind: type[Settings], **flags: Any) -> Settings:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from shardfit._errors import ShardfitError, listing, quoted
@@ -44,13 +45,13 @@ def run_training(order: Order, url: str | None, workers: int | None, as_json: bo
     check_destination(order.out, every_file)
     with ExitStack() as stack:
         if url:
-            run = _Run(ClusterClient(url, os.environ.get("SHARDFIT_TOKEN")), stack, uploads=files)
+            run = _Run(ClusterClient(url, os.environ.get("SHARDFIT_TOKEN"), _telling_once()), stack, uploads=files)
         else:
             useful = 1 + sum(file.size for file in files[order.data]) // _BYTES_PER_WORKER
             cluster = stack.enter_context(
                 temporary_cluster(workers or min(count_cores(), useful), _roots(sources, every_file))
             )
-            run = _Run(ClusterClient(cluster.url, cluster.token), stack, check=cluster.check)
+            run = _Run(ClusterClient(cluster.url, cluster.token, cluster.revive), stack, check=cluster.revive)
         job, model, ingest_seconds = run.train(order)
 
     if as_json:
@@ -61,6 +62,10 @@ def run_training(order: Order, url: str | None, workers: int | None, as_json: bo
         print_json({"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics, "task": job.task})
     else:
         _print_outcome(job, model, order.out)
+
+
+def _telling_once() -> Callable[[], None]:
+    return cache(lambda: tell("note: The cluster does not answer. Trying again for 10 minutes."))
 
 
 def _roots(sources: list[str], files: list[SourceFile]) -> list[str]:

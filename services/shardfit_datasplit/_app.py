@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
@@ -27,6 +28,8 @@ def create_app(settings: DatasplitSettings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         catalog = app.state.datasets = Catalog(settings, records)
+        app.state.metrics.gauge("datasets", "Data sets", lambda: Counter(one.state for one in catalog.all()), "state")
+        app.state.metrics.gauge("cache_bytes", "Size of the cache", catalog.count_cached_bytes)
         yield
         await catalog.close()
         records.close()

@@ -129,6 +129,9 @@ class Cache:
             verified[number] = stamp
         return decode(Rows, content, ARROW)
 
+    def count_bytes(self) -> int:
+        return sum(entry.size for entry in list(self._entries.values()))
+
     def remove(self, keys: Collection[str]) -> None:
         with self._lock:
             for key in keys:
@@ -138,7 +141,7 @@ class Cache:
     def _make_room(self, incoming: int, spared: Spared) -> None:
         """Evicts the least recently used. Spared entries stay, even if that leaves the cache over its limit."""
         with self._lock:
-            excess = incoming + sum(entry.size for entry in self._entries.values()) - self._max_bytes
+            excess = incoming + self.count_bytes() - self._max_bytes
             if excess > 0:
                 for key in sorted(self._entries.keys() - spared(), key=lambda key: self._entries[key].used):
                     excess -= self._entries[key].size

@@ -5,11 +5,20 @@ import logging
 import math
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from shardfit._errors import ConflictError, InvalidInputError, NotFoundError, ShardfitError, quoted
+from shardfit._errors import (
+    ConflictError,
+    DiskFullError,
+    InvalidInputError,
+    NotFoundError,
+    ShardfitError,
+    explain,
+    quoted,
+)
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._reading import files_with_content
 from shardfit.formats._schema import unify
@@ -137,6 +146,9 @@ class Catalog:
         entry.table = entry.table or self._ingester.table(self.ready(dataset), entry.record.contents)
         return entry.table
 
+    def count_cached_bytes(self) -> int:
+        return self._cache.count_bytes()
+
     def pin(self, datasets: list[str]) -> None:
         """In place of the earlier pins."""
         self._pins = set(datasets)
@@ -191,12 +203,13 @@ class Catalog:
         except _StoppedError:
             return
         except Exception as error:
-            if not isinstance(error, ShardfitError):
-                _log.exception("reading %s failed", record.dataset.id)
-            entry.error = error if isinstance(error, ShardfitError) else ShardfitError(f"reading failed: {error}")
+            if (known := explain(error)) is None:
+                _log.exception("reading failed", extra={"dataset": record.dataset.id})
+            entry.error = known or ShardfitError(f"reading failed: {error}")
             outcome = {"state": "failed", "detail": str(entry.error)}
         ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome)})
         try:
-            self._save(ended)
+            with suppress(DiskFullError):  # the next start reads it again
+                self._save(ended)
         finally:
             entry.record = ended

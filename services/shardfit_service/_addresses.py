@@ -14,5 +14,5 @@ def listen(host: str, port: int) -> socket.socket:
         raise InvalidInputError(f"cannot listen on {host} port {port}: {reason}") from None
 
 
-def http_url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def http_url(host: str, port: int, tls: bool = False) -> str:
+    return ("https" if tls else "http") + (f"://[{host}]:{port}" if ":" in host else f"://{host}:{port}")

@@ -6,6 +6,8 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.openapi.utils import get_openapi
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
 from pydantic.json_schema import models_json_schema
 
 from shardfit._version import __version__
@@ -13,6 +15,7 @@ from shardfit.client._connection import PROBLEM
 from shardfit.messages._codec import Message
 from shardfit.messages._common import Health, Problem
 from shardfit_service._guard import Guard
+from shardfit_service._metrics import Metrics, Timing
 from shardfit_service._problems import handle_errors
 from shardfit_service._settings import ServiceSettings
 
@@ -61,6 +64,8 @@ def make_app(
     )
     app.unrouted_schemas = unrouted_schemas
     app.add_middleware(Guard, token=settings.bearer)
+    metrics = app.state.metrics = Metrics()
+    app.add_middleware(Timing, metrics=metrics)
     handle_errors(app)
     for router in routers:
         app.include_router(router)
@@ -69,5 +74,10 @@ def make_app(
     async def check_health() -> Health:
         """Needs no token."""
         return Health(service=name, release=__version__)
+
+    @app.get("/metrics", tags=["health"], response_class=PlainTextResponse)
+    async def get_metrics() -> PlainTextResponse:
+        """For Prometheus."""
+        return PlainTextResponse(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
 
     return app

@@ -1,6 +1,6 @@
 """Every error leaves a service as an RFC 9457 problem document."""
 
-import errno
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -9,10 +9,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shardfit._errors import DiskFullError, InvalidInputError, ShardfitError
+from shardfit._errors import InvalidInputError, ShardfitError, explain
 from shardfit.client._connection import PROBLEM
 from shardfit.messages._codec import describe_errors
 from shardfit.messages._common import Problem
+
+_log = logging.getLogger("shardfit")
 
 
 def problem_response(
@@ -30,13 +32,13 @@ def error_response(error: ShardfitError) -> Response:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (ShardfitError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+    for kind in (ShardfitError, RequestValidationError, HTTPException, ClientDisconnect, OSError, Exception):
         app.add_exception_handler(kind, _translate)
 
 
 async def _translate(request: Request, error: Exception) -> Response:
-    if isinstance(error, ShardfitError):
-        return error_response(error)
+    if known := explain(error):
+        return error_response(known)
     if isinstance(error, RequestValidationError):
         errors = [{**one, "loc": one["loc"][1:]} for one in error.errors()]
         return error_response(InvalidInputError(describe_errors(errors)))
@@ -45,6 +47,6 @@ async def _translate(request: Request, error: Exception) -> Response:
         return problem_response(error.status_code, "no-such-route", detail, headers=error.headers)
     if isinstance(error, ClientDisconnect):
         return problem_response(HTTPStatus.BAD_REQUEST, "disconnected", "the request was cut short")
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return error_response(DiskFullError())
+    if isinstance(error, OSError):  # which the server does not log, since it has a handler
+        _log.error("%s %s failed", request.method, request.url.path, exc_info=error)
     return error_response(ShardfitError("the server failed unexpectedly: its log has the cause"))

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shardfit._errors import UnavailableError
 from shardfit_service._addresses import http_url, listen
+from shardfit_service._logging import start_logging
 from shardfit_service._problems import error_response
 from shardfit_service._settings import ServiceSettings
 
@@ -25,8 +26,7 @@ _GRACE_SECONDS = 1
 
 
 def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("shardfit").setLevel(settings.log_level.upper())
+    start_logging(settings.log_level)
     with listen(settings.host, settings.port) as listener:
         settings = settings.model_copy(update={"port": listener.getsockname()[1]})
         app = create_app(settings)
@@ -34,6 +34,8 @@ def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None
             _ending_quietly(app),
             log_config=None,
             access_log=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
             ws="none",
             proxy_headers=False,
             server_header=False,
@@ -43,7 +45,8 @@ def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None
         server = uvicorn.Server(config)
         if settings.exit_with_stdin:
             threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
-        logging.getLogger("shardfit").info("%s listens on %s", app.title, http_url(settings.host, settings.port))
+        url = http_url(settings.host, settings.port, bool(settings.tls_cert))
+        logging.getLogger("shardfit").info("%s listens on %s", app.title, url)
         server.run([listener])
 
 

@@ -1,9 +1,11 @@
 """The services' settings. Each can come from the environment, as SHARDFIT_ and its name in capitals."""
 
+import os
+import ssl
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from shardfit.client._connection import DEFAULT_PORT, DEFAULT_URL, client_options, is_loopback
@@ -16,6 +18,8 @@ class ServiceSettings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(0, ge=0, le=65535)
     token: SecretStr | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     exit_with_stdin: bool = False
     """Stop once standard input closes, which is how a child learns that its launcher has died."""
@@ -29,6 +33,11 @@ class ServiceSettings(BaseSettings):
         if not self.bearer and not is_loopback(self.host):
             raise ValueError(f"host={self.host!r} is open to other machines: set SHARDFIT_TOKEN to a secret first")
         client_options("http://localhost", self.bearer)
+        if self.tls_cert or self.tls_key:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.tls_cert or "", self.tls_key, password="")
+            except OSError:
+                raise ValueError("--tls-cert and --tls-key need a PEM certificate and its unencrypted key") from None
         return self
 
 
@@ -52,10 +61,18 @@ class AggregatorSettings(ServiceSettings):
     datasplit: str = f"http://127.0.0.1:{DEFAULT_PORT + 1}"
     lease_seconds: float = Field(5.0, gt=0)
     max_running_jobs: int = Field(2, ge=1)
+    checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
 
 
+def _share_of_memory() -> int:
+    """A machine runs a worker for each core."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
+    return memory * 3 // 4 // (os.cpu_count() or 1)
+
+
 class WorkerSettings(ServiceSettings):
+    memory_bytes: int = Field(default_factory=_share_of_memory, ge=0, le=2**53)
     aggregator: str = DEFAULT_URL
     advertise: str | None = None
     wire: Literal["arrow", "json"] = "arrow"

@@ -18,10 +18,10 @@ def create_app(settings: WorkerSettings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         scorers = app.state.scorers = ScorerCache(settings)
+        app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", membership.count_jobs)
         beating = asyncio.create_task(membership.keep_up())
         yield
-        beating.cancel()
-        await membership.leave()
+        await membership.leave(beating)
         scorers.close()
 
     return make_app("worker", settings, lifespan, [scoring_routes(MessageRoute)])

@@ -49,12 +49,16 @@ class Membership:
                     _log.warning("%s; trying again", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def leave(self) -> None:
+    def count_jobs(self) -> int:
+        return len(self._jobs)
+
+    async def leave(self, beating: asyncio.Task[None]) -> None:
         """Its shards move at once, without waiting for its leases to run out."""
-        for thread in self._jobs.values():
-            thread.stop()
         with suppress(ShardfitError):
             await self._aggregator.send("DELETE", f"/internal/workers/{self._id}", timeout=1)
+        beating.cancel()  # only now, since hanging up alone looks like dying
+        for thread in self._jobs.values():
+            thread.stop()
         await self._aggregator.close()
 
     async def _beat(self) -> Assignments:
@@ -79,8 +83,10 @@ class Membership:
 
     def _describe(self) -> WorkerInfo:
         settings = self._settings
-        url = settings.advertise or http_url(self._own_address(), settings.port)
-        return WorkerInfo(id=self._id, url=url, release=__version__, cpu=platform.machine())
+        url = settings.advertise or http_url(self._own_address(), settings.port, bool(settings.tls_cert))
+        return WorkerInfo(
+            id=self._id, url=url, release=__version__, cpu=platform.machine(), memory_bytes=settings.memory_bytes
+        )
 
     def _own_address(self) -> str:
         if self._settings.host not in ("0.0.0.0", "::"):

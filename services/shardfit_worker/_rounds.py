@@ -7,8 +7,9 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
-from shardfit._errors import ConflictError, NotFoundError, ShardfitError
+from shardfit._errors import ConflictError, NotFoundError, ShardfitError, UnavailableError
 from shardfit.client._connection import Connection, persist
+from shardfit.learners._base import Plan
 from shardfit.messages._datasets import BatchRequest
 from shardfit.messages._rows import SampleBatch
 from shardfit.training._holder import Holder
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 0.2
 _DATASPLIT_PATIENCE_SECONDS = 120
+_SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
 
 
 class _StoppedError(Exception):
@@ -32,47 +34,50 @@ class JobThread(threading.Thread):
         super().__init__(name=job, daemon=True)
         self._worker = worker
         self._path = f"/internal/jobs/{job}"
-        self._aggregator = Connection(settings.aggregator, settings.bearer, settings.media_type)
+        self._aggregator = Connection(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
         self._datasplit = Connection(datasplit, settings.bearer, settings.media_type)
         self._stopping = threading.Event()
+        self._plan: Plan | None = None
+        self._holder: Holder | None = None
 
     def stop(self) -> None:
         self._stopping.set()
 
     def run(self) -> None:
+        _log.info("taking part", extra={"job": self.name})
         with closing(self._aggregator), closing(self._datasplit), suppress(_StoppedError):
-            while not self._stopping.is_set():
-                try:
-                    self._take_part(self._ask_for_briefing())
-                except NotFoundError:  # the job has ended, or has yet to restart
-                    self._stopping.wait(_RETRY_SECONDS)
-
-    def _ask_for_briefing(self) -> Briefing:
-        return self._persist(partial(self._aggregator.call, Briefing, "GET", self._path))
+            while True:
+                with suppress(NotFoundError):  # the job has ended, or has yet to resume
+                    self._take_part(self._persist(partial(self._aggregator.call, Briefing, "GET", self._path)))
+                self._pause(_RETRY_SECONDS)
+        self._holder = None
 
     def _take_part(self, briefing: Briefing) -> None:
-        """Returns when the job has ended, or has begun again in another epoch."""
+        """Returns when the job has ended or failed, or has gone on in another epoch."""
         try:
-            holder = Holder(self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing))
-            request = holder.ask()
+            if self._holder is None or briefing.plan != self._plan:
+                self._plan = briefing.plan
+                self._holder = Holder(self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing))
+            self._holder.enter(briefing.epoch, briefing.first_version)
+            request = self._holder.ask()
             while not self._stopping.is_set():
                 try:
                     reply = self._persist(
                         partial(self._aggregator.call, RoundReply, "POST", f"{self._path}/pushpull", request)
                     )
-                except ConflictError:
-                    if self._ask_for_briefing().epoch != briefing.epoch:
+                except ConflictError as refusal:
+                    if refusal.wanted is None:
                         return
-                    request = holder.ask()  # its leases moved while it computed
+                    request = self._holder.ask()  # its leases moved while it computed
                     continue
                 if reply.finished:
-                    break
-                request = holder.answer(reply)
+                    return
+                request = self._holder.answer(reply)
         except (_StoppedError, NotFoundError):
             raise
         except Exception as error:
+            self._holder = None  # a shard may be halfway through a step
             self._report(briefing, error)
-        self._stopping.wait(1)  # for the next heartbeat, which drops the job
 
     def _fetch(self, briefing: Briefing, role: str, rows: BatchRequest) -> SampleBatch:
         path = f"/v1/datasets/{briefing.datasets[role]}/rows"
@@ -94,7 +99,8 @@ class JobThread(threading.Thread):
     def _report(self, briefing: Briefing, error: Exception) -> None:
         detail = str(error)
         if not isinstance(error, ShardfitError):
-            _log.error("%s failed", self.name, exc_info=error)
+            _log.error("the job failed", exc_info=error, extra={"job": self.name})
             detail = f"{self._worker} failed: {error!r}"
-        failure = Failure(worker=self._worker, epoch=briefing.epoch, detail=detail[:2000])
+        away = isinstance(error, UnavailableError)
+        failure = Failure(worker=self._worker, epoch=briefing.epoch, detail=detail[:2000], from_datasplit=away)
         self._persist(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))

@@ -14,6 +14,7 @@ ShardfitError
 """
 
 import difflib
+import errno
 from collections.abc import Collection, Iterable
 
 
@@ -79,6 +80,13 @@ class DiskFullError(ShardfitError):
 
     def __init__(self, detail: str = "the server's disk is full", *, wanted: list[int] | None = None) -> None:
         super().__init__(detail)
+
+
+def explain(error: BaseException) -> ShardfitError | None:
+    """What a service tells its user of an error, unless it is a fault in the code."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DiskFullError()
+    return error if isinstance(error, ShardfitError) else None
 
 
 def error_for_status(status: int) -> type[ShardfitError]:

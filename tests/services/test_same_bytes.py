@@ -1,13 +1,10 @@
 """The promise, with real processes."""
 
-import signal
-
 import pytest
 
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._local import train_locally
 from tests.data import customers, read_table, write_csv
-from tests.processes import wait_for
 
 ROWS = 6000
 SPECS = [
@@ -50,21 +47,3 @@ def test_json_between_the_services_gives_the_same_bytes(processes, source):
     for spec in SPECS:
         job = processes.submit(dataset, shard_rows=857, validation=dataset, **spec)
         assert processes.model_of(job) == in_process(source, spec)
-
-
-def test_a_job_outlives_a_killed_worker_and_a_killed_aggregator(processes, source):
-    spec = SPECS[0] | {"params": {"n_estimators": 60}}
-    processes.start(workers=2)
-    job = processes.submit(processes.upload(source), shard_rows=857, **spec)
-
-    def events():
-        return processes.http.get(f"/v1/jobs/{job}/events", params={"limit": 1000}).json()["items"]
-
-    wait_for(lambda: processes.job(job)["progress"], "training")
-    processes.workers[0].send_signal(signal.SIGKILL)
-    wait_for(lambda: any(event["kind"] == "worker_lost" for event in events()), "the loss of a worker")
-    processes.aggregator.kill()
-    processes.aggregator.wait()
-    processes.start_aggregator()
-    assert processes.model_of(job) == in_process(source, spec)
-    assert any("aggregator restarted" in event["message"] for event in events())

@@ -74,3 +74,18 @@ def test_leases_balance_each_role_and_spare_workers_get_none():
     assert [leases.held_by(worker) for worker in "ab"] == [{0, 2, 4}, {1, 3, 5}]
     leases.assign(list("cdefghij"))
     assert [len(leases.held_by(worker)) for worker in leases.holders()] == [1] * 6
+
+
+def test_a_newcomer_takes_its_share_only_once_it_is_ready():
+    leases = Leases([ShardRange(role="train", start=0, stop=10)] * 6)
+    leases.assign("a")
+    leases.assign("abc")
+    leases.note_ready("b", leases.coming_to("b"))
+    leases.note_ready("c", [])
+    assert [len(leases.held_by(worker)) for worker in "abc"] == [6, 0, 0]
+    leases.hand_over()
+    assert [len(leases.held_by(worker)) for worker in "abc"] == [4, 2, 0]
+    prepared = leases.coming_to("c")
+    leases.assign("bc")
+    assert prepared < leases.held_by("c")
+    assert [len(leases.held_by(worker)) for worker in "abc"] == [0, 3, 3]

@@ -1,22 +1,33 @@
 """A cluster's data sets, jobs and models, through the aggregator's public routes."""
 
+import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import httpx
 
 from shardfit._errors import InvalidInputError
-from shardfit.client._connection import Connection
+from shardfit.client._connection import Connection, persist, read_reply
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._cluster import Cluster
+from shardfit.messages._codec import M
 from shardfit.messages._datasets import Dataset, DatasetRequest, Upload
 from shardfit.messages._jobs import Job, JobRequest
 from shardfit.messages._models import ModelInfo
 
 _WAIT = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
+_PATIENCE_SECONDS = 600
 
 
 class ClusterClient:
-    def __init__(self, url: str, token: str | None) -> None:
+    """Once the cluster has answered, calls that are harmless to repeat wait for it to restart."""
+
+    def __init__(self, url: str, token: str | None, while_away: Callable[[], None] = lambda: None) -> None:
         self._connection = Connection(url, token)
+        self._while_away = while_away
+        self._patience = 0
 
     def close(self) -> None:
         self._connection.close()
@@ -47,11 +58,13 @@ class ClusterClient:
         ).source
 
     def register(self, request: DatasetRequest) -> Dataset:
-        return self._connection.call(Dataset, "POST", "/v1/datasets", request)
+        dataset = self._connection.call(Dataset, "POST", "/v1/datasets", request)
+        self._patience = _PATIENCE_SECONDS
+        return dataset
 
     def await_dataset(self, dataset: Dataset, seen: Callable[[Dataset], None] = lambda dataset: None) -> Dataset:
         while dataset.state == "reading":
-            dataset = self._connection.call(Dataset, "GET", f"/v1/datasets/{dataset.id}", params=_WAIT)
+            dataset = self._call(Dataset, "GET", f"/v1/datasets/{dataset.id}", params=_WAIT)
             seen(dataset)
         if dataset.state == "failed":
             raise InvalidInputError(dataset.detail or "the data set could not be read")
@@ -61,11 +74,12 @@ class ClusterClient:
         self._connection.send("DELETE", f"/v1/datasets/{dataset}")
 
     def submit(self, request: JobRequest) -> Job:
-        return self._connection.call(Job, "POST", "/v1/jobs", request)
+        return self._call(Job, "POST", "/v1/jobs", request, headers={"Idempotency-Key": secrets.token_hex(16)})
 
     def await_job(self, job: Job, seen: Callable[[Job], None] = lambda job: None) -> Job:
+        self._patience = _PATIENCE_SECONDS
         while not job.ended:
-            job = self._connection.call(Job, "GET", f"/v1/jobs/{job.id}", params=_WAIT)
+            job = self._call(Job, "GET", f"/v1/jobs/{job.id}", params=_WAIT)
             seen(job)
         return job
 
@@ -73,7 +87,17 @@ class ClusterClient:
         return self._connection.call(Job, "POST", f"/v1/jobs/{job}/cancel")
 
     def describe_model(self, model: str) -> ModelInfo:
-        return self._connection.call(ModelInfo, "GET", f"/v1/models/{model}")
+        return self._call(ModelInfo, "GET", f"/v1/models/{model}")
 
     def download_model(self, model: str) -> bytes:
-        return self._connection.send("GET", f"/v1/models/{model}/file").content
+        return self._send("GET", f"/v1/models/{model}/file").content
+
+    def _call(self, reply: type[M], *request: Any, **options: Any) -> M:
+        return read_reply(reply, self._send(*request, **options))
+
+    def _send(self, *request: Any, **options: Any) -> httpx.Response:
+        def pause(seconds: float) -> None:
+            self._while_away()
+            time.sleep(seconds)
+
+        return persist(lambda: self._connection.send(*request, **options), self._patience, pause)

@@ -1,10 +1,11 @@
 """Messages over HTTP, with problem documents turned back into errors."""
 
 import ipaddress
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import httpx
@@ -21,6 +22,7 @@ PROBLEM = "application/problem+json"
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.2
+_TIMEOUT_SECONDS = 300  # every wait on the server answers 'not yet' well within this
 
 
 def is_loopback(host: str) -> bool:
@@ -30,7 +32,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def client_options(url: str, token: str | None) -> dict[str, Any]:
+def client_options(url: str, token: str | None, timeout: float = _TIMEOUT_SECONDS) -> dict[str, Any]:
     """For an httpx client of one shardfit service."""
     try:
         parsed = httpx.URL(url)
@@ -43,12 +45,17 @@ def client_options(url: str, token: str | None) -> dict[str, Any]:
     return {
         "base_url": parsed,
         "headers": {"Authorization": f"Bearer {token}"} if token else {},
-        # Every wait on the server answers 'not yet' well within this.
-        "timeout": httpx.Timeout(300, connect=5),
+        "timeout": httpx.Timeout(timeout, connect=5),
         "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
         "trust_env": not is_loopback(parsed.host),  # a proxy cannot reach this machine's loopback
-        "verify": parsed.scheme == "https",  # plain HTTP need not wait for certificates to load
+        "verify": parsed.scheme == "https" and _trusted(),  # plain HTTP need not wait for certificates to load
     }
+
+
+@cache
+def _trusted() -> ssl.SSLContext:
+    """The system's authorities, or those in SSL_CERT_FILE."""
+    return ssl.create_default_context()
 
 
 @contextmanager
@@ -87,10 +94,10 @@ def read_reply(kind: type[M], response: httpx.Response) -> M:
 
 
 def _request_options(message: BaseModel | None, media_type: str, options: dict[str, Any]) -> dict[str, Any]:
-    headers = {"Accept": media_type}
+    headers = {"Accept": media_type} | options.get("headers", {})
     if message is None:
-        return {"headers": headers} | options
-    return {"headers": headers | {"Content-Type": media_type}, "content": bytes(encode(message, media_type))} | options
+        return options | {"headers": headers}
+    return options | {"headers": headers | {"Content-Type": media_type}, "content": bytes(encode(message, media_type))}
 
 
 def _locate(base: str, path: str) -> httpx.URL:
@@ -98,9 +105,9 @@ def _locate(base: str, path: str) -> httpx.URL:
 
 
 class Connection:
-    def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
+    def __init__(self, url: str, token: str | None, media_type: str = JSON, timeout: float = _TIMEOUT_SECONDS) -> None:
         self.url = url
-        options = client_options(url, token)
+        options = client_options(url, token, timeout)
         self.http = httpx.Client(**options)
         self._media_type = media_type
         # Merging these into each request would take httpx a third of a small call's time.
@@ -124,7 +131,9 @@ class Connection:
 class AsyncConnection:
     def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
         self.url = url
-        self.http = httpx.AsyncClient(**client_options(url, token))
+        options = client_options(url, token)
+        options["verify"] = _trusted()  # it also calls workers, whose scheme may differ
+        self.http = httpx.AsyncClient(**options)
         self._media_type = media_type
 
     async def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:

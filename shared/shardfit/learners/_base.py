@@ -66,6 +66,9 @@ class Shard(Protocol):
 
     def apply(self, step: Any) -> None: ...
 
+    def rewind(self) -> None:
+        """Be ready for the same job's steps from the first, keeping whatever saves reading the rows again."""
+
 
 class ShardHalf(Protocol):
     """The half of a learner that runs in a worker."""
@@ -123,6 +126,12 @@ class UpdateHalf(Protocol):
     def update(self, result: WorkerResult) -> Message:
         """From all shards' statistics to the next step, or to the finished Parameters."""
 
+    def save(self) -> Message:
+        """All that the updates so far have changed, apart from the report. Later updates leave it as it is."""
+
+    def restore(self, saved: Any) -> None:
+        """On a new half of the same plan."""
+
 
 @dataclass(frozen=True)
 class Learner:
@@ -130,7 +139,9 @@ class Learner:
 
     settings: type[Settings]
     step: type[Message]
+    saved: type[Message]
     parameters: type[Parameters]
+    count_bytes: Callable[[Plan], int]  # that all the shards take in workers' memory
     shard_half: Callable[[Plan], ShardHalf]
     update_half: Callable[[Plan], UpdateHalf]
 

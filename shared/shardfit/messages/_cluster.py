@@ -11,6 +11,8 @@ class WorkerInfo(Message):
     url: str = Field(pattern=r"^https?://[^\s]{1,255}$")
     release: str = Field(max_length=64)
     cpu: str = Field(max_length=255)
+    memory_bytes: int = Field(0, ge=0, le=2**53)
+    """Its budget for shards."""
 
 
 class Cluster(Message):

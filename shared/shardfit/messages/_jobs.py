@@ -12,7 +12,7 @@ from shardfit.messages._datasets import ShardRows
 TaskKind = Literal["classification", "regression"]
 Placement = Literal["auto", "spread", "single"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost"]
+EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost", "resumed"]
 
 
 class TrainingSpec(TypedMessage):
@@ -53,6 +53,10 @@ class WorkerShare(Message):
     """Shards that it holds now, or held at the end."""
     pushes: int
     """Its pushes that were counted."""
+    built: int = 0
+    """Shards that it has built from their rows."""
+    rewound: int = 0
+    """Shards that it has taken back to a checkpoint, after the aggregator restarted."""
 
 
 class Job(Message):
@@ -63,6 +67,7 @@ class Job(Message):
     """What the job waits for, or why it failed."""
     created_at: datetime
     request: JobRequest
+    idempotency_key: str | None = None
     task: TaskKind | None = None
     classes: list[str] = []
     rows: int = 0
@@ -86,5 +91,7 @@ class JobEvent(Message):
     kind: EventKind
     message: str
     progress: float
+    step: int | None = None
+    """The round at which a worker joined or was lost, or the job resumed."""
     iteration: int | None = None
     metrics: Metrics | None = None

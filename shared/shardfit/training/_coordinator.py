@@ -1,6 +1,6 @@
 """The aggregator's end of a job, with no I/O: a store whose parts are shards and whose updater is the learner."""
 
-from collections import Counter
+from collections.abc import Sequence
 
 from shardfit._errors import ConflictError
 from shardfit.learners._base import Parameters, Plan
@@ -10,9 +10,11 @@ from shardfit.messages._codec import Message
 from shardfit.messages._results import WorkerResult, combine
 from shardfit.store._store import Push, Store
 from shardfit.training._leases import Leases
-from shardfit.training._protocol import RoundReply, RoundRequest
+from shardfit.training._protocol import Checkpoint, RoundReply, RoundRequest
 
 STEP_KEY = "step"
+
+_CAUGHT_UP_STEPS = 3  # the job moves on while an heir's request travels
 
 
 class Coordinator:
@@ -20,12 +22,36 @@ class Coordinator:
         self.plan = plan
         self.epoch = epoch
         self.leases = Leases(plan.shards)
-        self.pushes: Counter[str] = Counter()
         self._learner = find_learner(plan.learner).update_half(plan)
         self.report = self._learner.report
         self._steps = [self._learner.first_step()]  # step k is the key's value at version k
         self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)
         self.store.init(STEP_KEY, self._steps[0])
+        self.first_version = self._round = 0
+        self.wants_checkpoint = False  # the next update then sets `checkpoint`
+        self.checkpoint = self._take_checkpoint()
+
+    @classmethod
+    def resume(cls, checkpoint: Checkpoint, steps: Sequence[Message], epoch: int) -> "Coordinator":
+        resumed = cls(checkpoint.plan, epoch)
+        resumed.checkpoint, resumed.leases = checkpoint, Leases(checkpoint.plan.shards, checkpoint.leases)
+        resumed.first_version, resumed._steps = checkpoint.version, list(steps)
+        resumed.store.init(STEP_KEY, steps[checkpoint.version], checkpoint.version)
+        resumed._learner.restore(checkpoint.saved)
+        report = resumed.report
+        report.prepared, report.rows, report.notes = checkpoint.prepared, checkpoint.rows, list(checkpoint.notes)
+        return resumed
+
+    @property
+    def version(self) -> int:
+        return self.store.version(STEP_KEY)
+
+    def steps(self, first: int, last: int) -> list[Message]:
+        return self._steps[first : last + 1]
+
+    def with_leases(self, checkpoint: Checkpoint) -> Checkpoint:
+        leases = {worker: sorted(self.leases.held_by(worker)) for worker in self.leases.holders()}
+        return checkpoint.model_copy(update={"leases": leases})
 
     @property
     def finished(self) -> bool:
@@ -40,6 +66,10 @@ class Coordinator:
         """What of a worker's request goes to the store."""
         if request.epoch != self.epoch:
             raise ConflictError(f"the job is in epoch {self.epoch}, not {request.epoch}")
+        if request.version > self.version:
+            raise ConflictError(f"the job is at step {self.version}, not {request.version}")
+        if request.version >= self.version - _CAUGHT_UP_STEPS:
+            self.leases.note_ready(request.worker, request.prepared)
         if request.result is None or self.finished:
             return []
         push = Push(STEP_KEY, request.version, frozenset(request.parts), request.result)
@@ -48,21 +78,25 @@ class Coordinator:
         if unleased := push.parts - self.leases.held_by(request.worker):
             detail = f"shard {min(unleased)} is not leased to worker {request.worker}"
             raise ConflictError(detail, wanted=self._wanted_of(request.worker))
-        self.pushes[request.worker] += 1
         return [push]
 
     def has_changed_leases(self, request: RoundRequest) -> bool:
         """Whether the worker has something to do or drop before the next step. If so it must not wait for it."""
         held = self.leases.held_by(request.worker)
-        return self.finished or held != set(request.leased) or not held.isdisjoint(self.store.wanted(STEP_KEY))
+        moved = held != set(request.leased) or self.leases.coming_to(request.worker) != set(request.prepared)
+        return self.finished or moved or not held.isdisjoint(self.store.wanted(STEP_KEY))
 
     def reply(self, request: RoundRequest) -> RoundReply:
         if self.finished:
             return RoundReply(steps=[], leased=[], wanted=[], finished=True)
+        if self._round != self.version:  # the first reply of a round, so nobody has begun on it
+            self._round = self.version
+            self.leases.hand_over()
         return RoundReply(
-            steps=self._steps[request.version + 1 : self.store.version(STEP_KEY) + 1],
+            steps=self.steps(request.version + 1, self.version),
             leased=sorted(self.leases.held_by(request.worker)),
             wanted=self._wanted_of(request.worker),
+            prepare=sorted(self.leases.coming_to(request.worker)),
             finished=False,
         )
 
@@ -72,4 +106,18 @@ class Coordinator:
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
         following = self._learner.update(combine(results))
         self._steps.append(following)
+        if self.wants_checkpoint and not isinstance(following, Parameters):
+            self.wants_checkpoint, self.checkpoint = False, self._take_checkpoint()
         return following
+
+    def _take_checkpoint(self) -> Checkpoint:
+        report = self.report
+        return Checkpoint(
+            plan=self.plan,
+            version=len(self._steps) - 1,
+            saved=self._learner.save(),
+            prepared=report.prepared,
+            rows=report.rows,
+            notes=list(report.notes),
+            leases={},
+        )

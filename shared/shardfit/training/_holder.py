@@ -30,21 +30,41 @@ class Holder:
         self._learner = find_learner(plan.learner).shard_half(plan)
         self._steps: list[Message] = []
         self._leased: list[int] = []
+        self._prepared: list[int] = []
         self._held: dict[int, _Held] = {}
+        self._built = self._rewound = 0
+
+    def enter(self, epoch: int, first_version: int) -> None:
+        """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
+        if epoch != self._epoch:
+            self._epoch, self._steps, self._prepared = epoch, self._steps[: first_version + 1], []
+            for held in self._held.values():
+                if held.applied > len(self._steps):
+                    held.shard.rewind()
+                    held.applied = 0
+                    self._rewound += 1
 
     def ask(self) -> RoundRequest:
         """A request that only pulls."""
-        return RoundRequest(worker=self._worker, epoch=self._epoch, version=len(self._steps) - 1, leased=self._leased)
+        return RoundRequest(
+            worker=self._worker,
+            epoch=self._epoch,
+            version=len(self._steps) - 1,
+            leased=self._leased,
+            prepared=self._prepared,
+            built=self._built,
+            rewound=self._rewound,
+        )
 
     def answer(self, reply: RoundReply) -> RoundRequest:
         self._steps += reply.steps
-        self._leased = reply.leased
-        for number in self._held.keys() - set(reply.leased):
+        self._leased, self._prepared = reply.leased, []
+        for number in self._held.keys() - {*reply.leased, *reply.prepare}:
             del self._held[number]
+        result = self._learner.statistics(self._steps[-1], self._caught_up(reply.wanted)) if reply.wanted else None
+        self._prepared = [number for number, _ in zip(reply.prepare, self._caught_up(reply.prepare), strict=True)]
         request = self.ask()
-        if reply.wanted:
-            request.parts = reply.wanted
-            request.result = self._learner.statistics(self._steps[-1], self._caught_up(reply.wanted))
+        request.parts, request.result = reply.wanted, result
         return request
 
     def _caught_up(self, numbers: list[int]) -> Iterator[Shard]:
@@ -53,6 +73,7 @@ class Holder:
             if number not in self._held:
                 shard = self._plan.shards[number]
                 self._held[number] = _Held(self._learner.open(shard, partial(self._read, shard)))
+                self._built += 1
             held = self._held[number]
             for step in self._steps[held.applied :]:
                 held.shard.apply(step)

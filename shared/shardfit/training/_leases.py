@@ -1,38 +1,75 @@
 """Which worker holds which shard."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from shardfit.learners._base import ShardRange
 
 
 class Leases:
-    def __init__(self, shards: Sequence[ShardRange]) -> None:
+    """A shard has one holder. To even the loads it may also have an heir, who builds it and then takes it over."""
+
+    def __init__(self, shards: Sequence[ShardRange], held: Mapping[str, Iterable[int]] | None = None) -> None:
         self._shards = shards
-        self._held: dict[str, set[int]] = {}
-        self._free = set(range(len(shards)))
+        self._held = {worker: set(numbers) for worker, numbers in (held or {}).items()}
+        self._coming: dict[str, set[int]] = {}  # by heir
+        self._ready: set[str] = set()
+        self._live: set[str] | None = None
 
     def holders(self) -> list[str]:
-        return list(self._held)
+        return [worker for worker, held in self._held.items() if held]
 
     def held_by(self, worker: str) -> set[int]:
         return self._held.get(worker, set())
 
-    def assign(self, live: Collection[str]) -> None:
-        """Give the shards of lost workers, and those of nobody, to live workers. Other leases stay."""
-        for worker in [worker for worker in self._held if worker not in live]:
-            self._free |= self._held.pop(worker)
-        if not live:
-            return
-        # Validation rows cost less than training rows, so each kind is balanced by itself.
-        for role in ("train", "validation"):
-            free = sorted(shard for shard in self._free if self._shards[shard].role == role)
-            loads = {worker: self._rows(worker, role) for worker in sorted(live)} if free else {}
-            for shard in free:
-                worker = min(loads, key=lambda name: (loads[name], len(self.held_by(name))))
-                self._held.setdefault(worker, set()).add(shard)
-                loads[worker] += self._shards[shard].stop - self._shards[shard].start
-        self._free.clear()
+    def coming_to(self, worker: str) -> set[int]:
+        return self._coming.get(worker, set())
 
-    def _rows(self, worker: str, role: str) -> int:
-        held = (self._shards[shard] for shard in self.held_by(worker))
-        return sum(shard.stop - shard.start for shard in held if shard.role == role)
+    def assign(self, live: Collection[str]) -> None:
+        """Give the shards of lost workers, and those of nobody, to live workers at once. Other leases stay."""
+        if set(live) == self._live:
+            return
+        self._live = set(live)
+        self._held = {worker: self.held_by(worker) for worker in sorted(live)}
+        self._coming = {worker: self.coming_to(worker) for worker in sorted(live)}
+        self._ready.clear()
+        free = set(range(len(self._shards))).difference(*self._held.values())
+        for worker, coming in self._coming.items():
+            self._held[worker] |= coming & free
+            self._coming[worker], free = coming - free, free - coming
+        # Validation rows cost less than training rows, so each kind is balanced by itself.
+        for role in ("train", "validation") if live else ():
+            self._balance(role, free)
+
+    def note_ready(self, worker: str, prepared: Collection[int]) -> None:
+        if self.coming_to(worker) and self.coming_to(worker) <= set(prepared):
+            self._ready.add(worker)
+
+    def hand_over(self) -> None:
+        """To the heirs that are ready. Call it between rounds."""
+        for heir in self._ready:
+            shards, self._coming[heir] = self._coming[heir], set()
+            for worker, held in self._held.items():
+                self._held[worker] = held | shards if worker == heir else held - shards
+        self._ready.clear()
+
+    def _balance(self, role: str, free: set[int]) -> None:
+        rows = {n: shard.stop - shard.start for n, shard in enumerate(self._shards) if shard.role == role}
+        leaving = set[int]().union(*self._coming.values())
+        due = {one: sorted((held - leaving | self._coming[one]) & rows.keys()) for one, held in self._held.items()}
+        loads = {worker: sum(rows[shard] for shard in shards) for worker, shards in due.items()}
+
+        def give(shard: int, kind: dict[str, set[int]]) -> None:
+            worker = min(loads, key=lambda name: (loads[name], len(self._held[name])))
+            if shard not in self._held[worker]:
+                kind[worker].add(shard)
+            due[worker].append(shard)
+            loads[worker] += rows[shard]
+
+        for shard in sorted(free & rows.keys()):
+            give(shard, self._held)
+        while due[busiest := max(loads, key=loads.__getitem__)]:
+            if loads[busiest] - rows[shard := due[busiest][-1]] <= min(loads.values()):
+                return
+            loads[busiest] -= rows[due[busiest].pop()]
+            self._coming[busiest].discard(shard)
+            give(shard, self._coming)

@@ -13,14 +13,18 @@ from shardfit.messages._results import WorkerResult
 
 if TYPE_CHECKING:
     Step = Message
+    Saved = Message
 else:
     Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()))
+    Saved = reduce(operator.or_, (learner.saved for learner in LEARNERS.values()))
 
 
 class Briefing(Message):
     """What a worker needs in order to take part in a job."""
 
     epoch: int
+    first_version: int
+    """The step at which this epoch began."""
     plan: Plan
     datasets: dict[str, str]
     """Ids by role: train, validation."""
@@ -33,6 +37,10 @@ class RoundRequest(Message):
     """The latest step that the worker has, from which `result` was computed. -1 before the first."""
     leased: list[int] = []
     """The shards that it believes it holds."""
+    prepared: list[int] = []
+    """Shards of others that it is to take over, and has brought up to `version`."""
+    built: int = 0
+    rewound: int = 0
     parts: list[int] = []
     """The shards that `result` covers."""
     result: WorkerResult | None = None
@@ -46,6 +54,7 @@ class RoundReply(Message):
     leased: list[int]
     wanted: list[int]
     """The leased shards that are not yet counted for the latest step."""
+    prepare: list[int] = []
     finished: bool
 
 
@@ -53,3 +62,17 @@ class Failure(Message):
     worker: str
     epoch: int
     detail: str = Field(max_length=2000)
+    from_datasplit: bool = False
+    """It has had no answer for a long time."""
+
+
+class Checkpoint(Message):
+    """With the steps up to `version`, all that the aggregator needs in order to go on."""
+
+    plan: Plan
+    version: int
+    saved: Saved
+    prepared: bool
+    rows: int
+    notes: list[str]
+    leases: dict[str, list[int]]

@@ -36,6 +36,14 @@ class Assembly:
         nodes = [(tree.value(node), tree.cover(node), *self._describe_split(node)) for node in tree.nodes]
         self._trees.append(np.array(nodes, _NODE))
 
+    def restore(self, ensemble: Ensemble) -> None:
+        nodes = np.empty(len(ensemble.value), _NODE)
+        for name in _NODE.names or ():
+            nodes[name] = getattr(ensemble, name)
+        self._trees = np.split(nodes, ensemble.tree_offsets[1:-1])
+        self._categories = ensemble.categories.tolist()
+        self._category_offsets = ensemble.category_offsets.tolist()
+
     def ensemble(self) -> Ensemble:
         levels = {bins.feature: bins.levels for bins in self._binning.features}
         nodes = np.concatenate(self._trees)

@@ -14,6 +14,7 @@ from shardfit.learners.trees._binning import bin_offsets, choose_bins
 from shardfit.learners.trees._ensemble import Ensemble
 from shardfit.learners.trees._grower import Grower
 from shardfit.learners.trees._losses import Standing, loss_for
+from shardfit.learners.trees._saved import SavedBooster
 from shardfit.learners.trees._settings import BoostingSettings
 from shardfit.learners.trees._splitting import SplitRules
 from shardfit.learners.trees._steps import Binning, FeatureBins, Scales, TreeStep
@@ -36,7 +37,8 @@ class Booster:
         self._settings = BoostingSettings(**plan.params)
         self._loss = loss_for(plan.task)
         self._binning: Binning | None = None
-        self._summed_loss = self._loss_rounding = 0.0
+        self._scales: Scales | None = None
+        self._summed_loss = 0.0
         rows = sum(shard.stop - shard.start for shard in plan.shards if shard.role == "train")
         self._sample_rate = min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(plan.task.features)) / rows)
 
@@ -45,15 +47,43 @@ class Booster:
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
         if self._binning is None:
-            self._binning = self._prepare(result)
-            return TreeStep(binning=self._binning)
-        if not self.report.prepared:
+            return TreeStep(binning=self._prepare(result))
+        if self._scales is None:
             self.report.prepared = True
             return self._begin_tree(TreeStep(), abs(self._binning.base_margin))
         if result.train is not None:  # errors come with each root, and once more after the last tree
-            self._summed_loss = float(result.train.errors[self._loss.error_name]) + self._loss_rounding
+            rounding = math.ldexp(self.report.rows, -self._scales.loss)
+            self._summed_loss = float(result.train.errors[self._loss.error_name]) + rounding
             self._report_iteration(result)
         return self._assembly.ensemble() if result.node_stats is None else self._grow(result.node_stats)
+
+    def save(self) -> SavedBooster:
+        saved = SavedBooster(binning=self._binning, summed_loss=self._summed_loss, scales=self._scales)
+        if self._scales:
+            saved.grower = self._grower.save()
+            saved.finished_trees = self._assembly.ensemble() if len(self._assembly) else None
+        return saved
+
+    def restore(self, saved: SavedBooster) -> None:
+        self._summed_loss = saved.summed_loss
+        if saved.binning:
+            self._use_bins(saved.binning)
+        if saved.finished_trees:
+            self._assembly.restore(saved.finished_trees)
+        if saved.scales and saved.grower:
+            self._use_scales(saved.scales)
+            self._grower.restore(saved.grower)
+
+    def _use_bins(self, binning: Binning) -> None:
+        self._binning, self._weight = binning, binning.total_weights["train"]
+        self._offsets = bin_offsets(binning.features)
+        self._categorical = np.array([bins.edges is None for bins in binning.features])
+        self._assembly = Assembly(binning, len(self._plan.task.features))
+
+    def _use_scales(self, scales: Scales) -> None:
+        settings, units = self._settings, (math.ldexp(1.0, -scales.gradient), math.ldexp(1.0, -scales.hessian))
+        rules = SplitRules(self._offsets, self._categorical, *units, settings.reg_lambda, settings.min_child_weight)
+        self._scales, self._grower = scales, Grower(rules, settings.max_depth, settings.learning_rate)
 
     def _prepare(self, survey: WorkerResult) -> Binning:
         assert survey.train is not None
@@ -65,15 +95,12 @@ class Booster:
         if survey.sample is None:
             raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
 
-        self._weight = float(survey.train.weight)
         binning = Binning(
             features=self._choose_bins(survey.sample),
-            base_margin=self._loss.base_margin(float(survey.train.errors["target"]) / self._weight),
+            base_margin=self._loss.base_margin(float(survey.train.errors["target"]) / float(survey.train.weight)),
             total_weights={role: float(tally.weight) for role, tally in tallies.items() if tally},
         )
-        self._offsets = bin_offsets(binning.features)
-        self._categorical = np.array([bins.edges is None for bins in binning.features])
-        self._assembly = Assembly(binning, len(self._plan.task.features))
+        self._use_bins(binning)
         self._summed_loss = float(survey.train.errors["squared_target"]) + _UNDERFLOW  # the squared loss at margin 0
         self.report.rows = survey.train.rows
         return binning
@@ -109,12 +136,8 @@ class Booster:
     def _begin_tree(self, step: TreeStep, largest_change: float) -> TreeStep:
         bounds = self._loss.bounds(Standing(self._weight, self._summed_loss, largest_change))
         gradient, hessian, loss = map(fixed_point_exponent, bounds)
-        settings = self._settings
-        units = math.ldexp(1.0, -gradient), math.ldexp(1.0, -hessian)
-        rules = SplitRules(self._offsets, self._categorical, *units, settings.reg_lambda, settings.min_child_weight)
-        self._grower = Grower(rules, settings.max_depth, settings.learning_rate)
         step.scales = Scales(gradient=gradient, hessian=hessian, loss=loss)
-        self._loss_rounding = math.ldexp(self.report.rows, -loss)
+        self._use_scales(step.scales)
         return self._ask_for_nodes(step)
 
     def _ask_for_nodes(self, step: TreeStep) -> TreeStep:

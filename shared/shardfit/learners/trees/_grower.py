@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardfit.learners.trees._saved import SavedGrower
 from shardfit.learners.trees._splitting import Split, SplitRules, best_split
-from shardfit.learners.trees._steps import Leaves, Splits
+from shardfit.learners.trees._steps import MAX_BINS, Leaves, Splits
 from shardfit.messages._arrays import Array
 
 _ROUND_BYTES = 32 << 20  # of histograms; a wider level takes several rounds
@@ -70,6 +71,21 @@ class Grower:
         numbers = [number for number, node in enumerate(self.nodes) if node.split is None]
         values = [self.value(self.nodes[number]) for number in numbers]
         return Leaves(nodes=np.array(numbers, np.int32), values=np.array(values))
+
+    def save(self) -> SavedGrower:
+        splits = {number: node.split for number, node in enumerate(self.nodes) if node.split}
+        return SavedGrower(
+            nodes=[(node.depth, node.gradient, node.hessian, node.left) for node in self.nodes],
+            splits=[(n, one.gain, one.feature, one.left_gradient, one.left_hessian) for n, one in splits.items()],
+            goes_left=np.array([split.goes_left for split in splits.values()], np.uint8).reshape(-1, MAX_BINS),
+            requests=[(request.node, request.sibling, request.parent_histogram) for request in self._requests],
+        )
+
+    def restore(self, saved: SavedGrower) -> None:
+        self.nodes = [Node(depth, gradient, hessian, None, left) for depth, gradient, hessian, left in saved.nodes]
+        for (number, gain, feature, *left_sums), goes_left in zip(saved.splits, saved.goes_left, strict=True):
+            self.nodes[number].split = Split(gain, feature, goes_left.astype(np.bool_), *left_sums)
+        self._requests = [_Request(*request) for request in saved.requests]
 
     def value(self, node: Node) -> float:
         step = -node.gradient * self._rules.gradient_unit / (self.cover(node) + self._rules.reg_lambda)

@@ -2,8 +2,13 @@
 
 from shardfit.learners._base import Learner, Plan, ShardHalf, UpdateHalf
 from shardfit.learners.trees._ensemble import Ensemble
+from shardfit.learners.trees._saved import SavedBooster
 from shardfit.learners.trees._settings import BoostingSettings
 from shardfit.learners.trees._steps import TreeStep
+
+
+def _count_bytes(plan: Plan) -> int:
+    return (2 * len(plan.task.features) + 44) * sum(shard.stop - shard.start for shard in plan.shards)
 
 
 def _shard_half(plan: Plan) -> ShardHalf:
@@ -18,4 +23,4 @@ def _booster(plan: Plan) -> UpdateHalf:
     return Booster(plan)
 
 
-BOOSTED_TREES = Learner(BoostingSettings, TreeStep, Ensemble, _shard_half, _booster)
+BOOSTED_TREES = Learner(BoostingSettings, TreeStep, SavedBooster, Ensemble, _count_bytes, _shard_half, _booster)

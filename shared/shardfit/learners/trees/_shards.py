@@ -36,11 +36,14 @@ class TreeShard:
         self._count = len(self._examples.targets)
         self._weight = exact_sum(self._examples.weights)
         self._partition = Partition(self._count)
+        self._is_binned = False
         self._loss_tally: Tally | None = None  # set while `_pairs` are those of the current tree
 
     def apply(self, step: TreeStep) -> None:
         if step.binning:
-            self._bin_rows(step.binning)
+            if not self._is_binned:
+                self._bin_rows(step.binning)
+            self._margins = np.full(self._count, step.binning.base_margin)
         if step.splits:
             self._partition.split(step.splits, self._columns)
         if step.leaves:
@@ -48,6 +51,10 @@ class TreeShard:
         if step.scales:
             self._partition = Partition(self._count)
             self._scales, self._loss_tally = step.scales, None
+
+    def rewind(self) -> None:
+        """The job chooses the same bins again, so they stay."""
+        self._partition, self._loss_tally = Partition(self._count), None
 
     def survey(self, sample_rate: float) -> WorkerResult:
         targets, weights = self._examples.targets, self._examples.weights
@@ -100,7 +107,7 @@ class TreeShard:
         self._columns = np.empty((len(names), self._count), np.uint8)  # for roots and for partitioning
         for column, bins, out in zip(columns, binning.features, self._columns, strict=True):
             assign_bins(column.take(self._examples.kept), bins, out)
-        self._margins = np.full(self._count, binning.base_margin)
+        self._is_binned = True
         self.feature_offsets = bin_offsets(binning.features)
         if self.role == "train":
             self._cells = self._columns.T.flatten()  # row by row, for the other nodes

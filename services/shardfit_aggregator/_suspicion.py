@@ -1,0 +1,22 @@
+"""Telling a job that kills its workers from one whose workers merely die."""
+
+from collections.abc import Collection
+
+
+class Suspicion:
+    """A strike is the loss of a worker that was given work since the last strike. Any progress clears them all."""
+
+    def __init__(self) -> None:
+        self.strikes = 0
+        self._given_work: set[str] = set()
+        self._version = -1
+
+    def note_work(self, worker: str) -> None:
+        self._given_work.add(worker)
+
+    def note_round(self, version: int, lost: Collection[str]) -> None:
+        if version != self._version:
+            self._version, self.strikes = version, 0
+        if not self._given_work.isdisjoint(lost):
+            self.strikes += 1
+            self._given_work.clear()

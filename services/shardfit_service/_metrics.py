@@ -1,0 +1,71 @@
+"""A service's Prometheus metrics."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_BUCKETS = (0.001, 0.01, 0.1, 1, 10, 60)
+
+
+@dataclass(eq=False)
+class _Gauge(Collector):
+    name: str
+    meaning: str
+    read: Callable[[], float | Mapping[Any, float]]
+    label: str | None
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self.name, self.meaning, labels=[self.label] if self.label else [])
+        values = self.read()
+        for key, value in values.items() if isinstance(values, Mapping) else [(None, values)]:
+            family.add_metric([] if key is None else [key], value)
+        yield family
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.requests = Histogram(
+            "shardfit_request_seconds",
+            "Time to answer",
+            ["operation", "status"],
+            registry=self.registry,
+            buckets=_BUCKETS,
+        )
+
+    def gauge(
+        self, name: str, meaning: str, read: Callable[[], float | Mapping[Any, float]], label: str | None = None
+    ) -> None:
+        """It is read at each scrape. With a label, `read` gives a value for each of the label's own."""
+        self.registry.register(_Gauge(f"shardfit_{name}", meaning, read, label))
+
+
+class Timing:
+    """By operation id, so that no text of a user's becomes a label."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app = app
+        self._requests = metrics.requests
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status = time.perf_counter(), 500
+
+        async def noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting_status)
+        finally:
+            operation = getattr(scope.get("route"), "name", "none")
+            self._requests.labels(operation, status).observe(time.perf_counter() - started)

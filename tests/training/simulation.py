@@ -1,0 +1,143 @@
+"""A job in one process, with a network and machines that fail at random.
+
+python -m tests.training.simulation [SEEDS] runs every learner under that many seeds.
+"""
+
+import random
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from shardfit._errors import ConflictError
+from shardfit.learners._registry import LEARNERS
+from shardfit.messages._codec import ARROW, decode, encode
+from shardfit.messages._jobs import TrainingSpec
+from shardfit.training._coordinator import Coordinator
+from shardfit.training._holder import Holder
+from shardfit.training._local import plan_locally, train_locally
+from shardfit.training._protocol import RoundReply, RoundRequest
+from shardfit_aggregator._checkpoints import Checkpoints
+from shardfit_service._records import Records
+from tests.data import customers, table_of
+
+TABLES = {"train": table_of(customers(400)), "validation": table_of(customers(100, seed=1))}
+QUICK = {"gbt": {"n_estimators": 4, "max_depth": 3}}  # any other learner runs with its defaults
+CASES = [(learner, label) for learner in LEARNERS for label in ("churn", "spend")]
+FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
+
+
+def spec_of(learner, label):
+    return TrainingSpec(learner=learner, label=label, shard_rows=53, params=QUICK.get(learner, {}))
+
+
+@cache
+def undisturbed(learner, label):
+    return train_locally(spec_of(learner, label), *TABLES.values())[0].to_bytes()
+
+
+@dataclass
+class Worker:
+    holder: Holder
+    request: RoundRequest
+
+
+class Simulation:
+    def __init__(self, spec, seed, records):
+        self.seen = Counter()
+        self._draw = random.Random(seed)
+        self._records = records
+        self._job = plan_locally(spec, *TABLES.values())
+        self._checkpoints = Checkpoints("job", records)
+        self._checkpoints.erase()
+        self._checkpoints.save(self._job.checkpoint, self._job)
+        self._workers, self._cut_off, self._delayed = {}, set(), []
+        for _ in range(self._draw.randint(1, 3)):
+            self._join()
+
+    def run(self):
+        rate = self._draw.uniform(0.02, 0.3)
+        for turn in range(20_000):
+            if self._job.finished:
+                return self._job.model().to_bytes()
+            self._turn(self._draw.choice(FAULTS) if self._draw.random() < rate and turn < 1000 else None)
+        raise AssertionError("the job is stuck")
+
+    def _turn(self, fault):
+        draw = self._draw
+        self.seen[fault] += 1
+        if (fault == "join" and len(self._workers) < 5) or not self._workers:
+            self._join()
+        name = draw.choice(list(self._workers))
+        if fault == "kill":
+            del self._workers[name]
+        elif fault == "cut off":  # the aggregator misses its heartbeats, though its calls may arrive
+            self._cut_off.add(name)
+        elif fault == "restart":
+            self._checkpoints = Checkpoints("job", self._records)
+            self._job = Coordinator.resume(*self._checkpoints.load(), self._job.epoch + 1)
+        else:
+            self._call(self._workers[name], fault)
+        if draw.random() < 0.1:
+            self._cut_off.clear()
+        if draw.random() < 0.5:
+            self._job.leases.assign(self._workers.keys() - self._cut_off)
+        if self._delayed and draw.random() < 0.2:
+            self._deliver(self._delayed.pop(draw.randrange(len(self._delayed))))
+
+    def _join(self):
+        name = f"worker-{self.seen['workers']}"
+        self.seen["workers"] += 1
+        holder = Holder(name, self._job.epoch, self._job.plan, lambda role, rows: TABLES[role].read(rows))
+        self._workers[name] = Worker(holder, holder.ask())
+
+    def _call(self, worker, fault):
+        sent = encode(worker.request, ARROW)
+        if fault in ("double", "delay"):
+            self._delayed.append(sent)
+        if fault in ("drop request", "delay"):
+            return
+        reply = self._deliver(sent)
+        if reply is None:
+            worker.holder.enter(self._job.epoch, self._job.first_version)
+            worker.request = worker.holder.ask()
+            self.seen["rewound"] += worker.request.rewound > 0
+        elif fault != "drop reply" and not reply.finished:
+            self.seen["handed over"] += bool(set(worker.request.prepared) & set(reply.leased))
+            worker.request = worker.holder.answer(decode(RoundReply, encode(reply, ARROW), ARROW))
+
+    def _deliver(self, sent):
+        """The reply, or None for a refusal."""
+        job, request = self._job, decode(RoundRequest, sent, ARROW)
+        try:
+            job.store.push(job.admit(request))
+        except ConflictError:
+            return None
+        for update in job.store.take_due():
+            job.wants_checkpoint = keeps = self._draw.random() < 0.5
+            job.store.publish(update.key, update.compute())
+            if keeps:
+                self._checkpoints.save(job.with_leases(job.checkpoint), job)
+        return job.reply(request)
+
+
+def check(learner, label, seeds, folder):
+    """How often each kind of fault came up."""
+    records, seen = Records(folder, "aggregator"), Counter()
+    for seed in seeds:
+        try:
+            simulation = Simulation(spec_of(learner, label), seed, records)
+            assert simulation.run() == undisturbed(learner, label), "the model differs"
+        except Exception as error:
+            raise AssertionError(f"{learner} on {label}, with seed {seed}") from error
+        seen += simulation.seen
+    records.close()
+    return seen
+
+
+if __name__ == "__main__":
+    for case in CASES:
+        with TemporaryDirectory() as scratch:
+            print(*case, dict(check(*case, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))))
