@@ -11,9 +11,10 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m "not system"
 
-# Installs from a wheel and from git, and validates the compose file. Needs a package index and Docker Compose.
+# Installs from a wheel and from git, validates the compose file, and runs schemathesis.
+# Needs a package index and Docker Compose.
 test-system: $(VENV)/.dev
-	$(BIN)/pytest -q -m system
+	$(BIN)/pytest -q -n 2 -m system
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -5,11 +5,18 @@ import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting, ingest, store
+from benchmarks import boosting, faults, ingest, store
 from benchmarks.harness import Options
 from shardfit_cli._launcher import count_cores
 
-BENCHMARKS = {"boosting": boosting.run, "ingest": ingest.run_ingest, "memory": ingest.run_memory, "store": store.run}
+BENCHMARKS = {
+    "boosting": boosting.run,
+    "ingest": ingest.run_ingest,
+    "memory": ingest.run_memory,
+    "store": store.run,
+    "loss": faults.run_loss,
+    "leaks": faults.run_leaks,
+}
 
 
 def main() -> None:

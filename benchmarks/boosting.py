@@ -40,8 +40,8 @@ def generate(rows: int, seed: int) -> Examples:
 def run(options: Options) -> None:
     held_out = generate(HELD_OUT_ROWS, seed=2)
     source, small = options.scratch / "dense.parquet", options.scratch / "small.parquet"
-    _write(generate(int(ROWS * options.scale), seed=1), source)
-    _write(generate(100_000, seed=3), small)
+    write(generate(int(ROWS * options.scale), seed=1), source)
+    write(generate(100_000, seed=3), small)
     with (
         temporary_cluster(options.cores, [str(options.scratch)]) as cluster,
         closing(ClusterClient(cluster.url, cluster.token)) as client,
@@ -65,7 +65,7 @@ def run(options: Options) -> None:
     )
 
 
-def _write(examples: Examples, path: Path) -> None:
+def write(examples: Examples, path: Path) -> None:
     pq.write_table(pa.table([*examples[0].T, examples[1]], names=[*NAMES, "label"]), path)
 
 

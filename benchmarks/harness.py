@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 Figures = dict[str, float]
 
 
@@ -34,6 +36,11 @@ def timing(figures: Figures, key: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
     figures[key] = time.perf_counter() - started
+
+
+def find_service(name: str) -> psutil.Process:
+    """Among this process's children."""
+    return next(child for child in psutil.Process().children() if name in child.cmdline())
 
 
 def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

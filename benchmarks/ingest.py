@@ -17,7 +17,7 @@ import pyarrow.csv
 import xgboost
 
 from benchmarks.boosting import NAMES, generate
-from benchmarks.harness import Figures, Options, medians, print_markdown, timing
+from benchmarks.harness import Figures, Options, find_service, medians, print_markdown, timing
 from shardfit.client._cluster import ClusterClient
 from shardfit.client._connection import Connection
 from shardfit.formats._base import ReadSettings
@@ -67,11 +67,13 @@ def run_ingest(options: Options) -> None:
 def run_memory(options: Options) -> None:
     _repeat(*_csv_rows(), path := options.scratch / "large.csv", LARGE_BYTES * options.scale)
     figures: Figures = {}
-    with _cluster(options) as (client, connection):
-        (datasplit,) = (one for one in psutil.Process().children(recursive=True) if "datasplit" in one.cmdline())
-        with _peak_memory(figures, datasplit), timing(figures, "seconds"):
-            dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
-            _fetch_shards(connection, dataset)
+    with (
+        _cluster(options) as (client, connection),
+        _peak_memory(figures, find_service("datasplit")),
+        timing(figures, "seconds"),
+    ):
+        dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
+        _fetch_shards(connection, dataset)
     row = [f"{path.stat().st_size / 1e9:.1f}", f"{dataset.rows:,}", f"{figures['seconds']:.0f}"]
     print_markdown(["CSV, GB", "Rows", "Read and served, s", "Peak anonymous MB"], [[*row, f"{figures['peak']:.0f}"]])
 

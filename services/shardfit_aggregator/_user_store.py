@@ -68,6 +68,8 @@ class UserStore:
 
     async def replace(self, store: TensorStore) -> None:
         async with self._turn:
+            if isinstance(self._store, TensorStore):  # ranks may be at a barrier, waiting for this very restore
+                store.barriers = self._store.barriers
             await asyncio.to_thread(self._log.begin, store)
             self._store, self._began = store, {}
         self._changed.notify()

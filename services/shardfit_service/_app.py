@@ -21,6 +21,8 @@ from shardfit_service._settings import ServiceSettings
 
 Lifespan = Callable[[FastAPI], AbstractAsyncContextManager[None]]
 
+_NOT_HTTP = "Not a whole HTTP request, or one whose URL is over 64 KiB"
+_TEXT = {"text/plain": {"schema": {"type": "string"}}}
 _REFERENCE = "#/components/schemas/{model}"
 
 
@@ -43,6 +45,7 @@ class _Service(FastAPI):
             for operation in path.values():
                 operation["responses"].pop("422", None)
                 operation["responses"]["default"] = {"description": "An error", "content": content}
+                operation["responses"]["400"] = {"description": _NOT_HTTP, "content": content | _TEXT}
         return spec
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -64,12 +65,55 @@ def test_a_rank_that_stops_is_named_and_can_come_back(join):
     first, third = (join(rank=rank, parts=3, timeout=0.2) for rank in (0, 2))
     first.init({"w": 0})
     third.push({"w": 4})
-    with pytest.raises(RoundTimeoutError, match=r"waiting for part\(s\) 1$") as timeout:
+    with pytest.raises(RoundTimeoutError, match=r"waiting for part\(s\) 1; this push is counted") as timeout:
         first.pushpull({"w": 1})
     assert timeout.value.wanted == [1]
     with pytest.raises(RoundTimeoutError, match=r"barrier.* 1, 2$"):
         first.barrier()
-    assert join(rank=1).pushpull({"w": 2}) == first.pushpull({"w": 1}) == {"w": 7}
+    with pytest.raises(RoundTimeoutError):
+        first.pull("w")
+    second = join(rank=1)
+    assert second.pushpull({"w": 2}) == {"w": 7}
+    for store in (first, second, third):
+        store.push({"w": 100})
+    assert first.pull("w") == 300
+
+
+def test_a_push_that_would_be_dropped_is_refused(join):
+    one, other = join(), join()
+    one.broadcast({"w": 0})
+    other.push({"w": 1})
+    with pytest.raises(ConflictError, match="moved on to version 1"):
+        one.pushpull({"w": 2})
+    assert one.pushpull({"w": 2}) == {"w": 2}
+
+
+def test_a_client_is_refused_after_a_fork(join, monkeypatch):
+    store = join("dist_async")
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(ConflictError, match="in each process"):
+        store.init({"w": 0})
+
+
+def test_ranks_can_wait_at_a_barrier_for_a_snapshot_to_load(join, tmp_path):
+    earlier = shardfit.Store("local")
+    earlier.init({"w": 5})
+    earlier.barrier()
+    earlier.save(tmp_path / "snapshot")
+    first, second = (join(rank=rank, parts=2) for rank in range(2))
+    second.barrier(wait=False)
+    pulled = second.pull("w", wait=False)
+    first.load(tmp_path / "snapshot")
+    first.barrier()
+    assert pulled.result() == 5
+
+
+def test_a_callback_may_call_the_store(store):
+    store.init({"a": 0, "b": 0})
+    pulled = Future()
+    store.push({"a": 1}, wait=False).add_done_callback(lambda _: pulled.set_result(store.pull("a")))
+    store.push({"b": 1}, wait=False).result(60)
+    assert pulled.result(60) == 1
 
 
 def test_a_barrier_holds_until_all_have_come(join):

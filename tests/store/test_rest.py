@@ -76,7 +76,7 @@ def test_kill_9_loses_no_acknowledged_update_and_a_store_that_opted_out_says_so(
     with pytest.raises(shardfit.LostError, match="not durable"):
         fast.pull("w")
     assert [item["state"] for item in processes.http.get("/v1/stores").json()["items"]] == ["lost", "ready"]
-    fast.load(tmp_path / "snapshot")
+    shardfit.Store("dist_sync", name="fast", url=processes.url).load(tmp_path / "snapshot")
     assert not fast.pull("w").any()
     ranks[0].delete()
     assert not any((processes.folder / "aggregator/stores").iterdir())

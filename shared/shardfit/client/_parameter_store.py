@@ -13,10 +13,20 @@ from shardfit.client._call_queue import CallQueue, Steps
 from shardfit.client._connection import DEFAULT_URL
 from shardfit.client._rank import Rank
 from shardfit.client._store_links import LocalLink, RemoteLink
-from shardfit.client._store_values import KeyNames, UserKey, deliver, outputs_of, pushed_value, row_ids, tensor_of
+from shardfit.client._store_values import (
+    KeyNames,
+    UserKey,
+    check_outputs,
+    deliver,
+    outputs_of,
+    pushed_value,
+    row_ids,
+    tensor_of,
+)
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import validate
 from shardfit.messages._stores import Optimizer, OptimizerChanges, StoreSettings
+from shardfit.store._parameter import first_value
 from shardfit.store._sums import RowSparse
 
 StoreType = Literal["local", "dist_sync", "dist_async"]
@@ -62,6 +72,10 @@ class Store:
         else:
             url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
             self._link = RemoteLink(url, token or os.environ.get("SHARDFIT_TOKEN"), name, timeout)
+            if rank and parts is not None and not 0 < rank < parts:
+                raise InvalidInputError(f"rank={rank}: with parts={parts}, use 0 to {parts - 1}")
+            if rank and parts is None:  # it can only join, so the store has to be there
+                self._link.describe()
             settings = self._link.create(settings)
         if not 0 <= rank < settings.parts:
             raise InvalidInputError(f"rank={rank}: with parts={settings.parts}, use 0 to {settings.parts - 1}")
@@ -92,6 +106,9 @@ class Store:
         """Initialises keys with the values of rank 0, and pulls them on every rank."""
         names, outputs = self._names.of(values), self._outputs(out, values)
         tensors = self._tensors(values, wait) if self.rank == 0 else {}
+        for name, tensor in tensors.items():
+            first = first_value(name, tensor, None)
+            check_outputs(name, outputs.get(name, []), list(first.shape), first.dtype.name)
 
         def steps(eager: bool) -> Steps[dict[UserKey, Array]]:
             pulled = yield from self._rank.broadcast(list(names), tensors, eager)
@@ -117,7 +134,7 @@ class Store:
 
         `out` holds arrays, or lists of arrays, to fill in place. Without `keys`, it names the keys too.
         """
-        is_bare = isinstance(keys, str | int | np.integer)
+        is_bare = isinstance(keys, str) or not isinstance(keys, Iterable | None)
         wanted: Any = [keys] if is_bare else list(out or ()) if keys is None else keys
         names = self._names.of(wanted)
         outputs = self._outputs(out, names.values())
@@ -132,7 +149,7 @@ class Store:
 
     def row_sparse_pull(self, rows: ByKey, *, priority: int = 0, wait: bool = True) -> Any:
         """For row ids by key, a `RowSparse` by key, with each of those rows once, in ascending order."""
-        names = self._names.of(rows)
+        names = self._keys_of(rows)
         ids = {name: np.unique(row_ids(name, rows[key])) for name, key in names.items()}
 
         def steps(eager: bool) -> Steps[dict[UserKey, RowSparse]]:
@@ -191,7 +208,7 @@ class Store:
             file.write(content)
 
     def load(self, path: FilePath) -> None:
-        """Replaces all that the store holds with a snapshot. Other ranks should join after this."""
+        """Replaces all that the store holds with a snapshot. Other ranks should then pull."""
         self._alone(self._link.restore, Path(path).read_bytes())
         self._rank.forget()
 
@@ -210,7 +227,7 @@ class Store:
     def _keys_of(self, values: ByKey) -> dict[str, UserKey]:
         if not isinstance(values, Mapping):
             raise InvalidInputError("give values by key, such as {'w': array}")
-        return self._names.of(values)
+        return self._names.of(values, settles=True)
 
     def _copies(self, wait: bool) -> bool:
         """The caller may change its arrays as soon as the call returns."""
@@ -222,6 +239,8 @@ class Store:
         return outputs_of(out)
 
     def _call(self, start: Callable[[bool], Steps[Any]], keys: Iterable[str] | None, priority: int, wait: bool) -> Any:
+        if not isinstance(priority, int | np.integer):
+            raise InvalidInputError(f"priority={quoted(priority)}: use a whole number")
         send = self._queue.run if wait else self._queue.submit
         return send(start, None if keys is None else frozenset(keys), priority)
 

@@ -3,12 +3,14 @@
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from shardfit._errors import InvalidInputError, NotFoundError, quoted
+from shardfit._errors import NotFoundError, RoundTimeoutError, quoted
 from shardfit.client._call_queue import Steps
 from shardfit.client._store_links import LocalLink, RemoteLink
+from shardfit.client._store_values import check_outputs
 from shardfit.messages._arrays import Array, Untyped
 from shardfit.messages._codec import validate
 from shardfit.messages._stores import (
@@ -62,23 +64,25 @@ class Rank:
 
     def push(self, values: Pushes, eager: bool) -> Steps[None]:
         fields = yield from self._prepare(values, eager)
-        self._link.put(validate(PushRequest, fields))
-        for key in values if self._synchronous else ():
-            self._keys[key].version += 1
-            self._open_rounds.add(key)
+        with self._counting(values):
+            self._link.put(validate(PushRequest, fields))
 
     def pushpull(self, values: Pushes, eager: bool) -> Steps[Pulled]:
         fields = yield from self._prepare(values, eager)
         versions = {key: version + 1 if self._synchronous else 0 for key, version in fields["version"].items()}
-        first = [(PushPullRequest, fields)]
-        again = PullRequest, {"keys": list(values), "rows": fields["rows"], "min_version": versions}
+        again = {"keys": list(values), "rows": fields["rows"], "min_version": versions}
+        attempts = itertools.count()
 
         def ask(timing: Timing) -> Pulled:
-            kind, given = first.pop() if first else again
-            request: Any = validate(kind, given | timing)
-            return self._link.pull(request)
+            if next(attempts):
+                return self._link.pull(validate(PullRequest, again | timing))
+            with self._counting(values):
+                return self._link.pull(validate(PushPullRequest, fields | timing))
 
-        return self._seen((yield from self._until(ask, _reaching(versions), eager)))
+        try:
+            return self._seen((yield from self._until(ask, _reaching(versions), eager)))
+        except RoundTimeoutError as error:
+            raise RoundTimeoutError(f"{error}; this push is counted, so pull to wait on", wanted=error.wanted) from None
 
     def pull(
         self, keys: list[str], rows: Mapping[str, Array], eager: bool, waited: Iterable[str] = ()
@@ -104,9 +108,26 @@ class Rank:
     def check_outputs(self, outputs: Mapping[str, list[Array]]) -> None:
         self._look_up(outputs)
         for key, arrays in outputs.items():
-            known = self._keys[key]
-            if any((list(array.shape), str(array.dtype)) != (known.shape, known.dtype) for array in arrays):
-                raise InvalidInputError(f"out[{quoted(key)}] needs the shape {known.shape} and the dtype {known.dtype}")
+            check_outputs(key, arrays, self._keys[key].shape, self._keys[key].dtype)
+
+    @contextmanager
+    def _counting(self, keys: Iterable[str]) -> Iterator[None]:
+        """Around a push. A timeout comes after it is counted. After any other error, the versions are looked up."""
+        try:
+            yield
+        except RoundTimeoutError:
+            self._open(keys)
+            raise
+        except BaseException:
+            for key in keys if self._synchronous else ():
+                del self._keys[key]
+            raise
+        self._open(keys)
+
+    def _open(self, keys: Iterable[str]) -> None:
+        for key in keys if self._synchronous else ():
+            self._keys[key].version += 1
+            self._open_rounds.add(key)
 
     def _prepare(self, values: Pushes, eager: bool) -> Steps[dict[str, Any]]:
         self._look_up(values)
@@ -122,7 +143,7 @@ class Rank:
             "version": {key: self._keys[key].version for key in values},
         }
         if self._synchronous:
-            return fields | {"parts": [self._rank]}
+            return fields | {"parts": [self._rank], "refuse_late": True}
         return fields | {"client": self._client, "sequence": next(self._sequence)}
 
     def _look_up(self, keys: Iterable[str]) -> None:

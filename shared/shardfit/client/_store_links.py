@@ -1,12 +1,15 @@
 """The two places where a store can be: in this process, or on an aggregator."""
 
+import os
 import re
+import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpx
 
-from shardfit._errors import InvalidInputError, NotFoundError, quoted
+from shardfit._errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
 from shardfit.client._connection import Connection, persist, read_reply
 from shardfit.messages._codec import ARROW, Message
 from shardfit.messages._stores import (
@@ -86,10 +89,13 @@ class RemoteLink:
         self._connection = Connection(url, token, ARROW)
         self._path = f"/v1/stores/{name}"
         self._patience = patience
+        self._process = os.getpid()
 
     def create(self, settings: StoreSettings) -> StoreInfo:
-        given = settings.model_dump(exclude_unset=True)
-        return self._connection.call(StoreInfo, "PUT", self._path, json=given)
+        """A lost store opens too, so that it can be restored or deleted."""
+        with suppress(LostError):
+            return self._connection.call(StoreInfo, "PUT", self._path, json=settings.model_dump(exclude_unset=True))
+        return self.describe()
 
     def describe(self) -> StoreInfo:
         return read_reply(StoreInfo, self._send("GET", ""))
@@ -121,7 +127,16 @@ class RemoteLink:
         self._connection.close()
 
     def _send(self, method: str, route: str, message: Message | None = None, **options: Any) -> httpx.Response:
-        return persist(lambda: self._connection.send(method, self._path + route, message, **options), self._patience)
+        if os.getpid() != self._process:
+            raise ConflictError("a store's client cannot cross a fork: open one in each process")
+
+        def pause(seconds: float) -> None:
+            if isinstance(message, PushRequest):
+                message.refuse_late = False  # the first attempt may have been counted
+            time.sleep(seconds)
+
+        send = partial(self._connection.send, method, self._path + route, message, **options)
+        return persist(send, self._patience, pause)
 
 
 _ROUTES = {

@@ -18,13 +18,13 @@ class KeyNames:
     def __init__(self) -> None:
         self._numbered: bool | None = None
 
-    def of(self, keys: Iterable[UserKey]) -> dict[str, UserKey]:
+    def of(self, keys: Iterable[UserKey], settles: bool = False) -> dict[str, UserKey]:
         keys, numbered = list(keys), self._numbered
         for key in keys:
             numbered = not isinstance(key, str) if numbered is None else numbered
             if not isinstance(key, int | np.integer if numbered else str):
                 raise InvalidInputError(f"key {quoted(key)}: a store's keys are all strings or all integers")
-        self._numbered = numbered
+        self._numbered = numbered if settles else self._numbered
         return {str(key): key for key in keys}
 
     def original(self, name: str) -> UserKey:
@@ -40,7 +40,7 @@ def tensor_of(key: str, value: Any, copy: bool) -> Array:
 
 
 def row_ids(key: str, rows: Any) -> Array:
-    ids = np.asarray(rows).reshape(-1)
+    ids = np.asarray(tensor_of(key, rows, copy=False)).reshape(-1)
     if ids.size and ids.dtype.kind not in "iu":
         raise InvalidInputError(f"key {quoted(key)}: rows are whole numbers, not {ids.dtype}")
     return ids.astype(np.int64)
@@ -61,7 +61,7 @@ def pushed_value(key: str, value: Any, copy: bool) -> Array | RowSparse:
         (term.values.dtype, term.values.shape[1:], None) if isinstance(term, RowSparse) else (term.dtype, term.shape)
         for term in terms
     }
-    if len(forms) > 1 or any(len(one.rows) != len(one.values) for one in terms if isinstance(one, RowSparse)):
+    if len(forms) > 1 or any(one.rows.shape != one.values.shape[:1] for one in terms if isinstance(one, RowSparse)):
         raise InvalidInputError(f"key {quoted(key)}: the values to sum differ in shape, dtype or sparseness")
     return add_in_order(terms)
 
@@ -72,6 +72,11 @@ def outputs_of(out: Mapping[UserKey, Any] | None) -> dict[str, list[Array]]:
         if not all(isinstance(array, np.ndarray) and array.flags.writeable for array in arrays):
             raise InvalidInputError(f"out[{quoted(key)}] must be a writable NumPy array, or a list of them")
     return outputs
+
+
+def check_outputs(key: str, arrays: list[Array], shape: list[int], dtype: str) -> None:
+    if any(list(array.shape) != shape or array.dtype != dtype for array in arrays):
+        raise InvalidInputError(f"out[{quoted(key)}] needs the shape {shape} and the dtype {dtype}")
 
 
 def deliver(key: str, value: Array, outputs: Mapping[str, list[Array]]) -> Array:

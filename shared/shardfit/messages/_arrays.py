@@ -79,7 +79,7 @@ class _TensorField(_ArrayField):
 
 def as_tensor(value: Any) -> Array:
     if hasattr(value, "dtype"):
-        array: Array = np.asanyarray(value)
+        array: Array = value if isinstance(value, Untyped) else np.asarray(value)
         return array
     try:
         tensor = np.array(value)

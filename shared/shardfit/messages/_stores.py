@@ -135,6 +135,8 @@ class PushRequest(TypedMessage):
     """For dist_sync with several parts: the ranks that this push covers."""
     version: Version | dict[KeyName, Version] | None = None
     """The version that the push was computed from. Needed for dist_sync, and with max_staleness."""
+    refuse_late: bool = False
+    """For dist_sync, on a first attempt: a push for a past version is a 409, since it cannot be a retry."""
     client: KeyName | None = None
     """For dist_async. With `sequence`, which numbers the client's pushes, it makes a retry count once."""
     sequence: Version | None = None

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import get_args
 
 import numpy as np
 
 from shardfit._errors import InvalidInputError, TooLargeError, quoted
 from shardfit.messages._arrays import Array, Untyped, within
+from shardfit.messages._stores import DType
 from shardfit.store._optimizers import State
 from shardfit.store._sums import RowSparse
 
@@ -73,6 +75,8 @@ def typed(key: str, values: Array, dtype: str) -> Array:
 def first_value(key: str, values: Array, dtype: str | None) -> Array:
     if not values.size or values.ndim > MAX_DIMENSIONS:
         raise InvalidInputError(f"key {quoted(key)} needs a number or more, in at most {MAX_DIMENSIONS} dimensions")
+    if values.dtype.name not in get_args(DType):
+        raise InvalidInputError(f"key {quoted(key)}: use {', '.join(get_args(DType))}, not {values.dtype}")
     if values.nbytes > MAX_TENSOR_BYTES:
         raise TooLargeError(f"key {quoted(key)} is over the limit of {MAX_TENSOR_BYTES:,} bytes")
     return typed(key, values, dtype or ("float64" if isinstance(values, Untyped) else values.dtype.name))

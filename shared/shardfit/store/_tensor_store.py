@@ -28,7 +28,7 @@ from shardfit.messages._stores import (
     StoreSettings,
 )
 from shardfit.store._optimizers import State, optimize
-from shardfit.store._parameter import Parameter, digest_of, first_value
+from shardfit.store._parameter import Parameter, digest_of, first_value, typed
 from shardfit.store._sequences import Sequences
 from shardfit.store._snapshot import SNAPSHOT_VERSION, Change, CountedPush, SavedKey, Snapshot
 from shardfit.store._store import Push, Store
@@ -133,6 +133,8 @@ class TensorStore:
     def restore(cls, snapshot: Snapshot, settings: StoreSettings, max_bytes: float = float("inf")) -> Self:
         """Under other settings, rounds that had begun begin again."""
         store = cls(settings, max_bytes)
+        if snapshot.optimizer and not settings.update_on_kvstore:
+            raise ConflictError("the snapshot has an optimizer, and this store only sums")
         store.optimizer = snapshot.optimizer
         for key, saved in snapshot.keys.items():
             store.rounds.init(key, Parameter(saved.value, saved.first_digest, saved.steps, saved.state), saved.version)
@@ -157,7 +159,10 @@ class TensorStore:
         values = {key: first_value(key, value, request.dtype) for key, value in request.values.items()}
         for key in sorted(values.keys() & self.rounds.names):
             if digest_of(values.pop(key)) != self.rounds.pull(key).first_digest:
-                raise ConflictError(f"key {quoted(key)} began with another value: to give ranks one value, broadcast")
+                raise ConflictError(
+                    f"key {quoted(key)} began with another value: to start afresh, delete the store; "
+                    "to give ranks one value, broadcast it"
+                )
         self._check_room(values)
         return Change(inits=values) if values else None
 
@@ -182,6 +187,9 @@ class TensorStore:
             sender = request.client, request.sequence
             if self._sequences.has(*sender):
                 return None
+        for key in request.values if self.synchronous and request.refuse_late else ():
+            if (request.version_of(key) or 0) < (current := self.rounds.version(key)):
+                raise ConflictError(f"key {quoted(key)} has moved on to version {current} without this rank: pull it")
         counted = [push for push in pushes if self._would_count(push, request.version_of(push.key))]
         return Change(pushes=counted, sender=sender) if counted else None
 
@@ -191,6 +199,7 @@ class TensorStore:
             return parameter.fitted(key, values, rows)
         if not values.ndim or not values.size:
             raise InvalidInputError(f"with summed, key {quoted(key)} needs a list of values")
+        values = typed(key, values, parameter.value.dtype.name)
         with np.errstate(over="ignore"):
             return parameter.fitted(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
 

@@ -1,0 +1,84 @@
+"""What losing a worker costs a job, and whether many jobs leave anything behind."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from benchmarks.boosting import ROWS, SETTINGS, TREES, generate, write
+from benchmarks.harness import Figures, Options, find_service, medians, print_markdown
+from shardfit.client._cluster import ClusterClient
+from shardfit.messages._datasets import DatasetRequest
+from shardfit.messages._jobs import Job, JobRequest
+from shardfit_cli._launcher import LocalCluster, temporary_cluster
+
+WORKERS, JOBS = 3, 200
+
+Fault = Callable[[psutil.Process], None] | None
+
+
+def run_loss(options: Options) -> None:
+    write(generate(int(ROWS * options.scale), seed=1), source := options.scratch / "dense.parquet")
+    with (
+        temporary_cluster(WORKERS, [str(options.scratch)]) as cluster,
+        closing(ClusterClient(cluster.url, cluster.token)) as client,
+    ):
+        request, models = _request(client, source, TREES), set[str]()
+        faults = {"undisturbed": None, "killed": psutil.Process.kill, "frozen": psutil.Process.suspend}
+        contenders = {name: partial(_train, cluster, client, request, fault, models) for name, fault in faults.items()}
+        results = medians(contenders, options.repeats)
+    assert len(models) == 1, "the models differ"
+    whole = results["undisturbed"]["seconds"]
+    rows = [[name, f"{one['seconds']:.1f}", f"{one['seconds'] - whole:+.1f}"] for name, one in results.items()]
+    print_markdown(["One of three workers, halfway", "Job, s", "Added, s"], rows)
+
+
+def run_leaks(options: Options) -> None:
+    write(generate(20_000, seed=1), source := options.scratch / "small.parquet")
+    rows = []
+    with (
+        temporary_cluster(2, [str(options.scratch)]) as cluster,
+        closing(ClusterClient(cluster.url, cluster.token)) as client,
+    ):
+        request = _request(client, source, 3).model_copy(update={"shard_rows": 2500})
+        for number in range(1, JOBS + 1):
+            assert client.await_job(client.submit(request)).model
+            if number in (JOBS // 10, JOBS // 2, JOBS):
+                time.sleep(2)  # for workers to drop the job
+                rows.append([str(number), *map(_footprint, ("aggregator", "datasplit", "worker"))])
+    print_markdown(["After job", "Aggregator: MB / threads / files", "datasplit", "A worker"], rows)
+
+
+def _request(client: ClusterClient, source: Path, trees: int) -> JobRequest:
+    dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(source)])))
+    return JobRequest(dataset=dataset.id, params=SETTINGS | {"n_estimators": trees}, placement="spread")
+
+
+def _train(
+    cluster: LocalCluster, client: ClusterClient, request: JobRequest, fault: Fault, models: set[str]
+) -> Figures:
+    cluster.revive()
+    while len(client.describe().workers) < WORKERS:
+        time.sleep(0.1)
+    client.await_job(client.submit(request.model_copy(update={"params": {"n_estimators": 1}})))  # loads the kernels
+    victim, pending = find_service("worker"), [fault] if fault else []
+
+    def seen(job: Job) -> None:
+        if pending and job.progress >= 0.5:
+            pending.pop()(victim)
+
+    job = client.await_job(client.submit(request), seen)
+    assert job.model, job.detail
+    models.add(client.describe_model(job.model).sha256)
+    if fault:
+        victim.kill()
+        time.sleep(1)
+    return {"seconds": job.seconds.prepare + job.seconds.train}
+
+
+def _footprint(service: str) -> str:
+    process = find_service(service)
+    return f"{process.memory_info().rss / 1e6:.0f} / {process.num_threads()} / {process.num_fds()}"

@@ -1,0 +1,49 @@
+"""schemathesis calls every operation of the three specs, on processes of this test's own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.data import customers, write_csv
+from tests.processes import ROOT
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("service", ["aggregator", "datasplit", "worker"])
+def test_no_answer_is_a_server_error_or_off_its_schema(processes, tmp_path, service):
+    processes.allowed.clear()  # so that no generated source is opened
+    processes.start(workers=1)
+    dataset = processes.upload(write_csv(tmp_path / "rows.csv", customers(200)))
+    job = processes.finish(processes.submit(dataset, label="churn", params={"n_estimators": 2}))
+    processes.http.put("/v1/stores/s", json={"type": "dist_async"})
+    processes.http.post("/v1/stores/s/init", json={"values": {"0": 0}})
+    (worker,) = processes.http.get("/v1/cluster").json()["workers"]
+    url = {"aggregator": processes.url, "datasplit": processes.datasplit_url, "worker": worker["url"]}[service]
+    real = {"dataset": dataset, "job": job["id"], "model": job["model"], "name": "s"}
+    settings = "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in real.items())
+    (tmp_path / "schemathesis.toml").write_text(settings + '"query.wait" = 0\n')
+
+    command = [Path(sys.executable).with_name("schemathesis"), "run", ROOT / f"openapi/{service}.json", "--url", url]
+    command += [
+        "--checks",
+        CHECKS,
+        "--seed=0",
+        "--max-examples=25",
+        "--phases=coverage,fuzzing",
+        "--request-timeout=90",
+    ]
+    command += ["--suppress-health-check=all", "--generation-database=none"]
+    # Deletions come after all that needs the resources. Heartbeats come last, so that the aggregator never
+    # passes a call on to a generated worker's URL. So do broadcasts, which would each wait for a second rank.
+    for selection in (
+        ["--exclude-method=DELETE", "--exclude-operation-id=send_heartbeat", "--exclude-operation-id=broadcast_values"],
+        ["--include-method=DELETE"] if service != "worker" else [],
+        ["--include-operation-id-regex=send_heartbeat|broadcast_values"] if service == "aggregator" else [],
+    ):
+        if selection:
+            result = subprocess.run([*command, *selection], cwd=tmp_path, capture_output=True, text=True, timeout=900)
+            assert result.returncode == 0, result.stdout[-8000:] + result.stderr
