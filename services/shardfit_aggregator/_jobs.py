@@ -202,6 +202,7 @@ class Jobs:
             finally:
                 del self.running[job.id]
                 self.running_changed.notify()
+                coordinator.close()
         return (await self._models.add(await asyncio.to_thread(model.to_bytes), job.id)).id
 
     async def _await_plan(self, journal: Journal) -> Plan:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+import shardfit
 from shardfit.learners._model import Model
 from shardfit.learners._scoring import Scorer
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "expected.json").read_text())
+THIRD_STEP = [-2 - 3 - 3.5] * 2  # of SGD from 0, with rate 1, momentum 0.5 and gradients of 2
 
 
 @pytest.mark.parametrize("name", EXPECTED["predictions"])
@@ -24,11 +26,17 @@ def test_a_stored_model_predicts_as_it_did(name):
 def test_a_stored_state_folder_opens_whole(processes, state):
     shutil.copytree(HERE / state, processes.folder, dirs_exist_ok=True)
     processes.start(workers=1)
-    (dataset,), (job,), (model,) = (
-        processes.http.get(f"/v1/{kind}").json()["items"] for kind in ("datasets", "jobs", "models")
-    )
-    assert (dataset["rows"], job["state"], job["model"]) == (60, "succeeded", model["id"])
-    assert processes.http.get(f"/v1/jobs/{job['id']}/events").json()["items"][-1]["message"] == "succeeded"
-    assert processes.http.post(f"/v1/models/{model['id']}/predict", json={"rows": EXPECTED["rows"]}).is_success
-    again = processes.finish(processes.submit(**job["request"]))
-    assert (again["state"], again["rows"]) == ("succeeded", 60)
+    (dataset,), (unfinished, job) = (processes.http.get(f"/v1/{kind}").json()["items"] for kind in ("datasets", "jobs"))
+    assert (dataset["rows"], job["state"]) == (60, "succeeded")
+    assert processes.events(job["id"], "state")[-1]["message"] == "succeeded"
+    assert processes.http.post(f"/v1/models/{job['model']}/predict", json={"rows": EXPECTED["rows"]}).is_success
+    assert processes.model_of(unfinished["id"]) == processes.model_of(processes.submit(**unfinished["request"]))
+    with shardfit.Store("dist_sync", name="weights", url=processes.url, rank=1) as store:
+        assert store.pushpull({"w": [1, 1]})["w"].tolist() == THIRD_STEP  # rank 0 has pushed already
+
+
+@pytest.mark.parametrize("snapshot", sorted(HERE.glob("store-*")), ids=lambda path: path.name)
+def test_a_stored_snapshot_goes_on_with_its_momentum(snapshot):
+    store = shardfit.Store("local")
+    store.load(snapshot)
+    assert store.pushpull({"w": [2, 2]})["w"].tolist() == THIRD_STEP

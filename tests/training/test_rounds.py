@@ -1,5 +1,7 @@
 """The two ends of a job, with the test as the network."""
 
+import weakref
+
 import pytest
 
 from shardfit._errors import ConflictError
@@ -89,3 +91,14 @@ def test_a_newcomer_takes_its_share_only_once_it_is_ready():
     leases.assign("bc")
     assert prepared < leases.held_by("c")
     assert [len(leases.held_by(worker)) for worker in "abc"] == [0, 3, 3]
+
+
+def test_a_finished_job_is_freed_without_a_garbage_collection():
+    coordinator = plan_locally(SPEC, TABLE)
+    coordinator.leases.assign("a")
+    holder = Holder("a", 0, coordinator.plan, lambda role, request: TABLE.read(request))
+    holder.answer(coordinator.reply(holder.ask()))
+    coordinator.close()
+    remains = [weakref.ref(holder), weakref.ref(coordinator)]
+    del holder, coordinator
+    assert [remain() for remain in remains] == [None, None]

@@ -57,6 +57,10 @@ class Coordinator:
     def finished(self) -> bool:
         return isinstance(self.store.pull(STEP_KEY), Parameters)
 
+    def close(self) -> None:
+        """Its store refers back to it, which would keep both until a garbage collection."""
+        del self.store
+
     def model(self) -> Model:
         parameters = self.store.pull(STEP_KEY)
         assert isinstance(parameters, Parameters)

@@ -72,7 +72,7 @@ class Holder:
         for number in numbers:
             if number not in self._held:
                 shard = self._plan.shards[number]
-                self._held[number] = _Held(self._learner.open(shard, partial(self._read, shard)))
+                self._held[number] = _Held(self._learner.open(shard, partial(_read, self._fetch, shard)))
                 self._built += 1
             held = self._held[number]
             for step in self._steps[held.applied :]:
@@ -80,6 +80,7 @@ class Holder:
                 held.applied += 1
             yield held.shard
 
-    def _read(self, shard: ShardRange, columns: list[str], row_ids: Array | None = None) -> SampleBatch:
-        request = BatchRequest(start=shard.start, stop=shard.stop, columns=columns, row_ids=row_ids)
-        return self._fetch(shard.role, request)
+
+def _read(fetch: BatchSource, shard: ShardRange, columns: list[str], row_ids: Array | None = None) -> SampleBatch:
+    """Not a method, since a shard that referred to its holder would outlive the job until a garbage collection."""
+    return fetch(shard.role, BatchRequest(start=shard.start, stop=shard.stop, columns=columns, row_ids=row_ids))
