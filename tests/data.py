@@ -73,6 +73,8 @@ def write_libsvm(path, labels, matrix, first_index=1):
 
 def table_of(columns):
     """Arrays are numbers, and lists are categories."""
+    if isinstance(columns, Table):
+        return columns
     built = {}
     for name, values in columns.items():
         if isinstance(values, np.ndarray):
@@ -91,13 +93,23 @@ def table_of(columns):
     return Table(Schema(rows=count, columns=infos), [count], lambda _: Rows(count=count, columns=built))
 
 
-def fit(columns, label="y", *, weight=None, ignore=(), shard_rows=None, validation=None, **params):
+def fit(
+    columns, label="y", *, learner="gbt", weight=None, ignore=(), shard_rows=None, validation=None, start=None, **params
+):
     """The model and the report."""
-    spec = TrainingSpec(label=label, weight=weight, ignore=list(ignore), shard_rows=shard_rows, params=params)
-    return train_locally(spec, table_of(columns), validation and table_of(validation))
+    spec = TrainingSpec(
+        learner=learner, label=label, weight=weight, ignore=list(ignore), shard_rows=shard_rows, params=params
+    )
+    return train_locally(spec, table_of(columns), validation and table_of(validation), start)
+
+
+def columns_of(x, y=None):
+    return {f"x{n}": values for n, values in enumerate(x.T)} | ({} if y is None else {"y": y})
 
 
 def predict(model, columns):
-    """Values, or the second class's probabilities."""
+    """Values, the second class's probabilities, or with more classes those of all."""
     scores = Scorer(model).score(all_rows(table_of(columns)))
-    return scores.predictions if scores.probabilities is None else scores.probabilities[:, 1]
+    if scores.probabilities is None:
+        return scores.predictions
+    return scores.probabilities[:, 1] if len(model.task.classes) == 2 else scores.probabilities

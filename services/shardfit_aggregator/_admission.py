@@ -17,6 +17,15 @@ class Admission:
         self._running: dict[str, int] = {}
         self._changed = Signal()
 
+    def reserve(self, job: str) -> None:
+        """Its place in the queue, while its need is worked out."""
+        self._waiting[job] = 0
+
+    def release(self, job: str) -> None:
+        self._waiting.pop(job, None)
+        self._running.pop(job, None)
+        self._changed.notify()
+
     @asynccontextmanager
     async def slot(self, job: str, need: int, tell: Callable[[str], Awaitable[None]] | None) -> AsyncIterator[None]:
         """`tell` hears why the job waits. Without it the job does not wait, as befits one that was running."""
@@ -29,9 +38,7 @@ class Admission:
             self._changed.notify()
             yield
         finally:
-            self._waiting.pop(job, None)
-            self._running.pop(job, None)
-            self._changed.notify()
+            self.release(job)
 
     def _obstacle(self, job: str) -> str | None:
         """A job that exceeds the whole budget runs alone."""

@@ -36,6 +36,7 @@ from shardfit_service._settings import AggregatorSettings
 _log = logging.getLogger("shardfit.aggregator")
 
 _RETRY_SECONDS = 0.5
+_DISK_SECONDS = 2  # between attempts to write to a full one
 _SUSPECT_STRIKES = 2
 
 
@@ -63,6 +64,7 @@ class Jobs:
         self._admission = Admission(workers, settings.max_running_jobs)
         self._submitting = asyncio.Lock()
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._retries: dict[str, asyncio.Task[None]] = {}
         self._epoch = 1 + sum(epoch.number for epoch in records.all("epoch", _Epoch))
         records.put([("epoch", "", _Epoch(number=self._epoch))])
         self._journals = {job.id: Journal(job, records) for job in records.all("jobs", Job)}
@@ -72,7 +74,7 @@ class Jobs:
                 self._start(journal, None)
 
     async def close(self) -> None:
-        tasks = list(self._tasks.values())
+        tasks = [*self._tasks.values(), *self._retries.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -81,7 +83,8 @@ class Jobs:
         """Refuses what can be refused now. The rest is checked once the data sets have been read."""
         if earlier := self._submitted_with(key, request):
             return earlier
-        read_settings(request)
+        if not request.init_model:
+            read_settings(request)
         if request.placement == "single":
             raise InvalidInputError("placement='single' is not available: use 'auto' or 'spread'")
         plan = await self._plan(request, wait=0)
@@ -131,8 +134,8 @@ class Jobs:
     async def delete(self, job: str) -> None:
         journal = self.find(job)
         await self.cancel(job)
-        self._journals.pop(job, None)
         await journal.erase()
+        self._journals.pop(job, None)
 
     def datasets_in_use(self) -> dict[str, str]:
         """Each with one unfinished job that uses it."""
@@ -154,7 +157,9 @@ class Jobs:
         return _SUSPECT_STRIKES + (len(self.running) > 1)
 
     def _start(self, journal: Journal, plan: Plan | None) -> None:
+        self._admission.reserve(journal.job.id)
         task = self._tasks[journal.job.id] = asyncio.create_task(self._run(journal, plan))
+        task.add_done_callback(lambda _: self._admission.release(journal.job.id))
         task.add_done_callback(lambda _: self._tasks.pop(journal.job.id))
 
     async def _run(self, journal: Journal, plan: Plan | None) -> None:
@@ -172,11 +177,19 @@ class Jobs:
         await self._end(journal)
 
     async def _end(self, journal: Journal) -> None:
+        if retry := self._retries.pop(journal.job.id, None):
+            retry.cancel()
         try:
-            await asyncio.to_thread(Checkpoints(journal.job.id, self._records).erase)
             await journal.save()
+            await asyncio.to_thread(Checkpoints(journal.job.id, self._records).erase)
         except DiskFullError:
             journal.show_unsaved()
+            self._retries[journal.job.id] = asyncio.create_task(self._end_later(journal))
+
+    async def _end_later(self, journal: Journal) -> None:
+        await asyncio.sleep(_DISK_SECONDS)
+        del self._retries[journal.job.id]
+        await self._end(journal)
 
     async def _train(self, journal: Journal, plan: Plan | None) -> str:
         job, checkpoints = journal.draft, Checkpoints(journal.job.id, self._records)
@@ -210,19 +223,23 @@ class Jobs:
             try:
                 if plan := await self._plan(journal.job.request, wait=1):
                     return plan
+                self._admission.release(journal.job.id)  # that can take long, so later jobs may pass
                 await journal.explain("waiting for the data to be read")
             except UnavailableError as error:
                 await journal.explain(f"waiting for datasplit: {error}")
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _plan(self, request: JobRequest, wait: float) -> Plan | None:
+        if request.init_model:
+            self._models.find(request.init_model)
         train = await self._fetch_dataset(request.dataset, wait)
         validation = None if request.validation is None else await self._fetch_dataset(request.validation, wait)
         if train.state == "reading" or (validation and validation.state == "reading"):
             return None
         column = {"column": find_label(request.label, train).name}
         labels = await self._datasplit.call(ValueCounts, "GET", f"/v1/datasets/{train.id}/values", params=column)
-        return make_plan(request, train, labels, validation, request.shard_rows or train.shard_rows)
+        start = await self._models.load(request.init_model) if request.init_model else None
+        return make_plan(request, train, labels, validation, request.shard_rows or train.shard_rows, start)
 
     async def _fetch_dataset(self, dataset: str, wait: float) -> Dataset:
         found = await self._datasplit.call(Dataset, "GET", f"/v1/datasets/{dataset}", params={"wait": wait})

@@ -23,10 +23,11 @@ class Journal:
         self._events: list[JobEvent] | None = None  # held only while the job is live
         self._unsaved: list[JobEvent] = []
         self._saving = asyncio.Lock()
+        self._is_erased = False
 
     async def events(self) -> list[JobEvent]:
         if self._events is not None:
-            return self._events
+            return self._events + (self._numbered_unsaved() if self.job.ended else [])
         async with self._saving:
             return await self._load_events()
 
@@ -70,17 +71,23 @@ class Journal:
         async with self._saving:
             await asyncio.to_thread(self._records.delete, "jobs", self.job.id)
             await asyncio.to_thread(self._records.delete, self._collection)
+            self._is_erased = True
+
+    def _numbered_unsaved(self) -> list[JobEvent]:
+        for number, event in enumerate(self._unsaved, len(self._events or ())):
+            event.number = number
+        return list(self._unsaved)
 
     async def _load_events(self) -> list[JobEvent]:
         return await asyncio.to_thread(self._records.all, self._collection, JobEvent)
 
     async def _save(self) -> None:
         async with self._saving:
+            if self._is_erased:
+                return
             if self._events is None:
                 self._events = await self._load_events()
-            job, fresh = self.draft.model_copy(deep=True), list(self._unsaved)
-            for number, event in enumerate(fresh, len(self._events)):
-                event.number = number
+            job, fresh = self.draft.model_copy(deep=True), self._numbered_unsaved()
             entries: list[Entry] = [(self._collection, str(event.number), event) for event in fresh]
             if entries or job != self.job:
                 await asyncio.to_thread(self._records.put, [("jobs", job.id, job), *entries])

@@ -1,10 +1,11 @@
+import json
 from typing import Annotated
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.responses import FileResponse
 
 from shardfit.messages._common import Page
-from shardfit.messages._models import ModelInfo
+from shardfit.messages._models import ExportFormat, ModelInfo
 from shardfit_aggregator._models import MAX_MODEL_BYTES, Models
 from shardfit_service._routing import FILE_CONTENT, Paging, from_state, make_router, read_body
 
@@ -33,6 +34,17 @@ async def get_model(models: AllModels, model: str) -> ModelInfo:
 async def download_model(models: AllModels, model: str) -> FileResponse:
     path = models.path(model)
     return FileResponse(path, media_type="application/octet-stream", filename=path.name)
+
+
+@router.get("/{model}/export", response_class=Response, responses={200: FILE_CONTENT})
+async def export_model(models: AllModels, model: str, to: ExportFormat) -> Response:
+    """For XGBoost or ONNX, with `coding` to say what input they take; or as `text` to read.
+
+    What the format cannot hold is said in the header `Shardfit-Notes`, as a JSON list.
+    """
+    export = await models.export(model, to)
+    headers = {"Shardfit-Notes": json.dumps(export.notes)} if export.notes else None
+    return Response(export.content, headers=headers, media_type="application/octet-stream")
 
 
 @router.delete("/{model}", status_code=204)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from shardfit._errors import DiskFullError, NotFoundError, quoted
 from shardfit._files import replacing
+from shardfit.learners._base import Export
 from shardfit.learners._model import Model
-from shardfit.messages._models import ModelInfo
+from shardfit.messages._models import ExportFormat, ModelInfo
 from shardfit_service._records import Records, new_id
 
 MAX_MODEL_BYTES = 1 << 30
@@ -22,9 +23,12 @@ class Models:
         folder.mkdir(exist_ok=True)
 
     async def add(self, content: bytes, job: str | None = None) -> ModelInfo:
-        info = await asyncio.to_thread(self._write, content, job)
-        self._described[info.id] = info
-        return info
+        async def write() -> ModelInfo:
+            info = await asyncio.to_thread(self._write, content, job)
+            self._described[info.id] = info
+            return info
+
+        return await asyncio.shield(write())  # a model that is on disk must be listed
 
     def all(self) -> list[ModelInfo]:
         return list(reversed(self._described.values()))
@@ -40,6 +44,14 @@ class Models:
     def path(self, model: str) -> Path:
         return self._folder / f"{self.find(model).id}.json"
 
+    async def load(self, model: str) -> Model:
+        path = self.path(model)
+        return await asyncio.to_thread(lambda: Model.from_bytes(path.read_bytes()))
+
+    async def export(self, model: str, to: ExportFormat) -> Export:
+        loaded = await self.load(model)
+        return await asyncio.to_thread(loaded.parameters.export, loaded.task, to)
+
     async def delete(self, model: str) -> None:
         path = self.path(model)
         del self._described[model]
@@ -48,6 +60,7 @@ class Models:
 
     def _write(self, content: bytes, job: str | None) -> ModelInfo:
         model = Model.from_bytes(content)
+        importances = model.parameters.importances()
         info = ModelInfo(
             id=new_id("model"),
             created_at=datetime.now(UTC),
@@ -55,7 +68,8 @@ class Models:
             learner=model.learner,
             params=model.params,
             task=model.task,
-            importances=model.importances(),
+            importances={name: one.gain for name, one in importances.items()},
+            splits={name: one.splits for name, one in importances.items()},
             bytes=len(content),
             sha256=hashlib.sha256(content).hexdigest(),
         )

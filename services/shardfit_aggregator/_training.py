@@ -47,6 +47,7 @@ class Training:
         self._reported_notes = self._reported_iterations = 0
         self._was_prepared = coordinator.report.prepared
         self._stopped = False
+        self._barred: dict[str, str] = {}  # why, by worker
 
     def briefing(self) -> Briefing:
         request, coordinator = self._journal.job.request, self._coordinator
@@ -74,10 +75,14 @@ class Training:
         return reply
 
     def fail(self, failure: Failure) -> None:
-        is_down_for_all = failure.from_datasplit and self._around.datasplit_fault
-        if failure.epoch == self._coordinator.epoch and self._hosted.failure is None and not is_down_for_all:
+        if failure.epoch != self._coordinator.epoch or self._hosted.failure:
+            return
+        if not failure.from_datasplit:
             self._hosted.failure = ShardfitError(failure.detail)
             self._hosted.changed.notify()
+        elif not self._around.datasplit_fault:  # it is this worker's fault, and others may do better
+            self._barred[failure.worker] = f"{failure.worker} cannot reach datasplit: {failure.detail}"
+            self._note(self._barred[failure.worker])
 
     async def run(self) -> Model:
         try:
@@ -121,7 +126,9 @@ class Training:
     def _move_leases(self) -> None:
         leases, workers, step = self._coordinator.leases, self._around.workers, self._coordinator.version
         cpus = {worker.id: worker.cpu for worker in workers.live()}
-        live = cpus.keys() | workers.awaited(self._earlier_holders)
+        live = (cpus.keys() | workers.awaited(self._earlier_holders)) - self._barred.keys()
+        if cpus and not live:
+            raise ShardfitError(self._barred[min(cpus)])
         leases.assign(live)
         before, self._holders = self._holders, leases.holders()
         gone = [worker for worker in before if worker not in live]
@@ -138,7 +145,8 @@ class Training:
         self._journal.draft.detail = waits_for_data if self._holders else "waiting for a worker"
         self._hosted.changed.notify()
 
-        self.suspicion.note_round(step, [worker for worker in gone if not workers.has_left(worker)])
+        died = [worker for worker in gone if not (workers.has_left(worker) or worker in self._barred)]
+        self.suspicion.note_round(step, [] if waits_for_data else died)
         if self.suspicion.strikes > self._around.allowed_strikes():
             raise ShardfitError(
                 f"{self.suspicion.strikes} workers in a row died on step {step} of this job: it may need more memory "
@@ -160,8 +168,12 @@ class Training:
             self._reported_iterations += 1
             if iteration.progress > job.progress:  # a resumed job repeats a few
                 job.progress, job.metrics = iteration.progress, iteration.metrics
-                message = f"iteration {iteration.number}"
-                journal.record("iteration", message, iteration=iteration.number, metrics=job.metrics)
+                message = f"iteration {iteration.number}" + (f" of fold {iteration.fold}" if iteration.fold else "")
+                journal.record(
+                    "iteration", message, fold=iteration.fold, iteration=iteration.number, metrics=job.metrics
+                )
+        if coordinator.finished and report.metrics:
+            job.metrics, job.folds, job.best_iteration = report.metrics, report.folds, report.best_iteration
         since, self._clocked = self._clocked, time.monotonic()
         stage = "train" if self._was_prepared else "prepare"
         job.seconds = Seconds(**dict(job.seconds) | {stage: getattr(job.seconds, stage) + self._clocked - since})

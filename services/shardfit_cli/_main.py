@@ -19,6 +19,8 @@ for command in (
     _model_commands.train,
     _model_commands.predict,
     _model_commands.evaluate,
+    _model_commands.describe,
+    _model_commands.export,
     _service_commands.up,
     _service_commands.datasplit,
     _service_commands.aggregator,

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import orjson
 from typer import Argument, Option
@@ -42,13 +42,14 @@ def train(
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
     label: Label = None,
-    learner: Annotated[str, Option(metavar="NAME", help="gbt: boosted trees.")] = "gbt",
+    learner: Annotated[str, Option(metavar="NAME", help="gbt: boosted trees. forest: a random forest.")] = "gbt",
     param: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the learner. Repeatable.")
     ] = None,
     validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
     weight: Annotated[str | None, Option(metavar="COL", help="A column of row weights.")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
+    init_model: Annotated[Path | None, Option(metavar="MODEL", help="Add trees to this boosted model.")] = None,
     shard_rows: Annotated[int | None, Option(metavar="N", help="Rows in a shard.")] = None,
     workers: Annotated[int | None, Option(min=1, max=256, metavar="N", help="Start this many workers here.")] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Train on this cluster. Also SHARDFIT_URL.")] = None,
@@ -68,7 +69,7 @@ def train(
         JobRequest, fields | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []}
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
-    run_training(Order(data, validation, options, request, out, refresh), url, workers, as_json)
+    run_training(Order(data, validation, options, request, out, refresh, init_model), url, workers, as_json)
 
 
 @with_read_flags
@@ -76,13 +77,14 @@ def predict(
     model: ModelPath,
     data: Data,
     out: Annotated[Path | None, Option(metavar="CSV", help="By default, standard output.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Add each feature's SHAP contribution.")] = False,
     *,
     options: ReadOptions,
 ) -> None:
     """Write a prediction for each row, as CSV in the same order."""
     from shardfit_cli._scoring import write_predictions
 
-    write_predictions(model, data, options, out)
+    write_predictions(model, data, options, out, explain)
 
 
 @with_read_flags
@@ -91,6 +93,28 @@ def evaluate(model: ModelPath, data: Data, as_json: AsJson = False, *, options: 
     from shardfit_cli._scoring import print_evaluation
 
     print_evaluation(model, data, options, as_json)
+
+
+def describe(
+    model: ModelPath,
+    trees: Annotated[bool, Option("--trees", help="Print every tree instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a model's task, its settings and how much each feature matters."""
+    from shardfit_cli._model_files import print_description, print_trees
+
+    print_trees(model) if trees else print_description(model, as_json)
+
+
+def export(
+    model: ModelPath,
+    to: Annotated[Literal["xgboost", "onnx"], Option(help="The format.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The coding of its input goes beside it, in FILE.coding.json.")],
+) -> None:
+    """Write a model for another program to score with."""
+    from shardfit_cli._model_files import write_export
+
+    write_export(model, to, out)
 
 
 def _parse_params(pairs: list[str]) -> dict[str, Any]:

@@ -20,40 +20,46 @@ from shardfit.formats._names import advice_on_names
 from shardfit.formats._reading import files_with_content, parse_files
 from shardfit.formats._sources import SourceFile, list_files
 from shardfit.learners._features import holds_feature
-from shardfit.learners._model import Model
 from shardfit.learners._scoring import Scorer
 from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._models import NamedColumn
 from shardfit.messages._rows import SampleBatch
+from shardfit_cli._model_files import load_model
 from shardfit_cli._output import check_destination, print_json, print_table, show_metric, tell
 
+_CONTRIBUTIONS_AT_ONCE = 1 << 22
 
-def write_predictions(model: Path, data: str, options: ReadOptions, out: Path | None) -> None:
-    scorer, files = _load(model), list_files([data])
+
+def write_predictions(model: Path, data: str, options: ReadOptions, out: Path | None, explain: bool) -> None:
+    scorer, files = Scorer(load_model(model)), list_files([data])
     if out:
         check_destination(out, [model, *files])
     batches = _read(files, options, scorer, [])
     batches = chain(list(islice(batches, 1)), batches)  # a fault at the top comes before any output
     names = [_as_text_in_a_spreadsheet(name) for name in scorer.task.classes]
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(["prediction", *(f"p_{name}" for name in scorer.task.classes)])
+    titles = ["prediction", *(f"p_{name}" for name in scorer.task.classes)]
     layout = pyarrow.csv.WriteOptions(
-        include_header=False, quoting_style="needed" if '"' in header.getvalue() else "none"
+        include_header=False, quoting_style="needed" if '"' in _as_csv(titles) else "none"
     )
+    if explain:
+        titles += _explanation_titles(scorer)
+        batches = _in_pieces(batches, max(1, _CONTRIBUTIONS_AT_ONCE // scorer.explanation_size))
     with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
-        file.write(header.getvalue().encode())
+        file.write(_as_csv(titles).encode())
         for batch in batches:
             scores = scorer.score(batch)
             columns = [scores.predictions]
             if scores.probabilities is not None:
                 columns = [pa.array(names).take(scores.predictions), *scores.probabilities.T]
+            if explain:
+                columns += [*scorer.explain(batch).reshape(batch.count, scorer.explanation_size).T]
             text = pa.BufferOutputStream()
             pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), text, layout)
             file.write(text.getvalue())
 
 
 def print_evaluation(model: Path, data: str, options: ReadOptions, as_json: bool) -> None:
-    scorer = _load(model)
+    scorer = Scorer(load_model(model))
     evaluation = scorer.evaluate(_read(list_files([data]), options, scorer, [scorer.task.label]))
     if evaluation.unlabelled:
         tell(f"note: Left out for lack of a label: {evaluation.unlabelled:,} rows.")
@@ -64,11 +70,25 @@ def print_evaluation(model: Path, data: str, options: ReadOptions, as_json: bool
         print_table([[name, show_metric(value)] for name, value in evaluation.metrics.items()])
 
 
-def _load(path: Path) -> Scorer:
-    try:
-        return Scorer(Model.from_bytes(path.read_bytes()))
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{quoted(str(path), 200)}: {error}") from None
+def _as_csv(cells: list[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
+    return line.getvalue()
+
+
+def _explanation_titles(scorer: Scorer) -> list[str]:
+    suffixes = [f"_{name}" for name in scorer.task.classes] if len(scorer.margin_classes) > 1 else [""]
+    return [
+        title
+        for suffix in suffixes
+        for title in (*(f"shap{suffix}_{name}" for name in scorer.explained), f"bias{suffix}")
+    ]
+
+
+def _in_pieces(batches: Iterator[SampleBatch], rows: int) -> Iterator[SampleBatch]:
+    for batch in batches:
+        for start in range(0, batch.count, rows):
+            yield batch.take(slice(start, start + rows))
 
 
 def _read(

@@ -105,6 +105,12 @@ def worker(
     advertise: Annotated[
         str | None, Option(metavar="URL", help="Where the aggregator reaches this worker, if not at its own address.")
     ] = None,
+    memory_bytes: Annotated[
+        int | None, Option(metavar="N", help="Its budget for shards. By default, 3/4 of a core's share.")
+    ] = None,
+    scratch: Annotated[
+        Path | None, Option(metavar="DIR", help="For shards beyond the budget. By default, the temporary folder.")
+    ] = None,
     tls_cert: Certificate = None,
     tls_key: CertificateKey = None,
 ) -> None:
@@ -113,7 +119,8 @@ def worker(
     from shardfit_worker._app import create_app
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise))
+    room = {"memory_bytes": memory_bytes, "scratch": scratch}
+    serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise, **room))
 
 
 def _read_settings(kind: type[Settings], **flags: Any) -> Settings:

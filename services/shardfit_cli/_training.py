@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from shardfit._errors import ShardfitError, listing, quoted
+from shardfit._errors import ShardfitError
 from shardfit._files import replacing
 from shardfit.client._cluster import ClusterClient
 from shardfit.formats._reading import files_with_content
 from shardfit.formats._remote import is_uri
 from shardfit.formats._sources import SourceFile, as_path_or_uri, fixed_part, list_files
+from shardfit.learners._model import Model
 from shardfit.messages._datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages._jobs import Job, JobRequest
 from shardfit.messages._models import ModelInfo
 from shardfit.training._planning import read_settings
 from shardfit_cli._launcher import count_cores, temporary_cluster
+from shardfit_cli._model_files import describe_task, load_model
 from shardfit_cli._output import check_destination, print_json, print_table, progress_bar, show_metric, tell
 
 _BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has started
@@ -33,10 +35,12 @@ class Order:
     request: JobRequest  # its data sets are filled in once they exist
     out: Path
     refresh: bool = False
+    init_model: Path | None = None
 
 
 def run_training(order: Order, url: str | None, workers: int | None, as_json: bool) -> None:
-    read_settings(order.request)
+    start = load_model(order.init_model) if order.init_model else None
+    read_settings(order.request, start)
     sources = [order.data, *([order.validation] if order.validation else [])]
     # A cluster reads URIs by itself, with its own credentials.
     local = [source for source in sources if not (url and is_uri(as_path_or_uri(source)))]
@@ -52,14 +56,15 @@ def run_training(order: Order, url: str | None, workers: int | None, as_json: bo
                 temporary_cluster(workers or min(count_cores(), useful), _roots(sources, every_file))
             )
             run = _Run(ClusterClient(cluster.url, cluster.token, cluster.revive), stack, check=cluster.revive)
-        job, model, ingest_seconds = run.train(order)
+        job, model, ingest_seconds = run.train(order, start)
 
     if as_json:
-        tell(_describe_task(model))
+        tell(describe_task(model.task))
         used = sum(share.pushes > 0 for share in job.workers)
         seconds = {"ingest": ingest_seconds, **job.seconds.model_dump()}
         metrics = job.metrics.model_dump(exclude_defaults=True)
-        print_json({"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics, "task": job.task})
+        outcome = {"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics, "task": job.task}
+        print_json(outcome | job.model_dump(include={"folds", "best_iteration"}, exclude_defaults=True))
     else:
         _print_outcome(job, model, order.out)
 
@@ -89,10 +94,12 @@ class _Run:
         self._uploads = uploads
         self._check = check
 
-    def train(self, order: Order) -> tuple[Job, ModelInfo, float]:
+    def train(self, order: Order, start: Model | None) -> tuple[Job, ModelInfo, float]:
         started = time.monotonic()
         # Whatever an ignored column holds, it cannot be a fault.
         kinds = dict.fromkeys(order.request.ignore, "text") | order.options.kinds
+        if start and not start.task.indices:
+            kinds = {column.name: column.kind for column in start.inputs()} | kinds
         train = self._ingest(order.data, order.options.model_copy(update={"kinds": kinds}), None, order.refresh)
         datasets = {"dataset": train.id}
         if order.validation:
@@ -100,7 +107,11 @@ class _Run:
             datasets["validation"] = self._ingest(order.validation, options, train.id, order.refresh).id
         ingest_seconds = time.monotonic() - started
 
-        job = self._follow(self._client.submit(order.request.model_copy(update=datasets)))
+        if start:
+            datasets["init_model"] = self._client.upload_model(start.to_bytes()).id
+            self._on_exit(self._client.delete_model, datasets["init_model"])
+        label = order.request.label or (start.task.label.name if start else None)
+        job = self._follow(self._client.submit(order.request.model_copy(update={"label": label, **datasets})))
         assert job.model is not None
         for note in dict.fromkeys([*train.notes, *job.notes]):
             tell(f"note: {note}")
@@ -158,17 +169,14 @@ def _latest_metric(job: Job) -> str:
     return next((f"{role} {name} {show_metric(value)}" for name, value in metrics.items()), "")
 
 
-def _describe_task(model: ModelInfo) -> str:
-    task = model.task
-    classes = f", with classes {listing(task.classes)}" if task.classes else ""
-    return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
-
-
 def _print_outcome(job: Job, model: ModelInfo, out: Path) -> None:
     used = sum(share.pushes > 0 for share in job.workers)
-    print(_describe_task(model))
+    print(describe_task(model.task))
     print(f"Trained on {job.rows:,} rows with {used} worker(s) in {job.seconds.prepare + job.seconds.train:.1f} s.\n")
-    roles = {"training": job.metrics.train} | ({"validation": job.metrics.validation} if job.metrics.validation else {})
+    if job.best_iteration is not None:
+        print(f"Early stopping kept {job.best_iteration} iteration(s).\n")
+    titles = {"train": "training", "out_of_bag": "out of bag", "cross_validation": f"mean of {len(job.folds)} folds"}
+    roles = {titles.get(role, role): metrics for role, metrics in job.metrics if metrics}
     names = dict.fromkeys(name for metrics in roles.values() for name in metrics)
     rows = [[name, *(show_metric(one[name]) if name in one else "-" for one in roles.values())] for name in names]
     print_table([["", *roles], *rows])
@@ -176,5 +184,6 @@ def _print_outcome(job: Job, model: ModelInfo, out: Path) -> None:
         print("\nTop features, by share of gain:")
         print_table([[name, f"{share:6.1%}"] for name, share in list(model.importances.items())[:_TOP_FEATURES]])
     else:
-        tell("note: No split was worth making, so every row gets the same prediction. Try min_child_weight=0.")
+        advice = " Try min_child_weight=0." if model.params.get("min_child_weight") else ""
+        tell(f"note: No split was worth making, so every row gets the same prediction.{advice}")
     print(f"\nSaved the model to {out}")

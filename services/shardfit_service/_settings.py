@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from shardfit.client._connection import DEFAULT_PORT, DEFAULT_URL, client_options, is_loopback
@@ -73,6 +73,8 @@ def _share_of_memory() -> int:
 
 class WorkerSettings(ServiceSettings):
     memory_bytes: int = Field(default_factory=_share_of_memory, ge=0, le=2**53)
+    scratch: DirectoryPath | None = None
+    """For shards that exceed the memory budget. By default, the system's temporary folder."""
     aggregator: str = DEFAULT_URL
     advertise: str | None = None
     wire: Literal["arrow", "json"] = "arrow"

@@ -10,15 +10,18 @@ from shardfit_service._scoring_routes import scoring_routes
 from shardfit_service._settings import WorkerSettings
 from shardfit_worker._membership import Membership
 from shardfit_worker._scorers import ScorerCache
+from shardfit_worker._shelf import Shelf
 
 
 def create_app(settings: WorkerSettings) -> FastAPI:
-    membership = Membership(settings)
+    shelf = Shelf(settings.memory_bytes, settings.scratch)
+    membership = Membership(settings, shelf.keep)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         scorers = app.state.scorers = ScorerCache(settings)
         app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", membership.count_jobs)
+        app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(shelf.bytes_by_place), "place")
         beating = asyncio.create_task(membership.keep_up())
         yield
         await membership.leave(beating)

@@ -11,6 +11,7 @@ import httpx
 from shardfit._errors import ShardfitError
 from shardfit._version import __version__
 from shardfit.client._connection import AsyncConnection, client_options, is_loopback
+from shardfit.learners._base import Keep
 from shardfit.messages._cluster import Assignments, Heartbeat, WorkerInfo
 from shardfit_service._addresses import http_url
 from shardfit_service._records import new_id
@@ -26,8 +27,8 @@ _FAILURES_PER_WARNING = 300
 
 
 class Membership:
-    def __init__(self, settings: WorkerSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: WorkerSettings, keep: Keep) -> None:
+        self._settings, self._keep = settings, keep
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:
             client_options(settings.advertise, None)  # refuses what is not a URL
@@ -71,10 +72,12 @@ class Membership:
     def _follow(self, assignments: Assignments) -> None:
         for job in self._jobs.keys() - set(assignments.jobs):
             self._jobs.pop(job).stop()
+        datasplit = self._reach(assignments.datasplit)
         for job in assignments.jobs:
-            if job not in self._jobs:
-                self._jobs[job] = JobThread(self._settings, self._id, job, self._reach(assignments.datasplit))
+            if job not in self._jobs or not self._jobs[job].is_alive():
+                self._jobs[job] = JobThread(self._settings, self._id, job, datasplit, self._keep)
                 self._jobs[job].start()
+            self._jobs[job].datasplit = datasplit
 
     def _reach(self, datasplit: str) -> str:
         """A datasplit on another machine's loopback is reached through the aggregator, which has its routes."""
@@ -82,11 +85,11 @@ class Membership:
         return self._settings.aggregator if hidden else datasplit
 
     def _describe(self) -> WorkerInfo:
-        settings = self._settings
+        from llvmlite.binding import get_host_cpu_name  # slow to load
+
+        settings, cpu = self._settings, f"{platform.machine()} {get_host_cpu_name()}"
         url = settings.advertise or http_url(self._own_address(), settings.port, bool(settings.tls_cert))
-        return WorkerInfo(
-            id=self._id, url=url, release=__version__, cpu=platform.machine(), memory_bytes=settings.memory_bytes
-        )
+        return WorkerInfo(id=self._id, url=url, release=__version__, cpu=cpu, memory_bytes=settings.memory_bytes)
 
     def _own_address(self) -> str:
         if self._settings.host not in ("0.0.0.0", "::"):

@@ -3,13 +3,13 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
-from shardfit._errors import ConflictError, NotFoundError, ShardfitError, UnavailableError
+from shardfit._errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
 from shardfit.client._connection import Connection, persist
-from shardfit.learners._base import Plan
+from shardfit.learners._base import Keep, Plan
 from shardfit.messages._datasets import BatchRequest
 from shardfit.messages._rows import SampleBatch
 from shardfit.training._holder import Holder
@@ -21,6 +21,7 @@ _log = logging.getLogger("shardfit.worker")
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.2
+_REFUSED_SECONDS = 2
 _DATASPLIT_PATIENCE_SECONDS = 120
 _SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
 
@@ -30,12 +31,14 @@ class _StoppedError(Exception):
 
 
 class JobThread(threading.Thread):
-    def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str) -> None:
+    def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str, keep: Keep) -> None:
         super().__init__(name=job, daemon=True)
-        self._worker = worker
+        self.datasplit = datasplit  # each heartbeat says anew where it is
+        self._settings, self._worker, self._keep = settings, worker, keep
         self._path = f"/internal/jobs/{job}"
         self._aggregator = Connection(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
-        self._datasplit = Connection(datasplit, settings.bearer, settings.media_type)
+        self._connections: dict[str, Connection] = {}
+        self._cleanup = ExitStack()
         self._stopping = threading.Event()
         self._plan: Plan | None = None
         self._holder: Holder | None = None
@@ -45,10 +48,15 @@ class JobThread(threading.Thread):
 
     def run(self) -> None:
         _log.info("taking part", extra={"job": self.name})
-        with closing(self._aggregator), closing(self._datasplit), suppress(_StoppedError):
+        with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
             while True:
-                with suppress(NotFoundError):  # the job has ended, or has yet to resume
+                try:
                     self._take_part(self._persist(partial(self._aggregator.call, Briefing, "GET", self._path)))
+                except NotFoundError:
+                    pass  # the job has ended, or has yet to resume
+                except ShardfitError as error:
+                    _log.warning("%s; trying again", error, extra={"job": self.name})
+                    self._pause(_REFUSED_SECONDS)
                 self._pause(_RETRY_SECONDS)
         self._holder = None
 
@@ -57,7 +65,9 @@ class JobThread(threading.Thread):
         try:
             if self._holder is None or briefing.plan != self._plan:
                 self._plan = briefing.plan
-                self._holder = Holder(self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing))
+                self._holder = Holder(
+                    self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing), self._keep
+                )
             self._holder.enter(briefing.epoch, briefing.first_version)
             request = self._holder.ask()
             while not self._stopping.is_set():
@@ -73,7 +83,7 @@ class JobThread(threading.Thread):
                 if reply.finished:
                     return
                 request = self._holder.answer(reply)
-        except (_StoppedError, NotFoundError):
+        except (_StoppedError, NotFoundError, UnauthorizedError):
             raise
         except Exception as error:
             self._holder = None  # a shard may be halfway through a step
@@ -83,10 +93,16 @@ class JobThread(threading.Thread):
         path = f"/v1/datasets/{briefing.datasets[role]}/rows"
         try:
             return self._persist(
-                partial(self._datasplit.call, SampleBatch, "POST", path, rows), _DATASPLIT_PATIENCE_SECONDS
+                lambda: self._to_datasplit().call(SampleBatch, "POST", path, rows), _DATASPLIT_PATIENCE_SECONDS
             )
-        except NotFoundError as error:
-            raise ShardfitError(str(error)) from None  # which fails the job, unlike the job's own absence
+        except (NotFoundError, UnauthorizedError) as error:
+            raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
+
+    def _to_datasplit(self) -> Connection:
+        if (url := self.datasplit) not in self._connections:
+            connection = Connection(url, self._settings.bearer, self._settings.media_type)
+            self._connections[url] = self._cleanup.enter_context(closing(connection))
+        return self._connections[url]
 
     def _persist(self, call: Callable[[], T], patience: float = float("inf")) -> T:
         """Repeating any of these calls is harmless."""

@@ -71,6 +71,10 @@ def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -
     return context.get_dummy_value()
 
 
+def _emit_count_zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.cttz(builder.extract_value(arguments[0], 0), ir.IntType(1)(1))
+
+
 def _emit_bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     target = context.get_value_type(signature.return_type)
     return builder.bitcast(builder.extract_value(arguments[0], 0), target)
@@ -85,6 +89,12 @@ def add_pair(array: Array, index: int, first: int, second: int) -> None:
 @_instruction(types.void, _emit_prefetch)
 def prefetch(array: Array, index: int) -> None:
     """Start loading an element of a flat array into the cache."""
+
+
+@_instruction(types.int64, _emit_count_zeros)
+def lowest_bit(word: int) -> int:
+    """The position of the lowest 1 in a 64-bit word that has one."""
+    return (int(word) & -int(word)).bit_length() - 1
 
 
 @_instruction(types.int64, _emit_bitcast)

@@ -6,12 +6,8 @@ from sklearn import metrics
 from shardfit._errors import InvalidInputError
 from shardfit.learners._model import Model
 from shardfit.learners._scoring import Scorer
-from shardfit.learners.trees import _booster, _grower
-from tests.data import all_rows, customers, fit, predict, table_of
-
-
-def columns_of(x, y=None):
-    return {f"x{n}": values for n, values in enumerate(x.T)} | ({} if y is None else {"y": y})
+from shardfit.learners.trees import _requests, _survey
+from tests.data import all_rows, columns_of, customers, fit, predict, table_of
 
 
 @pytest.mark.parametrize("objective", ["binary:logistic", "reg:squarederror"])
@@ -59,7 +55,7 @@ def test_weighted_regression_metrics_hold_far_from_zero():
 
 @pytest.mark.parametrize("label", ["churn", "spend"])
 def test_shard_size_changes_no_byte_even_when_rows_are_sampled(label, monkeypatch):
-    monkeypatch.setattr(_booster, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(_survey, "_SAMPLE_ROWS", 500)
     rows = customers(1500) | {"w": np.random.default_rng(0).lognormal(0, 3, 1500)}
     files = {fit(rows, label, weight="w", shard_rows=size, n_estimators=5)[0].to_bytes() for size in (7, 499, 1500)}
     assert len(files) == 1
@@ -68,7 +64,7 @@ def test_shard_size_changes_no_byte_even_when_rows_are_sampled(label, monkeypatc
 def test_a_level_that_takes_several_rounds_gives_the_same_predictions(monkeypatch):
     rows = customers(3000)
     whole = predict(fit(rows, "spend", n_estimators=3, max_depth=9)[0], rows)
-    monkeypatch.setattr(_grower, "_ROUND_BYTES", 30_000)
+    monkeypatch.setattr(_requests, "_ROUND_BYTES", 30_000)
     assert predict(fit(rows, "spend", n_estimators=3, max_depth=9)[0], rows).tolist() == whole.tolist()
 
 

@@ -1,6 +1,8 @@
 """Real processes die in mid-training. A gate holds the workers at a step, so that each fault lands there."""
 
+import functools
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._local import train_locally
 from tests import faulty
 from tests.data import customers, read_table, write_csv
-from tests.processes import ROOT, SHARDFIT, wait_for
+from tests.processes import ROOT, SHARDFIT, free_port, wait_for
 
 SHARDS, TREES, MIDDLE = 9, 60, 120
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": TREES}}
@@ -142,6 +144,32 @@ def test_datasplit_is_killed_while_a_survivor_needs_it(cluster, halfway, expecte
     assert finish(cluster, job)[0] == expected
 
 
+def test_workers_outlast_an_aggregator_with_the_wrong_token_and_follow_datasplit(cluster, halfway, expected):
+    job = halfway(workers=2)
+    kill(cluster.aggregator)
+    cluster.start_aggregator({"SHARDFIT_TOKEN": "mistyped"})
+    cluster.gate.write_text(str(MIDDLE + 60))
+    metrics = functools.partial(cluster.http.get, "/metrics", headers={"Authorization": "Bearer mistyped"})
+    wait_for(lambda: re.search(r'_count.*status="401"} \d\d', metrics().text), "refused calls")
+    for process in (cluster.aggregator, cluster.datasplit, cluster.workers[0]):
+        kill(process)
+    cluster.datasplit_url = f"http://127.0.0.1:{free_port()}"
+    cluster.start_datasplit()
+    cluster.start_aggregator()
+    wait_for(lambda: cluster.events(job, "worker_lost"), "the loss")
+    assert finish(cluster, job)[0] == expected
+
+
+def test_a_worker_that_cannot_reach_datasplit_is_left_out(cluster, halfway, expected):
+    job = halfway(workers=2)
+    barred = cluster.http.get("/v1/cluster").json()["workers"][0]["id"]
+    failure = {"worker": barred, "epoch": 1, "detail": "no answer", "from_datasplit": True}
+    cluster.http.post(f"/internal/jobs/{job}/failure", json=failure).raise_for_status()
+    model, shares = finish(cluster, job)
+    assert (model, [share["shards"] for share in shares]) == (expected, [SHARDS])
+    assert cluster.job(job)["notes"] == [f"{barred} cannot reach datasplit: no answer"]
+
+
 def test_the_train_command_follows_its_job_through_a_restart(cluster, source, expected, tmp_path):
     cluster.gate.write_text(str(MIDDLE))
     cluster.start(workers=1)
@@ -182,9 +210,13 @@ def test_jobs_queue_for_memory_and_one_key_makes_one_job(cluster, halfway, monke
     (second,) = {reply.json()["id"] for reply in replies}
     assert cluster.http.post("/v1/jobs", json=request | {"ignore": []}, headers=headers).status_code == 409
     wait_for(lambda: "of the workers' memory" in (cluster.job(second)["detail"] or ""), "the reason")
-    cluster.http.post(f"/v1/jobs/{first}/cancel")
+    queued = [second, *(cluster.submit(**request | {"params": {"n_estimators": 1}}) for _ in range(5))]
+    kill(cluster.aggregator)
+    cluster.start_aggregator()
+    wait_for(lambda: cluster.http.post(f"/v1/jobs/{first}/cancel"), "the aggregator")
     cluster.gate.unlink()
-    assert cluster.finish(second)["state"] == "succeeded"
+    assert [cluster.finish(job)["state"] for job in queued] == ["succeeded"] * 6
+    assert sorted(queued, key=lambda job: cluster.events(job, "state")[1]["time"]) == queued
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="fills the disk by a limit on a running process")
@@ -197,8 +229,10 @@ def test_a_full_disk_is_a_clear_error_that_damages_nothing(cluster, halfway, sou
         cluster.http.post("/v1/uploads", content=source.read_bytes()[:5000]),
         cluster.http.post("/v1/jobs", json=cluster.job(job)["request"]),
         cluster.http.put("/v1/stores/s", json={"type": "dist_sync"}),
+        cluster.http.delete(f"/v1/jobs/{job}"),
     ):
         assert (refusal.status_code, refusal.json()["detail"]) == (507, "the server's disk is full")
+    assert cluster.events(job, "state")[-1]["message"] == "failed: the server's disk is full"
     kill(cluster.aggregator)
     cluster.start_aggregator()
     wait_for(lambda: cluster.events(job, "resumed"), "the job")

@@ -89,6 +89,12 @@ class ClusterClient:
     def describe_model(self, model: str) -> ModelInfo:
         return self._call(ModelInfo, "GET", f"/v1/models/{model}")
 
+    def upload_model(self, content: bytes) -> ModelInfo:
+        return self._connection.call(ModelInfo, "POST", "/v1/models", content=content)
+
+    def delete_model(self, model: str) -> None:
+        self._connection.send("DELETE", f"/v1/models/{model}")
+
     def download_model(self, model: str) -> bytes:
         return self._send("GET", f"/v1/models/{model}/file").content
 

@@ -3,17 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field
 
-from shardfit.messages._arrays import Array
+from shardfit._errors import InvalidInputError
+from shardfit.messages._arrays import Array, frozen
 from shardfit.messages._codec import Message, TypedMessage
 from shardfit.messages._jobs import Metrics, TaskKind
-from shardfit.messages._models import Task
+from shardfit.messages._models import ExportFormat, NamedColumn, Task
 from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import Rows, SampleBatch
 from shardfit.messages._sparse import FEATURES
+
+ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class Settings(TypedMessage):
@@ -22,9 +25,31 @@ class Settings(TypedMessage):
     task: TaskKind | None = None
     """By default, a label of text or with two values means classification."""
     seed: int = Field(0, ge=0, lt=2**63)
+    class_weight: dict[str, ClassWeight] | Literal["balanced"] | None = None
+    """Factors on the training rows' weights, by class."""
+    validation_fraction: float | None = Field(None, gt=0, lt=1)
+    """A share of the rows to validate on, and not learn from."""
+    cv: int | None = Field(None, ge=2, le=100)
+    """Folds to cross-validate on, before the model is trained on all rows."""
 
-    def check_task(self, task: Task) -> None:
+    def task_kind(self) -> TaskKind | None:
+        """The kind that these settings imply, if they do."""
+        return self.task
+
+    def factors_on(self, classes: int) -> list[float]:
+        """On each class's weight, beside `class_weight`."""
+        return [1.0] * classes
+
+    def check_task(self, task: Task, validates: bool) -> None:
         """Refuse a task that the learner cannot do with these settings."""
+
+    def continuing(self, start: "Parameters", task: Task) -> dict[str, Any]:
+        """The settings that change so that these describe the whole of a model that goes on from `start`."""
+        raise InvalidInputError("this learner cannot go on from a saved model")
+
+    def after_folds(self, best_iterations: list[int]) -> dict[str, Any]:
+        """The settings that change for the model of all rows, when each fold has stopped early."""
+        return {}
 
 
 class ShardRange(Message):
@@ -43,22 +68,39 @@ class Plan(Message):
     task: Task
     weight: str | None
     shards: list[ShardRange]
+    row_cells: float
+    """Values in a row, on average."""
+    ignored_indices: list[int] = []
+    class_weights: list[float] = []
+    holdout: tuple[float, float] | None = None
+    """Where both roles' shards read the training data: the range of hashes whose rows are for validation."""
+    folds: int = 0
+    start: str | None = None
+    """The file of a model to go on from."""
+
+    @property
+    def train_rows(self) -> int:
+        return sum(shard.stop - shard.start for shard in self.shards if shard.role == "train")
 
     @property
     def example_columns(self) -> list[str]:
         return [self.task.label.name, *([self.weight] if self.weight else [])]
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [feature.name for feature in self.task.features]
-
     def columns_with(self, features: list[str]) -> list[str]:
-        return [FEATURES] if self.task.indices else features
+        return [FEATURES] if self.task.indices else list(dict.fromkeys(features))
 
 
 class ShardReader(Protocol):
     def __call__(self, columns: list[str], row_ids: Array | None = None) -> SampleBatch:
         """One shard's rows, or those of them with these ids."""
+
+
+Keep = Callable[[Sequence[Array]], list[Array]]
+"""Gives back read-only arrays of the same content, which may lie on disk."""
+
+
+def keep_in_memory(arrays: Sequence[Array]) -> list[Array]:
+    return [frozen(array) for array in arrays]
 
 
 class Shard(Protocol):
@@ -73,15 +115,40 @@ class Shard(Protocol):
 class ShardHalf(Protocol):
     """The half of a learner that runs in a worker."""
 
-    def open(self, shard: ShardRange, read: ShardReader) -> Shard: ...
+    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> Shard: ...
 
     def statistics(self, step: Any, shards: Iterable[Any]) -> WorkerResult:
         """What the step asks of these shards, which have applied it. It may be asked again, of any of them."""
 
 
+# From margins to predictions. With two classes there is one margin, which is the second's.
+Link = Literal["identity", "exp", "logistic", "softmax", "probability"]
+
+
 class Predictor(Protocol):
+    link: Link
+    explained: list[str]  # the features that get a contribution
+
     def margins(self, rows: Rows) -> Array:
-        """float64[rows]: the prediction, or for two classes the log-odds of the second."""
+        """float64[margins, rows]"""
+
+    def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
+        """Each row's share of any metric that is the model's own."""
+
+    def explain(self, rows: Rows) -> Array:
+        """float64[rows, margins, explained + 1]: contributions, then the bias."""
+
+
+@dataclass(frozen=True)
+class Importance:
+    gain: float  # a share of the model's
+    splits: int
+
+
+@dataclass(frozen=True)
+class Export:
+    content: bytes
+    notes: list[str] = field(default_factory=list)
 
 
 class Parameters(Message):
@@ -92,11 +159,18 @@ class Parameters(Message):
         """Raise ValueError unless a predictor can safely index with these parameters."""
 
     @abstractmethod
-    def importances(self, task: Task) -> dict[str, float]:
-        """Shares that add up to 1, largest first, of exactly the features that predictions depend on."""
+    def inputs(self, task: Task) -> list[NamedColumn]:
+        """The columns, or LIBSVM features, that predictions depend on."""
+
+    @abstractmethod
+    def importances(self) -> dict[str, Importance]:
+        """Largest first."""
 
     @abstractmethod
     def predictor(self, task: Task) -> Predictor: ...
+
+    @abstractmethod
+    def export(self, task: Task, to: ExportFormat) -> Export: ...
 
 
 @dataclass(frozen=True)
@@ -104,6 +178,7 @@ class Iteration:
     number: int
     progress: float
     metrics: Metrics
+    fold: int | None = None
 
 
 @dataclass
@@ -114,6 +189,10 @@ class Report:
     rows: int = 0
     notes: list[str] = field(default_factory=list)
     iterations: list[Iteration] = field(default_factory=list)
+    # Set with the finished model:
+    metrics: Metrics | None = None
+    best_iteration: int | None = None
+    folds: list[Metrics] = field(default_factory=list)
 
 
 class UpdateHalf(Protocol):
@@ -144,9 +223,3 @@ class Learner:
     count_bytes: Callable[[Plan], int]  # that all the shards take in workers' memory
     shard_half: Callable[[Plan], ShardHalf]
     update_half: Callable[[Plan], UpdateHalf]
-
-
-def shares(names: Sequence[str], amounts: Iterable[float]) -> dict[str, float]:
-    ranked = sorted(zip(names, amounts, strict=True), key=lambda pair: -pair[1])
-    total = sum(amount for _, amount in ranked) or 1.0
-    return {name: amount / total for name, amount in ranked}

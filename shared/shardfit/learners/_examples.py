@@ -1,12 +1,13 @@
 """Labels and weights as learners take them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardfit._errors import InvalidInputError, listing, quoted
 from shardfit.formats._kinds import spell_value
-from shardfit.learners._numerics import unit_weights
+from shardfit.learners._base import Plan
+from shardfit.learners._numerics import hash_to_unit, stream, unit_weights
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import TEXT_KINDS
 from shardfit.messages._models import Task
@@ -27,17 +28,35 @@ class Examples:
     unlabelled: int
 
 
-def read_examples(batch: SampleBatch, task: Task, weight: str | None) -> Examples:
+def read_examples(batch: SampleBatch, task: Task, weight: str | None, among: Array | None = None) -> Examples:
     labels = batch.columns[task.label.name]
     targets = _read_classes(labels, task) if task.classes else _read_numbers(batch, task.label.name)
-    usable = ~np.isnan(targets)
-    unlabelled = batch.count - int(np.count_nonzero(usable))
+    among = np.ones(batch.count, np.bool_) if among is None else among
+    usable = among & ~np.isnan(targets)
+    unlabelled = int(np.count_nonzero(among) - np.count_nonzero(usable))
     weights = None if weight is None else _read_weights(batch, weight, usable)
     if weights is not None:
         usable &= weights > 0
     kept = slice(None) if usable.all() else np.flatnonzero(usable)
     targets = targets[kept]
     return Examples(kept, targets, unit_weights(len(targets)) if weights is None else weights[kept], unlabelled)
+
+
+def select_examples(batch: SampleBatch, plan: Plan, role: str) -> Examples:
+    """Those of one role, with the weights that the plan gives them."""
+    among = None
+    if plan.holdout:
+        hashes = hash_to_unit(stream(plan.params["seed"], "holdout"), batch.row_ids)
+        among = ((plan.holdout[0] <= hashes) & (hashes < plan.holdout[1])) == (role == "validation")
+    examples = read_examples(batch, plan.task, plan.weight, among)
+    if role == "validation" or not plan.class_weights:
+        return examples
+    return replace(examples, weights=examples.weights * np.take(plan.class_weights, examples.targets.astype(np.intp)))
+
+
+def refuse_negative_labels(batch: SampleBatch, name: str, rule: str) -> None:
+    labels = as_numbers(batch.columns[name])
+    _refuse(batch, name, labels, labels < 0, rule)
 
 
 def _read_numbers(batch: SampleBatch, name: str) -> Array:

@@ -20,7 +20,7 @@ def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
         return
     order = np.argsort(sparse.indices)
     indices, values = sparse.indices[order].astype(np.int64), sparse.values[order]
-    positions = np.repeat(np.arange(rows.count), np.diff(sparse.offsets))[order]
+    positions = sparse.entry_rows()[order]
     for name in names:
         if (index := index_of_name(name)) is None:
             yield rows.column(name)

@@ -5,27 +5,53 @@ import math
 import numpy as np
 
 from shardfit._jit import kernel
-from shardfit.learners._numerics import decay, exact_sum, fixed_point_exponent, log_loss
+from shardfit.learners._base import Link
+from shardfit.learners._numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
 from shardfit.messages._arrays import Array
 from shardfit.messages._results import Tally
 
 # During training, AUC treats margins in one band as tied.
 _BANDS = 1 << 14
 _BANDED_RANGE = 16.0
+_LEAST_CHANCE = 1e-15  # a forest may give a class none, which would make the log loss infinite
+_MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance")
 
 
-def classification_errors(margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
-    losses, hits = np.empty(len(margins)), np.empty(len(margins))
-    _score_two_classes(margins, targets, weights, losses, hits)
-    return {"logloss": losses, "correct": hits}
+def respond(link: Link, margins: Array) -> Array:
+    """From float64[margins, rows] to predictions[rows], or to probabilities[classes, rows]."""
+    if link in ("identity", "exp"):
+        return exponentials(margins[0]) if link == "exp" else margins[0]
+    if len(margins) == 1:
+        margins = np.concatenate([1 - margins if link == "probability" else np.zeros_like(margins), margins])
+    return margins if link == "probability" else softmax(margins)
 
 
-def regression_errors(margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
+def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
+    if link in ("identity", "exp"):
+        return _regression_errors(respond(link, margins), targets, weights, centre)
+    losses, hits = np.empty(len(targets)), np.empty(len(targets))
+    if link == "logistic":
+        _score_log_odds(margins[0], targets, weights, losses, hits)
+    else:
+        _score_chances(respond(link, margins), targets, weights, losses, hits)
+    return {"logloss": losses, "accuracy": hits}
+
+
+def log_odds(link: Link, margins: Array) -> Array | None:
+    """None unless there are two classes."""
+    if link != "probability" or len(margins) > 1:
+        return margins[0] if link == "logistic" else None
+    chances = np.clip(margins[0], _LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    logits: Array = np.log(chances / (1 - chances))
+    return logits
+
+
+def _regression_errors(margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
     """`centre` is near the labels' mean, so that their variance does not cancel away."""
     residuals, offsets = np.abs(margins - targets), targets - centre
     return {
         "squared": weights * (residuals * residuals),
-        "absolute": weights * residuals,
+        "mae": weights * residuals,
         "offset": weights * offsets,
         "squared_offset": weights * (offsets * offsets),
     }
@@ -58,14 +84,10 @@ def summarize(tally: Tally | None) -> dict[str, float]:
     metrics = {}
     if tally.scores is not None and tally.scores.any(axis=1).all():
         metrics["auc"] = _area_under_curve(tally.scores)
-    if "logloss" in means:
-        metrics["logloss"] = means["logloss"]
-    if "correct" in means:
-        metrics["accuracy"] = means["correct"]
     if "squared" in means:
         metrics["rmse"] = math.sqrt(means["squared"])
-    if "absolute" in means:
-        metrics["mae"] = means["absolute"]
+    metrics |= {name: means[name] for name in _MEANS if name in means}
+    if "offset" in means:
         variance = means["squared_offset"] - means["offset"] ** 2
         if variance > 1e-12 * means["squared_offset"]:
             metrics["r2"] = 1 - means["squared"] / variance
@@ -78,11 +100,21 @@ def _area_under_curve(scores: Array) -> float:
 
 
 @kernel
-def _score_two_classes(margins: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
     for row in range(margins.size):
         margin = margins[row]
         losses[row] = weights[row] * log_loss(margin, targets[row], decay(abs(margin)))
         hits[row] = weights[row] if (margin > 0) == (targets[row] > 0) else 0.0
+
+
+@kernel
+def _score_chances(chances: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+    for row in range(targets.size):
+        target, likeliest = int(targets[row]), 0
+        for k in range(len(chances)):
+            likeliest = k if chances[k, row] > chances[likeliest, row] else likeliest
+        losses[row] = -weights[row] * math.log(max(chances[target, row], _LEAST_CHANCE))
+        hits[row] = weights[row] if likeliest == target else 0.0
 
 
 @kernel

@@ -31,13 +31,8 @@ class Model:
     task: Task
     parameters: Parameters
 
-    def importances(self) -> dict[str, float]:
-        return self.parameters.importances(self.task)
-
     def inputs(self) -> list[NamedColumn]:
-        """The features that predictions depend on."""
-        used = self.importances()
-        return [feature for feature in self.task.features if feature.name in used]
+        return self.parameters.inputs(self.task)
 
     def to_bytes(self) -> bytes:
         file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION, **vars(self))

@@ -1,5 +1,6 @@
 """Arithmetic whose result depends neither on the order of rows nor on the platform's maths library."""
 
+import hashlib
 import math
 from functools import lru_cache
 
@@ -55,13 +56,25 @@ def unit_weights(count: int) -> Array:
     return np.ones(count)
 
 
-def hash_to_unit(seed: int, ids: Array) -> Array:
-    """A number in [0, 1) for each id, by SplitMix64's finaliser. It stands in for a random generator."""
-    mixed = (ids.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed += np.uint64(seed * 0xD1342543DE82EF95 % 2**64)
+def stream(seed: int, *purpose: str | int) -> int:
+    """A key from which to draw for one purpose, independently of the others."""
+    return int.from_bytes(hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=8).digest(), signed=True)
+
+
+def mix(keys: Array | int, ids: Array | int) -> Array:
+    """int64 hashes, by SplitMix64's finaliser. They stand in for a random generator."""
+    keys, ids = (np.atleast_1d(np.asarray(numbers, np.int64)).view(np.uint64) for numbers in (keys, ids))
+    mixed = keys + (ids + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
-    units: Array = ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(multiplier)
+    hashes: Array = (mixed ^ (mixed >> np.uint64(31))).view(np.int64)
+    return hashes
+
+
+def hash_to_unit(keys: Array | int, ids: Array) -> Array:
+    """A number in [0, 1) for each id."""
+    units: Array = (mix(keys, ids) & ((1 << 53) - 1)) * 2.0**-53
     return units
 
 
@@ -88,6 +101,13 @@ def decay(distance: float) -> float:
 
 
 @inlined
+def exp(power: float) -> float:
+    """Of a power held within ±240, so that weighted sums of its squares stay finite."""
+    decayed = decay(min(abs(power), 240.0))
+    return decayed if power < 0 else 1.0 / decayed
+
+
+@inlined
 def log_loss(margin: float, target: float, decayed: float) -> float:
     """The logistic loss of a 0 or 1 target, to 1e-12, given `decayed = decay(abs(margin))`."""
     ratio = decayed / (2.0 + decayed)
@@ -96,9 +116,25 @@ def log_loss(margin: float, target: float, decayed: float) -> float:
 
 
 @kernel
-def sigmoid(margins: Array) -> Array:
-    probabilities = np.empty(margins.size)
-    for row in range(margins.size):
-        decayed = decay(abs(margins[row]))
-        probabilities[row] = (1.0 if margins[row] >= 0 else decayed) / (1.0 + decayed)
-    return probabilities
+def exponentials(powers: Array) -> Array:
+    results = np.empty(powers.size)
+    for row in range(powers.size):
+        results[row] = exp(powers[row])
+    return results
+
+
+@kernel
+def softmax(margins: Array) -> Array:
+    """float64[classes, rows], both."""
+    classes, rows = margins.shape
+    chances = np.empty((classes, rows))
+    for row in range(rows):
+        top, total = margins[0, row], 0.0
+        for k in range(classes):
+            top = max(top, margins[k, row])
+        for k in range(classes):
+            chances[k, row] = decay(top - margins[k, row])
+            total += chances[k, row]
+        for k in range(classes):
+            chances[k, row] /= total
+    return chances

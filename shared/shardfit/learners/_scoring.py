@@ -7,19 +7,21 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from shardfit._errors import InvalidInputError, quoted
+from shardfit._errors import InvalidInputError, TooLargeError, quoted
 from shardfit.formats._kinds import BadValueError, Spelling, convert_cells, spell_cell
 from shardfit.learners import _metrics
 from shardfit.learners._examples import read_examples
 from shardfit.learners._model import Model
-from shardfit.learners._numerics import sigmoid, unit_weights
+from shardfit.learners._numerics import unit_weights
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import Cell
-from shardfit.messages._models import NamedColumn, Prediction
+from shardfit.messages._models import Contributions, NamedColumn, Prediction
 from shardfit.messages._rows import Column, NumberColumn, Rows, SampleBatch
 from shardfit.messages._sparse import index_of_name
 
 SomeRows = TypeVar("SomeRows", bound=Rows)
+
+_MAX_CONTRIBUTIONS = 2_000_000  # in one reply
 
 
 @dataclass(frozen=True)
@@ -41,44 +43,66 @@ class Scorer:
         self.inputs = model.inputs()
         self._predictor = model.parameters.predictor(model.task)
 
-    def score(self, rows: Rows) -> Scores:
-        margins = self._predictor.margins(self._with_gaps(rows))
-        if not self.task.classes:
-            return Scores(margins, None)
-        return Scores((margins > 0).astype(np.int64), np.column_stack([sigmoid(-margins), sigmoid(margins)]))
+    @property
+    def explained(self) -> list[str]:
+        return self._predictor.explained
 
-    def score_records(self, records: list[dict[str, Cell]]) -> list[Prediction]:
+    @property
+    def margin_classes(self) -> list[str | None]:
+        """The class that each margin is of."""
+        classes = self.task.classes
+        return [*classes[len(classes) == 2 :]] or [None]
+
+    def score(self, rows: Rows) -> Scores:
+        responses = _metrics.respond(self._predictor.link, self._predictor.margins(self._with_gaps(rows)))
+        return Scores(responses.argmax(axis=0), responses.T) if self.task.classes else Scores(responses, None)
+
+    def explain(self, rows: Rows) -> Array:
+        """float64[rows, margins, explained + 1]: contributions, then the bias."""
+        return self._predictor.explain(self._with_gaps(rows))
+
+    @property
+    def explanation_size(self) -> int:
+        return len(self.margin_classes) * (len(self.explained) + 1)
+
+    def score_records(self, records: list[dict[str, Cell]], explain: bool = False) -> list[Prediction]:
+        if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
+            raise TooLargeError(f"this model explains at most {most:,} rows in a call")
         if self.task.indices:
             _check_indexed(records)
         columns = {
             feature.name: _read_field(records, feature, self.task.indices is not None) for feature in self.inputs
         }
-        scores = self.score(Rows(count=len(records), columns=columns))
+        scores = self.score(rows := Rows(count=len(records), columns=columns))
         if scores.probabilities is None:
-            return [Prediction(prediction=value) for value in scores.predictions.tolist()]
-        labels, names = self._typed_classes(), self.task.classes
-        return [
-            Prediction(prediction=labels[position], probabilities=dict(zip(names, chances, strict=True)))
-            for position, chances in zip(scores.predictions.tolist(), scores.probabilities.tolist(), strict=True)
-        ]
+            answers = [Prediction(prediction=value) for value in scores.predictions.tolist()]
+        else:
+            labels, names = self._typed_classes(), self.task.classes
+            answers = [
+                Prediction(prediction=labels[position], probabilities=dict(zip(names, chances, strict=True)))
+                for position, chances in zip(scores.predictions.tolist(), scores.probabilities.tolist(), strict=True)
+            ]
+        for answer, margins in zip(answers, self.explain(rows).tolist(), strict=True) if explain else ():
+            answer.contributions = [
+                Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
+                for name, (*values, bias) in zip(self.margin_classes, margins, strict=True)
+            ]
+        return answers
 
     def evaluate(self, batches: Iterable[SampleBatch]) -> Evaluation:
-        scored, labelled, unlabelled = [np.empty(0)], [np.empty(0)], 0
+        scored, labelled, unlabelled = [], [], 0
         for batch in map(self._with_gaps, batches):
             examples = read_examples(batch, self.task, None)
-            scored.append(self._predictor.margins(batch)[examples.kept])
+            scored.append(self._predictor.margins(batch)[:, examples.kept])
             labelled.append(examples.targets)
             unlabelled += examples.unlabelled
-        margins, targets = np.concatenate(scored), np.concatenate(labelled)
-        if not len(targets):
+        if not sum(map(len, labelled)):
             raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}")
-        weights = unit_weights(len(targets))
-        if self.task.classes:
-            errors = _metrics.classification_errors(margins, targets, weights)
-            tally = _metrics.tally_errors(weights, errors, _metrics.rank_scores(margins, targets))
-        else:
-            errors = _metrics.regression_errors(margins, targets, weights, float(targets.mean()))
-            tally = _metrics.tally_errors(weights, errors)
+        margins, targets = np.ascontiguousarray(np.concatenate(scored, axis=1)), np.concatenate(labelled)
+        weights, link = unit_weights(len(targets)), self._predictor.link
+        errors = _metrics.row_errors(link, margins, targets, weights, float(targets.mean()))
+        ranks = _metrics.rank_scores(margins[0], targets) if len(self.task.classes) == 2 else None
+        tally = _metrics.tally_errors(weights, self._predictor.losses(margins, targets) | errors, ranks)
         return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
 
     def _with_gaps(self, rows: SomeRows) -> SomeRows:

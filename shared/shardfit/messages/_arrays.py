@@ -44,7 +44,7 @@ class _ArrayField:
         if value.dtype not in self.dtypes or value.ndim != self.ndim:
             wanted = f"{self.ndim}-dimensional {' or '.join(self.dtypes)}"
             raise ValueError(f"expected {wanted}, not {value.ndim}-dimensional {value.dtype}")
-        return _frozen(value)
+        return frozen(value)
 
     def _from_json(self, value: list[Any]) -> Array:
         dtype = np.dtype(self.dtypes[0])
@@ -74,7 +74,7 @@ class _TensorField(_ArrayField):
             value = _from_buffer(value, info.context)
         tensor = as_tensor(value)
         require(tensor.dtype in self.dtypes, f"use {', '.join(self.dtypes)}, not {tensor.dtype}")
-        return _frozen(tensor)
+        return frozen(tensor)
 
 
 def as_tensor(value: Any) -> Array:
@@ -89,10 +89,10 @@ def as_tensor(value: Any) -> Array:
     return tensor.view(Untyped)
 
 
-def _frozen(array: Array) -> Array:
-    frozen: Array = (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view()
-    frozen.flags.writeable = False
-    return frozen
+def frozen(array: Array) -> Array:
+    view: Array = (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view()
+    view.flags.writeable = False
+    return view
 
 
 def _from_buffer(reference: dict[str, Any], buffers: list[Array]) -> Array:
@@ -138,6 +138,20 @@ def are_offsets(offsets: Array, total: int) -> bool:
     return bool((offsets[1:] >= offsets[:-1]).all())
 
 
+def offsets_of(sizes: Array | list[int]) -> Array:
+    """Where each run begins, then where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array, stops: Array) -> Array:
+    """The numbers from each start up to its stop, end to end."""
+    offsets = offsets_of(stops - starts)
+    numbers: Array = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+    return numbers
+
+
 Floats = Annotated[Array, _ArrayField(("float64", "float32"))]
 Tensor = Annotated[Array, _TensorField(("float32", "float64", "int64"))]
 Float64s = Annotated[Array, _ArrayField(("float64",))]
@@ -147,6 +161,5 @@ Int64s = Annotated[Array, _ArrayField(("int64",))]
 EntryIndices = Annotated[Array, _ArrayField(("uint32", "uint16"))]
 EntryValues = Annotated[Array, _ArrayField(("float64", "float32", "uint8"))]
 UInt8s = Annotated[Array, _ArrayField(("uint8",))]
-UInt8Matrix = Annotated[Array, _ArrayField(("uint8",), 2)]
+Float64Matrix = Annotated[Array, _ArrayField(("float64",), 2)]
 Int64Matrix = Annotated[Array, _ArrayField(("int64",), 2)]
-Int64Cube = Annotated[Array, _ArrayField(("int64",), 3)]

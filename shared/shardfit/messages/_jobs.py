@@ -34,12 +34,18 @@ class JobRequest(TrainingSpec):
     dataset: Id
     validation: Id | None = None
     """A data set that is scored after every iteration, and never learned from."""
+    init_model: Id | None = None
+    """A model to go on from. Its settings hold unless `params` changes them."""
     placement: Placement = "auto"
 
 
 class Metrics(Message):
     train: dict[str, float] = {}
     validation: dict[str, float] = {}
+    out_of_bag: dict[str, float] = {}
+    """A forest's, on training rows, each predicted by the trees that did not draw it."""
+    cross_validation: dict[str, float] = {}
+    """Means over the folds."""
 
 
 class Seconds(Message):
@@ -73,6 +79,10 @@ class Job(Message):
     rows: int = 0
     """Training rows with a label and a weight above 0."""
     metrics: Metrics = Field(default_factory=Metrics)
+    folds: list[Metrics] = []
+    """Of each model that cross-validation trained."""
+    best_iteration: int | None = None
+    """With early stopping: the iteration that the model keeps."""
     notes: list[str] = []
     seconds: Seconds = Field(default_factory=Seconds)
     workers: list[WorkerShare] = []
@@ -93,5 +103,7 @@ class JobEvent(Message):
     progress: float
     step: int | None = None
     """The round at which a worker joined or was lost, or the job resumed."""
+    fold: int | None = None
+    """From 1, during cross-validation."""
     iteration: int | None = None
     metrics: Metrics | None = None

@@ -1,7 +1,7 @@
 """Models: what they predict from, and scoring rows with them."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,8 @@ from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRan
 from shardfit.messages._jobs import TaskKind
 
 MAX_PREDICT_ROWS = 100_000
+
+ExportFormat = Literal["xgboost", "onnx", "coding", "text"]
 
 
 class NamedColumn(Message):
@@ -25,7 +27,7 @@ class Task(Message):
     """In order of value. Of two classes, the second is the positive one."""
     features: list[NamedColumn]
     indices: IndexRange | None = None
-    """Of LIBSVM training data, whose index 7 is the feature f7."""
+    """Of LIBSVM training data, whose one column stands for many features: index 7 is the feature f7."""
     missing_numbers: list[float] = Field([], max_length=100)
     """Numbers that meant a missing value in the training data, and do so in rows to score."""
 
@@ -54,6 +56,8 @@ class ModelInfo(Message):
     task: Task
     importances: dict[str, float]
     """Each used feature's share of the model's total gain, largest first."""
+    splits: dict[str, int] = {}
+    """How many splits each of them has."""
     bytes: int
     sha256: str
 
@@ -61,12 +65,24 @@ class ModelInfo(Message):
 class PredictRequest(TypedMessage):
     rows: list[dict[str, Cell]] = Field(max_length=MAX_PREDICT_ROWS)
     """Values by column name. Null is a missing value."""
+    explain: bool = False
+    """Whether to give each feature's contribution too."""
+
+
+class Contributions(Message):
+    """SHAP values. With `bias` they add up to the margin."""
+
+    of_class: str | None
+    """The class whose margin it is. Null for regression."""
+    bias: float
+    features: dict[str, float]
 
 
 class Prediction(Message):
     prediction: str | bool | int | float
     probabilities: dict[str, float] | None = None
     """By class. Null for regression."""
+    contributions: list[Contributions] | None = None
 
 
 class PredictReply(Message):

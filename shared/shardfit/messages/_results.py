@@ -5,14 +5,17 @@ Every statistic is an integer, so the order and grouping of `combine` change no 
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardfit.messages._arrays import Array, Int32s, Int64Cube, Int64Matrix, Int64s, are_offsets, require
+from shardfit.messages._arrays import Array, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
 from shardfit.messages._codec import Message
 from shardfit.messages._rows import SampleBatch, join_batches
+
+if TYPE_CHECKING:
+    from shardfit.messages._histograms import Histograms
 
 SUM_LIMBS = 68
 
@@ -28,12 +31,6 @@ class ExactSum(Message):
     def _check_length(self) -> Self:
         require(len(self.limbs) == SUM_LIMBS, f"expected {SUM_LIMBS} limbs")
         return self
-
-    @classmethod
-    def of_fixed_point(cls, units: int, exponent: int) -> "ExactSum":
-        """units / 2^exponent, which is not negative."""
-        content = (units << (1074 - exponent)).to_bytes(4 * SUM_LIMBS, "little")
-        return cls(limbs=np.frombuffer(content, "<u4").astype(np.int64))
 
     def __float__(self) -> float:
         units: int = sum(limb << (32 * place) for place, limb in enumerate(self.limbs.tolist()) if limb)
@@ -54,23 +51,39 @@ class Tally(Message):
 
 
 class NodeStats(Message):
-    """Histograms by tree, node and feature.
+    """Histograms by tree, node and feature, without their empty bins.
 
-    Entry k is node `nodes[k]` of tree `trees[k]`. `sums[k][feature_offsets[f] + b]` holds the fixed-point
-    gradient and hessian of its rows that have feature f in bin b.
+    Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `offsets[k]` up to `offsets[k + 1]`. Each
+    feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
+    weights of all classes but the first, and then of all rows.
     """
 
     trees: Int32s
     nodes: Int32s
-    feature_offsets: Int64s
-    sums: Int64Cube
+    rows: Int64s
+    offsets: Int64s
+    bins: Int32s
+    sums: Int64Matrix
+    totals: Int64Matrix
+    """The sums over all rows of those nodes that are roots."""
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        entries, bins, lanes = self.sums.shape
-        require(len(self.trees) == len(self.nodes) == entries and lanes == 2, "sums has the wrong shape")
-        require(are_offsets(self.feature_offsets, bins), "feature_offsets do not cover the bins")
+        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.offsets) - 1
+        require(alike and len(self.sums) == len(self.bins), "an array has the wrong shape")
+        require(are_offsets(self.offsets, len(self.bins)), "offsets do not cover the bins")
+        if not len(self.bins):  # JSON has no way to say how many lanes that has
+            self.sums = frozen(np.empty((0, 2), np.int64))
+        ascends = np.ones(len(self.bins) + 1, np.bool_)
+        np.greater(self.bins[1:], self.bins[:-1], out=ascends[1:-1])
+        ascends[self.offsets] = True
+        require(ascends.all() and self.sums.shape[1] > 1, "a node's bins do not ascend, or lack a sum")
         return self
+
+    def histograms(self) -> "Histograms":
+        from shardfit.messages._histograms import Histograms  # loads numba
+
+        return Histograms(self.offsets, self.bins, self.sums)
 
 
 class WorkerResult(Message):
@@ -78,6 +91,8 @@ class WorkerResult(Message):
 
     train: Tally | None = None
     validation: Tally | None = None
+    out_of_bag: Tally | None = None
+    """Of training rows, as predicted by the trees that did not draw them."""
     node_stats: NodeStats | None = None
     sample: SampleBatch | None = None
     """Rows drawn for decisions that are made centrally, such as bin edges."""
@@ -88,6 +103,7 @@ def combine(results: Sequence[WorkerResult]) -> WorkerResult:
     return WorkerResult(
         train=_merge(_add_tallies, [result.train for result in results]),
         validation=_merge(_add_tallies, [result.validation for result in results]),
+        out_of_bag=_merge(_add_tallies, [result.out_of_bag for result in results]),
         node_stats=_merge(_add_node_stats, [result.node_stats for result in results]),
         sample=_merge(_join_samples, [result.sample for result in results]),
     )
@@ -123,8 +139,13 @@ def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
     for other in stats[1:]:
         same = np.array_equal(first.trees, other.trees) and np.array_equal(first.nodes, other.nodes)
         require(same, "results are for different nodes")
-    sums = _add_arrays([entry.sums for entry in stats])
-    return NodeStats(trees=first.trees, nodes=first.nodes, feature_offsets=first.feature_offsets, sums=sums)
+    if len(stats) == 1:
+        return first
+    filled = [entry.histograms() for entry in stats if len(entry.bins)] or [first.histograms()]
+    require(len({one.sums.shape[1] for one in filled}) == 1, "results differ in shape")
+    added = reduce(lambda total, one: total.plus(one), filled)
+    rows, totals = _add_arrays([entry.rows for entry in stats]), _add_arrays([entry.totals for entry in stats])
+    return first.model_copy(update=added._asdict() | {"rows": rows, "totals": totals})
 
 
 def _join_samples(samples: list[SampleBatch]) -> SampleBatch:

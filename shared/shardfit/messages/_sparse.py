@@ -8,7 +8,17 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from shardfit.messages._arrays import Array, EntryIndices, EntryValues, Int64s, UInt8s, are_offsets, require
+from shardfit.messages._arrays import (
+    Array,
+    EntryIndices,
+    EntryValues,
+    Int64s,
+    UInt8s,
+    are_offsets,
+    offsets_of,
+    ranges,
+    require,
+)
 from shardfit.messages._codec import Message
 
 FEATURES = "features"  # its name
@@ -41,12 +51,14 @@ class SparseColumn(Message):
         if isinstance(rows, slice) and len(starts):
             offsets, entries = np.concatenate([starts[:1], stops]) - starts[0], slice(starts[0], stops[-1])
         else:
-            offsets = np.concatenate([[0], np.cumsum(stops - starts)])
-            entries = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+            offsets, entries = offsets_of(stops - starts), ranges(starts, stops)
         namespaces = None if self.namespaces is None else self.namespaces[entries]
         return SparseColumn(
             offsets=offsets, indices=self.indices[entries], values=self.values[entries], namespaces=namespaces
         )
+
+    def entry_rows(self) -> Array:
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     def count_missing(self) -> int:
         return 0

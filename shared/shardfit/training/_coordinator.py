@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from shardfit._errors import ConflictError
-from shardfit.learners._base import Parameters, Plan
+from shardfit.learners._base import Parameters, Plan, UpdateHalf
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message
 from shardfit.messages._results import WorkerResult, combine
 from shardfit.store._store import Push, Store
+from shardfit.training._folds import CrossValidation
 from shardfit.training._leases import Leases
 from shardfit.training._protocol import Checkpoint, RoundReply, RoundRequest
 
@@ -22,7 +23,7 @@ class Coordinator:
         self.plan = plan
         self.epoch = epoch
         self.leases = Leases(plan.shards)
-        self._learner = find_learner(plan.learner).update_half(plan)
+        self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
         self.report = self._learner.report
         self._steps = [self._learner.first_step()]  # step k is the key's value at version k
         self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from shardfit.learners._base import Plan, Shard, ShardRange
+from shardfit.learners._base import Keep, Plan, Shard, ShardRange, keep_in_memory
 from shardfit.learners._registry import find_learner
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import BatchRequest
+from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import SampleBatch
-from shardfit.training._protocol import RoundReply, RoundRequest
+from shardfit.training._folds import plan_of_run
+from shardfit.training._protocol import NextRun, RoundReply, RoundRequest
 
 BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train or validation
 
@@ -18,16 +20,18 @@ BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train 
 @dataclass
 class _Held:
     shard: Shard
-    applied: int = 0  # steps
+    first: int  # the step at which its run began
+    applied: int  # steps, counting those before the first
 
 
 class Holder:
-    def __init__(self, worker: str, epoch: int, plan: Plan, fetch: BatchSource) -> None:
+    def __init__(self, worker: str, epoch: int, plan: Plan, fetch: BatchSource, keep: Keep = keep_in_memory) -> None:
         self._worker = worker
         self._epoch = epoch
         self._plan = plan
         self._fetch = fetch
-        self._learner = find_learner(plan.learner).shard_half(plan)
+        self._keep = keep
+        self._first, self._learner = 0, find_learner(plan.learner).shard_half(plan)
         self._steps: list[Message] = []
         self._leased: list[int] = []
         self._prepared: list[int] = []
@@ -38,10 +42,11 @@ class Holder:
         """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
         if epoch != self._epoch:
             self._epoch, self._steps, self._prepared = epoch, self._steps[: first_version + 1], []
+            self._find_run(0)
             for held in self._held.values():
                 if held.applied > len(self._steps):
                     held.shard.rewind()
-                    held.applied = 0
+                    held.applied = held.first
                     self._rewound += 1
 
     def ask(self) -> RoundRequest:
@@ -58,21 +63,36 @@ class Holder:
 
     def answer(self, reply: RoundReply) -> RoundRequest:
         self._steps += reply.steps
+        self._find_run(len(self._steps) - len(reply.steps))
         self._leased, self._prepared = reply.leased, []
         for number in self._held.keys() - {*reply.leased, *reply.prepare}:
             del self._held[number]
-        result = self._learner.statistics(self._steps[-1], self._caught_up(reply.wanted)) if reply.wanted else None
+        result = self._statistics(reply.wanted) if reply.wanted else None
         self._prepared = [number for number, _ in zip(reply.prepare, self._caught_up(reply.prepare), strict=True)]
         request = self.ask()
         request.parts, request.result = reply.wanted, result
         return request
 
+    def _find_run(self, since: int) -> None:
+        """Cross-validation has several runs, and only the latest matters."""
+        for number in reversed(range(since, len(self._steps))):
+            if isinstance(step := self._steps[number], NextRun):
+                self._first = number + 1
+                self._learner = find_learner(self._plan.learner).shard_half(plan_of_run(self._plan, step))
+                return
+
+    def _statistics(self, numbers: list[int]) -> WorkerResult:
+        step = self._steps[-1]
+        return WorkerResult() if isinstance(step, NextRun) else self._learner.statistics(step, self._caught_up(numbers))
+
     def _caught_up(self, numbers: list[int]) -> Iterator[Shard]:
         """Lazily, so that a shard is still in the CPU's cache when its statistics are taken."""
         for number in numbers:
-            if number not in self._held:
+            if number not in self._held or self._held[number].first != self._first:
+                self._held.pop(number, None)
                 shard = self._plan.shards[number]
-                self._held[number] = _Held(self._learner.open(shard, partial(_read, self._fetch, shard)))
+                read = partial(_read, self._fetch, "train" if self._plan.holdout else shard.role, shard)
+                self._held[number] = _Held(self._learner.open(shard, read, self._keep), self._first, self._first)
                 self._built += 1
             held = self._held[number]
             for step in self._steps[held.applied :]:
@@ -81,6 +101,8 @@ class Holder:
             yield held.shard
 
 
-def _read(fetch: BatchSource, shard: ShardRange, columns: list[str], row_ids: Array | None = None) -> SampleBatch:
+def _read(
+    fetch: BatchSource, role: str, shard: ShardRange, columns: list[str], row_ids: Array | None = None
+) -> SampleBatch:
     """Not a method, since a shard that referred to its holder would outlive the job until a garbage collection."""
-    return fetch(shard.role, BatchRequest(start=shard.start, stop=shard.stop, columns=columns, row_ids=row_ids))
+    return fetch(role, BatchRequest(start=shard.start, stop=shard.stop, columns=columns, row_ids=row_ids))

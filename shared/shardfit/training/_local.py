@@ -9,16 +9,20 @@ from shardfit.training._holder import Holder
 from shardfit.training._planning import find_label, make_plan
 
 
-def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = None) -> Coordinator:
+def plan_locally(
+    spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None
+) -> Coordinator:
     labels = train.count_values(find_label(spec.label, train.schema).name)
     shard_rows = spec.shard_rows or default_shard_rows(train.schema)
     return Coordinator(
-        make_plan(spec, train.schema, labels, validation.schema if validation else None, shard_rows), epoch=0
+        make_plan(spec, train.schema, labels, validation.schema if validation else None, shard_rows, start), epoch=0
     )
 
 
-def train_locally(spec: TrainingSpec, train: Table, validation: Table | None = None) -> tuple[Model, Report]:
-    coordinator = plan_locally(spec, train, validation)
+def train_locally(
+    spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None
+) -> tuple[Model, Report]:
+    coordinator = plan_locally(spec, train, validation, start)
     tables = {"train": train, "validation": validation or train}
     holder = Holder("local", coordinator.epoch, coordinator.plan, lambda role, request: tables[role].read(request))
     coordinator.leases.assign(["local"])

@@ -7,18 +7,25 @@ from typing import Literal
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats._names import find_column, find_label_name
 from shardfit.learners._base import Plan, Settings, ShardRange
+from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import validate
-from shardfit.messages._datasets import MAX_COLUMNS, SPARSE_KINDS, TEXT_KINDS, ColumnInfo, Schema, ValueCounts
+from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, ColumnInfo, IndexRange, Schema, ValueCounts
 from shardfit.messages._jobs import TaskKind, TrainingSpec
 from shardfit.messages._models import NamedColumn, Task
-from shardfit.messages._sparse import name_of_index
+from shardfit.messages._sparse import index_of_name
 
 MAX_SHARDS = 100_000
 
+_NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds")  # they say how long one job runs
 
-def read_settings(spec: TrainingSpec) -> Settings:
-    return validate(find_learner(spec.learner).settings, spec.params)
+
+def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
+    if start and start.learner != spec.learner:
+        raise InvalidInputError(f"the model to go on from is of learner {quoted(start.learner)}")
+    inherited = {name: value for name, value in start.params.items() if name not in _NOT_INHERITED} if start else {}
+    task = {"task": start.task.kind} if start else {}
+    return validate(find_learner(spec.learner).settings, inherited | task | spec.params)
 
 
 def find_label(name: str | None, schema: Schema) -> ColumnInfo:
@@ -29,41 +36,61 @@ def find_label(name: str | None, schema: Schema) -> ColumnInfo:
 
 
 def make_plan(
-    spec: TrainingSpec, train: Schema, labels: ValueCounts, validation: Schema | None, shard_rows: int
+    spec: TrainingSpec,
+    train: Schema,
+    labels: ValueCounts,
+    validation: Schema | None,
+    shard_rows: int,
+    start: Model | None = None,
 ) -> Plan:
-    settings = read_settings(spec)
+    settings = read_settings(spec, start)
     label = find_label(spec.label, train)
     sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
-    candidates = [column for column in train.columns if column is not label] if sparse is None else _spread(sparse)
-    names = [column.name for column in (*train.columns, *candidates)]
-    ignored = {find_column(name, list(dict.fromkeys(names)), "ignored column", train.readings) for name in spec.ignore}
+    indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
+    ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
     weight_name = spec.weight or ("weight" if sparse and "weight" not in {label.name, *ignored} else None)
     weight = None if weight_name is None else _find(weight_name, train, "weight")
     if weight and (weight.kind != "numeric" or weight is label):
         raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
+    candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
     features = [column for column in candidates if column is not weight and column.name not in ignored]
     if not features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
 
-    kind = _choose_task(label, labels, settings.task)
+    kind, classes = _task_of(start, label) if start else _choose_task(label, labels, settings.task_kind())
     task = Task(
         kind=kind,
         label=NamedColumn(name=label.name, kind=label.kind),
-        classes=list(labels.counts or ()) if kind == "classification" else [],
+        classes=classes,
         features=[NamedColumn(name=column.name, kind=column.kind) for column in features],
         indices=sparse.indices if sparse else None,
         missing_numbers=[] if sparse else train.missing_numbers,
     )
-    settings.check_task(task)
+    holdout = _choose_holdout(settings, validation)
+    settings.check_task(task, validates=bool(validation or holdout))
+    params = settings.model_dump(exclude={"task"})
+    if start:
+        task = _widened_for(start, task)
+        params |= settings.continuing(start.parameters, task)
 
     shards = _cut("train", train.rows, shard_rows)
     if validation is not None:
-        _check_validation(
-            validation, [label, *([sparse] if sparse else features), *([weight] if weight else [])], train.rows
-        )
-        shards += _cut("validation", validation.rows, shard_rows)
-    params = settings.model_dump(exclude={"task"})
-    return Plan(learner=spec.learner, params=params, task=task, weight=weight.name if weight else None, shards=shards)
+        _check_validation(validation, [label, *features, *([weight] if weight else [])], train.rows)
+    if validation or holdout:
+        shards += _cut("validation", (validation or train).rows, shard_rows)
+    return Plan(
+        learner=spec.learner,
+        params=params,
+        task=task,
+        weight=weight.name if weight else None,
+        shards=shards,
+        row_cells=(sparse.entries or 0) / train.rows if sparse else len(features),
+        ignored_indices=sorted(set(indices.values())),
+        class_weights=_weigh_classes(settings, task, labels),
+        holdout=holdout,
+        folds=settings.cv or 0,
+        start=start.to_bytes().decode() if start else None,
+    )
 
 
 def _find(name: str, schema: Schema, role: str) -> ColumnInfo:
@@ -71,33 +98,65 @@ def _find(name: str, schema: Schema, role: str) -> ColumnInfo:
     return schema.columns[names.index(find_column(name, names, role, schema.readings))]
 
 
-def _spread(sparse: ColumnInfo) -> list[ColumnInfo]:
-    """Each of LIBSVM's indices as a feature of its own."""
-    if sparse.indices is None:
-        return [sparse]
-    base, width = sparse.indices.base, sparse.indices.width
-    if width > MAX_COLUMNS:
-        raise TooLargeError(f"the data has {width:,} features, over the limit of {MAX_COLUMNS:,} for training")
-    return [ColumnInfo(name=name_of_index(index), kind="numeric", missing=0) for index in range(base, base + width)]
+def _choose_holdout(settings: Settings, validation: Schema | None) -> tuple[float, float] | None:
+    if sum(map(bool, (validation, settings.validation_fraction, settings.cv))) > 1:
+        raise InvalidInputError("give only one of validation data, validation_fraction and cv")
+    share = 1 / settings.cv if settings.cv else settings.validation_fraction
+    return (0.0, share) if share else None
 
 
-def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: TaskKind | None) -> TaskKind:
+def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[float]:
+    asked = settings.class_weight or {}
+    if asked and not task.classes:
+        raise InvalidInputError("class_weight needs classes, and the task is regression")
+    if isinstance(asked, str):
+        counts = labels.counts or {}
+        asked = {name: sum(counts.values()) / (len(counts) * count) for name, count in counts.items()}
+    elif unknown := [name for name in asked if name not in task.classes]:
+        raise InvalidInputError(f"class_weight names {listing(unknown)}: the classes are {listing(task.classes)}")
+    factors = zip(task.classes, settings.factors_on(len(task.classes)), strict=True)
+    weights = [asked.get(name, 1.0) * factor for name, factor in factors]
+    return weights if set(weights) - {1.0} else []
+
+
+def _task_of(start: Model, label: ColumnInfo) -> tuple[TaskKind, list[str]]:
+    """New rows need not hold every class."""
+    if (label.kind in TEXT_KINDS) != (start.task.label.kind in TEXT_KINDS):
+        raise InvalidInputError(
+            f"label {quoted(label.name)} is {label.kind}, and that of the model to go on from {start.task.label.kind}"
+        )
+    return start.task.kind, start.task.classes
+
+
+def _widened_for(start: Model, task: Task) -> Task:
+    """The task, once it is known to give the model all that it needs."""
+    if task.indices and (old := start.task.indices):
+        base, stop = min(old.base, task.indices.base), max(one.base + one.width for one in (old, task.indices))
+        return task.model_copy(update={"indices": IndexRange(base=base, width=stop - base)})
+    if lacking := [f"{one.name} ({one.kind})" for one in start.inputs() if one not in task.features]:
+        raise InvalidInputError(f"the model to go on from needs the features {listing(lacking)}")
+    if task.missing_numbers != start.task.missing_numbers:
+        raise InvalidInputError(f"the model to go on from takes {start.task.missing_numbers} for missing numbers")
+    return task
+
+
+def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: TaskKind | None) -> tuple[TaskKind, list[str]]:
     name, counts = quoted(label.name), labels.counts
     if counts is not None and not counts:
         raise InvalidInputError(f"label {name} is missing in every row")
     if asked == "regression":
         if label.kind in TEXT_KINDS:
             raise InvalidInputError(f"task='regression' needs a numeric label, and {name} holds text")
-        return asked
+        return asked, []
     if counts is not None and len(counts) == 1:
         raise InvalidInputError(f"label {name} has one class only, {listing(counts)}: there is nothing to tell apart")
     if not (asked or label.kind in TEXT_KINDS or len(counts or ()) == 2):
-        return "regression"
+        return "regression", []
     if counts is None:
         raise InvalidInputError(f"label {name} has too many different values to be classes")
     if label.kind == "timestamp" or ({"inf", "-inf"} & set(counts) and label.kind == "numeric"):
         raise InvalidInputError(f"label {name}: classes are text, booleans or finite numbers")
-    return "classification"
+    return "classification", list(counts)
 
 
 def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train_rows: int) -> None:

@@ -2,21 +2,38 @@
 
 import operator
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
 from shardfit.learners._base import Plan
 from shardfit.learners._registry import LEARNERS
 from shardfit.messages._codec import Message
+from shardfit.messages._jobs import Metrics
 from shardfit.messages._results import WorkerResult
+
+
+class NextRun(Message):
+    """A step of cross-validation: shards begin afresh, with this fold held out and these settings changed."""
+
+    type: Literal["next_run"] = "next_run"
+    fold: int
+    params: dict[str, Any] = {}
+
 
 if TYPE_CHECKING:
     Step = Message
     Saved = Message
 else:
-    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()))
+    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun)
     Saved = reduce(operator.or_, (learner.saved for learner in LEARNERS.values()))
+
+
+class SavedFolds(Message):
+    type: Literal["folds"] = "folds"
+    folds: list[Metrics]
+    best_iterations: list[int]
+    run: Saved | None
 
 
 class Briefing(Message):
@@ -71,7 +88,7 @@ class Checkpoint(Message):
 
     plan: Plan
     version: int
-    saved: Saved
+    saved: Saved | SavedFolds
     prepared: bool
     rows: int
     notes: list[str]

@@ -1,76 +1,96 @@
-"""Choosing bins from the central sample, and putting rows into them."""
+"""Choosing bins from the central sample."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from shardfit._jit import kernel, unsigned
-from shardfit.learners.trees._steps import MAX_BINS, MISSING_BIN, FeatureBins
-from shardfit.messages._arrays import Array
-from shardfit.messages._rows import Column, TextColumn, as_numbers, as_text, positions_of
+from shardfit.learners.trees._steps import MAX_BINS, NARROW_BINS
+from shardfit.messages._arrays import Array, offsets_of
+from shardfit.messages._rows import TextColumn
+from shardfit.messages._sparse import SparseColumn
+
+_MOST_EDGES = 4_000_000  # of all features, which bounds the size of one histogram
 
 
-def choose_bins(feature: int, sample: Column, max_bin: int) -> FeatureBins | None:
-    """None for a feature that cannot be split: one value throughout, or none."""
-    if isinstance(sample, TextColumn):
-        counts = sample.level_counts()
-        bins = FeatureBins(feature=feature, levels=_commonest_levels(sample.levels, counts, max_bin - 1))
-        distinct = int(np.count_nonzero(counts))
-    else:
-        numbers = as_numbers(sample)[~np.isnan(as_numbers(sample))]
-        values, counts = np.unique(numbers, return_counts=True)
-        bins = FeatureBins(feature=feature, edges=_edges(values.astype(np.float64), counts, max_bin - 1))
-        distinct = len(values)
-    return bins if distinct + bool(sample.count_missing()) > 1 else None
+class Distinct(NamedTuple):
+    """Feature f's values, ascending, are `values[offsets[f]:offsets[f + 1]]`. Missing ones are not among them."""
+
+    offsets: Array
+    values: Array
+    counts: Array
 
 
-def bin_offsets(features: Sequence[FeatureBins]) -> Array:
-    """Where each feature's bins begin in a histogram, then its length."""
-    return np.cumsum([0, *(bins.count for bins in features)], dtype=np.int64)
+class Edges(NamedTuple):
+    counts: Array  # int64[features]
+    values: Array  # float64[edges]
+    too_fine: Array  # bool[edges]
 
 
-def assign_bins(column: Column, bins: FeatureBins, out: Array) -> None:
-    if bins.edges is None:
-        out[:] = as_text(column).recode(positions_of(bins.levels or [])) + 1
-    else:
-        padded = np.full(MAX_BINS, np.inf)
-        padded[: len(bins.edges)] = bins.edges
-        _search_edges(as_numbers(column).astype(np.float64), padded, out)
+def distinct_in_column(numbers: Array) -> Distinct:
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    return Distinct(offsets_of([len(values)]), values.astype(np.float64), counts)
 
 
-def _commonest_levels(levels: list[str], counts: Array, most: int) -> list[str]:
-    """Levels beyond `most` share the bin of missing values."""
-    commonest = np.argsort(-counts, kind="stable")[:most]
-    return sorted(levels[code] for code in commonest if counts[code])
+def join_distinct(pieces: Sequence[Distinct]) -> Distinct:
+    sizes, values, counts = zip(*((np.diff(one.offsets), one.values, one.counts) for one in pieces), strict=True)
+    return Distinct(offsets_of(np.concatenate(sizes)), np.concatenate(values), np.concatenate(counts))
 
 
-def _edges(values: Array, counts: Array, most: int) -> Array:
-    """Edges between ascending distinct values, for at most `most` bins of about equal size."""
-    last_in_bin = np.arange(len(values) - 1) if len(values) <= most else _quantile_cuts(counts, most)
-    below, above = values[last_in_bin], values[last_in_bin + 1]
-    with np.errstate(invalid="ignore"):
+def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Array, Array, Distinct]:
+    """The indices that occur, how many entries each has, and their values with the zeros that are left out."""
+    kept = (sample.values != 0) & ~np.isin(sample.indices, ignored)
+    indices, features, entries = np.unique(sample.indices[kept], return_inverse=True, return_counts=True)
+    values = np.concatenate([sample.values[kept], np.zeros(len(indices))])
+    counts = np.concatenate([np.ones(len(features), np.int64), len(sample) - entries])
+    features = np.concatenate([features, np.arange(len(indices))])
+    order = np.lexsort((values, features))
+    order = order[(counts[order] > 0) & ~np.isnan(values[order])]
+    features, values, counts = features[order], values[order], counts[order]
+    is_new = np.ones(len(order), np.bool_)
+    is_new[1:] = (features[1:] != features[:-1]) | (values[1:] != values[:-1])
+    firsts = np.flatnonzero(is_new)
+    offsets = offsets_of(np.bincount(features[firsts], minlength=len(indices)))
+    totals = np.diff(offsets_of(counts)[np.append(firsts, len(order))])
+    return indices.astype(np.int64), entries, Distinct(offsets, values[firsts], totals)
+
+
+def choose_edges(distinct: Distinct, most: int) -> Edges:
+    """Edges between each feature's values, for at most `most` bins of about equal size."""
+    offsets, sizes = distinct.offsets, np.diff(distinct.offsets)
+    while most > 2 and np.minimum(sizes, most).sum() > _MOST_EDGES:
+        most = max(2, most // 2)
+    ends_a_bin = np.ones(len(distinct.values), np.bool_)
+    ends_a_bin[offsets[1:][sizes > 0] - 1] = False
+    for feature in np.flatnonzero(sizes > most):
+        span = slice(offsets[feature], offsets[feature + 1])
+        ends_a_bin[span][:-1] = np.diff(_quantile_bins(distinct.counts[span], most)) > 0
+    last_in_bin = np.flatnonzero(ends_a_bin)
+    below, above = distinct.values[last_in_bin], distinct.values[last_in_bin + 1]
+    with np.errstate(invalid="ignore", over="ignore"):
         middle = np.minimum(below / 2 + above / 2, np.finfo(np.float64).max)
+        are_singles = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
+        too_fine = ~are_singles & ~(above - below > np.spacing(np.abs(middle).astype(np.float32)))
     # Neighbouring floats have nothing between them. Adding 0 makes -0.0 and 0.0 one edge.
-    edges: Array = np.where((below <= middle) & (middle < above), middle, below) + 0.0
-    return edges
+    edges = np.where((below <= middle) & (middle < above), middle, below) + 0.0
+    return Edges(np.diff(np.searchsorted(last_in_bin, offsets)), edges, too_fine)
 
 
-def _quantile_cuts(counts: Array, bins: int) -> Array:
+def choose_levels(sample: TextColumn) -> list[str]:
+    """Those left out share the bin of missing values."""
+    counts = sample.level_counts()
+    # Where most rows are alone in their category, new rows will mostly be in unseen ones.
+    least = 2 if np.count_nonzero(counts == 1) > max(counts.sum() / 2, NARROW_BINS) else 1
+    commonest = np.argsort(-counts, kind="stable")[: MAX_BINS - 1]
+    return sorted(sample.levels[code] for code in commonest[counts[commonest] >= least])
+
+
+def _quantile_bins(counts: Array, bins: int) -> Array:
     # A value that would fill several bins can use only one, so it counts as one bin's worth of rows.
     heaviest = -np.sort(np.partition(-counts, bins)[:bins])
     others = counts.sum() - np.cumsum(heaviest) + heaviest
     sizes = others / (bins - np.arange(bins))
     size = sizes[np.argmax(heaviest <= sizes)]
     capped = np.minimum(counts, size)
-    bin_of_value = np.minimum((np.cumsum(capped) - capped / 2) // size, bins - 1)
-    return np.flatnonzero(np.diff(bin_of_value))
-
-
-@kernel
-def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
-    """A binary search of MAX_BINS edges."""
-    for row in range(numbers.size):
-        number, passed = numbers[row], unsigned(0)
-        for level in range(7, -1, -1):
-            passed |= unsigned(edges[passed + unsigned((1 << level) - 1)] < number) << unsigned(level)
-        out[row] = MISSING_BIN if np.isnan(number) else passed + unsigned(1)
+    bin_of_value: Array = np.minimum((np.cumsum(capped) - capped / 2) // size, bins - 1)
+    return bin_of_value

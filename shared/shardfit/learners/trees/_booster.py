@@ -1,162 +1,156 @@
 """The update half of gradient boosting."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
-from shardfit._errors import InvalidInputError, listing, quoted
-from shardfit.learners._base import Iteration, Plan, Report
-from shardfit.learners._features import feature_columns
-from shardfit.learners._metrics import summarize
-from shardfit.learners._numerics import fixed_point_exponent
-from shardfit.learners.trees._assembly import Assembly
-from shardfit.learners.trees._binning import bin_offsets, choose_bins
-from shardfit.learners.trees._ensemble import Ensemble
-from shardfit.learners.trees._grower import Grower
-from shardfit.learners.trees._losses import Standing, loss_for
-from shardfit.learners.trees._saved import SavedBooster
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.learners._base import Plan
+from shardfit.learners._examples import select_examples
+from shardfit.learners._model import Model
+from shardfit.learners.trees import _quantiles
+from shardfit.learners.trees._assembly import join_ensembles
+from shardfit.learners.trees._ensemble import LEAF, Ensemble
+from shardfit.learners.trees._grower import Habit, part_bounds
+from shardfit.learners.trees._inputs import table_features
+from shardfit.learners.trees._losses import ERROR_NAMES, POISSON_STEP
+from shardfit.learners.trees._saved import Best
 from shardfit.learners.trees._settings import BoostingSettings
-from shardfit.learners.trees._splitting import SplitRules
-from shardfit.learners.trees._steps import Binning, FeatureBins, Scales, TreeStep
+from shardfit.learners.trees._splitting import NEWTON, Rules, leaf_values
+from shardfit.learners.trees._steps import Planting, Probe, Splits, TreeStep
+from shardfit.learners.trees._survey import Survey
+from shardfit.learners.trees._trainer import TreeTrainer
+from shardfit.messages._arrays import Array
 from shardfit.messages._jobs import Metrics
-from shardfit.messages._results import NodeStats, Tally, WorkerResult
-from shardfit.messages._rows import SampleBatch, TextColumn
+from shardfit.messages._results import NodeStats, WorkerResult
+from shardfit.messages._sparse import index_of_name
 
-_SAMPLE_ROWS = 200_000
-_SAMPLE_CELLS = 16_000_000
-_UNDERFLOW = 1e-290  # covers the squares of tiny labels
+_LEAST_SHARE = 1e-15  # of a class
 
 
-class Booster:
-    _assembly: Assembly
-    _grower: Grower
-
+class Booster(TreeTrainer):
     def __init__(self, plan: Plan) -> None:
-        self.report = Report()
-        self._plan = plan
         self._settings = BoostingSettings(**plan.params)
-        self._loss = loss_for(plan.task)
-        self._binning: Binning | None = None
-        self._scales: Scales | None = None
-        self._summed_loss = 0.0
-        rows = sum(shard.stop - shard.start for shard in plan.shards if shard.role == "train")
-        self._sample_rate = min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(plan.task.features)) / rows)
-
-    def first_step(self) -> TreeStep:
-        return TreeStep(sample_rate=self._sample_rate)
+        super().__init__(plan, self._settings)
+        self._loss = self._settings.loss_for(plan.task)
+        self._margins = len(plan.task.classes) if self._loss.name == "softmax" else 1
+        start = Model.from_bytes(plan.start.encode()).parameters if plan.start else None
+        self._start = [start] if isinstance(start, Ensemble) else []
+        self._first_iteration = sum(one.iterations for one in self._start)
+        self._goal = max(self._goal, self._first_iteration + 1)
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
-        if self._binning is None:
-            return TreeStep(binning=self._prepare(result))
-        if self._scales is None:
-            self.report.prepared = True
-            return self._begin_tree(TreeStep(), abs(self._binning.base_margin))
-        if result.train is not None:  # errors come with each root, and once more after the last tree
-            rounding = math.ldexp(self.report.rows, -self._scales.loss)
-            self._summed_loss = float(result.train.errors[self._loss.error_name]) + rounding
-            self._report_iteration(result)
-        return self._assembly.ensemble() if result.node_stats is None else self._grow(result.node_stats)
+        if self._progress.probe and result.node_stats:
+            return self._narrow_down(self._progress.probe, result.node_stats)
+        return super().update(result)
 
-    def save(self) -> SavedBooster:
-        saved = SavedBooster(binning=self._binning, summed_loss=self._summed_loss, scales=self._scales)
-        if self._scales:
-            saved.grower = self._grower.save()
-            saved.finished_trees = self._assembly.ensemble() if len(self._assembly) else None
-        return saved
+    @property
+    def _iteration(self) -> int:
+        return self._first_iteration + self._assembly.trees // self._margins
 
-    def restore(self, saved: SavedBooster) -> None:
-        self._summed_loss = saved.summed_loss
-        if saved.binning:
-            self._use_bins(saved.binning)
-        if saved.finished_trees:
-            self._assembly.restore(saved.finished_trees)
-        if saved.scales and saved.grower:
-            self._use_scales(saved.scales)
-            self._grower.restore(saved.grower)
+    def _centre(self, survey: Survey) -> list[float]:
+        if self._start:
+            return self._start[0].base_margins
+        if (level := _quantiles.level_of(self._loss)) is not None:
+            examples = select_examples(survey.sample, self._plan, "train")
+            return [_quantiles.weighted_quantile(examples.targets, examples.weights, level)]
+        if self._loss.link == "exp" and not survey.mean_label:
+            raise InvalidInputError(f"label {quoted(self._plan.task.label.name)} is 0 in every training row")
+        if not self._plan.task.classes:
+            return [math.log(survey.mean_label) if self._loss.link == "exp" else survey.mean_label]
+        logs = [math.log(max(share, _LEAST_SHARE)) for share in survey.class_shares]
+        return logs if self._margins > 1 else [logs[1] - logs[0]]
 
-    def _use_bins(self, binning: Binning) -> None:
-        self._binning, self._weight = binning, binning.total_weights["train"]
-        self._offsets = bin_offsets(binning.features)
-        self._categorical = np.array([bins.edges is None for bins in binning.features])
-        self._assembly = Assembly(binning, len(self._plan.task.features))
-
-    def _use_scales(self, scales: Scales) -> None:
-        settings, units = self._settings, (math.ldexp(1.0, -scales.gradient), math.ldexp(1.0, -scales.hessian))
-        rules = SplitRules(self._offsets, self._categorical, *units, settings.reg_lambda, settings.min_child_weight)
-        self._scales, self._grower = scales, Grower(rules, settings.max_depth, settings.learning_rate)
-
-    def _prepare(self, survey: WorkerResult) -> Binning:
-        assert survey.train is not None
-        self._check_labels(survey.train)
-        tallies = {"train": survey.train, "validation": survey.validation}
-        for role, tally in (("training", survey.train), ("validation", survey.validation)):
-            if tally and tally.unlabelled:
-                self.report.notes.append(f"Left out for lack of a label: {tally.unlabelled:,} {role} rows.")
-        if survey.sample is None:
-            raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
-
-        binning = Binning(
-            features=self._choose_bins(survey.sample),
-            base_margin=self._loss.base_margin(float(survey.train.errors["target"]) / float(survey.train.weight)),
-            total_weights={role: float(tally.weight) for role, tally in tallies.items() if tally},
+    def _choose_habit(self) -> Habit:
+        settings, sources = self._settings, self._binning.sources
+        positions = {feature.name: at for at, feature in enumerate(table_features(self._plan.task))}
+        monotone = np.zeros(len(sources), np.int8)
+        for name, direction in settings.monotone_constraints.items():
+            monotone[sources == positions.get(name, index_of_name(name))] = direction
+        default_step = POISSON_STEP if self._loss.name == "poisson" else 0.0
+        largest = default_step if settings.max_delta_step is None else settings.max_delta_step
+        shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
+        return Habit(
+            seed=settings.seed,
+            layout=self._binning.layout,
+            lanes=2,
+            max_depth=settings.max_depth,
+            root_cells=self._plan.train_rows * self._plan.row_cells,
+            monotone=monotone,
+            max_leaves=settings.max_leaves,
+            depthwise=settings.grow_policy == "depthwise",
+            largest_value=largest or np.inf,
+            feature_shares=shares,
         )
-        self._use_bins(binning)
-        self._summed_loss = float(survey.train.errors["squared_target"]) + _UNDERFLOW  # the squared loss at margin 0
-        self.report.rows = survey.train.rows
-        return binning
 
-    def _check_labels(self, train: Tally) -> None:
-        task = self._plan.task
-        if not train.rows:
-            raise InvalidInputError("no training row has both a label and a weight above 0")
-        for name, weight in zip(task.classes, ("other_weight", "target"), strict=False):
-            if not float(train.errors[weight]):
-                raise InvalidInputError(f"every row of class {quoted(name)} has weight 0, which leaves one class")
+    def _next_planting(self) -> Planting:
+        return Planting(first_tree=self._iteration * self._margins, trees=self._margins)
 
-    def _choose_bins(self, sample: SampleBatch) -> list[FeatureBins]:
-        chosen, unusable, crowded = [], [], []
-        names = self._plan.feature_names
-        for feature, (name, column) in enumerate(zip(names, feature_columns(sample, names), strict=True)):
-            if bins := choose_bins(feature, column, self._settings.max_bin):
-                chosen.append(bins)
-                if isinstance(column, TextColumn) and len(column.present_levels()) >= bins.count:
-                    crowded.append(name)
-            else:
-                unusable.append(name)
-        where = " in the sampled rows" if self._sample_rate < 1 else ""
-        if not chosen:
-            raise InvalidInputError(f"nothing to learn from: no feature has two different values{where}")
-        if unusable:
-            self.report.notes.append(f"Not used, being constant or empty{where}: {listing(unusable)}.")
-        if crowded:
-            kept = self._settings.max_bin - 1
-            self.report.notes.append(f"Only the {kept} commonest categories are told apart in {listing(crowded)}.")
-        return chosen
+    def _rules(self) -> Rules:
+        settings = self._settings
+        penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
+        return Rules(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
 
-    def _begin_tree(self, step: TreeStep, largest_change: float) -> TreeStep:
-        bounds = self._loss.bounds(Standing(self._weight, self._summed_loss, largest_change))
-        gradient, hessian, loss = map(fixed_point_exponent, bounds)
-        step.scales = Scales(gradient=gradient, hessian=hessian, loss=loss)
-        self._use_scales(step.scales)
-        return self._ask_for_nodes(step)
+    def _finish_trees(self, splits: Splits | None) -> TreeStep:
+        levels, nodes, level = self._grower.levels(), self._grower.nodes, _quantiles.level_of(self._loss)
+        if level is None or not nodes["sums"][0, 1]:  # or the tree drew no row
+            values = self._settings.learning_rate * leaf_values(nodes["sums"], nodes["bounds"], self._rules())
+            return self._keep_trees(splits, levels, values[:, None])
+        leaves = self._leaves_of(levels).astype(np.int32)
+        weights = nodes["sums"][leaves, 1]
+        self._progress.ranks = np.clip(np.ceil(level * weights).astype(np.int64), 1, weights)
+        self._progress.probe = Probe(nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64))
+        return TreeStep(splits=splits, probe=self._progress.probe)
 
-    def _ask_for_nodes(self, step: TreeStep) -> TreeStep:
-        return TreeStep(**dict(step) | {"tree": len(self._assembly), "wanted_nodes": self._grower.wanted_nodes()})
+    def _narrow_down(self, probe: Probe, stats: NodeStats) -> TreeStep:
+        progress, steps = self._progress, np.zeros(len(probe.nodes))
+        if probe.digit < _quantiles.DIGITS:
+            assert progress.ranks is not None
+            digits, progress.ranks = _quantiles.next_digits(stats, progress.ranks)
+            probe = Probe(
+                **dict(probe) | {"digit": probe.digit + 1, "prefixes": _quantiles.extend(probe.prefixes, digits)}
+            )
+            if probe.digit < _quantiles.DIGITS or self._loss.name == "huber":
+                progress.probe = probe
+                return TreeStep(probe=probe)
+        else:
+            steps = stats.sums[:, 0] / stats.sums[:, 1] * (self._units()[0] / self._units()[1])
+        progress.probe = progress.ranks = None
+        levels, values = self._grower.levels(), np.zeros(len(self._grower.nodes))
+        values[probe.nodes] = _quantiles.number_of(probe.prefixes) + steps
+        return self._keep_trees(None, levels, self._settings.learning_rate * self._constrain(levels, values)[:, None])
 
-    def _grow(self, stats: NodeStats) -> TreeStep:
-        expected = self._grower.wanted_nodes()
-        if not np.array_equal(stats.nodes, expected) or not np.array_equal(stats.feature_offsets, self._offsets):
-            raise InvalidInputError("the workers' histograms are not those that the step asked for")
-        step = TreeStep(splits=self._grower.grow(stats.sums))
-        if not self._grower.finished:
-            return self._ask_for_nodes(step)
-        step.leaves = self._grower.leaves()
-        self._assembly.add(self._grower)
-        if len(self._assembly) == self._settings.n_estimators:
-            return step
-        return self._begin_tree(step, float(np.abs(step.leaves.values).max()))
+    def _constrain(self, levels: list[Array], values: Array) -> Array:
+        """From the leaves' values to all nodes', within the bounds that the settings put on them."""
+        nodes, largest = self._grower.nodes, self._habit.largest_value
+        families = [(one[nodes["left"][one] != LEAF], below.reshape(-1, 2)) for one, below in pairwise(levels)]
+        for parents, children in reversed(families):
+            values[parents] = (values[children] * nodes["sums"][children, 1]).sum(axis=1) / nodes["sums"][parents, 1]
+        bounds = np.tile([-largest, largest], (len(values), 1))
+        for parents, children in families:
+            parted = np.repeat(bounds[parents, None], 2, axis=1)
+            middles = np.clip(values[children].mean(axis=1), *bounds[parents].T)
+            part_bounds(parted, self._habit.monotone[nodes["feature"][parents]], middles)
+            bounds[children] = parted
+        constrained: Array = np.clip(values, *bounds.T)
+        return constrained
 
-    def _report_iteration(self, result: WorkerResult) -> None:
-        if trees := len(self._assembly):
-            metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
-            self.report.iterations.append(Iteration(trees, trees / self._settings.n_estimators, metrics))
+    def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
+        if not (patience := self._settings.early_stopping_rounds) or result.validation is None:
+            return False
+        loss, best = float(result.validation.errors[ERROR_NAMES[self._loss.name]]), self._progress.best
+        if best is None or loss < best.loss:
+            best = self._progress.best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
+        return self._iteration >= best.iteration + patience
+
+    def _ensemble(self) -> Ensemble:
+        kept = self._iteration
+        if best := self._progress.best:
+            self.report.metrics, self.report.best_iteration, kept = best.metrics, best.iteration, best.iteration
+        if kept == self._first_iteration:
+            return self._start[0]
+        trees = (kept - self._first_iteration) * self._margins
+        return join_ensembles(
+            [*self._start, self._assembly.ensemble(trees, self._plan.task, self._binning, self._loss)]
+        )

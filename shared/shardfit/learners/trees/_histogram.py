@@ -1,10 +1,13 @@
 """Sums of gradients and hessians by node, feature and bin. Most of training's time is spent here.
 
-Both kernels add to flat histograms, in which `slots[f] + 2 * b` is feature f's pair for bin b.
+These kernels are for large nodes. They add to flat histograms of every bin, in which `slots[f] + 2 * b` is dense
+feature f's pair for bin b.
 """
 
-from shardfit._jit import add_pair, kernel, prefetch, unsigned
+from shardfit._jit import add_pair, kernel, prefetch, signed, unsigned
+from shardfit.learners.trees._binned import Binned
 from shardfit.messages._arrays import Array
+from shardfit.messages._histograms import Histograms
 
 _LOOK_AHEAD = 16  # rows
 
@@ -39,17 +42,18 @@ def accumulate_all(
 def accumulate_nodes(
     cells: Array,  # uint8[rows * features], row by row
     slots: Array,  # uint64[features]
-    pairs: Array,  # int64[2 * rows]
+    pairs_by_tree: Array,  # int64[trees, 2 * rows]
+    trees: Array,  # int32[nodes]
     rows: Array,  # uint32[rows], grouped by node
-    spans: Array,  # int64[nodes, 2]: the part of `rows` to add to each histogram
+    spans: Array,  # uint32[nodes, 2]: the part of `rows` to add to each histogram
     histograms: Array,  # updated, int64[nodes, 2 * bins]
 ) -> None:
     """Scattered rows, two at a time, so that they share the work of finding each feature."""
     one, two, width = unsigned(1), unsigned(2), unsigned(slots.size)
     for node in range(len(spans)):
-        histogram = histograms[node]
-        last = spans[node, 1] - 1
-        for position in range(spans[node, 0], last + 1, 2):
+        histogram, pairs = histograms[node], pairs_by_tree[trees[node]]
+        last = signed(spans[node, 1]) - 1
+        for position in range(signed(spans[node, 0]), last + 1, 2):
             for offset in range(2):
                 ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
                 prefetch(cells, ahead * width)
@@ -65,3 +69,30 @@ def accumulate_nodes(
                 slot_b = slots[feature] + two * unsigned(cells[b * width + unsigned(feature)])
                 add_pair(histogram, slot_a, gradient_a, hessian_a)
                 add_pair(histogram, slot_b, gradient_b, hessian_b)
+
+
+@kernel
+def accumulate_entries(
+    binned: Binned, pairs_by_tree: Array, trees: Array, rows: Array, spans: Array, histograms: Array
+) -> None:
+    """The features that are not dense."""
+    one, two, starts, entries = unsigned(1), unsigned(2), binned.starts, binned.entries
+    for node in range(len(spans)):
+        histogram, pairs = histograms[node], pairs_by_tree[trees[node]]
+        for position in range(spans[node, 0], spans[node, 1]):
+            row = unsigned(rows[position])
+            gradient, hessian = pairs[row * two], pairs[row * two + one]
+            for entry in range(unsigned(starts[row]), unsigned(starts[row + one])):
+                add_pair(histogram, two * unsigned(entries[entry]), gradient, hessian)
+
+
+@kernel
+def drop_empty_bins(histograms: Array, out: Histograms) -> None:
+    """From int64[nodes, 2 * bins]. `out.sums` may be the same memory."""
+    one, two, filled, sums = unsigned(1), unsigned(2), unsigned(0), out.sums.ravel()
+    for node in range(len(histograms)):
+        for code in range(unsigned(histograms.shape[1] // 2)):
+            gradient, hessian = histograms[node, two * code], histograms[node, two * code + one]
+            out.bins[filled], sums[two * filled], sums[two * filled + one] = code, gradient, hessian
+            filled += unsigned(hessian != 0)
+        out.offsets[node + 1] = filled

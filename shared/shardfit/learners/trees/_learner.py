@@ -2,19 +2,29 @@
 
 from shardfit.learners._base import Learner, Plan, ShardHalf, UpdateHalf
 from shardfit.learners.trees._ensemble import Ensemble
-from shardfit.learners.trees._saved import SavedBooster
-from shardfit.learners.trees._settings import BoostingSettings
+from shardfit.learners.trees._saved import SavedTrees
+from shardfit.learners.trees._settings import BoostingSettings, ForestSettings, trees_at_once
 from shardfit.learners.trees._steps import TreeStep
 
 
-def _count_bytes(plan: Plan) -> int:
-    return (2 * len(plan.task.features) + 44) * sum(shard.stop - shard.start for shard in plan.shards)
+def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
+    margins = len(plan.task.classes) if len(plan.task.classes) > 2 else 1
+    rows = plan.train_rows if plan.holdout else sum(shard.stop - shard.start for shard in plan.shards)
+    return int(rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + margins * margin + row))
 
 
-def _shard_half(plan: Plan) -> ShardHalf:
-    from shardfit.learners.trees._shards import TreeShardHalf
+def _boosting_bytes(plan: Plan) -> int:
+    return _count_bytes(plan, dense_cell=2, margin=28, row=16)
 
-    return TreeShardHalf(plan)
+
+def _forest_bytes(plan: Plan) -> int:
+    return _count_bytes(plan, dense_cell=1, margin=16, row=40 + 8 * trees_at_once(plan.train_rows))
+
+
+def _boosting_shards(plan: Plan) -> ShardHalf:
+    from shardfit.learners.trees._boosting_shards import BoostingShardHalf
+
+    return BoostingShardHalf(plan)
 
 
 def _booster(plan: Plan) -> UpdateHalf:
@@ -23,4 +33,17 @@ def _booster(plan: Plan) -> UpdateHalf:
     return Booster(plan)
 
 
-BOOSTED_TREES = Learner(BoostingSettings, TreeStep, SavedBooster, Ensemble, _count_bytes, _shard_half, _booster)
+def _forest_shards(plan: Plan) -> ShardHalf:
+    from shardfit.learners.trees._forest_shards import ForestShardHalf
+
+    return ForestShardHalf(plan)
+
+
+def _forest(plan: Plan) -> UpdateHalf:
+    from shardfit.learners.trees._forest import Forest
+
+    return Forest(plan)
+
+
+BOOSTED_TREES = Learner(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
+RANDOM_FOREST = Learner(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)

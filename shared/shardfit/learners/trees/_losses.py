@@ -1,117 +1,140 @@
-"""Losses: their gradients in fixed point, and the bounds that set the fixed point."""
+"""Each loss's weighted gradients, hessians and values.
+
+The kernels take float64[rows] of margins, targets and weights. They fill `pairs`, which is float64[2 * rows] of
+gradient, hessian, gradient..., and `losses`.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel
-from shardfit.learners._numerics import decay, log_loss
+from shardfit._jit import kernel
+from shardfit.learners._numerics import decay, exp, log_loss, softmax
+from shardfit.learners.trees._ensemble import Loss
 from shardfit.messages._arrays import Array
-from shardfit.messages._models import Task
 
-
-@dataclass(frozen=True)
-class Standing:
-    """What is known of the training rows when a tree begins."""
-
-    weight: float
-    loss: float  # at least their summed loss before the latest change of margins
-    largest_change: float
-
-
-Triple = tuple[float, float, float]  # for gradients, hessians and losses
+# The sum in a Tally that is each loss.
+ERROR_NAMES = {
+    "logistic": "logloss",
+    "softmax": "logloss",
+    "squared": "squared",
+    "absolute": "mae",
+    "huber": "huber",
+    "quantile": "pinball",
+    "poisson": "deviance",
+    "tweedie": "deviance",
+}
+POISSON_STEP = 0.7  # XGBoost's and LightGBM's guard against overshooting
 
 _BLOCK_ROWS = 512
+_LEAST_HESSIAN = 1e-16
 
 
-class Loss(Protocol):
-    error_name: str  # of its sum in a Tally
-
-    def base_margin(self, mean_target: float) -> float: ...
-
-    def bounds(self, standing: Standing) -> Triple:
-        """Upper bounds on the sums of all rows' weighted magnitudes."""
-
-    @property
-    def differentiate(self) -> Callable[[Array, Array, Array, Triple, Array], int]:
-        """A kernel of margins, targets, weights and scales. It fills `pairs`, which is int64[2 * rows] of
-        gradient, hessian, gradient..., and returns the summed loss. All are weighted, and in fixed point."""
+def differentiate(loss: Loss, margins: Array, targets: Array, weights: Array, pairs: Array) -> Array:
+    """Fill float64[margins, rows, 2], and return each row's loss."""
+    losses = np.empty(len(targets))
+    if loss.name == "softmax":
+        _softmax(softmax(margins), targets, weights, pairs, losses)
+    else:
+        _KERNELS[loss.name](margins[0], targets, weights, loss.shape, pairs.reshape(-1), losses)
+    return losses
 
 
-@inlined
-def _fix(value: float) -> int:
-    return np.int64(np.rint(value))  # type: ignore[return-value]
-
-
-@inlined
-def _store_pair(pairs: Array, row: int, gradient: float, hessian: float) -> None:
-    pairs[2 * row] = _fix(gradient)
-    # At least 1, so a bin is empty exactly when its hessian is 0, and no leaf divides by 0.
-    pairs[2 * row + 1] = _fix(max(hessian, 1.0))
+def row_losses(loss: Loss | None, margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
+    """Empty for a loss that is among every model's metrics."""
+    if loss is None or loss.name in ("logistic", "softmax", "squared", "absolute"):
+        return {}
+    return {ERROR_NAMES[loss.name]: differentiate(loss, margins, targets, weights, np.empty((*margins.shape, 2)))}
 
 
 @kernel
-def _differentiate_squared(margins: Array, targets: Array, weights: Array, scales: Triple, pairs: Array) -> int:
-    gradient_scale, hessian_scale, loss_scale = scales
-    loss = 0
-    for row in range(margins.size):
-        residual, weight = margins[row] - targets[row], weights[row]
-        _store_pair(pairs, row, weight * residual * gradient_scale, weight * hessian_scale)
-        loss += _fix(weight * (residual * residual) * loss_scale)
-    return loss
-
-
-@kernel
-def _differentiate_logistic(margins: Array, targets: Array, weights: Array, scales: Triple, pairs: Array) -> int:
-    gradient_scale, hessian_scale, loss_scale = scales
-    loss, decayed = 0, np.empty(_BLOCK_ROWS)
+def _logistic(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+    decayed = np.empty(_BLOCK_ROWS)
     for start in range(0, margins.size, _BLOCK_ROWS):
         stop = start + _BLOCK_ROWS
-        margin, target, weight, out = margins[start:stop], targets[start:stop], weights[start:stop], pairs[2 * start :]
+        margin, target, weight = margins[start:stop], targets[start:stop], weights[start:stop]
+        out, loss = pairs[2 * start :], losses[start:]
         # Three loops, because LLVM vectorises each of them but not their union.
         for row in range(margin.size):
             decayed[row] = decay(abs(margin[row]))
         for row in range(margin.size):
             likelier = 1.0 / (1.0 + decayed[row])
             rarer = decayed[row] * likelier
-            gradient = (1.0 - target[row]) - rarer if margin[row] >= 0 else rarer - target[row]
-            hessian = max(likelier * rarer, 1e-16)
-            _store_pair(out, row, weight[row] * gradient * gradient_scale, weight[row] * hessian * hessian_scale)
+            out[2 * row] = weight[row] * ((1.0 - target[row]) - rarer if margin[row] >= 0 else rarer - target[row])
+            out[2 * row + 1] = weight[row] * max(likelier * rarer, _LEAST_HESSIAN)
         for row in range(margin.size):
-            loss += _fix(weight[row] * log_loss(margin[row], target[row], decayed[row]) * loss_scale)
-    return loss
+            loss[row] = weight[row] * log_loss(margin[row], target[row], decayed[row])
 
 
-class SquaredLoss:
-    error_name = "squared"
-    differentiate = staticmethod(_differentiate_squared)
-
-    def base_margin(self, mean_target: float) -> float:
-        return mean_target
-
-    def bounds(self, standing: Standing) -> Triple:
-        # Minkowski's inequality bounds the residuals' norm, and Cauchy-Schwarz their sum. Bounding the sum, not
-        # the maximum, keeps one outlier from costing the other rows their precision.
-        root_weight = math.sqrt(standing.weight)
-        norm = math.sqrt(standing.loss) + root_weight * standing.largest_change
-        return root_weight * norm, standing.weight, norm * norm
+@kernel
+def _softmax(chances: Array, targets: Array, weights: Array, pairs: Array, losses: Array) -> None:
+    classes = len(chances)
+    for k in range(classes):
+        for row in range(targets.size):
+            chance = chances[k, row]
+            pairs[k, row, 0] = weights[row] * (chance - (targets[row] == k))
+            pairs[k, row, 1] = weights[row] * max(2.0 * chance * (1.0 - chance), _LEAST_HESSIAN)
+    for row in range(targets.size):
+        losses[row] = -weights[row] * math.log(max(chances[int(targets[row]), row], 1e-15))
 
 
-class LogisticLoss:
-    error_name = "logloss"
-    differentiate = staticmethod(_differentiate_logistic)
-
-    def base_margin(self, mean_target: float) -> float:
-        share = min(max(mean_target, 1e-15), 1 - 1e-15)
-        return math.log(share / (1 - share))
-
-    def bounds(self, standing: Standing) -> Triple:
-        # A row's loss changes no more than its margin does. The 1 covers the loss at margin 0, before any tree.
-        return standing.weight, standing.weight / 4, standing.loss + standing.weight * (standing.largest_change + 1)
+@kernel
+def _squared(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+    for row in range(margins.size):
+        excess, weight = margins[row] - targets[row], weights[row]
+        pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * excess, weight, weight * (excess * excess)
 
 
-def loss_for(task: Task) -> Loss:
-    return LogisticLoss() if task.classes else SquaredLoss()
+@kernel
+def _absolute(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+    for row in range(margins.size):
+        excess, weight = margins[row] - targets[row], weights[row]
+        pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * np.sign(excess), weight, weight * abs(excess)
+
+
+@kernel
+def _huber(margins: Array, targets: Array, weights: Array, slope: float, pairs: Array, losses: Array) -> None:
+    for row in range(margins.size):
+        excess, weight = margins[row] - targets[row], weights[row]
+        clipped = min(max(excess, -slope), slope)
+        pairs[2 * row], pairs[2 * row + 1] = weight * clipped, weight
+        losses[row] = weight * (clipped * (excess - clipped / 2))
+
+
+@kernel
+def _quantile(margins: Array, targets: Array, weights: Array, alpha: float, pairs: Array, losses: Array) -> None:
+    for row in range(margins.size):
+        excess, weight = margins[row] - targets[row], weights[row]
+        slope = 1.0 - alpha if excess >= 0 else -alpha
+        pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * slope, weight, weight * (slope * excess)
+
+
+@kernel
+def _poisson(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+    caution = exp(POISSON_STEP)
+    for row in range(margins.size):
+        mean, target, weight = exp(margins[row]), targets[row], weights[row]
+        pairs[2 * row], pairs[2 * row + 1] = weight * (mean - target), weight * mean * caution
+        surprise = target * (math.log(target) - margins[row]) if target > 0 else 0.0
+        losses[row] = weight * 2 * (surprise - target + mean)
+
+
+@kernel
+def _tweedie(margins: Array, targets: Array, weights: Array, power: float, pairs: Array, losses: Array) -> None:
+    falls, rises = 1.0 - power, 2.0 - power
+    for row in range(margins.size):
+        target, weight = targets[row], weights[row]
+        pull, push = min(target * exp(falls * margins[row]), 1e105), exp(rises * margins[row])
+        pairs[2 * row], pairs[2 * row + 1] = weight * (push - pull), weight * (rises * push - falls * pull)
+        losses[row] = weight * 2 * (target**rises / (falls * rises) - pull / falls + push / rises)
+
+
+_KERNELS = {
+    "logistic": _logistic,
+    "squared": _squared,
+    "absolute": _absolute,
+    "huber": _huber,
+    "quantile": _quantile,
+    "poisson": _poisson,
+    "tweedie": _tweedie,
+}

@@ -2,25 +2,58 @@
 
 from typing import Literal
 
-from shardfit.learners.trees._ensemble import Ensemble
-from shardfit.learners.trees._steps import Binning, Scales
-from shardfit.messages._arrays import Int64Matrix, UInt8Matrix
+from shardfit.learners.trees._steps import Binning, Planting, Probe, Scales
+from shardfit.messages._arrays import Float64s, Int32s, Int64Matrix, Int64s, UInt8s
 from shardfit.messages._codec import Message
+from shardfit.messages._jobs import Metrics
+
+
+class SavedRequest(Message):
+    nodes: Int64s
+    entries: Int64s
+    siblings: Int64s
+    parents: tuple[Int64s, Int32s, Int64Matrix] | None
 
 
 class SavedGrower(Message):
-    nodes: list[tuple[int, int, int, int]]
-    """Depth, gradient, hessian and left child."""
-    splits: list[tuple[int, float, int, int, int]]
-    """Node, gain, feature, and the left child's gradient and hessian."""
-    goes_left: UInt8Matrix
-    requests: list[tuple[int, int, Int64Matrix | None]]
+    planting: Planting
+    nodes: UInt8s
+    """The bytes of its table."""
+    listed: Int32s
+    requests: list[SavedRequest]
 
 
-class SavedBooster(Message):
-    type: Literal["trees"] = "trees"
+class SavedAssembly(Message):
+    tree_sizes: Int64s
+    nodes: UInt8s
+    """The bytes of its table."""
+    values: Float64s
+    listed: Int32s
+
+
+class Best(Message):
+    loss: float
+    iteration: int
+    metrics: Metrics
+
+
+class Progress(Message):
+    """Its fields are replaced, and never changed in place."""
+
     binning: Binning | None = None
-    summed_loss: float = 0.0
-    finished_trees: Ensemble | None = None
+    rows: int = 0
     scales: Scales | None = None
+    noise: float = 0.0
+    reviewed: int = 0
+    """The latest iteration whose metrics were reported."""
+    best: Best | None = None
+    probe: Probe | None = None
+    ranks: Int64s | None = None
+    """With a probe: the weight that is still to be passed in each leaf."""
+
+
+class SavedTrees(Message):
+    type: Literal["trees"] = "trees"
+    progress: Progress
+    assembly: SavedAssembly | None = None
     grower: SavedGrower | None = None

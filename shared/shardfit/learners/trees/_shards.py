@@ -1,144 +1,149 @@
-"""The shard half of the tree learners."""
+"""One shard of a tree learner: its bins, its margins, and where its rows are in the growing trees."""
 
-import math
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
 
 import numpy as np
 
 from shardfit.learners import _metrics
-from shardfit.learners._base import Plan, ShardRange, ShardReader
-from shardfit.learners._examples import read_examples
-from shardfit.learners._features import feature_columns
-from shardfit.learners._numerics import exact_sum, hash_to_unit
-from shardfit.learners.trees._binning import assign_bins, bin_offsets
-from shardfit.learners.trees._histogram import accumulate_all, accumulate_nodes
-from shardfit.learners.trees._losses import loss_for
+from shardfit.learners._base import Keep, Link, Plan, ShardRange, ShardReader
+from shardfit.learners._examples import select_examples
+from shardfit.learners._numerics import exact_sum, hash_to_unit, stream
+from shardfit.learners.trees._binned import Binned, bin_sparse, bin_table
+from shardfit.learners.trees._draws import draw_rows
+from shardfit.learners.trees._inputs import table_features
+from shardfit.learners.trees._listing import Terms
+from shardfit.learners.trees._node_stats import Source
 from shardfit.learners.trees._partition import Partition
-from shardfit.learners.trees._steps import Binning, Scales, TreeStep
+from shardfit.learners.trees._steps import Binning, Leaves, Planting, Scales, TreeStep
 from shardfit.messages._arrays import Array
-from shardfit.messages._results import ExactSum, NodeStats, Tally, WorkerResult, combine
+from shardfit.messages._results import ExactSum, Tally, WorkerResult
+from shardfit.messages._sparse import FEATURES, SparseColumn
+
+NO_TIMES, NO_LANES = np.empty((0, 0), np.uint8), np.empty(0, np.uint16)
 
 
-class TreeShard:
-    """Holds 2 bytes a cell, and 36 bytes a row, or 44 with weights."""
+class TreeShard(ABC):
+    """Trees learn from the rows that they draw. The others, and validation rows, only follow the splits."""
 
-    feature_offsets: Array
-    _binning: Binning
-    _scales: Scales
+    binning: Binning
+    planting: Planting
+    _link: Link
+    _odds: Array | None = None  # of how often a tree draws a row; without them, once
+    _keeps_row_major = False
+    _margins: Array  # float64[margins, rows]
+    _times: Array  # uint8[trees, rows]
+    _learning: Partition | None
+    _following: Partition | None
+    _derived: tuple[Terms, dict[str, ExactSum]] | None
 
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader) -> None:
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
         self.role = shard.role
-        self._plan = plan
-        self._read = read
-        self._range = shard.start, shard.stop
-        self._loss = loss_for(plan.task)
-        self._examples = read_examples(read(plan.example_columns), plan.task, plan.weight)
+        self._plan, self._range, self._read, self._keep = plan, shard, read, keep
+        self._examples = select_examples(read(plan.example_columns), plan, shard.role)
         self._count = len(self._examples.targets)
         self._weight = exact_sum(self._examples.weights)
-        self._partition = Partition(self._count)
-        self._is_binned = False
-        self._loss_tally: Tally | None = None  # set while `_pairs` are those of the current tree
+        self._binned: Binned | None = None
+        self.rewind()
 
     def apply(self, step: TreeStep) -> None:
         if step.binning:
-            if not self._is_binned:
-                self._bin_rows(step.binning)
-            self._margins = np.full(self._count, step.binning.base_margin)
-        if step.splits:
-            self._partition.split(step.splits, self._columns)
+            self.binning = step.binning
+            self._binned = self._binned or self._bin_rows()
+            self._begin()
+        for partition in (self._learning, self._following):
+            if partition and self._binned and step.splits:
+                partition.split(step.splits, self._binned, self.binning.layout)
         if step.leaves:
-            self._partition.add_leaves(step.leaves, self._margins)
+            self._add_leaves(step.leaves)
+        if step.planting:
+            self._plant(step.planting)
         if step.scales:
-            self._partition = Partition(self._count)
-            self._scales, self._loss_tally = step.scales, None
+            self._scales, self._derived = step.scales, None
 
     def rewind(self) -> None:
         """The job chooses the same bins again, so they stay."""
-        self._partition, self._loss_tally = Partition(self._count), None
+        self._learning = self._following = None
+        self._scales = Scales(gradient=0, hessian=0)
+        self._derived = None
 
     def survey(self, sample_rate: float) -> WorkerResult:
-        targets, weights = self._examples.targets, self._examples.weights
-        weighted = weights * targets
-        sums = {"target": weighted, "squared_target": weighted * targets, "other_weight": weights - weighted}
+        plan, targets, weights = self._plan, self._examples.targets, self._examples.weights
+        classes = np.unique(targets).astype(int) if plan.task.classes else ()
+        sums = {"label": weights * targets} | {str(k): weights[targets == k] for k in classes}
         tally = _metrics.tally_errors(weights, sums)
         tally.unlabelled = self._examples.unlabelled
         if self.role == "validation":
             return WorkerResult(validation=tally)
-        row_ids = np.arange(*self._range)[self._examples.kept]
-        drawn = row_ids[hash_to_unit(self._plan.params["seed"], row_ids) < sample_rate]
-        columns = self._plan.columns_with(self._plan.feature_names)
+        row_ids = self._row_ids()
+        drawn = row_ids[hash_to_unit(stream(plan.params["seed"], "bins"), row_ids) < sample_rate]
+        columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
         return WorkerResult(train=tally, sample=self._read(columns, drawn) if len(drawn) else None)
 
-    def add_histograms(self, nodes: Array, sums: Array) -> None:
-        """Add this shard's rows to int64[nodes, bins, 2]."""
-        self.differentiate()
-        flat = sums.reshape(len(nodes), -1)
-        if nodes[0] == 0:
-            accumulate_all(self._columns, self._slots, self._pairs, flat[0])
-        else:
-            spans = self._partition.spans(nodes)
-            accumulate_nodes(self._cells, self._slots, self._pairs, self._partition.rows, spans, flat)
+    def gauge(self) -> WorkerResult:
+        """When trees begin: the size of the gradients, and the metrics that every iteration reports."""
+        if self.role == "validation":
+            return self.measure()
+        return WorkerResult(train=Tally(rows=self._count, weight=self._weight, errors=self._derive_once()[1]))
 
-    def differentiate(self) -> Tally:
-        """Gradients are made on demand, so replaying old steps skips them. The loss comes with them."""
-        if self._loss_tally is None:
-            examples, (gradient, hessian, loss) = self._examples, dict(self._scales).values()
-            scales = math.ldexp(1.0, gradient), math.ldexp(1.0, hessian), math.ldexp(1.0, loss)
-            units = self._loss.differentiate(self._margins, examples.targets, examples.weights, scales, self._pairs)
-            errors = {self._loss.error_name: ExactSum.of_fixed_point(int(units), loss)}
-            self._loss_tally = Tally(rows=self._count, weight=self._weight, errors=errors)
-        return self._loss_tally
+    def source(self) -> Source:
+        assert self._binned
+        assert self._learning
+        return Source(self._binned, self._cells, self._derive_once()[0], self._learning)
 
+    @abstractmethod
     def measure(self) -> WorkerResult:
         """The sums behind every metric."""
-        scored = self._margins, self._examples.targets, self._examples.weights
-        if self._plan.task.classes:
-            errors = _metrics.classification_errors(*scored)
-            scores = _metrics.band_scores(*scored, self._binning.total_weights[self.role])
-        else:
-            errors, scores = _metrics.regression_errors(*scored, self._binning.base_margin), None
-        tally = _metrics.tally_errors(self._examples.weights, errors, scores)
+
+    @abstractmethod
+    def _begin(self) -> None:
+        """Set the margins as they are before any tree."""
+
+    @abstractmethod
+    def _derive(self) -> tuple[Terms, dict[str, ExactSum]]: ...
+
+    @abstractmethod
+    def _add_leaves(self, leaves: Leaves) -> None: ...
+
+    def _derive_once(self) -> tuple[Terms, dict[str, ExactSum]]:
+        """On demand, so that replaying old steps skips it."""
+        self._derived = self._derived or self._derive()
+        return self._derived
+
+    def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> Tally:
+        targets, weights = self._examples.targets[rows], self._examples.weights[rows]
+        errors = _metrics.row_errors(self._link, margins, targets, weights, self.binning.mean_label)
+        logits, total = _metrics.log_odds(self._link, margins), self.binning.total_weights[self.role]
+        scores = None if logits is None else _metrics.band_scores(logits, targets, weights, total)
+        return _metrics.tally_errors(weights, losses | errors, scores)
+
+    def _in_role(self, tally: Tally) -> WorkerResult:
         return WorkerResult(train=tally) if self.role == "train" else WorkerResult(validation=tally)
 
-    def _bin_rows(self, binning: Binning) -> None:
-        self._binning = binning
-        names = [self._plan.task.features[bins.feature].name for bins in binning.features]
-        columns = feature_columns(self._read(self._plan.columns_with(names)), names)
-        self._columns = np.empty((len(names), self._count), np.uint8)  # for roots and for partitioning
-        for column, bins, out in zip(columns, binning.features, self._columns, strict=True):
-            assign_bins(column.take(self._examples.kept), bins, out)
-        self._is_binned = True
-        self.feature_offsets = bin_offsets(binning.features)
-        if self.role == "train":
-            self._cells = self._columns.T.flatten()  # row by row, for the other nodes
-            self._slots = (2 * self.feature_offsets[:-1]).astype(np.uint64)
-            self._pairs = np.empty(2 * self._count, np.int64)
+    def _row_ids(self) -> Array:
+        return np.arange(self._range.start, self._range.stop)[self._examples.kept]
 
+    def _plant(self, planting: Planting) -> None:
+        self.planting, self._times = planting, NO_TIMES
+        self._learning = self._following = None
+        if self.role == "train" and self._odds is not None:
+            trees, row_ids = range(planting.first_tree, planting.first_tree + planting.trees), self._row_ids()
+            self._times = np.stack([draw_rows(self._plan.params["seed"], tree, row_ids, self._odds) for tree in trees])
+            self._learning = Partition([np.flatnonzero(times > 0) for times in self._times])
+            self._following = Partition([np.flatnonzero(times == 0) for times in self._times])
+        else:
+            whole = Partition([np.arange(self._count, dtype=np.uint32)] * planting.trees)
+            self._learning, self._following = (whole, None) if self.role == "train" else (None, whole)
 
-class TreeShardHalf:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def open(self, shard: ShardRange, read: ShardReader) -> TreeShard:
-        return TreeShard(self._plan, shard, read)
-
-    def statistics(self, step: TreeStep, shards: Iterable[TreeShard]) -> WorkerResult:
-        if step.sample_rate is not None:
-            return combine([shard.survey(step.sample_rate) for shard in shards])
-        if step.binning is not None:
-            return combine([WorkerResult() for _ in shards])  # applying it was the work
-        if step.wanted_nodes is None:
-            return combine([shard.measure() for shard in shards])
-
-        nodes, sums, results = step.wanted_nodes, None, []
-        for shard in shards:
-            if step.scales:
-                results.append(WorkerResult(train=shard.differentiate()) if shard.role == "train" else shard.measure())
-            if shard.role == "train":
-                if sums is None:
-                    sums = np.zeros((len(nodes), shard.feature_offsets[-1], 2), np.int64)
-                    trees = np.full(len(nodes), step.tree, np.int32)
-                    stats = NodeStats(trees=trees, nodes=nodes, feature_offsets=shard.feature_offsets, sums=sums)
-                    results.append(WorkerResult(node_stats=stats))  # a view, which sees the additions below
-                shard.add_histograms(nodes, sums)
-        return combine(results)
+    def _bin_rows(self) -> Binned:
+        table, kept = table_features(self._plan.task), self._examples.kept
+        features = [table[source] for source in self.binning.sources] if table else []
+        rows = self._read(self._plan.columns_with([feature.column for feature in features]))
+        if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
+            binned = bin_sparse(sparse.take(kept), self.binning)
+        else:
+            binned = bin_table(rows, kept, self._count, features, self.binning)
+        row_major = (
+            binned.columns.T.flatten() if self._keeps_row_major and self.role == "train" else np.empty(0, np.uint8)
+        )
+        self._cells, *arrays = self._keep([row_major, *binned])
+        return Binned(*arrays)

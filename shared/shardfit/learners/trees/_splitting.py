@@ -1,120 +1,251 @@
-"""The best split of one node, from its histogram."""
+"""The best split of each node, from its histogram."""
 
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel
-from shardfit.learners.trees._steps import MAX_BINS, MISSING_BIN
+from shardfit._jit import inlined, kernel, unsigned
+from shardfit.learners.trees._steps import DENSE, MISSING_BIN, Layout
 from shardfit.messages._arrays import Array
+from shardfit.messages._histograms import Histograms
+
+NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
+NO_GAIN, NO_CHOICE = -1, -2  # in place of a feature: no split helps, or every feature has one value in the node
+
+FEW_CATEGORIES = 64  # in a node; with more, a split must gain more than chance would
+
+PENALTY, SPREAD, SMOOTH = 0.64, 2.0, 0.0
+SPLIT = np.dtype(
+    [("gain", np.float64), ("feature", np.int32), ("cut", np.int32), ("listed", np.int32), ("missing_left", np.uint8)],
+    align=True,
+)
 
 
-@dataclass(frozen=True)
-class SplitRules:
-    feature_offsets: Array  # int64[features + 1]
-    categorical: Array  # bool[features]
+class Rules(NamedTuple):
+    criterion: int
     gradient_unit: float  # what 1 stands for in fixed point
     hessian_unit: float
-    reg_lambda: float
-    min_child_weight: float
+    min_child_weight: float = 0.0
+    reg_lambda: float = 0.0
+    reg_alpha: float = 0.0
+    min_gain: float = 0.0
+    noise: float = 0.0  # what a split gains on average by chance
 
 
-@dataclass(frozen=True)
-class Split:
-    gain: float
-    feature: int
-    goes_left: Array  # bool[MAX_BINS]
-    left_gradient: int
-    left_hessian: int
+class Candidates(NamedTuple):
+    histograms: Histograms
+    totals: Array  # int64[nodes, lanes]
+    bounds: Array  # float64[nodes, 2]: the least and the most that a leaf below it may be
+    allowed: Array  # int32[nodes, features of each]; or empty, for all
+    monotone: Array  # int8[features]
 
 
-def best_split(histogram: Array, gradient: int, hessian: int, rules: SplitRules) -> Split | None:
-    """`histogram` is int64[bins, 2], and each feature's bins add up to `gradient` and `hessian`."""
-    goes_left = np.zeros(MAX_BINS, np.bool_)
-    terms = (rules.gradient_unit, rules.hessian_unit, rules.reg_lambda, rules.min_child_weight)
-    gain, feature, left_gradient, left_hessian = _search(
-        histogram, rules.feature_offsets, rules.categorical, gradient, hessian, terms, goes_left
-    )
-    return None if feature < 0 else Split(gain, feature, goes_left, int(left_gradient), int(left_hessian))
+class Found(NamedTuple):
+    splits: Array  # SPLIT[nodes]
+    left_sums: Array  # int64[nodes, lanes]
+    listed: Array  # int32: the splits' listed bins, end to end
 
 
-Terms = tuple[float, float, float, float]
+def find_splits(candidates: Candidates, layout: Layout, rules: Rules) -> Found:
+    nodes, lanes = candidates.totals.shape
+    listed = np.empty(len(candidates.histograms.bins) if layout.categorical.any() else 0, np.int32)
+    found = Found(np.zeros(nodes, SPLIT), np.zeros((nodes, lanes), np.int64), listed)
+    _search(candidates, layout, rules, int(np.diff(layout.offsets).max()), found)
+    return found._replace(listed=listed[: found.splits["listed"].sum()].copy())
+
+
+def leaf_values(sums: Array, bounds: Array, rules: Rules) -> Array:
+    """Newton's step for int64[nodes, 2]."""
+    gradients, weights = sums[:, 0] * rules.gradient_unit, sums[:, 1] * rules.hessian_unit + rules.reg_lambda
+    steps = -np.sign(gradients) * np.maximum(np.abs(gradients) - rules.reg_alpha, 0) / np.where(weights > 0, weights, 1)
+    values: Array = np.clip(steps, bounds[:, 0], bounds[:, 1]) + 0.0
+    return values
 
 
 @inlined
-def _score(gradient: int, hessian: int, terms: Terms) -> float:
-    """How much the best leaf value would lower the loss, times two."""
-    gradient_unit, hessian_unit, reg_lambda, _ = terms
-    real_gradient = gradient * gradient_unit
-    return real_gradient * real_gradient / (hessian * hessian_unit + reg_lambda)
+def _newton(gradient: int, hessian: int, low: float, high: float, rules: Rules) -> tuple[float, float]:
+    """Twice what the best leaf value takes off the loss, and that value."""
+    real, weight = gradient * rules.gradient_unit, hessian * rules.hessian_unit + rules.reg_lambda
+    pull = min(max(real, -rules.reg_alpha), rules.reg_alpha) - real
+    value = min(max(pull / weight, low), high)
+    return -value * (2.0 * real + weight * value) - 2.0 * rules.reg_alpha * abs(value), value
+
+
+@inlined
+def _class_term(part: int, whole: int, criterion: int) -> float:
+    share = part / whole
+    return part * share if criterion == GINI else (part * math.log(share) if part else 0.0)
+
+
+@inlined
+def _purity(some: Array, totals: Array, node: int, of_the_rest: bool, rules: Rules) -> float:
+    """A weight less its impurity, up to a constant: of the rows that `some` sums, or of the node's others."""
+    last = some.size - 1
+    whole = totals[node, last] - some[last] if of_the_rest else some[last]
+    first_class, purity = whole, 0.0
+    for lane in range(last):
+        part = totals[node, lane] - some[lane] if of_the_rest else some[lane]
+        first_class -= part
+        purity += _class_term(part, whole, rules.criterion)
+    return (purity + _class_term(first_class, whole, rules.criterion)) * rules.hessian_unit
+
+
+@inlined
+def _gather(candidates: Candidates, layout: Layout, node: int, at: int, codes: Array, sums: Array) -> tuple[int, int]:
+    """Copy the bins of the feature that begins at entry `at`. Returns how many hold rows, and the next entry."""
+    histograms, lanes = candidates.histograms, sums.shape[1]
+    feature = layout.feature_of_bin[histograms.bins[at]]
+    first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
+    count, stop = 0, histograms.offsets[node + 1]
+    while at < stop and histograms.bins[unsigned(at)] < after:
+        codes[unsigned(count)], lane = histograms.bins[unsigned(at)] - first, 0
+        while lane < lanes:
+            sums[unsigned(count), unsigned(lane)] = histograms.sums[unsigned(at), unsigned(lane)]
+            lane += 1
+        at, count = at + 1, count + 1
+    if implied == DENSE:
+        return count, at
+    for lane in range(lanes):
+        sums[count, lane] = candidates.totals[node, lane]
+        for entry in range(count):
+            sums[count, lane] -= sums[entry, lane]
+    if sums[count, lanes - 1] == 0:
+        return count, at
+    codes[count], slot = implied, count
+    while slot and codes[slot - 1] > implied:
+        codes[slot], codes[slot - 1] = codes[slot - 1], implied
+        for lane in range(lanes):
+            sums[slot, lane], sums[slot - 1, lane] = sums[slot - 1, lane], sums[slot, lane]
+        slot -= 1
+    return count + 1, at
 
 
 @kernel
-def _order_bins(bins: Array, categorical: bool, missing_first: bool, order: Array, keys: Array) -> int:
-    """Fill `order` with the bins that hold rows, so that every candidate sends a prefix of it left."""
-    count = 0
-    for step in range(len(bins)):
-        code = step if missing_first else (step + 1 if step + 1 < len(bins) else MISSING_BIN)
-        order[count] = code
-        count += bins[code, 1] > 0
-    if categorical:
-        # The best subset of categories is a prefix in order of gradient over hessian (Fisher, 1958).
-        for position in range(count):
-            code = order[position]
-            key = bins[code, 0] / bins[code, 1]
-            slot = position
-            while slot > 0 and keys[slot - 1] > key:
-                keys[slot], order[slot] = keys[slot - 1], order[slot - 1]
-                slot -= 1
-            keys[slot], order[slot] = key, code
-    return count
+def _order_categories(sums: Array, count: int, lane: int, smoothing: float, keys: Array, orders: Array) -> None:
+    """The best subset is a prefix in order of gradient over hessian (Fisher, 1958). A stable merge sort."""
+    last = sums.shape[1] - 1
+    for entry in range(count):
+        part = sums[entry, lane]
+        for other in range(last if lane == last else 0):  # the first class has no lane
+            part -= sums[entry, other]
+        keys[entry], orders[0, entry] = part / (sums[entry, last] + smoothing), entry
+    width = 1
+    while width < count:
+        for start in range(0, count, 2 * width):
+            a, middle, stop = start, min(start + width, count), min(start + 2 * width, count)
+            b = middle
+            for to in range(start, stop):
+                takes_a = b == stop or (a < middle and keys[orders[0, a]] <= keys[orders[0, b]])
+                orders[1, to] = orders[0, a if takes_a else b]
+                a, b = a + takes_a, b + (not takes_a)
+        for entry in range(count):
+            orders[0, entry] = orders[1, entry]
+        width *= 2
 
 
 @kernel
-def _search(
-    histogram: Array,
-    feature_offsets: Array,
-    categorical: Array,
-    gradient: int,
-    hessian: int,
-    terms: Terms,
-    goes_left: Array,  # out
-) -> tuple[float, int, int, int]:
-    hessian_unit, min_child_weight = terms[1], terms[3]
-    order, keys = np.empty(MAX_BINS, np.int64), np.empty(MAX_BINS)
-    unsplit = _score(gradient, hessian, terms)
-    best = unsplit * (1 + 1e-12)  # a smaller gain is rounding error
-    best_feature, best_length, best_missing_first, best_gradient, best_hessian = -1, 0, False, 0, 0
+def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, found: Found) -> None:
+    """Each way of ordering a feature's bins is an attempt, and each prefix of an order is a left side."""
+    histograms, totals, allowed = candidates.histograms, candidates.totals, candidates.allowed
+    lanes, listed = totals.shape[1], 0
+    last = lanes - 1
+    codes, sums = np.empty(widest + 1, np.int64), np.empty((widest + 1, lanes), np.int64)
+    keys, orders = np.empty(widest + 1), np.empty((2, widest + 1), np.int64)
+    best_codes, left = np.empty(widest + 1, np.int64), np.empty(lanes, np.int64)
+    allowed_for = np.zeros(layout.column.size, np.int64)
 
-    for feature in range(categorical.size):
-        bins = histogram[feature_offsets[feature] : feature_offsets[feature + 1]]
-        has_direction = bins[MISSING_BIN, 1] > 0 and not categorical[feature]
-        for attempt in range(1 + has_direction):
-            left_gradient, left_hessian = 0, 0
-            for position in range(_order_bins(bins, categorical[feature], attempt == 1, order, keys) - 1):
-                left_gradient += bins[order[position], 0]
-                left_hessian += bins[order[position], 1]
-                right_hessian = hessian - left_hessian
-                score = _score(left_gradient, left_hessian, terms)
-                score += _score(gradient - left_gradient, right_hessian, terms)
-                if score > best and min(left_hessian, right_hessian) * hessian_unit >= min_child_weight:
-                    best, best_feature, best_length, best_missing_first = (score, feature, position + 1, attempt == 1)
-                    best_gradient, best_hessian = left_gradient, left_hessian
+    for node in range(len(totals)):
+        gradient, hessian = totals[node, 0], totals[node, last]
+        low, high = candidates.bounds[node, 0], candidates.bounds[node, 1]
+        for pick in range(allowed.shape[1]):
+            allowed_for[allowed[node, pick]] = node + 1
+        best_feature, best_count, best_length, best_gain = NO_CHOICE, 0, 0, 0.0
+        at, unsplit = histograms.offsets[node], 0.0
+        if hessian and rules.criterion == NEWTON:
+            unsplit = _newton(gradient, hessian, low, high, rules)[0]
+        elif hessian:
+            for lane in range(lanes):
+                left[lane] = 0
+            unsplit = _purity(left, totals, node, True, rules)
+        best = unsplit + max(abs(unsplit) * 1e-12, rules.min_gain)  # a smaller gain is rounding error
 
-    if best_feature >= 0:
-        bins = histogram[feature_offsets[best_feature] : feature_offsets[best_feature + 1]]
-        _order_bins(bins, categorical[best_feature], best_missing_first, order, keys)
-        for position in range(best_length):
-            goes_left[order[position]] = True
-        if bins[MISSING_BIN, 1] == 0:  # nothing to learn from, so follow the majority
-            goes_left[MISSING_BIN] = best_hessian >= hessian - best_hessian
-        # Bins with no rows here: a category follows the missing values, and numbers part midway.
-        middle = (
-            len(bins) if order[best_length] == MISSING_BIN else (order[best_length - 1] + order[best_length] + 1) // 2
-        )
-        for code in range(1, len(bins)):
-            if not categorical[best_feature]:
-                goes_left[code] = code < middle
-            elif bins[code, 1] == 0:
-                goes_left[code] = goes_left[MISSING_BIN]
-    return best - unsplit, best_feature, best_gradient, best_hessian
+        while at < histograms.offsets[node + 1]:
+            feature = layout.feature_of_bin[histograms.bins[at]]
+            count, at = _gather(candidates, layout, node, at, codes, sums)
+            if count < 2 or (allowed.size and allowed_for[feature] != node + 1):
+                continue
+            best_feature, direction = max(best_feature, NO_GAIN), candidates.monotone[feature]
+            categorical, has_missing = layout.categorical[feature], codes[0] == MISSING_BIN
+            excess = max(count - FEW_CATEGORIES, 0) if categorical else 0
+            chance = rules.noise * (PENALTY * excess + SPREAD * math.sqrt(excess))
+            for attempt in range((lanes if lanes > 2 else 1) if categorical else 1 + has_missing):
+                if categorical:
+                    smoothing = SMOOTH * hessian / count if excess else 0.0
+                    _order_categories(sums, count, attempt, smoothing, keys, orders)
+                else:  # missing values last, and then first
+                    shift = int(has_missing and attempt == 0)
+                    for entry in range(count):
+                        orders[0, unsigned(entry)] = entry + shift
+                    orders[0, count - 1] = 0 if shift else count - 1
+                shortest = 2 if attempt and not categorical else 1  # missing values alone were the first attempt's
+                length, top, left_gradient, left_hessian = 0, best + chance, 0, 0
+                for lane in range(lanes):
+                    left[lane] = 0
+                for position in range(count - 1):
+                    entry = unsigned(orders[0, unsigned(position)])
+                    left_gradient, left_hessian = (
+                        left_gradient + sums[entry, 0],
+                        left_hessian + sums[entry, unsigned(last)],
+                    )
+                    fits = min(left_hessian, hessian - left_hessian) * rules.hessian_unit >= rules.min_child_weight
+                    if rules.criterion == NEWTON:
+                        score, left_value = _newton(left_gradient, left_hessian, low, high, rules)
+                        other, right_value = _newton(gradient - left_gradient, hessian - left_hessian, low, high, rules)
+                        score, fits = score + other, fits & (direction * (right_value - left_value) >= 0)
+                    else:
+                        for lane in range(lanes):
+                            left[lane] += sums[entry, lane]
+                        score = _purity(left, totals, node, False, rules) + _purity(left, totals, node, True, rules)
+                    if score > top and fits and position + 1 >= shortest:
+                        top, length = score, position + 1
+                if length:
+                    best, best_gain, best_feature, best_count, best_length = (
+                        top - chance,
+                        top - unsplit,
+                        feature,
+                        count,
+                        length,
+                    )
+                    for entry in range(count):
+                        best_codes[unsigned(entry)] = codes[unsigned(orders[0, unsigned(entry)])]
+                    for lane in range(lanes):
+                        total = 0
+                        for position in range(length):
+                            total += sums[unsigned(orders[0, unsigned(position)]), lane]
+                        found.left_sums[node, lane] = total
+
+        split = found.splits[node]
+        split["feature"], split["gain"] = best_feature, best_gain
+        if best_feature >= 0:
+            heavier_left = 2 * found.left_sums[node, last] >= hessian
+            order = best_codes[:best_count]
+            split["missing_left"] = missing_left = _side_of_missing(order, best_length, heavier_left)
+            if layout.categorical[best_feature]:
+                side = order[best_length:] if missing_left else order[:best_length]
+                split["listed"] = side.size
+                for code in side:
+                    found.listed[listed] = code
+                    listed += 1
+            elif order[best_length] == MISSING_BIN:
+                split["cut"] = layout.offsets[best_feature + 1] - layout.offsets[best_feature]
+            else:  # bins with no rows here part midway
+                split["cut"] = (order[best_length - 1] + order[best_length] + 1) // 2
+
+
+@inlined
+def _side_of_missing(order: Array, length: int, heavier_left: bool) -> bool:
+    for position in range(order.size):
+        if order[position] == MISSING_BIN:
+            return position < length
+    return heavier_left  # nothing to learn from, so follow the majority

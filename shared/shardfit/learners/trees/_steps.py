@@ -1,105 +1,177 @@
 """What the update half tells the shards, round by round.
 
-round 0         survey: count the labels, and send a sample of rows
-round 1         binning
-round 2         the first tree's root
-within a tree   splits, and the nodes whose histograms are wanted next
-between trees   the last splits, the leaves, then the next tree's root
+survey          count the labels, and send a sample of rows
+binning         with the first planting, whose gradients' size sets the scales
+scales          and the roots whose histograms are wanted
+within trees    splits, and the nodes that are wanted next
+probes          for losses whose leaves are quantiles
+between trees   the last splits, the leaves, then the next planting and its roots
 last round      the last splits and leaves, then every metric
 """
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from shardfit.messages._arrays import Array, Float64s, Int32s, UInt8Matrix, require, within
+from shardfit.messages._arrays import (
+    Array,
+    Float64Matrix,
+    Float64s,
+    Int32s,
+    Int64s,
+    UInt8s,
+    are_offsets,
+    require,
+    within,
+)
 from shardfit.messages._codec import Message
 
-MAX_BINS = 256
+NARROW_BINS = 256
+MAX_BINS = 1 << 16
 MISSING_BIN = 0
-BITSET_BYTES = MAX_BINS // 8
+DENSE = -1
 
 
-class FeatureBins(Message):
-    """Bin b + 1 holds `levels[b]`, or the numbers above `edges[b - 1]` and up to `edges[b]`."""
+class Layout(NamedTuple):
+    """Where features lie in a histogram and in a shard."""
 
-    feature: int
-    edges: Float64s | None = None
-    levels: list[str] | None = None
-
-    @model_validator(mode="after")
-    def _check_count(self) -> Self:
-        require((self.edges is None) != (self.levels is None), "give either edges or levels")
-        require(self.count <= MAX_BINS, "too many bins")
-        return self
-
-    @property
-    def count(self) -> int:
-        return len(self.levels or ()) + 1 if self.edges is None else len(self.edges) + 2
+    offsets: Array  # int64[features + 1]
+    feature_of_bin: Array  # int32[bins]
+    categorical: Array  # bool[features]
+    implied: Array  # int32[features], as in Binning
+    column: Array  # int32[features]: its place among the dense ones, or -1
 
 
 class Binning(Message):
-    features: list[FeatureBins]
-    """The features that can be split. Later steps count features within this list."""
-    base_margin: float
+    """The features that can be split. Later steps count features within these, and a feature's bins from 0.
+
+    Bin 0 holds missing values. Bin b holds `levels[b - 1]`, or the numbers above the previous bin's edge and up to
+    its own.
+    """
+
+    sources: Int64s
+    """Each one's position among the table's features, or its LIBSVM index."""
+    offsets: Int64s
+    edges: Float64s
+    too_fine: UInt8s
+    """For each edge, as in a model."""
+    levels: dict[str, list[str]]
+    """By the feature's position here."""
+    implied: Int32s
+    """-1 for a feature that shards keep as a byte a row. Otherwise they list the rows that are not in this bin."""
+    centre: list[float]
+    """The margins before any tree."""
+    mean_label: float
     total_weights: dict[str, float]
     """Of the training and of the validation rows."""
 
-
-class Scales(Message):
-    """A tree's gradients, hessians and losses are multiplied by these powers of two, then rounded."""
-
-    gradient: int
-    hessian: int
-    loss: int
-
-
-class Splits(Message):
-    """Each split adds two nodes to the tree, numbered in order: its left child, then its right."""
-
-    nodes: Int32s
-    features: Int32s
-    left_bins: UInt8Matrix
-    """A bit for each bin, lowest first: whether its rows go left."""
-
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        require(len(self.features) == len(self.nodes), "nodes and features differ in length")
-        require(self.left_bins.shape == (len(self.nodes), BITSET_BYTES), "left_bins has the wrong shape")
-        require(within(self.features, 0, np.inf), "a split names no feature")
+        require(are_offsets(self.offsets, len(self.edges)), "offsets do not cover the edges")
+        sizes = np.diff(self.offsets)
+        require(len(sizes) == len(self.sources) == len(self.implied), "the arrays of features differ in length")
+        most = np.where(self.implied == DENSE, NARROW_BINS, MAX_BINS)
+        require(
+            ((sizes > np.maximum(self.implied, 1)) & (sizes <= most)).all(), "a feature has too many bins, or too few"
+        )
+        require(
+            all(len(names) + 1 == sizes[int(at)] for at, names in self.levels.items()), "levels do not fit their bins"
+        )
         return self
 
     @cached_property
-    def goes_left(self) -> Array:
-        """uint8[splits, MAX_BINS]"""
-        return np.unpackbits(self.left_bins, axis=1, bitorder="little")
+    def layout(self) -> Layout:
+        features, dense = np.arange(len(self.sources), dtype=np.int32), self.implied == DENSE
+        categorical = np.isin(features, [*map(int, self.levels)])
+        column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
+        return Layout(self.offsets, np.repeat(features, np.diff(self.offsets)), categorical, self.implied, column)
+
+
+class Planting(Message):
+    """Begins trees that grow side by side: one for each margin, or some of a forest's. Node t is the root of tree t."""
+
+    first_tree: int = Field(ge=0)
+    trees: int = Field(ge=1)
+
+
+class Scales(Message):
+    """Gradients and hessians are multiplied by these powers of two, then rounded."""
+
+    gradient: int
+    hessian: int
+
+
+class Splits(Message):
+    """Each split adds two nodes, numbered in order: its left child, then its right.
+
+    Bins from 1 and below `cuts` go left. For categories, the `listed` bins go the other way from missing values.
+    """
+
+    nodes: Int32s
+    features: Int32s
+    cuts: Int32s
+    missing_left: UInt8s
+    listed_offsets: Int64s
+    listed: Int32s
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        by_split = (self.features, self.cuts, self.missing_left, self.listed_offsets[1:])
+        require(all(len(array) == len(self.nodes) for array in by_split), "the arrays of splits differ in length")
+        require(are_offsets(self.listed_offsets, len(self.listed)), "listed_offsets do not cover the bins")
+        in_range = within(self.listed, 1, MAX_BINS) and within(self.missing_left, 0, 2)
+        require(in_range and within(self.features, 0, np.inf), "a split names no feature, bin or side")
+        return self
 
     @cached_property
     def last_feature(self) -> int:
         return int(self.features.max(initial=0))
 
 
-class Leaves(Message):
+class Nodes(Message):
     nodes: Int32s
-    values: Float64s
+    trees: Int32s
+    """Counted within the planting."""
 
     @model_validator(mode="after")
-    def _check_lengths(self) -> Self:
+    def _check_trees(self) -> Self:
+        require(len(self.trees) == len(self.nodes) and within(self.trees, 0, np.inf), "a node names no tree")
+        return self
+
+
+class Wanted(Nodes):
+    keys: Int64s
+    """In a forest, each node's features are drawn from its key."""
+
+
+class Leaves(Nodes):
+    values: Float64Matrix
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
         require(len(self.values) == len(self.nodes), "nodes and values differ in length")
         return self
 
 
+class Probe(Nodes):
+    """Asks about the residuals in each leaf: how their next digit is spread, or their clipped sum about a centre."""
+
+    digit: int = Field(ge=0)
+    prefixes: Int64s
+    """The digits that are known of the quantile."""
+
+
 class TreeStep(Message):
-    """A shard applies whichever of `binning`, `splits`, `leaves` and `scales` are there, in that order."""
+    """A shard applies whichever of `binning`, `splits`, `leaves`, `planting` and `scales` are there, in that order."""
 
     type: Literal["trees"] = "trees"
     sample_rate: float | None = None
     binning: Binning | None = None
     splits: Splits | None = None
     leaves: Leaves | None = None
+    planting: Planting | None = None
     scales: Scales | None = None
-    """Begins a tree."""
-    tree: int = 0
-    wanted_nodes: Int32s | None = None
+    wanted: Wanted | None = None
+    probe: Probe | None = None

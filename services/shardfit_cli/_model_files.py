@@ -1,0 +1,69 @@
+"""Reading a model's file, and `shardfit describe` and `shardfit export`, which need nothing else."""
+
+import sys
+from pathlib import Path
+
+import orjson
+
+from shardfit._errors import InvalidInputError, listing, quoted
+from shardfit._files import replacing
+from shardfit.learners._model import Model
+from shardfit.messages._models import ExportFormat, Task
+from shardfit_cli._output import check_destination, print_json, print_table, tell
+
+
+def load_model(path: Path) -> Model:
+    try:
+        return Model.from_bytes(path.read_bytes())
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{quoted(str(path), 200)}: {error}") from None
+
+
+def describe_task(task: Task) -> str:
+    classes = f", with classes {listing(task.classes)}" if task.classes else ""
+    return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
+
+
+def print_description(path: Path, as_json: bool) -> None:
+    model = load_model(path)
+    importances = model.parameters.importances()
+    if as_json:
+        gains = {name: one.gain for name, one in importances.items()}
+        splits = {name: one.splits for name, one in importances.items()}
+        about = {"learner": model.learner, "params": model.params, "task": model.task.model_dump()}
+        print_json(about | {"importances": gains, "splits": splits})
+        return
+    print(f"{describe_task(model.task)}\n\nLearner: {model.learner}")
+    print_table(
+        [[name, orjson.dumps(value).decode()] for name, value in model.params.items() if value not in (None, {})]
+    )
+    print("\nFeatures that it uses:")
+    print_table(
+        [
+            ["", "share of gain", "splits"],
+            *([name, f"{one.gain:6.1%}", f"{one.splits:,}"] for name, one in importances.items()),
+        ]
+    )
+
+
+def print_trees(path: Path) -> None:
+    model = load_model(path)
+    sys.stdout.buffer.write(model.parameters.export(model.task, "text").content)
+
+
+def write_export(path: Path, to: ExportFormat, out: Path) -> None:
+    model = load_model(path)
+    formats: dict[Path, ExportFormat] = (
+        {out: to, out.with_name(f"{out.name}.coding.json"): "coding"} if out.name else {out: to}
+    )
+    for destination in formats:
+        check_destination(destination, [path])
+    if to == "xgboost" and out.suffix != ".json":
+        tell("note: XGBoost goes by a file's name, and reads this format from one that ends in .json.")
+    for destination, form in formats.items():
+        export = model.parameters.export(model.task, form)
+        with replacing(destination) as file:
+            file.write(export.content)
+        for note in export.notes:
+            tell(f"note: {note}")
+    print("Wrote {}, and the coding of its input to {}".format(*formats))

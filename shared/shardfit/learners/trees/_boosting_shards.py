@@ -1,0 +1,101 @@
+"""The shard half of gradient boosting."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners._examples import refuse_negative_labels
+from shardfit.learners._model import Model
+from shardfit.learners._numerics import exact_sum
+from shardfit.learners.trees._fixed_point import fix_pairs
+from shardfit.learners.trees._listing import Terms
+from shardfit.learners.trees._losses import ERROR_NAMES, differentiate, row_losses
+from shardfit.learners.trees._node_stats import FullNodeSums, NodeSums, Source
+from shardfit.learners.trees._quantiles import DIGIT_LAYOUT, digits_of
+from shardfit.learners.trees._settings import BoostingSettings
+from shardfit.learners.trees._shard_halves import TreeShardHalf
+from shardfit.learners.trees._shards import NO_LANES, NO_TIMES, TreeShard
+from shardfit.learners.trees._steps import Leaves, Planting, Probe, TreeStep
+from shardfit.messages._arrays import require
+from shardfit.messages._results import ExactSum, WorkerResult
+
+_MOST_FULL_BINS = 1 << 22  # of all the nodes of a round
+
+
+class BoostingShard(TreeShard):
+    """Holds 2 bytes a dense cell, and for each row 8 bytes and 28 a margin."""
+
+    _keeps_row_major = True
+
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep, start: Model | None) -> None:
+        super().__init__(plan, shard, read, keep)
+        settings = BoostingSettings(**plan.params)
+        self._loss, self._start = settings.loss_for(plan.task), start
+        self._link = self._loss.link
+        self._odds = np.array([1 - settings.subsample]) if settings.subsample < 1 else None
+        if self._link == "exp" and (self._examples.targets < 0).any():
+            label = plan.task.label.name
+            refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
+
+    def measure(self) -> WorkerResult:
+        losses = row_losses(self._loss, self._margins, self._examples.targets, self._examples.weights)
+        return self._in_role(self._tally(self._margins, slice(None), **losses))
+
+    def probe(self, probe: Probe) -> Source:
+        residuals, weights = self._examples.targets - self._margins[0], self._examples.weights
+        return digits_of(
+            probe, self.source(), residuals, weights * math.ldexp(1.0, self._scales.gradient), self._loss.shape
+        )
+
+    def _begin(self) -> None:
+        self._margins = np.repeat(np.array(self.binning.centre)[:, None], self._count, axis=1)
+        self._pairs = np.empty((len(self._margins), self._count if self.role == "train" else 0, 2))
+        if start := self._start:
+            rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
+            self._margins[:] = start.parameters.predictor(start.task).margins(rows)[:, self._examples.kept]
+
+    def _plant(self, planting: Planting) -> None:
+        require(planting.trees == len(self._margins), "each margin needs one tree")
+        super()._plant(planting)
+        self._derived = None
+
+    def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
+        losses = differentiate(self._loss, self._margins, self._examples.targets, self._examples.weights, self._pairs)
+        # Only users see the training loss, so it need not be exact within a shard.
+        sums = fix_pairs(self._pairs, self._scales) | {
+            ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))
+        }
+        return Terms(self._pairs.view(np.int64).reshape(len(self._pairs), -1), NO_TIMES, NO_LANES), sums
+
+    def _add_leaves(self, leaves: Leaves) -> None:
+        for partition in filter(None, (self._learning, self._following)):
+            partition.add_leaves(leaves.nodes, leaves.trees, leaves.values, self._margins)
+
+
+class BoostingShardHalf(TreeShardHalf[BoostingShard]):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._cells = plan.train_rows * plan.row_cells
+
+    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> BoostingShard:
+        return BoostingShard(self._plan, shard, read, keep, self._start)
+
+    @cached_property
+    def _start(self) -> Model | None:
+        return Model.from_bytes(self._plan.start.encode()) if self._plan.start else None
+
+    def _begin_sums(self, step: TreeStep, shard: BoostingShard) -> NodeSums:
+        if step.probe:
+            return NodeSums(step.probe, shard.planting, DIGIT_LAYOUT, lanes=2)
+        assert step.wanted is not None
+        layout = shard.binning.layout
+        if len(step.wanted.nodes) * len(layout.feature_of_bin) <= min(
+            _MOST_FULL_BINS, 2 * self._cells * shard.planting.trees
+        ):
+            return FullNodeSums(step.wanted, shard.planting, layout)
+        return NodeSums(step.wanted, shard.planting, layout, lanes=2)
+
+    def _source(self, step: TreeStep, shard: BoostingShard) -> Source:
+        return shard.probe(step.probe) if step.probe else shard.source()

@@ -1,0 +1,80 @@
+"""The shard half of random forests."""
+
+import numpy as np
+
+from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners.trees._draws import draw_features, poisson_odds
+from shardfit.learners.trees._fixed_point import fix_pairs
+from shardfit.learners.trees._listing import Terms
+from shardfit.learners.trees._node_stats import NodeSums, Source
+from shardfit.learners.trees._settings import ForestSettings
+from shardfit.learners.trees._shard_halves import TreeShardHalf
+from shardfit.learners.trees._shards import NO_LANES, NO_TIMES, TreeShard
+from shardfit.learners.trees._steps import Leaves, TreeStep
+from shardfit.messages._arrays import require
+from shardfit.messages._results import ExactSum, WorkerResult, combine
+
+
+class ForestShard(TreeShard):
+    """Its margins are sums of leaves. Holds 1 byte a dense cell, and for each row 5 bytes a growing tree."""
+
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
+        super().__init__(plan, shard, read, keep)
+        settings = ForestSettings(**plan.params)
+        self._link = "probability" if plan.task.classes else "identity"
+        self._odds = poisson_odds(settings.max_samples) if settings.bootstrap else None
+
+    def gauge(self) -> WorkerResult:
+        return self.measure() if self._trees else super().gauge()
+
+    def measure(self) -> WorkerResult:
+        result = self._in_role(self._tally(self._margins / max(self._trees, 1)))
+        if self.role == "validation" or self._odds is None:
+            return result
+        rows = np.flatnonzero(self._undrawn[-1])
+        tally = self._tally(self._undrawn[:-1].take(rows, axis=1) / self._undrawn[-1, rows], rows)
+        return combine([result, WorkerResult(out_of_bag=tally)])
+
+    def source(self) -> Source:
+        source = super().source()
+        return source._replace(terms=source.terms._replace(times=self._times))
+
+    def _begin(self) -> None:
+        self._trees, self._margins = 0, np.zeros((len(self.binning.centre), self._count))
+        # The leaves of the trees that did not draw a row, and then their number.
+        self._undrawn = np.zeros((len(self._margins) + 1, self._count if self.role == "train" else 0))
+
+    def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
+        targets, weights, classes = self._examples.targets, self._examples.weights, len(self._plan.task.classes)
+        pairs = np.column_stack([weights if classes else weights * (targets - self.binning.mean_label), weights])
+        sums, fixed = fix_pairs(pairs, self._scales), pairs.view(np.int64)
+        if classes:
+            fixed[:, 0] = fixed[:, 1] * (targets > 0)
+        lanes = np.maximum(targets - 1, 0).astype(np.uint16) if classes > 2 else NO_LANES
+        return Terms(fixed.reshape(1, -1), NO_TIMES, lanes), sums
+
+    def _add_leaves(self, leaves: Leaves) -> None:
+        self._trees += self.planting.trees
+        firsts = np.zeros(len(leaves.nodes), np.int32)
+        for partition in filter(None, (self._learning, self._following)):
+            partition.add_leaves(leaves.nodes, firsts, leaves.values, self._margins)
+        if self._learning and self._following:
+            counted = np.column_stack([leaves.values, np.ones(len(firsts))])
+            self._following.add_leaves(leaves.nodes, firsts, counted, self._undrawn)
+
+
+class ForestShardHalf(TreeShardHalf[ForestShard]):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._settings = ForestSettings(**plan.params)
+
+    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> ForestShard:
+        return ForestShard(self._plan, shard, read, keep)
+
+    def _begin_sums(self, step: TreeStep, shard: ForestShard) -> NodeSums:
+        assert step.wanted is not None
+        require(len(step.wanted.keys) == len(step.wanted.nodes), "a node has no key")
+        task, features = self._plan.task, len(shard.binning.sources)
+        count = self._settings.count_drawn(features, task)
+        drawn = draw_features(step.wanted.keys, features, count) if count < features else None
+        return NodeSums(step.wanted, shard.planting, shard.binning.layout, max(2, len(task.classes)), drawn)

@@ -1,0 +1,150 @@
+"""What the update halves of boosted trees and of forests share: the order of the rounds."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from shardfit.learners._base import Iteration, Plan, Report
+from shardfit.learners._metrics import summarize
+from shardfit.learners.trees._assembly import Assembly
+from shardfit.learners.trees._ensemble import LEAF, Ensemble
+from shardfit.learners.trees._fixed_point import choose_scales, estimate_noise
+from shardfit.learners.trees._grower import Grower, Habit
+from shardfit.learners.trees._saved import Progress, SavedTrees
+from shardfit.learners.trees._settings import TreeSettings
+from shardfit.learners.trees._splitting import Rules
+from shardfit.learners.trees._steps import Binning, Leaves, Planting, Splits, TreeStep
+from shardfit.learners.trees._survey import Survey, sample_rate
+from shardfit.messages._arrays import Array
+from shardfit.messages._jobs import Metrics
+from shardfit.messages._results import WorkerResult
+
+
+class TreeTrainer(ABC):
+    _headroom = 1.0  # the most that a row's terms are multiplied by
+    _first_iteration = 0
+    _binning: Binning
+    _habit: Habit
+    _grower: Grower
+
+    def __init__(self, plan: Plan, settings: TreeSettings) -> None:
+        self.report = Report()
+        self._plan = plan
+        self._goal, self._max_bin = settings.n_estimators, settings.max_bin
+        self._progress = Progress()
+        self._assembly = Assembly()
+
+    def first_step(self) -> TreeStep:
+        return TreeStep(sample_rate=sample_rate(self._plan))
+
+    def update(self, result: WorkerResult) -> TreeStep | Ensemble:
+        progress = self._progress
+        if progress.binning is None:
+            return self._prepare(Survey(self._plan, result, self.report.notes))
+        self.report.prepared, self.report.rows = True, progress.rows
+        if result.train is not None:  # it comes when trees begin, and once more after the last
+            if self._review(result):
+                return self._ensemble()
+            if "gradient" in result.train.errors:
+                progress.noise = estimate_noise(result.train)
+                if (scales := choose_scales(result.train, self._headroom)) != progress.scales:
+                    progress.scales = scales
+                    return TreeStep(scales=scales, wanted=self._grower.wanted())
+        assert result.node_stats is not None
+        splits = self._grower.grow(result.node_stats, self._rules())
+        return (
+            self._finish_trees(splits)
+            if self._grower.finished
+            else TreeStep(splits=splits, wanted=self._grower.wanted())
+        )
+
+    def save(self) -> SavedTrees:
+        saved = SavedTrees(progress=self._progress.model_copy())
+        if self._progress.binning:
+            saved.assembly, saved.grower = self._assembly.save(), self._grower.save()
+        return saved
+
+    def restore(self, saved: SavedTrees) -> None:
+        self._progress = saved.progress.model_copy()
+        if saved.progress.binning and saved.assembly and saved.grower:
+            self._binning = saved.progress.binning
+            self._habit = self._choose_habit()
+            self._assembly.restore(saved.assembly)
+            self._grower = Grower(self._habit, saved.grower.planting)
+            self._grower.restore(saved.grower)
+
+    @property
+    @abstractmethod
+    def _iteration(self) -> int:
+        """How many are done."""
+
+    @abstractmethod
+    def _centre(self, survey: Survey) -> list[float]: ...
+
+    @abstractmethod
+    def _choose_habit(self) -> Habit: ...
+
+    @abstractmethod
+    def _next_planting(self) -> Planting: ...
+
+    @abstractmethod
+    def _rules(self) -> Rules: ...
+
+    @abstractmethod
+    def _finish_trees(self, splits: Splits | None) -> TreeStep:
+        """Ends in `_keep_trees`, in this round or a later one."""
+
+    @abstractmethod
+    def _ensemble(self) -> Ensemble: ...
+
+    def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
+        return False
+
+    def _units(self) -> tuple[float, float]:
+        assert self._progress.scales is not None
+        return math.ldexp(1.0, -self._progress.scales.gradient), math.ldexp(1.0, -self._progress.scales.hessian)
+
+    def _prepare(self, survey: Survey) -> TreeStep:
+        self._binning = self._progress.binning = Binning(
+            **survey.choose_bins(self._max_bin),
+            centre=self._centre(survey),
+            mean_label=survey.mean_label,
+            total_weights=survey.total_weights,
+        )
+        self._progress.rows, self._progress.reviewed = (
+            survey.rows,
+            self._first_iteration - 1 if self._first_iteration else 0,
+        )
+        self._habit = self._choose_habit()
+        self._grower = Grower(self._habit, self._next_planting())
+        return TreeStep(binning=self._binning, planting=self._grower.planting)
+
+    def _review(self, result: WorkerResult) -> bool:
+        """Report the latest iteration, and say whether it is the last."""
+        if self._iteration <= self._progress.reviewed:
+            return False
+        self._progress.reviewed = self._iteration
+        tallies = {"train": result.train, "validation": result.validation, "out_of_bag": result.out_of_bag}
+        self.report.metrics = metrics = Metrics(**{role: summarize(tally) for role, tally in tallies.items()})
+        if done := self._iteration - self._first_iteration:
+            self.report.iterations.append(
+                Iteration(self._iteration, done / (self._goal - self._first_iteration), metrics)
+            )
+        return self._stops_early(result, metrics) or self._iteration >= self._goal
+
+    def _leaves_of(self, levels: list[Array]) -> Array:
+        numbers = np.concatenate(levels)
+        leaves: Array = numbers[self._grower.nodes["left"][numbers] == LEAF]
+        return leaves
+
+    def _keep_trees(self, splits: Splits | None, levels: list[Array], values: Array) -> TreeStep:
+        """`values` is float64[nodes, leaf width]."""
+        numbers, trees = self._leaves_of(levels), self._grower.nodes["tree"]
+        numbers = numbers[np.argsort(trees[numbers], kind="stable")]  # a forest's leaves then add up as in its model
+        leaves = Leaves(nodes=numbers.astype(np.int32), trees=trees[numbers], values=values[numbers])
+        self._assembly.add(self._grower, levels, values, self._units()[1])
+        if self._iteration == self._goal:
+            return TreeStep(splits=splits, leaves=leaves)
+        self._grower = Grower(self._habit, self._next_planting())
+        return TreeStep(splits=splits, leaves=leaves, planting=self._grower.planting, wanted=self._grower.wanted())
