@@ -5,12 +5,14 @@ import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting, faults, ingest, store
+from benchmarks import boosting, faults, ingest, quality, store
 from benchmarks.harness import Options
 from shardfit_cli._launcher import count_cores
 
 BENCHMARKS = {
     "boosting": boosting.run,
+    "quality": quality.run_boosting,
+    "forests": quality.run_forests,
     "ingest": ingest.run_ingest,
     "memory": ingest.run_memory,
     "store": store.run,

@@ -69,11 +69,12 @@ def _logistic(margins: Array, targets: Array, weights: Array, shape: float, pair
 @kernel
 def _softmax(chances: Array, targets: Array, weights: Array, pairs: Array, losses: Array) -> None:
     classes = len(chances)
+    caution = classes / (classes - 1)  # all margins step at once (Friedman, 2001)
     for k in range(classes):
         for row in range(targets.size):
             chance = chances[k, row]
             pairs[k, row, 0] = weights[row] * (chance - (targets[row] == k))
-            pairs[k, row, 1] = weights[row] * max(2.0 * chance * (1.0 - chance), _LEAST_HESSIAN)
+            pairs[k, row, 1] = weights[row] * max(caution * chance * (1.0 - chance), _LEAST_HESSIAN)
     for row in range(targets.size):
         losses[row] = -weights[row] * math.log(max(chances[int(targets[row]), row], 1e-15))
 

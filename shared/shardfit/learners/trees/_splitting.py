@@ -31,6 +31,10 @@ class Rules(NamedTuple):
     reg_alpha: float = 0.0
     min_gain: float = 0.0
     noise: float = 0.0  # what a split gains on average by chance
+    pen: float = 0.64
+    spread: float = 2.0
+    smooth: float = 0.0
+    few: int = 64
 
 
 class Candidates(NamedTuple):
@@ -122,6 +126,26 @@ def _gather(candidates: Candidates, layout: Layout, node: int, at: int, codes: A
 
 
 @kernel
+def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
+    """Move the categories of at most average weight to the bin of missing values. Returns how many bins are left."""
+    last, weight, named, kept = sums.shape[1] - 1, 0, 0, 0
+    for entry in range(count):
+        if codes[entry] != MISSING_BIN:
+            weight, named = weight + sums[entry, last], named + 1
+    pool[:] = 0
+    for entry in range(count):
+        stays = codes[entry] != MISSING_BIN and sums[entry, last] > weight // named
+        for lane in range(last + 1):
+            pool[lane] += 0 if stays else sums[entry, lane]
+            sums[kept, lane] = sums[entry, lane]
+        codes[kept], kept = codes[entry], kept + stays
+    codes[kept] = MISSING_BIN
+    for lane in range(last + 1):
+        sums[kept, lane] = pool[lane]
+    return kept + 1
+
+
+@kernel
 def _order_categories(sums: Array, count: int, lane: int, smoothing: float, keys: Array, orders: Array) -> None:
     """The best subset is a prefix in order of gradient over hessian (Fisher, 1958). A stable merge sort."""
     last = sums.shape[1] - 1
@@ -170,18 +194,22 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
             unsplit = _purity(left, totals, node, True, rules)
         best = unsplit + max(abs(unsplit) * 1e-12, rules.min_gain)  # a smaller gain is rounding error
 
-        while at < histograms.offsets[node + 1]:
-            feature = layout.feature_of_bin[histograms.bins[at]]
-            count, at = _gather(candidates, layout, node, at, codes, sums)
+        feature, count, excess = 0, 0, 0
+        while excess or at < histograms.offsets[node + 1]:
+            if excess:  # the same feature again, with fewer categories to fit by chance
+                count, excess = _pool_rare(codes, sums, count, left), 0
+            else:
+                feature = layout.feature_of_bin[histograms.bins[at]]
+                count, at = _gather(candidates, layout, node, at, codes, sums)
             if count < 2 or (allowed.size and allowed_for[feature] != node + 1):
                 continue
             best_feature, direction = max(best_feature, NO_GAIN), candidates.monotone[feature]
             categorical, has_missing = layout.categorical[feature], codes[0] == MISSING_BIN
-            excess = max(count - FEW_CATEGORIES, 0) if categorical else 0
-            chance = rules.noise * (PENALTY * excess + SPREAD * math.sqrt(excess))
+            excess = max(count - rules.few, 0) if categorical else 0
+            chance = rules.noise * (rules.pen * excess + rules.spread * math.sqrt(excess))
             for attempt in range((lanes if lanes > 2 else 1) if categorical else 1 + has_missing):
                 if categorical:
-                    smoothing = SMOOTH * hessian / count if excess else 0.0
+                    smoothing = rules.smooth * hessian / count if excess else 0.0
                     _order_categories(sums, count, attempt, smoothing, keys, orders)
                 else:  # missing values last, and then first
                     shift = int(has_missing and attempt == 0)
