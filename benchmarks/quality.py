@@ -137,7 +137,10 @@ def _problems(options: Options) -> Iterator[tuple[str, list[Split]]]:
         yield problem.name, [Split(problem, _find(options, problem.train), _find(options, problem.test))]
     for problem in WITHOUT_TEST_FILES if options.data else []:
         yield f"{problem.name}, {_FOLDS} folds", list(_folds(problem, options))
-    yield f"{LEVELS:,} categories", [Split(Problem("", "", ""), *_write_levels(options.scratch))]
+    random = np.random.default_rng(1)
+    draws = {"evenly": random.integers(0, LEVELS, LEVEL_ROWS), "by Zipf's law": random.zipf(1.2, LEVEL_ROWS) % LEVELS}
+    for name, level in draws.items():
+        yield f"{LEVELS:,} categories, {name}", [Split(Problem("", "", ""), *_write_levels(level, options.scratch))]
 
 
 def _find(options: Options, name: str) -> Path:
@@ -154,10 +157,10 @@ def _folds(problem: Problem, options: Options) -> Iterator[Split]:
         yield Split(problem, train, test)
 
 
-def _write_levels(folder: Path) -> tuple[Path, Path]:
+def _write_levels(level: Array, folder: Path) -> tuple[Path, Path]:
     """Each category, and each of three numbers, adds a normal amount to the log-odds."""
     random = np.random.default_rng(0)
-    level, x = random.integers(0, LEVELS, LEVEL_ROWS), random.normal(size=(3, LEVEL_ROWS))
+    x = random.normal(size=(3, LEVEL_ROWS))
     label = random.normal(size=LEVELS)[level] + x.sum(axis=0) / 2 + random.logistic(size=LEVEL_ROWS) > 0
     table = pa.table([label, np.char.add("c", level.astype(str)), *x], names=["label", "level", "a", "b", "c"])
     paths = folder / "train.parquet", folder / "test.parquet"

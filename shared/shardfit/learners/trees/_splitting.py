@@ -13,9 +13,11 @@ from shardfit.messages._histograms import Histograms
 NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
 NO_GAIN, NO_CHOICE = -1, -2  # in place of a feature: no split helps, or every feature has one value in the node
 
-FEW_CATEGORIES = 64  # in a node; with more, a split must gain more than chance would
+# The best subset of k categories that mean nothing gains about 2k/pi times the noise, give or take sqrt(k) times.
+# A split must gain more than that for the categories of its node beyond the first few.
+FEW_CATEGORIES = 12
+_CHANCE_GAIN, _CHANCE_SPREAD = 2 / math.pi, 2.0
 
-PENALTY, SPREAD, SMOOTH = 0.64, 2.0, 0.0
 SPLIT = np.dtype(
     [("gain", np.float64), ("feature", np.int32), ("cut", np.int32), ("listed", np.int32), ("missing_left", np.uint8)],
     align=True,
@@ -31,10 +33,6 @@ class Rules(NamedTuple):
     reg_alpha: float = 0.0
     min_gain: float = 0.0
     noise: float = 0.0  # what a split gains on average by chance
-    pen: float = 0.64
-    spread: float = 2.0
-    smooth: float = 0.0
-    few: int = 64
 
 
 class Candidates(NamedTuple):
@@ -146,14 +144,14 @@ def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
 
 
 @kernel
-def _order_categories(sums: Array, count: int, lane: int, smoothing: float, keys: Array, orders: Array) -> None:
+def _order_categories(sums: Array, count: int, lane: int, keys: Array, orders: Array) -> None:
     """The best subset is a prefix in order of gradient over hessian (Fisher, 1958). A stable merge sort."""
     last = sums.shape[1] - 1
     for entry in range(count):
         part = sums[entry, lane]
         for other in range(last if lane == last else 0):  # the first class has no lane
             part -= sums[entry, other]
-        keys[entry], orders[0, entry] = part / (sums[entry, last] + smoothing), entry
+        keys[entry], orders[0, entry] = part / sums[entry, last], entry
     width = 1
     while width < count:
         for start in range(0, count, 2 * width):
@@ -205,12 +203,11 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
                 continue
             best_feature, direction = max(best_feature, NO_GAIN), candidates.monotone[feature]
             categorical, has_missing = layout.categorical[feature], codes[0] == MISSING_BIN
-            excess = max(count - rules.few, 0) if categorical else 0
-            chance = rules.noise * (rules.pen * excess + rules.spread * math.sqrt(excess))
+            excess = max(count - FEW_CATEGORIES, 0) if categorical else 0
+            chance = rules.noise * (_CHANCE_GAIN * excess + _CHANCE_SPREAD * math.sqrt(excess))
             for attempt in range((lanes if lanes > 2 else 1) if categorical else 1 + has_missing):
                 if categorical:
-                    smoothing = rules.smooth * hessian / count if excess else 0.0
-                    _order_categories(sums, count, attempt, smoothing, keys, orders)
+                    _order_categories(sums, count, attempt, keys, orders)
                 else:  # missing values last, and then first
                     shift = int(has_missing and attempt == 0)
                     for entry in range(count):
