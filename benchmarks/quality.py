@@ -186,5 +186,6 @@ def _lightgbm(split: Split) -> float:
     objectives: dict[int, dict[str, Any]] = {0: {}, 2: {"objective": "binary"}}
     objective = objectives.get(split.classes, {"objective": "multiclass", "num_class": split.classes})
     train = lightgbm.Dataset(split.x, split.y, categorical_feature=split.categorical)
-    settings = SETTINGS | objective | {"num_leaves": 64, "min_data_in_leaf": 1, "verbosity": -1}
+    # XGBoost and shardfit have no such limits.
+    settings = SETTINGS | objective | {"num_leaves": 64, "min_data_in_leaf": 1, "min_data_in_bin": 1, "verbosity": -1}
     return split.loss(np.asarray(lightgbm.train(settings, train, TREES).predict(split.test_x)))

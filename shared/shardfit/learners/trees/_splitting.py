@@ -14,7 +14,7 @@ NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, 
 NO_GAIN, NO_CHOICE = -1, -2  # in place of a feature: no split helps, or every feature has one value in the node
 
 # The best subset of k categories that mean nothing gains about 2k/pi times the noise, give or take sqrt(k) times.
-# A split must gain more than that for the categories of its node beyond the first few.
+# On a feature with more than a few, a split must gain that much more than its rivals.
 FEW_CATEGORIES = 12
 _CHANCE_GAIN, _CHANCE_SPREAD = 2 / math.pi, 2.0
 
@@ -192,10 +192,10 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
             unsplit = _purity(left, totals, node, True, rules)
         best = unsplit + max(abs(unsplit) * 1e-12, rules.min_gain)  # a smaller gain is rounding error
 
-        feature, count, excess = 0, 0, 0
-        while excess or at < histograms.offsets[node + 1]:
-            if excess:  # the same feature again, with fewer categories to fit by chance
-                count, excess = _pool_rare(codes, sums, count, left), 0
+        feature, count, crowded = 0, 0, False
+        while crowded or at < histograms.offsets[node + 1]:
+            if crowded:  # the same feature again, with fewer categories to fit by chance
+                count, crowded = _pool_rare(codes, sums, count, left), False
             else:
                 feature = layout.feature_of_bin[histograms.bins[at]]
                 count, at = _gather(candidates, layout, node, at, codes, sums)
@@ -203,8 +203,9 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
                 continue
             best_feature, direction = max(best_feature, NO_GAIN), candidates.monotone[feature]
             categorical, has_missing = layout.categorical[feature], codes[0] == MISSING_BIN
-            excess = max(count - FEW_CATEGORIES, 0) if categorical else 0
-            chance = rules.noise * (_CHANCE_GAIN * excess + _CHANCE_SPREAD * math.sqrt(excess))
+            has_many = categorical and layout.offsets[feature + 1] - layout.offsets[feature] > FEW_CATEGORIES + 1
+            chance = has_many * rules.noise * (_CHANCE_GAIN * (count - 2) + _CHANCE_SPREAD * math.sqrt(count - 2))
+            crowded = has_many and count > FEW_CATEGORIES
             for attempt in range((lanes if lanes > 2 else 1) if categorical else 1 + has_missing):
                 if categorical:
                     _order_categories(sums, count, attempt, keys, orders)
