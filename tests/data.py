@@ -11,7 +11,7 @@ from shardfit.formats._table import Table
 from shardfit.learners._scoring import Scorer
 from shardfit.messages._datasets import BatchRequest, ColumnInfo, ReadOptions, Schema
 from shardfit.messages._jobs import TrainingSpec
-from shardfit.messages._rows import NumberColumn, Rows, TextColumn
+from shardfit.messages._rows import NumberColumn, Rows, TextColumn, positions_of
 from shardfit.training._local import train_locally
 
 
@@ -31,6 +31,14 @@ def customers(rows, seed=0):
         "churn": np.where(signal + random.logistic(size=rows) > 0, "yes", "no").tolist(),
         "spend": signal + random.normal(size=rows),
     }
+
+
+def customers_for(label, rows, seed=0):
+    """With one label, called y: churn, spend, a count of visits, or one of three tiers."""
+    columns = customers(rows, seed)
+    churn, spend = columns.pop("churn"), columns.pop("spend")
+    tier = np.array(["bronze", "silver", "gold"])[np.digitize(spend, [-1, 1])].tolist()
+    return columns | {"y": {"churn": churn, "spend": spend, "visits": np.exp(spend / 3).round(), "tier": tier}[label]}
 
 
 def write_csv(path, columns):
@@ -81,7 +89,8 @@ def table_of(columns):
             built[name] = NumberColumn(values=values.astype(float))
         else:
             levels = list(dict.fromkeys(value for value in values if value is not None))
-            codes = [-1 if value is None else levels.index(value) for value in values]
+            positions = positions_of(levels)
+            codes = [positions.get(value, -1) for value in values]
             built[name] = TextColumn(codes=np.array(codes, np.int32), levels=levels)
     count = len(next(iter(built.values())))
     infos = [

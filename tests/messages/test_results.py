@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from shardfit.learners._numerics import exact_sum
+from shardfit.messages._arrays import offsets_of
 from shardfit.messages._codec import encode
 from shardfit.messages._results import NodeStats, Tally, WorkerResult, combine
 from shardfit.messages._rows import SampleBatch, TextColumn
@@ -21,8 +22,12 @@ tallies = st.builds(
 )
 
 
-def node_stats(sums, nodes=(1, 4)):
-    return NodeStats(trees=np.zeros(2, np.int32), nodes=np.int32(nodes), feature_offsets=np.array([0, 1, 3]), sums=sums)
+def node_stats(full, nodes=(1, 4)):
+    """From int64[nodes, bins, lanes]."""
+    owners, bins = np.nonzero(full[:, :, -1])
+    offsets, sums = offsets_of(np.bincount(owners, minlength=2)), full[owners, bins]
+    about = {"trees": np.zeros(2, np.int32), "nodes": np.int32(nodes), "rows": np.ones(2, np.int64)}
+    return NodeStats(**about, offsets=offsets, bins=np.int32(bins), sums=sums, totals=full[0, :1])
 
 
 def results(row_id):
@@ -35,7 +40,7 @@ def results(row_id):
         WorkerResult,
         train=st.none() | tallies,
         validation=st.none() | tallies,
-        node_stats=st.none() | arrays(np.int64, (2, 3, 2), elements=integers).map(node_stats),
+        node_stats=st.none() | arrays(np.int64, (2, 3, 2), elements=st.integers(0, 2**60)).map(node_stats),
         sample=st.none() | sample,
     )
 

@@ -22,9 +22,13 @@ def draw_rows(seed: int, tree: int, row_ids: Array, odds: Array) -> Array:
     return _count_passed(hash_to_unit(stream(seed, "rows", tree), row_ids), odds)
 
 
-def draw_features(keys: Array, among: int, count: int) -> Array:
-    """int32[keys, count]: distinct numbers below `among`, ascending."""
-    drawn = _pick(hash_to_unit(keys[:, None], np.arange(count)), among)
+def draw_features(keys: Array, among: int, count: int, earlier: Array | None = None) -> Array:
+    """int32[keys, count]: distinct numbers below `among`, ascending. After `earlier` draws, a key gives new ones."""
+    earlier = np.zeros(len(keys), np.uint8) if earlier is None else earlier
+    drawn = np.empty((len(keys), count), np.int32)
+    for times in np.flatnonzero(np.bincount(earlier)):
+        units = hash_to_unit(keys[earlier == times, None], np.arange(min((times + 1) * count, among)))
+        drawn[earlier == times] = _shuffle(units, among)[:, -count:]
     drawn.sort(axis=1)
     return drawn
 
@@ -39,14 +43,14 @@ def _count_passed(units: Array, odds: Array) -> Array:
 
 
 @kernel
-def _pick(units: Array, among: int) -> Array:
-    """By Floyd's method, which takes one random number a pick."""
+def _shuffle(units: Array, among: int) -> Array:
+    """The first steps of Fisher and Yates's, for each row of random numbers."""
     nodes, count = units.shape
-    drawn, taken_by = np.empty((nodes, count), np.int32), np.zeros(among, np.int64)
+    drawn, deck, picks = np.empty((nodes, count), np.int32), np.arange(among), np.empty(count, np.int64)
     for node in range(nodes):
         for step in range(count):
-            newest = among - count + step
-            pick = int(units[node, step] * (newest + 1))
-            pick = newest if taken_by[pick] == node + 1 else pick
-            drawn[node, step], taken_by[pick] = pick, node + 1
+            picks[step] = pick = step + int(units[node, step] * (among - step))
+            drawn[node, step], deck[pick] = deck[pick], deck[step]
+        for pick in picks:
+            deck[pick] = pick
     return drawn

@@ -41,6 +41,7 @@ class Forest(TreeTrainer):
             monotone=np.zeros(features, np.int8),
             least_weight=0.0 if is_weighted else 2.0,
             of_classes=self._classes > 0,
+            draws_ties=True,
             drawn_features=drawn if drawn < features else 0,
         )
 

@@ -73,8 +73,9 @@ class ForestShardHalf(TreeShardHalf[ForestShard]):
 
     def _begin_sums(self, step: TreeStep, shard: ForestShard) -> NodeSums:
         assert step.wanted is not None
-        require(len(step.wanted.keys) == len(step.wanted.nodes), "a node has no key")
         task, features = self._plan.task, len(shard.binning.sources)
         count = self._settings.count_drawn(features, task)
-        drawn = draw_features(step.wanted.keys, features, count) if count < features else None
+        keys, draws = step.wanted.keys, step.wanted.draws
+        require(count == features or len(keys) == len(draws) == len(step.wanted.nodes), "a node has no key")
+        drawn = draw_features(keys, features, count, draws) if count < features else None
         return NodeSums(step.wanted, shard.planting, shard.binning.layout, max(2, len(task.classes)), drawn)

@@ -17,7 +17,7 @@ from shardfit.messages._arrays import Array, offsets_of, ranges, require, within
 from shardfit.messages._histograms import Histograms, join_histograms
 from shardfit.messages._results import NodeStats
 
-_MOST_DRAWS = 8  # of features for one node, while each has one value in it
+_MOST_DRAWS = 12  # of features for one node, while none gives a choice
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Habit:
     largest_value: float = np.inf
     least_weight: float = 0.0  # of a node that is worth a look
     of_classes: bool = False
+    draws_ties: bool = False  # small nodes have many, which would all go to the first features
     drawn_features: int = 0  # if shards build only some features for each node, so that none can be subtracted
     feature_shares: tuple[float, float, float] = (1.0, 1.0, 1.0)  # of those left, for each tree, level and node
 
@@ -73,8 +74,8 @@ class Grower:
 
     def wanted(self) -> Wanted:
         numbers = self._requests.next().nodes
-        keys = self.nodes["key"][numbers if self._habit.drawn_features else numbers[:0]]
-        return Wanted(nodes=numbers.astype(np.int32), trees=self.nodes["tree"][numbers], keys=keys)
+        keys, draws = (self.nodes[name][numbers if self._habit.drawn_features else []] for name in ("key", "draws"))
+        return Wanted(nodes=numbers.astype(np.int32), trees=self.nodes["tree"][numbers], keys=keys, draws=draws)
 
     def grow(self, stats: NodeStats, rules: Rules) -> Splits | None:
         habit, request = self._habit, self._requests.pop()
@@ -86,7 +87,10 @@ class Grower:
             histograms = join_histograms([histograms, request.parents.plus(histograms, -1)])
         nodes = self.nodes[numbers]
         allowed = self._allow_features(nodes)
-        candidates = Candidates(histograms, nodes["sums"].copy(), nodes["bounds"].copy(), allowed, habit.monotone)
+        favourites = nodes["key"] % (len(habit.monotone) if habit.draws_ties else 1)
+        candidates = Candidates(
+            histograms, nodes["sums"].copy(), nodes["bounds"].copy(), allowed, habit.monotone, favourites
+        )
         found = find_splits(candidates, habit.layout, rules)
         if habit.drawn_features:
             self._draw_again(numbers, (found.splits["feature"] == NO_CHOICE) & (stats.rows > 1), stats.rows)
@@ -201,10 +205,9 @@ class Grower:
         )
 
     def _draw_again(self, numbers: Array, unlucky: Array, rows: Array) -> None:
-        nodes = self.nodes
-        unlucky &= nodes["draws"][numbers] + 1 < _MOST_DRAWS
-        nodes["draws"][numbers[unlucky]] += 1
-        nodes["key"][numbers[unlucky]] = mix(nodes["key"][numbers[unlucky]], -4)
+        draws, habit = self.nodes["draws"], self._habit
+        unlucky &= draws[numbers] + 1 < min(_MOST_DRAWS, len(habit.layout.column) / habit.drawn_features)
+        draws[numbers[unlucky]] += 1
         self._ask(numbers[unlucky], rows[unlucky])
 
     def _best_first(self) -> list[int]:

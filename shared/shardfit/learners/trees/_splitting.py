@@ -11,7 +11,8 @@ from shardfit.messages._arrays import Array
 from shardfit.messages._histograms import Histograms
 
 NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
-NO_GAIN, NO_CHOICE = -1, -2  # in place of a feature: no split helps, or every feature has one value in the node
+# In place of a feature: no split helps; or each feature has one value in the node, or splits that chance explains.
+NO_GAIN, NO_CHOICE = -1, -2
 
 # The best subset of k categories that mean nothing gains about 2k/pi times the noise, give or take sqrt(k) times.
 # On a feature with more than a few, a split must gain that much more than its rivals.
@@ -41,6 +42,7 @@ class Candidates(NamedTuple):
     bounds: Array  # float64[nodes, 2]: the least and the most that a leaf below it may be
     allowed: Array  # int32[nodes, features of each]; or empty, for all
     monotone: Array  # int8[features]
+    favourites: Array  # int64[nodes]: a tie goes to the first feature from this one on, wrapping round
 
 
 class Found(NamedTuple):
@@ -201,10 +203,11 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
                 count, at = _gather(candidates, layout, node, at, codes, sums)
             if count < 2 or (allowed.size and allowed_for[feature] != node + 1):
                 continue
-            best_feature, direction = max(best_feature, NO_GAIN), candidates.monotone[feature]
+            direction = candidates.monotone[feature]
             categorical, has_missing = layout.categorical[feature], codes[0] == MISSING_BIN
             has_many = categorical and layout.offsets[feature + 1] - layout.offsets[feature] > FEW_CATEGORIES + 1
             chance = has_many * rules.noise * (_CHANCE_GAIN * (count - 2) + _CHANCE_SPREAD * math.sqrt(count - 2))
+            best_feature = best_feature if has_many else max(best_feature, NO_GAIN)
             crowded = has_many and count > FEW_CATEGORIES
             for attempt in range((lanes if lanes > 2 else 1) if categorical else 1 + has_missing):
                 if categorical:
@@ -215,7 +218,9 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
                         orders[0, unsigned(entry)] = entry + shift
                     orders[0, count - 1] = 0 if shift else count - 1
                 shortest = 2 if attempt and not categorical else 1  # missing values alone were the first attempt's
+                wins_ties = 0 <= best_feature < candidates.favourites[node] <= feature
                 length, top, left_gradient, left_hessian = 0, best + chance, 0, 0
+                top = np.nextafter(top, -np.inf) if wins_ties else top
                 for lane in range(lanes):
                     left[lane] = 0
                 for position in range(count - 1):

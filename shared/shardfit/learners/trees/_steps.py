@@ -144,6 +144,8 @@ class Nodes(Message):
 class Wanted(Nodes):
     keys: Int64s
     """In a forest, each node's features are drawn from its key."""
+    draws: UInt8s
+    """How often that has been done for it before."""
 
 
 class Leaves(Nodes):
