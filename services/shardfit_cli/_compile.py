@@ -2,31 +2,44 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._quotes import scan_quoted
 from shardfit.formats._sources import list_files
 from shardfit.formats._table import Table
-from shardfit.learners._registry import LEARNERS
 from shardfit.learners._scoring import Scorer
 from shardfit.messages._datasets import BatchRequest, ReadOptions
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._local import train_locally
 
+_LOSSES = ("absolute", "huber", "quantile", "poisson", "tweedie")
+_RUNS: list[tuple[str, str, dict[str, Any]]] = [
+    *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
+    *(("gbt", "amount", {"loss": loss, "subsample": 0.9}) for loss in _LOSSES),
+]
+
 
 def compile_kernels() -> None:
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / "rows.csv"
-        lines = [f"{row},{'abc'[row % 3]},{int(row % 5 > 2)},{row % 7}\n" for row in range(200)]
-        path.write_text("number,category,side,amount\n" + "".join(lines))
-        table = Table.in_memory(list_files([str(path)]), ReadSettings(options=ReadOptions()))
-        for name, line in (("rows.libsvm", "1 qid:1 2:1e-30 1:1\n"), ("rows.vw", "1 tag|a:2 b:1e-30\n")):
-            (path := Path(folder) / name).write_text(line)
-            Table.in_memory(list_files([str(path)]), ReadSettings(options=ReadOptions()))
-    rows = table.read(BatchRequest(start=0, stop=table.schema.rows))
-    for learner in LEARNERS:
-        for label in ("side", "amount"):
-            scorer = Scorer(train_locally(TrainingSpec(label=label, learner=learner), table, table)[0])
-            scorer.score(rows)
-            scorer.evaluate([rows])
+    rows = [(int(row % 5 > 2), row, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
+    table = _read("rows.csv", ["label,number,category,shop,amount", *(",".join(map(str, row)) for row in rows)])
+    for learner, label, params in _RUNS:
+        _use(table, TrainingSpec(label=label, learner=learner, params=params | {"n_estimators": 2}))
+    sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
+    _use(sparse, TrainingSpec(params={"n_estimators": 2}))
+    _read("rows.vw", ["1 tag|a:2 b:1e-30"])
     scan_quoted(b'"a"\n', ",")
+
+
+def _read(name: str, lines: list[str]) -> Table:
+    with TemporaryDirectory() as folder:
+        (path := Path(folder) / name).write_text("\n".join(lines) + "\n")
+        return Table.in_memory(list_files([str(path)]), ReadSettings(options=ReadOptions()))
+
+
+def _use(table: Table, spec: TrainingSpec) -> None:
+    scorer = Scorer(train_locally(spec, table, table)[0])
+    rows = table.read(BatchRequest(start=0, stop=table.schema.rows))
+    scorer.score(rows)
+    scorer.explain(rows)
+    scorer.evaluate([rows])

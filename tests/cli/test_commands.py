@@ -65,6 +65,35 @@ def test_predict_matches_columns_by_name_and_keeps_the_order_of_rows(tmp_path, m
     assert [line[0] for line in lines] == np.where(expected > 0.5, "yes", "no").tolist()
 
 
+def test_a_model_is_continued_explained_described_and_exported(tmp_path, model, shared_cluster):
+    write_csv(tmp_path / "rows.csv", customers(2000))
+    succeed(
+        "train",
+        "rows.csv",
+        "--init-model",
+        model,
+        "--out",
+        "more",
+        "--url",
+        shared_cluster.url,
+        *SETTINGS,
+        cwd=tmp_path,
+    )
+    more = fit(customers(2000), "churn", ignore=["spend"], n_estimators=10)[0]
+    assert (tmp_path / "more").read_bytes() == more.to_bytes()
+
+    header, *lines = csv.reader(succeed("predict", "more", "rows.csv", "--explain", cwd=tmp_path).splitlines())
+    assert header[3:] == ["shap_age", "shap_income", "shap_city", "shap_noise", "bias"]
+    numbers = np.array([line[1:] for line in lines], float)
+    np.testing.assert_allclose(numbers[:, 2:].sum(axis=1), np.log(numbers[:, 1] / numbers[:, 0]), atol=1e-12)
+
+    assert re.search(r"age +\d+\.\d% +\d+\n", succeed("describe", "more", cwd=tmp_path))
+    assert succeed("describe", "more", "--trees", cwd=tmp_path).count("\ntree ") == 10
+    succeed("export", "more", "--to", "onnx", "--out", "more.onnx", cwd=tmp_path)
+    for name, to in (("more.onnx", "onnx"), ("more.onnx.coding.json", "coding")):
+        assert (tmp_path / name).read_bytes() == more.parameters.export(more.task, to).content
+
+
 def test_classes_stay_text_in_a_spreadsheet(tmp_path):
     rows = {"x": np.arange(40.0), "y": ['=HYPERLINK("a,b")'] * 20 + ["-1"] * 20}
     (tmp_path / "model").write_bytes(fit(rows, n_estimators=5)[0].to_bytes())

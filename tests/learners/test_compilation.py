@@ -2,13 +2,25 @@ import os
 import subprocess
 import sys
 
-from tests.data import customers, fit, predict
 from tests.processes import ROOT, run
 
 SCRIPT = """
-from tests.data import customers, fit, predict
-model, _ = fit(customers(60), "churn", validation=customers(20), n_estimators=2)
-print(predict(model, customers(5)).tolist())
+from shardfit.learners._scoring import Scorer
+from tests.data import all_rows, customers_for, fit, predict, table_of
+
+def rows(label, count):
+    return customers_for(label, count) | {"shop": [f"shop {row % 290}" for row in range(count)]}
+
+for label, settings in [
+    ("churn", {}),
+    ("tier", {"subsample": 0.8, "colsample_bynode": 0.7, "max_leaves": 4}),
+    ("spend", {"loss": "huber", "monotone_constraints": {"age": 1}}),
+    ("visits", {"loss": "poisson"}),
+    ("tier", {"learner": "forest", "criterion": "entropy"}),
+    ("spend", {"learner": "forest"}),
+]:
+    model, _ = fit(rows(label, 500), validation=rows(label, 9), n_estimators=2, max_depth=3, shard_rows=300, **settings)
+    print(predict(model, rows(label, 5)).tolist(), Scorer(model).explain(all_rows(table_of(rows(label, 2)))).tolist())
 """
 
 
@@ -18,15 +30,14 @@ def python(script, **env):
 
 def test_the_kernels_give_the_same_numbers_as_plain_python():
     """Plain Python also checks every index."""
-    model, _ = fit(customers(60), "churn", n_estimators=2)
-    assert python(SCRIPT, NUMBA_DISABLE_JIT="1").strip() == str(predict(model, customers(5)).tolist())
+    assert python(SCRIPT, NUMBA_DISABLE_JIT="1") == python(SCRIPT)
 
 
 def test_after_the_compile_command_a_fresh_process_compiles_nothing(tmp_path):
     assert run("compile", env={"NUMBA_CACHE_DIR": str(tmp_path)}).returncode == 0
     log = python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")
     assert "data loaded from" in log
-    assert "data saved to" not in log
+    assert [line for line in log.splitlines() if "data saved to" in line] == []
 
 
 def test_importing_the_library_loads_neither_fastapi_nor_numba():

@@ -43,6 +43,12 @@ def test_json_is_plain_json():
     assert fields["columns"]["x"]["values"] == [1.5, None, "-Infinity"]
 
 
+def test_a_message_can_hold_one_array_twice():
+    column = NumberColumn(values=np.arange(10_000.0))
+    batch = SampleBatch(count=10_000, columns={"a": column, "b": column}, row_ids=np.arange(10_000))
+    assert decode(SampleBatch, encode(batch, ARROW), ARROW).columns["b"].values.tolist() == column.values.tolist()
+
+
 def test_arrow_is_plain_arrow_and_is_not_copied():
     body = bytes(encode(batch_of(np.array([1.5, 2.5])), ARROW))
     assert pa.ipc.open_stream(body).read_all()["0"].to_pylist() == [[1.5, 2.5]]

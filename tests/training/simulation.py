@@ -1,6 +1,6 @@
 """A job in one process, with a network and machines that fail at random.
 
-python -m tests.training.simulation [SEEDS] runs every learner under that many seeds.
+python -m tests.training.simulation [SEEDS] runs every case under that many seeds.
 """
 
 import random
@@ -11,8 +11,9 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from shardfit._errors import ConflictError
-from shardfit.learners._registry import LEARNERS
 from shardfit.messages._codec import ARROW, decode, encode
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._coordinator import Coordinator
@@ -21,21 +22,61 @@ from shardfit.training._local import plan_locally, train_locally
 from shardfit.training._protocol import RoundReply, RoundRequest
 from shardfit_aggregator._checkpoints import Checkpoints
 from shardfit_service._records import Records
-from tests.data import customers, table_of
+from tests.data import customers_for, fit, read_table, table_of, write_libsvm
 
-TABLES = {"train": table_of(customers(400)), "validation": table_of(customers(100, seed=1))}
-QUICK = {"gbt": {"n_estimators": 4, "max_depth": 3}}  # any other learner runs with its defaults
-CASES = [(learner, label) for learner in LEARNERS for label in ("churn", "spend")]
 FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
+QUICK = {"n_estimators": 4, "max_depth": 3}
+# A learner, what it learns, and its settings.
+CASES = {
+    "two classes": ("gbt", "churn", QUICK),
+    "regression": ("gbt", "spend", QUICK),
+    "three classes, sampled": ("gbt", "tier", QUICK | {"subsample": 0.7, "colsample_bynode": 0.6}),
+    "Huber, monotone": (
+        "gbt",
+        "spend",
+        QUICK | {"n_estimators": 2, "loss": "huber", "monotone_constraints": {"age": 1}},
+    ),
+    "Tweedie, leaf-wise": ("gbt", "visits", {"n_estimators": 3, "loss": "tweedie", "max_leaves": 5}),
+    "early stopping": (
+        "gbt",
+        "churn",
+        {"learning_rate": 1, "max_depth": 3, "validation_fraction": 0.3, "early_stopping_rounds": 2},
+    ),
+    "folds": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "early_stopping_rounds": 1}),
+    "going on": ("gbt", "churn", QUICK | {"class_weight": "balanced"}),
+    "sparse": ("gbt", "sparse", QUICK),
+    "forest of three classes": ("forest", "tier", {"n_estimators": 27, "max_depth": 4}),
+    "forest for regression, folds": ("forest", "spend", {"n_estimators": 2, "max_depth": 3, "cv": 2}),
+}
 
 
-def spec_of(learner, label):
-    return TrainingSpec(learner=learner, label=label, shard_rows=53, params=QUICK.get(learner, {}))
+def sparse_table(rows, seed):
+    random = np.random.default_rng(seed)
+    x = random.integers(1, 4, (rows, 30)) * (random.random((rows, 30)) < 0.1)
+    with TemporaryDirectory() as folder:
+        return read_table(write_libsvm(Path(folder) / "rows.libsvm", x[:, :8].sum(axis=1) % 2, x))
 
 
 @cache
-def undisturbed(learner, label):
-    return train_locally(spec_of(learner, label), *TABLES.values())[0].to_bytes()
+def job_of(case):
+    """Its spec, training rows, validation rows, and the model that it goes on from."""
+    learner, label, params = CASES[case]
+    train, validation = (
+        sparse_table(*size) if label == "sparse" else table_of(customers_for(label, *size))
+        for size in ((400, 0), (100, 1))
+    )
+    spec = TrainingSpec(learner=learner, label=None if label == "sparse" else "y", shard_rows=53, params=params)
+    start = fit(validation, n_estimators=2)[0] if case == "going on" else None
+    return spec, train, None if {"cv", "validation_fraction"} & set(params) else validation, start
+
+
+def outcome(model, report):
+    return model.to_bytes(), report.metrics, report.folds, report.best_iteration
+
+
+@cache
+def undisturbed(case):
+    return outcome(*train_locally(*job_of(case)))
 
 
 @dataclass
@@ -45,11 +86,12 @@ class Worker:
 
 
 class Simulation:
-    def __init__(self, spec, seed, records):
+    def __init__(self, case, seed, records):
         self.seen = Counter()
         self._draw = random.Random(seed)
         self._records = records
-        self._job = plan_locally(spec, *TABLES.values())
+        _, train, validation, _ = job_of(case)
+        self._job, self._tables = plan_locally(*job_of(case)), {"train": train, "validation": validation or train}
         self._checkpoints = Checkpoints("job", records)
         self._checkpoints.erase()
         self._checkpoints.save(self._job.checkpoint, self._job)
@@ -61,7 +103,7 @@ class Simulation:
         rate = self._draw.uniform(0.02, 0.3)
         for turn in range(20_000):
             if self._job.finished:
-                return self._job.model().to_bytes()
+                return outcome(self._job.model(), self._job.report)
             self._turn(self._draw.choice(FAULTS) if self._draw.random() < rate and turn < 1000 else None)
         raise AssertionError("the job is stuck")
 
@@ -90,7 +132,7 @@ class Simulation:
     def _join(self):
         name = f"worker-{self.seen['workers']}"
         self.seen["workers"] += 1
-        holder = Holder(name, self._job.epoch, self._job.plan, lambda role, rows: TABLES[role].read(rows))
+        holder = Holder(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
         self._workers[name] = Worker(holder, holder.ask())
 
     def _call(self, worker, fault):
@@ -123,15 +165,15 @@ class Simulation:
         return job.reply(request)
 
 
-def check(learner, label, seeds, folder):
+def check(case, seeds, folder):
     """How often each kind of fault came up."""
     records, seen = Records(folder, "aggregator"), Counter()
     for seed in seeds:
         try:
-            simulation = Simulation(spec_of(learner, label), seed, records)
-            assert simulation.run() == undisturbed(learner, label), "the model differs"
+            simulation = Simulation(case, seed, records)
+            assert simulation.run() == undisturbed(case), "the model or its metrics differ"
         except Exception as error:
-            raise AssertionError(f"{learner} on {label}, with seed {seed}") from error
+            raise AssertionError(f"{case}, with seed {seed}") from error
         seen += simulation.seen
     records.close()
     return seen
@@ -140,4 +182,4 @@ def check(learner, label, seeds, folder):
 if __name__ == "__main__":
     for case in CASES:
         with TemporaryDirectory() as scratch:
-            print(*case, dict(check(*case, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))))
+            print(case, dict(check(case, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))))

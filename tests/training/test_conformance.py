@@ -1,9 +1,14 @@
 import pytest
 
+from shardfit.learners._registry import LEARNERS
 from tests.training.simulation import CASES, FAULTS, check
 
 
-@pytest.mark.parametrize(("learner", "label"), CASES)
-def test_no_fault_changes_the_model(learner, label, tmp_path):
-    seen = check(learner, label, range(15), tmp_path)
+@pytest.mark.parametrize("case", CASES)
+def test_no_fault_changes_the_model(case, tmp_path):
+    seen = check(case, range(15), tmp_path)
     assert all(seen[event] for event in (*FAULTS, "rewound", "handed over"))
+
+
+def test_every_learner_has_a_case():
+    assert {learner for learner, _, _ in CASES.values()} == set(LEARNERS)

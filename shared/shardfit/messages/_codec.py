@@ -48,7 +48,7 @@ def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
     header = message.model_dump_json(context=arrays)
     columns = [_as_list_column(array) for array in arrays]
     batch = pa.record_batch(columns, names=[str(i) for i in range(len(columns))], metadata={_HEADER: header})
-    sink = pa.allocate_buffer(batch.get_total_buffer_size() + 4 * len(header) + 512 * (len(columns) + 1))
+    sink = pa.allocate_buffer(sum(array.nbytes for array in arrays) + 4 * len(header) + 512 * (len(columns) + 1))
     stream = pa.FixedSizeBufferWriter(sink)
     with pa.ipc.new_stream(stream, batch.schema) as writer:
         writer.write_batch(batch)

@@ -26,7 +26,7 @@ def draw_features(keys: Array, among: int, count: int, earlier: Array | None = N
     """int32[keys, count]: distinct numbers below `among`, ascending. After `earlier` draws, a key gives new ones."""
     earlier = np.zeros(len(keys), np.uint8) if earlier is None else earlier
     drawn = np.empty((len(keys), count), np.int32)
-    for times in np.flatnonzero(np.bincount(earlier)):
+    for times in np.flatnonzero(np.bincount(earlier)).tolist():
         units = hash_to_unit(keys[earlier == times, None], np.arange(min((times + 1) * count, among)))
         drawn[earlier == times] = _shuffle(units, among)[:, -count:]
     drawn.sort(axis=1)
@@ -51,6 +51,6 @@ def _shuffle(units: Array, among: int) -> Array:
         for step in range(count):
             picks[step] = pick = step + int(units[node, step] * (among - step))
             drawn[node, step], deck[pick] = deck[pick], deck[step]
-        for pick in picks:
-            deck[pick] = pick
+        for moved in picks:
+            deck[moved] = moved
     return drawn

@@ -1,0 +1,97 @@
+"""The tree learners' modes on real processes, through REST."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from shardfit.learners._model import Model
+from tests.data import columns_of, customers_for, fit, write_csv
+from tests.processes import free_port, wait_for
+
+RECORD = {"age": 30, "income": None, "city": "city 3", "noise": 0.5}
+
+
+def train(cluster, folder, label, **request):
+    dataset = cluster.upload(write_csv(folder / "rows.csv", customers_for(label, 1500)))
+    return cluster.submit(dataset, label="y", shard_rows=400, **request)
+
+
+@pytest.mark.parametrize(
+    ("label", "learner", "params"),
+    [
+        ("tier", "forest", {"n_estimators": 30, "max_depth": 6, "cv": 2}),
+        (
+            "tier",
+            "gbt",
+            {"n_estimators": 50, "learning_rate": 0.5, "validation_fraction": 0.2, "early_stopping_rounds": 2},
+        ),
+        ("spend", "gbt", {"n_estimators": 4, "loss": "huber", "max_leaves": 8, "subsample": 0.8}),
+    ],
+)
+def test_a_job_has_the_model_and_metrics_of_one_process(shared_cluster, tmp_path, label, learner, params):
+    job = train(shared_cluster, tmp_path, label, learner=learner, params=params)
+    model, report = fit(customers_for(label, 1500), learner=learner, **params)
+    assert shared_cluster.model_of(job) == model.to_bytes()
+    ended = shared_cluster.job(job)
+    assert (ended["metrics"], ended["best_iteration"]) == (report.metrics.model_dump(), report.best_iteration)
+    assert ended["folds"] == [fold.model_dump() for fold in report.folds]
+
+
+def test_a_model_goes_on_explains_and_exports(shared_cluster, tmp_path):
+    http = shared_cluster.http
+    first = shared_cluster.finish(train(shared_cluster, tmp_path, "churn", params={"n_estimators": 3, "max_depth": 2}))
+    job = train(shared_cluster, tmp_path, "churn", init_model=first["model"], params={"n_estimators": 2})
+    model = Model.from_bytes(content := shared_cluster.model_of(job))
+    assert content == fit(customers_for("churn", 1500), n_estimators=5, max_depth=2)[0].to_bytes()
+
+    url = f"/v1/models/{shared_cluster.job(job)['model']}"
+    assert sum(http.get(url).json()["splits"].values()) == 5 * 3
+    (answer,) = http.post(f"{url}/predict", json={"rows": [RECORD], "explain": True}).json()["predictions"]
+    (shares,), chances = answer["contributions"], answer["probabilities"]
+    assert (shares["of_class"], list(shares["features"])) == ("yes", list(RECORD))
+    assert shares["bias"] + sum(shares["features"].values()) == pytest.approx(np.log(chances["yes"] / chances["no"]))
+    for to in ("xgboost", "onnx", "coding", "text"):
+        assert http.get(f"{url}/export", params={"to": to}).content == model.parameters.export(model.task, to).content
+
+
+def test_an_export_that_loses_precision_says_so_in_a_header(shared_cluster):
+    model, _ = fit({"día\r\nx: y": np.tile([20180128, 20180129], 20), "y": np.tile([0, 1], 20)}, n_estimators=1)
+    uploaded = shared_cluster.http.post("/v1/models", content=model.to_bytes()).json()["id"]
+    reply = shared_cluster.http.get(f"/v1/models/{uploaded}/export?to=xgboost")
+    assert json.loads(reply.headers["Shardfit-Notes"]) == model.parameters.export(model.task, "xgboost").notes != []
+
+
+@pytest.mark.parametrize(("learner", "cell_bytes"), [("gbt", 2), ("forest", 1)])
+def test_bins_of_four_times_the_workers_memory_give_the_same_bytes(processes, tmp_path, learner, cell_bytes):
+    x = np.random.default_rng(0).normal(size=(40_000, 50))
+    rows, budget, port = columns_of(x, x[:, 0] * x[:, 1]), x.size * cell_bytes // 4, free_port()
+    pq.write_table(pa.table(rows), tmp_path / "rows.parquet")
+    processes.start(workers=0)
+    processes.add_workers(1, {"SHARDFIT_MEMORY_BYTES": str(budget), "SHARDFIT_PORT": str(port)})
+
+    def shard_bytes():
+        families = text_string_to_metric_families(processes.http.get(f"http://127.0.0.1:{port}/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return {one.labels["place"]: one.value for one in samples if one.name == "shardfit_worker_shard_bytes"}
+
+    request = {
+        "dataset": processes.upload(tmp_path / "rows.parquet"),
+        "label": "y",
+        "learner": learner,
+        "shard_rows": 2000,
+    }
+    endless = processes.submit(**request, params={"n_estimators": 100_000, "max_depth": 3})
+    wait_for(lambda: sum(shard_bytes().values()) == 4 * budget, "the bins")
+    assert 0 < shard_bytes()["memory"] <= budget / 2
+    processes.http.post(f"/v1/jobs/{endless}/cancel").raise_for_status()
+    wait_for(lambda: not any(shard_bytes().values()), "the bins to be freed")
+
+    params = {"n_estimators": 3, "max_depth": 5}
+    assert (
+        processes.model_of(processes.submit(**request, params=params))
+        == fit(rows, learner=learner, **params)[0].to_bytes()
+    )
