@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
+# Tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-system check bench openapi constraints
 
 demo: $(VENV)/.demo
@@ -11,7 +14,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m "not system"
 
-# Installs from a wheel and from git, validates the compose file, and runs schemathesis.
+# Installs from a wheel and from git, validates the compose file, runs schemathesis and the longer fault tests.
 # Needs a package index and Docker Compose.
 test-system: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m system

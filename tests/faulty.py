@@ -9,6 +9,7 @@ from shardfit_cli._main import main
 
 RAISES, KILLS = 666, 667
 GATE = "gate"  # while this file holds a number, workers stop at that step
+REACHED = "reached"  # and then make this file, with the step after its name
 
 _answer = Holder.answer
 
@@ -21,6 +22,7 @@ def answer(holder, reply):
         os._exit(9)
     gate = Path(os.environ["FAULTY_FOLDER"]) / GATE
     while reply.wanted and len(holder._steps) + len(reply.steps) > read_gate(gate):
+        gate.with_name(f"{REACHED} {len(holder._steps) + len(reply.steps) - 1}").touch()
         time.sleep(0.02)
     return _answer(holder, reply)
 

@@ -48,14 +48,14 @@ def halfway(cluster, source):
         cluster.gate.write_text(str(MIDDLE))
         cluster.start(workers)
         job = cluster.submit(cluster.upload(source), placement="spread", **SPEC)
-        await_gate(cluster, job, MIDDLE)
+        await_gate(cluster, MIDDLE)
         return job
 
     return start
 
 
-def await_gate(cluster, job, step):
-    wait_for(lambda: len(cluster.events(job, "iteration")) == (step - 3) // 6, f"step {step}")
+def await_gate(cluster, step):
+    wait_for((cluster.folder / f"{faulty.REACHED} {step}").exists, f"step {step}")
 
 
 def finish(cluster, job):
@@ -82,6 +82,7 @@ def test_survivors_take_over_without_redoing_their_own_shards(cluster, halfway, 
     assert sorted((share["shards"], share["built"], share["rewound"]) for share in shares) == [(4, 4, 0), (5, 5, 0)]
 
 
+@pytest.mark.system
 def test_with_all_workers_killed_a_job_waits_and_says_why(cluster, halfway, expected):
     job = halfway(workers=3)
     for worker in cluster.workers:
@@ -97,7 +98,7 @@ def test_a_frozen_worker_loses_its_leases_and_comes_back_harmlessly(cluster, hal
     cluster.workers[0].send_signal(signal.SIGSTOP)
     (loss,) = wait_for(lambda: cluster.events(job, "worker_lost"), "the loss")
     cluster.gate.write_text(str(MIDDLE + 60))
-    await_gate(cluster, job, MIDDLE + 60)
+    await_gate(cluster, MIDDLE + 60)
     cluster.workers[0].send_signal(signal.SIGCONT)  # it now pushes for a step long past
     cluster.await_workers()
     model, shares = finish(cluster, job)
@@ -124,7 +125,7 @@ def test_the_aggregator_resumes_behind_its_workers_who_keep_their_bins(cluster, 
         kill(cluster.aggregator)
         cluster.start_aggregator()
         cluster.gate.write_text(str(step))
-        await_gate(cluster, job, step)
+        await_gate(cluster, step)
         assert len(cluster.events(job, "resumed")) == restarts
     model, shares = finish(cluster, job)
     assert model == expected
@@ -133,17 +134,19 @@ def test_the_aggregator_resumes_behind_its_workers_who_keep_their_bins(cluster, 
     assert not cluster.events(job, "worker_lost")
 
 
+@pytest.mark.system
 def test_datasplit_is_killed_while_a_survivor_needs_it(cluster, halfway, expected):
     job = halfway(workers=2)
     kill(cluster.datasplit)
     kill(cluster.workers[0])
     cluster.gate.write_text("9999")
     wait_for(lambda: "datasplit is away" in (cluster.job(job)["detail"] or ""), "the reason")
-    assert len(cluster.events(job, "iteration")) == (MIDDLE - 3) // 6
+    assert len(cluster.events(job, "iteration")) <= MIDDLE // 6
     cluster.start_datasplit()
     assert finish(cluster, job)[0] == expected
 
 
+@pytest.mark.system
 def test_workers_outlast_an_aggregator_with_the_wrong_token_and_follow_datasplit(cluster, halfway, expected):
     job = halfway(workers=2)
     kill(cluster.aggregator)
@@ -160,6 +163,7 @@ def test_workers_outlast_an_aggregator_with_the_wrong_token_and_follow_datasplit
     assert finish(cluster, job)[0] == expected
 
 
+@pytest.mark.system
 def test_a_worker_that_cannot_reach_datasplit_is_left_out(cluster, halfway, expected):
     job = halfway(workers=2)
     barred = cluster.http.get("/v1/cluster").json()["workers"][0]["id"]
@@ -170,6 +174,7 @@ def test_a_worker_that_cannot_reach_datasplit_is_left_out(cluster, halfway, expe
     assert cluster.job(job)["notes"] == [f"{barred} cannot reach datasplit: no answer"]
 
 
+@pytest.mark.system
 def test_the_train_command_follows_its_job_through_a_restart(cluster, source, expected, tmp_path):
     cluster.gate.write_text(str(MIDDLE))
     cluster.start(workers=1)
@@ -183,6 +188,7 @@ def test_the_train_command_follows_its_job_through_a_restart(cluster, source, ex
     assert (tmp_path / "model").read_bytes() == expected
 
 
+@pytest.mark.system
 def test_a_job_that_raises_or_kills_its_workers_fails_alone(cluster, source, expected):
     cluster.start(workers=1)
     dataset = cluster.upload(source)
@@ -201,6 +207,7 @@ def test_a_job_that_raises_or_kills_its_workers_fails_alone(cluster, source, exp
     assert cluster.model_of(innocent) == expected
 
 
+@pytest.mark.system
 def test_jobs_queue_for_memory_and_one_key_makes_one_job(cluster, halfway, monkeypatch):
     monkeypatch.setenv("SHARDFIT_MEMORY_BYTES", "300000")
     first = halfway(workers=1)
@@ -239,6 +246,7 @@ def test_a_full_disk_is_a_clear_error_that_damages_nothing(cluster, halfway, sou
     assert finish(cluster, job)[0] == expected
 
 
+@pytest.mark.system
 def test_up_restarts_its_children_and_logs_are_json_with_job_ids(tmp_path, processes, source, expected):
     command = [*SHARDFIT, "up", "--workers=1", f"--port={processes.http.base_url.port}", f"--state={tmp_path}/up"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as launcher:

@@ -49,7 +49,8 @@ def test_a_job_reports_its_events_and_its_model_scores_rows(shared_cluster, http
     followed = [json.loads(line) for line in http.get(f"/v1/jobs/{job}/follow").iter_lines()]
     assert [event["number"] for event in followed] == list(range(len(followed)))
     assert [event["message"] for event in followed if event["kind"] == "state"] == ["queued", "running", "succeeded"]
-    assert [set(event["metrics"]) for event in followed if "iteration" in event] == [{"train", "validation"}] * 3
+    measured = [event["metrics"] for event in followed if "iteration" in event]
+    assert [[role for role, values in one.items() if values] for one in measured] == [["train", "validation"]] * 3
     page = http.get(f"/v1/jobs/{job}/events", params={"offset": 1, "limit": 2}).json()
     assert ([event["number"] for event in page["items"]], page["next_offset"]) == ([1, 2], 3)
 

@@ -49,6 +49,7 @@ def test_only_the_allowed_prefix_is_read(s3, path):
     assert cluster.http.post("/v1/datasets", json={"sources": [f"s3://sales/{path}"]}).status_code == 403
 
 
+@pytest.mark.system
 def test_commands_take_uris(s3, tmp_path):
     cluster, put = s3
     put("open/rows.csv", ROWS)

@@ -20,6 +20,7 @@ DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
 _BITS = 12
 _ELSEWHERE = 1 << _BITS  # the bin of rows whose earlier digits differ
 _SIGN = np.uint64(1 << 63)
+_ZERO = 1 << (_BITS * DIGITS - 1)
 
 DIGIT_LAYOUT = Layout(
     frozen(np.array([0, _ELSEWHERE + 1], np.int64)),
@@ -44,7 +45,7 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
 def digits_of(probe: Probe, source: Source, residuals: Array, weights: Array, slope: float) -> Source:
     """The shard as a probe sees it: one feature, the digit. `weights` are scaled as gradients are."""
     spans, count = source.partition.spans(probe.nodes).astype(np.int64), len(residuals)
-    prefixes = np.zeros(count, np.int64)
+    prefixes = np.full(count, _ZERO)  # for the rows that the tree did not draw
     prefixes[source.partition.rows[ranges(*spans.T)]] = np.repeat(probe.prefixes, spans[:, 1] - spans[:, 0])
     pairs = source.terms.pairs.copy()
     if probe.digit < DIGITS:
