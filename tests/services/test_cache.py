@@ -79,14 +79,14 @@ def test_damage_is_noticed_and_rebuilt(cluster):
 
 def test_a_writer_killed_between_chunks_leaves_no_shorter_data_set(cluster):
     source = cluster.data / "rows.csv"
-    source.write_text("n,y\n" + ("1,2\n" * 100_000 + ",\n") * 10)  # blank rows take the slow parser
+    source.write_text("n,y\n" + ("1,2\n" * 100_000 + ",\n") * 30)  # blank rows take the slow parser
     dataset = cluster.http.post("/v1/datasets", json={"sources": [str(source)]}).json()
     assert dataset["state"] == "reading"
     wait_for(lambda: cached_chunks(cluster), "the first chunk")
     cluster.datasplit.kill()
     assert all(chunk.parent.name.startswith("draft") for chunk in cached_chunks(cluster))
     restart(cluster)
-    assert cluster.await_dataset(dataset["id"])["rows"] == 1_000_000
+    assert cluster.await_dataset(dataset["id"])["rows"] == 3_000_000
     assert len({chunk.parent for chunk in cached_chunks(cluster)}) == 1
 
 
