@@ -3,11 +3,14 @@
 import itertools
 import json
 import math
+import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 import xgboost
 
@@ -154,6 +157,40 @@ def test_the_export_says_where_float32_cannot_hold_a_threshold(values, too_fine)
     np.testing.assert_allclose(in_onnx(model, matrix)[0], predict(model, rows), atol=1e-12)
     if not too_fine:
         np.testing.assert_allclose(in_xgboost(model, matrix), predict(model, rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_xgboost_agrees_on_values_midway_between_training_values(kind):
+    x = np.arange(-99, 100, 2) / 10
+    model, _ = fit({"x": x, "y": np.sin(7 * x)}, n_estimators=20)
+    midway = (np.arange(-98, 100, 2) / 10).astype(kind)
+    near = np.concatenate([midway, np.nextafter(midway, kind(99)), np.nextafter(midway, kind(-99))]).astype(float)
+    np.testing.assert_allclose(in_xgboost(model, near[:, None]), predict(model, {"x": near}), atol=1e-5)
+
+
+def test_the_manuals_example_codes_every_kind_of_column(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    times = pd.to_datetime(random.integers(470_000, 472_000, 600), unit="h")
+    pets, x, flags = (
+        random.choice(["cat", "dog", None], 600),
+        random.normal(size=600).round(2),
+        random.random(600) < 0.5,
+    )
+    y = times.hour / 9 + times.day_of_week / 3 + times.day / 9 + (pets == "cat") + x + flags
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"when": times.where(x < 1.5), "pet": pets, "x": x, "flag": flags, "y": y}).to_csv(
+        "a.csv", index=False
+    )
+    model, _ = fit(table := read_table(tmp_path / "a.csv"), n_estimators=10)
+    assert len(model.parameters.features) == 6
+    for to, name in {"xgboost": "xgboost.json", "coding": "xgboost.json.coding.json", "onnx": "model.onnx"}.items():
+        Path(name).write_bytes(exported(model, to))
+
+    names = {"json": json, "Path": Path, "np": np, "pd": pd, "xgboost": xgboost, "onnxruntime": onnxruntime}
+    manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names := names | {"frame": pd.read_csv("a.csv")})
+    np.testing.assert_allclose(names["from_xgboost"], predict(model, table), atol=1e-5)
+    np.testing.assert_allclose(names["from_onnx"][:, 0], predict(model, table), atol=1e-12)
 
 
 def test_the_dump_reads_as_questions():

@@ -70,10 +70,13 @@ def choose_edges(distinct: Distinct, most: int) -> Edges:
     with np.errstate(invalid="ignore", over="ignore"):
         middle = np.minimum(below / 2 + above / 2, np.finfo(np.float64).max)
         are_singles = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
-        too_fine = ~are_singles & ~(above - below > np.spacing(np.abs(middle).astype(np.float32)))
+        single = middle.astype(np.float32)
+        has_room = (below.astype(np.float32) < single) & (single < above.astype(np.float32))
+        # Rounding to float32, as XGBoost does, then takes no number across the edge.
+        middle = np.where(has_room, _largest_rounding_to(single), middle)
     # Neighbouring floats have nothing between them. Adding 0 makes -0.0 and 0.0 one edge.
     edges = np.where((below <= middle) & (middle < above), middle, below) + 0.0
-    return Edges(np.diff(np.searchsorted(last_in_bin, offsets)), edges, too_fine)
+    return Edges(np.diff(np.searchsorted(last_in_bin, offsets)), edges, ~are_singles & ~has_room)
 
 
 def choose_levels(sample: TextColumn) -> list[str]:
@@ -83,6 +86,11 @@ def choose_levels(sample: TextColumn) -> list[str]:
     least = 2 if np.count_nonzero(counts == 1) > max(counts.sum() / 2, NARROW_BINS) else 1
     commonest = np.argsort(-counts, kind="stable")[: MAX_BINS - 1]
     return sorted(sample.levels[code] for code in commonest[counts[commonest] >= least])
+
+
+def _largest_rounding_to(singles: Array) -> Array:
+    halfway = (singles.astype(np.float64) + np.nextafter(singles, np.float32(np.inf))) / 2
+    return np.where(halfway.astype(np.float32) == singles, halfway, np.nextafter(halfway, -np.inf))
 
 
 def _quantile_bins(counts: Array, bins: int) -> Array:

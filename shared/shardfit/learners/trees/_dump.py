@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+import numpy as np
+
 from shardfit._errors import listing, quoted
 from shardfit.learners.trees._ensemble import LEAF, Ensemble
 from shardfit.messages._models import Task
@@ -49,6 +51,14 @@ def _question(ensemble: Ensemble, node: int) -> tuple[str, int]:
         return f"{name} is one of {listing(levels, _SHOWN_CATEGORIES)}", int(missing_left)
     if threshold == float("inf") and not missing_left:
         return f"{name} is missing", 1
+    threshold = threshold if ensemble.too_fine[node] else _shorten(threshold)
     is_date = feature.kind == "timestamp" and not feature.part and 0 <= threshold < _LAST_SECOND
     limit = datetime.fromtimestamp(threshold, UTC).isoformat() if is_date else repr(threshold)
     return f"{name} <= {limit}{' or missing' if missing_left else ''}", 0
+
+
+def _shorten(threshold: float) -> float:
+    """Most thresholds are the largest number that rounds to some float32, whose digits are fewer."""
+    with np.errstate(over="ignore"):
+        single, following = np.array([threshold, np.nextafter(threshold, np.inf)]).astype(np.float32)
+    return threshold if single == following else float(str(single))
