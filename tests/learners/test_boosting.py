@@ -144,6 +144,12 @@ def test_a_perfect_fit_stays_finite_when_gradients_vanish(task):
     [
         ({}, {"label": "yy"}, "label 'yy' is not a column: did you mean 'y'"),
         ({}, {"max_dept": 3}, "unknown setting 'max_dept': did you mean 'max_depth'"),
+        ({}, {"lambda_l1": 1}, "unknown setting 'lambda_l1': use reg_alpha"),
+        ({}, {"feature_fraction": 0.5}, "use colsample_bytree"),
+        ({}, {"max_depth": -1}, "sets no limit, so give max_leaves too"),
+        ({}, {"class_weight": {"1": -2}}, "^class_weight: use balanced, or JSON"),
+        ({}, {"loss": "squared", "scale_pos_weight": 2}, "and the task is regression"),
+        ({"y": list("abab")}, {"loss": "poisson"}, "loss='poisson' needs a numeric label"),
         ({}, {"n_estimators": 0}, "n_estimators=0: input should be greater than or equal to 1"),
         ({}, {"ignore": ["x"]}, "no column is left"),
         ({"x": np.ones(4)}, {}, "no feature has two different values"),

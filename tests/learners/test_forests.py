@@ -71,6 +71,15 @@ def test_copies_of_a_feature_are_equally_important():
     assert splits == pytest.approx([sum(splits) / 3] * 3, rel=0.15)
 
 
+def test_no_max_features_means_all_as_in_scikit_learn():
+    rows = customers_for("churn", 200)
+    unset, null, every = (
+        forest(rows, n_estimators=2, **given)[0].to_bytes()
+        for given in ({}, {"max_features": None}, {"max_features": "all"})
+    )
+    assert null == every != unset
+
+
 def test_leaves_hold_at_least_min_samples_leaf():
     trees = forest(customers_for("churn", 500), n_estimators=3, min_samples_leaf=20)[0].parameters
     assert trees.cover[trees.feature == LEAF].min() == 20
@@ -81,7 +90,8 @@ def test_leaves_hold_at_least_min_samples_leaf():
     [
         ({"max_features": "half"}, "use all, sqrt, log2"),
         ({"max_features": 1.5}, "a share up to 1.0"),
-        ({"criterion": "variance"}, "needs a numeric label"),
+        ({"criterion": "variance"}, "criterion='variance' needs a numeric label"),
+        ({"max_leaf_nodes": 9}, "use max_depth or min_samples_leaf"),
         ({"bootstrap": False, "max_samples": 0.5}, "max_samples needs bootstrap"),
         ({"learning_rate": 0.1}, "unknown setting 'learning_rate'"),
     ],

@@ -90,7 +90,7 @@ def test_folds_that_stop_early_set_the_length_of_the_model():
         ("churn", {}),
         ("tier", {"subsample": 0.7, "colsample_bynode": 0.5, "max_depth": 3}),
         ("spend", {"loss": "huber", "max_leaves": 6, "validation_fraction": 0.2}),
-        ("visits", {"loss": "poisson", "max_depth": 2}),
+        ("visits", {"loss": "poisson", "max_depth": 2, "monotone_constraints": {"age": 1}}),
     ],
 )
 def test_fifty_trees_and_fifty_more_are_a_hundred(label, settings):
@@ -99,6 +99,14 @@ def test_fifty_trees_and_fifty_more_are_a_hundred(label, settings):
     model, report = fit(rows, start=start, n_estimators=50, shard_rows=260)
     assert model.to_bytes() == fit(rows, n_estimators=100, **settings)[0].to_bytes()
     assert [one.number for one in report.iterations] == list(range(51, 101))
+
+
+def test_an_inherited_validation_fraction_is_named_and_can_be_dropped():
+    rows = customers_for("spend", 200)
+    start, _ = fit(rows, n_estimators=1, validation_fraction=0.2)
+    with pytest.raises(InvalidInputError, match="set validation_fraction=null"):
+        fit(rows, start=start, validation=rows)
+    assert fit(rows, start=start, validation=rows, n_estimators=1, validation_fraction=None)[1].rows == 200
 
 
 def test_a_model_goes_on_with_new_rows_categories_and_columns():
@@ -117,7 +125,8 @@ def test_a_model_goes_on_with_new_rows_categories_and_columns():
         ({"validation_fraction": 1e-9}, "no row was drawn for validation"),
         ({"class_weight": {"Yes": 2}}, "class_weight names 'Yes': the classes are 'no', 'yes'"),
         ({"start": "gbt", "learner": "forest"}, "is of learner 'gbt'"),
-        ({"start": "forest", "learner": "forest"}, "cannot go on"),
+        ({"start": "forest", "learner": "forest"}, "only boosted trees can go on"),
+        ({"start": "gbt", "monotone_constraints": {"age": 1}}, "splits on 'age' without this constraint"),
         ({"start": "gbt", "ignore": ["age"]}, r"needs the features 'age \(numeric\)'"),
     ],
 )

@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from shardfit._errors import InvalidInputError
 from shardfit.messages._arrays import Array, frozen
@@ -17,6 +17,11 @@ from shardfit.messages._rows import Rows, SampleBatch
 from shardfit.messages._sparse import FEATURES
 
 ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class AskedTask(NamedTuple):
+    kind: TaskKind
+    cause: str  # the setting that asks for it, as a message shows it
 
 
 class Settings(TypedMessage):
@@ -32,9 +37,22 @@ class Settings(TypedMessage):
     cv: int | None = Field(None, ge=2, le=100)
     """Folds to cross-validate on, before the model is trained on all rows."""
 
-    def task_kind(self) -> TaskKind | None:
-        """The kind that these settings imply, if they do."""
-        return self.task
+    @field_validator("class_weight", mode="wrap")
+    @classmethod
+    def _explain_class_weight(cls, given: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError('use balanced, or JSON such as {"yes": 5} with factors above 0 and up to 1e9') from None
+
+    @model_validator(mode="after")
+    def _check_asked_task(self) -> Self:
+        if (asked := self.asked_task()) and self.task not in (None, asked.kind):
+            raise ValueError(f"{asked.cause} does not fit task={self.task!r}")
+        return self
+
+    def asked_task(self) -> AskedTask | None:
+        return AskedTask(self.task, f"task={self.task!r}") if self.task else None
 
     def factors_on(self, classes: int) -> list[float]:
         """On each class's weight, beside `class_weight`."""
@@ -43,9 +61,9 @@ class Settings(TypedMessage):
     def check_task(self, task: Task, validates: bool) -> None:
         """Refuse a task that the learner cannot do with these settings."""
 
-    def continuing(self, start: "Parameters", task: Task) -> dict[str, Any]:
-        """The settings that change so that these describe the whole of a model that goes on from `start`."""
-        raise InvalidInputError("this learner cannot go on from a saved model")
+    def continuing(self, start: "Parameters", params: dict[str, Any], task: Task) -> dict[str, Any]:
+        """What changes so that these settings describe all of a model that goes on from `start`, made with `params`."""
+        raise InvalidInputError("only boosted trees can go on from a saved model")
 
     def after_folds(self, best_iterations: list[int]) -> dict[str, Any]:
         """The settings that change for the model of all rows, when each fold has stopped early."""

@@ -5,7 +5,7 @@ with each array replaced by `{"buffer": i, "shape": [...]}`, and column i holds 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import orjson
@@ -28,13 +28,16 @@ class Message(BaseModel):
 class TypedMessage(Message):
     """A message that people type, so that an unknown field suggests the nearest."""
 
+    advice_by_name: ClassVar[Mapping[str, str]] = {}  # for other programs' names, where spelling would mislead
+
     @model_validator(mode="before")
     @classmethod
     def _suggest_fields(cls, fields: Any) -> Any:
         known = cls.model_fields
         for name in fields if isinstance(fields, dict) else ():
             if name not in known:
-                raise ValueError(f"unknown setting {quoted(name)}: {suggestion(name, known)}")
+                advice = cls.advice_by_name.get(name) or suggestion(name, known)
+                raise ValueError(f"unknown setting {quoted(name)}: {advice}")
         return fields
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats._names import find_column, find_label_name
-from shardfit.learners._base import Plan, Settings, ShardRange
+from shardfit.learners._base import AskedTask, Plan, Settings, ShardRange
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import validate
@@ -22,7 +22,9 @@ _NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds")  # they say how
 
 def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
     if start and start.learner != spec.learner:
-        raise InvalidInputError(f"the model to go on from is of learner {quoted(start.learner)}")
+        raise InvalidInputError(
+            f"the model to go on from is of learner {quoted(start.learner)}, not {quoted(spec.learner)}"
+        )
     inherited = {name: value for name, value in start.params.items() if name not in _NOT_INHERITED} if start else {}
     task = {"task": start.task.kind} if start else {}
     return validate(find_learner(spec.learner).settings, inherited | task | spec.params)
@@ -57,7 +59,7 @@ def make_plan(
     if not features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
 
-    kind, classes = _task_of(start, label) if start else _choose_task(label, labels, settings.task_kind())
+    kind, classes = _task_of(start, label) if start else _choose_task(label, labels, settings.asked_task())
     task = Task(
         kind=kind,
         label=NamedColumn(name=label.name, kind=label.kind),
@@ -66,12 +68,12 @@ def make_plan(
         indices=sparse.indices if sparse else None,
         missing_numbers=[] if sparse else train.missing_numbers,
     )
-    holdout = _choose_holdout(settings, validation)
+    holdout = _choose_holdout(settings, validation, spec)
     settings.check_task(task, validates=bool(validation or holdout))
     params = settings.model_dump(exclude={"task"})
     if start:
         task = _widened_for(start, task)
-        params |= settings.continuing(start.parameters, task)
+        params |= settings.continuing(start.parameters, start.params, task)
 
     shards = _cut("train", train.rows, shard_rows)
     if validation is not None:
@@ -98,9 +100,11 @@ def _find(name: str, schema: Schema, role: str) -> ColumnInfo:
     return schema.columns[names.index(find_column(name, names, role, schema.readings))]
 
 
-def _choose_holdout(settings: Settings, validation: Schema | None) -> tuple[float, float] | None:
+def _choose_holdout(settings: Settings, validation: Schema | None, spec: TrainingSpec) -> tuple[float, float] | None:
     if sum(map(bool, (validation, settings.validation_fraction, settings.cv))) > 1:
-        raise InvalidInputError("give only one of validation data, validation_fraction and cv")
+        inherited = settings.validation_fraction and "validation_fraction" not in spec.params
+        advice = ": the model to go on from has a fraction, so set validation_fraction=null" if inherited else ""
+        raise InvalidInputError(f"give only one of validation data, validation_fraction and cv{advice}")
     share = 1 / settings.cv if settings.cv else settings.validation_fraction
     return (0.0, share) if share else None
 
@@ -140,20 +144,21 @@ def _widened_for(start: Model, task: Task) -> Task:
     return task
 
 
-def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: TaskKind | None) -> tuple[TaskKind, list[str]]:
+def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: AskedTask | None) -> tuple[TaskKind, list[str]]:
     name, counts = quoted(label.name), labels.counts
     if counts is not None and not counts:
         raise InvalidInputError(f"label {name} is missing in every row")
-    if asked == "regression":
+    if asked and asked.kind == "regression":
         if label.kind in TEXT_KINDS:
-            raise InvalidInputError(f"task='regression' needs a numeric label, and {name} holds text")
-        return asked, []
+            raise InvalidInputError(f"{asked.cause} needs a numeric label, and {name} holds text")
+        return asked.kind, []
     if counts is not None and len(counts) == 1:
         raise InvalidInputError(f"label {name} has one class only, {listing(counts)}: there is nothing to tell apart")
     if not (asked or label.kind in TEXT_KINDS or len(counts or ()) == 2):
         return "regression", []
     if counts is None:
-        raise InvalidInputError(f"label {name} has too many different values to be classes")
+        cause = f", which {asked.cause} needs" if asked else ""
+        raise InvalidInputError(f"label {name} has too many different values to be classes{cause}")
     if label.kind == "timestamp" or ({"inf", "-inf"} & set(counts) and label.kind == "numeric"):
         raise InvalidInputError(f"label {name}: classes are text, booleans or finite numbers")
     return "classification", list(counts)

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from shardfit._errors import InvalidInputError, quoted, suggestion
-from shardfit.learners._base import ClassWeight, Parameters, Settings
+from shardfit.learners._base import AskedTask, ClassWeight, Parameters, Settings
+from shardfit.learners.trees import _other_names
 from shardfit.learners.trees._ensemble import Ensemble, Loss, LossName
 from shardfit.learners.trees._inputs import table_features
 from shardfit.messages._arrays import require
 from shardfit.messages._datasets import TEXT_KINDS
-from shardfit.messages._jobs import TaskKind
 from shardfit.messages._models import Task
 from shardfit.messages._sparse import index_of_name
 
@@ -36,6 +36,12 @@ class TreeSettings(Settings):
     max_bin: int = Field(256, ge=3, le=256)
     """Bins of a feature of numbers, one of which is for missing values."""
 
+    @field_validator("max_depth", mode="before")
+    @classmethod
+    def _read_no_limit(cls, depth: object) -> object:
+        """As scikit-learn and LightGBM write it."""
+        return 0 if depth in (None, "None", -1) else depth
+
     def check_task(self, task: Task, validates: bool) -> None:
         if any(feature.kind == "hashed" for feature in task.features):
             raise InvalidInputError(
@@ -48,6 +54,8 @@ class TreeSettings(Settings):
 
 
 class BoostingSettings(TreeSettings):
+    advice_by_name = _other_names.FOR_BOOSTING
+
     max_depth: int = Field(6, ge=0, le=64)
     """0 sets no limit, and is the default with `max_leaves`."""
     max_leaves: int = Field(0, ge=0, le=1 << 16)
@@ -89,7 +97,6 @@ class BoostingSettings(TreeSettings):
             self.max_depth = 0
         require(self.max_depth or self.max_leaves, "max_depth=0 sets no limit, so give max_leaves too")
         require(self.max_leaves != 1, "max_leaves=1: use at least 2, or 0 for no limit")
-        require(self.task in (None, self.task_kind()), f"loss={self.loss!r} does not fit task={self.task!r}")
         for name, loss in (
             ("huber_slope", "huber"),
             ("quantile_alpha", "quantile"),
@@ -99,10 +106,10 @@ class BoostingSettings(TreeSettings):
             require(is_default or self.loss == loss, f"{name} needs loss={loss}")
         return self
 
-    def task_kind(self) -> TaskKind | None:
+    def asked_task(self) -> AskedTask | None:
         if self.loss is None:
-            return self.task
-        return "classification" if self.loss == "log_loss" else "regression"
+            return super().asked_task()
+        return AskedTask("classification" if self.loss == "log_loss" else "regression", f"loss={self.loss!r}")
 
     def loss_for(self, task: Task) -> Loss:
         if task.classes:
@@ -119,7 +126,8 @@ class BoostingSettings(TreeSettings):
         if self.early_stopping_rounds and not validates:
             raise InvalidInputError("early_stopping_rounds needs validation data, validation_fraction or cv")
         if self.scale_pos_weight != 1 and len(task.classes) != 2:
-            raise InvalidInputError("scale_pos_weight needs two classes: for more, use class_weight")
+            advice = ": for more, use class_weight" if task.classes else ", and the task is regression"
+            raise InvalidInputError(f"scale_pos_weight needs two classes{advice}")
         ordered = [feature.name for feature in table_features(task) if feature.kind not in TEXT_KINDS]
         for name in self.monotone_constraints:
             if len(task.classes) > 2:
@@ -128,8 +136,13 @@ class BoostingSettings(TreeSettings):
                 advice = "name it like f7" if task.indices else suggestion(name, ordered)
                 raise InvalidInputError(f"monotone_constraints: {quoted(name)} is not a feature of numbers: {advice}")
 
-    def continuing(self, start: Parameters, task: Task) -> dict[str, Any]:
+    def continuing(self, start: Parameters, params: dict[str, Any], task: Task) -> dict[str, Any]:
         assert isinstance(start, Ensemble)
+        for name in (feature.name for feature in start.features):
+            if self.monotone_constraints.get(name, 0) not in (0, params.get("monotone_constraints", {}).get(name)):
+                raise InvalidInputError(
+                    f"monotone_constraints: the model to go on from splits on {quoted(name)} without this constraint"
+                )
         if start.loss is None or start.loss.link != self.loss_for(task).link:
             raise InvalidInputError(f"loss={self.loss!r} works on another scale than the model to go on from")
         if (total := start.iterations + self.n_estimators) > MAX_TREES:
@@ -141,11 +154,13 @@ class BoostingSettings(TreeSettings):
 
 
 class ForestSettings(TreeSettings):
+    advice_by_name = _other_names.FOR_FORESTS
+
     max_depth: int = Field(16, ge=0, le=64)
     """0 sets no limit."""
     criterion: Literal["gini", "entropy", "variance"] | None = None
-    max_features: Literal["all", "sqrt", "log2"] | int | float | None = None
-    """Drawn for each node: a rule, a number, or a share such as 0.5. By default sqrt for classes, otherwise all."""
+    max_features: Literal["auto", "all", "sqrt", "log2"] | int | float = "auto"
+    """Drawn for each node: a rule, a number, or a share such as 0.5. auto is sqrt for classes, otherwise all."""
     min_samples_leaf: int = Field(1, ge=1, le=2**40)
     """A row counts as often as it was drawn, and by its weight over the mean weight."""
     bootstrap: bool = True
@@ -157,33 +172,31 @@ class ForestSettings(TreeSettings):
     def _read_synonym(cls, name: object) -> object:
         return {"squared_error": "variance", "log_loss": "entropy"}.get(name, name) if isinstance(name, str) else name
 
-    @field_validator("max_depth", mode="before")
-    @classmethod
-    def _read_no_limit(cls, depth: object) -> object:
-        return 0 if depth in (None, "None") else depth
-
     @field_validator("max_features", mode="before")
     @classmethod
     def _check_max_features(cls, given: object) -> object:
+        if given in (None, "None"):
+            return "all"  # as in scikit-learn
         is_number = (type(given) is int and 0 < given < 2**32) or (type(given) is float and 0 < given <= 1)
         require(
-            is_number or given in (None, "all", "sqrt", "log2"), "use all, sqrt, log2, a share up to 1.0, or a count"
+            is_number or given in ("auto", "all", "sqrt", "log2"), "use all, sqrt, log2, a share up to 1.0, or a count"
         )
         return given
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        require(self.task in (None, self.task_kind()), f"criterion={self.criterion!r} does not fit task={self.task!r}")
         require(self.bootstrap or self.max_samples == 1, "max_samples needs bootstrap")
         return self
 
-    def task_kind(self) -> TaskKind | None:
+    def asked_task(self) -> AskedTask | None:
         if self.criterion is None:
-            return self.task
-        return "regression" if self.criterion == "variance" else "classification"
+            return super().asked_task()
+        return AskedTask(
+            "regression" if self.criterion == "variance" else "classification", f"criterion={self.criterion!r}"
+        )
 
     def count_drawn(self, features: int, task: Task) -> int:
-        rule = self.max_features or ("sqrt" if task.classes else "all")
+        rule = ("sqrt" if task.classes else "all") if self.max_features == "auto" else self.max_features
         if isinstance(rule, str):
             rule = int({"all": features, "sqrt": math.sqrt(features), "log2": math.log2(features)}[rule])
         return min(max(1, rule if isinstance(rule, int) else int(rule * features)), features)
