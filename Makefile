@@ -14,7 +14,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m "not system"
 
-# Installs from a wheel and from git, validates the compose file, runs schemathesis and the longer fault tests.
+# Installs from a wheel and from git, validates the compose file, runs schemathesis and the longer tests.
 # Needs a package index and Docker Compose.
 test-system: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m system

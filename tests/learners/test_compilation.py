@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.processes import ROOT, run
 
 SCRIPT = """
@@ -33,6 +35,7 @@ def test_the_kernels_give_the_same_numbers_as_plain_python():
     assert python(SCRIPT, NUMBA_DISABLE_JIT="1") == python(SCRIPT)
 
 
+@pytest.mark.system
 def test_after_the_compile_command_a_fresh_process_compiles_nothing(tmp_path):
     assert run("compile", env={"NUMBA_CACHE_DIR": str(tmp_path)}).returncode == 0
     log = python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")

@@ -77,6 +77,7 @@ def test_damage_is_noticed_and_rebuilt(cluster):
     assert (refusal.status_code, "has changed" in refusal.json()["detail"]) == (409, True)
 
 
+@pytest.mark.system
 def test_a_writer_killed_between_chunks_leaves_no_shorter_data_set(cluster):
     source = cluster.data / "rows.csv"
     source.write_text("n,y\n" + ("1,2\n" * 100_000 + ",\n") * 30)  # blank rows take the slow parser

@@ -93,6 +93,7 @@ def test_with_all_workers_killed_a_job_waits_and_says_why(cluster, halfway, expe
     assert finish(cluster, job)[0] == expected
 
 
+@pytest.mark.system
 def test_a_frozen_worker_loses_its_leases_and_comes_back_harmlessly(cluster, halfway, expected):
     job = halfway(workers=2)
     cluster.workers[0].send_signal(signal.SIGSTOP)
@@ -105,6 +106,7 @@ def test_a_frozen_worker_loses_its_leases_and_comes_back_harmlessly(cluster, hal
     assert (model, loss["step"], len(shares)) == (expected, MIDDLE, 2)
 
 
+@pytest.mark.system
 def test_growing_from_one_worker_to_three(cluster, halfway, expected):
     job = halfway(workers=1)
     cluster.add_workers(2)
@@ -118,6 +120,7 @@ def test_growing_from_one_worker_to_three(cluster, halfway, expected):
     assert [event["step"] > MIDDLE for event in cluster.events(job, "worker_joined")] == [False, True, True]
 
 
+@pytest.mark.system
 def test_the_aggregator_resumes_behind_its_workers_who_keep_their_bins(cluster, halfway, expected, monkeypatch):
     job = halfway(workers=2)
     monkeypatch.setenv("SHARDFIT_CHECKPOINT_SECONDS", "1000")
@@ -227,6 +230,7 @@ def test_jobs_queue_for_memory_and_one_key_makes_one_job(cluster, halfway, monke
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="fills the disk by a limit on a running process")
+@pytest.mark.system
 def test_a_full_disk_is_a_clear_error_that_damages_nothing(cluster, halfway, source, expected):
     job = halfway(workers=1)
     for process in (cluster.aggregator, cluster.datasplit):

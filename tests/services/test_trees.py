@@ -66,6 +66,7 @@ def test_an_export_that_loses_precision_says_so_in_a_header(shared_cluster):
 
 
 @pytest.mark.parametrize(("learner", "cell_bytes"), [("gbt", 2), ("forest", 1)])
+@pytest.mark.system
 def test_bins_of_four_times_the_workers_memory_give_the_same_bytes(processes, tmp_path, learner, cell_bytes):
     x = np.random.default_rng(0).normal(size=(40_000, 50))
     rows, budget, port = columns_of(x, x[:, 0] * x[:, 1]), x.size * cell_bytes // 4, free_port()
