@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting, faults, ingest, quality, store
+from benchmarks import boosting, faults, ingest, linear, quality, store
 from benchmarks.harness import Options
 from shardfit_cli._launcher import count_cores
 
@@ -15,6 +15,8 @@ BENCHMARKS = {
     "forests": quality.run_forests,
     "ingest": ingest.run_ingest,
     "memory": ingest.run_memory,
+    "linear": linear.run_speed,
+    "agreement": linear.run_agreement,
     "store": store.run,
     "loss": faults.run_loss,
     "leaks": faults.run_leaks,

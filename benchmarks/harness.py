@@ -2,9 +2,10 @@
 
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,3 +47,22 @@ def find_service(name: str) -> psutil.Process:
 def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(row) + " |")
+
+
+@contextmanager
+def peak_memory(figures: Figures, process: psutil.Process) -> Iterator[None]:
+    """Resident pages that no file backs. Where the system does not tell them apart, all resident pages."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.01):
+            with suppress(psutil.NoSuchProcess):
+                memory = process.memory_info()
+                figures["peak"] = max(figures.get("peak", 0), (memory.rss - getattr(memory, "shared", 0)) / 1e6)
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()

@@ -3,7 +3,6 @@
 import gzip
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,13 +10,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.csv
 import xgboost
 
 from benchmarks.boosting import NAMES, generate
-from benchmarks.harness import Figures, Options, find_service, medians, print_markdown, timing
+from benchmarks.harness import Figures, Options, find_service, medians, peak_memory, print_markdown, timing
 from shardfit.client._cluster import ClusterClient
 from shardfit.client._connection import Connection
 from shardfit.formats._base import ReadSettings
@@ -69,7 +67,7 @@ def run_memory(options: Options) -> None:
     figures: Figures = {}
     with (
         _cluster(options) as (client, connection),
-        _peak_memory(figures, find_service("datasplit")),
+        peak_memory(figures, find_service("datasplit")),
         timing(figures, "seconds"),
     ):
         dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
@@ -154,21 +152,3 @@ def _finish_writing() -> None:
 def _fetch_shards(connection: Connection, dataset: Dataset) -> None:
     for shard in range(dataset.shards):
         connection.call(SampleBatch, "GET", f"/v1/datasets/{dataset.id}/shards/{shard}")
-
-
-@contextmanager
-def _peak_memory(figures: Figures, process: psutil.Process) -> Iterator[None]:
-    """Resident pages that no file backs. Where the system does not tell them apart, all resident pages."""
-    ended = threading.Event()
-
-    def watch() -> None:
-        while not ended.wait(0.01):
-            memory = process.memory_info()
-            figures["peak"] = max(figures.get("peak", 0), (memory.rss - getattr(memory, "shared", 0)) / 1e6)
-
-    (watcher := threading.Thread(target=watch)).start()
-    try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()

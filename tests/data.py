@@ -33,9 +33,11 @@ def customers(rows, seed=0):
     }
 
 
-def customers_for(label, rows, seed=0):
+def customers_for(label, rows, seed=0, finite=False):
     """With one label, called y: churn, spend, a count of visits, or one of three tiers."""
     columns = customers(rows, seed)
+    if finite:
+        columns["income"][np.isinf(columns["income"])] = np.nan
     churn, spend = columns.pop("churn"), columns.pop("spend")
     tier = np.array(["bronze", "silver", "gold"])[np.digitize(spend, [-1, 1])].tolist()
     return columns | {"y": {"churn": churn, "spend": spend, "visits": np.exp(spend / 3).round(), "tier": tier}[label]}

@@ -7,12 +7,16 @@ from fastapi import FastAPI
 
 from shardfit.client._connection import AsyncConnection
 from shardfit.messages._datasets import DatasetRequest
-from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes, _store_routes
+from shardfit.messages._streams import ExampleRows
+from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes, _store_routes, _stream_routes
 from shardfit_aggregator._forwarding import ToDatasplit, ToWorker
 from shardfit_aggregator._jobs import Jobs
 from shardfit_aggregator._models import Models
 from shardfit_aggregator._pins import keep_pinned
+from shardfit_aggregator._snapshot_log import Place
 from shardfit_aggregator._stores import Stores
+from shardfit_aggregator._stream_hosts import Hosts
+from shardfit_aggregator._streams import Streams
 from shardfit_aggregator._workers import Workers
 from shardfit_service._app import make_app
 from shardfit_service._dataset_routes import dataset_routes
@@ -31,10 +35,13 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         workers = app.state.workers = Workers(settings.lease_seconds)
         models = app.state.models = Models(settings.state / "models", records)
         jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings)
-        app.state.stores = Stores(settings.state / "stores", records, settings.max_store_bytes)
+        app.state.stores = Stores(Place("store", settings.state, records), settings.max_store_bytes)
+        hosts = Hosts(workers, datasplit.http)  # that client carries the cluster's token
+        app.state.streams = Streams(Place("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
         app.state.metrics.gauge("workers", "Live workers", lambda: len(workers.live()))
         app.state.metrics.gauge("jobs", "Jobs", lambda: Counter(job.state for job in jobs.all()), "state")
         app.state.metrics.gauge("stores", "Parameter stores", lambda: len(app.state.stores.all()))
+        app.state.metrics.gauge("streams", "Live learners", lambda: len(app.state.streams.all()))
         chores = [asyncio.create_task(keep_pinned(jobs, datasplit)), asyncio.create_task(workers.keep_time())]
         yield
         for chore in chores:
@@ -46,10 +53,11 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
     routers = [
         _cluster_routes.internal,  # first, since routes are tried in order and rounds are the commonest call
         _store_routes.router,
+        _stream_routes.router,
         _cluster_routes.public,
         dataset_routes(ToDatasplit),
         _job_routes.router,
         _model_routes.router,
         scoring_routes(ToWorker),
     ]
-    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest])
+    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows])

@@ -9,6 +9,7 @@ from shardfit.client._connection import AsyncConnection
 from shardfit.messages._cluster import Assignments, Cluster, Heartbeat
 from shardfit.training._protocol import Briefing, Failure, RoundReply, RoundRequest
 from shardfit_aggregator._jobs import Jobs
+from shardfit_aggregator._streams import Streams
 from shardfit_aggregator._workers import Workers
 from shardfit_service._routing import ARROW_CONTENT, from_state, make_router, respond
 
@@ -51,6 +52,7 @@ async def send_heartbeat(
     jobs: AllJobs,
     workers: AllWorkers,
     datasplit: Annotated[AsyncConnection, from_state("datasplit")],
+    streams: Annotated[Streams, from_state("streams")],
     heartbeat: Heartbeat,
 ) -> Assignments:
     workers.hear(heartbeat.worker)
@@ -59,7 +61,7 @@ async def send_heartbeat(
         await jobs.running_changed.wait(lambda: jobs.assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
     finally:
         watching.cancel()
-    return Assignments(jobs=jobs.assigned(), datasplit=datasplit.url)
+    return Assignments(jobs=jobs.assigned(), datasplit=datasplit.url, fenced=streams.hosts.fenced(heartbeat.streams))
 
 
 @internal.delete("/workers/{worker}", status_code=204)

@@ -1,6 +1,7 @@
 """Routes that the aggregator declares, and streams on to the service that answers them."""
 
 import random
+import sys
 from collections.abc import AsyncIterator, Mapping
 
 import httpx
@@ -10,7 +11,7 @@ from fastapi.routing import APIRoute
 
 from shardfit._errors import UnavailableError
 from shardfit.client._connection import reaching
-from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, read_body
+from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, read_body, stream_body
 
 _PASSED_HEADERS = ("accept", "content-type", "content-length")
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
@@ -30,7 +31,7 @@ async def _ask_datasplit(request: Request) -> Response:
     state = request.app.state
     if request.method == "DELETE":
         state.jobs.check_unused(request.path_params.get("dataset"))
-    body = request.stream() if request.method == "POST" else b""
+    body = stream_body(request, sys.maxsize) if request.method == "POST" else b""
     return await _forward(request, state.datasplit.url, body, httpx.Timeout(None, connect=5))  # an upload is read first
 
 

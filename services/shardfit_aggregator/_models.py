@@ -70,6 +70,7 @@ class Models:
             task=model.task,
             importances={name: one.gain for name, one in importances.items()},
             splits={name: one.splits for name, one in importances.items()},
+            weights=model.parameters.top_weights(),
             bytes=len(content),
             sha256=hashlib.sha256(content).hexdigest(),
         )

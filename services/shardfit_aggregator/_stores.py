@@ -1,26 +1,25 @@
 """Users' stores by name, from creating to deleting."""
 
 import asyncio
-from pathlib import Path
 
 from shardfit._errors import ConflictError, LostError, NotFoundError, ShardfitError, TooLargeError, quoted
 from shardfit.messages._stores import StoreSettings, StoreSummary
 from shardfit.store._snapshot import Snapshot
 from shardfit.store._tensor_store import TensorStore
-from shardfit_aggregator._store_log import StoreLog, StoreRecord, find_logs
+from shardfit_aggregator._snapshot_log import Place
+from shardfit_aggregator._store_log import StoreLog, StoreRecord
 from shardfit_aggregator._user_store import UserStore
-from shardfit_service._records import Records, new_id
 
 MAX_STORES = 1000
 
 
 class Stores:
-    def __init__(self, folder: Path, records: Records, max_bytes: int) -> None:
+    def __init__(self, place: Place, max_bytes: int) -> None:
         self.max_bytes = max_bytes
-        self._folder = folder
-        self._records = records
+        self._place = place
         self._naming = asyncio.Lock()
-        self._stores = {log.record.name: UserStore(log, self._load(log)) for log in find_logs(folder, records)}
+        logs = [StoreLog(place, record) for record in place.find_records(StoreRecord)]
+        self._stores = {log.record.name: UserStore(log, self._load(log)) for log in logs}
 
     def all(self) -> list[StoreSummary]:
         return [store.summarize() for store in reversed(self._stores.values())]
@@ -57,8 +56,8 @@ class Stores:
     async def _put(self, name: str, store: TensorStore) -> None:
         if name not in self._stores and len(self._stores) >= MAX_STORES:
             raise TooLargeError(f"an aggregator holds at most {MAX_STORES:,} stores: delete one")
-        record = StoreRecord(name=name, settings=store.settings, generation=new_id("store"))
-        hosted = self._stores.get(name) or UserStore(StoreLog(self._folder, self._records, record), store)
+        record = StoreRecord(name=name, settings=store.settings)
+        hosted = self._stores.get(name) or UserStore(StoreLog(self._place, record), store)
         await hosted.replace(store)
         self._stores[name] = hosted
 

@@ -13,7 +13,7 @@ from shardfit.messages._cluster import WorkerInfo
 class Workers:
     def __init__(self, lease_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.beat_seconds = min(1.0, lease_seconds / 5)
-        self._lease_seconds = lease_seconds
+        self.lease_seconds = lease_seconds
         self._clock = clock
         self._read_at, self._awake = clock(), 0.0
         self._heard: dict[str, tuple[WorkerInfo, float]] = {}
@@ -40,13 +40,13 @@ class Workers:
         return worker in self._left
 
     def live(self) -> list[WorkerInfo]:
-        oldest = self._now() - self._lease_seconds
+        oldest = self._now() - self.lease_seconds
         self._heard = {key: (worker, heard) for key, (worker, heard) in self._heard.items() if heard >= oldest}
         return [worker for worker, _ in self._heard.values()]
 
     def awaited(self, earlier: Iterable[str]) -> set[str]:
         """Of the workers from before a restart, those that still have time to call."""
-        return {*earlier} - {*self._left, *self._gone} if self._now() < self._lease_seconds else set()
+        return {*earlier} - {*self._left, *self._gone} if self._now() < self.lease_seconds else set()
 
     def _now(self) -> float:
         """Seconds for which the aggregator has been listening. A stall of its own costs no worker its lease."""

@@ -18,6 +18,11 @@ _RUNS: list[tuple[str, str, dict[str, Any]]] = [
     *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
     *(("gbt", "amount", {"loss": loss, "subsample": 0.9}) for loss in _LOSSES),
 ]
+_LINEAR_RUNS: list[dict[str, Any]] = [
+    {},
+    {"loss": "hinge", "interactions": "shop*number"},
+    {"solver": "ftrl", "replicas": 2},
+]
 
 
 def compile_kernels() -> None:
@@ -27,7 +32,9 @@ def compile_kernels() -> None:
         _use(table, TrainingSpec(label=label, learner=learner, params=params | {"n_estimators": 2}))
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
     _use(sparse, TrainingSpec(params={"n_estimators": 2}))
-    _read("rows.vw", ["1 tag|a:2 b:1e-30"])
+    for params in _LINEAR_RUNS:
+        _use(table, TrainingSpec(learner="linear", params=params))
+    _use(_read("rows.vw", ["1 tag|a:2 b:1e-30", "0 | a"]), TrainingSpec(learner="linear"))
     scan_quoted(b'"a"\n', ",")
 
 
@@ -41,5 +48,6 @@ def _use(table: Table, spec: TrainingSpec) -> None:
     scorer = Scorer(train_locally(spec, table, table)[0])
     rows = table.read(BatchRequest(start=0, stop=table.schema.rows))
     scorer.score(rows)
-    scorer.explain(rows)
+    if scorer.explained:
+        scorer.explain(rows)
     scorer.evaluate([rows])

@@ -21,6 +21,7 @@ for command in (
     _model_commands.evaluate,
     _model_commands.describe,
     _model_commands.export,
+    _model_commands.send,
     _service_commands.up,
     _service_commands.datasplit,
     _service_commands.aggregator,

@@ -17,6 +17,10 @@ from shardfit_cli._read_flags import with_read_flags
 Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder, a quoted glob or a URI.")]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Params = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the learner. Repeatable.")]
+Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weights.")]
+Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
+InitModel = Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -42,14 +46,12 @@ def train(
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
     label: Label = None,
-    learner: Annotated[str, Option(metavar="NAME", help="gbt: boosted trees. forest: a random forest.")] = "gbt",
-    param: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the learner. Repeatable.")
-    ] = None,
+    learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest or linear.")] = "gbt",
+    param: Params = None,
     validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
-    weight: Annotated[str | None, Option(metavar="COL", help="A column of row weights.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
-    init_model: Annotated[Path | None, Option(metavar="MODEL", help="Add trees to this boosted model.")] = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    init_model: InitModel = None,
     shard_rows: Annotated[int | None, Option(metavar="N", help="Rows in a shard.")] = None,
     workers: Annotated[int | None, Option(min=1, max=256, metavar="N", help="Start this many workers here.")] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Train on this cluster. Also SHARDFIT_URL.")] = None,
@@ -78,13 +80,14 @@ def predict(
     data: Data,
     out: Annotated[Path | None, Option(metavar="CSV", help="By default, standard output.")] = None,
     explain: Annotated[bool, Option("--explain", help="Add each feature's SHAP contribution.")] = False,
+    decision: Annotated[bool, Option("--decision", help="Add the margins, or decision values.")] = False,
     *,
     options: ReadOptions,
 ) -> None:
     """Write a prediction for each row, as CSV in the same order."""
     from shardfit_cli._scoring import write_predictions
 
-    write_predictions(model, data, options, out, explain)
+    write_predictions(model, data, options, out, explain, decision)
 
 
 @with_read_flags
@@ -98,12 +101,13 @@ def evaluate(model: ModelPath, data: Data, as_json: AsJson = False, *, options: 
 def describe(
     model: ModelPath,
     trees: Annotated[bool, Option("--trees", help="Print every tree instead.")] = False,
+    top: Annotated[int, Option(min=0, metavar="N", help="How many of a linear model's weights to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Show a model's task, its settings and how much each feature matters."""
     from shardfit_cli._model_files import print_description, print_trees
 
-    print_trees(model) if trees else print_description(model, as_json)
+    print_trees(model) if trees else print_description(model, top, as_json)
 
 
 def export(
@@ -115,6 +119,46 @@ def export(
     from shardfit_cli._model_files import write_export
 
     write_export(model, to, out)
+
+
+@with_read_flags
+def send(
+    name: Annotated[str, Option(metavar="STREAM", help="The live learner. It is made if need be.")],
+    data: Annotated[
+        str, Argument(metavar="DATA", help="A file, a folder, a glob, a URI, or - for standard input.")
+    ] = "-",
+    url: Annotated[str | None, Option("--url", metavar="URL", help="The cluster. Also SHARDFIT_URL.")] = None,
+    param: Params = None,
+    window: Annotated[int | None, Option(metavar="N", help="The most unanswered examples. By default 8,192.")] = None,
+    batch: Annotated[
+        int | None, Option(metavar="N", help="The most in one call. By default, a quarter of that.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="For the predictions. By default, standard output.")
+    ] = None,
+    predict_only: Annotated[bool, Option("--predict-only", help="Learn nothing.")] = False,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="At the end, save a snapshot here.")] = None,
+    init_model: InitModel = None,
+    classes: Annotated[str | None, Option(metavar="K|A,B,...", help="The labels 1 to K, or these.")] = None,
+    label: Label = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    as_json: Annotated[bool, Option("--json", help="Print the totals as JSON, and predictions only to --out.")] = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Stream examples to a live linear learner, which predicts each before it learns it."""
+    from shardfit.client._connection import DEFAULT_URL
+    from shardfit.client._stream_link import DEFAULT_WINDOW
+    from shardfit.messages._streams import StreamSettings
+    from shardfit_cli._sending import Delivery, run_sending
+
+    listed = classes and (int(classes) if classes.isdecimal() else [one.strip() for one in classes.split(",")])
+    asked = {"params": _parse_params(param or []), "classes": listed, "label": label, "weight": weight}
+    sizes = DEFAULT_WINDOW if window is None else window, batch
+    settings = validate(StreamSettings, asked)
+    delivery = Delivery(data, options, name, settings, ignore or [], init_model, *sizes, not predict_only, out, save)
+    run_sending(delivery, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, as_json)
 
 
 def _parse_params(pairs: list[str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Reading a model's file, and `shardfit describe` and `shardfit export`, which need nothing else."""
 
 import sys
+from itertools import islice
 from pathlib import Path
 
 import orjson
@@ -24,19 +25,22 @@ def describe_task(task: Task) -> str:
     return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
 
 
-def print_description(path: Path, as_json: bool) -> None:
+def print_description(path: Path, top: int, as_json: bool) -> None:
     model = load_model(path)
-    importances = model.parameters.importances()
+    importances, weights = model.parameters.importances(), model.parameters.top_weights()
     if as_json:
         gains = {name: one.gain for name, one in importances.items()}
         splits = {name: one.splits for name, one in importances.items()}
         about = {"learner": model.learner, "params": model.params, "task": model.task.model_dump()}
-        print_json(about | {"importances": gains, "splits": splits})
+        print_json(about | {"importances": gains, "splits": splits, "weights": weights})
         return
     print(f"{describe_task(model.task)}\n\nLearner: {model.learner}")
     print_table(
-        [[name, orjson.dumps(value).decode()] for name, value in model.params.items() if value not in (None, {})]
+        [[name, orjson.dumps(value).decode()] for name, value in model.params.items() if value not in (None, {}, [])]
     )
+    print_weights(weights, model.task, top)
+    if not importances:
+        return
     print("\nFeatures that it uses:")
     print_table(
         [
@@ -44,6 +48,12 @@ def print_description(path: Path, as_json: bool) -> None:
             *([name, f"{one.gain:6.1%}", f"{one.splits:,}"] for name, one in importances.items()),
         ]
     )
+
+
+def print_weights(weights: dict[str, list[float]], task: Task, top: int) -> None:
+    if rows := [[name, *(f"{weight: .6g}" for weight in own)] for name, own in islice(weights.items(), top)]:
+        print("\nLargest weights:")
+        print_table([["", *task.classes], *rows] if len(task.classes) > 2 else rows)
 
 
 def print_trees(path: Path) -> None:

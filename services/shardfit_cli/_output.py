@@ -59,12 +59,12 @@ def progress_bar(title: str, transient: bool = False) -> Iterator[ShowProgress]:
         yield lambda share, text: bar.update(task, completed=share, description=text)
 
 
-def check_destination(out: Path, inputs: Sequence[SourceFile | Path]) -> None:
+def check_destination(out: Path, inputs: Sequence[SourceFile | Path], flag: str = "--out") -> None:
     """Before the work, so that none of it is lost."""
     name = quoted(str(out), 200)
     if out.is_dir():
-        raise InvalidInputError(f"--out {name} is a folder: name a file")
+        raise InvalidInputError(f"{flag} {name} is a folder: name a file")
     if not out.exists() and not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
-        raise InvalidInputError(f"--out {name}: its folder does not exist, or cannot be written to")
+        raise InvalidInputError(f"{flag} {name}: its folder does not exist, or cannot be written to")
     if out.resolve() in [one.resolve() if isinstance(one, Path) else Path(one.location) for one in inputs]:
-        raise InvalidInputError(f"--out {name} would overwrite an input")
+        raise InvalidInputError(f"{flag} {name} would overwrite an input")

@@ -20,7 +20,7 @@ from shardfit.messages._jobs import Job, JobRequest
 from shardfit.messages._models import ModelInfo
 from shardfit.training._planning import read_settings
 from shardfit_cli._launcher import count_cores, temporary_cluster
-from shardfit_cli._model_files import describe_task, load_model
+from shardfit_cli._model_files import describe_task, load_model, print_weights
 from shardfit_cli._output import check_destination, print_json, print_table, progress_bar, show_metric, tell
 
 _BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has started
@@ -98,7 +98,7 @@ class _Run:
         started = time.monotonic()
         # Whatever an ignored column holds, it cannot be a fault.
         kinds = dict.fromkeys(order.request.ignore, "text") | order.options.kinds
-        if start and not start.task.indices:
+        if start and start.task.is_table:
             kinds = {column.name: column.kind for column in start.inputs()} | kinds
         train = self._ingest(order.data, order.options.model_copy(update={"kinds": kinds}), None, order.refresh)
         datasets = {"dataset": train.id}
@@ -180,10 +180,11 @@ def _print_outcome(job: Job, model: ModelInfo, out: Path) -> None:
     names = dict.fromkeys(name for metrics in roles.values() for name in metrics)
     rows = [[name, *(show_metric(one[name]) if name in one else "-" for one in roles.values())] for name in names]
     print_table([["", *roles], *rows])
+    print_weights(model.weights, model.task, _TOP_FEATURES)
     if model.importances:
         print("\nTop features, by share of gain:")
         print_table([[name, f"{share:6.1%}"] for name, share in list(model.importances.items())[:_TOP_FEATURES]])
-    else:
+    elif "max_depth" in model.params:
         advice = " Try min_child_weight=0." if model.params.get("min_child_weight") else ""
         tell(f"note: No split was worth making, so every row gets the same prediction.{advice}")
     print(f"\nSaved the model to {out}")

@@ -27,7 +27,7 @@ from shardfit.messages._rows import Rows
 from shardfit_service._records import new_id
 
 # Part of every key. Raise it when the same file would give other chunks, and old folders are rebuilt.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 _MANIFEST = "manifest"
 

@@ -17,12 +17,12 @@ from shardfit.messages._common import Health, Problem
 from shardfit_service._guard import Guard
 from shardfit_service._metrics import Metrics, Timing
 from shardfit_service._problems import handle_errors
+from shardfit_service._routing import TEXT_CONTENT
 from shardfit_service._settings import ServiceSettings
 
 Lifespan = Callable[[FastAPI], AbstractAsyncContextManager[None]]
 
 _NOT_HTTP = "Not a whole HTTP request, or one whose URL is over 64 KiB"
-_TEXT = {"text/plain": {"schema": {"type": "string"}}}
 _REFERENCE = "#/components/schemas/{model}"
 
 
@@ -45,7 +45,7 @@ class _Service(FastAPI):
             for operation in path.values():
                 operation["responses"].pop("422", None)
                 operation["responses"]["default"] = {"description": "An error", "content": content}
-                operation["responses"]["400"] = {"description": _NOT_HTTP, "content": content | _TEXT}
+                operation["responses"]["400"] = {"description": _NOT_HTTP, "content": content | TEXT_CONTENT["content"]}
         return spec
 
 
@@ -66,6 +66,7 @@ def make_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.unrouted_schemas = unrouted_schemas
+    app.state.stall_seconds = settings.stall_seconds
     app.add_middleware(Guard, token=settings.bearer)
     metrics = app.state.metrics = Metrics()
     app.add_middleware(Timing, metrics=metrics)

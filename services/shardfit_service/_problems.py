@@ -16,6 +16,11 @@ from shardfit.messages._common import Problem
 
 _log = logging.getLogger("shardfit")
 
+_HEADERS: dict[int, dict[str, str]] = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
+}
+
 
 def problem_response(
     status: int, code: str, detail: str, wanted: list[int] | None = None, headers: Mapping[str, str] | None = None
@@ -27,8 +32,7 @@ def problem_response(
 
 
 def error_response(error: ShardfitError) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if error.status == HTTPStatus.UNAUTHORIZED else None
-    return problem_response(error.status, error.code, str(error), error.wanted, headers)
+    return problem_response(error.status, error.code, str(error), error.wanted, _HEADERS.get(error.status))
 
 
 def handle_errors(app: FastAPI) -> None:

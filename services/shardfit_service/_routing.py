@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from shardfit._errors import TooLargeError
+from shardfit._errors import RoundTimeoutError, TooLargeError
 from shardfit.messages._codec import ARROW, JSON, M, decode, encode
 from shardfit.messages._common import Item, Page
 
@@ -21,6 +21,7 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 # For the OpenAPI entry of a route that also speaks Arrow.
 ARROW_CONTENT = {"content": {ARROW: {"schema": {"type": "string", "format": "binary"}}}}
+TEXT_CONTENT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 FILE_CONTENT = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the work to end before answering.")]
@@ -34,7 +35,15 @@ async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
     refusal = TooLargeError(f"the request's body is over the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
-    async for piece in request.stream():
+    pieces, seconds = request.stream(), request.app.state.stall_seconds
+    while True:
+        try:
+            async with asyncio.timeout(seconds):
+                piece = await anext(pieces, None)
+        except TimeoutError:
+            raise RoundTimeoutError(f"no more of the request came for {seconds:g} seconds") from None
+        if piece is None:
+            return
         limit -= len(piece)
         if limit < 0:
             raise refusal

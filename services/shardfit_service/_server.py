@@ -13,6 +13,7 @@ from typing import TypeVar
 import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from shardfit._errors import UnavailableError
 from shardfit_service._addresses import http_url, listen
@@ -36,6 +37,7 @@ def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None
             access_log=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
+            http=_expiring(settings.stall_seconds),
             ws="none",
             proxy_headers=False,
             server_header=False,
@@ -48,6 +50,36 @@ def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None
         url = http_url(settings.host, settings.port, bool(settings.tls_cert))
         logging.getLogger("shardfit").info("%s listens on %s", app.title, url)
         server.run([listener])
+
+
+def _expiring(seconds: float) -> type[HttpToolsProtocol]:
+    """uvicorn itself waits for ever for a request's headers."""
+
+    class Expiring(HttpToolsProtocol):
+        _expiry: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._expire(True)
+
+        def on_message_begin(self) -> None:
+            super().on_message_begin()
+            self._expire(True)
+
+        def on_headers_complete(self) -> None:
+            self._expire(False)
+            super().on_headers_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._expire(False)
+            super().connection_lost(exc)
+
+        def _expire(self, later: bool) -> None:
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = self.loop.call_later(seconds, self.transport.close) if later else None
+
+    return Expiring
 
 
 def _ending_quietly(app: ASGIApp) -> ASGIApp:

@@ -21,6 +21,8 @@ class ServiceSettings(BaseSettings):
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    stall_seconds: float = Field(60.0, gt=0)
+    """For which a client may fall silent before its request is whole."""
     exit_with_stdin: bool = False
     """Stop once standard input closes, which is how a child learns that its launcher has died."""
 
@@ -63,6 +65,7 @@ class AggregatorSettings(ServiceSettings):
     max_running_jobs: int = Field(2, ge=1)
     checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
+    stream_log_bytes: int = Field(64 << 20, ge=0)
 
 
 def _share_of_memory() -> int:

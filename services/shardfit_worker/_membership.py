@@ -16,6 +16,7 @@ from shardfit.messages._cluster import Assignments, Heartbeat, WorkerInfo
 from shardfit_service._addresses import http_url
 from shardfit_service._records import new_id
 from shardfit_service._settings import WorkerSettings
+from shardfit_worker._hosting import HostedStreams
 from shardfit_worker._rounds import JobThread
 
 _log = logging.getLogger("shardfit.worker")
@@ -27,8 +28,8 @@ _FAILURES_PER_WARNING = 300
 
 
 class Membership:
-    def __init__(self, settings: WorkerSettings, keep: Keep) -> None:
-        self._settings, self._keep = settings, keep
+    def __init__(self, settings: WorkerSettings, keep: Keep, streams: HostedStreams) -> None:
+        self._settings, self._keep, self._streams = settings, keep, streams
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:
             client_options(settings.advertise, None)  # refuses what is not a URL
@@ -64,12 +65,13 @@ class Membership:
 
     async def _beat(self) -> Assignments:
         self._info = self._info or await asyncio.to_thread(self._describe)
-        heartbeat = Heartbeat(worker=self._info, jobs=list(self._jobs))
+        heartbeat = Heartbeat(worker=self._info, jobs=list(self._jobs), streams=self._streams.leases())
         return await self._aggregator.call(
             Assignments, "POST", "/internal/heartbeats", heartbeat, timeout=_TIMEOUT_SECONDS
         )
 
     def _follow(self, assignments: Assignments) -> None:
+        self._streams.drop(assignments.fenced)
         for job in self._jobs.keys() - set(assignments.jobs):
             self._jobs.pop(job).stop()
         datasplit = self._reach(assignments.datasplit)

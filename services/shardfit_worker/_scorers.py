@@ -21,7 +21,9 @@ class ScorerCache:
         self._scorer = lru_cache(_KEPT_MODELS)(self._fetch)
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:
-        return PredictReply(model=model, predictions=self._scorer(model).score_records(request.rows, request.explain))
+        return PredictReply(
+            model=model, predictions=self._scorer(model).score_records(request.rows, request.explain, request.decision)
+        )
 
     def close(self) -> None:
         self._aggregator.close()

@@ -20,9 +20,11 @@ from shardfit._version import __version__
 if TYPE_CHECKING:
     from shardfit.client._async_store import AsyncStore
     from shardfit.client._parameter_store import Store
+    from shardfit.client._sender import Answer, Sender
     from shardfit.store._sums import RowSparse
 
 __all__ = [
+    "Answer",
     "AsyncStore",
     "ConflictError",
     "InvalidInputError",
@@ -30,6 +32,7 @@ __all__ = [
     "NotFoundError",
     "RoundTimeoutError",
     "RowSparse",
+    "Sender",
     "ShardfitError",
     "Store",
     "UnavailableError",
@@ -37,7 +40,13 @@ __all__ = [
 ]
 
 # Loaded on first use, since every command and service imports this package.
-_MODULES = {"AsyncStore": "client._async_store", "Store": "client._parameter_store", "RowSparse": "store._sums"}
+_MODULES = {
+    "AsyncStore": "client._async_store",
+    "Store": "client._parameter_store",
+    "RowSparse": "store._sums",
+    "Sender": "client._sender",
+    "Answer": "client._sender",
+}
 
 
 def __getattr__(name: str) -> Any:

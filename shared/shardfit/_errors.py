@@ -32,6 +32,14 @@ class InvalidInputError(ShardfitError, ValueError):
     code = "invalid-input"
 
 
+class RowError(InvalidInputError):
+    """A fault in one row, counted from 0. A caller that knows the row by another name says `cause` of that."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(f"row {row + 1}: {cause}")
+        self.row, self.cause = row, cause
+
+
 class NotFoundError(ShardfitError, LookupError):
     status = 404
     code = "not-found"

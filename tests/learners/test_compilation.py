@@ -23,6 +23,15 @@ for label, settings in [
 ]:
     model, _ = fit(rows(label, 500), validation=rows(label, 9), n_estimators=2, max_depth=3, shard_rows=300, **settings)
     print(predict(model, rows(label, 5)).tolist(), Scorer(model).explain(all_rows(table_of(rows(label, 2)))).tolist())
+
+for settings in [
+    {"max_iter": 3},
+    {"solver": "sgd", "interactions": "age*city*shop", "l1": 0.01},
+    {"solver": "ftrl", "replicas": 2},
+]:
+    finite = customers_for("tier", 60, finite=True) | {"shop": ["a", "b"] * 30}
+    model, _ = fit(finite, learner="linear", bits=8, **settings)
+    print(predict(model, finite).tolist(), model.parameters.top_weights())
 """
 
 

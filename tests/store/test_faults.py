@@ -11,6 +11,7 @@ from shardfit.messages._stores import InitRequest, Optimizer, PushRequest, Store
 from shardfit.store._sequences import WINDOW, Sequences
 from shardfit.store._tensor_store import TensorStore
 from shardfit_aggregator import _store_log
+from shardfit_aggregator._snapshot_log import Place
 from shardfit_aggregator._stores import Stores
 from shardfit_service._records import Records
 
@@ -28,7 +29,7 @@ class Host:
 
     def start(self):
         self.records = Records(self.folder, "aggregator")
-        self.stores = Stores(self.folder / "stores", self.records, 1 << 20)
+        self.stores = Stores(Place("store", self.folder, self.records), 1 << 20)
 
     def restart(self):
         self.records.close()

@@ -47,6 +47,10 @@ CASES = {
     "sparse": ("gbt", "sparse", QUICK),
     "forest of three classes": ("forest", "tier", {"n_estimators": 27, "max_depth": 4}),
     "forest for regression, folds": ("forest", "spend", {"n_estimators": 2, "max_depth": 3, "cv": 2}),
+    "L-BFGS, three classes": ("linear", "tier", {"max_iter": 6, "interactions": "age*city", "l1": 1}),
+    "L-BFGS, sparse, folds": ("linear", "sparse", {"max_iter": 4, "cv": 2}),
+    "sgd replicas": ("linear", "spend", {"solver": "sgd", "bits": 10, "replicas": 7, "passes": 12, "l2": 1e-3}),
+    "FTRL replicas": ("linear", "sparse", {"solver": "ftrl", "bits": 6, "replicas": 5, "passes": 12, "l1": 0.1}),
 }
 
 
@@ -62,7 +66,7 @@ def job_of(case):
     """Its spec, training rows, validation rows, and the model that it goes on from."""
     learner, label, params = CASES[case]
     train, validation = (
-        sparse_table(*size) if label == "sparse" else table_of(customers_for(label, *size))
+        sparse_table(*size) if label == "sparse" else table_of(customers_for(label, *size, finite=learner == "linear"))
         for size in ((400, 0), (100, 1))
     )
     spec = TrainingSpec(learner=learner, label=None if label == "sparse" else "y", shard_rows=53, params=params)

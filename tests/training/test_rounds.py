@@ -73,7 +73,7 @@ def test_a_worker_that_lost_its_leases_or_its_epoch_is_refused():
 def test_leases_balance_each_role_and_spare_workers_get_none():
     leases = Leases([ShardRange(role=role, start=0, stop=10) for role in ["train"] * 4 + ["validation"] * 2])
     leases.assign(["a", "b"])
-    assert [leases.held_by(worker) for worker in "ab"] == [{0, 2, 4}, {1, 3, 5}]
+    assert [leases.held_by(worker) for worker in "ab"] == [{0, 1, 4}, {2, 3, 5}]
     leases.assign(list("cdefghij"))
     assert [len(leases.held_by(worker)) for worker in leases.holders()] == [1] * 6
 

@@ -1,8 +1,12 @@
 """Vowpal Wabbit's hash of a name. Importing it loads numba."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from shardfit._jit import inlined, kernel, signed, unsigned
 from shardfit.formats._tokens import ZERO, byte_at, is_digit
-from shardfit.messages._arrays import Array
+from shardfit.messages._arrays import Array, offsets_of
 
 _LOW = 0xFFFFFFFF
 
@@ -48,3 +52,18 @@ def hash_name(text: Array, start: int, stop: int, seed: int) -> int:
             return _murmur3(text, start, stop, seed)
         number = (10 * number + byte_at(text, position) - ZERO) & _LOW
     return (number + seed) & _LOW
+
+
+def hash_names(names: Sequence[str], seeds: Array | int = 0) -> Array:
+    """uint32[names]"""
+    encoded = [name.encode() for name in names]
+    hashes = np.full(len(encoded), seeds, np.uint32)
+    _hash_each(np.frombuffer(b"".join(encoded), np.uint8), offsets_of([*map(len, encoded)]), hashes)
+    return hashes
+
+
+@kernel
+def _hash_each(text: Array, offsets: Array, hashes: Array) -> None:
+    """In place of their seeds."""
+    for name in range(hashes.size):
+        hashes[name] = hash_name(text, offsets[name], offsets[name + 1], signed(hashes[name]))

@@ -23,6 +23,7 @@ from shardfit.formats._parquet import read_parquet
 from shardfit.formats._recognition import recognise
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError
+from shardfit.messages._datasets import FileOptions, Format
 
 _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
@@ -43,7 +44,7 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
 
     def oldest() -> Parsed:
         position, part, parsing = ahead.popleft()
-        with _naming(files[position], settings):
+        with naming(files[position], settings.options.encoding):
             return Parsed(position, part, parsing.result(), min(1.0, (before[position] + part.consumed) / before[-1]))
 
     with ThreadPoolExecutor(threads, "parse") as pool:
@@ -64,9 +65,15 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
     return [file for file in files if file.size]
 
 
+def find_format(file: SourceFile, options: FileOptions) -> Format:
+    with naming(file, options.encoding):
+        return options.format or recognise(file, options)
+
+
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
-    with _naming(file, settings):
-        match settings.options.format or recognise(file, settings.options):
+    format = find_format(file, settings.options)
+    with naming(file, settings.options.encoding):
+        match format:
             case "csv":
                 yield from read_delimited(file, settings)
             case "parquet":
@@ -88,9 +95,9 @@ def _parse(part: Part, cells: dict[str, str], settings: ReadSettings) -> Chunk:
 
 
 @contextmanager
-def _naming(file: SourceFile, settings: ReadSettings) -> Iterator[None]:
+def naming(file: SourceFile, encoding: str) -> Iterator[None]:
     """Every failure to read becomes one line that names the file."""
-    name, encoding = quoted(file.name, 200), settings.options.encoding
+    name = quoted(file.name, 200)
     try:
         yield
     except LineError as error:

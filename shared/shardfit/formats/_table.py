@@ -15,7 +15,7 @@ from shardfit.formats._sources import SourceFile
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import TEXT_KINDS, BatchRequest, Schema, ValueCounts
 from shardfit.messages._rows import Column, Rows, SampleBatch, as_text, join_columns
-from shardfit.messages._sparse import SparseColumn
+from shardfit.messages._sparse import FEATURES, SparseColumn
 
 MAX_BATCH_CELLS = 1 << 27
 
@@ -58,9 +58,10 @@ class Table:
                 cells += len(piece.indices) if isinstance(piece, SparseColumn) else 0
             _check_size(cells)
         row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
-        return SampleBatch(
-            count=count, columns={name: self._join(name, pieces[name]) for name in names}, row_ids=row_ids
-        )
+        columns = {name: self._join(name, pieces[name]) for name in names}
+        if isinstance(sparse := columns.get(FEATURES), SparseColumn) and not request.names:
+            columns[FEATURES] = sparse.model_copy(update={"names": []})
+        return SampleBatch(count=count, columns=columns, row_ids=row_ids)
 
     def count_values(self, name: str) -> ValueCounts:
         self._check_name(name)

@@ -26,13 +26,15 @@ from shardfit.formats._tokens import (
     skip_blanks,
     token_end,
 )
-from shardfit.messages._arrays import Array
+from shardfit.messages._arrays import Array, offsets_of
 from shardfit.messages._rows import NumberColumn
-from shardfit.messages._sparse import FEATURES, SparseColumn
+from shardfit.messages._sparse import BASE, FEATURES, TAG, HashNames, SparseColumn
 
-_BAR, _APOSTROPHE = b"|'"
+_BAR, _APOSTROPHE, _CARET = b"|'^"
+_RECENT_HASHES = 1 << 17
+_NAME_FIELDS = 5  # an entry, the span of its namespace, and that of its name
 _INFINITY, _NAN = tuple(b"infinity"), tuple(b"nan")
-_HEAD_NUMBERS = {"label": np.nan, "weight": 1.0, "base": 0.0}  # with their defaults
+_HEAD_NUMBERS = {"label": np.nan, "weight": 1.0, BASE: 0.0}  # with their defaults
 _TAG = len(_HEAD_NUMBERS)
 _FINE, _LONG_HEAD, _NO_VALUE, _NO_NAMESPACE = range(4)
 _COMPLAINTS = {
@@ -42,36 +44,55 @@ _COMPLAINTS = {
 }
 
 
-def parse_vw(part: TextPart) -> Chunk:
+def parse_vw(part: TextPart, named: bool = True) -> Chunk:
     tokens = Tokens(part)
     heads, values, scales = tokens.room(_TAG + 1, 2), tokens.room(2), tokens.room(2)
     offsets, indices = tokens.room(dtype=np.int64), tokens.room(dtype=np.uint32)
     namespaces, scaled_by = tokens.room(dtype=np.uint8), tokens.room()
-    rows, scale_count, fault, position = _scan(
-        tokens.text, heads, offsets, indices, namespaces, values, scaled_by, scales
+    names = tokens.room(_NAME_FIELDS)
+    recent = ~np.arange(min(_RECENT_HASHES, 1 << tokens.text.size.bit_length()) if named else 0, dtype=np.uint32)
+    rows, scale_count, name_count, fault, position = _scan(
+        tokens.text, heads, offsets, indices, namespaces, values, scaled_by, scales, recent, names
     )
     if fault:
         raise tokens.fault(position, _COMPLAINTS[fault])
 
-    chunk, entries = Chunk.begin(rows, [*_HEAD_NUMBERS, "tag", FEATURES]), offsets[rows]
+    chunk, entries = Chunk.begin(rows, [*_HEAD_NUMBERS, TAG, FEATURES]), offsets[rows]
     for slot, (name, default) in enumerate(_HEAD_NUMBERS.items()):
         chunk.put(name, NumberColumn(values=narrowed(tokens.numbers(heads[:rows, slot], default, name))), "numeric")
-    chunk.put("tag", tokens.words(heads[:rows, _TAG]), "text")
+    chunk.put(TAG, tokens.words(heads[:rows, _TAG]), "text")
     numbers = tokens.numbers(values[:entries], 1.0, "value")
     if scale_count > 1:
         with np.errstate(all="ignore"):
             numbers *= tokens.numbers(scales[:scale_count], 1.0, "scale")[scaled_by[:entries]]
-    features = _without_zeros(offsets[: rows + 1], indices[:entries], numbers, namespaces[:entries])
-    chunk.put(FEATURES, features, "hashed")
+    features = SparseColumn(
+        offsets=offsets[: rows + 1],
+        indices=indices[:entries],
+        values=narrowed_entries(np.where(np.isnan(numbers), 0, numbers) if np.isnan(numbers).any() else numbers),
+        namespaces=namespaces[:entries],
+        names=[_spell_names(tokens.text, names[:name_count], indices)] if named else [],
+    )
+    chunk.put(FEATURES, features.only(features.values != 0), "hashed")
     return chunk
 
 
-def _without_zeros(offsets: Array, indices: Array, values: Array, namespaces: Array) -> SparseColumn:
-    kept = np.abs(values) > 0  # which NaN is not
-    if not kept.all():
-        offsets = offsets - np.searchsorted(np.flatnonzero(~kept), offsets)
-        indices, values, namespaces = indices[kept], values[kept], namespaces[kept]
-    return SparseColumn(offsets=offsets, indices=indices, values=narrowed_entries(values), namespaces=namespaces)
+def _spell_names(text: Array, names: Array, indices: Array) -> HashNames:
+    """As Vowpal Wabbit shows them: namespace^name."""
+    offsets = offsets_of(names[:, 2] - names[:, 1] + (names[:, 2] > names[:, 1]) + names[:, 4] - names[:, 3])
+    spelled = np.empty(offsets[-1], np.uint8)
+    _join_names(text, names, spelled)
+    return HashNames(hashes=indices[names[:, 0]], offsets=offsets, text=spelled)
+
+
+@kernel
+def _join_names(text: Array, names: Array, out: Array) -> None:
+    filled = 0
+    for name in range(len(names)):
+        for span in (1, 3):
+            for position in range(names[name, span], names[name, span + 1]):
+                out[filled], filled = text[position], filled + 1
+            if span == 1 and names[name, 2] > names[name, 1]:
+                out[filled], filled = _CARET, filled + 1
 
 
 @inlined
@@ -128,9 +149,11 @@ def _scan(
     values: Array,  # spans by entry
     scaled_by: Array,  # by entry, a position in `scales`
     scales: Array,  # spans, of which the first is empty
-) -> tuple[int, int, int, int]:
-    """The numbers of rows and of scales, and any fault with its position."""
-    at = rows = entries = offsets[0] = 0
+    recent: Array,  # the latest hash to end in each position, so that few names are listed twice; or empty, for none
+    names: Array,
+) -> tuple[int, int, int, int, int]:
+    """The numbers of rows, of scales and of names, and any fault with its position."""
+    at = rows = entries = name_count = offsets[0] = 0
     put_span(scales, 0, 0, 0)
     scale_count = 1
     while at < text.size:
@@ -139,15 +162,15 @@ def _scan(
             continue
         at, fault = _scan_head(text, at, heads[rows])
         if fault:
-            return rows, scale_count, fault, at
+            return rows, 0, 0, fault, at
         while byte_at(text, at) == _BAR:
             bar, stop = at, token_end(text, at + 1, COLON, _BAR)
             seed, namespace = hash_name(text, bar + 1, stop, 0), byte_at(text, bar + 1) if stop > bar + 1 else SPACE
-            at, scale, nameless = stop, 0, 0
+            at, scale, nameless, namespace_end = stop, 0, 0, stop
             if byte_at(text, stop) == COLON:
                 at = token_end(text, stop, _BAR, _BAR)
                 if stop == bar + 1 or at == stop + 1:
-                    return rows, scale_count, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
+                    return rows, 0, 0, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
                 put_span(scales, scale_count, stop + 1, at)
                 scale, scale_count = scale_count, scale_count + 1
 
@@ -159,19 +182,24 @@ def _scan(
                     start = skip_blanks(text, stop + 1)
                     at = token_end(text, start, _BAR, _BAR)
                     if at == start:
-                        return rows, scale_count, _NO_VALUE, name
+                        return rows, 0, 0, _NO_VALUE, name
                     is_category = not _is_meant_as_number(text, start, at)
                 if is_category:
                     at = token_end(text, start, SPACE, SPACE)  # a bar does not end it
-                    index, start = hash_name(text, start, at, index), at
+                    index, start, stop = hash_name(text, start, at, index), at, at
                 elif name == stop:
                     index, nameless = (seed + nameless) & 0xFFFFFFFF, nameless + 1
                 slot = unsigned(entries)
                 indices[slot], namespaces[slot], scaled_by[slot] = index, namespace, 0 if is_category else scale
                 put_span(values, entries, start, at)
+                if recent.size and recent[unsigned(index & (recent.size - 1))] != index:
+                    recent[unsigned(index & (recent.size - 1))] = index
+                    for field, number in enumerate((entries, bar + 1, namespace_end, name, stop)):
+                        names[name_count, field] = number
+                    name_count += 1
                 entries += 1
                 at = skip_blanks(text, at)
         rows += 1
         offsets[rows] = entries
         at += 1
-    return rows, scale_count, _FINE, 0
+    return rows, scale_count, name_count, _FINE, 0

@@ -10,11 +10,13 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 from shardfit._errors import InvalidInputError
 from shardfit.messages._arrays import Array, frozen
 from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._datasets import Kind
 from shardfit.messages._jobs import Metrics, TaskKind
 from shardfit.messages._models import ExportFormat, NamedColumn, Task
 from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import Rows, SampleBatch
 from shardfit.messages._sparse import FEATURES
+from shardfit.messages._streams import Answers
 
 ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 
@@ -22,6 +24,11 @@ ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 class AskedTask(NamedTuple):
     kind: TaskKind
     cause: str  # the setting that asks for it, as a message shows it
+
+
+def advise(others_by_advice: dict[str, str]) -> dict[str, str]:
+    """What to tell people who type other programs' settings, by the name that they type."""
+    return {other: advice for advice, others in others_by_advice.items() for other in others.split()}
 
 
 class Settings(TypedMessage):
@@ -51,6 +58,10 @@ class Settings(TypedMessage):
             raise ValueError(f"{asked.cause} does not fit task={self.task!r}")
         return self
 
+    def for_input(self, kind: Kind) -> Self:
+        """With the defaults that follow from the kind of the first feature column."""
+        return self
+
     def asked_task(self) -> AskedTask | None:
         return AskedTask(self.task, f"task={self.task!r}") if self.task else None
 
@@ -61,9 +72,17 @@ class Settings(TypedMessage):
     def check_task(self, task: Task, validates: bool) -> None:
         """Refuse a task that the learner cannot do with these settings."""
 
+    def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
+        """With the defaults that follow from the task and the data."""
+        return self
+
+    def cut_training_rows(self, rows: int, shard_rows: int) -> Sequence[int]:
+        """The first row of each part."""
+        return range(0, rows, shard_rows)
+
     def continuing(self, start: "Parameters", params: dict[str, Any], task: Task) -> dict[str, Any]:
         """What changes so that these settings describe all of a model that goes on from `start`, made with `params`."""
-        raise InvalidInputError("only boosted trees can go on from a saved model")
+        raise InvalidInputError("only boosted trees and online linear models can go on from a saved model")
 
     def after_folds(self, best_iterations: list[int]) -> dict[str, Any]:
         """The settings that change for the model of all rows, when each fold has stopped early."""
@@ -101,6 +120,10 @@ class Plan(Message):
         return sum(shard.stop - shard.start for shard in self.shards if shard.role == "train")
 
     @property
+    def held_rows(self) -> int:
+        return self.train_rows if self.holdout else sum(shard.stop - shard.start for shard in self.shards)
+
+    @property
     def example_columns(self) -> list[str]:
         return [self.task.label.name, *([self.weight] if self.weight else [])]
 
@@ -109,8 +132,12 @@ class Plan(Message):
 
 
 class ShardReader(Protocol):
-    def __call__(self, columns: list[str], row_ids: Array | None = None) -> SampleBatch:
-        """One shard's rows, or those of them with these ids."""
+    def __call__(self, columns: list[str], rows: Array | range | None = None, names: bool = False) -> SampleBatch:
+        """One shard's rows, or those of them with these ids. `names` asks what hashed features are called."""
+
+
+class Transient(Message):
+    """A step that no shard needs once there is a later one, so a job keeps only the latest."""
 
 
 Keep = Callable[[Sequence[Array]], list[Array]]
@@ -140,7 +167,8 @@ class ShardHalf(Protocol):
 
 
 # From margins to predictions. With two classes there is one margin, which is the second's.
-Link = Literal["identity", "exp", "logistic", "softmax", "probability"]
+# With `decision` there are no probabilities: the highest margin wins, or with two classes one above 0.
+Link = Literal["identity", "exp", "logistic", "softmax", "probability", "one_against_all", "decision"]
 
 
 class Predictor(Protocol):
@@ -180,15 +208,21 @@ class Parameters(Message):
     def inputs(self, task: Task) -> list[NamedColumn]:
         """The columns, or LIBSVM features, that predictions depend on."""
 
-    @abstractmethod
     def importances(self) -> dict[str, Importance]:
         """Largest first."""
+        return {}
+
+    def top_weights(self) -> dict[str, list[float]]:
+        """By feature, largest first: one for each margin."""
+        return {}
 
     @abstractmethod
     def predictor(self, task: Task) -> Predictor: ...
 
-    @abstractmethod
-    def export(self, task: Task, to: ExportFormat) -> Export: ...
+    def export(self, task: Task, to: ExportFormat) -> Export:
+        raise InvalidInputError(
+            "this model has no trees" if to in ("text", "coding") else f"only trees can be exported to {to}"
+        )
 
 
 @dataclass(frozen=True)
@@ -230,6 +264,24 @@ class UpdateHalf(Protocol):
         """On a new half of the same plan."""
 
 
+Reread = Callable[[Array], Rows]  # these of a batch's rows, with the names of their features
+
+
+class LiveLearner(Protocol):
+    """What a worker hosts for a stream."""
+
+    def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
+        """Predict each row, and then learn it. A RowError changes nothing."""
+
+    def save(self) -> tuple[Task, Parameters]: ...
+
+
+@dataclass(frozen=True)
+class Live:
+    begin: Callable[[Any, Task, Parameters | None, bool], Parameters]  # settings, a start, whether classes were named
+    resume: Callable[[dict[str, Any], Task, Parameters], LiveLearner]
+
+
 @dataclass(frozen=True)
 class Learner:
     """The halves are loaded on first use, since they import numba."""
@@ -241,3 +293,4 @@ class Learner:
     count_bytes: Callable[[Plan], int]  # that all the shards take in workers' memory
     shard_half: Callable[[Plan], ShardHalf]
     update_half: Callable[[Plan], UpdateHalf]
+    live: Live | None = None

@@ -1,11 +1,19 @@
 """Features by name, whether each is a column of its own or an index of a sparse one."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from shardfit.messages._rows import Column, NumberColumn, Rows
-from shardfit.messages._sparse import FEATURES, SparseColumn, index_of_name
+from shardfit._errors import RowError, quoted
+from shardfit.messages._arrays import Array, offsets_of
+from shardfit.messages._models import NamedColumn, Task
+from shardfit.messages._rows import Column, NumberColumn, Rows, SampleBatch, as_numbers
+from shardfit.messages._sparse import BASE, FEATURES, SparseColumn, index_of_name
+
+SomeRows = TypeVar("SomeRows", bound=Rows)
+
+MAX_VALUE = 1e30  # for learners that multiply values, whose products must stay finite
 
 
 def holds_feature(rows: Rows, name: str) -> bool:
@@ -29,6 +37,52 @@ def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
         dense = np.zeros(rows.count, np.promote_types(values.dtype, np.float32))
         dense[positions[start:stop]] = values[start:stop]
         yield NumberColumn(values=dense)
+
+
+def with_gaps(rows: SomeRows, task: Task, inputs: Sequence[NamedColumn]) -> SomeRows:
+    """Without the numbers that meant a missing value in the training data."""
+    if not (markers := task.missing_numbers):
+        return rows
+    columns = dict(rows.columns)
+    for named in (*inputs, task.label):
+        if named.kind == "numeric" and isinstance(column := columns.get(named.name), NumberColumn):
+            columns[named.name] = NumberColumn(values=np.where(np.isin(column.values, markers), np.nan, column.values))
+    return rows.model_copy(update={"columns": columns})
+
+
+def sparse_features(rows: Rows) -> SparseColumn:
+    """The sparse column, or the one that columns such as f7 stand for."""
+    if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
+        return sparse
+    named = sorted((index, name) for name in rows.columns if (index := index_of_name(name)) is not None)
+    cells = (
+        np.array([as_numbers(rows.columns[name]) for _, name in named], np.float64).reshape(len(named), rows.count).T
+    )
+    positions, columns = np.nonzero(cells)
+    indices = np.array([index for index, _ in named], np.uint32)[columns]
+    offsets = offsets_of(np.bincount(positions, minlength=rows.count))
+    return SparseColumn(offsets=offsets, indices=indices, values=cells[positions, columns])
+
+
+def checked_numbers(rows: Rows, name: str) -> Array:
+    """A float64 copy of a column."""
+    values = as_numbers(rows.column(name)).astype(np.float64)
+    if (too_large := np.abs(values) > MAX_VALUE).any():
+        row = int(too_large.argmax())
+        cause = f"column {quoted(name)} is {values[row]:g}, and this learner needs values within ±{MAX_VALUE:g}"
+        raise RowError(row_number(rows, row), cause)
+    return values
+
+
+def read_bases(rows: Rows, task: Task) -> Array:
+    """The predictions that Vowpal Wabbit's rows start from."""
+    if task.is_table or BASE not in rows.columns:
+        return np.zeros(rows.count)
+    return np.nan_to_num(checked_numbers(rows, BASE))
+
+
+def row_number(rows: Rows, position: int) -> int:
+    return int(rows.row_ids[position]) if isinstance(rows, SampleBatch) else position
 
 
 def _indexed(rows: Rows) -> SparseColumn | None:

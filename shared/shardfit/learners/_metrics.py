@@ -14,21 +14,29 @@ from shardfit.messages._results import Tally
 _BANDS = 1 << 14
 _BANDED_RANGE = 16.0
 _LEAST_CHANCE = 1e-15  # a forest may give a class none, which would make the log loss infinite
-_MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance")
+_MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge", "progressive")
 
 
 def respond(link: Link, margins: Array) -> Array:
-    """From float64[margins, rows] to predictions[rows], or to probabilities[classes, rows]."""
+    """From float64[margins, rows] to predictions[rows], or to probabilities[classes, rows].
+
+    With the link `decision`, these only rank the classes.
+    """
     if link in ("identity", "exp"):
         return exponentials(margins[0]) if link == "exp" else margins[0]
     if len(margins) == 1:
         margins = np.concatenate([1 - margins if link == "probability" else np.zeros_like(margins), margins])
-    return margins if link == "probability" else softmax(margins)
+    if link == "one_against_all":
+        chances = 1 / (1 + exponentials(-margins.ravel()).reshape(margins.shape))
+        return np.asarray(chances / sum(chances))  # class by class, whatever the number of rows
+    return margins if link in ("probability", "decision") else softmax(margins)
 
 
 def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
     if link in ("identity", "exp"):
         return _regression_errors(respond(link, margins), targets, weights, centre)
+    if link == "decision":
+        return {"accuracy": weights * (respond(link, margins).argmax(axis=0) == targets)}
     losses, hits = np.empty(len(targets)), np.empty(len(targets))
     if link == "logistic":
         _score_log_odds(margins[0], targets, weights, losses, hits)
@@ -38,7 +46,9 @@ def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centr
 
 
 def log_odds(link: Link, margins: Array) -> Array | None:
-    """None unless there are two classes."""
+    """None unless there are two classes. Decision values rank rows alike, so they stand in."""
+    if link == "decision" and len(margins) == 1:
+        return np.asarray(margins[0])
     if link != "probability" or len(margins) > 1:
         return margins[0] if link == "logistic" else None
     chances = np.clip(margins[0], _LEAST_CHANCE, 1 - _LEAST_CHANCE)
@@ -60,6 +70,21 @@ def _regression_errors(margins: Array, targets: Array, weights: Array, centre: f
 def tally_errors(weights: Array, errors: dict[str, Array], scores: Array | None = None) -> Tally:
     sums = {name: exact_sum(terms) for name, terms in errors.items()}
     return Tally(rows=len(weights), weight=exact_sum(weights), errors=sums, scores=scores)
+
+
+def measure(
+    link: Link,
+    margins: Array,
+    targets: Array,
+    weights: Array,
+    centre: float,
+    total_weight: float,
+    losses: dict[str, Array],
+) -> Tally:
+    """The sums behind every metric, for some of the rows that weigh `total_weight`."""
+    logits = log_odds(link, margins)
+    scores = None if logits is None else band_scores(logits, targets, weights, total_weight)
+    return tally_errors(weights, losses | row_errors(link, margins, targets, weights, centre), scores)
 
 
 def band_scores(margins: Array, targets: Array, weights: Array, total_weight: float) -> Array:

@@ -108,6 +108,15 @@ def exp(power: float) -> float:
 
 
 @inlined
+def log(number: float) -> float:
+    """Of a positive, normal number, to 1e-15."""
+    twos = (bits_of(number * 1.4142135623730951) >> 52) - 1023
+    rest = float_of(bits_of(number) - (twos << 52))
+    ratio = (rest - 1.0) / (rest + 1.0)
+    return 2.0 * ratio * _polynomial(_ATANH_TERMS, ratio * ratio) + twos * _LN2_LOW + twos * _LN2_HIGH
+
+
+@inlined
 def log_loss(margin: float, target: float, decayed: float) -> float:
     """The logistic loss of a 0 or 1 target, to 1e-12, given `decayed = decay(abs(margin))`."""
     ratio = decayed / (2.0 + decayed)

@@ -2,9 +2,10 @@
 
 from shardfit._errors import InvalidInputError, quoted, suggestion
 from shardfit.learners._base import Learner
+from shardfit.learners.linear._learner import LINEAR
 from shardfit.learners.trees._learner import BOOSTED_TREES, RANDOM_FOREST
 
-LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST}
+LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST, "linear": LINEAR}
 
 
 def find_learner(name: str) -> Learner:

@@ -2,24 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from shardfit._errors import InvalidInputError, TooLargeError, quoted
-from shardfit.formats._kinds import BadValueError, Spelling, convert_cells, spell_cell
+from shardfit._errors import InvalidInputError, RowError, TooLargeError, quoted
+from shardfit.formats._records import read_field, read_hashed, read_indexed
 from shardfit.learners import _metrics
 from shardfit.learners._examples import read_examples
+from shardfit.learners._features import SomeRows, with_gaps
 from shardfit.learners._model import Model
 from shardfit.learners._numerics import unit_weights
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import Cell
-from shardfit.messages._models import Contributions, NamedColumn, Prediction
-from shardfit.messages._rows import Column, NumberColumn, Rows, SampleBatch
-from shardfit.messages._sparse import index_of_name
-
-SomeRows = TypeVar("SomeRows", bound=Rows)
+from shardfit.messages._models import Contributions, Prediction
+from shardfit.messages._rows import Column, Rows, SampleBatch
+from shardfit.messages._sparse import BASE, FEATURES, TAG
 
 _MAX_CONTRIBUTIONS = 2_000_000  # in one reply
 
@@ -28,6 +25,7 @@ _MAX_CONTRIBUTIONS = 2_000_000  # in one reply
 class Scores:
     predictions: Array  # float64 values, or positions of classes
     probabilities: Array | None  # float64[rows, classes]
+    margins: Array  # float64[margins, rows]
 
 
 @dataclass(frozen=True)
@@ -48,14 +46,20 @@ class Scorer:
         return self._predictor.explained
 
     @property
+    def has_probabilities(self) -> bool:
+        return bool(self.task.classes) and self._predictor.link != "decision"
+
+    @property
     def margin_classes(self) -> list[str | None]:
         """The class that each margin is of."""
         classes = self.task.classes
         return [*classes[len(classes) == 2 :]] or [None]
 
     def score(self, rows: Rows) -> Scores:
-        responses = _metrics.respond(self._predictor.link, self._predictor.margins(self._with_gaps(rows)))
-        return Scores(responses.argmax(axis=0), responses.T) if self.task.classes else Scores(responses, None)
+        margins = self._predictor.margins(self._with_gaps(rows))
+        responses = _metrics.respond(self._predictor.link, margins)
+        predictions = responses.argmax(axis=0) if self.task.classes else responses
+        return Scores(predictions, responses.T if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
         """float64[rows, margins, explained + 1]: contributions, then the bias."""
@@ -65,23 +69,23 @@ class Scorer:
     def explanation_size(self) -> int:
         return len(self.margin_classes) * (len(self.explained) + 1)
 
-    def score_records(self, records: list[dict[str, Cell]], explain: bool = False) -> list[Prediction]:
+    def score_records(
+        self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
+    ) -> list[Prediction]:
         if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
             raise TooLargeError(f"this model explains at most {most:,} rows in a call")
-        if self.task.indices:
-            _check_indexed(records)
-        columns = {
-            feature.name: _read_field(records, feature, self.task.indices is not None) for feature in self.inputs
-        }
-        scores = self.score(rows := Rows(count=len(records), columns=columns))
-        if scores.probabilities is None:
-            answers = [Prediction(prediction=value) for value in scores.predictions.tolist()]
-        else:
-            labels, names = self._typed_classes(), self.task.classes
-            answers = [
-                Prediction(prediction=labels[position], probabilities=dict(zip(names, chances, strict=True)))
-                for position, chances in zip(scores.predictions.tolist(), scores.probabilities.tolist(), strict=True)
-            ]
+        try:
+            scores = self.score(rows := Rows(count=len(records), columns=self._read_records(records)))
+        except RowError as error:
+            raise InvalidInputError(f"rows.{error.row}: {error.cause}") from None
+        labels, names = self._typed_classes(), self.task.classes
+        answers = [Prediction(prediction=labels[one] if names else one) for one in scores.predictions.tolist()]
+        for answer, chances in (
+            () if scores.probabilities is None else zip(answers, scores.probabilities.tolist(), strict=True)
+        ):
+            answer.probabilities = dict(zip(names, chances, strict=True))
+        for answer, margins in zip(answers, scores.margins.T.tolist(), strict=True) if decision else ():
+            answer.decision = margins
         for answer, margins in zip(answers, self.explain(rows).tolist(), strict=True) if explain else ():
             answer.contributions = [
                 Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
@@ -105,15 +109,23 @@ class Scorer:
         tally = _metrics.tally_errors(weights, self._predictor.losses(margins, targets) | errors, ranks)
         return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
 
+    def _read_records(self, records: list[dict[str, Cell]]) -> dict[str, Column]:
+        if self.task.indices:
+            listed = self.inputs != self.task.features
+            return {FEATURES: read_indexed(records, {one.name for one in self.inputs} if listed else None)}
+        if not self.task.is_table:
+            features = read_hashed(records, {self.task.label.name, "weight", BASE, TAG})
+            return {FEATURES: features, BASE: read_field(records, BASE, "numeric")}
+        for feature in self.inputs:
+            for row, record in enumerate(records):
+                if feature.name not in record:
+                    raise RowError(
+                        row, f"{quoted(feature.name)} is absent, and the model uses it: send null if it is missing"
+                    )
+        return {feature.name: read_field(records, feature.name, feature.kind) for feature in self.inputs}
+
     def _with_gaps(self, rows: SomeRows) -> SomeRows:
-        if not (markers := self.task.missing_numbers):
-            return rows
-        columns = dict(rows.columns)
-        for named in (*self.inputs, self.task.label):
-            if named.kind == "numeric" and isinstance(column := columns.get(named.name), NumberColumn):
-                values = column.values
-                columns[named.name] = NumberColumn(values=np.where(np.isin(values, markers), np.nan, values))
-        return rows.model_copy(update={"columns": columns})
+        return with_gaps(rows, self.task, self.inputs)
 
     def _typed_classes(self) -> list[str | bool | int | float]:
         """The classes as the label column held them."""
@@ -123,25 +135,3 @@ class Scorer:
             numbers = self.task.class_numbers()
             return [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
         return list(self.task.classes)
-
-
-def _check_indexed(records: list[dict[str, Cell]]) -> None:
-    """An absent feature is zero, so a misnamed one would otherwise pass unnoticed."""
-    for position, record in enumerate(records):
-        if record and all(index_of_name(name) is None for name in record):
-            raise InvalidInputError(f'rows.{position} names no feature: LIBSVM\'s 7:0.5 is written {{"f7": 0.5}}')
-
-
-def _read_field(records: list[dict[str, Cell]], feature: NamedColumn, absent_is_zero: bool) -> Column:
-    cells = []
-    for position, record in enumerate(records):
-        if feature.name not in record and not absent_is_zero:
-            raise InvalidInputError(
-                f"rows.{position} has no {quoted(feature.name)}, which the model uses: send null if it is missing"
-            )
-        cells.append(spell_cell(record.get(feature.name, 0)))
-    try:
-        return convert_cells(pa.array(cells, pa.string()), feature.kind, Spelling(verbatim=True))
-    except BadValueError as error:
-        advice = ": write it like 2024-12-31" if feature.kind == "timestamp" else ""
-        raise InvalidInputError(f"rows.{error.row}, column {quoted(feature.name)}: {error}{advice}") from None

@@ -23,12 +23,16 @@ class Heartbeat(Message):
     worker: WorkerInfo
     jobs: list[str]
     """The jobs that the worker knows of. The reply waits briefly for this list to change."""
+    streams: list[str] = []
+    """The leases of those that it hosts."""
 
 
 class Assignments(Message):
     jobs: list[str]
     datasplit: str
     """Where the aggregator reaches datasplit."""
+    fenced: list[str] = []
+    """Leases of streams that the worker no longer hosts."""
 
 
 class Pins(Message):

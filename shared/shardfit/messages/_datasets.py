@@ -198,6 +198,8 @@ class BatchRequest(Message):
     stop: int = Field(ge=0)
     columns: list[str] | None = None
     row_ids: Int64s | None = None
+    names: bool = False
+    """Whether hashed features come with their names."""
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:

@@ -41,6 +41,10 @@ class Task(Message):
             self.class_numbers()
         return self
 
+    @property
+    def is_table(self) -> bool:
+        return not any(feature.kind in SPARSE_KINDS for feature in self.features[:1])
+
     def class_numbers(self) -> list[float]:
         """The classes as a label column of numbers holds them."""
         return [float({"false": "0", "true": "1"}.get(name, name)) for name in self.classes]
@@ -58,6 +62,8 @@ class ModelInfo(Message):
     """Each used feature's share of the model's total gain, largest first."""
     splits: dict[str, int] = {}
     """How many splits each of them has."""
+    weights: dict[str, list[float]] = {}
+    """A linear model's largest, by feature, largest first. With over two classes each has its own."""
     bytes: int
     sha256: str
 
@@ -67,6 +73,8 @@ class PredictRequest(TypedMessage):
     """Values by column name. Null is a missing value."""
     explain: bool = False
     """Whether to give each feature's contribution too."""
+    decision: bool = False
+    """Whether to give the margins too."""
 
 
 class Contributions(Message):
@@ -81,8 +89,10 @@ class Contributions(Message):
 class Prediction(Message):
     prediction: str | bool | int | float
     probabilities: dict[str, float] | None = None
-    """By class. Null for regression."""
+    """By class. Null for regression, and for a model that only ranks its classes."""
     contributions: list[Contributions] | None = None
+    decision: list[float] | None = None
+    """The margin, or with over two classes that of each."""
 
 
 class PredictReply(Message):

@@ -1,17 +1,20 @@
 """What workers push, and the one way to combine it.
 
-Every statistic is an integer, so the order and grouping of `combine` change no bit.
+A statistic is an integer, or adds along a fixed tree, so the order and grouping of `combine` change no bit.
 """
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardfit.messages._arrays import Array, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
+from shardfit.messages._arrays import Array, Floats, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
 from shardfit.messages._codec import Message
+from shardfit.messages._float_sums import Subtree, grow_subtrees
 from shardfit.messages._rows import SampleBatch, join_batches
 
 if TYPE_CHECKING:
@@ -86,6 +89,13 @@ class NodeStats(Message):
         return Histograms(self.offsets, self.bins, self.sums)
 
 
+class Sighting(Message):
+    """A name, and the row that shows it. Of several for one thing, that of the earliest row counts."""
+
+    row: int
+    name: str
+
+
 class WorkerResult(Message):
     """The statistics of some shards for one step."""
 
@@ -96,17 +106,34 @@ class WorkerResult(Message):
     node_stats: NodeStats | None = None
     sample: SampleBatch | None = None
     """Rows drawn for decisions that are made centrally, such as bin edges."""
+    sums: dict[str, list[Subtree]] = {}
+    highest: dict[str, Floats] = {}
+    """Maxima, element by element."""
+    sightings: dict[str, Sighting] = {}
 
 
 def combine(results: Sequence[WorkerResult]) -> WorkerResult:
     """The result for the union of disjoint sets of shards."""
+    sums = _by_name([result.sums for result in results])
+    highest = _by_name([result.highest for result in results])
+    sightings = _by_name([result.sightings for result in results])
     return WorkerResult(
+        sums={name: grow_subtrees(sorted(chain(*lists), key=attrgetter("first"))) for name, lists in sums.items()},
+        highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
+        sightings={name: min(seen, key=attrgetter("row")) for name, seen in sightings.items()},
         train=_merge(_add_tallies, [result.train for result in results]),
         validation=_merge(_add_tallies, [result.validation for result in results]),
         out_of_bag=_merge(_add_tallies, [result.out_of_bag for result in results]),
         node_stats=_merge(_add_node_stats, [result.node_stats for result in results]),
         sample=_merge(_join_samples, [result.sample for result in results]),
     )
+
+
+def _by_name(tables: Sequence[dict[str, T]]) -> dict[str, list[T]]:
+    gathered: dict[str, list[T]] = {}
+    for name, value in chain.from_iterable(table.items() for table in tables):
+        gathered.setdefault(name, []).append(value)
+    return gathered
 
 
 def _merge(add: Callable[[list[T]], T], values: Sequence[T | None]) -> T | None:

@@ -22,6 +22,27 @@ from shardfit.messages._arrays import (
 from shardfit.messages._codec import Message
 
 FEATURES = "features"  # its name
+BASE, TAG = "base", "tag"  # beside it, in Vowpal Wabbit's data
+
+
+class HashNames(Message):
+    """The name of `hashes[i]` is `text[offsets[i]:offsets[i + 1]]`, in UTF-8. A hash may be listed again."""
+
+    hashes: EntryIndices
+    offsets: Int64s
+    text: UInt8s
+
+    @model_validator(mode="after")
+    def _check_offsets(self) -> Self:
+        covered = are_offsets(self.offsets, len(self.text)) and len(self.offsets) == len(self.hashes) + 1
+        require(covered, "offsets do not cover the names")
+        return self
+
+    def find(self, hashes: Array) -> dict[int, str]:
+        found = np.flatnonzero(np.isin(self.hashes, hashes))
+        spans = zip(*(array[found].tolist() for array in (self.hashes, self.offsets, self.offsets[1:])), strict=True)
+        text = self.text.tobytes()
+        return {key: text[start:stop].decode(errors="replace") for key, start, stop in reversed(list(spans))}
 
 
 class SparseColumn(Message):
@@ -34,6 +55,8 @@ class SparseColumn(Message):
     values: EntryValues
     namespaces: UInt8s | None = None
     """With hashes: the first byte of each entry's namespace, or 32 for the one with no name."""
+    names: list[HashNames] = []
+    """With hashes, where they are asked for: what they stand for."""
 
     @model_validator(mode="after")
     def _check_entries(self) -> Self:
@@ -54,7 +77,23 @@ class SparseColumn(Message):
             offsets, entries = offsets_of(stops - starts), ranges(starts, stops)
         namespaces = None if self.namespaces is None else self.namespaces[entries]
         return SparseColumn(
-            offsets=offsets, indices=self.indices[entries], values=self.values[entries], namespaces=namespaces
+            offsets=offsets,
+            indices=self.indices[entries],
+            values=self.values[entries],
+            namespaces=namespaces,
+            names=self.names,
+        )
+
+    def only(self, kept: Array) -> "SparseColumn":
+        """`kept` is bool[entries]."""
+        if kept.all():
+            return self
+        return SparseColumn(
+            offsets=self.offsets - np.searchsorted(np.flatnonzero(~kept), self.offsets),
+            indices=self.indices[kept],
+            values=self.values[kept],
+            namespaces=None if self.namespaces is None else self.namespaces[kept],
+            names=self.names,
         )
 
     def entry_rows(self) -> Array:
@@ -74,6 +113,7 @@ def join_sparse(pieces: Sequence[SparseColumn]) -> SparseColumn:
         indices=np.concatenate([piece.indices for piece in pieces]),
         values=np.concatenate([piece.values for piece in pieces]),
         namespaces=np.concatenate(namespaces) if namespaces else None,
+        names=[names for piece in pieces for names in piece.names],
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardfit._errors import ConflictError
-from shardfit.learners._base import Parameters, Plan, UpdateHalf
+from shardfit.learners._base import Parameters, Plan, Transient, UpdateHalf
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message
@@ -11,7 +11,7 @@ from shardfit.messages._results import WorkerResult, combine
 from shardfit.store._store import Push, Store
 from shardfit.training._folds import CrossValidation
 from shardfit.training._leases import Leases
-from shardfit.training._protocol import Checkpoint, RoundReply, RoundRequest
+from shardfit.training._protocol import Checkpoint, RoundReply, RoundRequest, lasting
 
 STEP_KEY = "step"
 
@@ -25,19 +25,20 @@ class Coordinator:
         self.leases = Leases(plan.shards)
         self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
         self.report = self._learner.report
-        self._steps = [self._learner.first_step()]  # step k is the key's value at version k
+        first = self._learner.first_step()
+        self._steps = [lasting(first)]  # step k is the key's value at version k
         self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)
-        self.store.init(STEP_KEY, self._steps[0])
+        self.store.init(STEP_KEY, first)
         self.first_version = self._round = 0
         self.wants_checkpoint = False  # the next update then sets `checkpoint`
-        self.checkpoint = self._take_checkpoint()
+        self.checkpoint = self._take_checkpoint(first)
 
     @classmethod
     def resume(cls, checkpoint: Checkpoint, steps: Sequence[Message], epoch: int) -> "Coordinator":
         resumed = cls(checkpoint.plan, epoch)
         resumed.checkpoint, resumed.leases = checkpoint, Leases(checkpoint.plan.shards, checkpoint.leases)
         resumed.first_version, resumed._steps = checkpoint.version, list(steps)
-        resumed.store.init(STEP_KEY, steps[checkpoint.version], checkpoint.version)
+        resumed.store.init(STEP_KEY, checkpoint.step or steps[checkpoint.version], checkpoint.version)
         resumed._learner.restore(checkpoint.saved)
         report = resumed.report
         report.prepared, report.rows, report.notes = checkpoint.prepared, checkpoint.rows, list(checkpoint.notes)
@@ -97,8 +98,9 @@ class Coordinator:
         if self._round != self.version:  # the first reply of a round, so nobody has begun on it
             self._round = self.version
             self.leases.hand_over()
+        latest = [self.store.pull(STEP_KEY)] if request.version < self.version else []
         return RoundReply(
-            steps=self.steps(request.version + 1, self.version),
+            steps=self.steps(request.version + 1, self.version - 1) + latest,
             leased=sorted(self.leases.held_by(request.worker)),
             wanted=self._wanted_of(request.worker),
             prepare=sorted(self.leases.coming_to(request.worker)),
@@ -110,12 +112,12 @@ class Coordinator:
 
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
         following = self._learner.update(combine(results))
-        self._steps.append(following)
+        self._steps.append(lasting(following))
         if self.wants_checkpoint and not isinstance(following, Parameters):
-            self.wants_checkpoint, self.checkpoint = False, self._take_checkpoint()
+            self.wants_checkpoint, self.checkpoint = False, self._take_checkpoint(following)
         return following
 
-    def _take_checkpoint(self) -> Checkpoint:
+    def _take_checkpoint(self, step: Message) -> Checkpoint:
         report = self.report
         return Checkpoint(
             plan=self.plan,
@@ -125,4 +127,5 @@ class Coordinator:
             rows=report.rows,
             notes=list(report.notes),
             leases={},
+            step=step if isinstance(step, Transient) else None,
         )

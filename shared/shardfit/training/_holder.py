@@ -12,7 +12,7 @@ from shardfit.messages._datasets import BatchRequest
 from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import SampleBatch
 from shardfit.training._folds import plan_of_run
-from shardfit.training._protocol import NextRun, RoundReply, RoundRequest
+from shardfit.training._protocol import Bygone, NextRun, RoundReply, RoundRequest, lasting
 
 BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train or validation
 
@@ -42,6 +42,8 @@ class Holder:
         """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
         if epoch != self._epoch:
             self._epoch, self._steps, self._prepared = epoch, self._steps[: first_version + 1], []
+            while self._steps and isinstance(self._steps[-1], Bygone):  # it may be the latest again
+                self._steps.pop()
             self._find_run(0)
             for held in self._held.values():
                 if held.applied > len(self._steps):
@@ -62,7 +64,8 @@ class Holder:
         )
 
     def answer(self, reply: RoundReply) -> RoundRequest:
-        self._steps += reply.steps
+        if reply.steps:
+            self._steps[-1:] = [*map(lasting, self._steps[-1:]), *reply.steps]
         self._find_run(len(self._steps) - len(reply.steps))
         self._leased, self._prepared = reply.leased, []
         for number in self._held.keys() - {*reply.leased, *reply.prepare}:
@@ -96,13 +99,20 @@ class Holder:
                 self._built += 1
             held = self._held[number]
             for step in self._steps[held.applied :]:
-                held.shard.apply(step)
+                if not isinstance(step, Bygone):
+                    held.shard.apply(step)
                 held.applied += 1
             yield held.shard
 
 
 def _read(
-    fetch: BatchSource, role: str, shard: ShardRange, columns: list[str], row_ids: Array | None = None
+    fetch: BatchSource,
+    role: str,
+    shard: ShardRange,
+    columns: list[str],
+    rows: Array | range | None = None,
+    names: bool = False,
 ) -> SampleBatch:
     """Not a method, since a shard that referred to its holder would outlive the job until a garbage collection."""
-    return fetch(role, BatchRequest(start=shard.start, stop=shard.stop, columns=columns, row_ids=row_ids))
+    span, row_ids = (rows, None) if isinstance(rows, range) else (shard, rows)
+    return fetch(role, BatchRequest(start=span.start, stop=span.stop, columns=columns, row_ids=row_ids, names=names))

@@ -58,18 +58,26 @@ class Leases:
         due = {one: sorted((held - leaving | self._coming[one]) & rows.keys()) for one, held in self._held.items()}
         loads = {worker: sum(rows[shard] for shard in shards) for worker, shards in due.items()}
 
-        def give(shard: int, kind: dict[str, set[int]]) -> None:
-            worker = min(loads, key=lambda name: (loads[name], len(self._held[name])))
+        def idlest(loads: dict[str, int]) -> str:
+            return min(loads, key=lambda name: (loads[name], len(self._held[name])))
+
+        def give(shard: int, worker: str, kind: dict[str, set[int]]) -> None:
             if shard not in self._held[worker]:
                 kind[worker].add(shard)
             due[worker].append(shard)
             loads[worker] += rows[shard]
 
-        for shard in sorted(free & rows.keys()):
-            give(shard, self._held)
+        unheld, planned, turns = sorted(free & rows.keys()), dict(loads), []
+        for shard in unheld:
+            turns.append(idlest(planned))
+            planned[turns[-1]] += rows[shard]
+        # Each gets its number of shards as one run, whose float sums it can add before pushing them.
+        order = {worker: turn for turn, worker in enumerate(turns)}
+        for shard, worker in zip(unheld, sorted(turns, key=order.__getitem__), strict=True):
+            give(shard, worker, self._held)
         while due[busiest := max(loads, key=loads.__getitem__)]:
             if loads[busiest] - rows[shard := due[busiest][-1]] <= min(loads.values()):
                 return
             loads[busiest] -= rows[due[busiest].pop()]
             self._coming[busiest].discard(shard)
-            give(shard, self._coming)
+            give(shard, idlest(loads), self._coming)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
@@ -17,7 +18,7 @@ from shardfit.messages._sparse import index_of_name
 
 MAX_SHARDS = 100_000
 
-_NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds")  # they say how long one job runs
+_NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")  # of one job
 
 
 def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
@@ -59,6 +60,7 @@ def make_plan(
     if not features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
 
+    settings = settings.for_input(features[0].kind)
     kind, classes = _task_of(start, label) if start else _choose_task(label, labels, settings.asked_task())
     task = Task(
         kind=kind,
@@ -70,16 +72,19 @@ def make_plan(
     )
     holdout = _choose_holdout(settings, validation, spec)
     settings.check_task(task, validates=bool(validation or holdout))
+    settings = settings.settled(task, train.rows, shard_rows)
     params = settings.model_dump(exclude={"task"})
     if start:
         task = _widened_for(start, task)
         params |= settings.continuing(start.parameters, start.params, task)
 
-    shards = _cut("train", train.rows, shard_rows)
+    shard_rows = params.get("shard_rows") or shard_rows
+    shards = _cut("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
     if validation is not None:
         _check_validation(validation, [label, *features, *([weight] if weight else [])], train.rows)
     if validation or holdout:
-        shards += _cut("validation", (validation or train).rows, shard_rows)
+        rows = (validation or train).rows
+        shards += _cut("validation", rows, range(0, rows, shard_rows))
     return Plan(
         learner=spec.learner,
         params=params,
@@ -181,9 +186,8 @@ def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train_ro
             )
 
 
-def _cut(role: Literal["train", "validation"], rows: int, shard_rows: int) -> list[ShardRange]:
-    if rows > shard_rows * MAX_SHARDS:
+def _cut(role: Literal["train", "validation"], rows: int, starts: Sequence[int]) -> list[ShardRange]:
+    if len(starts) > MAX_SHARDS:
         least = math.ceil(rows / MAX_SHARDS)
-        raise TooLargeError(f"shard_rows={shard_rows} makes over {MAX_SHARDS:,} shards: use at least {least}")
-    starts = range(0, rows, shard_rows)
-    return [ShardRange(role=role, start=start, stop=min(start + shard_rows, rows)) for start in starts]
+        raise TooLargeError(f"shard_rows={starts[1]} makes over {MAX_SHARDS:,} shards: use at least {least}")
+    return [ShardRange(role=role, start=start, stop=stop) for start, stop in pairwise([*starts, rows])]

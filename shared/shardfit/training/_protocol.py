@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from shardfit.learners._base import Plan
+from shardfit.learners._base import Plan, Transient
 from shardfit.learners._registry import LEARNERS
 from shardfit.messages._codec import Message
 from shardfit.messages._jobs import Metrics
@@ -21,11 +21,22 @@ class NextRun(Message):
     params: dict[str, Any] = {}
 
 
+class Bygone(Message):
+    """Holds the place of a transient step."""
+
+    type: Literal["bygone"] = "bygone"
+
+
+def lasting(step: Message) -> Message:
+    """What is kept of a step once there is a later one."""
+    return Bygone() if isinstance(step, Transient) else step
+
+
 if TYPE_CHECKING:
     Step = Message
     Saved = Message
 else:
-    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun)
+    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun | Bygone)
     Saved = reduce(operator.or_, (learner.saved for learner in LEARNERS.values()))
 
 
@@ -93,3 +104,5 @@ class Checkpoint(Message):
     rows: int
     notes: list[str]
     leases: dict[str, list[int]]
+    step: Step | None = None
+    """The one at `version`, if it is transient."""

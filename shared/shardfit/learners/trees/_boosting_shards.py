@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners._census import in_role
 from shardfit.learners._examples import refuse_negative_labels
 from shardfit.learners._model import Model
 from shardfit.learners._numerics import exact_sum
@@ -41,7 +42,7 @@ class BoostingShard(TreeShard):
 
     def measure(self) -> WorkerResult:
         losses = row_losses(self._loss, self._margins, self._examples.targets, self._examples.weights)
-        return self._in_role(self._tally(self._margins, slice(None), **losses))
+        return in_role(self.role, self._tally(self._margins, slice(None), **losses))
 
     def probe(self, probe: Probe) -> Source:
         residuals, weights = self._examples.targets - self._margins[0], self._examples.weights

@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners._census import in_role
 from shardfit.learners.trees._draws import draw_features, poisson_odds
 from shardfit.learners.trees._fixed_point import fix_pairs
 from shardfit.learners.trees._listing import Terms
@@ -28,7 +29,7 @@ class ForestShard(TreeShard):
         return self.measure() if self._trees else super().gauge()
 
     def measure(self) -> WorkerResult:
-        result = self._in_role(self._tally(self._margins / max(self._trees, 1)))
+        result = in_role(self.role, self._tally(self._margins / max(self._trees, 1)))
         if self.role == "validation" or self._odds is None:
             return result
         rows = np.flatnonzero(self._undrawn[-1])

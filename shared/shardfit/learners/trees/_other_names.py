@@ -1,9 +1,6 @@
 """What to tell people who type the settings of XGBoost, LightGBM or scikit-learn."""
 
-
-def _advise(others_by_advice: dict[str, str]) -> dict[str, str]:
-    return {other: advice for advice, others in others_by_advice.items() for other in others.split()}
-
+from shardfit.learners._base import advise
 
 _BOTH = {
     "use n_estimators": "num_boost_round num_round num_iterations num_trees max_iter",
@@ -14,7 +11,7 @@ _BOTH = {
     "the label decides the classes": "num_class",
 }
 
-FOR_BOOSTING = _advise(
+FOR_BOOSTING = advise(
     _BOTH
     | {
         "use learning_rate": "eta",
@@ -33,7 +30,7 @@ FOR_BOOSTING = _advise(
     }
 )
 
-FOR_FORESTS = _advise(
+FOR_FORESTS = advise(
     _BOTH
     | {
         "use criterion": "objective loss",

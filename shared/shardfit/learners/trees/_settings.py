@@ -45,7 +45,8 @@ class TreeSettings(Settings):
     def check_task(self, task: Task, validates: bool) -> None:
         if any(feature.kind == "hashed" for feature in task.features):
             raise InvalidInputError(
-                "trees cannot split on Vowpal Wabbit's hashed features; if the file is a table, give --format csv"
+                "trees cannot split on Vowpal Wabbit's hashed features: use --learner linear, or if the file is a "
+                "table, give --format csv"
             )
         if all(feature.kind == "text" for feature in task.features):
             raise InvalidInputError(

@@ -6,6 +6,7 @@ import numpy as np
 
 from shardfit.learners import _metrics
 from shardfit.learners._base import Keep, Link, Plan, ShardRange, ShardReader
+from shardfit.learners._census import count_examples
 from shardfit.learners._examples import select_examples
 from shardfit.learners._numerics import exact_sum, hash_to_unit, stream
 from shardfit.learners.trees._binned import Binned, bin_sparse, bin_table
@@ -67,11 +68,7 @@ class TreeShard(ABC):
         self._derived = None
 
     def survey(self, sample_rate: float) -> WorkerResult:
-        plan, targets, weights = self._plan, self._examples.targets, self._examples.weights
-        classes = np.unique(targets).astype(int) if plan.task.classes else ()
-        sums = {"label": weights * targets} | {str(k): weights[targets == k] for k in classes}
-        tally = _metrics.tally_errors(weights, sums)
-        tally.unlabelled = self._examples.unlabelled
+        plan, tally = self._plan, count_examples(self._examples, self._plan)
         if self.role == "validation":
             return WorkerResult(validation=tally)
         row_ids = self._row_ids()
@@ -111,13 +108,8 @@ class TreeShard(ABC):
 
     def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> Tally:
         targets, weights = self._examples.targets[rows], self._examples.weights[rows]
-        errors = _metrics.row_errors(self._link, margins, targets, weights, self.binning.mean_label)
-        logits, total = _metrics.log_odds(self._link, margins), self.binning.total_weights[self.role]
-        scores = None if logits is None else _metrics.band_scores(logits, targets, weights, total)
-        return _metrics.tally_errors(weights, losses | errors, scores)
-
-    def _in_role(self, tally: Tally) -> WorkerResult:
-        return WorkerResult(train=tally) if self.role == "train" else WorkerResult(validation=tally)
+        total = self.binning.total_weights[self.role]
+        return _metrics.measure(self._link, margins, targets, weights, self.binning.mean_label, total, losses)
 
     def _row_ids(self) -> Array:
         return np.arange(self._range.start, self._range.stop)[self._examples.kept]

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from shardfit._errors import InvalidInputError, listing, quoted
+from shardfit._errors import InvalidInputError, listing
 from shardfit.learners._base import Plan
+from shardfit.learners._census import Census
 from shardfit.learners.trees import _binning
 from shardfit.learners.trees._inputs import read_features, table_features
 from shardfit.learners.trees._steps import DENSE, MISSING_BIN, NARROW_BINS
@@ -26,22 +27,11 @@ def sample_rate(plan: Plan) -> float:
     return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells, 1)) / plan.train_rows)
 
 
-class Survey:
-    """Refuses rows that cannot be learned from, and notes what is left out."""
-
+class Survey(Census):
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
-        assert result.train is not None
+        super().__init__(plan, result, notes)
         self._plan, self._notes = plan, notes
         self._where = " in the sampled rows" if sample_rate(plan) < 1 else ""
-        self.rows, weight, sums = result.train.rows, float(result.train.weight), result.train.errors
-        if not self.rows:
-            raise InvalidInputError("no training row has both a label and a weight above 0")
-        classes = range(len(plan.task.classes))
-        self.class_shares = np.array([float(sums[str(k)]) / weight if str(k) in sums else 0.0 for k in classes])
-        self.mean_label = float(sums["label"]) / weight
-        tallies = {"train": result.train, "validation": result.validation}
-        self.total_weights = {role: float(tally.weight) for role, tally in tallies.items() if tally}
-        self._check_rows(result)
         if result.sample is None:
             raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
         self.sample = result.sample
@@ -56,18 +46,6 @@ class Survey:
         if not len(fields["sources"]):
             raise InvalidInputError(f"nothing to learn from: no feature has two different values{self._where}")
         return fields
-
-    def _check_rows(self, result: WorkerResult) -> None:
-        plan = self._plan
-        for role, tally in (("training", result.train), ("validation", result.validation)):
-            if tally and tally.unlabelled:
-                self._notes.append(f"Left out for lack of a label: {tally.unlabelled:,} {role} rows.")
-        if plan.holdout and plan.holdout[0] < 1 and not self.total_weights["validation"]:
-            raise InvalidInputError("no row was drawn for validation: raise validation_fraction, or lower cv")
-        if np.count_nonzero(self.class_shares) == 1 and not plan.start:
-            name = quoted(plan.task.classes[self.class_shares.argmin()])
-            fate = "was held out, or has weight 0" if plan.holdout else "has weight 0"
-            raise InvalidInputError(f"every row of class {name} {fate}, which leaves one class")
 
     def _bin_table(self, sample: SampleBatch, max_bin: int) -> dict[str, Any]:
         features, levels, pieces, kinds_of_value = table_features(self._plan.task), {}, [], []

@@ -1,0 +1,113 @@
+"""What `shardfit send` reads: Vowpal Wabbit's text as it is, and any other format as rows."""
+
+import codecs
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+import orjson
+
+from shardfit._errors import InvalidInputError, TooLargeError, quoted
+from shardfit.client._sender import row_piece
+from shardfit.client._window import BATCH_BYTES, Piece
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._counting import ValueCounter
+from shardfit.formats._names import find_column, find_label_name
+from shardfit.formats._reading import Parsed, naming
+from shardfit.formats._schema import summarize
+from shardfit.formats._sources import SourceFile
+from shardfit.formats._splitting import MAX_RECORD_BYTES, lines_end
+from shardfit.formats._streams import open_stream
+from shardfit.messages._codec import ARROW, encode
+from shardfit.messages._datasets import TEXT_KINDS, ReadOptions
+from shardfit.messages._models import NamedColumn
+from shardfit.messages._rows import Rows
+from shardfit.messages._streams import StreamInfo, StreamSettings
+from shardfit.training._planning import find_label
+from shardfit_cli._model_rows import read_for_task
+
+
+def read_standard_input(options: ReadOptions, batch: int) -> Iterator[Piece]:
+    """Each line as soon as it is whole. It is one of Vowpal Wabbit's, or a JSON object."""
+    source = "standard input, line"
+    for first, lines in _cut_lines(lambda size: os.read(sys.stdin.fileno(), size), source, options, batch):
+        if options.format == "vw" or not any(line.lstrip().startswith(b"{") for line in lines):
+            yield Piece("vw", b"".join(lines), len(lines), source, first)
+            continue
+        for number, line in enumerate(lines, first):
+            if not line.lstrip().startswith(b"{"):
+                yield from [Piece("vw", line, 1, source, number)] if line.strip() else []
+                continue
+            try:
+                yield row_piece(orjson.loads(line), source, number)
+            except orjson.JSONDecodeError as error:
+                raise InvalidInputError(f"{source} {number}: not valid JSON: {error.msg}") from None
+
+
+def read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[Piece]:
+    source = f"{quoted(file.name, 200)}, line"
+    with open_stream(file, options.encoding) as stream:
+
+        def read(size: int) -> bytes:
+            with naming(file, options.encoding):
+                return stream.read(size)
+
+        for first, lines in _cut_lines(read, source, options, batch):
+            yield Piece("vw", b"".join(lines), len(lines), source, first)
+
+
+def _cut_lines(
+    read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int
+) -> Iterator[tuple[int, list[bytes]]]:
+    """Runs of whole lines, with the number of the first. `read` may give less than it is asked for."""
+    rest, number, has_ended = b"", 1, False
+    while not has_ended:
+        block = read(BATCH_BYTES)
+        text, has_ended = rest + (block or b"\n" * bool(rest)), not block
+        end = lines_end(text)
+        lines, rest = text[:end].splitlines(keepends=True), text[end:]
+        if number == 1 and lines:
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+        if lines and lines[-1].endswith(b"\r"):  # or it could join a blank line that follows
+            lines[-1] += b"\n"
+        for start in range(max(0, (options.skip_lines or 0) + 1 - number), len(lines), batch):
+            yield number + start, lines[start : start + batch]
+        number += len(lines)
+        if len(rest) > MAX_RECORD_BYTES:
+            raise TooLargeError(f"{source} {number}: it is over {MAX_RECORD_BYTES >> 20} MiB long")
+
+
+def read_rows(file: SourceFile, options: ReadOptions, stream: StreamInfo, learn: bool, batch: int) -> Iterator[Piece]:
+    task, source = stream.task, f"{quoted(file.name, 200)}, row"
+    beside = [task.label, *([NamedColumn(name=stream.weight, kind="numeric")] if stream.weight else [])]
+    for rows in read_for_task([file], options, task, task.features, beside if learn else [], beside):
+        step = min(batch, max(1, rows.count // 4))  # a part of a file can make more bytes than a batch takes
+        for start in range(0, rows.count, step):
+            some = Rows.take(rows, slice(start, start + step))
+            yield Piece("arrow", bytes(encode(some, ARROW)), some.count, source, int(rows.row_ids[start]) + 1)
+
+
+def describe_table(
+    files: list[SourceFile], options: ReadOptions, asked: StreamSettings, ignore: Sequence[str]
+) -> dict[str, object]:
+    """The settings of a new stream for these rows. They are all read first, so that no kind or class comes late."""
+    counter = ValueCounter()
+
+    def count_labels(parsed: Parsed) -> None:
+        if label := find_label_name(asked.label, parsed.chunk.names, [parsed.part.reading]):
+            counter.add(parsed.chunk.rows.column(label))
+
+    kinds = dict.fromkeys(ignore, "text") | options.kinds
+    schema = summarize(files, ReadSettings(options=options.model_copy(update={"kinds": kinds})), count_labels)
+    label, names = find_label(asked.label, schema), [column.name for column in schema.columns]
+    weight = asked.weight and find_column(asked.weight, names, "weight", schema.readings)
+    left_out = {label.name, weight, *(find_column(name, names, "ignored column") for name in ignore)}
+    counts, classes = counter.result(label.kind).counts, asked.classes
+    if classes is None and label.kind in (*TEXT_KINDS, "boolean"):
+        if counts is None or len(counts) < 2:
+            raise InvalidInputError(f"label {quoted(label.name)} has too few or too many values: give --classes")
+        classes = list(counts)
+    columns = {column.name: column.kind for column in schema.columns if column.name not in left_out}
+    if not columns:
+        raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
+    return {"label": label.name, "weight": weight, "classes": classes, "columns": columns}

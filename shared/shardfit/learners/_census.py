@@ -1,0 +1,45 @@
+"""What every learner first asks of its rows: how many there are, and of which classes."""
+
+import numpy as np
+
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.learners._base import Plan
+from shardfit.learners._examples import Examples
+from shardfit.learners._metrics import tally_errors
+from shardfit.messages._results import Tally, WorkerResult
+
+
+def count_examples(examples: Examples, plan: Plan) -> Tally:
+    targets, weights = examples.targets, examples.weights
+    classes = np.unique(targets).astype(int) if plan.task.classes else ()
+    tally = tally_errors(weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes})
+    tally.unlabelled = examples.unlabelled
+    return tally
+
+
+def in_role(role: str, tally: Tally) -> WorkerResult:
+    return WorkerResult(train=tally) if role == "train" else WorkerResult(validation=tally)
+
+
+class Census:
+    """Refuses rows that cannot be learned from, and notes what is left out."""
+
+    def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
+        assert result.train is not None
+        self.rows, weight, sums = result.train.rows, float(result.train.weight), result.train.errors
+        if not self.rows:
+            raise InvalidInputError("no training row has both a label and a weight above 0")
+        classes = range(len(plan.task.classes))
+        self.class_shares = np.array([float(sums[str(k)]) / weight if str(k) in sums else 0.0 for k in classes])
+        self.mean_label = float(sums["label"]) / weight
+        tallies = {"train": result.train, "validation": result.validation}
+        self.total_weights = {role: float(tally.weight) for role, tally in tallies.items() if tally}
+        for role, tally in (("training", result.train), ("validation", result.validation)):
+            if tally and tally.unlabelled:
+                notes.append(f"Left out for lack of a label: {tally.unlabelled:,} {role} rows.")
+        if plan.holdout and plan.holdout[0] < 1 and not self.total_weights["validation"]:
+            raise InvalidInputError("no row was drawn for validation: raise validation_fraction, or lower cv")
+        if np.count_nonzero(self.class_shares) == 1 and not plan.start:
+            name = quoted(plan.task.classes[self.class_shares.argmin()])
+            fate = "was held out, or has weight 0" if plan.holdout else "has weight 0"
+            raise InvalidInputError(f"every row of class {name} {fate}, which leaves one class")
