@@ -5,7 +5,9 @@ So the log is the truth. Whenever a host might differ from it, the host is given
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from shardfit._errors import (
     InvalidInputError,
@@ -18,14 +20,15 @@ from shardfit._errors import (
     explain,
     quoted,
 )
-from shardfit.messages._codec import decode
-from shardfit.messages._streams import Answers, Batch, Hosting, StreamInfo
+from shardfit.messages._streams import Answers, Batch, StreamInfo
 from shardfit.streams._ledger import Ledger, Receipt, Ticket
 from shardfit_aggregator._signal import Signal
 from shardfit_aggregator._stream_hosts import Hosts, Lease
 from shardfit_aggregator._stream_log import StreamLog
 
 _log = logging.getLogger("shardfit.aggregator")
+
+Reply = TypeVar("Reply")
 
 _TURN_SECONDS = 10
 _ATTEMPTS = 3  # so that one batch cannot take down every worker
@@ -78,25 +81,34 @@ class LiveStream:
             )
 
     async def _learn(self, batch: Batch, ticket: Ticket | None) -> Answers:
-        if batch.learn and self._log.is_longer_than(self._log_bytes):
+        if self._is_erased or not batch.learn:
+            return await self._answer(batch)
+        if self._log.is_longer_than(self._log_bytes):
             await self._snapshot()
-        receipt = Receipt(ticket=ticket, answers=decode(Answers, await self._ask("POST", "/batches", batch)))
-        if batch.learn:
-            try:
-                await asyncio.to_thread(self._log.append, batch, receipt)
-            except BaseException:
-                self._give_up()
-                raise
-            self._ledger.add(receipt)
-            self._learned.notify()
+        preparing = asyncio.ensure_future(asyncio.to_thread(self._log.prepare, batch))
+        try:
+            receipt = Receipt(ticket=ticket, answers=await self._answer(batch))
+        finally:
+            await asyncio.gather(preparing, return_exceptions=True)
+        try:
+            preparing.result()
+            await asyncio.to_thread(self._log.commit, batch, receipt)
+        except BaseException:
+            self._give_up()
+            raise
+        self._ledger.add(receipt)
+        self._learned.notify()
         return receipt.answers
 
+    async def _answer(self, batch: Batch) -> Answers:
+        return await self._ask(lambda lease: self._hosts.answer(lease, batch))
+
     async def _snapshot(self) -> bytes:
-        model = await self._ask("GET", "/model")
+        model = await self._ask(self._hosts.save)
         await asyncio.to_thread(self._log.begin, model, self._ledger)
         return model
 
-    async def _ask(self, method: str, path: str, batch: Batch | None = None) -> bytes:
+    async def _ask(self, call: Callable[[Lease], Awaitable[Reply]]) -> Reply:
         if self._is_erased:
             raise NotFoundError(f"stream {quoted(self.record.name)} was deleted")
         if self._lease and not self._hosts.is_live(self._lease):
@@ -108,7 +120,7 @@ class LiveStream:
                 if self._lease is None:
                     await self._build(lease)
                 with suppress(NotFoundError):  # the worker has dropped it
-                    return await self._hosts.call(lease, method, path, batch)
+                    return await call(lease)
             except (InvalidInputError, TooLargeError):  # which change no host
                 raise
             except UnavailableError as error:
@@ -124,9 +136,9 @@ class LiveStream:
         self._lease = lease
         try:
             history = await asyncio.to_thread(self._log.load)
-            await self._hosts.call(lease, "PUT", "", Hosting(model=history.model, weight=self.record.info.weight))
+            await self._hosts.begin(lease, history.model, self.record.info.weight)
             for batch in history.batches:
-                await self._hosts.call(lease, "POST", "/batches", batch)
+                await self._hosts.answer(lease, batch)
         except (InvalidInputError, TooLargeError) as error:
             raise ShardfitError(f"the stream cannot be rebuilt from its log: {error}") from None
 

@@ -44,10 +44,11 @@ class Place:
         """Also sweeps away what a crash left of other generations."""
         self.folder.mkdir(exist_ok=True)
         kept = self.records.all(self.collection, kind)
-        for name in {path.name for path in self.folder.iterdir()} - {record.generation for record in kept}:
-            if name.startswith(f"{self.kind}-") or name.endswith(".draft"):
-                self.records.delete(name)
-                (self.folder / name).unlink()
+        generations = {record.generation for record in kept}
+        for path in list(self.folder.iterdir()):
+            if path.stem not in generations and (path.name.startswith(f"{self.kind}-") or path.suffix == ".draft"):
+                self.records.delete(path.stem)
+                path.unlink()
         return kept
 
 
@@ -64,10 +65,12 @@ class SnapshotLog(Generic[Record]):
         self._drop(self.record)
 
     def _read(self, kind: type[M]) -> tuple[bytes, list[M]]:
-        """The snapshot and the changes, which the caller then counts."""
-        self._changes = self._bytes = 0
+        """The snapshot and the changes, after which the caller resumes."""
         snapshot = (self._place.folder / self.record.generation).read_bytes()
         return snapshot, self._place.records.all(self.record.generation, kind, ARROW)
+
+    def _resume(self, sizes: list[int]) -> None:
+        self._changes, self._bytes = len(sizes), sum(sizes) + len(sizes) * _CHANGE_OVERHEAD
 
     def _begin(self, snapshot: bytes | memoryview | None, **fields: Any) -> None:
         """In place of whatever was kept."""
@@ -86,9 +89,6 @@ class SnapshotLog(Generic[Record]):
 
     def _append(self, change: Message, size: int) -> None:
         self._place.records.put([(self.record.generation, str(self._changes), change)], ARROW)
-        self._count(size)
-
-    def _count(self, size: int) -> None:
         self._changes += 1
         self._bytes += size + _CHANGE_OVERHEAD
 
@@ -96,4 +96,5 @@ class SnapshotLog(Generic[Record]):
         if record.generation:
             with suppress(DiskFullError):  # the file stays, so that the next start sweeps both
                 self._place.records.delete(record.generation)
-                (self._place.folder / record.generation).unlink(missing_ok=True)
+                for path in list(self._place.folder.glob(f"{record.generation}*")):
+                    path.unlink()

@@ -20,7 +20,7 @@ class StoreLog(SnapshotLog[StoreRecord]):
         store = TensorStore.restore(snapshot, self.record.settings, max(max_bytes, size))
         for change in changes:
             store.apply(change)
-            self._count(change.count_bytes())
+        self._resume([change.count_bytes() for change in changes])
         return store
 
     def begin(self, store: TensorStore) -> None:

@@ -4,14 +4,15 @@ import asyncio
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import httpx
-from pydantic import BaseModel
 
 from shardfit._errors import UnavailableError
 from shardfit.client._connection import check, reaching
 from shardfit.messages._cluster import WorkerInfo
-from shardfit.messages._codec import ARROW, encode
+from shardfit.messages._codec import decode
+from shardfit.messages._streams import Answers, Batch
 from shardfit_aggregator._workers import Workers
 from shardfit_service._records import new_id
 
@@ -51,12 +52,19 @@ class Hosts:
         """Those of a worker's that it should drop."""
         return [lease for lease in leases if lease not in self._leases]
 
-    async def call(self, lease: Lease, method: str, path: str = "", message: BaseModel | None = None) -> bytes:
+    async def begin(self, lease: Lease, model: bytes, weight: str | None) -> None:
+        await self._call(lease, "PUT", "", content=model, params={"weight": weight})
+
+    async def answer(self, lease: Lease, batch: Batch) -> Answers:
+        query = {"form": batch.form, "learn": batch.learn, "partial": batch.partial}
+        return decode(Answers, await self._call(lease, "POST", "/batches", content=batch.content, params=query))
+
+    async def save(self, lease: Lease) -> bytes:
+        return await self._call(lease, "GET", "/model")
+
+    async def _call(self, lease: Lease, method: str, path: str, **options: Any) -> bytes:
         url = f"{lease.worker.url.rstrip('/')}/internal/streams/{lease.id}{path}"
-        content = bytes(encode(message, ARROW)) if message else None
-        calling = asyncio.ensure_future(
-            self._http.request(method, url, content=content, headers={"Content-Type": ARROW}, timeout=_TIMEOUT)
-        )
+        calling = asyncio.ensure_future(self._http.request(method, url, timeout=_TIMEOUT, **options))
         try:
             while not (await asyncio.wait([calling], timeout=_LOOK_SECONDS))[0]:
                 if not self.is_live(lease):

@@ -1,13 +1,20 @@
-"""A stream on disk: its model at the last snapshot, and each batch that it has learned since, in order."""
+"""A stream on disk: its model at the last snapshot, and each batch that it has learned since, in order.
 
+The batches' contents lie in a file of their own, which is written while the host learns them.
+"""
+
+import os
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from shardfit._errors import ShardfitError, quoted
 from shardfit.messages._arrays import UInt8s
 from shardfit.messages._codec import ARROW, Message, decode, encode
-from shardfit.messages._streams import Batch, StreamInfo
+from shardfit.messages._streams import Batch, Form, StreamInfo
 from shardfit.streams._ledger import Ledger, Receipt, SavedLedger
 from shardfit_aggregator._snapshot_log import LogRecord, SnapshotLog
 
@@ -25,36 +32,65 @@ class _Snapshot(Message):
 
 
 class _Learned(Message):
-    batch: Batch
+    """Its content follows that of the batch before it."""
+
+    form: Form
+    partial: bool
+    size: int
+    checksum: int
     receipt: Receipt
 
 
 @dataclass(frozen=True)
 class History:
-    model: UInt8s
+    model: bytes
     batches: list[Batch]
     ledger: Ledger
 
 
 class StreamLog(SnapshotLog[StreamRecord]):
-    _snapshot_bytes = 0
+    _snapshot_bytes = _content_bytes = 0
 
     def load(self) -> History:
-        content, changes = self._read(_Learned)
-        snapshot, self._snapshot_bytes = decode(_Snapshot, content, ARROW), len(content)
-        ledger = Ledger(snapshot.ledger)
+        snapshot, changes = self._read(_Learned)
+        saved, batches = decode(_Snapshot, snapshot, ARROW), []
+        ledger, start = Ledger(saved.ledger), 0
+        contents = self._contents.read_bytes() if changes else b""
         for change in changes:
+            content, start = contents[start : start + change.size], start + change.size
+            if zlib.crc32(content) != change.checksum:
+                raise ShardfitError(f"the log of stream {quoted(self.record.name)} is damaged")
+            batches.append(Batch(form=change.form, content=content, partial=change.partial))
             ledger.add(change.receipt)
-            self._count(change.batch.content.nbytes)
-        return History(snapshot.model, [change.batch for change in changes], ledger)
+        self._snapshot_bytes, self._content_bytes = len(snapshot), start  # in one step, since `prepare` may be running
+        self._resume([change.size for change in changes])
+        return History(saved.model.tobytes(), batches, ledger)
 
     def begin(self, model: bytes, ledger: Ledger) -> None:
-        content = encode(_Snapshot(model=np.frombuffer(model, np.uint8), ledger=ledger.save()), ARROW)
-        self._begin(content)
-        self._snapshot_bytes = len(content)
+        snapshot = encode(_Snapshot(model=np.frombuffer(model, np.uint8), ledger=ledger.save()), ARROW)
+        self._begin(snapshot)
+        self._snapshot_bytes, self._content_bytes = len(snapshot), 0
 
-    def append(self, batch: Batch, receipt: Receipt) -> None:
-        self._append(_Learned(batch=batch, receipt=receipt), batch.content.nbytes)
+    def prepare(self, batch: Batch) -> None:
+        """Puts its content on disk. Until `commit`, it is no part of the log."""
+        self._contents.touch()
+        with self._contents.open("r+b") as file:
+            file.seek(self._content_bytes)
+            file.write(batch.content)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def commit(self, batch: Batch, receipt: Receipt) -> None:
+        size = len(batch.content)
+        checksum = receipt.ticket.checksum if receipt.ticket else zlib.crc32(batch.content)
+        self._append(
+            _Learned(form=batch.form, partial=batch.partial, size=size, checksum=checksum, receipt=receipt), size
+        )
+        self._content_bytes += size
 
     def is_longer_than(self, least_bytes: int) -> bool:
         return self._bytes > max(least_bytes, 2 * self._snapshot_bytes)
+
+    @property
+    def _contents(self) -> Path:
+        return self._place.folder / f"{self.record.generation}.batches"

@@ -1,8 +1,8 @@
+import asyncio
 import re
 import zlib
 from typing import Annotated, Self
 
-import numpy as np
 from fastapi import Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field, model_validator
@@ -59,10 +59,12 @@ async def send_examples(
     stream, body = streams.find(name), await read_body(request, MAX_MESSAGE_BYTES)
     # curl calls its bodies forms.
     form = _FORMS.get(media_type_of(request)) or ("json" if re.match(rb"(?:\xef\xbb\xbf)?\s*[{\[]", body) else "vw")
-    batch = Batch(form=form, content=np.frombuffer(body, np.uint8), learn=query.learn, partial=query.partial)
+    batch = Batch(form=form, content=body, learn=query.learn, partial=query.partial)
     ticket = None
     if query.learn and query.sender and query.sequence is not None:
-        ticket = Ticket(sender=query.sender, sequence=query.sequence, checksum=zlib.crc32(body))
+        ticket = Ticket(
+            sender=query.sender, sequence=query.sequence, checksum=await asyncio.to_thread(zlib.crc32, body)
+        )
     answers = await stream.send(batch, ticket)
     if request.headers.get("accept", "").startswith("text/plain") and not answers.refusal:
         return PlainTextResponse(answers.as_lines())

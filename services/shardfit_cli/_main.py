@@ -1,6 +1,8 @@
 """The `shardfit` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import ctypes
 import os
+import platform
 import signal
 import sys
 from typing import Annotated
@@ -10,6 +12,8 @@ import typer
 from shardfit._errors import ShardfitError
 from shardfit._version import __version__
 from shardfit_cli import _model_commands, _service_commands
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -44,7 +48,16 @@ def _describe(
     """Train models on a cluster, with the same bytes for any number of workers."""
 
 
+def _reuse_freed_memory() -> None:
+    """glibc hands large buffers back to the system, and getting their pages again costs more than filling them."""
+    if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_TOP_PAD, 16 << 20)
+
+
 def main() -> None:
+    _reuse_freed_memory()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here uses its threads, which slow every start
     try:

@@ -129,7 +129,7 @@ def send(
     ] = "-",
     url: Annotated[str | None, Option("--url", metavar="URL", help="The cluster. Also SHARDFIT_URL.")] = None,
     param: Params = None,
-    window: Annotated[int | None, Option(metavar="N", help="The most unanswered examples. By default 8,192.")] = None,
+    window: Annotated[int | None, Option(metavar="N", help="The most unanswered examples. By default 16,384.")] = None,
     batch: Annotated[
         int | None, Option(metavar="N", help="The most in one call. By default, a quarter of that.")
     ] = None,

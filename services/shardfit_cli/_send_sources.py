@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import orjson
 
 from shardfit._errors import InvalidInputError, TooLargeError, quoted
@@ -30,11 +31,11 @@ from shardfit_cli._model_rows import read_for_task
 def read_standard_input(options: ReadOptions, batch: int) -> Iterator[Piece]:
     """Each line as soon as it is whole. It is one of Vowpal Wabbit's, or a JSON object."""
     source = "standard input, line"
-    for first, lines in _cut_lines(lambda size: os.read(sys.stdin.fileno(), size), source, options, batch):
-        if options.format == "vw" or not any(line.lstrip().startswith(b"{") for line in lines):
-            yield Piece("vw", b"".join(lines), len(lines), source, first)
+    for piece in _cut_lines(lambda size: os.read(sys.stdin.fileno(), size), source, options, batch):
+        if options.format == "vw" or b"{" not in piece.content:
+            yield piece
             continue
-        for number, line in enumerate(lines, first):
+        for number, line in enumerate(piece.content.splitlines(keepends=True), piece.first):
             if not line.lstrip().startswith(b"{"):
                 yield from [Piece("vw", line, 1, source, number)] if line.strip() else []
                 continue
@@ -52,27 +53,25 @@ def read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[Pi
             with naming(file, options.encoding):
                 return stream.read(size)
 
-        for first, lines in _cut_lines(read, source, options, batch):
-            yield Piece("vw", b"".join(lines), len(lines), source, first)
+        yield from _cut_lines(read, source, options, batch)
 
 
-def _cut_lines(
-    read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int
-) -> Iterator[tuple[int, list[bytes]]]:
-    """Runs of whole lines, with the number of the first. `read` may give less than it is asked for."""
+def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
+    """Runs of whole lines, each ending in LF. `read` may give less than it is asked for."""
     rest, number, has_ended = b"", 1, False
     while not has_ended:
         block = read(BATCH_BYTES)
         text, has_ended = rest + (block or b"\n" * bool(rest)), not block
+        text = text.removeprefix(codecs.BOM_UTF8) if number == 1 else text
         end = lines_end(text)
-        lines, rest = text[:end].splitlines(keepends=True), text[end:]
-        if number == 1 and lines:
-            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
-        if lines and lines[-1].endswith(b"\r"):  # or it could join a blank line that follows
-            lines[-1] += b"\n"
-        for start in range(max(0, (options.skip_lines or 0) + 1 - number), len(lines), batch):
-            yield number + start, lines[start : start + batch]
-        number += len(lines)
+        rest = text[end:]
+        if b"\r" in text:
+            text = text[:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        starts = [0, *(np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()]
+        for line in range(max(0, (options.skip_lines or 0) + 1 - number), len(starts) - 1, batch):
+            count = min(batch, len(starts) - 1 - line)
+            yield Piece("vw", text[starts[line] : starts[line + count]], count, source, number + line)
+        number += len(starts) - 1
         if len(rest) > MAX_RECORD_BYTES:
             raise TooLargeError(f"{source} {number}: it is over {MAX_RECORD_BYTES >> 20} MiB long")
 

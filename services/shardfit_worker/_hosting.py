@@ -1,15 +1,23 @@
 """The streams that a worker hosts, by lease. The aggregator alone calls them, and one call at a time."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
-from fastapi import Response
+from fastapi import Request, Response
 
 from shardfit._errors import NotFoundError, quoted
 from shardfit.learners._model import Model
 from shardfit.messages._codec import JSON, encode
-from shardfit.messages._streams import Answers, Batch, Hosting
-from shardfit_service._routing import FILE_CONTENT, from_state, make_router
+from shardfit.messages._streams import Answers, Batch, Form
+from shardfit_service._routing import (
+    FILE_CONTENT,
+    MAX_BULK_BYTES,
+    MAX_MESSAGE_BYTES,
+    from_state,
+    make_router,
+    read_body,
+)
 
 if TYPE_CHECKING:
     from shardfit.streams._host import Host
@@ -22,10 +30,10 @@ class HostedStreams:
     def leases(self) -> list[str]:
         return list(self._hosts)
 
-    def add(self, lease: str, hosting: Hosting) -> None:
+    def add(self, lease: str, model: bytes, weight: str | None) -> None:
         from shardfit.streams._host import Host  # loads numba
 
-        self._hosts[lease] = Host(Model.from_bytes(hosting.model.tobytes()), hosting.weight)
+        self._hosts[lease] = Host(Model.from_bytes(model), weight)
 
     def find(self, lease: str) -> "Host":
         if (host := self._hosts.get(lease)) is None:
@@ -42,14 +50,18 @@ router = make_router("/internal/streams", "internal")
 Hosted = Annotated[HostedStreams, from_state("streams")]
 
 
-@router.post("/{lease}/batches", response_model=Answers)
-def answer_batch(streams: Hosted, lease: str, batch: Batch) -> Response:
-    return Response(encode(streams.find(lease).answer(batch)), media_type=JSON)
+@router.post("/{lease}/batches", response_model=Answers, openapi_extra={"requestBody": FILE_CONTENT})
+async def answer_batch(
+    request: Request, streams: Hosted, lease: str, form: Form, learn: bool, partial: bool
+) -> Response:
+    host, batch = streams.find(lease), Batch(form, await read_body(request, MAX_MESSAGE_BYTES), learn, partial)
+    return Response(encode(await asyncio.to_thread(host.answer, batch)), media_type=JSON)
 
 
-@router.put("/{lease}", status_code=204)
-def host_stream(streams: Hosted, lease: str, hosting: Hosting) -> None:
-    streams.add(lease, hosting)
+@router.put("/{lease}", status_code=204, openapi_extra={"requestBody": FILE_CONTENT})
+async def host_stream(request: Request, streams: Hosted, lease: str, weight: str = "") -> None:
+    """The body is the model to begin with."""
+    await asyncio.to_thread(streams.add, lease, await read_body(request, MAX_BULK_BYTES), weight or None)
 
 
 @router.get("/{lease}/model", response_class=Response, responses={200: FILE_CONTENT})

@@ -4,7 +4,6 @@ import random
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import vowpalwabbit
 
 from shardfit.messages._streams import Batch, StreamSettings
@@ -49,4 +48,4 @@ def open_host(start=None, classes=None, columns=None, label=None, **params):
 
 def batch_of(content, form="vw", **options):
     text = content if isinstance(content, bytes) else "\n".join(content).encode()
-    return Batch(form=form, content=np.frombuffer(text, np.uint8), **options)
+    return Batch(form=form, content=text, **options)

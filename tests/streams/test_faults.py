@@ -64,8 +64,8 @@ def test_no_fault_changes_a_prediction(processes):
         predictions += (answer.prediction for answer in sender.answers(examples()))
     assert predictions == open_host(**SETTINGS).answer(batch_of(lines)).predictions
     assert processes.http.get("/v1/streams/live").json()["examples"] == len(lines)
-    assert len([*(processes.folder / "aggregator/streams").iterdir()]) == 1
-    assert sum(path.stat().st_size for path in (processes.folder / "aggregator").glob("*.sqlite")) < 1_500_000
+    assert len([*(processes.folder / "aggregator/streams").iterdir()]) == 2
+    assert sum(path.stat().st_size for path in (processes.folder / "aggregator").rglob("*.batches")) < 300_000
 
 
 def test_clients_that_stall_expire_and_block_nobody(processes):

@@ -14,7 +14,7 @@ from shardfit.messages._models import ModelInfo
 from shardfit.messages._stores import NAME_PATTERN
 from shardfit.messages._streams import Answers, Form, StreamInfo, StreamSettings
 
-DEFAULT_WINDOW = 8192
+DEFAULT_WINDOW = 16_384
 MAX_WINDOW = 1_000_000
 MAX_BATCH = 10_000
 

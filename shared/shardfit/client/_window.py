@@ -11,7 +11,7 @@ from shardfit._errors import InvalidInputError
 from shardfit.messages._streams import Answers, Form
 
 IN_FLIGHT = 4
-BATCH_BYTES = 2 << 20
+BATCH_BYTES = 4 << 20
 
 Post = Callable[[Form, bytes, str, int, Callable[[], bool]], Answers]  # a sender, a sequence, and whether to go on
 

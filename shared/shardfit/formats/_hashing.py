@@ -27,7 +27,7 @@ def _scrambled(word: int) -> int:
 
 
 @inlined
-def _murmur3(text: Array, start: int, stop: int, seed: int) -> int:
+def murmur3(text: Array, start: int, stop: int, seed: int) -> int:
     """Austin Appleby's MurmurHash3, in its 32-bit form for x86."""
     state, at = seed, start
     while at + 4 <= stop:
@@ -49,7 +49,7 @@ def hash_name(text: Array, start: int, stop: int, seed: int) -> int:
     number = 0
     for position in range(start, stop):
         if not is_digit(byte_at(text, position)):
-            return _murmur3(text, start, stop, seed)
+            return murmur3(text, start, stop, seed)
         number = (10 * number + byte_at(text, position) - ZERO) & _LOW
     return (number + seed) & _LOW
 

@@ -38,8 +38,8 @@ _COMPLAINTS = {
 
 def parse_libsvm(part: TextPart) -> Chunk:
     tokens = Tokens(part)
-    labels, weights, queries, values = (tokens.room(2) for _ in range(4))
-    offsets, indices = tokens.room(dtype=np.int64), tokens.room(dtype=np.uint32)
+    labels, weights, queries, values = *(tokens.by_line(2) for _ in range(3)), tokens.by_token(2)
+    offsets, indices = tokens.by_line(dtype=np.int64), tokens.by_token(dtype=np.uint32)
     rows, fault, position = _scan(tokens.text, labels, weights, queries, offsets, indices, values)
     if fault:
         raise tokens.fault(position, _COMPLAINTS[fault])

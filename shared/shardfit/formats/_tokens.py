@@ -4,6 +4,7 @@ Spans are int32[count, 2]: a start and a stop. An empty span is a value that the
 """
 
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from shardfit.formats._splitting import LineError, TextPart, count_line_ends, de
 from shardfit.messages._arrays import Array
 from shardfit.messages._rows import Column
 
-SPACE, TAB, LF, CR, COLON, PLUS, MINUS, POINT, ZERO = b" \t\n\r:+-.0"
+SPACE, TAB, LF, CR, COLON, PLUS, MINUS, POINT, ZERO, BAR = b" \t\n\r:+-.0|"
 
 _LOWER_E = ord("e")
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
@@ -24,6 +25,7 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
 _EXACT_INTEGER = 1 << 53
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _MAX_DIGITS = 18
+_TENFOLD_FITS = np.uint64(2**59 - 1)
 
 
 class Tokens:
@@ -33,10 +35,14 @@ class Tokens:
         self._part = part
         # The last line end stops every scan, so kernels need not test for the end of the text.
         self.text = np.frombuffer(part.text if part.text.endswith(b"\n") else part.text + b"\n", np.uint8)
+        self._lines, self._marks = _count_marks(self.text)
 
-    def room(self, *shape: int, dtype: type = np.int32) -> Array:
-        """For as many tokens as the text can hold, and one more. Memory that is never written costs nothing."""
-        return np.empty((self.text.size // 2 + 2, *shape), dtype)
+    def by_line(self, *shape: int, dtype: type = np.int32) -> Array:
+        """Room for each line, and one more."""
+        return np.empty((self._lines + 1, *shape), dtype)
+
+    def by_token(self, *shape: int, dtype: type = np.int32) -> Array:
+        return np.empty((self._marks + 1, *shape), dtype)
 
     def numbers(self, spans: Array, default: float, role: str) -> Array:
         """Correctly rounded float64."""
@@ -73,15 +79,21 @@ class Tokens:
 
 def narrowed(values: Array) -> Array:
     """As float32 where that loses nothing."""
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    return narrow if (narrow == values).all() else values
+    return _as_first_that_fits(values, np.float32)
 
 
 def narrowed_entries(values: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        counts = values.astype(np.uint8)
-    return counts if (counts == values).all() else narrowed(values)
+    return _as_first_that_fits(values, np.uint8, np.float32)
+
+
+def _as_first_that_fits(values: Array, *dtypes: type) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        for dtype in dtypes:
+            if (values[:64].astype(dtype) == values[:64]).all():  # most that do not fit show it at once
+                narrow: Array = values.astype(dtype)
+                if (narrow == values).all():
+                    return narrow
+    return values
 
 
 @inlined
@@ -127,35 +139,51 @@ def put_span(spans: Array, slot: int, start: int, stop: int) -> None:
 
 
 @inlined
-def _short_number(text: Array, at: int, stop: int) -> float:
-    """NaN unless the span is a decimal number that one exact operation rounds."""
+def short_number(text: Array, at: int) -> tuple[float, int]:
+    """The decimal number that begins here, and where it stops. NaN unless one exact operation rounds it."""
     sign = byte_at(text, at)
     at += (sign == MINUS) | (sign == PLUS)
-    integer, digits, whole_digits = 0, 0, -1
-    while at < stop and digits <= _MAX_DIGITS:
-        byte = byte_at(text, at)
-        if is_digit(byte):
-            integer = 10 * integer + (byte - ZERO) if digits < _MAX_DIGITS else _EXACT_INTEGER + 1
-            digits += 1
-        elif byte == POINT and whole_digits < 0:
-            whole_digits = digits
-        else:
-            break
-        at += 1
-    power = 0 if whole_digits < 0 else whole_digits - digits
-    if at + 1 < stop and byte_at(text, at) | 32 == _LOWER_E:
+    first = at
+    integer, at = _add_digits(text, at, unsigned(0))
+    digits, power = at - first, 0
+    if byte_at(text, at) == POINT:
+        first = at + 1
+        integer, at = _add_digits(text, first, integer)
+        digits, power = digits + at - first, first - at
+    if byte_at(text, at) | 32 == _LOWER_E:
         direction = byte_at(text, at + 1)
         first = at + 1 + ((direction == MINUS) | (direction == PLUS))
-        exponent, after = 0, first
-        while after < min(stop, first + 4) and is_digit(byte_at(text, after)):
-            exponent = 10 * exponent + byte_at(text, after) - ZERO
-            after += 1
-        if after > first:
-            at, power = after, power - exponent if direction == MINUS else power + exponent
-    if at < stop or digits == 0 or integer > _EXACT_INTEGER or abs(power) >= _EXACT_POWERS.size:
-        return np.nan
-    size: float = integer / _EXACT_POWERS[-power] if power < 0 else integer * _EXACT_POWERS[power]
-    return -size if sign == MINUS else size
+        exponent, after = _add_digits(text, first, unsigned(0))
+        if first < after <= first + 4:
+            at, power = after, power - signed(exponent) if direction == MINUS else power + signed(exponent)
+    if digits == 0 or digits > _MAX_DIGITS or signed(integer) > _EXACT_INTEGER or abs(power) >= _EXACT_POWERS.size:
+        return np.nan, at
+    scale = _EXACT_POWERS[unsigned(abs(power))]
+    size: float = signed(integer) / scale if power < 0 else signed(integer) * scale
+    return -size if sign == MINUS else size, at
+
+
+@inlined
+def _add_digits(text: Array, at: int, number: Any) -> tuple[Any, int]:
+    """Past 18 digits the number means nothing."""
+    while is_digit(byte_at(text, at)):
+        number = (number & _TENFOLD_FITS) * unsigned(10) + unsigned(byte_at(text, at) - ZERO)
+        at += 1
+    return number, at
+
+
+@kernel
+def _count_marks(text: Array) -> tuple[int, int]:
+    """Line ends, and the bytes that a token can follow."""
+    ends = marks = 0
+    for start in range(0, text.size, 1 << 15):
+        block, block_ends, block_marks = text[start : start + (1 << 15)], np.uint16(0), np.uint16(0)
+        for at in range(block.size):  # in narrow numbers, of which a vector holds more
+            byte = block[at]
+            block_ends = np.uint16(block_ends + ((byte == np.uint8(LF)) | (byte == np.uint8(CR))))
+            block_marks = np.uint16(block_marks + ((byte <= np.uint8(SPACE)) | (byte == np.uint8(BAR))))
+        ends, marks = ends + signed(block_ends), marks + signed(block_marks)
+    return ends, marks
 
 
 @kernel
@@ -169,7 +197,8 @@ def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -
         elif stop == start + 1 and is_digit(byte_at(text, start)):  # most values of sparse data
             out[slot] = byte_at(text, start) - ZERO
         else:
-            out[slot] = _short_number(text, start, stop)
+            number, end = short_number(text, start)
+            out[slot] = number if end == stop else np.nan
             unread += np.isnan(out[slot])
     return unread
 

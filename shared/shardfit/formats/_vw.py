@@ -7,15 +7,17 @@ import numpy as np
 
 from shardfit._jit import inlined, kernel, unsigned
 from shardfit.formats._base import Chunk
-from shardfit.formats._hashing import hash_name
+from shardfit.formats._hashing import hash_name, murmur3
 from shardfit.formats._splitting import TextPart
 from shardfit.formats._tokens import (
+    BAR,
     COLON,
     MINUS,
     PLUS,
     POINT,
     SPACE,
     TAB,
+    ZERO,
     Tokens,
     byte_at,
     ends_line,
@@ -23,6 +25,7 @@ from shardfit.formats._tokens import (
     narrowed,
     narrowed_entries,
     put_span,
+    short_number,
     skip_blanks,
     token_end,
 )
@@ -30,7 +33,8 @@ from shardfit.messages._arrays import Array, offsets_of
 from shardfit.messages._rows import NumberColumn
 from shardfit.messages._sparse import BASE, FEATURES, TAG, HashNames, SparseColumn
 
-_BAR, _APOSTROPHE, _CARET = b"|'^"
+_APOSTROPHE, _CARET = b"'^"
+_LOW = 0xFFFFFFFF
 _RECENT_HASHES = 1 << 17
 _NAME_FIELDS = 5  # an entry, the span of its namespace, and that of its name
 _INFINITY, _NAN = tuple(b"infinity"), tuple(b"nan")
@@ -46,14 +50,12 @@ _COMPLAINTS = {
 
 def parse_vw(part: TextPart, named: bool = True) -> Chunk:
     tokens = Tokens(part)
-    heads, values, scales = tokens.room(_TAG + 1, 2), tokens.room(2), tokens.room(2)
-    offsets, indices = tokens.room(dtype=np.int64), tokens.room(dtype=np.uint32)
-    namespaces, scaled_by = tokens.room(dtype=np.uint8), tokens.room()
-    names = tokens.room(_NAME_FIELDS)
-    recent = ~np.arange(min(_RECENT_HASHES, 1 << tokens.text.size.bit_length()) if named else 0, dtype=np.uint32)
-    rows, scale_count, name_count, fault, position = _scan(
-        tokens.text, heads, offsets, indices, namespaces, values, scaled_by, scales, recent, names
-    )
+    heads, offsets, scales = tokens.by_line(_TAG + 1, 2), tokens.by_line(dtype=np.int64), tokens.by_token(2)
+    indices, namespaces, values = (tokens.by_token(dtype=dtype) for dtype in (np.uint32, np.uint8, np.float64))
+    unread, scaled_by, names = tokens.by_token(3), tokens.by_token(), tokens.by_token(_NAME_FIELDS)
+    recent = ~np.arange(min(_RECENT_HASHES, 1 << len(indices).bit_length()) if named else 0, dtype=np.uint32)
+    written = heads, offsets, indices, namespaces, values, unread, scaled_by, scales, recent, names
+    rows, unread_count, scale_count, name_count, fault, position = _scan(tokens.text, *written)
     if fault:
         raise tokens.fault(position, _COMPLAINTS[fault])
 
@@ -61,14 +63,19 @@ def parse_vw(part: TextPart, named: bool = True) -> Chunk:
     for slot, (name, default) in enumerate(_HEAD_NUMBERS.items()):
         chunk.put(name, NumberColumn(values=narrowed(tokens.numbers(heads[:rows, slot], default, name))), "numeric")
     chunk.put(TAG, tokens.words(heads[:rows, _TAG]), "text")
-    numbers = tokens.numbers(values[:entries], 1.0, "value")
-    if scale_count > 1:
+    numbers, unread, scales = values[:entries], unread[:unread_count], scales[:scale_count]
+    if unread_count:
+        numbers[unread[:, 2]] = tokens.numbers(unread[:, :2], 1.0, "value")
+    if scale_count:
+        factors = np.append(tokens.numbers(scales, 1.0, "scale"), 1.0)
         with np.errstate(all="ignore"):
-            numbers *= tokens.numbers(scales[:scale_count], 1.0, "scale")[scaled_by[:entries]]
+            numbers *= factors[scaled_by[:entries]]
+    if unread_count or scale_count:
+        numbers[np.isnan(numbers)] = 0
     features = SparseColumn(
         offsets=offsets[: rows + 1],
         indices=indices[:entries],
-        values=narrowed_entries(np.where(np.isnan(numbers), 0, numbers) if np.isnan(numbers).any() else numbers),
+        values=narrowed_entries(numbers),
         namespaces=namespaces[:entries],
         names=[_spell_names(tokens.text, names[:name_count], indices)] if named else [],
     )
@@ -118,7 +125,7 @@ def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
 def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
     """Writes the spans of the numbers and the tag. Returns where the head ends, or a fault and its position."""
     end, after_tab = at, at
-    while byte_at(text, end) != _BAR and not ends_line(byte_at(text, end)):
+    while byte_at(text, end) != BAR and not ends_line(byte_at(text, end)):
         end += 1
         if after_tab == at and byte_at(text, end - 1) == TAB:  # what comes before a first tab is not read
             after_tab = end
@@ -126,7 +133,7 @@ def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
         put_span(head, slot, 0, 0)
     at, numbers = skip_blanks(text, after_tab), 0
     while at < end:
-        stop = token_end(text, at, _BAR, _BAR)
+        stop = token_end(text, at, BAR, BAR)
         following, quoted = skip_blanks(text, stop), byte_at(text, at) == _APOSTROPHE
         if following == end and (quoted or stop == end):
             put_span(head, _TAG, at + quoted, stop)
@@ -146,52 +153,55 @@ def _scan(
     offsets: Array,
     indices: Array,
     namespaces: Array,
-    values: Array,  # spans by entry
-    scaled_by: Array,  # by entry, a position in `scales`
-    scales: Array,  # spans, of which the first is empty
+    values: Array,
+    unread: Array,  # the span of each value that needs a full parser, and its entry
+    scaled_by: Array,  # by entry, a position in `scales`, or -1
+    scales: Array,  # spans
     recent: Array,  # the latest hash to end in each position, so that few names are listed twice; or empty, for none
     names: Array,
-) -> tuple[int, int, int, int, int]:
-    """The numbers of rows, of scales and of names, and any fault with its position."""
-    at = rows = entries = name_count = offsets[0] = 0
-    put_span(scales, 0, 0, 0)
-    scale_count = 1
+) -> tuple[int, int, int, int, int, int]:
+    """The numbers of rows, of unread values, of scales and of names, and any fault with its position."""
+    at = rows = entries = unread_count = scale_count = name_count = offsets[0] = 0
     while at < text.size:
         if ends_line(byte_at(text, skip_blanks(text, at))):
             at = skip_blanks(text, at) + 1
             continue
         at, fault = _scan_head(text, at, heads[rows])
         if fault:
-            return rows, 0, 0, fault, at
-        while byte_at(text, at) == _BAR:
-            bar, stop = at, token_end(text, at + 1, COLON, _BAR)
+            return rows, 0, 0, 0, fault, at
+        while byte_at(text, at) == BAR:
+            bar, stop = at, token_end(text, at + 1, COLON, BAR)
             seed, namespace = hash_name(text, bar + 1, stop, 0), byte_at(text, bar + 1) if stop > bar + 1 else SPACE
-            at, scale, nameless, namespace_end = stop, 0, 0, stop
+            at, scale, nameless, namespace_end = stop, -1, 0, stop
             if byte_at(text, stop) == COLON:
-                at = token_end(text, stop, _BAR, _BAR)
+                at = token_end(text, stop, BAR, BAR)
                 if stop == bar + 1 or at == stop + 1:
-                    return rows, 0, 0, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
+                    return rows, 0, 0, 0, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
                 put_span(scales, scale_count, stop + 1, at)
                 scale, scale_count = scale_count, scale_count + 1
 
             at = skip_blanks(text, at)
-            while byte_at(text, at) != _BAR and not ends_line(byte_at(text, at)):
-                name, stop = at, token_end(text, at, COLON, _BAR)
-                index, start, at, is_category = hash_name(text, name, stop, seed), stop, stop, False
+            while byte_at(text, at) != BAR and not ends_line(byte_at(text, at)):
+                name, index, value, slot = at, 0, 1.0, unsigned(entries)
+                while is_digit(byte_at(text, at)):  # the commonest names are read in one pass
+                    index, at = (10 * index + byte_at(text, at) - ZERO) & _LOW, at + 1
+                stop, scaled_by[slot] = token_end(text, at, COLON, BAR), scale
+                index, at = (index + seed) & _LOW if stop == at else murmur3(text, name, stop, seed), stop
                 if byte_at(text, stop) == COLON:
                     start = skip_blanks(text, stop + 1)
-                    at = token_end(text, start, _BAR, _BAR)
+                    value, end = short_number(text, start)
+                    at = token_end(text, end, BAR, BAR)
                     if at == start:
-                        return rows, 0, 0, _NO_VALUE, name
-                    is_category = not _is_meant_as_number(text, start, at)
-                if is_category:
-                    at = token_end(text, start, SPACE, SPACE)  # a bar does not end it
-                    index, start, stop = hash_name(text, start, at, index), at, at
-                elif name == stop:
-                    index, nameless = (seed + nameless) & 0xFFFFFFFF, nameless + 1
-                slot = unsigned(entries)
-                indices[slot], namespaces[slot], scaled_by[slot] = index, namespace, 0 if is_category else scale
-                put_span(values, entries, start, at)
+                        return rows, 0, 0, 0, _NO_VALUE, name
+                    if (at > end or np.isnan(value)) and _is_meant_as_number(text, start, at):
+                        put_span(unread, unread_count, start, at)
+                        unread[unread_count, 2], unread_count = entries, unread_count + 1
+                    elif at > end or np.isnan(value):  # a category, which a bar does not end
+                        at = stop = token_end(text, start, SPACE, SPACE)
+                        index, value, scaled_by[slot] = hash_name(text, start, at, index), 1.0, -1
+                if name == stop:
+                    index, nameless = (seed + nameless) & _LOW, nameless + 1
+                indices[slot], namespaces[slot], values[slot] = index, namespace, value
                 if recent.size and recent[unsigned(index & (recent.size - 1))] != index:
                     recent[unsigned(index & (recent.size - 1))] = index
                     for field, number in enumerate((entries, bar + 1, namespace_end, name, stop)):
@@ -202,4 +212,4 @@ def _scan(
         rows += 1
         offsets[rows] = entries
         at += 1
-    return rows, scale_count, name_count, _FINE, 0
+    return rows, unread_count, scale_count, name_count, _FINE, 0

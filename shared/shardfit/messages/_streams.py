@@ -1,11 +1,11 @@
 """Streams: named online learners that answer each example before they learn it."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from shardfit.messages._arrays import UInt8s
 from shardfit.messages._codec import Message, TypedMessage
 from shardfit.messages._common import Id
 from shardfit.messages._datasets import MAX_COLUMNS, Cell, CellKind
@@ -90,19 +90,14 @@ class Answers(Message):
         )
 
 
-class Batch(Message):
-    """Examples as their sender wrote them."""
+@dataclass(frozen=True)
+class Batch:
+    """Examples as their sender wrote them, which is also how they travel to the host."""
 
     form: Form
-    content: UInt8s
+    content: bytes
     learn: bool = True
     partial: bool = False
-
-
-class Hosting(Message):
-    model: UInt8s
-    """Its file."""
-    weight: str | None
 
 
 def _spell(prediction: float | str) -> str:

@@ -126,7 +126,7 @@ class _Columns(Examples):
 
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> Examples:
-    content = batch.content.tobytes()
+    content = batch.content
     if batch.form != "vw":
         return (_Records if batch.form == "json" else _Columns)(content, task, weight)
     if task.is_table or task.label.kind in TEXT_KINDS:

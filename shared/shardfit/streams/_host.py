@@ -9,8 +9,8 @@ from shardfit.streams._batches import open_batch
 
 class Host:
     def __init__(self, model: Model, weight: str | None) -> None:
-        live = find_learner(model.learner).live
-        assert live
+        if (live := find_learner(model.learner).live) is None:
+            raise InvalidInputError(f"learner {model.learner!r} cannot learn from a stream")
         self._start, self._weight = model, weight
         self._learner = live.resume(model.params, model.task, model.parameters)
 

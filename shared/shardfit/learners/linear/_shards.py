@@ -1,6 +1,7 @@
 """The shard half of the linear learner. A shard keeps its rows hashed, and no state of the model."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -77,16 +78,18 @@ class LinearShard:
 
     def pieces(self, coder: Coder) -> Iterator[_Piece]:
         """A job has one coding, so each is hashed once."""
-        for number, span in enumerate(self._spans):
-            if number == len(self._pieces):
-                self._pieces.append(self._hash(span, coder))
-            yield self._pieces[number]
+        yield from self._pieces[:]
+        if unread := self._spans[len(self._pieces) :]:
+            with ThreadPoolExecutor(1) as reader:  # which fetches the next while the caller learns this one
+                for piece in reader.map(partial(self._hash, coder), unread):
+                    self._pieces.append(piece)
+                    yield piece
 
     def name(self, coder: Coder, slots: Array) -> dict[int, str]:
         batches = ((piece.rows, partial(self._reread, coder, piece)) for piece in self.pieces(coder))
         return find_names(coder, batches, slots)
 
-    def _hash(self, span: range, coder: Coder) -> _Piece:
+    def _hash(self, coder: Coder, span: range) -> _Piece:
         plan = self._plan
         bases = [BASE] if plan.task.features[0].kind == "hashed" else []
         batch = self._read([*plan.example_columns, *self._columns(coder), *bases], span)
