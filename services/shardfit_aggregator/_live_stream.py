@@ -5,8 +5,8 @@ So the log is the truth. Whenever a host might differ from it, the host is given
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from shardfit._errors import (
@@ -20,7 +20,7 @@ from shardfit._errors import (
     explain,
     quoted,
 )
-from shardfit.messages._streams import Answers, Batch, StreamInfo
+from shardfit.messages._streams import MAX_STAGED, Answers, Batch, StreamInfo
 from shardfit.streams._ledger import Ledger, Receipt, Ticket
 from shardfit_aggregator._signal import Signal
 from shardfit_aggregator._stream_hosts import Hosts, Lease
@@ -31,6 +31,7 @@ _log = logging.getLogger("shardfit.aggregator")
 Reply = TypeVar("Reply")
 
 _TURN_SECONDS = 10
+_STAGED_BYTES = 1 << 16  # a smaller batch is read sooner than a second call is made
 _ATTEMPTS = 3  # so that one batch cannot take down every worker
 
 
@@ -41,6 +42,7 @@ class LiveStream:
         self._lease: Lease | None = None
         self._lock = asyncio.Lock()
         self._learned = Signal()
+        self._waiting = 0
         self._is_erased = False
 
     def describe(self) -> StreamInfo:
@@ -49,17 +51,18 @@ class LiveStream:
         return self.record.info.model_copy(update=now)
 
     async def send(self, batch: Batch, ticket: Ticket | None) -> Answers:
-        if ticket:
-            await self._await_turn(ticket)
-        async with self._lock:
-            if ticket and (answers := self._ledger.earlier_answers(ticket)):
-                return answers
-            try:
-                return await self._learn(batch, ticket)
-            except (ShardfitError, OSError) as error:
-                if (known := explain(error)) is None:
-                    raise
-                raise error_for_status(known.status)(f"{known}; nothing of this batch was learned") from None
+        self._waiting += 1
+        try:
+            is_worth_it = 1 < self._waiting <= MAX_STAGED and len(batch.content) > _STAGED_BYTES
+            staged = await self._hosts.stage(self._lease, batch) if self._lease and is_worth_it else None
+            if ticket:
+                await self._await_turn(ticket)
+            async with self._lock:
+                earlier = self._ledger.earlier_answers(ticket) if ticket else None
+                with _learning_nothing():
+                    return earlier or await self._learn(batch, ticket, staged)
+        finally:
+            self._waiting -= 1
 
     async def snapshot(self) -> bytes:
         """The model's file, with every acknowledged example."""
@@ -80,14 +83,14 @@ class LiveStream:
                 f"sender {quoted(ticket.sender)} has to come first"
             )
 
-    async def _learn(self, batch: Batch, ticket: Ticket | None) -> Answers:
+    async def _learn(self, batch: Batch, ticket: Ticket | None, staged: str | None) -> Answers:
         if self._is_erased or not batch.learn:
-            return await self._answer(batch)
+            return await self._answer(batch, staged)
         if self._log.is_longer_than(self._log_bytes):
             await self._snapshot()
         preparing = asyncio.ensure_future(asyncio.to_thread(self._log.prepare, batch))
         try:
-            receipt = Receipt(ticket=ticket, answers=await self._answer(batch))
+            receipt = Receipt(ticket=ticket, answers=await self._answer(batch, staged))
         finally:
             await asyncio.gather(preparing, return_exceptions=True)
         try:
@@ -100,8 +103,8 @@ class LiveStream:
         self._learned.notify()
         return receipt.answers
 
-    async def _answer(self, batch: Batch) -> Answers:
-        return await self._ask(lambda lease: self._hosts.answer(lease, batch))
+    async def _answer(self, batch: Batch, staged: str | None) -> Answers:
+        return await self._ask(lambda lease: self._hosts.answer(lease, batch, staged))
 
     async def _snapshot(self) -> bytes:
         model = await self._ask(self._hosts.save)
@@ -146,3 +149,13 @@ class LiveStream:
         if self._lease:
             self._hosts.give_up(self._lease)
         self._lease = None
+
+
+@contextmanager
+def _learning_nothing() -> Iterator[None]:
+    try:
+        yield
+    except (ShardfitError, OSError) as error:
+        if (known := explain(error)) is None:
+            raise
+        raise error_for_status(known.status)(f"{known}; nothing of this batch was learned") from None

@@ -3,12 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
-from shardfit._errors import UnavailableError
+from shardfit._errors import ConflictError, ShardfitError, UnavailableError
 from shardfit.client._connection import check, reaching
 from shardfit.messages._cluster import WorkerInfo
 from shardfit.messages._codec import decode
@@ -55,8 +56,19 @@ class Hosts:
     async def begin(self, lease: Lease, model: bytes, weight: str | None) -> None:
         await self._call(lease, "PUT", "", content=model, params={"weight": weight})
 
-    async def answer(self, lease: Lease, batch: Batch) -> Answers:
+    async def stage(self, lease: Lease, batch: Batch) -> str | None:
+        """Its key, unless that fails. The batch is then sent in its turn."""
+        with suppress(ShardfitError):
+            key = new_id("batch")
+            await self._call(lease, "PUT", f"/batches/{key}", content=batch.content, params={"form": batch.form})
+            return key
+        return None
+
+    async def answer(self, lease: Lease, batch: Batch, staged: str | None = None) -> Answers:
         query = {"form": batch.form, "learn": batch.learn, "partial": batch.partial}
+        if staged:
+            with suppress(ConflictError):  # it was with an earlier host
+                return decode(Answers, await self._call(lease, "POST", "/batches", params=query | {"staged": staged}))
         return decode(Answers, await self._call(lease, "POST", "/batches", content=batch.content, params=query))
 
     async def save(self, lease: Lease) -> bytes:

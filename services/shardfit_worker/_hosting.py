@@ -1,4 +1,4 @@
-"""The streams that a worker hosts, by lease. The aggregator alone calls them, and one call at a time."""
+"""The streams that a worker hosts, by lease. The aggregator has each answer one batch at a time."""
 
 import asyncio
 from collections.abc import Iterable
@@ -52,10 +52,15 @@ Hosted = Annotated[HostedStreams, from_state("streams")]
 
 @router.post("/{lease}/batches", response_model=Answers, openapi_extra={"requestBody": FILE_CONTENT})
 async def answer_batch(
-    request: Request, streams: Hosted, lease: str, form: Form, learn: bool, partial: bool
+    request: Request, streams: Hosted, lease: str, form: Form, learn: bool, partial: bool, staged: str | None = None
 ) -> Response:
     host, batch = streams.find(lease), Batch(form, await read_body(request, MAX_MESSAGE_BYTES), learn, partial)
-    return Response(encode(await asyncio.to_thread(host.answer, batch)), media_type=JSON)
+    return Response(encode(await asyncio.to_thread(host.answer, batch, staged)), media_type=JSON)
+
+
+@router.put("/{lease}/batches/{key}", status_code=204, openapi_extra={"requestBody": FILE_CONTENT})
+async def stage_batch(request: Request, streams: Hosted, lease: str, key: str, form: Form) -> None:
+    await asyncio.to_thread(streams.find(lease).stage, key, Batch(form, await read_body(request, MAX_MESSAGE_BYTES)))
 
 
 @router.put("/{lease}", status_code=204, openapi_extra={"requestBody": FILE_CONTENT})

@@ -27,6 +27,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def lean_kernel(function: Function) -> Function:
+    """One that makes no array. It counts no references, which in branching loops is a third of the time."""
+    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
 def inlined(function: Function) -> Function:
     """A helper of kernels. Inlining it lets the loop around it vectorise."""
     return cast(Function, njit(inline="always", error_model="numpy")(function))
@@ -71,6 +76,11 @@ def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -
     return context.get_dummy_value()
 
 
+def _emit_load_word(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _element_address(context, builder, signature, arguments)
+    return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+
 def _emit_count_zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.cttz(builder.extract_value(arguments[0], 0), ir.IntType(1)(1))
 
@@ -89,6 +99,12 @@ def add_pair(array: Array, index: int, first: int, second: int) -> None:
 @_instruction(types.void, _emit_prefetch)
 def prefetch(array: Array, index: int) -> None:
     """Start loading an element of a flat array into the cache."""
+
+
+@_instruction(types.int64, _emit_load_word)
+def word_at(text: Array, position: int) -> int:
+    """Eight bytes, with the first lowest."""
+    return int.from_bytes(text[position : position + 8].tobytes(), "little", signed=True)
 
 
 @_instruction(types.int64, _emit_count_zeros)

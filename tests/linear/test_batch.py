@@ -124,10 +124,12 @@ def test_stopping_short_says_what_to_change():
 
 def test_hinge_ranks_classes_and_gives_no_probabilities():
     rows = customers_for("tier", 2000, finite=True)
-    model, report = linear(rows, loss="hinge", passes=3)
+    model, report = linear(rows, loss="hinge", passes=3, validation=rows)
     scores = Scorer(model).score(all_rows(table_of(rows)))
     assert (model.params["solver"], scores.probabilities, scores.margins.shape) == ("sgd", None, (3, 2000))
-    assert report.metrics.train["accuracy"] == np.mean(np.array(model.task.classes)[scores.predictions] == rows["y"])
+    assert report.metrics.validation["accuracy"] == np.mean(
+        np.array(model.task.classes)[scores.predictions] == rows["y"]
+    )
 
 
 def test_infinity_is_a_named_error(tmp_path):

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from shardfit_cli._demo import write_flights
 from tests.processes import ROOT
 
@@ -25,6 +27,17 @@ def run_in_bash(script, folder):
 def test_the_command_line_section(tmp_path):
     assert "auc" in run_in_bash(commands_under("Command line"), tmp_path)
     assert (tmp_path / "predictions.csv").read_text().startswith("prediction,p_false,p_true\n")
+
+
+@pytest.mark.system
+def test_the_page_on_streams(tmp_path, shared_cluster):
+    page = (ROOT / "docs/streams.md").read_text().replace("http://127.0.0.1:8700", shared_cluster.url)
+    shell, python = ("".join(re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)) for kind in ("bash", "python"))
+    (tmp_path / "page.py").write_text(python)
+    printed = run_in_bash(f"export SHARDFIT_URL={shared_cluster.url}\n{shell}python page.py", tmp_path)
+    assert printed.startswith("0\n0.506931\n0.339590\n0.642637\n0.642637 why\nprediction\n")
+    assert re.search(r'"predictions":\[0.*"a\^size".*0\.9\d+ new\n$', printed)
+    assert "urn:shardfit" not in printed
 
 
 def test_the_curl_section(tmp_path, shared_cluster):

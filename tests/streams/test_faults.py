@@ -26,9 +26,10 @@ def host_of(processes):
 
 
 def test_no_fault_changes_a_prediction(processes):
-    env = {"SHARDFIT_LEASE_SECONDS": "2", "SHARDFIT_STREAM_LOG_BYTES": "200000"}
+    env = {"SHARDFIT_LEASE_SECONDS": "2", "SHARDFIT_STREAM_LOG_BYTES": "2000000"}
     processes.start(workers=2, env=env)
-    lines, predictions, frozen = random_lines(6000, 0), [], []
+    # Long lines make batches that are worth reading ahead.
+    lines, predictions, frozen = [line + " " * 5000 for line in random_lines(6000, 0)], [], []
 
     def kill_host():
         host_of(processes)[0].kill()
@@ -65,7 +66,7 @@ def test_no_fault_changes_a_prediction(processes):
     assert predictions == open_host(**SETTINGS).answer(batch_of(lines)).predictions
     assert processes.http.get("/v1/streams/live").json()["examples"] == len(lines)
     assert len([*(processes.folder / "aggregator/streams").iterdir()]) == 2
-    assert sum(path.stat().st_size for path in (processes.folder / "aggregator").rglob("*.batches")) < 300_000
+    assert sum(path.stat().st_size for path in (processes.folder / "aggregator").rglob("*.batches")) < 2_500_000
 
 
 def test_clients_that_stall_expire_and_block_nobody(processes):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel, signed, unsigned
+from shardfit._jit import inlined, kernel, lean_kernel, signed, unsigned
 from shardfit.formats._tokens import ZERO, byte_at, is_digit
 from shardfit.messages._arrays import Array, offsets_of
 
@@ -43,7 +43,7 @@ def murmur3(text: Array, start: int, stop: int, seed: int) -> int:
     return state ^ state >> 16
 
 
-@kernel
+@lean_kernel
 def hash_name(text: Array, start: int, stop: int, seed: int) -> int:
     """A name of digits alone is its own number, added to the seed."""
     number = 0

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit._errors import quoted
-from shardfit._jit import inlined, kernel, signed, unsigned
+from shardfit._jit import inlined, kernel, lean_kernel, lowest_bit, signed, unsigned, word_at
 from shardfit.formats._cells import floats, matches
 from shardfit.formats._kinds import Spelling, convert_cells
 from shardfit.formats._splitting import LineError, TextPart, count_line_ends, decode_part
@@ -25,7 +25,8 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
 _EXACT_INTEGER = 1 << 53
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _MAX_DIGITS = 18
-_TENFOLD_FITS = np.uint64(2**59 - 1)
+_TENFOLD_FITS, _SEVEN_MORE_FIT = np.uint64(2**59 - 1), np.uint64(2**40 - 1)
+_TENS = 10 ** np.arange(8, dtype=np.uint64)
 
 
 class Tokens:
@@ -89,6 +90,8 @@ def narrowed_entries(values: Array) -> Array:
 def _as_first_that_fits(values: Array, *dtypes: type) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         for dtype in dtypes:
+            if values.dtype == dtype:
+                break
             if (values[:64].astype(dtype) == values[:64]).all():  # most that do not fit show it at once
                 narrow: Array = values.astype(dtype)
                 if (narrow == values).all():
@@ -148,7 +151,10 @@ def short_number(text: Array, at: int) -> tuple[float, int]:
     digits, power = at - first, 0
     if byte_at(text, at) == POINT:
         first = at + 1
-        integer, at = _add_digits(text, first, integer)
+        fraction, at = few_digits(text, first)
+        integer = (integer & _SEVEN_MORE_FIT) * _TENS[unsigned(at - first)] + unsigned(fraction)
+        integer, at = _add_digits(text, at, integer)
+        digits += _MAX_DIGITS * (digits > 11)  # which the mask would have cut
         digits, power = digits + at - first, first - at
     if byte_at(text, at) | 32 == _LOWER_E:
         direction = byte_at(text, at + 1)
@@ -161,6 +167,19 @@ def short_number(text: Array, at: int) -> tuple[float, int]:
     scale = _EXACT_POWERS[unsigned(abs(power))]
     size: float = signed(integer) / scale if power < 0 else signed(integer) * scale
     return -size if sign == MINUS else size, at
+
+
+@inlined
+def few_digits(text: Array, at: int) -> tuple[int, int]:
+    """The number of up to seven digits that begins here, and where it stops, with no branch to guess wrongly."""
+    if at + 8 > text.size:
+        return 0, at
+    values = (word_at(text, at) & 0xFFFFFFFFFFFFFF) ^ 0x30303030303030
+    bits = lowest_bit((values + 0x76767676767676 | values) & 0x80808080808080 | 1 << 56) & ~7
+    values = (values & ((1 << bits) - 1)) << (56 - bits) << 8
+    values = (10 * values + (values >> 8)) & 0x00FF00FF00FF00FF
+    values = (100 * values + (values >> 16)) & 0x0000FFFF0000FFFF
+    return 10_000 * (values & 0xFFFFFFFF) + (values >> 32), at + (bits >> 3)
 
 
 @inlined
@@ -186,7 +205,7 @@ def _count_marks(text: Array) -> tuple[int, int]:
     return ends, marks
 
 
-@kernel
+@lean_kernel
 def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -> int:
     """Returns how many spans it leaves as NaN for a full parser."""
     unread = 0

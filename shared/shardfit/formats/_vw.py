@@ -5,7 +5,7 @@ Where Vowpal Wabbit warns and drops the rest of a line, or reads a word as the n
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel, unsigned
+from shardfit._jit import inlined, kernel, lean_kernel, unsigned
 from shardfit.formats._base import Chunk
 from shardfit.formats._hashing import hash_name, murmur3
 from shardfit.formats._splitting import TextPart
@@ -21,6 +21,7 @@ from shardfit.formats._tokens import (
     Tokens,
     byte_at,
     ends_line,
+    few_digits,
     is_digit,
     narrowed,
     narrowed_entries,
@@ -72,6 +73,8 @@ def parse_vw(part: TextPart, named: bool = True) -> Chunk:
             numbers *= factors[scaled_by[:entries]]
     if unread_count or scale_count:
         numbers[np.isnan(numbers)] = 0
+    with np.errstate(over="ignore"):
+        numbers = numbers.astype(np.float32)  # as in Vowpal Wabbit
     features = SparseColumn(
         offsets=offsets[: rows + 1],
         indices=indices[:entries],
@@ -121,7 +124,7 @@ def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
     return stop - at == len(_INFINITY) and _spells(text, at, stop, _INFINITY)
 
 
-@kernel
+@lean_kernel
 def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
     """Writes the spans of the numbers and the tag. Returns where the head ends, or a fault and its position."""
     end, after_tab = at, at
@@ -146,7 +149,7 @@ def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
     return end, _FINE
 
 
-@kernel
+@lean_kernel
 def _scan(
     text: Array,
     heads: Array,  # this and the rest are written: spans, int32[rows, 4, 2]
@@ -182,7 +185,8 @@ def _scan(
 
             at = skip_blanks(text, at)
             while byte_at(text, at) != BAR and not ends_line(byte_at(text, at)):
-                name, index, value, slot = at, 0, 1.0, unsigned(entries)
+                name, value, slot = at, 1.0, unsigned(entries)
+                index, at = few_digits(text, at)
                 while is_digit(byte_at(text, at)):  # the commonest names are read in one pass
                     index, at = (10 * index + byte_at(text, at) - ZERO) & _LOW, at + 1
                 stop, scaled_by[slot] = token_end(text, at, COLON, BAR), scale

@@ -13,6 +13,7 @@ from shardfit.messages._models import MAX_PREDICT_ROWS, Task
 
 MAX_BATCH_EXAMPLES = MAX_PREDICT_ROWS
 KEPT_ANSWERS = 16  # batches of one sender, so also the most that it may have in flight
+MAX_STAGED = 8  # batches that a host reads ahead
 
 Form = Literal["vw", "json", "arrow"]
 Name = Annotated[str, Field(min_length=1, max_length=255)]

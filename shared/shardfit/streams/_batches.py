@@ -21,13 +21,23 @@ from shardfit.messages._streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
 
 class Examples(ABC):
     unit = "row"
+    _read: Rows | None = None
 
-    @abstractmethod
-    def read(self) -> Rows: ...
+    def read(self) -> Rows:
+        if self._read is None:
+            self._read = self._parse()
+        return self._read
 
-    @abstractmethod
     def stop_at(self, place: int) -> None:
         """Leave out that line or row, and all later ones."""
+        self._read = None
+        self._cut(place)
+
+    @abstractmethod
+    def _parse(self) -> Rows: ...
+
+    @abstractmethod
+    def _cut(self, place: int) -> None: ...
 
     def place_of(self, row: int) -> int:
         return row
@@ -43,7 +53,7 @@ class _Lines(Examples):
     def __init__(self, text: bytes, label: str, weight: str) -> None:
         self._text, self._names = text.removeprefix(codecs.BOM_UTF8), {"label": label, "weight": weight}
 
-    def read(self) -> Rows:
+    def _parse(self) -> Rows:
         try:
             rows = parse_vw(TextPart(0, self._text), named=False).rows
         except LineError as error:
@@ -58,7 +68,7 @@ class _Lines(Examples):
                     raise self._explain(place, "")
         return Rows(count=rows.count, columns={self._names.get(name, name): one for name, one in rows.columns.items()})
 
-    def stop_at(self, place: int) -> None:
+    def _cut(self, place: int) -> None:
         self._text = b"".join(self._text.splitlines(keepends=True)[:place])
 
     def place_of(self, row: int) -> int:
@@ -82,7 +92,7 @@ class _Records(Examples):
         self._records = decode(ExampleRows, content.removeprefix(codecs.BOM_UTF8)).rows
         self._task, self._weight = task, weight
 
-    def read(self) -> Rows:
+    def _parse(self) -> Rows:
         records, task = self._records, self._task
         columns: dict[str, Column] = {TAG: read_field(records, TAG, "text")}
         columns[task.label.name] = read_field(records, task.label.name, task.label.kind)
@@ -99,7 +109,7 @@ class _Records(Examples):
             columns[FEATURES] = read_hashed(records, set(columns))
         return Rows(count=len(records), columns=columns)
 
-    def stop_at(self, place: int) -> None:
+    def _cut(self, place: int) -> None:
         self._records = self._records[:place]
 
 
@@ -118,10 +128,10 @@ class _Columns(Examples):
             if column.type != kind and not is_empty:
                 raise InvalidInputError(f"column {quoted(wanted.name)} is {wanted.kind} in the stream, but not here")
 
-    def read(self) -> Rows:
+    def _parse(self) -> Rows:
         return self._rows
 
-    def stop_at(self, place: int) -> None:
+    def _cut(self, place: int) -> None:
         self._rows = self._rows.take(slice(place))
 
 

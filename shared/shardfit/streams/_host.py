@@ -1,10 +1,12 @@
 """A worker's end of a stream, with no I/O. The same model and batches always give the same state."""
 
-from shardfit._errors import InvalidInputError, RowError
+from contextlib import suppress
+
+from shardfit._errors import ConflictError, InvalidInputError, RowError
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
-from shardfit.messages._streams import Answers, Batch, Refusal
-from shardfit.streams._batches import open_batch
+from shardfit.messages._streams import MAX_STAGED, Answers, Batch, Refusal
+from shardfit.streams._batches import Examples, open_batch
 
 
 class Host:
@@ -13,10 +15,23 @@ class Host:
             raise InvalidInputError(f"learner {model.learner!r} cannot learn from a stream")
         self._start, self._weight = model, weight
         self._learner = live.resume(model.params, model.task, model.parameters)
+        self._staged: dict[str, Examples] = {}
 
-    def answer(self, batch: Batch) -> Answers:
+    def stage(self, key: str, batch: Batch) -> None:
+        """Reads a batch that waits for its turn. Any thread may call it, at any time."""
+        examples = open_batch(batch, self._start.task, self._weight)
+        with suppress(RowError):  # which comes again in its turn
+            examples.read()
+        self._staged[key] = examples
+        for abandoned in list(self._staged)[: -2 * MAX_STAGED]:
+            self._staged.pop(abandoned, None)
+
+    def answer(self, batch: Batch, staged: str | None = None) -> Answers:
         """An error changes nothing."""
-        examples, refusal = open_batch(batch, self._start.task, self._weight), None
+        examples = self._staged.pop(staged, None) if staged else open_batch(batch, self._start.task, self._weight)
+        if examples is None:
+            raise ConflictError("the batch is not staged")
+        refusal = None
         while True:  # one check may find a later fault than the next does
             rows = None
             try:

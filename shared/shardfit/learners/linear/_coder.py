@@ -54,9 +54,11 @@ class Coder:
             cause = f"the interactions give it over {MAX_TERMS:,} terms, which is the limit"
             raise RowError(row_number(rows, int((terms > MAX_TERMS).argmax())), cause)
         hashes = frozen(features.indices.astype(np.uint32, copy=False))
-        values = frozen(features.values.astype(np.float64, copy=False))
+        is_wide = features.values.dtype == np.float64
+        wide = frozen(features.values if is_wide else np.empty(0))
+        narrow = frozen(features.values[: 0 if is_wide else None].astype(np.float32, copy=False))
         mask = (1 << self.coding.bits) - 1
-        return Hashed(features.offsets, hashes, values, namespaces, crosses, mask, self.coding.constant, most + 1)
+        return Hashed(features.offsets, hashes, wide, narrow, namespaces, crosses, mask, self.coding.constant, most + 1)
 
     def names(self, rows: Rows, hashes: Array) -> dict[int, str]:
         """Of those of the hashes that are in the rows."""

@@ -31,7 +31,7 @@ class Passes(LinearTrainer):
             totals=total(result.sums["totals"]).values[0] / replicas,
             label_range=(min(seen), max(seen)),
         )
-        done, progressive = self._saved.iteration + 1, summarize(result.train)["progressive"]
+        done, progressive = self._saved.iteration + 1, summarize(result.train)
         asks = "finish" if done == self._settings.passes else "pass"
         self._ask(asks, with_state(weights, learned.keys, online), iteration=done, progressive=progressive)
 
@@ -40,8 +40,7 @@ class Passes(LinearTrainer):
 
     def _note_pass(self, metrics: Metrics) -> None:
         saved = self._saved
-        assert saved.progressive is not None
-        metrics.train["progressive"] = saved.progressive
+        metrics.train = saved.progressive
         self.report.iterations.append(
             Iteration(saved.iteration, saved.iteration / (self._settings.passes or 1), metrics)
         )

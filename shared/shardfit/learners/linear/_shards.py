@@ -96,8 +96,7 @@ class LinearShard:
         examples = select_examples(batch, plan, self.range.role)
         batch = batch.take(examples.kept)
         rows = coder.hash(batch)
-        offsets, hashes, values, namespaces = self._keep(rows[:4])
-        rows = rows._replace(offsets=offsets, hashes=hashes, values=values, namespaces=namespaces)
+        rows = Hashed._make((*self._keep(rows[:5]), *rows[5:]))
         examples = replace(examples, targets=frozen(examples.targets), weights=frozen(examples.weights))
         return _Piece(span, examples, rows, frozen(read_bases(batch, plan.task)))
 
@@ -124,33 +123,41 @@ class LinearShardHalf:
         coder, predictor = Coder(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
         for shard in shards:
             own = []
-            if step.asks == "finish" or (shard.range.role == "validation" and step.asks != "moments"):
-                own = [self._measure(step, predictor, shard.range.role, piece) for piece in shard.pieces(coder)]
-            if shard.range.role == "train" and step.asks == "finish":
+            role = shard.range.role
+            if step.asks != "moments" if role == "validation" else step.asks == "finish" and not weights.online:
+                for piece in shard.pieces(coder):
+                    own.append(
+                        self._measure(step, predictor, role, piece, predictor.margins_of(piece.rows, piece.bases))
+                    )
+            if role == "train" and step.asks == "finish":
                 named = [*weights.named_slots, *map(int, result.sightings)]  # shards come in order
                 found = shard.name(coder, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
                 sightings = {str(slot): Sighting(row=shard.range.start, name=name) for slot, name in found.items()}
                 own.append(WorkerResult(sightings=sightings))
-            elif shard.range.role == "train":
-                own = [self._learn(step.asks, weights, predictor, shard, coder)]
+            elif role == "train":
+                own = [self._learn(step, weights, predictor, shard, coder)]
             result = combine([result, *own])
         return result
 
-    def _measure(self, step: LinearStep, predictor: LinearPredictor, role: str, piece: _Piece) -> WorkerResult:
+    def _measure(
+        self, step: LinearStep, predictor: LinearPredictor, role: str, piece: _Piece, margins: Array, **more: Array
+    ) -> WorkerResult:
         assert step.labels
-        margins, examples = predictor.margins_of(piece.rows, piece.bases), piece.examples
-        losses = {name: one * examples.weights for name, one in predictor.losses(margins, examples.targets).items()}
+        examples = piece.examples
+        losses = {
+            name: one * examples.weights for name, one in (predictor.losses(margins, examples.targets) | more).items()
+        }
         about = step.labels.mean, step.labels.total_weights[role]
         return in_role(
             role, _metrics.measure(predictor.link, margins, examples.targets, examples.weights, *about, losses)
         )
 
     def _learn(
-        self, asks: str, weights: Weights, predictor: LinearPredictor, shard: LinearShard, coder: Coder
+        self, step: LinearStep, weights: Weights, predictor: LinearPredictor, shard: LinearShard, coder: Coder
     ) -> WorkerResult:
-        number = self._numbers[shard.range.start]
+        number, asks = self._numbers[shard.range.start], step.asks
         if asks == "pass":
-            return self._run_pass(weights, number, shard.pieces(coder))
+            return self._run_pass(step, weights, predictor, number, shard.pieces(coder))
         (piece,) = shard.pieces(coder)
         if asks == "moments":
             slots, sums = find_moments(piece.rows, piece.examples.weights)
@@ -160,14 +167,14 @@ class LinearShardHalf:
         sums = differentiate(piece.rows, *by_row, *model, LOSS_CODES[weights.loss], bool(self._plan.task.classes))
         return WorkerResult(sums={asks: [Subtree(first=number, values=sums)]})
 
-    def _run_pass(self, start: Weights, number: int, pieces: Iterable[_Piece]) -> WorkerResult:
+    def _run_pass(
+        self, step: LinearStep, start: Weights, predictor: LinearPredictor, number: int, pieces: Iterable[_Piece]
+    ) -> WorkerResult:
         learner, results = OnlineLearner(self._settings, start), []
         for piece in pieces:
-            targets, importances = piece.examples.targets, piece.examples.weights
-            losses = learner.losses(learner.learn(piece.rows, targets, importances, piece.bases), targets)
-            results.append(
-                WorkerResult(train=_metrics.tally_errors(importances, {"progressive": importances * losses}))
-            )
+            margins = learner.learn(piece.rows, targets := piece.examples.targets, piece.examples.weights, piece.bases)
+            losses = learner.losses(margins, targets)
+            results.append(self._measure(step, predictor, "train", piece, margins, progressive=losses))
         learner.end_pass()
         learned = learner.weights()
         assert learned.online

@@ -52,7 +52,8 @@ class SavedLinear(Message):
     type: Literal["linear"] = "linear"
     step: LinearStep
     iteration: int = 0
-    progressive: float | None = None
+    progressive: dict[str, float] = {}
+    """The latest pass's metrics, of rows that were each predicted before they were learned."""
     closeness: float = 0.0
     centres: Float64s | None = None
     scales: Float64s | None = None

@@ -21,7 +21,8 @@ class Hashed(NamedTuple):
 
     offsets: Array  # int64
     hashes: Array  # uint32
-    values: Array  # float64
+    values: Array  # float64, or empty where they fit the next
+    narrow_values: Array  # float32
     namespaces: Array  # uint8
     crosses: Array  # int64[crosses, 3], with equal namespaces side by side
     mask: int
@@ -35,7 +36,7 @@ class Room(NamedTuple):
     slots: Array  # of the terms
     values: Array
     starts: Array  # of each namespace's run in `grouped`
-    grouped: Array  # entries
+    grouped: Array  # the row's features
 
 
 @kernel
@@ -50,7 +51,12 @@ def expand(rows: Hashed, row: int, room: Room) -> int:
     first, count = rows.offsets[row], rows.offsets[row + 1] - rows.offsets[row]
     for term in range(count):
         room.slots[unsigned(term)] = signed(rows.hashes[unsigned(first + term)]) & rows.mask
-        room.values[unsigned(term)] = rows.values[unsigned(first + term)]
+    if rows.values.size:
+        for term in range(count):
+            room.values[unsigned(term)] = rows.values[unsigned(first + term)]
+    else:
+        for term in range(count):
+            room.values[unsigned(term)] = rows.narrow_values[unsigned(first + term)]
     if rows.constant:
         room.slots[count], room.values[count] = CONSTANT & rows.mask, 1.0
         count += 1
@@ -60,31 +66,33 @@ def expand(rows: Hashed, row: int, room: Room) -> int:
 @kernel
 def _add_crosses(rows: Hashed, row: int, room: Room, count: int) -> int:
     slots, values, starts, grouped = room
+    hashes = rows.hashes[rows.offsets[row] : rows.offsets[row + 1]]
+    namespaces = rows.namespaces[rows.offsets[row] : rows.offsets[row + 1]]
     starts[:] = 0
-    for entry in range(rows.offsets[row], rows.offsets[row + 1]):
-        starts[signed(rows.namespaces[entry]) + 2] += 1
+    for entry in range(hashes.size):
+        starts[signed(namespaces[entry]) + 2] += 1
     for namespace in range(2, starts.size):
         starts[namespace] += starts[namespace - 1]
-    for entry in range(rows.offsets[row], rows.offsets[row + 1]):
-        cursor = signed(rows.namespaces[entry]) + 1
+    for entry in range(hashes.size):
+        cursor = signed(namespaces[entry]) + 1
         grouped[starts[cursor]] = entry
         starts[cursor] += 1
 
     for cross in range(len(rows.crosses)):
         first, second, third = rows.crosses[cross, 0], rows.crosses[cross, 1], rows.crosses[cross, 2]
         for i in range(starts[first], starts[first + 1]):
-            half = signed(rows.hashes[grouped[i]]) * _FNV_PRIME & _LOW
+            half = signed(hashes[grouped[i]]) * _FNV_PRIME & _LOW
             for j in range(i if second == first else starts[second], starts[second + 1]):
                 other = unsigned(grouped[unsigned(j)])
-                pair, value = half ^ signed(rows.hashes[other]), rows.values[grouped[i]] * rows.values[other]
+                pair, value = half ^ signed(hashes[other]), values[grouped[i]] * values[other]
                 if third == NO_THIRD:
                     slots[unsigned(count)], values[unsigned(count)] = pair & rows.mask, value
                     count += 1
                     continue
                 for k in range(j if third == second else starts[third], starts[third + 1]):
                     last = unsigned(grouped[unsigned(k)])
-                    slots[unsigned(count)] = (pair * _FNV_PRIME ^ signed(rows.hashes[last])) & rows.mask
-                    values[unsigned(count)] = value * rows.values[last]
+                    slots[unsigned(count)] = (pair * _FNV_PRIME ^ signed(hashes[last])) & rows.mask
+                    values[unsigned(count)] = value * values[last]
                     count += 1
     return count
 
