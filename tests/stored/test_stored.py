@@ -40,3 +40,14 @@ def test_a_stored_snapshot_goes_on_with_its_momentum(snapshot):
     store = shardfit.Store("local")
     store.load(snapshot)
     assert store.pushpull({"w": [2, 2]})["w"].tolist() == THIRD_STEP
+
+
+@pytest.mark.parametrize("state", sorted(path.name for path in HERE.glob("stream-*")))
+def test_a_stored_stream_knows_its_batches_and_goes_on(processes, state):
+    """It has learned two batches, with a snapshot between them."""
+    shutil.copytree(HERE / state, processes.folder, dirs_exist_ok=True)
+    processes.start(workers=1)
+    for sequence, (line, expected) in enumerate([("1 | a", 0), ("0 | a b:2", 0.506931), ("1 2 | a", 0.339590)]):
+        answers = processes.http.post(f"/v1/streams/live/examples?sender=me&sequence={sequence}", content=line).json()
+        assert answers["predictions"] == pytest.approx([expected], abs=1e-6)
+    assert processes.http.get("/v1/streams/live").json()["examples"] == 3

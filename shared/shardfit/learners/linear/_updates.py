@@ -1,6 +1,7 @@
 """Vowpal Wabbit's two online updates: its default, which is adaptive, normalised and aware of importance, and FTRL.
 
 A table has a cell of four lanes for each slot and margin. Terms are taken one by one, since two may share a slot.
+A row's sums are float32, as Vowpal Wabbit's are, since over thousands of terms their rounding shows.
 """
 
 import math
@@ -95,15 +96,16 @@ def _shrunk(weight: float, gravity: float) -> float:
 def _add_terms(
     table: Array, cells: Array, values: Array, count: int, first: int, total: float, gravity: float
 ) -> float:
+    added = np.float32(total)
     for term in range(count):
-        total += _shrunk(table[unsigned(cells[unsigned(term)] + first)], gravity) * values[unsigned(term)]
-    return total
+        added += np.float32(_shrunk(table[unsigned(cells[unsigned(term)] + first)], gravity) * values[unsigned(term)])
+    return 0.0 if math.isnan(added) else float(added)
 
 
 @inlined
 def _adapt(table: Array, cells: Array, values: Array, count: int, first: int, square: float) -> tuple[float, float]:
     """Sets each weight's rate. Returns how far a step of 1 moves the prediction, and the row's normalised norm."""
-    response = norm = 0.0
+    response, norm = np.float32(0), 0.0
     for term in range(count):
         cell, size = cells[unsigned(term)] + first, max(abs(values[unsigned(term)]), _LEAST_VALUE)
         squares, scale = table[unsigned(cell + SQUARES)] + square * size * size, table[unsigned(cell + SCALE)]
@@ -114,8 +116,8 @@ def _adapt(table: Array, cells: Array, values: Array, count: int, first: int, sq
         rate = 1.0 / (scale * root)
         table[unsigned(cell + SQUARES)], table[unsigned(cell + RATE)] = squares, rate
         share = size * rate * root  # size / scale, without another division
-        response, norm = response + size * size * rate, norm + share * share
-    return response, norm
+        response, norm = response + np.float32(size * size * rate), norm + share * share
+    return float(response), norm
 
 
 @inlined
