@@ -1,7 +1,7 @@
 """What `shardfit send` reads: Vowpal Wabbit's text as it is, and any other format as rows."""
 
 import codecs
-import os
+import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
@@ -21,17 +21,23 @@ from shardfit.formats._splitting import MAX_RECORD_BYTES, lines_end
 from shardfit.formats._streams import open_stream
 from shardfit.messages._codec import ARROW, encode
 from shardfit.messages._datasets import TEXT_KINDS, ReadOptions
+from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._models import NamedColumn
 from shardfit.messages._rows import Rows
 from shardfit.messages._streams import StreamInfo, StreamSettings
-from shardfit.training._planning import find_label
+from shardfit.training._planning import find_label, read_settings
 from shardfit_cli._model_rows import read_for_task
 
 
-def read_standard_input(options: ReadOptions, batch: int) -> Iterator[Piece]:
-    """Each line as soon as it is whole. It is one of Vowpal Wabbit's, or a JSON object."""
-    source = "standard input, line"
-    for piece in _cut_lines(lambda size: os.read(sys.stdin.fileno(), size), source, options, batch):
+def read_pipe(path: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
+    """Each line as soon as it is whole."""
+    with io.FileIO(sys.stdin.fileno(), closefd=False) if path == "-" else io.FileIO(path) as pipe:
+        yield from _read_lines(pipe.read, f"{'standard input' if path == '-' else quoted(path)}, line", options, batch)
+
+
+def _read_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
+    """Each is one of Vowpal Wabbit's, or a JSON object."""
+    for piece in _cut_lines(read, source, options, batch):
         if options.format == "vw" or b"{" not in piece.content:
             yield piece
             continue
@@ -53,7 +59,7 @@ def read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[Pi
             with naming(file, options.encoding):
                 return stream.read(size)
 
-        yield from _cut_lines(read, source, options, batch)
+        yield from _read_lines(read, source, options, batch)
 
 
 def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
@@ -102,7 +108,12 @@ def describe_table(
     weight = asked.weight and find_column(asked.weight, names, "weight", schema.readings)
     left_out = {label.name, weight, *(find_column(name, names, "ignored column") for name in ignore)}
     counts, classes = counter.result(label.kind).counts, asked.classes
-    if classes is None and label.kind in (*TEXT_KINDS, "boolean"):
+    wanted = read_settings(TrainingSpec(learner=asked.learner, params=asked.params)).asked_task()
+    is_plain = counts is not None and (counts.keys() <= {"0", "1"} or counts.keys() <= {"-1", "1"})
+    has_classes = label.kind in (*TEXT_KINDS, "boolean") or (
+        wanted and wanted.kind == "classification" and not is_plain
+    )
+    if classes is None and has_classes:
         if counts is None or len(counts) < 2:
             raise InvalidInputError(f"label {quoted(label.name)} has too few or too many values: give --classes")
         classes = list(counts)

@@ -1,14 +1,16 @@
 """`shardfit send`: one thread reads and fills the window, and this one takes the answers."""
 
+import io
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardfit._errors import InvalidInputError, NotFoundError, quoted
+from shardfit._errors import InvalidInputError, NotFoundError, ShardfitError, TooLargeError, quoted
 from shardfit._files import replacing
 from shardfit.client._stream_link import StreamLink, Totals
 from shardfit.client._window import Piece, Window
@@ -19,7 +21,7 @@ from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._streams import Answers, StreamInfo, StreamSettings
 from shardfit_cli._model_files import load_model
 from shardfit_cli._output import check_destination, print_json, tell
-from shardfit_cli._send_sources import describe_table, read_rows, read_standard_input, read_text
+from shardfit_cli._send_sources import describe_table, read_pipe, read_rows, read_text
 
 _PATIENCE_SECONDS = 600
 
@@ -41,81 +43,124 @@ class Delivery:
 
 def run_sending(delivery: Delivery, url: str, as_json: bool) -> None:
     files = _list_files(delivery)
-    for destination, flag in ((delivery.out, "--out"), (delivery.save, "--save")):
-        if destination:
-            check_destination(destination, files, flag)
+    _check_destinations(delivery, files)
     with ExitStack() as stack:
         link = StreamLink(url, os.environ.get("SHARDFIT_TOKEN"), delivery.name, _PATIENCE_SECONDS, _Away().tell)
         stack.enter_context(closing(link))
         window = stack.enter_context(closing(link.open_window(delivery.window, delivery.batch, delivery.learn)))
         pieces = _read(delivery, files, _open_stream(link, delivery, files), window.batch)
-        out = stack.enter_context(delivery.out.open("wb")) if delivery.out else None if as_json else sys.stdout.buffer
-        table = _RunningTable()
+        out = stack.enter_context(io.FileIO(delivery.out or sys.stdout.fileno(), "w", closefd=bool(delivery.out)))
+        table, fate = _RunningTable(), "learned" if delivery.learn else "answered"
         try:
-            for answers in _exchange(window, pieces):
-                if out:
-                    out.write(answers.as_lines().encode())
-                    out.flush()
-                table.add(answers)
-        except InvalidInputError as error:
-            fate = "learned" if delivery.learn else "answered"
-            raise InvalidInputError(
-                f"{error}; only the {table.totals.examples:,} earlier example(s) were {fate}"
+            with _stopping_gently(window) as signals:
+                _take_answers(window, pieces, table, out if delivery.out or not as_json else None)
+        except (InvalidInputError, TooLargeError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise ShardfitError(
+                f"{cause}; the first {table.totals.examples:,} example(s) were {fate}, and no others"
             ) from None
         table.end()
-        outcome = {"examples": table.totals.examples, "average_loss": table.totals.average_loss}
+        if signals:
+            tell(f"note: Stopped. The first {table.totals.examples:,} example(s) were {fate}, and no others.")
         if delivery.save:
             info, content = link.snapshot()
             with replacing(delivery.save) as file:
                 file.write(content)
             tell(f"Saved {info.id} to {delivery.save}")
     if as_json:
-        print_json(outcome)
+        print_json({"examples": table.totals.examples, "average_loss": table.totals.average_loss})
+    if signals:
+        sys.exit(128 + signals[0])
 
 
 def _list_files(delivery: Delivery) -> list[SourceFile]:
-    if delivery.data not in ("-", "/dev/stdin"):
+    """None for a pipe."""
+    if delivery.data not in ("-", "/dev/stdin") and not Path(delivery.data).is_fifo():
         return files_with_content(list_files([delivery.data]))
     if delivery.options.format not in (None, "vw", "jsonl") or delivery.options.encoding != "utf-8":
-        raise InvalidInputError(
-            "standard input takes Vowpal Wabbit's text or JSON Lines, in UTF-8: give others as files"
-        )
+        raise InvalidInputError("a pipe takes Vowpal Wabbit's text or JSON Lines, in UTF-8: give others as files")
     return []
+
+
+def _check_destinations(delivery: Delivery, files: list[SourceFile]) -> None:
+    for destination, flag in ((delivery.out, "--out"), (delivery.save, "--save")):
+        if destination:
+            check_destination(
+                destination, [*files, *([delivery.out] if delivery.out and flag == "--save" else [])], flag
+            )
+            if (
+                not files
+                and destination.is_file()
+                and os.path.samestat(destination.stat(), os.fstat(sys.stdin.fileno()))
+            ):
+                raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
 
 
 def _open_stream(link: StreamLink, delivery: Delivery, files: list[SourceFile]) -> StreamInfo:
     settings, existing = delivery.settings, None
-    start = load_model(delivery.init_model).to_bytes() if delivery.init_model else None
+    start = load_model(delivery.init_model) if delivery.init_model else None
     try:
         existing = link.describe()
     except NotFoundError:
         if not (delivery.learn or start):
             raise
-    is_table = any(find_format(file, delivery.options) not in ("vw", "libsvm") for file in files)
-    if is_table and not (existing or start):
-        settings = validate(
-            StreamSettings, dict(settings) | describe_table(files, delivery.options, settings, delivery.ignore)
-        )
-    stream, is_new = link.create(settings, start)
+    lines = ("vw", "libsvm") if settings.label or delivery.ignore else ("vw", "libsvm", "jsonl")
+    is_table, known = any(find_format(file, delivery.options) not in lines for file in files), existing or start
+    if delivery.ignore and (not is_table or (known and {one.name for one in known.task.features} & {*delivery.ignore})):
+        raise InvalidInputError("--ignore chooses among a table's columns, when that table makes the stream")
+    if is_table and not known:
+        described = describe_table(files, delivery.options, settings, delivery.ignore)
+        settings = validate(StreamSettings, dict(settings) | described)
+    stream, is_new = link.create(settings, start.to_bytes() if start else None)
     if is_new:
         shown = ", ".join(f"{name}={stream.params[name]}" for name in ("solver", "loss", "bits"))
         tell(f"Created the stream {quoted(stream.name)}, with {shown}.")
-    if used := set(delivery.ignore) & {one.name for one in stream.task.features} or (not is_table and delivery.ignore):
-        raise InvalidInputError(
-            f"--ignore {quoted(min(used))}: a stream's columns are chosen from a table, when it is made"
-        )
     return stream
 
 
 def _read(delivery: Delivery, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[Piece]:
     options = delivery.options
     if not files:
-        yield from read_standard_input(options, batch)
+        yield from read_pipe(delivery.data, options, batch)
     for file in files:
-        if find_format(file, options) == "vw":
-            yield from read_text(file, options, batch)
+        if (format := find_format(file, options)) == "vw" or (format == "jsonl" and not stream.task.is_table):
+            yield from read_text(file, options.model_copy(update={"format": format}), batch)
         else:
             yield from read_rows(file, options, stream, delivery.learn, batch)
+
+
+@contextmanager
+def _stopping_gently(window: Window) -> Iterator[list[int]]:
+    """At a first signal the batches in flight are awaited, so that what was learned is known."""
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        if received:
+            sys.exit(128 + number)
+        received.append(number)
+        threading.Thread(target=window.abandon).start()  # this one may be inside the window's lock
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _take_answers(window: Window, pieces: Iterator[Piece], table: "_RunningTable", out: io.FileIO | None) -> None:
+    failure = None
+    for answers in _exchange(window, pieces):
+        try:
+            unwritten = answers.as_lines().encode() if out and not failure else b""
+            while out and unwritten:
+                unwritten = unwritten[out.write(unwritten) :]
+        except OSError as error:
+            failure = error
+            window.abandon()
+        table.add(answers)
+    if failure:
+        raise failure
 
 
 def _exchange(window: Window, pieces: Iterator[Piece]) -> Iterator[Answers]:

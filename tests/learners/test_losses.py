@@ -132,7 +132,7 @@ def test_robust_losses_do_as_well_as_scikit_learns_at_any_scale(ours, theirs, le
 @pytest.mark.parametrize(
     ("y", "settings", "complaint"),
     [
-        ([1, 2, -3, 4], {"loss": "poisson"}, "'y' is -3 in row 3: loss='poisson' needs labels of 0 or more"),
+        ([1, 2, -3, 4], {"loss": "poisson"}, "row 3: column 'y' is -3: loss='poisson' needs labels of 0 or more"),
         ([0, 0, 0, 0], {"loss": "tweedie"}, "is 0 in every training row"),
         ([1, 2, 3, 4], {"quantile_alpha": 0.9}, "quantile_alpha needs loss=quantile"),
         ([1, 2, 3, 4], {"loss": "huber", "task": "classification"}, "does not fit task"),

@@ -53,7 +53,10 @@ def test_records_are_matched_by_name_and_score_like_columns(model):
 
 @pytest.mark.parametrize(
     ("record", "complaint"),
-    [({"age": 30}, "rows.1 has no 'income'"), (RECORD | {"age": "old"}, "rows.1, column 'age': 'old' is not a number")],
+    [
+        ({"age": 30}, "rows.1: 'income' is absent"),
+        (RECORD | {"age": "old"}, "rows.1: column 'age': 'old' is not a number"),
+    ],
 )
 def test_a_bad_record_is_named(model, record, complaint):
     with pytest.raises(InvalidInputError, match=complaint):

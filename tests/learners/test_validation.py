@@ -125,7 +125,7 @@ def test_a_model_goes_on_with_new_rows_categories_and_columns():
         ({"validation_fraction": 1e-9}, "no row was drawn for validation"),
         ({"class_weight": {"Yes": 2}}, "class_weight names 'Yes': the classes are 'no', 'yes'"),
         ({"start": "gbt", "learner": "forest"}, "is of learner 'gbt'"),
-        ({"start": "forest", "learner": "forest"}, "only boosted trees can go on"),
+        ({"start": "forest", "learner": "forest"}, "only boosted trees and online linear models can go on"),
         ({"start": "gbt", "monotone_constraints": {"age": 1}}, "splits on 'age' without this constraint"),
         ({"start": "gbt", "ignore": ["age"]}, r"needs the features 'age \(numeric\)'"),
     ],

@@ -20,6 +20,9 @@ CASES = {
     "quantile": ({"loss": "quantile", "quantile_alpha": 0.8}, "--loss_function quantile --quantile_tau 0.8", None),
     "no constant": ({"fit_intercept": False, "learning_rate": 0.1}, "--noconstant -l 0.1", None),
     "penalties": ({"l1": 1e-3, "l2": 1e-3}, "--l1 1e-3 --l2 1e-3", None),
+    "a link alone": ({"link": "logistic"}, "--link logistic", [0, 0.3, 1]),
+    "ftrl, hinge": ({"solver": "ftrl", "loss": "hinge"}, "--ftrl --loss_function hinge", SIGNS),
+    "ftrl, quantile": ({"solver": "ftrl", "loss": "quantile"}, "--ftrl --loss_function quantile", None),
     "ftrl": ({"solver": "ftrl"}, "--ftrl", None),
     "ftrl, penalised": (
         {"solver": "ftrl", "loss": "logistic", "l1": 0.5, "l2": 2, "learning_rate": 0.1, "beta": 0.3},
@@ -120,9 +123,9 @@ def test_labels_of_0_and_1_are_two_classes(tmp_path, loss):
     signs, bits = random_lines(300, 0, SIGNS), random_lines(300, 0, [0, 1])
     host = open_host(loss=loss)
     assert host.answer(batch_of(bits)) == open_host(loss=loss).answer(batch_of(signs))
-    trained, report = fit(write_lines(tmp_path, bits), None, learner="linear", loss=loss)
+    trained, signed = (fit(write_lines(tmp_path, one), None, learner="linear", loss=loss)[0] for one in (bits, signs))
     assert host.model().task.classes == trained.task.classes == ["0", "1"]
-    assert report.metrics.train["accuracy"] > 0.7
+    assert np.array_equal(trained.parameters.values, signed.parameters.values)
     with pytest.raises(InvalidInputError, match=r"line 2: label 'label' holds '-1'.* its classes are '0', '1'"):
         host.answer(batch_of(["1 | a", "-1 | a"]))
 

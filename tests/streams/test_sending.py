@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +70,7 @@ def test_the_command_prints_what_vowpal_wabbit_does_and_saves_an_ordinary_model(
 def test_the_command_stops_at_a_faulty_line_having_learned_just_those_before_it(send, shared_cluster, name, tmp_path):
     (data := tmp_path / "rows.vw").write_text("\n".join(["", *LINES[:100], "1 | a:1x", *LINES[100:]]))
     sent = send(data, "--batch=7")
-    assert re.search(r"rows.vw', line 102: the value '1x' is not a number; only the 100 earlier", sent.stderr)
+    assert re.search(r"rows.vw', line 102: the value '1x' is not a number; the first 100 ", sent.stderr)
     learned = shared_cluster.http.get(f"/v1/streams/{name}").json()["examples"]
     assert (sent.returncode, len(sent.stdout.splitlines()), learned) == (1, 100, 100)
 
@@ -180,3 +181,37 @@ def test_a_snapshot_begins_another_stream(sender, shared_cluster, name, tmp_path
             assert list(second.answers(LINES[250:])) == list(first.answers(LINES[250:]))
     with pytest.raises(shardfit.ConflictError, match="did not begin with this model"):
         sender(init_model=tmp_path / "half.json")
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "closed output"])
+def test_a_sender_that_is_cut_short_says_just_what_was_learned(shared_cluster, name, tmp_path, ending):
+    (data := tmp_path / "rows.vw").write_text("1 | a\n" * 2_000_000)
+    command = [*SHARDFIT, "send", data, "--url", shared_cluster.url, "--name", name, "--window=400"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT) if ending == "interrupt" else process.stdout.close()
+        said = process.communicate()[1]
+    learned = shared_cluster.http.get(f"/v1/streams/{name}").json()["examples"]
+    assert f"he first {learned:,} example(s) were learned" in said
+    assert process.returncode == (130 if ending == "interrupt" else 1)
+
+
+@pytest.mark.system
+def test_a_sender_notices_that_its_stream_was_made_again(sender, shared_cluster, name):
+    def examples():
+        yield "1 | a"
+        shared_cluster.http.delete(f"/v1/streams/{name}")
+        shared_cluster.http.put(f"/v1/streams/{name}", json={})
+        yield "1 | a"
+
+    with sender(window=1) as stream, pytest.raises(shardfit.ConflictError, match="made again"):
+        stream.send(examples())
+
+
+@pytest.mark.system
+def test_json_lines_are_rows_and_a_tables_numbered_classes_are_found(send, shared_cluster, name, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"label": true, "a": 1, "tag": "t"}\n{"label": 0, "a": 1, "b": 2}\n')
+    assert send(tmp_path / "rows.jsonl").stdout == "0 t\n0.506931\n"
+    shared_cluster.http.delete(f"/v1/streams/{name}")
+    (tmp_path / "rows.csv").write_text("x,y\n" + "a,0\nb,1\nc,2\n" * 9)
+    assert send(tmp_path / "rows.csv", "--label=y", "--param=loss=logistic").stdout.endswith("0\n1\n2\n")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -89,8 +90,10 @@ class Sender:
 
     def answers(self, examples: Iterable[Example], *, learn: bool = True) -> Iterator[Answer]:
         """In order. If an example is faulty, or `examples` raises, all before it are learned and answered first."""
-        if isinstance(examples, str | bytes | Mapping):
-            raise InvalidInputError("give an iterable of examples, such as a list or an open file")
+        if isinstance(examples, str | bytes | Mapping) or hasattr(examples, "columns"):
+            raise InvalidInputError(
+                "give an iterable of examples, such as a list, an open file or frame.to_dict('records')"
+            )
         self._totals, failure = Totals(), None
         with closing(self._link.open_window(*self._sizes, learn)) as window:
             pieces = (_as_piece(example, number) for number, example in enumerate(examples, 1))
@@ -140,7 +143,7 @@ def _as_piece(example: Example, number: int) -> Piece:
 
 
 def row_piece(row: object, source: str, number: int) -> Piece:
-    if not isinstance(row, Mapping):
+    if not hasattr(row, "items"):
         raise InvalidInputError(f"{source} {number} is a {type(row).__name__}, and not a line or a mapping")
     try:
         cells = {str(key): _as_cell(key, value) for key, value in row.items()}
@@ -155,6 +158,10 @@ def _as_cell(key: object, value: Any) -> object:
         raise ValueError(f"{key!r} is {value}, and a stream needs finite values")
     if value is None or isinstance(value, str | int | float):
         return value
+    if str(value) in ("<NA>", "NaT"):  # pandas' gaps
+        return None
+    if isinstance(value, Decimal):
+        return _as_cell(key, float(value))
     if hasattr(value, "isoformat"):
         return value.isoformat()
     raise ValueError(

@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from shardfit._errors import InvalidInputError, NotFoundError, RoundTimeoutError, UnavailableError, quoted
+from shardfit._errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    RoundTimeoutError,
+    UnavailableError,
+    quoted,
+)
 from shardfit.client._connection import Connection, persist, read_reply
-from shardfit.client._window import IN_FLIGHT, Window
+from shardfit.client._window import IN_FLIGHT, Parcel, Window
 from shardfit.messages._codec import ARROW, JSON
 from shardfit.messages._models import ModelInfo
 from shardfit.messages._stores import NAME_PATTERN
-from shardfit.messages._streams import Answers, Form, StreamInfo, StreamSettings
+from shardfit.messages._streams import Answers, StreamInfo, StreamSettings
 
 DEFAULT_WINDOW = 16_384
 MAX_WINDOW = 1_000_000
@@ -86,19 +92,21 @@ class StreamLink:
             raise InvalidInputError(f"batch={batch}: use 1 to {MAX_BATCH:,}")
         return Window(size, min(batch or max(1, size // IN_FLIGHT), size, MAX_BATCH), partial(self._post, learn))
 
-    def _post(
-        self, learn: bool, form: Form, content: bytes, sender: str, sequence: int, is_wanted: Callable[[], bool]
-    ) -> Answers:
-        query = {"learn": learn, "partial": True, "sender": sender, "sequence": sequence}
-        options = {"content": content, "params": query, "headers": {"Content-Type": _MEDIA_TYPES[form]}}
+    def _post(self, learn: bool, parcel: Parcel) -> Answers:
+        query = {"learn": learn, "partial": True, "sender": parcel.sender, "sequence": parcel.sequence}
+        options = {"content": parcel.content, "params": query, "headers": {"Content-Type": _MEDIA_TYPES[parcel.form]}}
 
         def attempt() -> Answers:
-            while is_wanted():
+            while parcel.is_wanted():
+                was_next = parcel.is_next()
                 try:
-                    with suppress(RoundTimeoutError):  # an earlier batch is still on its way
-                        return self._connection.call(Answers, "POST", f"{self._path}/examples", None, **options)
+                    return self._connection.call(Answers, "POST", f"{self._path}/examples", None, **options)
+                except RoundTimeoutError as error:
+                    if was_next:
+                        raise ConflictError(f"the stream may have been deleted and made again: {error}") from None
                 except UnavailableError as error:
-                    self._while_away(str(error))
+                    if parcel.is_wanted():
+                        self._while_away(str(error).rstrip("."))
                     raise
             raise NotFoundError("the sender has stopped")
 

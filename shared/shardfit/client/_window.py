@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 from shardfit._errors import InvalidInputError
 from shardfit.messages._streams import Answers, Form
@@ -13,7 +14,17 @@ from shardfit.messages._streams import Answers, Form
 IN_FLIGHT = 4
 BATCH_BYTES = 4 << 20
 
-Post = Callable[[Form, bytes, str, int, Callable[[], bool]], Answers]  # a sender, a sequence, and whether to go on
+
+@dataclass(frozen=True)
+class Parcel:
+    """One batch."""
+
+    form: Form
+    content: bytes
+    sender: str
+    sequence: int
+    is_wanted: Callable[[], bool]
+    is_next: Callable[[], bool]  # whether every earlier one has been answered
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Piece:
 class Window:
     """A free poster takes whatever waits, so batches are as small as a slow source needs, and grow under load."""
 
-    def __init__(self, size: int, batch: int, post: Post) -> None:
+    def __init__(self, size: int, batch: int, post: Callable[[Parcel], Answers]) -> None:
         self.size, self.batch = size, batch
         self._post, self._sender = post, secrets.token_hex(12)
         self._changed = threading.Condition()
@@ -51,16 +62,24 @@ class Window:
         return self._fault is not None or bool(self._sent and self._sent[0][1].done())
 
     def put(self, piece: Piece) -> bool:
-        """Waits for room, which `take` makes. False once the window is closed."""
+        """Waits for room, which `take` makes. False once nothing more is wanted."""
         with self._changed:
             self._changed.wait_for(
                 lambda: self._is_closed or self._unanswered + min(piece.count, self.size) <= self.size
             )
+            if self._has_ended or self._is_closed:
+                return False
             self._waiting.append(piece)
             self._unanswered += piece.count
             if self._posting < IN_FLIGHT and len(self._waiting) == 1:
                 self._changed.notify_all()
-            return not self._is_closed
+            return True
+
+    def abandon(self) -> None:
+        """Nothing more will be sent. What is in flight is still answered."""
+        with self._changed:
+            self._waiting.clear()
+            self.end()
 
     def end(self) -> None:
         """Nothing more will be put."""
@@ -100,16 +119,24 @@ class Window:
                     return
                 pieces, sequence, answering = self._gather(), self._sequence, Future[Answers]()
                 self._sequence, self._posting = sequence + 1, self._posting + 1
+                earlier = [future for _, future in self._sent]
                 self._sent.append((pieces, answering))
                 self._changed.notify_all()
             form, contents = pieces[0].form, [piece.content for piece in pieces]
             content = b'{"rows":[%b]}' % b",".join(contents) if form == "json" else b"".join(contents)
             try:
-                answering.set_result(self._post(form, content, self._sender, sequence, lambda: not self._is_closed))
+                answering.set_result(
+                    self._post(
+                        Parcel(form, content, self._sender, sequence, self._is_open, partial(_are_done, earlier))
+                    )
+                )
             except Exception as error:
                 answering.set_exception(error)
             with self._changed:
                 self._posting -= 1
+
+    def _is_open(self) -> bool:
+        return not self._is_closed
 
     def _gather(self) -> list[Piece]:
         pieces = [self._waiting.popleft()]
@@ -120,6 +147,10 @@ class Window:
                 break
             pieces.append(self._waiting.popleft())
         return pieces
+
+
+def _are_done(futures: list[Future[Answers]]) -> bool:
+    return all(future.done() for future in futures)
 
 
 def _place(pieces: list[Piece], line: int) -> str:

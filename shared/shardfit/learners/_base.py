@@ -168,7 +168,8 @@ class ShardHalf(Protocol):
 
 # From margins to predictions. With two classes there is one margin, which is the second's.
 # With `decision` there are no probabilities: the highest margin wins, or with two classes one above 0.
-Link = Literal["identity", "exp", "logistic", "softmax", "probability", "one_against_all", "decision"]
+Link = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "probability", "one_against_all", "decision"]
+REGRESSION_LINKS = ("identity", "exp", "sigmoid")
 
 
 class Predictor(Protocol):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from shardfit._jit import kernel
-from shardfit.learners._base import Link
+from shardfit.learners._base import REGRESSION_LINKS, Link
 from shardfit.learners._numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
 from shardfit.messages._arrays import Array
 from shardfit.messages._results import Tally
@@ -22,7 +22,9 @@ def respond(link: Link, margins: Array) -> Array:
 
     With the link `decision`, these only rank the classes.
     """
-    if link in ("identity", "exp"):
+    if link == "sigmoid":
+        return np.asarray(respond("logistic", margins)[1])
+    if link in REGRESSION_LINKS:
         return exponentials(margins[0]) if link == "exp" else margins[0]
     if len(margins) == 1:
         margins = np.concatenate([1 - margins if link == "probability" else np.zeros_like(margins), margins])
@@ -33,7 +35,7 @@ def respond(link: Link, margins: Array) -> Array:
 
 
 def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
-    if link in ("identity", "exp"):
+    if link in REGRESSION_LINKS:
         return _regression_errors(respond(link, margins), targets, weights, centre)
     if link == "decision":
         return {"accuracy": weights * (respond(link, margins).argmax(axis=0) == targets)}

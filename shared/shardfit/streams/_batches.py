@@ -1,6 +1,7 @@
 """A batch of examples in any of its forms, read as rows. Faults are placed by line or row, from 0."""
 
 import codecs
+import re
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -12,7 +13,7 @@ from shardfit.formats._vw import parse_vw
 from shardfit.learners._features import sparse_features
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import ARROW, decode
-from shardfit.messages._datasets import TEXT_KINDS
+from shardfit.messages._datasets import TEXT_KINDS, Cell, Kind
 from shardfit.messages._models import NamedColumn, Task
 from shardfit.messages._rows import Column, Rows, as_numbers
 from shardfit.messages._sparse import BASE, FEATURES, TAG, SparseColumn
@@ -89,7 +90,14 @@ class _Lines(Examples):
 
 class _Records(Examples):
     def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
-        self._records = decode(ExampleRows, content.removeprefix(codecs.BOM_UTF8)).rows
+        content = content.removeprefix(codecs.BOM_UTF8)
+        if not re.match(rb'\s*\{\s*"rows"', content):
+            raise InvalidInputError('write rows as {"rows": [{"label": 1, "age": 31}, ...]}')
+        self._records = decode(ExampleRows, content).rows
+        kinds = {column.name: column.kind for column in (task.label, *task.features)}
+        for record in self._records:
+            for name in kinds.keys() & record.keys():
+                record[name] = _plain(record[name], kinds[name])
         self._task, self._weight = task, weight
 
     def _parse(self) -> Rows:
@@ -133,6 +141,12 @@ class _Columns(Examples):
 
     def _cut(self, place: int) -> None:
         self._rows = self._rows.take(slice(place))
+
+
+def _plain(cell: Cell, kind: Kind) -> Cell:
+    """5.0 is the category 5, as a data frame with gaps writes it, and true is the number 1."""
+    is_whole = isinstance(cell, float) and cell.is_integer() and kind in TEXT_KINDS
+    return int(cell or 0) if is_whole or (isinstance(cell, bool) and kind == "numeric") else cell
 
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> Examples:

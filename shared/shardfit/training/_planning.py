@@ -142,6 +142,8 @@ def _widened_for(start: Model, task: Task) -> Task:
     if task.indices and (old := start.task.indices):
         base, stop = min(old.base, task.indices.base), max(one.base + one.width for one in (old, task.indices))
         return task.model_copy(update={"indices": IndexRange(base=base, width=stop - base)})
+    if task.indices and not start.task.is_table:  # a stream's, to which LIBSVM's indices were their own hashes
+        return task
     if lacking := [f"{one.name} ({one.kind})" for one in start.inputs() if one not in task.features]:
         raise InvalidInputError(f"the model to go on from needs the features {listing(lacking)}")
     if task.missing_numbers != start.task.missing_numbers:

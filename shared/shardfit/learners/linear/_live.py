@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfit._errors import RowError
 from shardfit.learners._base import Parameters, Reread
 from shardfit.learners._examples import read_targets, read_weights
 from shardfit.learners._features import MAX_VALUE, read_bases, with_gaps
@@ -35,7 +36,11 @@ class LiveLinear:
     def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
         rows = with_gaps(rows, self._task, self._task.features)
         task, awaits_negative = self._settle_classes(rows)
-        targets = read_targets(rows, task, MAX_VALUE)
+        try:
+            targets = read_targets(rows, task, MAX_VALUE)
+        except RowError as error:
+            advice = "; a stream's classes are named when it is made (--classes)" if task.classes else ""
+            raise RowError(error.row, error.cause + advice) from None
         labelled = ~np.isnan(targets)
         importances = read_weights(rows, weight, labelled) if weight in rows.columns else np.ones(rows.count)
         hashed, bases = self._coder.hash(rows), read_bases(rows, task)

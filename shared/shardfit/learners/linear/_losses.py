@@ -41,7 +41,7 @@ def slope_of(loss: int, alpha: float, prediction: float, label: float) -> float:
     if loss == LOGISTIC:
         return -label / (1.0 + exp(label * prediction))
     if loss == HINGE:
-        return -label if label * prediction <= 1.0 else 0.0
+        return -label if label * prediction < 1.0 else 0.0
     return 0.0 if label == prediction else -alpha if label > prediction else 1.0 - alpha
 
 

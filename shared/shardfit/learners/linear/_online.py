@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shardfit.learners._base import REGRESSION_LINKS
 from shardfit.learners.linear._losses import LOSS_CODES, row_losses
 from shardfit.learners.linear._settings import LinearSettings
 from shardfit.learners.linear._terms import Hashed
@@ -22,7 +23,7 @@ from shardfit.messages._arrays import Array, frozen
 
 
 def rule_of(settings: LinearSettings, weights: Weights) -> Rule:
-    loss, classifies = LOSS_CODES[weights.loss], weights.link != "identity"
+    loss, classifies = LOSS_CODES[weights.loss], weights.link not in REGRESSION_LINKS
     rates = float(settings.learning_rate or 0), float(settings.beta or 0), *map(float, settings.penalties())
     return Rule(weights.solver == "ftrl", loss, weights.quantile_alpha, classifies, *rates)
 

@@ -80,7 +80,6 @@ class LinearSettings(Settings):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         require(self.quantile_alpha == 0.5 or self.loss == "quantile", "quantile_alpha needs loss=quantile")
-        require(self.link == "identity" or self.loss != "quantile", "link=logistic does not fit loss=quantile")
         by_ratio = self.C is not None or self.l1_ratio is not None
         require(not by_ratio or (self.l1, self.l2) == (None, None), "give C and l1_ratio, or l1 and l2, but not both")
         if self.solver:
@@ -106,8 +105,6 @@ class LinearSettings(Settings):
         )
 
     def asked_task(self) -> AskedTask | None:
-        if self.link == "logistic":
-            return AskedTask("classification", "link='logistic'")
         if self.loss is None or (self.loss == "squared" and self.task):  # classes are then learned as -1 and 1
             return super().asked_task()
         return AskedTask(

@@ -144,7 +144,7 @@ def count_margins(task: Task) -> int:
     return len(task.classes) if len(task.classes) > 2 else 1
 
 
-def link_for(task: Task, has_probabilities: bool) -> Link:
+def link_for(task: Task, is_logistic: bool) -> Link:
     if not task.classes:
-        return "identity"
-    return "decision" if not has_probabilities else "logistic" if len(task.classes) == 2 else "one_against_all"
+        return "sigmoid" if is_logistic else "identity"
+    return "decision" if not is_logistic else "logistic" if len(task.classes) == 2 else "one_against_all"
