@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting, faults, ingest, linear, quality, store
+from benchmarks import boosting, faults, ingest, linear, quality, store, svm
 from benchmarks.harness import Options
 from shardfit_cli._launcher import count_cores
 
@@ -17,6 +17,9 @@ BENCHMARKS = {
     "memory": ingest.run_memory,
     "linear": linear.run_speed,
     "agreement": linear.run_agreement,
+    "svm": svm.run_speed,
+    "svm-quality": svm.run_quality,
+    "svm-scale": svm.run_scale,
     "store": store.run,
     "loss": faults.run_loss,
     "leaks": faults.run_leaks,

@@ -239,7 +239,7 @@ class Jobs:
         column = {"column": find_label(request.label, train).name}
         labels = await self._datasplit.call(ValueCounts, "GET", f"/v1/datasets/{train.id}/values", params=column)
         start = await self._models.load(request.init_model) if request.init_model else None
-        return make_plan(request, train, labels, validation, request.shard_rows or train.shard_rows, start)
+        return make_plan(request, train, labels, validation, train.shard_rows, start)
 
     async def _fetch_dataset(self, dataset: str, wait: float) -> Dataset:
         found = await self._datasplit.call(Dataset, "GET", f"/v1/datasets/{dataset}", params={"wait": wait})

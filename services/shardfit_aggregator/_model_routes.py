@@ -38,7 +38,7 @@ async def download_model(models: AllModels, model: str) -> FileResponse:
 
 @router.get("/{model}/export", response_class=Response, responses={200: FILE_CONTENT})
 async def export_model(models: AllModels, model: str, to: ExportFormat) -> Response:
-    """For XGBoost or ONNX, with `coding` to say what input they take; or as `text` to read.
+    """For XGBoost, ONNX or LIBSVM, with `coding` to say what input they take; or as `text` to read.
 
     What the format cannot hold is said in the header `Shardfit-Notes`, as a JSON list.
     """

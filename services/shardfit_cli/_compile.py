@@ -34,6 +34,7 @@ def compile_kernels() -> None:
     _use(sparse, TrainingSpec(params={"n_estimators": 2}))
     for params in _LINEAR_RUNS:
         _use(table, TrainingSpec(learner="linear", params=params))
+    _use(table, TrainingSpec(learner="svm", params={"rank": 20, "probability": True}))
     _use(_read("rows.vw", ["1 tag|a:2 b:1e-30", "0 | a"]), TrainingSpec(learner="linear"))
     scan_quoted(b'"a"\n', ",")
 

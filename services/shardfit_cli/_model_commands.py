@@ -46,7 +46,7 @@ def train(
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
     label: Label = None,
-    learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest or linear.")] = "gbt",
+    learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest, linear or svm.")] = "gbt",
     param: Params = None,
     validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
     weight: Weight = None,
@@ -112,7 +112,7 @@ def describe(
 
 def export(
     model: ModelPath,
-    to: Annotated[Literal["xgboost", "onnx"], Option(help="The format.")],
+    to: Annotated[Literal["xgboost", "onnx", "libsvm"], Option(help="The format.")],
     out: Annotated[Path, Option(metavar="FILE", help="The coding of its input goes beside it, in FILE.coding.json.")],
 ) -> None:
     """Write a model for another program to score with."""

@@ -25,6 +25,7 @@ from shardfit_cli._output import check_destination, print_json, print_table, pro
 
 _BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has started
 _TOP_FEATURES = 8
+_OF_THE_SOLVER = ("duality_gap", "residual_trace")
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,8 @@ def _latest_metric(job: Job) -> str:
     role, metrics = (
         ("validation", job.metrics.validation) if job.metrics.validation else ("training", job.metrics.train)
     )
-    return next((f"{role} {name} {show_metric(value)}" for name, value in metrics.items()), "")
+    names = [name for name in metrics if name in _OF_THE_SOLVER] or list(metrics)[:1]
+    return f"{role} " * bool(names) + ", ".join(f"{name} {show_metric(metrics[name])}" for name in names)
 
 
 def _print_outcome(job: Job, model: ModelInfo, out: Path) -> None:

@@ -32,6 +32,10 @@ for settings in [
     finite = customers_for("tier", 60, finite=True) | {"shop": ["a", "b"] * 30}
     model, _ = fit(finite, learner="linear", bits=8, **settings)
     print(predict(model, finite).tolist(), model.parameters.top_weights())
+
+for kernel in ("rbf", "laplacian", "poly"):
+    model, _ = fit(finite, learner="svm", kernel=kernel, rank=9, probability=True)
+    print(predict(model, finite).tolist())
 """
 
 

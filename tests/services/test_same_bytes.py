@@ -4,7 +4,7 @@ import pytest
 
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._local import train_locally
-from tests.data import customers, read_table, write_csv
+from tests.data import customers, customers_for, fit, read_table, write_csv
 
 ROWS = 6000
 SPECS = [
@@ -47,3 +47,18 @@ def test_json_between_the_services_gives_the_same_bytes(processes, source):
     for spec in SPECS:
         job = processes.submit(dataset, shard_rows=857, validation=dataset, **spec)
         assert processes.model_of(job) == in_process(source, spec)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("learner", "params"),
+    [("linear", {}), ("linear", {"solver": "sgd", "replicas": 3, "passes": 2}), ("svm", {"rank": 91})],
+)
+def test_floats_add_alike_with_any_workers_threads_wire_or_memory(processes, learner, params):
+    data = write_csv(processes.data / "rows.csv", customers_for("tier", 3001, finite=True))
+    expected = fit(read_table(data), learner=learner, shard_rows=431, **params)[0].to_bytes()
+    processes.start(workers=1, env={"OPENBLAS_NUM_THREADS": "2"})
+    processes.add_workers(2, env={"SHARDFIT_WIRE": "json", "SHARDFIT_MEMORY_BYTES": "0"})
+    job = processes.submit(processes.upload(data), label="y", learner=learner, shard_rows=431, params=params)
+    assert processes.model_of(job) == expected
+    assert sum(share["pushes"] > 0 for share in processes.job(job)["workers"]) == 3

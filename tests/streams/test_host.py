@@ -77,7 +77,9 @@ def test_a_stream_with_columns_takes_rows_and_gives_a_model_of_a_table():
     records = [{"zip": 7, "note": "Buy NOW", "y": "spam"}, {"zip": "007", "y": "ham"}, {"note": "hello", "y": "eggs"}]
     assert host.answer(rows(*records * 9)).predictions[-3:] == ["spam", "ham", "eggs"]
     assert Scorer(host.model()).score_records([{"zip": None, "note": "now, buy!"}])[0].prediction == "spam"
-    assert host.answer(rows({"zip": 7.0}, {"zip": "007"}, learn=False)).predictions == ["spam", "ham"]
+    zips = rows({"zip": 7, "label": 1}, {"zip": "7"}, {"zip": 7.0}, {"zip": "007"})
+    _, same, as_float, other = open_host(columns={"zip": "categorical"}).answer(zips).predictions
+    assert same == as_float > other
     with pytest.raises(InvalidInputError, match="row 2: it has none of the stream's columns"):
         host.answer(rows(records[0], {"Zip": 7}))
     with pytest.raises(InvalidInputError, match="takes rows"):

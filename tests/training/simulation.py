@@ -51,6 +51,8 @@ CASES = {
     "L-BFGS, sparse, folds": ("linear", "sparse", {"max_iter": 4, "cv": 2}),
     "sgd replicas": ("linear", "spend", {"solver": "sgd", "bits": 10, "replicas": 7, "passes": 12, "l2": 1e-3}),
     "FTRL replicas": ("linear", "sparse", {"solver": "ftrl", "bits": 6, "replicas": 5, "passes": 12, "l1": 0.1}),
+    "SVM, three classes": ("svm", "tier", {"rank": 25, "tol": 0.01, "probability": True}),
+    "SVM, exact kernel": ("svm", "sparse", {"rank": 5, "kernel": "poly", "coef0": 1, "validation_fraction": 0.2}),
 }
 
 
@@ -66,7 +68,9 @@ def job_of(case):
     """Its spec, training rows, validation rows, and the model that it goes on from."""
     learner, label, params = CASES[case]
     train, validation = (
-        sparse_table(*size) if label == "sparse" else table_of(customers_for(label, *size, finite=learner == "linear"))
+        sparse_table(*size)
+        if label == "sparse"
+        else table_of(customers_for(label, *size, finite=learner in ("linear", "svm")))
         for size in ((400, 0), (100, 1))
     )
     spec = TrainingSpec(learner=learner, label=None if label == "sparse" else "y", shard_rows=53, params=params)

@@ -19,14 +19,14 @@ def read_field(records: Records, name: str, kind: Kind, default: Cell = None) ->
     return _convert([record.get(name, default) for record in records], kind, lambda row: (row, name))
 
 
-def read_indexed(records: Records, wanted: Collection[str] | None) -> SparseColumn:
-    """LIBSVM's 7:0.5 is {"f7": 0.5}. Unless `wanted` is None, other keys are not read."""
+def read_indexed(records: Records) -> SparseColumn:
+    """LIBSVM's 7:0.5 is {"f7": 0.5}. Keys of another form are not read."""
     entries = []
     for row, record in enumerate(records):
         indexed = sorted((index, name) for name in record if (index := index_of_name(name)) is not None)
         if record and not indexed:  # an absent feature is zero, so a misnamed one would pass unnoticed
             raise RowError(row, 'it names no feature: LIBSVM\'s 7:0.5 is written {"f7": 0.5}')
-        entries += [(row, *one) for one in indexed if (one[0] < 2**32 if wanted is None else one[1] in wanted)]
+        entries += [(row, *one) for one in indexed if one[0] < 2**32]
     values = _convert([records[row][name] for row, _, name in entries], "numeric", lambda at: entries[at][::2])
     rows, indices = np.array([entry[:2] for entry in entries], np.int64).reshape(-1, 2).T
     offsets = offsets_of(np.bincount(rows, minlength=len(records)))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
+import orjson
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from shardfit._errors import InvalidInputError
@@ -17,6 +18,8 @@ from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import Rows, SampleBatch
 from shardfit.messages._sparse import FEATURES
 from shardfit.messages._streams import Answers
+
+CODING_VERSION = 1
 
 ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 
@@ -71,6 +74,9 @@ class Settings(TypedMessage):
 
     def check_task(self, task: Task, validates: bool) -> None:
         """Refuse a task that the learner cannot do with these settings."""
+
+    def default_shard_rows(self, rows: int, of_data: int) -> int:
+        return of_data
 
     def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
         """With the defaults that follow from the task and the data."""
@@ -175,6 +181,7 @@ REGRESSION_LINKS = ("identity", "exp", "sigmoid")
 class Predictor(Protocol):
     link: Link
     explained: list[str]  # the features that get a contribution
+    calibrate: Callable[[Array], Array] | None  # from decision values to float64[classes, rows] of probabilities
 
     def margins(self, rows: Rows) -> Array:
         """float64[margins, rows]"""
@@ -196,6 +203,13 @@ class Importance:
 class Export:
     content: bytes
     notes: list[str] = field(default_factory=list)
+
+
+def describe_input(task: Task, columns: Sequence[object], **more: object) -> Export:
+    """The coding: what another program must be given, to score with an export."""
+    about = {"format": "shardfit-coding", "version": CODING_VERSION, "classes": task.classes, "columns": columns}
+    about |= {"indices": task.indices and task.indices.model_dump(), "missing_numbers": task.missing_numbers}
+    return Export(orjson.dumps(about | more, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
 class Parameters(Message):
@@ -221,9 +235,8 @@ class Parameters(Message):
     def predictor(self, task: Task) -> Predictor: ...
 
     def export(self, task: Task, to: ExportFormat) -> Export:
-        raise InvalidInputError(
-            "this model has no trees" if to in ("text", "coding") else f"only trees can be exported to {to}"
-        )
+        able = "an SVM" if to == "libsvm" else "trees"
+        raise InvalidInputError("this model has no trees" if to == "text" else f"only {able} can be exported to {to}")
 
 
 @dataclass(frozen=True)

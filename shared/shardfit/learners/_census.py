@@ -6,7 +6,25 @@ from shardfit._errors import InvalidInputError, quoted
 from shardfit.learners._base import Plan
 from shardfit.learners._examples import Examples
 from shardfit.learners._metrics import tally_errors
+from shardfit.learners._numerics import hash_to_unit, stream
+from shardfit.messages._arrays import Array
 from shardfit.messages._results import Tally, WorkerResult
+
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 16_000_000
+_SAMPLED_AS_A_TABLE = 1000  # features of LIBSVM data, so that the same rows as CSV give the same trees
+
+
+def sample_rate(plan: Plan) -> float:
+    """The share of the training rows from which bins or scales are chosen."""
+    indices = plan.task.indices
+    cells = indices.width if indices and indices.width <= _SAMPLED_AS_A_TABLE else plan.row_cells
+    return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells, 1)) / plan.train_rows)
+
+
+def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
+    drawn: Array = row_ids[hash_to_unit(stream(plan.params["seed"], "bins"), row_ids) < rate]
+    return drawn
 
 
 def count_examples(examples: Examples, plan: Plan) -> Tally:

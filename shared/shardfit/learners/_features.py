@@ -9,7 +9,7 @@ from shardfit._errors import RowError, quoted
 from shardfit.messages._arrays import Array, offsets_of
 from shardfit.messages._models import NamedColumn, Task
 from shardfit.messages._rows import Column, NumberColumn, Rows, SampleBatch, as_numbers
-from shardfit.messages._sparse import BASE, FEATURES, SparseColumn, index_of_name
+from shardfit.messages._sparse import BASE, FEATURES, SparseColumn, index_of_name, name_of_index
 
 SomeRows = TypeVar("SomeRows", bound=Rows)
 
@@ -62,6 +62,27 @@ def sparse_features(rows: Rows) -> SparseColumn:
     indices = np.array([index for index, _ in named], np.uint32)[columns]
     offsets = offsets_of(np.bincount(positions, minlength=rows.count))
     return SparseColumn(offsets=offsets, indices=indices, values=cells[positions, columns])
+
+
+def checked_sparse(rows: Rows, ignored: Sequence[int]) -> SparseColumn:
+    """Without zeros, gaps and the ignored indices."""
+    features = sparse_features(rows)
+    values = features.values
+    if (
+        not ignored
+        and values.all()
+        and -MAX_VALUE <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= MAX_VALUE
+    ):
+        return features
+    features = features.only((np.abs(values) > 0) & ~np.isin(features.indices, ignored))  # which NaN is not
+    if (too_large := np.abs(features.values) > MAX_VALUE).any():
+        entry = int(too_large.argmax())
+        name = (
+            f"feature {name_of_index(int(features.indices[entry]))!r}" if features.namespaces is None else "a feature"
+        )
+        cause = f"{name} is {features.values[entry]:g}, and this learner needs values within ±{MAX_VALUE:g}"
+        raise RowError(row_number(rows, int(features.entry_rows()[entry])), cause)
+    return features
 
 
 def checked_numbers(rows: Rows, name: str) -> Array:

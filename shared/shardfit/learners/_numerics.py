@@ -133,6 +133,14 @@ def exponentials(powers: Array) -> Array:
 
 
 @kernel
+def logarithms(numbers: Array) -> Array:
+    results = np.empty(numbers.size)
+    for row in range(numbers.size):
+        results[row] = log(numbers[row])
+    return results
+
+
+@kernel
 def softmax(margins: Array) -> Array:
     """float64[classes, rows], both."""
     classes, rows = margins.shape

@@ -3,9 +3,10 @@
 from shardfit._errors import InvalidInputError, quoted, suggestion
 from shardfit.learners._base import Learner
 from shardfit.learners.linear._learner import LINEAR
+from shardfit.learners.svm._learner import SVM
 from shardfit.learners.trees._learner import BOOSTED_TREES, RANDOM_FOREST
 
-LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST, "linear": LINEAR}
+LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST, "linear": LINEAR, "svm": SVM}
 
 
 def find_learner(name: str) -> Learner:

@@ -47,7 +47,7 @@ class Scorer:
 
     @property
     def has_probabilities(self) -> bool:
-        return bool(self.task.classes) and self._predictor.link != "decision"
+        return bool(self.task.classes) and (self._predictor.link != "decision" or bool(self._predictor.calibrate))
 
     @property
     def margin_classes(self) -> list[str | None]:
@@ -59,7 +59,8 @@ class Scorer:
         margins = self._predictor.margins(self._with_gaps(rows))
         responses = _metrics.respond(self._predictor.link, margins)
         predictions = responses.argmax(axis=0) if self.task.classes else responses
-        return Scores(predictions, responses.T if self.has_probabilities else None, margins)
+        chances = self._predictor.calibrate(margins) if self._predictor.calibrate else responses
+        return Scores(predictions, chances.T if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
         """float64[rows, margins, explained + 1]: contributions, then the bias."""
@@ -111,8 +112,7 @@ class Scorer:
 
     def _read_records(self, records: list[dict[str, Cell]]) -> dict[str, Column]:
         if self.task.indices:
-            listed = self.inputs != self.task.features
-            return {FEATURES: read_indexed(records, {one.name for one in self.inputs} if listed else None)}
+            return {FEATURES: read_indexed(records)}
         if not self.task.is_table:
             features = read_hashed(records, {self.task.label.name, "weight", BASE, TAG})
             return {FEATURES: features, BASE: read_field(records, BASE, "numeric")}

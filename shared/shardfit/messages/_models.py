@@ -12,7 +12,7 @@ from shardfit.messages._jobs import TaskKind
 
 MAX_PREDICT_ROWS = 100_000
 
-ExportFormat = Literal["xgboost", "onnx", "coding", "text"]
+ExportFormat = Literal["xgboost", "onnx", "libsvm", "coding", "text"]
 
 
 class NamedColumn(Message):
@@ -44,6 +44,10 @@ class Task(Message):
     @property
     def is_table(self) -> bool:
         return not any(feature.kind in SPARSE_KINDS for feature in self.features[:1])
+
+    @property
+    def margins(self) -> int:
+        return len(self.classes) if len(self.classes) > 2 else 1
 
     def class_numbers(self) -> list[float]:
         """The classes as a label column of numbers holds them."""

@@ -13,7 +13,7 @@ def plan_locally(
     spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None
 ) -> Coordinator:
     labels = train.count_values(find_label(spec.label, train.schema).name)
-    shard_rows = spec.shard_rows or default_shard_rows(train.schema)
+    shard_rows = default_shard_rows(train.schema)
     return Coordinator(
         make_plan(spec, train.schema, labels, validation.schema if validation else None, shard_rows, start), epoch=0
     )

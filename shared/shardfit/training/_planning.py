@@ -72,6 +72,7 @@ def make_plan(
     )
     holdout = _choose_holdout(settings, validation, spec)
     settings.check_task(task, validates=bool(validation or holdout))
+    shard_rows = spec.shard_rows or settings.default_shard_rows(train.rows, shard_rows)
     settings = settings.settled(task, train.rows, shard_rows)
     params = settings.model_dump(exclude={"task"})
     if start:

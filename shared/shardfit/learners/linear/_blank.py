@@ -5,7 +5,7 @@ import numpy as np
 from shardfit._errors import InvalidInputError
 from shardfit.learners._base import Parameters
 from shardfit.learners.linear._settings import LinearSettings
-from shardfit.learners.linear._weights import Coding, Online, UsedColumn, Weights, count_margins, link_for
+from shardfit.learners.linear._weights import Coding, Online, UsedColumn, Weights, link_for
 from shardfit.messages._models import Task
 
 _LOGISTIC_RANGE = (-50.0, 50.0)
@@ -23,7 +23,7 @@ def first_weights(
         columns = [*start.coding.columns, *(column for column in columns if column.name not in known)]
         coding = start.coding.model_copy(update={"columns": columns})
         return start.model_copy(update={"coding": coding, "link": link, "quantile_alpha": settings.quantile_alpha})
-    margins, is_online = count_margins(task), settings.solver != "lbfgs"
+    margins, is_online = task.margins, settings.solver != "lbfgs"
     coding = Coding(
         bits=settings.slot_bits(task),
         interactions=settings.interactions,

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardfit._errors import RowError, quoted
+from shardfit._errors import RowError
 from shardfit.formats._hashing import hash_names
-from shardfit.learners._features import MAX_VALUE, checked_numbers, row_number, sparse_features
+from shardfit.learners._features import checked_numbers, checked_sparse, row_number, sparse_features
 from shardfit.learners.linear._interactions import ANY, UNNAMED, read_interactions, resolve
 from shardfit.learners.linear._terms import NO_THIRD, Hashed, count_crossed
 from shardfit.learners.linear._weights import Coding, UsedColumn
@@ -43,7 +43,7 @@ class Coder:
         self._namespaces = {name: number for number, name in enumerate(crossed, 1)}
 
     def hash(self, rows: Rows) -> Hashed:
-        features = self._hash_table(rows) if self._task.is_table else self._read_sparse(rows)
+        features = self._hash_table(rows) if self._task.is_table else checked_sparse(rows, self.coding.ignored_indices)
         namespaces = features.namespaces
         namespaces = frozen(np.full(len(features.values), UNNAMED, np.uint8) if namespaces is None else namespaces)
         has_wildcard = any(ANY in cross for cross in self._crosses)
@@ -73,22 +73,6 @@ class Coder:
             for listed in features.names:
                 names = listed.find(hashes) | names
         return names
-
-    def _read_sparse(self, rows: Rows) -> SparseColumn:
-        features = sparse_features(rows)
-        values, ignored = features.values, self.coding.ignored_indices
-        if not ignored and (
-            not len(values) or (values.all() and -MAX_VALUE <= values.min() <= values.max() <= MAX_VALUE)
-        ):
-            return features
-        features = features.only((np.abs(values) > 0) & ~np.isin(features.indices, ignored))  # which NaN is not
-        if (too_large := np.abs(features.values) > MAX_VALUE).any():
-            entry = int(too_large.argmax())
-            name = self.names(rows, features.indices[entry : entry + 1]).get(int(features.indices[entry]))
-            feature = f"feature {quoted(name)}" if name else "a feature"
-            cause = f"{feature} is {features.values[entry]:g}, and this learner needs values within ±{MAX_VALUE:g}"
-            raise RowError(row_number(rows, int(features.entry_rows()[entry])), cause)
-        return features
 
     def _hash_table(self, rows: Rows) -> SparseColumn:
         pieces = [(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint8))]

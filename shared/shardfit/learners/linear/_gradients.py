@@ -4,7 +4,7 @@ import numpy as np
 
 from shardfit._errors import TooLargeError
 from shardfit._jit import kernel, unsigned
-from shardfit.learners.linear._lookup import ABSENT, empty_lookup, place_of
+from shardfit.learners._lookup import ABSENT, empty_lookup, place_of
 from shardfit.learners.linear._losses import SQUARED, label_for, loss_of, slope_of
 from shardfit.learners.linear._predictor import locate, weighted_sum
 from shardfit.learners.linear._terms import Hashed, expand, make_room

@@ -7,8 +7,8 @@ import numpy as np
 
 from shardfit._jit import kernel
 from shardfit.learners._base import Reread
+from shardfit.learners._lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.linear._coder import Coder
-from shardfit.learners.linear._lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.linear._terms import Hashed, expand, factors_of_terms, make_room
 from shardfit.messages._arrays import Array
 

@@ -1,12 +1,14 @@
 """Margins from fixed weights."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from shardfit._errors import InvalidInputError
 from shardfit._jit import inlined, kernel, unsigned
 from shardfit.learners._features import read_bases
+from shardfit.learners._lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.linear._coder import Coder
-from shardfit.learners.linear._lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.linear._losses import LOSS_CODES, row_losses
 from shardfit.learners.linear._terms import Hashed, Room, expand, make_room
 from shardfit.learners.linear._weights import Weights
@@ -18,6 +20,8 @@ _OWN_METRICS = {"hinge": "hinge", "quantile": "pinball"}
 
 
 class LinearPredictor:
+    calibrate: Callable[[Array], Array] | None = None
+
     def __init__(self, weights: Weights, task: Task) -> None:
         self.link = weights.link
         self.explained: list[str] = []

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from shardfit._errors import InvalidInputError, quoted
 from shardfit.learners._base import AskedTask, Parameters, Settings, advise
 from shardfit.learners.linear._interactions import read_interactions
-from shardfit.learners.linear._weights import LossName, Solver, Weights, count_margins
+from shardfit.learners.linear._weights import LossName, Solver, Weights
 from shardfit.messages._arrays import require
 from shardfit.messages._datasets import Kind, ShardRows
 from shardfit.messages._models import Task
@@ -174,4 +174,4 @@ class LinearSettings(Settings):
 
 
 def _class_bits(task: Task) -> int:
-    return (count_margins(task) - 1).bit_length()
+    return (task.margins - 1).bit_length()

@@ -93,7 +93,7 @@ class Weights(Parameters):
         return self.values.reshape(-1, self.margins)
 
     def check_task(self, task: Task) -> None:
-        require(task.features and self.margins == count_margins(task), "the margins do not fit the classes")
+        require(task.features and self.margins == task.margins, "the margins do not fit the classes")
         require(self.link in (link_for(task, True), link_for(task, False)), "the link does not fit the classes")
         known = {(feature.name, feature.kind) for feature in task.features}
         require(all((one.name, one.kind) in known for one in self.coding.columns), "a column is not one of the task's")
@@ -138,10 +138,6 @@ class Weights(Parameters):
         from shardfit.learners.linear._predictor import LinearPredictor
 
         return LinearPredictor(self, task)
-
-
-def count_margins(task: Task) -> int:
-    return len(task.classes) if len(task.classes) > 2 else 1
 
 
 def link_for(task: Task, is_logistic: bool) -> Link:

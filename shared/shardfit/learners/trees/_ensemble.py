@@ -161,7 +161,7 @@ class Ensemble(Parameters):
     def export(self, task: Task, to: ExportFormat) -> Export:
         from shardfit.learners.trees._exports import export_trees
 
-        return export_trees(self, task, to)
+        return super().export(task, to) if to == "libsvm" else export_trees(self, task, to)
 
 
 def breadth_first(lefts: Array, rights: Array, roots: Array) -> list[Array]:

@@ -1,10 +1,9 @@
 """Trees for other programs, which take a matrix of numbers. The coding says how to make that matrix."""
 
 import numpy as np
-import orjson
 
 from shardfit._errors import InvalidInputError
-from shardfit.learners._base import Export
+from shardfit.learners._base import Export, describe_input
 from shardfit.learners.trees._dump import dump_trees
 from shardfit.learners.trees._ensemble import Ensemble
 from shardfit.learners.trees._inputs import table_features
@@ -14,14 +13,12 @@ from shardfit.messages._models import ExportFormat, Task
 from shardfit.messages._rows import positions_of
 from shardfit.messages._sparse import index_of_name
 
-CODING_VERSION = 1
-
 
 def export_trees(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
     if to == "text":
         return Export(dump_trees(ensemble, task).encode())
     if to == "coding":
-        return Export(_describe_coding(ensemble, task))
+        return _describe_coding(ensemble, task)
     columns, width = _place_features(ensemble, task)
     if to == "xgboost":
         return Export(to_xgboost(ensemble, task, columns, width), float32_notes(ensemble))
@@ -43,7 +40,7 @@ def _place_features(ensemble: Ensemble, task: Task) -> tuple[Array, int]:
     return np.array([*places, 0])[ensemble.feature], width
 
 
-def _describe_coding(ensemble: Ensemble, task: Task) -> bytes:
+def _describe_coding(ensemble: Ensemble, task: Task) -> Export:
     levels = {feature.name: feature.levels for feature in ensemble.features}
     columns = [
         {"name": one.name, "column": one.column, "kind": one.kind}
@@ -51,13 +48,4 @@ def _describe_coding(ensemble: Ensemble, task: Task) -> bytes:
         | ({"categories": levels.get(one.name, [])} if one.kind == "categorical" else {})
         for one in table_features(task)
     ]
-    coding = {
-        "format": "shardfit-coding",
-        "version": CODING_VERSION,
-        "classes": task.classes,
-        "columns": columns,
-        "indices": task.indices and task.indices.model_dump(),
-        "missing_numbers": task.missing_numbers,
-        "xgboost_notes": float32_notes(ensemble),
-    }
-    return orjson.dumps(coding, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    return describe_input(task, columns, xgboost_notes=float32_notes(ensemble))

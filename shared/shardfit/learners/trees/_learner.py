@@ -8,8 +8,9 @@ from shardfit.learners.trees._steps import TreeStep
 
 
 def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
-    margins = len(plan.task.classes) if len(plan.task.classes) > 2 else 1
-    return int(plan.held_rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + margins * margin + row))
+    return int(
+        plan.held_rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + plan.task.margins * margin + row)
+    )
 
 
 def _boosting_bytes(plan: Plan) -> int:

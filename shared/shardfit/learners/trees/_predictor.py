@@ -1,6 +1,6 @@
 """Walks rows down an ensemble's trees."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ _BLOCK_ROWS = 128  # a block's cells and one tree's nodes stay in the first-leve
 
 
 class TreePredictor:
+    calibrate: Callable[[Array], Array] | None = None
+
     def __init__(self, ensemble: Ensemble, task: Task) -> None:
         self.link = ensemble.link(task)
         used = sorted((feature.name for feature in ensemble.features), key=lambda name: index_of_name(name) or 0)

@@ -6,9 +6,9 @@ import numpy as np
 
 from shardfit.learners import _metrics
 from shardfit.learners._base import Keep, Link, Plan, ShardRange, ShardReader
-from shardfit.learners._census import count_examples
+from shardfit.learners._census import count_examples, draw_sample
 from shardfit.learners._examples import select_examples
-from shardfit.learners._numerics import exact_sum, hash_to_unit, stream
+from shardfit.learners._numerics import exact_sum
 from shardfit.learners.trees._binned import Binned, bin_sparse, bin_table
 from shardfit.learners.trees._draws import draw_rows
 from shardfit.learners.trees._inputs import table_features
@@ -71,8 +71,7 @@ class TreeShard(ABC):
         plan, tally = self._plan, count_examples(self._examples, self._plan)
         if self.role == "validation":
             return WorkerResult(validation=tally)
-        row_ids = self._row_ids()
-        drawn = row_ids[hash_to_unit(stream(plan.params["seed"], "bins"), row_ids) < sample_rate]
+        drawn = draw_sample(plan, self._row_ids(), sample_rate)
         columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
         return WorkerResult(train=tally, sample=self._read(columns, drawn) if len(drawn) else None)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardfit._errors import InvalidInputError, listing
 from shardfit.learners._base import Plan
-from shardfit.learners._census import Census
+from shardfit.learners._census import Census, sample_rate
 from shardfit.learners.trees import _binning
 from shardfit.learners.trees._inputs import read_features, table_features
 from shardfit.learners.trees._steps import DENSE, MISSING_BIN, NARROW_BINS
@@ -15,16 +15,7 @@ from shardfit.messages._results import WorkerResult
 from shardfit.messages._rows import SampleBatch, as_numbers, as_text
 from shardfit.messages._sparse import FEATURES, SparseColumn
 
-_SAMPLE_ROWS = 200_000
-_SAMPLE_CELLS = 16_000_000
-_SAMPLED_AS_A_TABLE = 1000  # features of LIBSVM data, so that the same rows as CSV give the same trees
 _DENSE_SHARE = 0.25  # of rows; above it, a byte a row is about as small as a list of entries, and faster
-
-
-def sample_rate(plan: Plan) -> float:
-    indices = plan.task.indices
-    cells = indices.width if indices and indices.width <= _SAMPLED_AS_A_TABLE else plan.row_cells
-    return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells, 1)) / plan.train_rows)
 
 
 class Survey(Census):

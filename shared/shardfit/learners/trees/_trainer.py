@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from shardfit.learners._base import Iteration, Plan, Report
+from shardfit.learners._census import sample_rate
 from shardfit.learners._metrics import summarize
 from shardfit.learners.trees._assembly import Assembly
 from shardfit.learners.trees._ensemble import LEAF, Ensemble
@@ -15,7 +16,7 @@ from shardfit.learners.trees._saved import Progress, SavedTrees
 from shardfit.learners.trees._settings import TreeSettings
 from shardfit.learners.trees._splitting import Rules
 from shardfit.learners.trees._steps import Binning, Leaves, Planting, Splits, TreeStep
-from shardfit.learners.trees._survey import Survey, sample_rate
+from shardfit.learners.trees._survey import Survey
 from shardfit.messages._arrays import Array
 from shardfit.messages._jobs import Metrics
 from shardfit.messages._results import WorkerResult

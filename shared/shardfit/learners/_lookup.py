@@ -1,4 +1,4 @@
-"""From a slot to its position in a list, in memory that follows the list and not the bits."""
+"""From a slot, which is any number below 2^32, to its position in a list, in memory that follows the list."""
 
 import numpy as np
 
