@@ -1,4 +1,4 @@
-"""The SVM beside scikit-learn's SVC, which is LIBSVM: its decision values, its speed, and how it grows with the rows."""
+"""The SVM beside scikit-learn's SVC, which is LIBSVM: its decision values, its speed, and its growth with rows."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
