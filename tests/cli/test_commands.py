@@ -27,6 +27,7 @@ def succeed(*arguments, **options):
     return result.stdout
 
 
+@pytest.mark.system
 def test_the_demo_reaches_its_held_out_auc(tmp_path):
     printed = succeed("demo", cwd=tmp_path)
     assert "261,877 rows with 2 worker(s)" in printed

@@ -18,6 +18,7 @@ def has_ended(process):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.parametrize("command", ["up --port 0", "train rows.csv --label churn --out m --param n_estimators=100000"])
+@pytest.mark.system
 def test_no_process_outlives_its_launcher(tmp_path, command, how):
     write_csv(tmp_path / "rows.csv", customers(500))
     (tmp_path / "temporary").mkdir()

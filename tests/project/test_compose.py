@@ -15,6 +15,7 @@ from tests.data import customers, write_csv
 from tests.processes import ROOT, SHARDFIT, free_port, wait_for
 
 
+@pytest.mark.system
 def test_the_compose_files_services_train_a_model(processes, tmp_path):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     # What containers would keep apart: each one's port and volume. Only loopback is opened here.

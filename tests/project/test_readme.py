@@ -24,6 +24,7 @@ def run_in_bash(script, folder):
     return subprocess.check_output(["bash", "-euo", "pipefail", "-c", script], cwd=folder, env=env, text=True)
 
 
+@pytest.mark.system
 def test_the_command_line_section(tmp_path):
     assert "auc" in run_in_bash(commands_under("Command line"), tmp_path)
     assert (tmp_path / "predictions.csv").read_text().startswith("prediction,p_false,p_true\n")

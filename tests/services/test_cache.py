@@ -99,6 +99,7 @@ def test_two_readers_at_once_parse_a_file_once(cluster):
     assert [dataset["rows"] for dataset in datasets] == [1_000_000] * 2
 
 
+@pytest.mark.system
 def test_eviction_keeps_to_the_limit_and_loses_no_upload(processes):
     processes.start(workers=0, env={"SHARDFIT_MAX_CACHE_BYTES": "200000"})
     numbers = [list(range(first, first + 5000)) for first in range(5)]

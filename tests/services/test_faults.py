@@ -72,6 +72,7 @@ def kill(process):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.system
 def test_survivors_take_over_without_redoing_their_own_shards(cluster, halfway, expected, how):
     job = halfway(workers=3)
     cluster.workers[0].send_signal(how)

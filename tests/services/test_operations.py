@@ -9,6 +9,7 @@ from tests.data import customers, write_csv
 from tests.processes import SHARDFIT, run, wait_for
 
 
+@pytest.mark.system
 def test_a_cluster_over_tls_with_a_token(processes, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")

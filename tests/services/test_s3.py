@@ -9,6 +9,8 @@ from tests.processes import Processes, free_port, run, wait_for
 
 ROWS = b"x,label\n" + b"1,a\n2,b\n" * 20
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):

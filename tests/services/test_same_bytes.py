@@ -41,6 +41,7 @@ def test_one_two_and_three_workers_and_two_shard_sizes_give_the_in_process_model
     assert processes.model_of(few_shards) == expected[0]
 
 
+@pytest.mark.system
 def test_json_between_the_services_gives_the_same_bytes(processes, source):
     processes.start(workers=2, env={"SHARDFIT_WIRE": "json"})
     dataset = processes.upload(source)

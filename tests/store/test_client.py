@@ -171,6 +171,7 @@ async def test_asyncio_ranks_may_send_their_keys_in_different_orders(shared_clus
     assert await asyncio.gather(work(0, "abc"), work(1, "cba")) == [dict.fromkeys("abc", -6)] * 2
 
 
+@pytest.mark.system
 def test_the_example_matches_one_process_on_the_joined_batches(shared_cluster):
     env = os.environ | {"SHARDFIT_URL": shared_cluster.url}
     printed = subprocess.check_output([sys.executable, ROOT / "examples/digits.py"], env=env, text=True, timeout=200)

@@ -88,6 +88,7 @@ def test_a_slow_pipe_is_answered_line_by_line(shared_cluster, name):
     assert process.returncode == 0
 
 
+@pytest.mark.system
 def test_a_table_is_sent_as_a_job_would_learn_it(send, tmp_path):
     rows = customers_for("churn", 300)
     del rows["income"]

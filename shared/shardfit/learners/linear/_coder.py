@@ -90,6 +90,11 @@ class Coder:
                 yield column, entries
 
 
+def hash_levels(levels: list[str], seed: int) -> Array:
+    """Vowpal Wabbit would take 007 for 7."""
+    return hash_names([f"'{one}" if one[:1] == "0" and one[1:].isdigit() else one for one in levels], seed)
+
+
 def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
     values = checked_numbers(rows, column.name)
     gaps = np.flatnonzero(np.isnan(values))
@@ -114,4 +119,4 @@ def _read_text(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
             is_word = features != spellings.index("")
             present, features = present[is_word], features[is_word]
     names = [f"{column.name}{mark}{spelling}" for spelling in spellings]
-    yield _Entries(present, features, np.ones(len(present)), hash_names(spellings, seed), names)
+    yield _Entries(present, features, np.ones(len(present)), hash_levels(spellings, seed), names)

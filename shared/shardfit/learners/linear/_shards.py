@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from shardfit.formats._hashing import hash_names
 from shardfit.learners import _metrics
 from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
 from shardfit.learners._census import count_examples, in_role
 from shardfit.learners._examples import Examples, select_examples
 from shardfit.learners._features import MAX_VALUE, checked_numbers, read_bases
-from shardfit.learners.linear._coder import Coder
+from shardfit.learners.linear._coder import Coder, hash_levels
 from shardfit.learners.linear._gradients import differentiate, find_moments
 from shardfit.learners.linear._losses import LOSS_CODES
 from shardfit.learners.linear._naming import find_names
@@ -194,7 +193,7 @@ def _as_numbers(batch: SampleBatch, feature: NamedColumn) -> Array:
     if feature.kind not in TEXT_KINDS:
         return checked_numbers(batch, feature.name)
     text = as_text(batch.column(feature.name))
-    return np.append(hash_names(text.levels), np.nan)[text.codes]
+    return np.append(hash_levels(text.levels, 0), np.nan)[text.codes]
 
 
 def _bounds(numbers: Array) -> tuple[float, float]:

@@ -187,9 +187,13 @@ class SvmTrainer:
         coefficients = as_numbers(result.sample.columns[KEY])
         solved = self._assembly.solved(len(saved.solved), saved.newton.point, coefficients, _newton.factorise(gram))
         self._keep(solved=[*saved.solved, solved], newton=None)
+        # The factor's error reaches a decision value through every row's α, which is at most its bound.
+        is_exact = saved.residual * saved.trace * self._settings.C * saved.total_weights["train"] / saved.rows < 1e-3
         if len(self._saved.solved) < self._plan.task.margins:
             self._begin_margin()
-        elif saved.residual <= 1e-6 and support[0, 0] < self._rank:  # the same function, from fewer vectors
+        elif (
+            is_exact and saved.residual <= 1e-6 and support[0, 0] < self._rank
+        ):  # the same function, from fewer vectors
             self._keep(exact_share=1.0)
             self._ask("vectors")
         elif saved.residual > 1e-6 and (support[0] <= _MOST_SUPPORT).all():
