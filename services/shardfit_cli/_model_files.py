@@ -32,12 +32,17 @@ def print_description(path: Path, top: int, as_json: bool) -> None:
         gains = {name: one.gain for name, one in importances.items()}
         splits = {name: one.splits for name, one in importances.items()}
         about = {"learner": model.learner, "params": model.params, "task": model.task.model_dump()}
-        print_json(about | {"importances": gains, "splits": splits, "weights": weights})
+        print_json(
+            about | {"importances": gains, "splits": splits, "weights": weights, "facts": model.parameters.facts()}
+        )
         return
     print(f"{describe_task(model.task)}\n\nLearner: {model.learner}")
     print_table(
         [[name, orjson.dumps(value).decode()] for name, value in model.params.items() if value not in (None, {}, [])]
     )
+    if facts := model.parameters.facts():
+        print("\nAs trained:")
+        print_table([[name, f"{value:g}"] for name, value in facts.items()])
     print_weights(weights, model.task, top)
     if not importances:
         return

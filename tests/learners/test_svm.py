@@ -136,6 +136,29 @@ def test_too_low_a_rank_is_a_note_and_the_exact_kernel_then_makes_up_for_some(sp
     assert np.mean(predict(model, sparse(x[1000:], y[1000:])) == y[1000:]) > 0.85
 
 
+@pytest.mark.parametrize("settings", [{"C": 1e4}, {"C": 1e10}, {"kernel": "poly", "gamma": 1, "coef0": 1, "degree": 8}])
+def test_support_vectors_far_below_their_bound_are_kept(sparse, settings):
+    x, y = generate(150, width=12)
+    model, _ = svm(table := sparse(x, y), tol=1e-12, **settings)  # at degree 8, one row is most of the objective
+    assert decide(model, table)[0] == pytest.approx(
+        SVC(tol=1e-7, **settings).fit(x, y).decision_function(x), rel=1e-2, abs=1e-2
+    )
+
+
+def test_a_huge_column_does_not_end_the_factor_and_one_that_rounding_would_hide_is_a_note(sparse):
+    x, y = generate(200)
+    noise = np.random.default_rng(1).normal(size=200)
+    assert svm(sparse(np.c_[x, 2e4 * noise], y), kernel="linear")[0].parameters.facts()["rank"] == 7
+    assert "centre and scale" in svm(sparse(np.c_[x, 1.7e9 + noise], y), gamma=0.1)[1].notes[0]
+
+
+def test_probabilities_never_run_against_the_decision_values(sparse):
+    x, y = generate(100)
+    model, report = svm(table := sparse(x + 1, y), gamma=1e3, probability=True)
+    assert predict(model, table) == pytest.approx(np.full(100, y.mean()), abs=0.01)
+    assert "only its class's share" in report.notes[0]
+
+
 def test_no_convergence_is_a_note(sparse):
     assert "raise max_iter" in svm(sparse(*generate(100)), max_iter=2)[1].notes[0]
 

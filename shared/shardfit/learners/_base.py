@@ -227,6 +227,10 @@ class Parameters(Message):
         """Largest first."""
         return {}
 
+    def facts(self) -> dict[str, float]:
+        """What training settled, beyond the settings."""
+        return {}
+
     def top_weights(self) -> dict[str, list[float]]:
         """By feature, largest first: one for each margin."""
         return {}

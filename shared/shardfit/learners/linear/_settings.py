@@ -30,6 +30,7 @@ _KEPT_BY_A_MODEL = ("solver", "loss", "bits", "interactions", "fit_intercept")
 class LinearSettings(Settings):
     advice_by_name = advise(
         {
+            "use seed": "random_state random_seed",
             "use bits": "b bit_precision",
             "use interactions, such as interactions=ab,abc": "q quadratic cubic",
             "use loss": "loss_function",

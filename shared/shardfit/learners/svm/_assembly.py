@@ -41,6 +41,9 @@ class Assembly:
         left_out = np.array([one.left_out for one in solved])
         return _judging.choose_share(left_out, self._exact_terms(solved, exact), self._signs, self._weights, growth)
 
+    def agrees(self, solved: list[Solved], exact: Array) -> bool:
+        return bool(np.abs(exact - [self._factor[:, 1:] @ one.point[1:] for one in solved]).max() < 1e-3)
+
     def machine(self, saved: SavedSvm, support: SampleBatch | None) -> Machine:
         assert saved.kernel
         assert saved.coding
@@ -73,4 +76,4 @@ class Assembly:
         if saved.exact is not None:
             values += saved.exact_share * self._exact_terms(saved.solved, saved.exact)
         weights = self._weights / self._class_weights
-        return [_judging.fit_odds(own, signs, weights)[:2] for own, signs in zip(values, self._signs, strict=True)]
+        return [_judging.calibrate(own, signs, weights) for own, signs in zip(values, self._signs, strict=True)]

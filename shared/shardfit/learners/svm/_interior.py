@@ -14,6 +14,7 @@ from shardfit.learners.svm._algebra import weighted_gram
 from shardfit.messages._arrays import Array
 
 _SMOOTHING = 0.1  # of the hinge, in units of the margin
+_CLEAR_OF_THE_MARGIN = 0.01
 
 
 class Interior:
@@ -28,8 +29,7 @@ class Interior:
     @property
     def coefficients(self) -> Array:
         """yα, without the traces that the barrier leaves in rows that are no support vectors."""
-        alpha = self._primal[0]
-        return np.where(alpha > self._bounds * np.minimum(self._dual[0], 1e-3), self._signs * alpha, 0.0)
+        return np.where(self._shortfall > -_CLEAR_OF_THE_MARGIN, self._signs * self._primal[0], 0.0)
 
     def system(self) -> tuple[Array, Array]:
         """GᵀDG over three sides, and the sums of α, of the hinge loss and of complementarity."""

@@ -50,6 +50,12 @@ def fit_odds(values: Array, signs: Array, weights: Array) -> tuple[float, float,
     return float(line[0] / spread), float(line[1] - line[0] * centre / spread), loss(line)
 
 
+def calibrate(values: Array, signs: Array, weights: Array) -> tuple[float, float]:
+    """A slope below 0 would turn the decision values round, so none is used."""
+    slope, offset, _ = fit_odds(values, signs, weights)
+    return (slope, offset) if slope > 0 else (0.0, fit_odds(0 * values, signs, weights)[1])
+
+
 def choose_share(
     left_out: Array, exact_terms: Array, signs: Array, weights: Array, growth: float
 ) -> tuple[float, list[float]]:

@@ -73,6 +73,14 @@ class Machine(Parameters):
         """float64[vectors, margins]"""
         return self.coefficients.reshape(-1, len(self.intercepts))
 
+    def facts(self) -> dict[str, float]:
+        return {
+            "gamma": self.kernel.gamma,
+            "rank": self.rank,
+            "vectors": len(self.vectors),
+            "exact_share": self.exact_share,
+        }
+
     def check_task(self, task: Task) -> None:
         require(task.classes and len(self.intercepts) == task.margins, "the margins do not fit the classes")
         known = {(feature.name, feature.kind) for feature in task.features if feature.kind != "text"}

@@ -23,6 +23,8 @@ _SHARDS, _LEAST_SHARD_ROWS = 24, 2048
 class SvmSettings(Settings):
     advice_by_name = advise(
         {
+            "use seed": "random_state",
+            "the SVM is C-SVC, with one class against the rest": "nu epsilon svm_type decision_function_shape",
             "use C": "c cost hyper_parm",
             "use kernel": "kernel_type t",
             "use gamma": "g poly_coef",
@@ -49,7 +51,7 @@ class SvmSettings(Settings):
     rank: int | None = Field(None, ge=1, le=MAX_RANK)
     factor_bytes: int = Field(4 << 30, ge=1, le=2**53)
     """The memory of all workers that the default rank may take. Their own budgets would change the model."""
-    factor_tol: float = Field(1e-8, ge=0, lt=1)
+    factor_tol: float = Field(0.0, ge=0, lt=1)
     tol: float = Field(1e-6, ge=1e-12, lt=1)
     max_iter: int = Field(200, ge=1, le=10_000)
     probability: bool = False
@@ -64,7 +66,7 @@ class SvmSettings(Settings):
     @field_validator("gamma", mode="before")
     @classmethod
     def _check_gamma(cls, given: object) -> object:
-        is_number = isinstance(given, int | float) and 0 < given <= 1e30
+        is_number = isinstance(given, int | float) and given is not True and 0 < given <= 1e30
         require(is_number or given in ("scale", "auto"), "use scale, auto or a number above 0")
         return given
 

@@ -28,6 +28,8 @@ _JUDGES = 3000  # rows
 _BLOCKS, _LEAST_CANDIDATES, _MOST_CANDIDATES = 4, 16, 256
 _MOST_SUPPORT = 20_000, 5_000_000  # vectors, and their entries
 _LOW_RANK = 0.25  # a residual trace above it is worth a note
+_FULL_RANK = 1e-6
+_ROUNDED_AWAY = 1e9  # terms so much larger than what matters leave it few digits
 _FACTOR_PROGRESS = 0.1
 
 
@@ -74,9 +76,8 @@ class SvmTrainer:
     def _survey(self, result: WorkerResult, classes: Array) -> None:
         plan, census = self._plan, Census(self._plan, result, self.report.notes)
         if len(absent := np.flatnonzero(classes[0] == 0)):
-            raise InvalidInputError(
-                f"every row of class {plan.task.classes[absent[0]]!r} was held out, or has weight 0"
-            )
+            name = plan.task.classes[absent[0]]
+            raise InvalidInputError(f"every row of class {name!r} has weight 0, or was held out for validation or cv")
         coding = Coding(ignored_indices=plan.ignored_indices)
         if plan.task.is_table:
             if result.sample is None:
@@ -105,6 +106,11 @@ class SvmTrainer:
         variance = square - mean * mean
         gammas = {"auto": 1 / width, "scale": 1 / (width * variance) if variance > 1e-12 * square else 1.0}
         gamma = gammas[settings.gamma] if isinstance(settings.gamma, str) else settings.gamma
+        is_plain_product = settings.kernel == "linear" and not settings.normalize
+        if (settings.kernel == "rbf" or is_plain_product) and (
+            square * width * (settings.C if is_plain_product else gamma) > _ROUNDED_AWAY
+        ):
+            self.report.notes.append("Some features are so large that rounding may hide others: centre and scale them.")
         shape = settings.model_dump(include={"degree", "coef0", "normalize"})
         self._keep(kernel=Kernel(name=settings.kernel, gamma=gamma, **shape), sample=result.sample)
         self._ask("pivots", kernel=self._saved.kernel, candidates=_LEAST_CANDIDATES)
@@ -117,7 +123,10 @@ class SvmTrainer:
         assert saved.kernel
         if saved.blocks:
             self._note_progress(_FACTOR_PROGRESS * self._rank / self._most_rank)
-        if result.sample and room and saved.residual > self._settings.factor_tol:
+        # One large row or column can be nearly all of the trace. What is left matters through α, which C bounds.
+        bound = self._settings.C * saved.total_weights["train"] / saved.rows
+        is_negligible = saved.residual < 1e-8 and saved.residual * trace * bound < 1e-4
+        if result.sample and room and saved.residual > self._settings.factor_tol and not is_negligible:
             candidates = first_drawn(result.sample, saved.step.candidates)
             block = choose_block(candidates, saved.blocks, saved.kernel, room, self._settings.seed)
         if block:
@@ -187,27 +196,28 @@ class SvmTrainer:
         coefficients = as_numbers(result.sample.columns[KEY])
         solved = self._assembly.solved(len(saved.solved), saved.newton.point, coefficients, _newton.factorise(gram))
         self._keep(solved=[*saved.solved, solved], newton=None)
-        # The factor's error reaches a decision value through every row's α, which is at most its bound.
-        is_exact = saved.residual * saved.trace * self._settings.C * saved.total_weights["train"] / saved.rows < 1e-3
         if len(self._saved.solved) < self._plan.task.margins:
             self._begin_margin()
-        elif (
-            is_exact and saved.residual <= 1e-6 and support[0, 0] < self._rank
-        ):  # the same function, from fewer vectors
-            self._keep(exact_share=1.0)
-            self._ask("vectors")
-        elif saved.residual > 1e-6 and (support[0] <= _MOST_SUPPORT).all():
+        elif support[0, 0] < self._rank if saved.residual <= _FULL_RANK else (support[0] <= _MOST_SUPPORT).all():
             self._ask("exact", sample=self._assembly.judges)
         else:
             self._vectors(WorkerResult())
 
     def _exact(self, result: WorkerResult, exact: Array, support: Array) -> None:
-        share, shifts = self._assembly.choose_share(self._saved.solved, exact, 1 + support[0, 0] / self._rank)
-        self._keep(exact_share=share, shifts=shifts, exact=exact)
-        self._ask("vectors") if share else self._vectors(WorkerResult())
+        if self._saved.residual <= _FULL_RANK:  # the support vectors are fewer, and serve if they give the same values
+            self._keep(exact_share=float(self._assembly.agrees(self._saved.solved, exact)))
+        else:
+            share, shifts = self._assembly.choose_share(self._saved.solved, exact, 1 + support[0, 0] / self._rank)
+            self._keep(exact_share=share, shifts=shifts, exact=exact)
+        self._ask("vectors") if self._saved.exact_share else self._vectors(WorkerResult())
 
     def _vectors(self, result: WorkerResult) -> None:
         machine = self._assembly.machine(self._saved, result.sample)
+        if any(slope == 0 for slope, _ in machine.calibration):
+            self.report.notes.append(
+                "The decision values say nothing of rows that were left out, so a probability is only its class's "
+                "share: add rows, or change gamma or C."
+            )
         self._ask("finish", machine=machine, total_weights=self._saved.total_weights)
 
     def _note_progress(self, progress: float, **metrics: float) -> None:
