@@ -2,15 +2,17 @@
 
 import argparse
 import platform
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import boosting, faults, ingest, linear, quality, store, svm
+from benchmarks import faults, ingest, linear, quality, store, svm, trees
 from benchmarks.harness import Options
-from shardfit_cli._launcher import count_cores
+from shardfit._threads import count_cores
 
 BENCHMARKS = {
-    "boosting": boosting.run,
+    **{name: partial(trees.run_race, race) for name, race in trees.RACES.items()},
+    "rows": trees.run_rows,
     "quality": quality.run_boosting,
     "forests": quality.run_forests,
     "ingest": ingest.run_ingest,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.boosting import ROWS, SETTINGS, TREES, generate, write
-from benchmarks.harness import Figures, Options, find_service, medians, print_markdown
+from benchmarks.harness import Figures, Options, find_services, medians, print_markdown
+from benchmarks.sources import ROWS, SETTINGS, TREES, generate, write
 from shardfit.client._cluster import ClusterClient
 from shardfit.messages._datasets import DatasetRequest
 from shardfit.messages._jobs import Job, JobRequest
@@ -64,7 +64,7 @@ def _train(
     while len(client.describe().workers) < WORKERS:
         time.sleep(0.1)
     client.await_job(client.submit(request.model_copy(update={"params": {"n_estimators": 1}})))  # loads the kernels
-    victim, pending = find_service("worker"), [fault] if fault else []
+    victim, pending = find_services("worker")[0], [fault] if fault else []
 
     def seen(job: Job) -> None:
         if pending and job.progress >= 0.5:
@@ -80,5 +80,5 @@ def _train(
 
 
 def _footprint(service: str) -> str:
-    process = find_service(service)
+    process = find_services(service)[0]
     return f"{process.memory_info().rss / 1e6:.0f} / {process.num_threads()} / {process.num_fds()}"

@@ -11,6 +11,12 @@ from pathlib import Path
 
 import psutil
 
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._sources import list_files
+from shardfit.formats._table import Table
+from shardfit.messages._datasets import BatchRequest, ReadOptions
+from shardfit.messages._rows import Rows
+
 Figures = dict[str, float]
 
 
@@ -39,9 +45,9 @@ def timing(figures: Figures, key: str) -> Iterator[None]:
     figures[key] = time.perf_counter() - started
 
 
-def find_service(name: str) -> psutil.Process:
+def find_services(*names: str) -> list[psutil.Process]:
     """Among this process's children."""
-    return next(child for child in psutil.Process().children() if name in child.cmdline())
+    return [child for child in psutil.Process().children() if not set(names).isdisjoint(child.cmdline())]
 
 
 def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -49,16 +55,19 @@ def print_markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None
         print("| " + " | ".join(row) + " |")
 
 
-@contextmanager
-def peak_memory(figures: Figures, process: psutil.Process) -> Iterator[None]:
+def anonymous_megabytes(*processes: psutil.Process) -> float:
     """Resident pages that no file backs. Where the system does not tell them apart, all resident pages."""
+    return sum(one.rss - getattr(one, "shared", 0) for one in map(psutil.Process.memory_info, processes)) / 1e6
+
+
+@contextmanager
+def peak_memory(figures: Figures, *processes: psutil.Process, key: str = "peak", above: float = 0) -> Iterator[None]:
     ended = threading.Event()
 
     def watch() -> None:
         while not ended.wait(0.01):
             with suppress(psutil.NoSuchProcess):
-                memory = process.memory_info()
-                figures["peak"] = max(figures.get("peak", 0), (memory.rss - getattr(memory, "shared", 0)) / 1e6)
+                figures[key] = max(figures.get(key, 0), anonymous_megabytes(*processes) - above)
 
     (watcher := threading.Thread(target=watch)).start()
     try:
@@ -66,3 +75,8 @@ def peak_memory(figures: Figures, process: psutil.Process) -> Iterator[None]:
     finally:
         ended.set()
         watcher.join()
+
+
+def read_rows(path: Path, settings: ReadSettings | None = None) -> tuple[Table, Rows]:
+    table = Table.in_memory(list_files([str(path)]), settings or ReadSettings(options=ReadOptions()))
+    return table, table.read(BatchRequest(start=0, stop=table.schema.rows))

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.csv
 import xgboost
 
-from benchmarks.boosting import NAMES, generate
-from benchmarks.harness import Figures, Options, find_service, medians, peak_memory, print_markdown, timing
+from benchmarks.harness import Figures, Options, find_services, medians, peak_memory, print_markdown, timing
+from benchmarks.sources import NAMES, generate
 from shardfit.client._cluster import ClusterClient
 from shardfit.client._connection import Connection
 from shardfit.formats._base import ReadSettings
@@ -67,7 +67,7 @@ def run_memory(options: Options) -> None:
     figures: Figures = {}
     with (
         _cluster(options) as (client, connection),
-        peak_memory(figures, find_service("datasplit")),
+        peak_memory(figures, *find_services("datasplit")),
         timing(figures, "seconds"),
     ):
         dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))

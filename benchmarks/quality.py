@@ -13,14 +13,12 @@ import xgboost
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
-from benchmarks.boosting import SETTINGS, TREES
-from benchmarks.harness import Figures, Options, print_markdown, timing
+from benchmarks.harness import Figures, Options, print_markdown, read_rows, timing
+from benchmarks.sources import SETTINGS, TREES
 from shardfit.formats._base import ReadSettings
-from shardfit.formats._sources import list_files
-from shardfit.formats._table import Table
 from shardfit.learners._scoring import Scorer
 from shardfit.messages._arrays import Array
-from shardfit.messages._datasets import BatchRequest, ReadOptions
+from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._rows import Rows, TextColumn, as_numbers, as_text, positions_of
 from shardfit.messages._sparse import FEATURES, SparseColumn
@@ -58,10 +56,10 @@ class Split:
     """Training and held-out rows, as shardfit reads them and as matrices for the peers."""
 
     def __init__(self, problem: Problem, train: Path, test: Path) -> None:
-        self._table, self._rows = _read(train, ReadSettings(options=ReadOptions()))
+        self._table, self._rows = read_rows(train)
         schema = self._table.schema
         expected = {column.name: column.kind for column in schema.columns}
-        _, self._held_out = _read(test, ReadSettings(options=ReadOptions(), expected=expected))
+        _, self._held_out = read_rows(test, ReadSettings(options=ReadOptions(), expected=expected))
         self._label, self._regression = schema.columns[problem.label].name, problem.regression
         self._columns = [column for column in schema.columns if column.name != self._label]
         self.categorical = [at for at, column in enumerate(self._columns) if column.kind == "categorical"]
@@ -167,11 +165,6 @@ def _write_levels(level: Array, folder: Path) -> tuple[Path, Path]:
     pq.write_table(table[LEVEL_ROWS // 5 :], paths[0])
     pq.write_table(table[: LEVEL_ROWS // 5], paths[1])
     return paths
-
-
-def _read(path: Path, settings: ReadSettings) -> tuple[Table, Rows]:
-    table = Table.in_memory(list_files([str(path)]), settings)
-    return table, table.read(BatchRequest(start=0, stop=table.schema.rows))
 
 
 def _xgboost(split: Split) -> float:

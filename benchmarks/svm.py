@@ -15,8 +15,8 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 
-from benchmarks.boosting import NAMES, generate
 from benchmarks.harness import Figures, Options, medians, peak_memory, print_markdown, timing
+from benchmarks.sources import NAMES, generate
 from shardfit.client._cluster import ClusterClient
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._sources import list_files

@@ -6,11 +6,12 @@ from contextlib import asynccontextmanager
 from shardfit_aggregator._signal import Signal
 from shardfit_aggregator._workers import Workers
 
+_SLOTS = 2
 _LOOK_SECONDS = 0.5  # between looks at the workers
 
 
 class Admission:
-    def __init__(self, workers: Workers, max_running: int) -> None:
+    def __init__(self, workers: Workers, max_running: int | None) -> None:
         self._workers = workers
         self._max_running = max_running
         self._waiting: dict[str, int] = {}  # the bytes that each needs, oldest first
@@ -27,24 +28,28 @@ class Admission:
         self._changed.notify()
 
     @asynccontextmanager
-    async def slot(self, job: str, need: int, tell: Callable[[str], Awaitable[None]] | None) -> AsyncIterator[None]:
+    async def slot(
+        self, job: str, need: int, is_single: bool, tell: Callable[[str], Awaitable[None]] | None
+    ) -> AsyncIterator[None]:
         """`tell` hears why the job waits. Without it the job does not wait, as befits one that was running."""
         self._waiting[job] = need
         try:
-            while tell and (obstacle := self._obstacle(job)):
+            while tell and (obstacle := self._obstacle(job, is_single)):
                 await tell(obstacle)
-                await self._changed.wait(lambda: not self._obstacle(job), _LOOK_SECONDS)
+                await self._changed.wait(lambda: not self._obstacle(job, is_single), _LOOK_SECONDS)
             self._running[job] = self._waiting.pop(job)
             self._changed.notify()
             yield
         finally:
             self.release(job)
 
-    def _obstacle(self, job: str) -> str | None:
+    def _obstacle(self, job: str, is_single: bool) -> str | None:
         """A job that exceeds the whole budget runs alone."""
-        if job != next(iter(self._waiting)) or len(self._running) >= self._max_running:
+        workers = self._workers.live()
+        slots = self._max_running or max(_SLOTS, len(workers) if is_single else 0)
+        if job != next(iter(self._waiting)) or len(self._running) >= slots:
             return "waiting for earlier jobs"
-        need, budget = self._waiting[job], sum(worker.memory_bytes for worker in self._workers.live())
+        need, budget = self._waiting[job], sum(worker.memory_bytes for worker in workers)
         if self._running and need + sum(self._running.values()) > budget:
             return f"waiting for {need / 1e6:,.1f} MB of the workers' memory"
         return None

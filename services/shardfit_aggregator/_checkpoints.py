@@ -5,7 +5,7 @@ from contextlib import suppress
 from shardfit._errors import InvalidInputError, TooLargeError
 from shardfit._version import __version__
 from shardfit.messages._codec import ARROW, Message
-from shardfit.training._coordinator import Coordinator
+from shardfit.training._coordinator import JobRecord
 from shardfit.training._protocol import Checkpoint, Step
 from shardfit_service._records import Entry, Records
 
@@ -40,9 +40,9 @@ class Checkpoints:
         self.erase()
         return None
 
-    def save(self, checkpoint: Checkpoint, coordinator: Coordinator) -> None:
+    def save(self, checkpoint: Checkpoint, record: JobRecord) -> None:
         entries: list[Entry] = [(self._latest, "", _Stored(format=_FORMAT, checkpoint=checkpoint))]
-        if steps := coordinator.steps(self._saved_steps, checkpoint.version):
+        if steps := record.steps(self._saved_steps, checkpoint.version):
             entries.append((self._steps, str(self._saved_steps), _Steps(steps=steps)))
         with suppress(TooLargeError):  # the earlier checkpoint still serves
             self._records.put(entries, ARROW)

@@ -1,15 +1,18 @@
 """The routes that workers call. They can change in any release, since a cluster runs only one."""
 
 import asyncio
+from functools import partial
 from typing import Annotated
 
 from fastapi import Request, Response
 
 from shardfit.client._connection import AsyncConnection
 from shardfit.messages._cluster import Assignments, Cluster, Heartbeat
-from shardfit.training._protocol import Briefing, Failure, RoundReply, RoundRequest
+from shardfit.training._protocol import Acknowledgement, Briefing, Bulletin, Failure, Handover, RoundReply, RoundRequest
 from shardfit_aggregator._jobs import Jobs
+from shardfit_aggregator._placements import SingleTraining, SpreadTraining
 from shardfit_aggregator._streams import Streams
+from shardfit_aggregator._training import Training
 from shardfit_aggregator._workers import Workers
 from shardfit_service._routing import ARROW_CONTENT, from_state, make_router, respond
 
@@ -33,17 +36,27 @@ async def get_cluster(workers: AllWorkers) -> Cluster:
 )
 async def pushpull_round(request: Request, jobs: AllJobs, job: str, push: RoundRequest) -> Response:
     """Push the statistics of some shards, and pull the step that follows from those of all shards."""
-    return respond(request, await jobs.training(job).pushpull(push))
+    return respond(request, await jobs.training(job, SpreadTraining).pushpull(push))
+
+
+@internal.post("/jobs/{job}/bulletins", openapi_extra={"requestBody": ARROW_CONTENT})
+async def send_bulletin(jobs: AllJobs, job: str, bulletin: Bulletin) -> Acknowledgement:
+    return jobs.training(job, SingleTraining).hear(bulletin)
+
+
+@internal.get("/jobs/{job}/handover", response_model=Handover, responses={200: ARROW_CONTENT})
+async def get_handover(request: Request, jobs: AllJobs, job: str, worker: str, epoch: int) -> Response:
+    return respond(request, jobs.training(job, SingleTraining).hand_over(worker, epoch))
 
 
 @internal.get("/jobs/{job}")
 async def get_briefing(jobs: AllJobs, job: str) -> Briefing:
-    return jobs.training(job).briefing()
+    return jobs.training(job, Training).briefing()
 
 
 @internal.post("/jobs/{job}/failure", status_code=204)
 async def report_failure(jobs: AllJobs, job: str, failure: Failure) -> None:
-    jobs.training(job).fail(failure)
+    jobs.training(job, Training).fail(failure)
 
 
 @internal.post("/heartbeats")
@@ -57,11 +70,12 @@ async def send_heartbeat(
 ) -> Assignments:
     workers.hear(heartbeat.worker)
     watching = asyncio.create_task(_forget_on_hang_up(request, workers, heartbeat.worker.id))
+    assigned = partial(jobs.assigned, heartbeat.worker.id)
     try:
-        await jobs.running_changed.wait(lambda: jobs.assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
+        await jobs.around.assignments_changed.wait(lambda: assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
     finally:
         watching.cancel()
-    return Assignments(jobs=jobs.assigned(), datasplit=datasplit.url, fenced=streams.hosts.fenced(heartbeat.streams))
+    return Assignments(jobs=assigned(), datasplit=datasplit.url, fenced=streams.hosts.fenced(heartbeat.streams))
 
 
 @internal.delete("/workers/{worker}", status_code=204)

@@ -5,6 +5,7 @@ import logging
 import time
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any, TypeVar
 
 from shardfit._errors import (
     ConflictError,
@@ -15,6 +16,7 @@ from shardfit._errors import (
     explain,
     quoted,
 )
+from shardfit._threads import count_cores
 from shardfit.client._connection import AsyncConnection
 from shardfit.learners._base import Plan
 from shardfit.learners._registry import find_learner
@@ -22,12 +24,14 @@ from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Dataset, ValueCounts
 from shardfit.messages._jobs import Job, JobRequest
 from shardfit.training._coordinator import Coordinator
+from shardfit.training._placement import choose_placement, cut_for_threads
 from shardfit.training._planning import find_label, make_plan, read_settings
+from shardfit.training._single import Relay
 from shardfit_aggregator._admission import Admission
 from shardfit_aggregator._checkpoints import Checkpoints
 from shardfit_aggregator._journal import Journal
 from shardfit_aggregator._models import Models
-from shardfit_aggregator._signal import Signal
+from shardfit_aggregator._placements import SingleTraining, SpreadTraining
 from shardfit_aggregator._training import Surroundings, Training
 from shardfit_aggregator._workers import Workers
 from shardfit_service._records import Records, new_id
@@ -38,6 +42,8 @@ _log = logging.getLogger("shardfit.aggregator")
 _RETRY_SECONDS = 0.5
 _DISK_SECONDS = 2  # between attempts to write to a full one
 _SUSPECT_STRIKES = 2
+
+SomeTraining = TypeVar("SomeTraining", bound=Training[Any])
 
 
 class _Epoch(Message):
@@ -55,8 +61,7 @@ class Jobs:
         models: Models,
         settings: AggregatorSettings,
     ) -> None:
-        self.running: dict[str, Training] = {}
-        self.running_changed = Signal()
+        self.running: dict[str, Training[Any]] = {}
         self.around = Surroundings(workers, settings.checkpoint_seconds, self._allowed_strikes)
         self._records = records
         self._datasplit = datasplit
@@ -85,8 +90,6 @@ class Jobs:
             return earlier
         if not request.init_model:
             read_settings(request)
-        if request.placement == "single":
-            raise InvalidInputError("placement='single' is not available: use 'auto' or 'spread'")
         plan = await self._plan(request, wait=0)
         job = Job(id=new_id("job"), created_at=datetime.now(UTC), request=request, idempotency_key=key)
         if plan:
@@ -101,10 +104,11 @@ class Jobs:
         self._start(journal, plan)
         return journal.job
 
-    def assigned(self) -> list[str]:
-        """The jobs that workers should run. Of those that may be killing them, only one at a time."""
+    def assigned(self, worker: str) -> list[str]:
+        """The jobs that it should run. Of those that may be killing workers, only one runs at a time."""
         suspects = [job for job, training in self.running.items() if training.suspicion.strikes >= _SUSPECT_STRIKES]
-        return sorted({*self.running, *self._resuming}.difference(suspects[1:]))
+        own = {job for job, training in self.running.items() if training.is_for(worker)}
+        return sorted((own | self._resuming).difference(suspects[1:]))
 
     def all(self) -> list[Job]:
         return [journal.job for journal in reversed(self._journals.values())]
@@ -114,10 +118,10 @@ class Jobs:
             raise NotFoundError(f"no such job as {quoted(job)}")
         return self._journals[job]
 
-    def training(self, job: str) -> Training:
-        if job not in self.running:
+    def training(self, job: str, kind: type[SomeTraining]) -> SomeTraining:
+        if not isinstance(training := self.running.get(job), kind):
             raise NotFoundError(f"job {quoted(job)} is not running")
-        return self.running[job]
+        return training
 
     async def cancel(self, job: str) -> Job:
         """A job that has already ended stays as it is."""
@@ -196,8 +200,13 @@ class Jobs:
         was_running = job.id in self._resuming
         saved = checkpoints.load() if was_running else None  # on the loop, so that queued jobs do not overtake
         plan = saved[0].plan if saved else plan or await self._await_plan(journal)
-        need = find_learner(plan.learner).count_bytes(plan)
-        async with self._admission.slot(job.id, need, None if was_running else journal.explain):
+        workers = self.around.workers.live()
+        asked = job.placement or ("spread" if saved else job.request.placement)
+        job.placement = choose_placement(asked, plan, [one.memory_bytes for one in workers])
+        is_single, need = job.placement == "single", find_learner(plan.learner).count_bytes(plan)
+        if is_single and not saved and not job.request.shard_rows:
+            plan = cut_for_threads(plan, max((one.threads for one in workers), default=count_cores()))
+        async with self._admission.slot(job.id, need, is_single, None if was_running else journal.explain):
             started, job.task, job.classes = time.monotonic(), plan.task.kind, plan.task.classes
             if was_running:
                 step = saved[0].version if saved else 0
@@ -205,18 +214,19 @@ class Jobs:
             else:
                 journal.enter("running")
             await journal.save()
-            make = partial(Coordinator.resume, *saved) if saved else partial(Coordinator, plan)
-            coordinator = await asyncio.to_thread(make, self._epoch)  # may load numba
-            training = self.running[job.id] = Training(journal, coordinator, checkpoints, self.around, started)
+            kinds: Any = (Relay, SingleTraining) if is_single else (Coordinator, SpreadTraining)
+            make = partial(kinds[0].resume, *saved) if saved else partial(kinds[0], plan)
+            record = await asyncio.to_thread(make, self._epoch)  # may load numba
+            training = self.running[job.id] = kinds[1](journal, record, checkpoints, self.around, started)
             self._resuming.discard(job.id)
-            self.running_changed.notify()
+            self.around.assignments_changed.notify()
             try:
                 model = await training.run()
             finally:
                 del self.running[job.id]
-                self.running_changed.notify()
-                coordinator.close()
-        return (await self._models.add(await asyncio.to_thread(model.to_bytes), job.id)).id
+                self.around.assignments_changed.notify()
+                training.close()
+        return (await self._models.add(model, job.id)).id
 
     async def _await_plan(self, journal: Journal) -> Plan:
         while True:

@@ -22,9 +22,9 @@ class Models:
         self._described = {info.id: info for info in records.all("models", ModelInfo)}
         folder.mkdir(exist_ok=True)
 
-    async def add(self, content: bytes, job: str | None = None) -> ModelInfo:
+    async def add(self, model: Model | bytes, job: str | None = None) -> ModelInfo:
         async def write() -> ModelInfo:
-            info = await asyncio.to_thread(self._write, content, job)
+            info = await asyncio.to_thread(self._write, model, job)
             self._described[info.id] = info
             return info
 
@@ -58,8 +58,8 @@ class Models:
         await asyncio.to_thread(self._records.delete, "models", model)
         await asyncio.to_thread(path.unlink, missing_ok=True)
 
-    def _write(self, content: bytes, job: str | None) -> ModelInfo:
-        model = Model.from_bytes(content)
+    def _write(self, given: Model | bytes, job: str | None) -> ModelInfo:
+        model, content = (given, given.to_bytes()) if isinstance(given, Model) else (Model.from_bytes(given), given)
         importances = model.parameters.importances()
         info = ModelInfo(
             id=new_id("model"),

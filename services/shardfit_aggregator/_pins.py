@@ -24,4 +24,4 @@ async def keep_pinned(jobs: Jobs, datasplit: AsyncConnection) -> None:
                 told, jobs.around.datasplit_fault = in_use, None
             except ShardfitError as error:
                 jobs.around.datasplit_fault = str(error)
-        await jobs.running_changed.wait(changed, _REPEAT_SECONDS)
+        await jobs.around.assignments_changed.wait(changed, _REPEAT_SECONDS)

@@ -1,23 +1,23 @@
-"""A job while it runs: its store, its leases, its checkpoints, and what it tells its journal."""
+"""A job while it runs: its leases, its checkpoints, and what it tells its journal."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from shardfit._errors import ShardfitError
 from shardfit.learners._model import Model
 from shardfit.messages._jobs import Seconds, WorkerShare
-from shardfit.training._coordinator import STEP_KEY, Coordinator
-from shardfit.training._protocol import Briefing, Checkpoint, Failure, RoundReply, RoundRequest
+from shardfit.training._coordinator import JobRecord
+from shardfit.training._protocol import Briefing, Bulletin, Checkpoint, Failure, RoundRequest
 from shardfit_aggregator._checkpoints import Checkpoints
-from shardfit_aggregator._hosted_store import HostedStore
 from shardfit_aggregator._journal import Journal
+from shardfit_aggregator._signal import Signal
 from shardfit_aggregator._suspicion import Suspicion
 from shardfit_aggregator._workers import Workers
 
 _LOOK_SECONDS = 0.2  # between looks at the workers and the learner's report
-_NOT_YET_SECONDS = 10
 
 
 @dataclass
@@ -28,58 +28,65 @@ class Surroundings:
     checkpoint_seconds: float
     allowed_strikes: Callable[[], int]
     datasplit_fault: str | None = None
+    hosts: dict[str, str] = field(default_factory=dict)  # the worker of each job that has a single one
+    assignments_changed: Signal = field(default_factory=Signal)
 
 
-class Training:
+Record = TypeVar("Record", bound=JobRecord)
+
+
+class Training(Generic[Record]):
     def __init__(
-        self, journal: Journal, coordinator: Coordinator, checkpoints: Checkpoints, around: Surroundings, started: float
+        self, journal: Journal, record: Record, checkpoints: Checkpoints, around: Surroundings, started: float
     ) -> None:
         self.suspicion = Suspicion()
         self._journal = journal
-        self._coordinator = coordinator
+        self._record = record
         self._checkpoints = checkpoints
         self._around = around
-        self._hosted = HostedStore(coordinator.store)
+        self._changed = Signal()
+        self._failure: BaseException | None = None
         self._clocked = self._checkpointed = started
         self._written: Checkpoint | None = None
-        self._holders = self._earlier_holders = coordinator.leases.holders()
+        self._holders = self._earlier_holders = record.leases.holders()
         self._shares = {share.worker: share for share in journal.draft.workers}
         self._reported_notes = self._reported_iterations = 0
-        self._was_prepared = coordinator.report.prepared
+        self._was_prepared = record.report.prepared
         self._stopped = False
         self._barred: dict[str, str] = {}  # why, by worker
 
     def briefing(self) -> Briefing:
-        request, coordinator = self._journal.job.request, self._coordinator
+        request, record = self._journal.job.request, self._record
         datasets = {"train": request.dataset} | ({"validation": request.validation} if request.validation else {})
+        placement = self._journal.draft.placement
+        assert placement
         return Briefing(
-            epoch=coordinator.epoch, first_version=coordinator.first_version, plan=coordinator.plan, datasets=datasets
+            epoch=record.epoch,
+            first_version=record.first_version,
+            plan=record.plan,
+            datasets=datasets,
+            placement=placement,
         )
 
-    async def pushpull(self, request: RoundRequest) -> RoundReply:
-        coordinator = self._coordinator
-        pushes = coordinator.admit(request)
-        if pushes:
-            share = self._share_of(request.worker)
-            share.pushes, share.built, share.rewound = share.pushes + 1, request.built, request.rewound
-        await self._hosted.pushpull(
-            pushes,
-            {STEP_KEY: request.version + 1},
-            _NOT_YET_SECONDS,
-            interrupted=lambda: self._stopped or coordinator.has_changed_leases(request),
-        )
-        if self._stopped:
-            return RoundReply(steps=[], leased=[], wanted=[], finished=True)
-        if (reply := coordinator.reply(request)).wanted:
-            self.suspicion.note_work(request.worker)
-        return reply
+    def is_for(self, worker: str) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Let go of what it holds."""
+
+    def _choose_workers(self, live: set[str]) -> set[str]:
+        return live
+
+    def _note_push(self, push: RoundRequest | Bulletin) -> None:
+        share = self._share_of(push.worker)
+        share.pushes, share.built, share.rewound = share.pushes + 1, push.built, push.rewound
 
     def fail(self, failure: Failure) -> None:
-        if failure.epoch != self._coordinator.epoch or self._hosted.failure:
+        if failure.epoch != self._record.epoch or self._failure:
             return
         if not failure.from_datasplit:
-            self._hosted.failure = ShardfitError(failure.detail)
-            self._hosted.changed.notify()
+            self._failure = ShardfitError(failure.detail)
+            self._changed.notify()
         elif not self._around.datasplit_fault:  # it is this worker's fault, and others may do better
             self._barred[failure.worker] = f"{failure.worker} cannot reach datasplit: {failure.detail}"
             self._note(self._barred[failure.worker])
@@ -88,35 +95,35 @@ class Training:
         try:
             while not self._has_ended():
                 self._move_leases()
-                checkpoint = self._coordinator.with_leases(self._coordinator.checkpoint)
+                checkpoint = self._record.leased_checkpoint()
                 await self._report()  # first, so that a checkpoint is never ahead of the journal
                 await self._keep(checkpoint)
-                await self._hosted.changed.wait(self._has_news, _LOOK_SECONDS)
+                await self._changed.wait(self._has_news, _LOOK_SECONDS)
             await self._report()
         finally:
             self._stopped = True
-            self._hosted.changed.notify()
-        if self._hosted.failure:
-            raise self._hosted.failure
-        return self._coordinator.model()
+            self._changed.notify()
+        if self._failure:
+            raise self._failure
+        return self._record.model()
 
     def _has_ended(self) -> bool:
-        return self._coordinator.finished or self._hosted.failure is not None
+        return self._record.finished or self._failure is not None
 
     def _has_news(self) -> bool:
-        return self._has_ended() or self._coordinator.report.prepared != self._was_prepared
+        return self._has_ended() or self._record.report.prepared != self._was_prepared
 
     def _share_of(self, worker: str) -> WorkerShare:
         return self._shares.get(worker) or self._shares.setdefault(
             worker, WorkerShare(worker=worker, shards=0, pushes=0)
         )
 
-    async def _keep(self, checkpoint: Checkpoint) -> None:
+    async def _keep(self, checkpoint: Checkpoint | None) -> None:
         if time.monotonic() - self._checkpointed >= self._around.checkpoint_seconds:
-            self._coordinator.wants_checkpoint, self._checkpointed = True, time.monotonic()
+            self._record.wants_checkpoint, self._checkpointed = True, time.monotonic()
         written = self._written
-        if written is None or (written.version, written.leases) != (checkpoint.version, checkpoint.leases):
-            saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, checkpoint, self._coordinator))
+        if checkpoint and (not written or (written.version, written.leases) != (checkpoint.version, checkpoint.leases)):
+            saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, checkpoint, self._record))
             try:
                 await asyncio.shield(saving)
             finally:
@@ -124,12 +131,12 @@ class Training:
             self._written = checkpoint
 
     def _move_leases(self) -> None:
-        leases, workers, step = self._coordinator.leases, self._around.workers, self._coordinator.version
+        leases, workers, step = self._record.leases, self._around.workers, self._record.version
         cpus = {worker.id: worker.cpu for worker in workers.live()}
         live = (cpus.keys() | workers.awaited(self._earlier_holders)) - self._barred.keys()
         if cpus and not live:
             raise ShardfitError(self._barred[min(cpus)])
-        leases.assign(live)
+        leases.assign(self._choose_workers(live))
         before, self._holders = self._holders, leases.holders()
         gone = [worker for worker in before if worker not in live]
         for worker in gone:
@@ -143,7 +150,7 @@ class Training:
             self._note("The workers differ in CPU type, so another run may give other bytes.")
         waits_for_data = self._around.datasplit_fault and f"datasplit is away: {self._around.datasplit_fault}"
         self._journal.draft.detail = waits_for_data if self._holders else "waiting for a worker"
-        self._hosted.changed.notify()
+        self._changed.notify()
 
         died = [worker for worker in gone if not (workers.has_left(worker) or worker in self._barred)]
         self.suspicion.note_round(step, [] if waits_for_data else died)
@@ -159,8 +166,8 @@ class Training:
             self._journal.record("note", note)
 
     async def _report(self) -> None:
-        coordinator, journal = self._coordinator, self._journal
-        report, job = coordinator.report, journal.draft
+        record, journal = self._record, self._journal
+        report, job = record.report, journal.draft
         for note in report.notes[self._reported_notes :]:
             self._reported_notes += 1
             self._note(note)
@@ -172,13 +179,13 @@ class Training:
                 journal.record(
                     "iteration", message, fold=iteration.fold, iteration=iteration.number, metrics=job.metrics
                 )
-        if coordinator.finished and report.metrics:
+        if record.finished and report.metrics:
             job.metrics, job.folds, job.best_iteration = report.metrics, report.folds, report.best_iteration
         since, self._clocked = self._clocked, time.monotonic()
         stage = "train" if self._was_prepared else "prepare"
         job.seconds = Seconds(**dict(job.seconds) | {stage: getattr(job.seconds, stage) + self._clocked - since})
         job.rows, self._was_prepared = report.rows, report.prepared
-        for worker in {*coordinator.leases.holders(), *self._shares}:
-            self._share_of(worker).shards = len(coordinator.leases.held_by(worker))
+        for worker in {*record.leases.holders(), *self._shares}:
+            self._share_of(worker).shards = len(record.leases.held_by(worker))
         job.workers = [self._shares[worker] for worker in sorted(self._shares)]
         await journal.save()

@@ -47,7 +47,10 @@ def run_demo(folder: Path) -> None:
     tell(f"Wrote the flights to {train}, and held every fifth one out for validation in {test}.")
     tell("Starting a datasplit, an aggregator and two workers. The first run also compiles the kernels.")
     request = JobRequest(
-        dataset="pending", label="late", params={"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
+        dataset="pending",
+        label="late",
+        placement="spread",
+        params={"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1},
     )
     run_training(
         Order(str(train), str(test), ReadOptions(), request, folder / "model.json"), url=None, workers=2, as_json=False

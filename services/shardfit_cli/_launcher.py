@@ -22,10 +22,6 @@ _STOP_SECONDS = 5
 _MOST_DEATHS, _DEATHS_SECONDS = 10, 60
 
 
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Child:
     """It watches its standard input, so it ends when this process does, however that happens."""
 

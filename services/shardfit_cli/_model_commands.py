@@ -55,7 +55,9 @@ def train(
     shard_rows: Annotated[int | None, Option(metavar="N", help="Rows in a shard.")] = None,
     workers: Annotated[int | None, Option(min=1, max=256, metavar="N", help="Start this many workers here.")] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Train on this cluster. Also SHARDFIT_URL.")] = None,
-    placement: Annotated[str, Option(metavar="auto|spread", help="Both use every live worker.")] = "auto",
+    placement: Annotated[
+        str, Option(metavar="auto|spread|single", help="Use every live worker, or one. The model is the same.")
+    ] = "auto",
     refresh: Annotated[bool, Option("--refresh", help="Make the cluster parse a URI's files again.")] = False,
     as_json: AsJson = False,
     *,

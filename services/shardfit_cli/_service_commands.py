@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from typer import Option
 
 from shardfit._errors import InvalidInputError
+from shardfit._threads import count_cores
 from shardfit.messages._codec import describe_errors
 from shardfit_service._settings import AggregatorSettings, DatasplitSettings, ServiceSettings, WorkerSettings
 
@@ -45,7 +46,7 @@ def up(
     allow: Allow = None,
 ) -> None:
     """Run a whole cluster on this machine, until Ctrl-C."""
-    from shardfit_cli._launcher import LocalCluster, count_cores
+    from shardfit_cli._launcher import LocalCluster
 
     settings = _read_settings(AggregatorSettings, host=host, port=port)
     if settings.tls_cert:
@@ -108,18 +109,21 @@ def worker(
     memory_bytes: Annotated[
         int | None, Option(metavar="N", help="Its budget for shards. By default, 3/4 of a core's share.")
     ] = None,
+    threads: Annotated[
+        int | None, Option(metavar="N", help="For a job that it runs alone. By default, one for each core.")
+    ] = None,
     scratch: Annotated[
         Path | None, Option(metavar="DIR", help="For shards beyond the budget. By default, the temporary folder.")
     ] = None,
     tls_cert: Certificate = None,
     tls_key: CertificateKey = None,
 ) -> None:
-    """Run a worker, which computes on one core."""
+    """Run a worker, which computes a spread job on one core."""
     from shardfit_service._server import serve
     from shardfit_worker._app import create_app
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    room = {"memory_bytes": memory_bytes, "scratch": scratch}
+    room = {"memory_bytes": memory_bytes, "scratch": scratch, "threads": threads}
     serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise, **room))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shardfit._errors import ShardfitError
 from shardfit._files import replacing
+from shardfit._threads import count_cores
 from shardfit.client._cluster import ClusterClient
 from shardfit.formats._reading import files_with_content
 from shardfit.formats._remote import is_uri
@@ -19,7 +20,7 @@ from shardfit.messages._datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages._jobs import Job, JobRequest
 from shardfit.messages._models import ModelInfo
 from shardfit.training._planning import read_settings
-from shardfit_cli._launcher import count_cores, temporary_cluster
+from shardfit_cli._launcher import temporary_cluster
 from shardfit_cli._model_files import describe_task, load_model, print_weights
 from shardfit_cli._output import check_destination, print_json, print_table, progress_bar, show_metric, tell
 
@@ -64,8 +65,10 @@ def run_training(order: Order, url: str | None, workers: int | None, as_json: bo
         used = sum(share.pushes > 0 for share in job.workers)
         seconds = {"ingest": ingest_seconds, **job.seconds.model_dump()}
         metrics = job.metrics.model_dump(exclude_defaults=True)
-        outcome = {"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics, "task": job.task}
-        print_json(outcome | job.model_dump(include={"folds", "best_iteration"}, exclude_defaults=True))
+        outcome = {"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics}
+        print_json(
+            outcome | job.model_dump(include={"task", "placement", "folds", "best_iteration"}, exclude_defaults=True)
+        )
     else:
         _print_outcome(job, model, order.out)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from shardfit._threads import count_cores
 from shardfit.client._connection import DEFAULT_PORT, DEFAULT_URL, client_options, is_loopback
 from shardfit.messages._codec import ARROW, JSON
 
@@ -62,7 +63,7 @@ class AggregatorSettings(ServiceSettings):
     state: Path = Path("shardfit-state/aggregator")
     datasplit: str = f"http://127.0.0.1:{DEFAULT_PORT + 1}"
     lease_seconds: float = Field(5.0, gt=0)
-    max_running_jobs: int = Field(2, ge=1)
+    max_running_jobs: int | None = Field(None, ge=1)
     checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
     stream_log_bytes: int = Field(64 << 20, ge=0)
@@ -76,6 +77,7 @@ def _share_of_memory() -> int:
 
 class WorkerSettings(ServiceSettings):
     memory_bytes: int = Field(default_factory=_share_of_memory, ge=0, le=2**53)
+    threads: int = Field(default_factory=count_cores, ge=1, le=4096)
     scratch: DirectoryPath | None = None
     """For shards that exceed the memory budget. By default, the system's temporary folder."""
     aggregator: str = DEFAULT_URL

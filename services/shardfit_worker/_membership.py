@@ -91,7 +91,14 @@ class Membership:
 
         settings, cpu = self._settings, f"{platform.machine()} {get_host_cpu_name()}"
         url = settings.advertise or http_url(self._own_address(), settings.port, bool(settings.tls_cert))
-        return WorkerInfo(id=self._id, url=url, release=__version__, cpu=cpu, memory_bytes=settings.memory_bytes)
+        return WorkerInfo(
+            id=self._id,
+            url=url,
+            release=__version__,
+            cpu=cpu,
+            memory_bytes=settings.memory_bytes,
+            threads=settings.threads,
+        )
 
     def _own_address(self) -> str:
         if self._settings.host not in ("0.0.0.0", "::"):

@@ -2,18 +2,22 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardfit._errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
+from shardfit._threads import lending_threads
 from shardfit.client._connection import Connection, persist
 from shardfit.learners._base import Keep, Plan
+from shardfit.messages._codec import M, Message
 from shardfit.messages._datasets import BatchRequest
 from shardfit.messages._rows import SampleBatch
 from shardfit.training._holder import Holder
-from shardfit.training._protocol import Briefing, Failure, RoundReply
+from shardfit.training._protocol import Acknowledgement, Briefing, Failure, Handover, RoundReply
+from shardfit.training._single import Solo
 from shardfit_service._settings import WorkerSettings
 
 _log = logging.getLogger("shardfit.worker")
@@ -22,6 +26,7 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 0.2
 _REFUSED_SECONDS = 2
+_BULLETIN_SECONDS = 0.2
 _DATASPLIT_PATIENCE_SECONDS = 120
 _SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
 
@@ -51,7 +56,7 @@ class JobThread(threading.Thread):
         with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
             while True:
                 try:
-                    self._take_part(self._persist(partial(self._aggregator.call, Briefing, "GET", self._path)))
+                    self._take_part(self._call(Briefing, "GET", ""))
                 except NotFoundError:
                     pass  # the job has ended, or has yet to resume
                 except ShardfitError as error:
@@ -69,25 +74,45 @@ class JobThread(threading.Thread):
                     self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing), self._keep
                 )
             self._holder.enter(briefing.epoch, briefing.first_version)
-            request = self._holder.ask()
-            while not self._stopping.is_set():
-                try:
-                    reply = self._persist(
-                        partial(self._aggregator.call, RoundReply, "POST", f"{self._path}/pushpull", request)
-                    )
-                except ConflictError as refusal:
-                    if refusal.wanted is None:
-                        return
-                    request = self._holder.ask()  # its leases moved while it computed
-                    continue
-                if reply.finished:
-                    return
-                request = self._holder.answer(reply)
+            (self._run_alone if briefing.placement == "single" else self._push_and_pull)(self._holder, briefing)
+        except ConflictError:
+            return
         except (_StoppedError, NotFoundError, UnauthorizedError):
             raise
         except Exception as error:
             self._holder = None  # a shard may be halfway through a step
             self._report(briefing, error)
+
+    def _push_and_pull(self, holder: Holder, briefing: Briefing) -> None:
+        request = holder.ask()
+        while not self._stopping.is_set():
+            try:
+                reply = self._call(RoundReply, "POST", "/pushpull", request)
+            except ConflictError as refusal:
+                if refusal.wanted is None:
+                    raise
+                request = holder.ask()  # its leases moved while it computed
+                continue
+            if reply.finished:
+                return
+            request = holder.answer(reply)
+
+    def _run_alone(self, holder: Holder, briefing: Briefing) -> None:
+        handover = self._call(Handover, "GET", "/handover", params={"worker": self._worker, "epoch": briefing.epoch})
+        solo = Solo.take_over(holder, briefing.plan, briefing.epoch, handover)
+        with closing(solo.coordinator) as job, lending_threads(self._settings.threads):
+            while not job.finished:
+                due, was_prepared = time.monotonic() + _BULLETIN_SECONDS, job.report.prepared
+                while not job.finished and job.report.prepared == was_prepared and time.monotonic() < due:
+                    solo.advance()
+                self._pause(0)
+                bulletin = solo.next_bulletin()
+                job.wants_checkpoint = self._call(Acknowledgement, "POST", "/bulletins", bulletin).wants_checkpoint
+        self._holder = None
+        self._pause(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
+
+    def _call(self, reply: type[M], method: str, path: str, message: Message | None = None, **options: Any) -> M:
+        return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message, **options))
 
     def _fetch(self, briefing: Briefing, role: str, rows: BatchRequest) -> SampleBatch:
         path = f"/v1/datasets/{briefing.datasets[role]}/rows"

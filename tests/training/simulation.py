@@ -8,18 +8,21 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from shardfit._errors import ConflictError
+from shardfit._threads import lending_threads
 from shardfit.messages._codec import ARROW, decode, encode
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._coordinator import Coordinator
 from shardfit.training._holder import Holder
 from shardfit.training._local import plan_locally, train_locally
-from shardfit.training._protocol import RoundReply, RoundRequest
+from shardfit.training._protocol import Bulletin, Handover, RoundReply, RoundRequest
+from shardfit.training._single import Relay, Solo
 from shardfit_aggregator._checkpoints import Checkpoints
 from shardfit_service._records import Records
 from tests.data import customers_for, fit, read_table, table_of, write_libsvm
@@ -90,19 +93,22 @@ def undisturbed(case):
 @dataclass
 class Worker:
     holder: Holder
-    request: RoundRequest
+    request: RoundRequest | Bulletin | None
+    solo: Solo | None = None
 
 
 class Simulation:
+    record = Coordinator
+
     def __init__(self, case, seed, records):
         self.seen = Counter()
         self._draw = random.Random(seed)
         self._records = records
         _, train, validation, _ = job_of(case)
-        self._job, self._tables = plan_locally(*job_of(case)), {"train": train, "validation": validation or train}
+        self._job = self.record(plan_locally(*job_of(case)), epoch=0)
+        self._tables = {"train": train, "validation": validation or train}
         self._checkpoints = Checkpoints("job", records)
         self._checkpoints.erase()
-        self._checkpoints.save(self._job.checkpoint, self._job)
         self._workers, self._cut_off, self._delayed = {}, set(), []
         for _ in range(self._draw.randint(1, 3)):
             self._join()
@@ -127,15 +133,19 @@ class Simulation:
             self._cut_off.add(name)
         elif fault == "restart":
             self._checkpoints = Checkpoints("job", self._records)
-            self._job = Coordinator.resume(*self._checkpoints.load(), self._job.epoch + 1)
+            saved, epoch = self._checkpoints.load(), self._job.epoch + 1
+            self._job = self.record.resume(*saved, epoch) if saved else self.record(self._job.plan, epoch)
         else:
             self._call(self._workers[name], fault)
         if draw.random() < 0.1:
             self._cut_off.clear()
         if draw.random() < 0.5:
-            self._job.leases.assign(self._workers.keys() - self._cut_off)
+            self._assign(self._workers.keys() - self._cut_off)
         if self._delayed and draw.random() < 0.2:
             self._deliver(self._delayed.pop(draw.randrange(len(self._delayed))))
+
+    def _assign(self, live):
+        self._job.leases.assign(live)
 
     def _join(self):
         name = f"worker-{self.seen['workers']}"
@@ -169,16 +179,63 @@ class Simulation:
             job.wants_checkpoint = keeps = self._draw.random() < 0.5
             job.store.publish(update.key, update.compute())
             if keeps:
-                self._checkpoints.save(job.with_leases(job.checkpoint), job)
+                self._checkpoints.save(job.leased_checkpoint(), job)
         return job.reply(request)
 
 
-def check(case, seeds, folder):
+class SingleSimulation(Simulation):
+    """The same faults, while one worker at a time runs the whole job."""
+
+    record = Relay
+
+    def _assign(self, live):
+        self._job.leases.assign(live.intersection(self._job.leases.holders()) or sorted(live)[:1])
+
+    def _call(self, worker, fault):
+        if worker.solo is None:
+            name, job = worker.holder.ask().worker, self._job
+            if not job.leases.held_by(name):
+                return
+            worker.holder.enter(job.epoch, job.first_version)
+            handover = decode(Handover, encode(job.hand_over(name, job.epoch), ARROW), ARROW)
+            worker.solo, worker.request = Solo.take_over(worker.holder, job.plan, job.epoch, handover), None
+            self.seen["handed over"] += bool(handover.steps)
+            self.seen["rewound"] += worker.holder.ask().rewound > 0
+        if worker.request is None:
+            with lending_threads(self._draw.randint(1, 3)):
+                for _ in range(self._draw.randint(1, 3)):
+                    if not worker.solo.coordinator.finished:
+                        worker.solo.advance()
+            worker.request = worker.solo.next_bulletin()
+        sent = encode(worker.request, ARROW)
+        if fault in ("double", "delay"):
+            self._delayed.append(sent)
+        if fault in ("drop request", "delay"):
+            return
+        if not self._deliver(sent):
+            worker.solo = None
+        elif fault != "drop reply":
+            worker.request, worker.solo.coordinator.wants_checkpoint = None, self._draw.random() < 0.5
+
+    def _deliver(self, sent):
+        try:
+            self._job.hear(decode(Bulletin, sent, ARROW))
+        except ConflictError:
+            return False
+        if self._job.checkpoint and self._draw.random() < 0.5:
+            self._checkpoints.save(self._job.leased_checkpoint(), self._job)
+        return True
+
+
+PLACEMENTS = {"spread": Simulation, "single": SingleSimulation}
+
+
+def check(case, placement, seeds, folder):
     """How often each kind of fault came up."""
     records, seen = Records(folder, "aggregator"), Counter()
     for seed in seeds:
         try:
-            simulation = Simulation(case, seed, records)
+            simulation = PLACEMENTS[placement](case, seed, records)
             assert simulation.run() == undisturbed(case), "the model or its metrics differ"
         except Exception as error:
             raise AssertionError(f"{case}, with seed {seed}") from error
@@ -188,6 +245,10 @@ def check(case, seeds, folder):
 
 
 if __name__ == "__main__":
-    for case in CASES:
+    for case, placement in product(CASES, PLACEMENTS):
         with TemporaryDirectory() as scratch:
-            print(case, dict(check(case, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))))
+            print(
+                case,
+                placement,
+                dict(check(case, placement, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))),
+            )

@@ -7,8 +7,9 @@ from tests.training.simulation import CASES, FAULTS, check
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[pytest.mark.system] * ("SVM, three" in case)) for case in CASES]
 )
-def test_no_fault_changes_the_model(case, tmp_path):
-    seen = check(case, range(15), tmp_path)
+@pytest.mark.parametrize("placement", ["spread", pytest.param("single", marks=pytest.mark.system)])
+def test_no_fault_changes_the_model(case, placement, tmp_path):
+    seen = check(case, placement, range(15), tmp_path)
     assert all(seen[event] for event in (*FAULTS, "rewound", "handed over"))
 
 

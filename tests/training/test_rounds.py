@@ -7,6 +7,7 @@ import pytest
 from shardfit._errors import ConflictError
 from shardfit.learners._base import ShardRange
 from shardfit.messages._jobs import TrainingSpec
+from shardfit.training._coordinator import Coordinator
 from shardfit.training._holder import Holder
 from shardfit.training._leases import Leases
 from shardfit.training._local import plan_locally, train_locally
@@ -18,7 +19,7 @@ SPEC = TrainingSpec(label="churn", shard_rows=100, params={"n_estimators": 4, "m
 
 class Job:
     def __init__(self, *workers):
-        self.coordinator = plan_locally(SPEC, TABLE)
+        self.coordinator = Coordinator(plan_locally(SPEC, TABLE), epoch=0)
         self.fetched = {worker: set() for worker in workers}
         self.holders = {worker: Holder(worker, 0, self.coordinator.plan, self._fetcher(worker)) for worker in workers}
         self.coordinator.leases.assign(workers)
@@ -94,7 +95,7 @@ def test_a_newcomer_takes_its_share_only_once_it_is_ready():
 
 
 def test_a_finished_job_is_freed_without_a_garbage_collection():
-    coordinator = plan_locally(SPEC, TABLE)
+    coordinator = Coordinator(plan_locally(SPEC, TABLE), epoch=0)
     coordinator.leases.assign("a")
     holder = Holder("a", 0, coordinator.plan, lambda role, request: TABLE.read(request))
     holder.answer(coordinator.reply(holder.ask()))

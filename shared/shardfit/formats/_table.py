@@ -20,10 +20,14 @@ from shardfit.messages._sparse import FEATURES, SparseColumn
 MAX_BATCH_CELLS = 1 << 27
 
 
+def most_shard_rows(row_cells: int) -> int:
+    return max(1, min(1 << 18, (1 << 23) // row_cells))
+
+
 def default_shard_rows(schema: Schema) -> int:
     """Shards come in multiples of 24 where the data is large, which 2, 3, 4, 6, 8 or 12 workers share evenly."""
     row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // schema.rows
-    most = max(1, min(1 << 18, (1 << 23) // row_cells))
+    most = most_shard_rows(row_cells)
     shards = 24 * math.ceil(schema.rows / (24 * most))
     return max(math.ceil(schema.rows / shards), min(1 << 15, most))
 

@@ -1,7 +1,7 @@
 """What a learner is: two halves that know nothing of HTTP, asyncio or files, and the model that they make."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
@@ -168,8 +168,11 @@ class ShardHalf(Protocol):
 
     def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> Shard: ...
 
-    def statistics(self, step: Any, shards: Iterable[Any]) -> WorkerResult:
-        """What the step asks of these shards, which have applied it. It may be asked again, of any of them."""
+    def statistics(self, step: Any, shards: Sequence[Any]) -> WorkerResult:
+        """What the step asks of these shards. It may be asked again, of any of them.
+
+        A shard applies the step when it is taken from the sequence, which different threads may do for different ones.
+        """
 
 
 # From margins to predictions. With two classes there is one margin, which is the second's.
@@ -300,6 +303,10 @@ class Live:
     resume: Callable[[dict[str, Any], Task, Parameters], LiveLearner]
 
 
+def _has_several_shards(plan: Plan) -> bool:
+    return sum(shard.role == "train" for shard in plan.shards) > 1
+
+
 @dataclass(frozen=True)
 class Learner:
     """The halves are loaded on first use, since they import numba."""
@@ -312,3 +319,5 @@ class Learner:
     shard_half: Callable[[Plan], ShardHalf]
     update_half: Callable[[Plan], UpdateHalf]
     live: Live | None = None
+    is_worth_spreading: Callable[[Plan], bool] = _has_several_shards
+    depends_on_shards: bool = True  # where they are cut decides the order of its sums

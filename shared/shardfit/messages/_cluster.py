@@ -13,6 +13,8 @@ class WorkerInfo(Message):
     cpu: str = Field(max_length=255)
     memory_bytes: int = Field(0, ge=0, le=2**53)
     """Its budget for shards."""
+    threads: int = Field(1, ge=1, le=4096)
+    """For a job that it runs alone."""
 
 
 class Cluster(Message):

@@ -11,6 +11,7 @@ from shardfit.messages._datasets import ShardRows
 
 TaskKind = Literal["classification", "regression"]
 Placement = Literal["auto", "spread", "single"]
+Placed = Literal["spread", "single"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost", "resumed"]
 
@@ -37,6 +38,7 @@ class JobRequest(TrainingSpec):
     init_model: Id | None = None
     """A model to go on from. Its settings hold unless `params` changes them."""
     placement: Placement = "auto"
+    """`spread` uses every live worker, and `single` keeps the job inside one. The model is the same."""
 
 
 class Metrics(Message):
@@ -58,7 +60,7 @@ class WorkerShare(Message):
     shards: int
     """Shards that it holds now, or held at the end."""
     pushes: int
-    """Its pushes that were counted."""
+    """Its pushes that were counted, or in a `single` job its reports."""
     built: int = 0
     """Shards that it has built from their rows."""
     rewound: int = 0
@@ -74,6 +76,8 @@ class Job(Message):
     created_at: datetime
     request: JobRequest
     idempotency_key: str | None = None
+    placement: Placed | None = None
+    """The one asked for, or the one that `auto` chose."""
     task: TaskKind | None = None
     classes: list[str] = []
     rows: int = 0

@@ -1,9 +1,11 @@
 """The aggregator's end of a job, with no I/O: a store whose parts are shards and whose updater is the learner."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 from shardfit._errors import ConflictError
-from shardfit.learners._base import Parameters, Plan, Transient, UpdateHalf
+from shardfit.learners._base import Parameters, Plan, Report, Transient, UpdateHalf
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message
@@ -18,60 +20,85 @@ STEP_KEY = "step"
 _CAUGHT_UP_STEPS = 3  # the job moves on while an heir's request travels
 
 
-class Coordinator:
-    def __init__(self, plan: Plan, epoch: int) -> None:
-        self.plan = plan
-        self.epoch = epoch
+class JobRecord(ABC):
+    """What the aggregator knows of a running job, wherever its update half is."""
+
+    def __init__(self, plan: Plan, epoch: int, report: Report) -> None:
+        self.plan, self.epoch, self.report = plan, epoch, report
         self.leases = Leases(plan.shards)
-        self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
-        self.report = self._learner.report
-        first = self._learner.first_step()
-        self._steps = [lasting(first)]  # step k is the key's value at version k
-        self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)
-        self.store.init(STEP_KEY, first)
-        self.first_version = self._round = 0
-        self.wants_checkpoint = False  # the next update then sets `checkpoint`
-        self.checkpoint = self._take_checkpoint(first)
+        self.first_version = 0
+        self.wants_checkpoint = False  # an update then sets `checkpoint`
+        self.checkpoint: Checkpoint | None = None
+        self._steps: list[Message] = []  # step k is the key's value at version k
 
     @classmethod
-    def resume(cls, checkpoint: Checkpoint, steps: Sequence[Message], epoch: int) -> "Coordinator":
-        resumed = cls(checkpoint.plan, epoch)
+    def resume(cls, checkpoint: Checkpoint, steps: Sequence[Message], epoch: int) -> Self:
+        resumed = cls(checkpoint.plan, epoch)  # type: ignore[call-arg]
         resumed.checkpoint, resumed.leases = checkpoint, Leases(checkpoint.plan.shards, checkpoint.leases)
         resumed.first_version, resumed._steps = checkpoint.version, list(steps)
-        resumed.store.init(STEP_KEY, checkpoint.step or steps[checkpoint.version], checkpoint.version)
-        resumed._learner.restore(checkpoint.saved)
+        resumed._restore(checkpoint, steps)
         report = resumed.report
         report.prepared, report.rows, report.notes = checkpoint.prepared, checkpoint.rows, list(checkpoint.notes)
         return resumed
 
     @property
-    def version(self) -> int:
-        return self.store.version(STEP_KEY)
+    @abstractmethod
+    def version(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def parameters(self) -> Parameters | None:
+        """Once it has finished."""
+
+    @abstractmethod
+    def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None: ...
+
+    @property
+    def finished(self) -> bool:
+        return self.parameters is not None
+
+    def model(self) -> Model:
+        assert self.parameters is not None
+        return Model(self.plan.learner, self.plan.params, self.plan.task, self.parameters)
 
     def steps(self, first: int, last: int) -> list[Message]:
         return self._steps[first : last + 1]
 
-    def with_leases(self, checkpoint: Checkpoint) -> Checkpoint:
+    def leased_checkpoint(self) -> Checkpoint | None:
         leases = {worker: sorted(self.leases.held_by(worker)) for worker in self.leases.holders()}
-        return checkpoint.model_copy(update={"leases": leases})
+        return self.checkpoint and self.checkpoint.model_copy(update={"leases": leases})
+
+    def _check_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            raise ConflictError(f"the job is in epoch {self.epoch}, not {epoch}")
+
+
+class Coordinator(JobRecord):
+    def __init__(self, plan: Plan, epoch: int) -> None:
+        self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
+        super().__init__(plan, epoch, self._learner.report)
+        first = self._learner.first_step()
+        self._steps.append(lasting(first))
+        self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)
+        self.store.init(STEP_KEY, first)
+        self._round = 0
+        self.checkpoint = self._take_checkpoint(first)
 
     @property
-    def finished(self) -> bool:
-        return isinstance(self.store.pull(STEP_KEY), Parameters)
+    def version(self) -> int:
+        return self.store.version(STEP_KEY)
+
+    @property
+    def parameters(self) -> Parameters | None:
+        return latest if isinstance(latest := self.store.pull(STEP_KEY), Parameters) else None
 
     def close(self) -> None:
         """Its store refers back to it, which would keep both until a garbage collection."""
         del self.store
 
-    def model(self) -> Model:
-        parameters = self.store.pull(STEP_KEY)
-        assert isinstance(parameters, Parameters)
-        return Model(self.plan.learner, self.plan.params, self.plan.task, parameters)
-
     def admit(self, request: RoundRequest) -> list[Push[WorkerResult]]:
         """What of a worker's request goes to the store."""
-        if request.epoch != self.epoch:
-            raise ConflictError(f"the job is in epoch {self.epoch}, not {request.epoch}")
+        self._check_epoch(request.epoch)
         if request.version > self.version:
             raise ConflictError(f"the job is at step {self.version}, not {request.version}")
         if request.version >= self.version - _CAUGHT_UP_STEPS:
@@ -106,6 +133,10 @@ class Coordinator:
             prepare=sorted(self.leases.coming_to(request.worker)),
             finished=False,
         )
+
+    def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
+        self.store.init(STEP_KEY, checkpoint.step or steps[checkpoint.version], checkpoint.version)
+        self._learner.restore(checkpoint.saved)
 
     def _wanted_of(self, worker: str) -> list[int]:
         return sorted(self.leases.held_by(worker) & self.store.wanted(STEP_KEY))

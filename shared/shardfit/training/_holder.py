@@ -1,8 +1,9 @@
 """A worker's end of a job, with no I/O: it holds shards, and answers each reply with the next request."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from shardfit.learners._base import Keep, Plan, Shard, ShardRange, keep_in_memory
 from shardfit.learners._registry import find_learner
@@ -41,15 +42,19 @@ class Holder:
     def enter(self, epoch: int, first_version: int) -> None:
         """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
         if epoch != self._epoch:
-            self._epoch, self._steps, self._prepared = epoch, self._steps[: first_version + 1], []
-            while self._steps and isinstance(self._steps[-1], Bygone):  # it may be the latest again
-                self._steps.pop()
-            self._find_run(0)
-            for held in self._held.values():
-                if held.applied > len(self._steps):
-                    held.shard.rewind()
-                    held.applied = held.first
-                    self._rewound += 1
+            self._epoch = epoch
+            self.go_back(first_version)
+
+    def go_back(self, version: int) -> None:
+        self._steps, self._prepared = self._steps[: version + 1], []
+        while self._steps and isinstance(self._steps[-1], Bygone):  # it may be the latest again
+            self._steps.pop()
+        self._find_run(0)
+        for held in self._held.values():
+            if held.applied > len(self._steps):
+                held.shard.rewind()
+                held.applied = held.first
+                self._rewound += 1
 
     def ask(self) -> RoundRequest:
         """A request that only pulls."""
@@ -71,7 +76,9 @@ class Holder:
         for number in self._held.keys() - {*reply.leased, *reply.prepare}:
             del self._held[number]
         result = self._statistics(reply.wanted) if reply.wanted else None
-        self._prepared = [number for number, _ in zip(reply.prepare, self._caught_up(reply.prepare), strict=True)]
+        for number in reply.prepare:
+            self._catch_up(number)
+        self._prepared = reply.prepare
         request = self.ask()
         request.parts, request.result = reply.wanted, result
         return request
@@ -85,24 +92,40 @@ class Holder:
                 return
 
     def _statistics(self, numbers: list[int]) -> WorkerResult:
-        step = self._steps[-1]
-        return WorkerResult() if isinstance(step, NextRun) else self._learner.statistics(step, self._caught_up(numbers))
+        if isinstance(step := self._steps[-1], NextRun):
+            return WorkerResult()
+        return self._learner.statistics(step, _CaughtUp(self._catch_up, numbers))
 
-    def _caught_up(self, numbers: list[int]) -> Iterator[Shard]:
-        """Lazily, so that a shard is still in the CPU's cache when its statistics are taken."""
-        for number in numbers:
-            if number not in self._held or self._held[number].first != self._first:
-                self._held.pop(number, None)
-                shard = self._plan.shards[number]
-                read = partial(_read, self._fetch, "train" if self._plan.holdout else shard.role, shard)
-                self._held[number] = _Held(self._learner.open(shard, read, self._keep), self._first, self._first)
-                self._built += 1
-            held = self._held[number]
-            for step in self._steps[held.applied :]:
-                if not isinstance(step, Bygone):
-                    held.shard.apply(step)
-                held.applied += 1
-            yield held.shard
+    def _catch_up(self, number: int) -> Shard:
+        if number not in self._held or self._held[number].first != self._first:
+            self._held.pop(number, None)
+            shard = self._plan.shards[number]
+            read = partial(_read, self._fetch, "train" if self._plan.holdout else shard.role, shard)
+            self._held[number] = _Held(self._learner.open(shard, read, self._keep), self._first, self._first)
+            self._built += 1
+        held = self._held[number]
+        for step in self._steps[held.applied :]:
+            if not isinstance(step, Bygone):
+                held.shard.apply(step)
+            held.applied += 1
+        return held.shard
+
+
+class _CaughtUp(Sequence[Shard]):
+    """Lazily, so that a shard is still in the CPU's cache when its statistics are taken."""
+
+    def __init__(self, catch_up: Callable[[int], Shard], numbers: list[int]) -> None:
+        self._catch_up, self._numbers = catch_up, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[Shard]:
+        return map(self._catch_up, self._numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        numbers = self._numbers[at]
+        return _CaughtUp(self._catch_up, numbers) if isinstance(at, slice) else self._catch_up(numbers)
 
 
 def _read(

@@ -80,12 +80,12 @@ def make_plan(
         params |= settings.continuing(start.parameters, start.params, task)
 
     shard_rows = params.get("shard_rows") or shard_rows
-    shards = _cut("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
+    shards = cut_shards("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
     if validation is not None:
         _check_validation(validation, [label, *features, *([weight] if weight else [])], train.rows)
     if validation or holdout:
         rows = (validation or train).rows
-        shards += _cut("validation", rows, range(0, rows, shard_rows))
+        shards += cut_shards("validation", rows, range(0, rows, shard_rows))
     return Plan(
         learner=spec.learner,
         params=params,
@@ -189,7 +189,7 @@ def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train_ro
             )
 
 
-def _cut(role: Literal["train", "validation"], rows: int, starts: Sequence[int]) -> list[ShardRange]:
+def cut_shards(role: Literal["train", "validation"], rows: int, starts: Sequence[int]) -> list[ShardRange]:
     if len(starts) > MAX_SHARDS:
         least = math.ceil(rows / MAX_SHARDS)
         raise TooLargeError(f"shard_rows={starts[1]} makes over {MAX_SHARDS:,} shards: use at least {least}")

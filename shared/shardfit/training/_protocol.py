@@ -1,4 +1,4 @@
-"""A job's one call a round: statistics up, the next step down."""
+"""A spread job's one call a round, with statistics up and the next step down, and a single job's reports."""
 
 import operator
 from functools import reduce
@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from shardfit.learners._base import Plan, Transient
+from shardfit.learners._base import Parameters, Plan, Report, Transient
 from shardfit.learners._registry import LEARNERS
 from shardfit.messages._codec import Message
-from shardfit.messages._jobs import Metrics
+from shardfit.messages._jobs import Metrics, Placed
 from shardfit.messages._results import WorkerResult
 
 
@@ -35,9 +35,11 @@ def lasting(step: Message) -> Message:
 if TYPE_CHECKING:
     Step = Message
     Saved = Message
+    Learned = Parameters
 else:
     Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun | Bygone)
     Saved = reduce(operator.or_, (learner.saved for learner in LEARNERS.values()))
+    Learned = reduce(operator.or_, (learner.parameters for learner in LEARNERS.values()))
 
 
 class SavedFolds(Message):
@@ -56,6 +58,7 @@ class Briefing(Message):
     plan: Plan
     datasets: dict[str, str]
     """Ids by role: train, validation."""
+    placement: Placed
 
 
 class RoundRequest(Message):
@@ -106,3 +109,29 @@ class Checkpoint(Message):
     leases: dict[str, list[int]]
     step: Step | None = None
     """The one at `version`, if it is transient."""
+
+
+class Handover(Message):
+    """A checkpoint, if there is one, and the steps that end at it."""
+
+    checkpoint: Checkpoint | None
+    steps: list[Step]
+
+
+class Bulletin(Message):
+    """From a worker that runs a job alone, a few times a second."""
+
+    worker: str
+    epoch: int
+    version: int = Field(ge=0)
+    built: int
+    rewound: int
+    report: Report
+    """With the iterations since the last bulletin."""
+    handover: Handover
+    """With the steps since the last checkpoint."""
+    parameters: Learned | None
+
+
+class Acknowledgement(Message):
+    wants_checkpoint: bool

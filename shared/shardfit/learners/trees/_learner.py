@@ -1,10 +1,14 @@
 """The tree learners, as the registry lists them."""
 
+from functools import partial
+
 from shardfit.learners._base import Learner, Plan, ShardHalf, UpdateHalf
 from shardfit.learners.trees._ensemble import Ensemble
 from shardfit.learners.trees._saved import SavedTrees
 from shardfit.learners.trees._settings import BoostingSettings, ForestSettings, trees_at_once
 from shardfit.learners.trees._steps import TreeStep
+
+_SPREAD_ROWS = 500_000  # with fewer, sending histograms costs about as much as building them, however wide the rows
 
 
 def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
@@ -45,5 +49,6 @@ def _forest(plan: Plan) -> UpdateHalf:
     return Forest(plan)
 
 
-BOOSTED_TREES = Learner(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
-RANDOM_FOREST = Learner(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)
+_trees = partial(Learner, is_worth_spreading=lambda plan: plan.train_rows >= _SPREAD_ROWS, depends_on_shards=False)
+BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
+RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)

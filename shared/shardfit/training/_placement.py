@@ -1,0 +1,32 @@
+"""Whether a job is spread over the workers, or kept inside one."""
+
+import math
+from collections.abc import Sequence
+
+from shardfit.formats._table import most_shard_rows
+from shardfit.learners._base import Plan
+from shardfit.learners._registry import find_learner
+from shardfit.messages._jobs import Placed, Placement
+from shardfit.training._planning import cut_shards
+
+_ASSUMED_BUDGET = 1 << 30  # while no worker is there
+_LEAST_SHARD_ROWS = 1 << 13
+
+
+def choose_placement(asked: Placement, plan: Plan, budgets: Sequence[int]) -> Placed:
+    if asked != "auto":
+        return asked
+    learner = find_learner(plan.learner)
+    fits = 2 * learner.count_bytes(plan) <= max(budgets, default=_ASSUMED_BUDGET)
+    return "single" if fits and not learner.is_worth_spreading(plan) else "spread"
+
+
+def cut_for_threads(plan: Plan, threads: int) -> Plan:
+    """As few shards as keep them all busy, if that leaves the model as it is."""
+    if find_learner(plan.learner).depends_on_shards:
+        return plan
+    shards, most = [], most_shard_rows(math.ceil(plan.row_cells) + 1)
+    for role, rows in {shard.role: shard.stop for shard in plan.shards}.items():
+        count = threads * math.ceil(rows / (threads * most))
+        shards += cut_shards(role, rows, range(0, rows, max(math.ceil(rows / count), min(_LEAST_SHARD_ROWS, most))))
+    return plan.model_copy(update={"shards": shards})
