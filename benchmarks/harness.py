@@ -65,7 +65,7 @@ def peak_memory(figures: Figures, *processes: psutil.Process, key: str = "peak",
     ended = threading.Event()
 
     def watch() -> None:
-        while not ended.wait(0.01):
+        while not ended.wait(0.05):
             with suppress(psutil.NoSuchProcess):
                 figures[key] = max(figures.get(key, 0), anonymous_megabytes(*processes) - above)
 

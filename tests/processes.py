@@ -98,8 +98,9 @@ class Processes:
         url = f"/v1/datasets/{dataset}?wait=5"
         return wait_for(lambda: (seen := self.http.get(url).json()).get("state") in ("ready", "failed") and seen, url)
 
-    def submit(self, dataset, **request):
-        return self.http.post("/v1/jobs", json={"dataset": dataset, **request}).raise_for_status().json()["id"]
+    def submit(self, dataset, placement="spread", **request):
+        request |= {"dataset": dataset, "placement": placement}
+        return self.http.post("/v1/jobs", json=request).raise_for_status().json()["id"]
 
     def job(self, job):
         return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()

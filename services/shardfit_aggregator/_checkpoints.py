@@ -10,7 +10,7 @@ from shardfit.training._protocol import Checkpoint, Step
 from shardfit_service._records import Entry, Records
 
 # Raise it when a learner would go on differently from the same checkpoint. Unfinished jobs then begin again.
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 _FORMAT = f"{CHECKPOINT_VERSION}/{__version__}"
 

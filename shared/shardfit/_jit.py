@@ -3,13 +3,15 @@
 Each instruction has a plain Python body, which runs under NUMBA_DISABLE_JIT=1.
 """
 
+import ctypes
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.extending import intrinsic, overload
+from numba.extending import lower_builtin, type_callable
 
 from shardfit.messages._arrays import Array
 
@@ -38,22 +40,23 @@ def inlined(function: Function) -> Function:
 
 
 def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        def signature(typing_context: Any, arguments: Any) -> Any:
-            return returns(arguments), emit
+    """`returns` is a type, or a function of the arguments' types."""
 
-        lowered = intrinsic(signature)
-        overload(function, strict=False, inline="never", jit_options={"forceinline": True})(
-            lambda *arguments: lambda *arguments: lowered(arguments)
-        )
+    def register(function: Function) -> Function:
+        @wraps(function)
+        def result_type(*arguments: Any) -> Any:
+            return returns if isinstance(returns, types.Type) else returns(*arguments)
+
+        type_callable(function)(lambda context: result_type)
+        lower_builtin(function, types.VarArg(types.Any))(emit)
         return function
 
     return register
 
 
 def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0][0])(context, builder, builder.extract_value(arguments[0], 0))
-    return builder.gep(array.data, [builder.extract_value(arguments[0], 1)])
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
 
 
 def _emit_add_pair(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -61,7 +64,7 @@ def _emit_add_pair(context: Any, builder: Any, signature: Any, arguments: Any) -
     address = builder.bitcast(_element_address(context, builder, signature, arguments), lanes.as_pointer())
     addend = ir.Constant(lanes, ir.Undefined)
     for lane in range(2):
-        addend = builder.insert_element(addend, builder.extract_value(arguments[0], 2 + lane), _INT32(lane))
+        addend = builder.insert_element(addend, arguments[2 + lane], _INT32(lane))
     builder.store(builder.add(builder.load(address, align=8), addend), address, align=8)
     return context.get_dummy_value()
 
@@ -82,12 +85,20 @@ def _emit_load_word(context: Any, builder: Any, signature: Any, arguments: Any) 
 
 
 def _emit_count_zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.cttz(builder.extract_value(arguments[0], 0), ir.IntType(1)(1))
+    return builder.cttz(arguments[0], ir.IntType(1)(1))
 
 
 def _emit_bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    target = context.get_value_type(signature.return_type)
-    return builder.bitcast(builder.extract_value(arguments[0], 0), target)
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+def _emit_view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    view = context.make_array(signature.return_type)(context, builder)
+    width = context.get_constant(types.intp, signature.return_type.dtype.bitwidth // 8)
+    size = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    data = builder.inttoptr(arguments[0], view.data.type)
+    context.populate_array(view, data=data, shape=[size], strides=[width], itemsize=width, meminfo=None)
+    return view._getvalue()
 
 
 @_instruction(types.void, _emit_add_pair)
@@ -121,3 +132,10 @@ def bits_of(number: float) -> int:
 @_instruction(types.float64, _emit_bitcast)
 def float_of(bits: int) -> float:
     return float(np.int64(bits).view(np.float64))
+
+
+@_instruction(lambda address, size, element: element.dtype[::1], _emit_view)
+def array_at(address: int, size: int, element: Any) -> Array:
+    """A view of memory that the caller keeps alive."""
+    memory = (ctypes.c_char * (int(size) * np.dtype(element).itemsize)).from_address(int(address))
+    return np.frombuffer(memory, element) if size else np.empty(0, element)

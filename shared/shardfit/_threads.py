@@ -15,7 +15,7 @@ from shardfit.messages._arrays import Array
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-_LEAST_COST = 50_000  # in steps of about a nanosecond; less is done before a thread has woken
+_LEAST_COST = 200_000  # in steps of about a nanosecond; less is done before a thread has woken
 
 _lent: ContextVar[tuple[int, ThreadPoolExecutor | None]] = ContextVar("lent", default=(1, None))
 
@@ -39,10 +39,10 @@ def lending_threads(count: int) -> Iterator[None]:
             _lent.reset(token)
 
 
-def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: float = np.inf) -> list[Result]:
     """Each thread takes the next piece that is left. Work within a piece has one thread."""
     count, pool = _lent.get()
-    if pool is None or min(count, len(pieces)) < 2:
+    if pool is None or min(count, len(pieces)) < 2 or cost < 2 * _LEAST_COST:
         return [*map(work, pieces)]
     left, results, errors = enumerate(pieces), dict[int, Result](), dict[int, Exception]()
 

@@ -41,7 +41,7 @@ def test_the_demo_reaches_its_held_out_auc(tmp_path):
 def test_train_gives_one_model_from_csv_and_parquet_here_and_on_a_cluster(tmp_path, model, shared_cluster):
     write_csv(tmp_path / "rows.csv", customers(2000))
     pq.write_table(pa.table(customers(2000)), tmp_path / "rows.parquet")
-    flags = [*SETTINGS, "--shard-rows", 300, "--validation", "rows.parquet"]
+    flags = [*SETTINGS, "--shard-rows", 300, "--validation", "rows.parquet", "--placement", "spread"]
     result = json.loads(succeed("train", "rows.csv", "--out", "a", "--workers", 2, "--json", *flags, cwd=tmp_path))
     assert (result["rows"], result["workers_used"]) == (2000, 2)
     assert set(result["seconds"]) == {"ingest", "prepare", "train"}

@@ -4,9 +4,10 @@ import xgboost
 from sklearn import metrics
 
 from shardfit._errors import InvalidInputError
+from shardfit.learners import _census
 from shardfit.learners._model import Model
 from shardfit.learners._scoring import Scorer
-from shardfit.learners.trees import _requests, _survey
+from shardfit.learners.trees import _requests
 from tests.data import all_rows, columns_of, customers, fit, predict, table_of
 
 
@@ -55,7 +56,7 @@ def test_weighted_regression_metrics_hold_far_from_zero():
 
 @pytest.mark.parametrize("label", ["churn", "spend"])
 def test_shard_size_changes_no_byte_even_when_rows_are_sampled(label, monkeypatch):
-    monkeypatch.setattr(_survey, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(_census, "_SAMPLE_ROWS", 500)
     rows = customers(1500) | {"w": np.random.default_rng(0).lognormal(0, 3, 1500)}
     files = {fit(rows, label, weight="w", shard_rows=size, n_estimators=5)[0].to_bytes() for size in (7, 499, 1500)}
     assert len(files) == 1

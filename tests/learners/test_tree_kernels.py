@@ -15,14 +15,13 @@ from shardfit.learners.trees._binning import choose_edges, choose_levels, distin
 from shardfit.learners.trees._draws import draw_features, draw_rows, poisson_odds
 from shardfit.learners.trees._fixed_point import fix_pairs
 from shardfit.learners.trees._inputs import TreeFeature
-from shardfit.learners.trees._listing import Terms
-from shardfit.learners.trees._node_stats import FullNodeSums, NodeSums, Source
+from shardfit.learners.trees._node_stats import sum_nodes
 from shardfit.learners.trees._partition import Partition
-from shardfit.learners.trees._shards import NO_LANES, NO_TIMES
+from shardfit.learners.trees._sources import Source, Terms
 from shardfit.learners.trees._splitting import _pool_rare
 from shardfit.learners.trees._steps import DENSE, Binning, Nodes, Planting, Scales, Splits
 from shardfit.messages._arrays import frozen, offsets_of
-from shardfit.messages._histograms import Histograms
+from shardfit.messages._histograms import Histograms, add_histograms, pack_histograms, spans_of, subtract_histograms
 from shardfit.messages._rows import NumberColumn, Rows, TextColumn
 from shardfit.messages._sparse import SparseColumn
 from tests.data import customers, fit, predict
@@ -138,7 +137,7 @@ def test_partition(random, count):
 
 def as_dicts(histograms):
     bins, sums = histograms.bins.tolist(), histograms.sums.tolist()
-    return [dict(zip(bins[a:b], sums[a:b], strict=True)) for a, b in itertools.pairwise(histograms.offsets)]
+    return [dict(zip(bins[a:b], sums[a:b], strict=True)) for a, b in histograms.spans]
 
 
 def slow_histogram(codes, binning, terms, rows, features):
@@ -150,11 +149,11 @@ def slow_histogram(codes, binning, terms, rows, features):
     return {code: total.tolist() for code, total in sums.items()}
 
 
-@given(randoms, st.integers(0, 300), st.integers(1, 9), st.sampled_from(["full", "listed", "forest"]))
+@given(randoms, st.integers(0, 300), st.sampled_from([1, 3, 9, 70]), st.sampled_from(["full", "listed", "forest"]))
 def test_histograms(random, count, width, kind):
     codes, binning, binned = random_shard(random, count, width)
     pairs = np.column_stack([random.integers(-(2**45), 2**45, count), random.integers(1, 2**45, count)])
-    terms, by_lane = Terms(pairs.reshape(1, -1), NO_TIMES, NO_LANES), pairs
+    terms, by_lane = Terms(pairs.reshape(1, -1)), pairs
     if kind == "forest":
         terms = terms._replace(
             times=random.integers(1, 5, (1, count), np.uint8), lanes=random.integers(0, 3, count, np.uint16)
@@ -165,15 +164,12 @@ def test_histograms(random, count, width, kind):
     for numbers in ([0], [1, 2]):
         nodes = Nodes(nodes=np.int32(numbers), trees=np.zeros(len(numbers), np.int32))
         drawn = draw_features(np.array(numbers), width, (width + 1) // 2 if kind == "forest" else width)
-        if kind == "full":
-            sums = FullNodeSums(nodes, planting, binning.layout)
-        else:
-            sums = NodeSums(nodes, planting, binning.layout, by_lane.shape[1], drawn if kind == "forest" else None)
-        for _ in range(2):
-            sums.add(Source(binned, frozen(binned.columns.T.flatten()), terms, partition))
+        cells = frozen(binned.columns.T.flatten()[: None if kind == "full" else 0])
+        sources, own = [Source(binned, cells, terms, partition)] * 2, drawn if kind == "forest" else None
+        result = sum_nodes(sources, nodes, planting, binning.layout, by_lane.shape[1], own)
         members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
         expected = [slow_histogram(codes, binning, 2 * by_lane, *own) for own in zip(members, drawn, strict=True)]
-        assert as_dicts(result := sums.result()) == expected
+        assert as_dicts(result) == expected
         assert result.totals.tolist() == [(2 * by_lane).sum(axis=0).tolist()] * (numbers == [0])
 
 
@@ -181,14 +177,14 @@ def test_histograms(random, count, width, kind):
 def test_histograms_add_subtract_and_select(random, lanes):
     def listing(full):
         nodes, bins = np.nonzero(full[:, :, -1])
-        return Histograms(
-            offsets_of(np.bincount(nodes, minlength=len(full))), np.int32(bins), full[nodes, bins]
-        ).filled()
+        spans = spans_of(offsets_of(np.bincount(nodes, minlength=len(full))))
+        return Histograms(spans, np.int32(bins), full[nodes, bins]).filled()
 
     a, b = random.integers(1, 99, (2, 5, 8, lanes)) * (random.random((2, 5, 8, 1)) < 0.5)
-    assert as_dicts(listing(a).plus(listing(b))) == as_dicts(listing(a + b))
-    assert as_dicts(listing(a + b).plus(listing(b), -1)) == as_dicts(listing(a))
-    assert as_dicts(listing(a).take(np.array([4, 0, 4]))) == as_dicts(listing(a[[4, 0, 4]]))
+    assert as_dicts(add_histograms(listing(a), listing(b))) == as_dicts(listing(a + b))
+    wholes = [listing(a + b).take(slice(2)), listing((a + b)[2:])]
+    assert as_dicts(subtract_histograms(wholes, listing(b))) == as_dicts(listing(a))
+    assert as_dicts(pack_histograms([listing(a).take(np.array([4, 0, 4]))])) == as_dicts(listing(a[[4, 0, 4]]))
 
 
 @given(randoms, st.integers(0, 1))

@@ -65,12 +65,12 @@ def test_arrow_is_plain_arrow_and_is_not_copied():
         ({"nodes": {"buffer": 0, "shape": [1]}}, "expected an array"),
         ({"sums": [1, 2]}, "2-dimensional"),
         ({"sums": [[1, 2], [3]]}, "rectangular"),
-        ({"offsets": [0, 3]}, "do not cover"),
+        ({"spans": [[0, 3]]}, "do not cover"),
         ({"bins": [5, 5]}, "do not ascend"),
     ],
 )
 def test_arrays_are_checked_before_a_kernel_sees_them(change, complaint):
-    fields = {"trees": [0], "nodes": [0], "rows": [2], "offsets": [0, 2], "bins": [1, 5], "sums": [[1, 2], [3, 4]]}
+    fields = {"trees": [0], "nodes": [0], "rows": [2], "spans": [[0, 2]], "bins": [1, 5], "sums": [[1, 2], [3, 4]]}
     fields |= {"totals": [[4, 6]]}
     decode(NodeStats, json.dumps(fields).encode())
     with pytest.raises(InvalidInputError, match=complaint):

@@ -7,6 +7,7 @@ from hypothesis.extra.numpy import arrays
 from shardfit.learners._numerics import exact_sum
 from shardfit.messages._arrays import offsets_of
 from shardfit.messages._codec import encode
+from shardfit.messages._histograms import spans_of
 from shardfit.messages._results import NodeStats, Tally, WorkerResult, combine
 from shardfit.messages._rows import SampleBatch, TextColumn
 
@@ -27,7 +28,7 @@ def node_stats(full, nodes=(1, 4)):
     owners, bins = np.nonzero(full[:, :, -1])
     offsets, sums = offsets_of(np.bincount(owners, minlength=2)), full[owners, bins]
     about = {"trees": np.zeros(2, np.int32), "nodes": np.int32(nodes), "rows": np.ones(2, np.int64)}
-    return NodeStats(**about, offsets=offsets, bins=np.int32(bins), sums=sums, totals=full[0, :1])
+    return NodeStats(**about, spans=spans_of(offsets), bins=np.int32(bins), sums=sums, totals=full[0, :1])
 
 
 def results(row_id):

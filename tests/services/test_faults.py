@@ -47,7 +47,7 @@ def halfway(cluster, source):
     def start(workers):
         cluster.gate.write_text(str(MIDDLE))
         cluster.start(workers)
-        job = cluster.submit(cluster.upload(source), placement="spread", **SPEC)
+        job = cluster.submit(cluster.upload(source), **SPEC)
         await_gate(cluster, MIDDLE)
         return job
 

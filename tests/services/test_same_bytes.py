@@ -30,7 +30,7 @@ def test_one_two_and_three_workers_and_two_shard_sizes_give_the_in_process_model
         processes.add_workers(1)
         for shard_rows, shards in ((857, 8), (500, 12)):
             for spec, content in zip(SPECS, expected, strict=True):
-                job = processes.submit(dataset, shard_rows=shard_rows, placement="spread", **spec)
+                job = processes.submit(dataset, shard_rows=shard_rows, **spec)
                 assert processes.model_of(job) == content
                 shares = processes.job(job)["workers"]
                 assert len(shares) == workers

@@ -7,7 +7,7 @@ import numpy as np
 from shardfit._jit import kernel
 from shardfit.learners._base import REGRESSION_LINKS, Link
 from shardfit.learners._numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
-from shardfit.messages._arrays import Array
+from shardfit.messages._arrays import Array, frozen
 from shardfit.messages._results import Tally
 
 # During training, AUC treats margins in one band as tied.
@@ -43,7 +43,7 @@ def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centr
     if link == "logistic":
         _score_log_odds(margins[0], targets, weights, losses, hits)
     else:
-        _score_chances(respond(link, margins), targets, weights, losses, hits)
+        _score_chances(frozen(respond(link, margins)), frozen(targets), frozen(weights), losses, hits)
     return {"logloss": losses, "accuracy": hits}
 
 

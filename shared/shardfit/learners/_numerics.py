@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from shardfit._jit import bits_of, float_of, inlined, kernel
+from shardfit._jit import bits_of, float_of, inlined, kernel, signed, unsigned
 from shardfit.messages._arrays import Array
 from shardfit.messages._results import SUM_LIMBS, ExactSum
 
@@ -62,14 +62,26 @@ def stream(seed: int, *purpose: str | int) -> int:
 
 
 def mix(keys: Array | int, ids: Array | int) -> Array:
-    """int64 hashes, by SplitMix64's finaliser. They stand in for a random generator."""
-    keys, ids = (np.atleast_1d(np.asarray(numbers, np.int64)).view(np.uint64) for numbers in (keys, ids))
-    mixed = keys + (ids + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(multiplier)
-    hashes: Array = (mixed ^ (mixed >> np.uint64(31))).view(np.int64)
-    return hashes
+    """int64 hashes, which stand in for a random generator."""
+    keys, ids = (np.array(one, np.int64, order="C", ndmin=1) for one in np.broadcast_arrays(keys, ids))
+    with np.errstate(over="ignore"):
+        _mix_all(keys.reshape(-1), ids.reshape(-1))
+    return keys
+
+
+@inlined
+def mix_one(key: int, number: int) -> int:
+    """SplitMix64's finaliser."""
+    mixed = unsigned(signed(key)) + (unsigned(signed(number)) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> unsigned(27))) * unsigned(0x94D049BB133111EB)
+    return signed(mixed ^ (mixed >> unsigned(31)))
+
+
+@kernel
+def _mix_all(keys: Array, ids: Array) -> None:
+    for at in range(keys.size):
+        keys[at] = mix_one(keys[at], ids[at])
 
 
 def hash_to_unit(keys: Array | int, ids: Array) -> Array:

@@ -95,6 +95,12 @@ def frozen(array: Array) -> Array:
     return view
 
 
+def address_of(array: Array) -> int:
+    """0 for one that is empty."""
+    assert array.flags.c_contiguous
+    return array.ctypes.data if array.size else 0
+
+
 def _from_buffer(reference: dict[str, Any], buffers: list[Array]) -> Array:
     try:
         array: Array = buffers[reference["buffer"]].reshape(reference["shape"])
@@ -128,7 +134,7 @@ def require(condition: object, problem: str) -> None:
 
 def within(array: Array, low: float, high: float) -> bool:
     """Whether low <= every element < high."""
-    return array.size == 0 or bool(array.min() >= low and array.max() < high)
+    return array.size == 0 or bool(np.minimum.reduce(array, None) >= low and np.maximum.reduce(array, None) < high)
 
 
 def are_offsets(offsets: Array, total: int) -> bool:
@@ -141,7 +147,7 @@ def are_offsets(offsets: Array, total: int) -> bool:
 def offsets_of(sizes: Array | list[int]) -> Array:
     """Where each run begins, then where the last ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

@@ -5,7 +5,7 @@ with each array replaced by `{"buffer": i, "shape": [...]}`, and column i holds 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import orjson
@@ -13,7 +13,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from shardfit._errors import InvalidInputError, quoted, suggestion
-from shardfit.messages._arrays import Array, json_lists
+from shardfit.messages._arrays import Array, frozen, json_lists
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
@@ -23,6 +23,12 @@ _HEADER = b"shardfit"
 
 class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @classmethod
+    def of_arrays(cls, *arrays: Array) -> Self:
+        """All its fields in order, from a kernel. They are checked only where they arrive in another process."""
+        fields = dict(zip(cls.__pydantic_fields__, map(frozen, arrays), strict=True))
+        return cast(Self, cls.model_construct(None, **fields))
 
 
 class TypedMessage(Message):

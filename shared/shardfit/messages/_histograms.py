@@ -5,82 +5,118 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit._jit import kernel, unsigned
+from shardfit._jit import inlined, lean_kernel, unsigned
+from shardfit._threads import even_runs, in_parallel
 from shardfit.messages._arrays import Array, frozen, offsets_of
+
+ENTRY_COST = 4  # of one pass
 
 
 class Histograms(NamedTuple):
-    """Histogram k is entries `offsets[k]` up to `offsets[k + 1]`. The last lane, a weight, is 0 only in empty bins."""
+    """Histogram k is entries `spans[k, 0]` up to `spans[k, 1]`. The last lane, a weight, is 0 only in empty bins.
 
-    offsets: Array  # int64[histograms + 1]
+    There may be gaps between spans, so that threads can fill runs of them, and choosing some copies nothing.
+    """
+
+    spans: Array  # int64[histograms, 2]
     bins: Array  # int32[entries], ascending in each histogram
     sums: Array  # int64[entries, lanes]
 
     @classmethod
-    def blank(cls, count: int, room: int, lanes: int) -> "Histograms":
-        """For a kernel to fill."""
-        return cls(np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty((room, lanes), np.int64))
+    def blank(cls, rooms: Array, lanes: int) -> "Histograms":
+        """For kernels to fill. Each lays a run of them end to end, from where its first begins."""
+        offsets = offsets_of(rooms)
+        return cls(spans_of(offsets), np.empty(offsets[-1], np.int32), np.empty((offsets[-1], lanes), np.int64))
+
+    @property
+    def sizes(self) -> Array:
+        sizes: Array = self.spans[:, 1] - self.spans[:, 0]
+        return sizes
 
     def filled(self) -> "Histograms":
-        entries = self.offsets[-1]
-        return Histograms(frozen(self.offsets), frozen(self.bins[:entries]), frozen(self.sums[:entries]))
+        entries = self.spans[-1, 1] if len(self.spans) else 0
+        return Histograms(frozen(self.spans), frozen(self.bins[:entries]), frozen(self.sums[:entries]))
 
-    def plus(self, other: "Histograms", sign: int = 1) -> "Histograms":
-        out = Histograms.blank(len(self.offsets) - 1, len(self.bins) + len(other.bins), self.sums.shape[1])
-        _merge(self, other, sign, out)
-        return out.filled()
-
-    def take(self, chosen: Array) -> "Histograms":
-        out = Histograms.blank(len(chosen), int(np.diff(self.offsets)[chosen].sum()), self.sums.shape[1])
-        _copy(self, chosen.astype(np.int64), out)
-        return out.filled()
+    def take(self, chosen: Array | slice) -> "Histograms":
+        spans = self.spans[chosen]
+        spans.flags.writeable = self.spans.flags.writeable
+        return Histograms(spans, self.bins, self.sums)
 
 
-def join_histograms(pieces: Sequence[Histograms]) -> Histograms:
-    if len(pieces) == 1:
-        return pieces[0]
-    offsets = offsets_of(np.concatenate([np.diff(piece.offsets) for piece in pieces]))
-    bins, sums = np.concatenate([piece.bins for piece in pieces]), np.concatenate([piece.sums for piece in pieces])
-    return Histograms(offsets, bins, sums).filled()
+def spans_of(offsets: Array) -> Array:
+    spans = np.empty((len(offsets) - 1, 2), np.int64)
+    spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
+    return spans
 
 
-@kernel
+def add_histograms(a: Histograms, b: Histograms) -> Histograms:
+    rooms = a.sizes + b.sizes
+    out = Histograms.blank(rooms, a.sums.shape[1])
+    _merge(a, b, 1, out)
+    return out.filled()
+
+
+def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Histograms:
+    """`wholes`, end to end, have one for each of `parts`."""
+    sizes = [piece.sizes for piece in wholes]
+    out, tasks, first = Histograms.blank(np.concatenate(sizes) + parts.sizes, parts.sums.shape[1]), [], 0
+    for piece, own in zip(wholes, sizes, strict=True):
+        for run in even_runs(ENTRY_COST * own, each=2):
+            within = slice(first + run.start, first + run.stop)
+            tasks.append((piece.take(run), parts.take(within), -1, out.take(within)))
+        first += len(own)
+    in_parallel(lambda task: _merge(*task), tasks, ENTRY_COST * len(out.bins))
+    return out.filled()
+
+
+def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
+    """End to end, with no gaps."""
+    out, first = Histograms.blank(np.concatenate([piece.sizes for piece in pieces]), pieces[0].sums.shape[1]), 0
+    for piece in pieces:
+        nothing = piece._replace(spans=frozen(np.zeros_like(piece.spans)))
+        _merge(piece, nothing, 1, out.take(slice(first, first := first + len(piece.spans))))
+    return out.filled()
+
+
+@inlined
+def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int], out: Array, to: int) -> int:
+    """One entry from two. Returns its weight."""
+    if out.shape[1] == 2:  # boosting's, for which a loop would cost more than the sums
+        out[to, 0] = factors[0] * a[at_a, 0] + factors[1] * b[at_b, 0]
+        out[to, 1] = weight = factors[0] * a[at_a, 1] + factors[1] * b[at_b, 1]
+        return weight  # type: ignore[no-any-return]
+    for lane in range(out.shape[1]):
+        out[to, lane] = factors[0] * a[at_a, lane] + factors[1] * b[at_b, lane]
+    return out[to, out.shape[1] - 1]  # type: ignore[no-any-return]
+
+
+@lean_kernel
 def _merge(a: Histograms, b: Histograms, sign: int, out: Histograms) -> None:
-    sums_a, sums_b, sums = a.sums.ravel(), b.sums.ravel(), out.sums.ravel()
-    one, lanes, filled = unsigned(1), unsigned(out.sums.shape[1]), unsigned(0)
-    for k in range(out.offsets.size - 1):
-        at_a, stop_a = unsigned(a.offsets[k]), unsigned(a.offsets[k + 1])
-        at_b, stop_b = unsigned(b.offsets[k]), unsigned(b.offsets[k + 1])
-        while at_a < stop_a and at_b < stop_b:
-            # Multiply by 0 or 1, since a branch here would be a coin toss.
-            from_a, from_b = a.bins[at_a] <= b.bins[at_b], b.bins[at_b] <= a.bins[at_a]
-            out.bins[filled], weight, lane = min(a.bins[at_a], b.bins[at_b]), 0, unsigned(0)
-            while lane < lanes:
-                weight = from_a * sums_a[at_a * lanes + lane] + from_b * sign * sums_b[at_b * lanes + lane]
-                sums[filled * lanes + lane] = weight
-                lane += one
-            at_a, at_b, filled = at_a + unsigned(from_a), at_b + unsigned(from_b), filled + unsigned(weight != 0)
-        for at in range(at_a, stop_a):
-            out.bins[filled] = a.bins[at]
-            for lane in range(lanes):
-                sums[filled * lanes + lane] = sums_a[at * lanes + lane]
-            filled += one
-        for at in range(at_b, stop_b):
-            out.bins[filled] = b.bins[at]
-            for lane in range(lanes):
-                sums[filled * lanes + lane] = sign * sums_b[at * lanes + lane]
-            filled += one
-        out.offsets[k + 1] = filled
+    one, filled = unsigned(1), unsigned(out.spans[0, 0] if len(out.spans) else 0)
+    for k in range(len(out.spans)):
+        at_a, stop_a = unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])
+        at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
+        out.spans[k, 0] = filled
+        while at_a < stop_a or at_b < stop_b:
+            while at_a < stop_a and at_b < stop_b and a.bins[at_a] == b.bins[at_b]:
+                out.bins[filled] = a.bins[at_a]
+                filled += unsigned(_combine(a.sums, at_a, b.sums, at_b, (1, sign), out.sums, filled) != 0)
+                at_a, at_b = at_a + one, at_b + one
+            while at_a < stop_a and (at_b == stop_b or a.bins[at_a] < b.bins[at_b]):
+                out.bins[filled] = a.bins[at_a]
+                _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)
+                at_a, filled = at_a + one, filled + one
+            while at_b < stop_b and (at_a == stop_a or b.bins[at_b] < a.bins[at_a]):
+                out.bins[filled] = b.bins[at_b]
+                _combine(b.sums, at_b, b.sums, at_b, (sign, 0), out.sums, filled)
+                at_b, filled = at_b + one, filled + one
+        out.spans[k, 1] = filled
 
 
-@kernel
-def _copy(source: Histograms, chosen: Array, out: Histograms) -> None:
-    lanes, sums, copies = out.sums.shape[1], source.sums.ravel(), out.sums.ravel()
-    for k in range(chosen.size):
-        start, to = source.offsets[chosen[k]], out.offsets[k]
-        size = source.offsets[chosen[k] + 1] - start
-        for step in range(size):
-            out.bins[unsigned(to + step)] = source.bins[unsigned(start + step)]
-        for step in range(size * lanes):
-            copies[unsigned(to * lanes + step)] = sums[unsigned(start * lanes + step)]
-        out.offsets[k + 1] = to + size
+@lean_kernel
+def are_within(histograms: Histograms, bins: int) -> bool:
+    fits = True
+    for k in range(len(histograms.spans)):
+        start, stop = histograms.spans[k, 0], histograms.spans[k, 1]
+        fits &= start == stop or (histograms.bins[start] >= 0 and histograms.bins[stop - 1] < bins)
+    return fits

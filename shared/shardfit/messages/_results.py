@@ -56,7 +56,7 @@ class Tally(Message):
 class NodeStats(Message):
     """Histograms by tree, node and feature, without their empty bins.
 
-    Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `offsets[k]` up to `offsets[k + 1]`. Each
+    Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `spans[k, 0]` up to `spans[k, 1]`. Each
     feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
     weights of all classes but the first, and then of all rows.
     """
@@ -64,7 +64,7 @@ class NodeStats(Message):
     trees: Int32s
     nodes: Int32s
     rows: Int64s
-    offsets: Int64s
+    spans: Int64Matrix
     bins: Int32s
     sums: Int64Matrix
     totals: Int64Matrix
@@ -72,21 +72,25 @@ class NodeStats(Message):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.offsets) - 1
+        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.spans) and self.spans.shape[1] == 2
         require(alike and len(self.sums) == len(self.bins), "an array has the wrong shape")
-        require(are_offsets(self.offsets, len(self.bins)), "offsets do not cover the bins")
+        offsets = np.append(self.spans[:, 0], len(self.bins))
+        require(
+            are_offsets(offsets, len(self.bins)) and (offsets[1:] == self.spans[:, 1]).all(),
+            "spans do not cover the bins",
+        )
         if not len(self.bins):  # JSON has no way to say how many lanes that has
             self.sums = frozen(np.empty((0, 2), np.int64))
         ascends = np.ones(len(self.bins) + 1, np.bool_)
         np.greater(self.bins[1:], self.bins[:-1], out=ascends[1:-1])
-        ascends[self.offsets] = True
+        ascends[offsets] = True
         require(ascends.all() and self.sums.shape[1] > 1, "a node's bins do not ascend, or lack a sum")
         return self
 
     def histograms(self) -> "Histograms":
         from shardfit.messages._histograms import Histograms  # loads numba
 
-        return Histograms(self.offsets, self.bins, self.sums)
+        return Histograms(self.spans, self.bins, self.sums)
 
 
 class Sighting(Message):
@@ -114,10 +118,12 @@ class WorkerResult(Message):
 
 def combine(results: Sequence[WorkerResult]) -> WorkerResult:
     """The result for the union of disjoint sets of shards."""
+    if len(results) == 1 and not (results[0].sums or results[0].sample):
+        return results[0]
     sums = _by_name([result.sums for result in results])
     highest = _by_name([result.highest for result in results])
     sightings = _by_name([result.sightings for result in results])
-    return WorkerResult(
+    return WorkerResult.model_construct(  # of parts that are valid
         sums={name: grow_subtrees(sorted(chain(*lists), key=attrgetter("first"))) for name, lists in sums.items()},
         highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
         sightings={name: min(seen, key=attrgetter("row")) for name, seen in sightings.items()},
@@ -170,7 +176,9 @@ def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
         return first
     filled = [entry.histograms() for entry in stats if len(entry.bins)] or [first.histograms()]
     require(len({one.sums.shape[1] for one in filled}) == 1, "results differ in shape")
-    added = reduce(lambda total, one: total.plus(one), filled)
+    from shardfit.messages._histograms import add_histograms  # loads numba
+
+    added = reduce(add_histograms, filled)
     rows, totals = _add_arrays([entry.rows for entry in stats]), _add_arrays([entry.totals for entry in stats])
     return first.model_copy(update=added._asdict() | {"rows": rows, "totals": totals})
 

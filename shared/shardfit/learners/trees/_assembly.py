@@ -37,15 +37,15 @@ class Assembly:
         """`values` is float64[the grower's nodes, leaf width]."""
         order = np.concatenate(levels)
         order = order[np.argsort(grower.nodes["tree"][order], kind="stable")]
-        grown, places = grower.nodes[order], np.zeros(len(grower.nodes), np.int64)
+        grown, places = grower.nodes.take(order), np.zeros(len(grower.nodes), np.int64)
         sizes, splits = np.bincount(grown["tree"]), grown["left"] != LEAF
         places[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
         nodes = np.zeros(len(order), _NODE)
         for name in ("gain", "cut", "listed", "missing_left"):
             nodes[name] = grown[name] * splits
         nodes["feature"], nodes["left"] = np.where(splits, grown["feature"], LEAF), places[grown["left"]] * splits
-        nodes["cover"] = grown["sums"][:, -1] * hessian_unit
-        self._append(sizes, nodes, values[order].ravel(), grower.listed(grown[splits]))
+        nodes["cover"] = grower.sums[order, -1] * hessian_unit
+        self._append(sizes, nodes, values[order].ravel(), grower.listed(grown.take(np.flatnonzero(nodes["listed"]))))
 
     def save(self) -> SavedAssembly:
         sizes, nodes, values, listed = self._joined()

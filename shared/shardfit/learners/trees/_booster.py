@@ -22,6 +22,7 @@ from shardfit.learners.trees._steps import Planting, Probe, Splits, TreeStep
 from shardfit.learners.trees._survey import Survey
 from shardfit.learners.trees._trainer import TreeTrainer
 from shardfit.messages._arrays import Array
+from shardfit.messages._histograms import pack_histograms
 from shardfit.messages._jobs import Metrics
 from shardfit.messages._results import NodeStats, WorkerResult
 from shardfit.messages._sparse import index_of_name
@@ -93,29 +94,28 @@ class Booster(TreeTrainer):
         return Rules(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
-        levels, nodes, level = self._grower.levels(), self._grower.nodes, _quantiles.level_of(self._loss)
-        if level is None or not nodes["sums"][0, 1]:  # or the tree drew no row
-            values = self._settings.learning_rate * leaf_values(nodes["sums"], nodes["bounds"], self._rules())
+        levels, sums, level = self._grower.levels(), self._grower.sums, _quantiles.level_of(self._loss)
+        if level is None or not sums[0, 1]:  # or the tree drew no row
+            values = self._settings.learning_rate * leaf_values(sums, self._grower.nodes["bounds"], self._rules())
             return self._keep_trees(splits, levels, values[:, None])
         leaves = self._leaves_of(levels).astype(np.int32)
-        weights = nodes["sums"][leaves, 1]
+        weights = sums[leaves, 1]
         self._progress.ranks = np.clip(np.ceil(level * weights).astype(np.int64), 1, weights)
         self._progress.probe = Probe(nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64))
         return TreeStep(splits=splits, probe=self._progress.probe)
 
     def _narrow_down(self, probe: Probe, stats: NodeStats) -> TreeStep:
-        progress, steps = self._progress, np.zeros(len(probe.nodes))
+        progress, steps, packed = self._progress, np.zeros(len(probe.nodes)), pack_histograms([stats.histograms()])
         if probe.digit < _quantiles.DIGITS:
             assert progress.ranks is not None
-            digits, progress.ranks = _quantiles.next_digits(stats, progress.ranks)
-            probe = Probe(
-                **dict(probe) | {"digit": probe.digit + 1, "prefixes": _quantiles.extend(probe.prefixes, digits)}
-            )
+            digits, progress.ranks = _quantiles.next_digits(packed, progress.ranks)
+            prefixes = _quantiles.extend(probe.prefixes, digits)
+            probe = Probe(nodes=probe.nodes, trees=probe.trees, digit=probe.digit + 1, prefixes=prefixes)
             if probe.digit < _quantiles.DIGITS or self._loss.name == "huber":
                 progress.probe = probe
                 return TreeStep(probe=probe)
         else:
-            steps = stats.sums[:, 0] / stats.sums[:, 1] * (self._units()[0] / self._units()[1])
+            steps = packed.sums[:, 0] / packed.sums[:, 1] * (self._units()[0] / self._units()[1])
         progress.probe = progress.ranks = None
         levels, values = self._grower.levels(), np.zeros(len(self._grower.nodes))
         values[probe.nodes] = _quantiles.number_of(probe.prefixes) + steps
@@ -123,10 +123,10 @@ class Booster(TreeTrainer):
 
     def _constrain(self, levels: list[Array], values: Array) -> Array:
         """From the leaves' values to all nodes', within the bounds that the settings put on them."""
-        nodes, largest = self._grower.nodes, self._habit.largest_value
+        nodes, weights, largest = self._grower.nodes, self._grower.sums[:, 1], self._habit.largest_value
         families = [(one[nodes["left"][one] != LEAF], below.reshape(-1, 2)) for one, below in pairwise(levels)]
         for parents, children in reversed(families):
-            values[parents] = (values[children] * nodes["sums"][children, 1]).sum(axis=1) / nodes["sums"][parents, 1]
+            values[parents] = (values[children] * weights[children]).sum(axis=1) / weights[parents]
         bounds = np.tile([-largest, largest], (len(values), 1))
         for parents, children in families:
             parted = np.repeat(bounds[parents, None], 2, axis=1)

@@ -5,24 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
+from shardfit._threads import in_parallel
 from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
 from shardfit.learners._census import in_role
 from shardfit.learners._examples import refuse_negative_labels
 from shardfit.learners._model import Model
 from shardfit.learners._numerics import exact_sum
 from shardfit.learners.trees._fixed_point import fix_pairs
-from shardfit.learners.trees._listing import Terms
 from shardfit.learners.trees._losses import ERROR_NAMES, differentiate, row_losses
-from shardfit.learners.trees._node_stats import FullNodeSums, NodeSums, Source
+from shardfit.learners.trees._node_stats import sum_nodes
 from shardfit.learners.trees._quantiles import DIGIT_LAYOUT, digits_of
 from shardfit.learners.trees._settings import BoostingSettings
 from shardfit.learners.trees._shard_halves import TreeShardHalf
-from shardfit.learners.trees._shards import NO_LANES, NO_TIMES, TreeShard
+from shardfit.learners.trees._shards import TreeShard
+from shardfit.learners.trees._sources import Source, Terms
 from shardfit.learners.trees._steps import Leaves, Planting, Probe, TreeStep
 from shardfit.messages._arrays import require
-from shardfit.messages._results import ExactSum, WorkerResult
-
-_MOST_FULL_BINS = 1 << 22  # of all the nodes of a round
+from shardfit.messages._results import ExactSum, NodeStats, WorkerResult
 
 
 class BoostingShard(TreeShard):
@@ -68,7 +67,7 @@ class BoostingShard(TreeShard):
         sums = fix_pairs(self._pairs, self._scales) | {
             ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))
         }
-        return Terms(self._pairs.view(np.int64).reshape(len(self._pairs), -1), NO_TIMES, NO_LANES), sums
+        return Terms(self._pairs.view(np.int64).reshape(len(self._pairs), -1)), sums
 
     def _add_leaves(self, leaves: Leaves) -> None:
         for partition in filter(None, (self._learning, self._following)):
@@ -78,7 +77,6 @@ class BoostingShard(TreeShard):
 class BoostingShardHalf(TreeShardHalf[BoostingShard]):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._cells = plan.train_rows * plan.row_cells
 
     def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> BoostingShard:
         return BoostingShard(self._plan, shard, read, keep, self._start)
@@ -87,16 +85,9 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
     def _start(self) -> Model | None:
         return Model.from_bytes(self._plan.start.encode()) if self._plan.start else None
 
-    def _begin_sums(self, step: TreeStep, shard: BoostingShard) -> NodeSums:
-        if step.probe:
-            return NodeSums(step.probe, shard.planting, DIGIT_LAYOUT, lanes=2)
+    def _sum_nodes(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:
+        planting, layout = shards[0].planting, shards[0].binning.layout
+        if probe := step.probe:
+            return sum_nodes(in_parallel(lambda shard: shard.probe(probe), shards), probe, planting, DIGIT_LAYOUT, 2)
         assert step.wanted is not None
-        layout = shard.binning.layout
-        if len(step.wanted.nodes) * len(layout.feature_of_bin) <= min(
-            _MOST_FULL_BINS, 2 * self._cells * shard.planting.trees
-        ):
-            return FullNodeSums(step.wanted, shard.planting, layout)
-        return NodeSums(step.wanted, shard.planting, layout, lanes=2)
-
-    def _source(self, step: TreeStep, shard: BoostingShard) -> Source:
-        return shard.probe(step.probe) if step.probe else shard.source()
+        return sum_nodes([shard.source() for shard in shards], step.wanted, planting, layout, lanes=2)

@@ -60,7 +60,7 @@ class Forest(TreeTrainer):
         return Rules(criterion, *self._units(), least, noise=noise * (1 + settings.bootstrap * settings.max_samples))
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
-        (unit, weight_unit), sums = self._units(), self._grower.nodes["sums"]
+        (unit, weight_unit), sums = self._units(), self._grower.sums
         parts, weights = sums[:, :-1], sums[:, -1:]
         if self._classes > 2:
             parts = np.column_stack([weights[:, 0] - parts.sum(axis=1), parts])

@@ -6,14 +6,14 @@ from shardfit.learners._base import Keep, Plan, ShardRange, ShardReader
 from shardfit.learners._census import in_role
 from shardfit.learners.trees._draws import draw_features, poisson_odds
 from shardfit.learners.trees._fixed_point import fix_pairs
-from shardfit.learners.trees._listing import Terms
-from shardfit.learners.trees._node_stats import NodeSums, Source
+from shardfit.learners.trees._node_stats import sum_nodes
 from shardfit.learners.trees._settings import ForestSettings
 from shardfit.learners.trees._shard_halves import TreeShardHalf
-from shardfit.learners.trees._shards import NO_LANES, NO_TIMES, TreeShard
+from shardfit.learners.trees._shards import TreeShard
+from shardfit.learners.trees._sources import NO_LANES, Terms
 from shardfit.learners.trees._steps import Leaves, TreeStep
 from shardfit.messages._arrays import require
-from shardfit.messages._results import ExactSum, WorkerResult, combine
+from shardfit.messages._results import ExactSum, NodeStats, WorkerResult, combine
 
 
 class ForestShard(TreeShard):
@@ -36,9 +36,8 @@ class ForestShard(TreeShard):
         tally = self._tally(self._undrawn[:-1].take(rows, axis=1) / self._undrawn[-1, rows], rows)
         return combine([result, WorkerResult(out_of_bag=tally)])
 
-    def source(self) -> Source:
-        source = super().source()
-        return source._replace(terms=source.terms._replace(times=self._times))
+    def _terms(self) -> Terms:
+        return super()._terms()._replace(times=self._times)
 
     def _begin(self) -> None:
         self._trees, self._margins = 0, np.zeros((len(self.binning.centre), self._count))
@@ -52,7 +51,7 @@ class ForestShard(TreeShard):
         if classes:
             fixed[:, 0] = fixed[:, 1] * (targets > 0)
         lanes = np.maximum(targets - 1, 0).astype(np.uint16) if classes > 2 else NO_LANES
-        return Terms(fixed.reshape(1, -1), NO_TIMES, lanes), sums
+        return Terms(fixed.reshape(1, -1), lanes=lanes), sums
 
     def _add_leaves(self, leaves: Leaves) -> None:
         self._trees += self.planting.trees
@@ -72,11 +71,12 @@ class ForestShardHalf(TreeShardHalf[ForestShard]):
     def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> ForestShard:
         return ForestShard(self._plan, shard, read, keep)
 
-    def _begin_sums(self, step: TreeStep, shard: ForestShard) -> NodeSums:
+    def _sum_nodes(self, step: TreeStep, shards: list[ForestShard]) -> NodeStats:
+        shard, sources = shards[0], [shard.source() for shard in shards]
         assert step.wanted is not None
         task, features = self._plan.task, len(shard.binning.sources)
         count = self._settings.count_drawn(features, task)
         keys, draws = step.wanted.keys, step.wanted.draws
         require(count == features or len(keys) == len(draws) == len(step.wanted.nodes), "a node has no key")
         drawn = draw_features(keys, features, count, draws) if count < features else None
-        return NodeSums(step.wanted, shard.planting, shard.binning.layout, max(2, len(task.classes)), drawn)
+        return sum_nodes(sources, step.wanted, shard.planting, shard.binning.layout, max(2, len(task.classes)), drawn)

@@ -1,98 +1,109 @@
-"""Sums of gradients and hessians by node, feature and bin. Most of training's time is spent here.
+"""Histograms of boosted trees' large nodes. Most of training's time is spent here.
 
-These kernels are for large nodes. They add to flat histograms of every bin, in which `slots[f] + 2 * b` is dense
-feature f's pair for bin b.
+Sums are made in a flat array of every bin, in which `slots[f] + 2 * b` is dense feature f's pair for bin b.
 """
 
-from shardfit._jit import add_pair, kernel, prefetch, signed, unsigned
-from shardfit.learners.trees._binned import Binned
+from typing import Any
+
+import numpy as np
+
+from shardfit._jit import add_pair, array_at, inlined, lean_kernel, prefetch, signed, unsigned
+from shardfit.learners.trees._sources import column_of, entries_of, pairs_of, rows_of
 from shardfit.messages._arrays import Array
 from shardfit.messages._histograms import Histograms
 
 _LOOK_AHEAD = 16  # rows
+_TILE = 32  # features whose bins stay in the second-level cache
 
 
-@kernel
-def accumulate_all(
-    columns: Array,  # uint8[features, rows]
-    slots: Array,  # uint64[features]
-    pairs: Array,  # int64[2 * rows]
-    histogram: Array,  # updated, int64[2 * bins]
-) -> None:
-    """Every row, four features at a time, since that many features' bins stay in the first-level cache."""
-    one, two, rows = unsigned(1), unsigned(2), unsigned(columns.shape[1])
-    in_fours = slots.size - slots.size % 4
+@lean_kernel
+def sum_every_bin(sources: Array, slots: Array, nodes: Array, trees: Array, scratch: Array, out: Histograms) -> None:
+    """`slots` is uint64[dense features]. `scratch` is int64[2 * bins], which is 0 before and after."""
+    filled, has_entries = out.spans[0, 0], False
+    for shard in range(len(sources)):
+        has_entries |= sources[shard]["entries"] != 0
+    for at in range(len(nodes)):
+        out.spans[at, 0], done = filled, 0
+        for shard in range(len(sources) if has_entries else 0):
+            _add_entries(sources[shard], nodes[at], trees[at], scratch)
+        for first in range(0, max(slots.size, 1), _TILE):
+            tile, is_last = slots[first : first + _TILE], first + _TILE >= slots.size
+            shift = 0 if has_entries else done  # so that every tile uses the same cached memory
+            for shard in range(len(sources) if tile.size else 0):
+                source = sources[shard]
+                rows, pairs = rows_of(source, nodes[at]), pairs_of(source, trees[at])
+                if rows.size == source["count"]:
+                    _add_all_rows(source, first, tile, unsigned(shift), pairs, scratch)
+                else:
+                    _add_some_rows(source, first, tile, unsigned(shift), pairs, rows, scratch)
+            stop = scratch.size if is_last else signed(slots[first + _TILE])
+            filled, done = _move_out(scratch[done - shift : stop - shift], done // 2, out, filled), stop
+        out.spans[at, 1] = filled
+
+
+@inlined
+def _add_all_rows(source: Any, first: int, slots: Array, shift: int, pairs: Array, sums: Array) -> None:
+    """Four features at a time, since that many features' bins stay in the first-level cache."""
+    one, two, in_fours = unsigned(1), unsigned(2), slots.size - slots.size % 4
     for f in range(0, in_fours, 4):
-        bins0, bins1, bins2, bins3 = columns[f], columns[f + 1], columns[f + 2], columns[f + 3]
-        sums0, sums1 = histogram[slots[f] :], histogram[slots[f + 1] :]
-        sums2, sums3 = histogram[slots[f + 2] :], histogram[slots[f + 3] :]
-        for row in range(rows):
+        bins0, bins1 = column_of(source, first + f), column_of(source, first + f + 1)
+        bins2, bins3 = column_of(source, first + f + 2), column_of(source, first + f + 3)
+        sums0, sums1 = sums[slots[f] - shift :], sums[slots[f + 1] - shift :]
+        sums2, sums3 = sums[slots[f + 2] - shift :], sums[slots[f + 3] - shift :]
+        for row in range(bins0.size):
             gradient, hessian = pairs[two * unsigned(row)], pairs[two * unsigned(row) + one]
             add_pair(sums0, two * unsigned(bins0[row]), gradient, hessian)
             add_pair(sums1, two * unsigned(bins1[row]), gradient, hessian)
             add_pair(sums2, two * unsigned(bins2[row]), gradient, hessian)
             add_pair(sums3, two * unsigned(bins3[row]), gradient, hessian)
     for f in range(in_fours, slots.size):
-        bins0, sums0 = columns[f], histogram[slots[f] :]
-        for row in range(rows):
+        bins0, sums0 = column_of(source, first + f), sums[slots[f] - shift :]
+        for row in range(bins0.size):
             add_pair(sums0, two * unsigned(bins0[row]), pairs[two * unsigned(row)], pairs[two * unsigned(row) + one])
 
 
-@kernel
-def accumulate_nodes(
-    cells: Array,  # uint8[rows * features], row by row
-    slots: Array,  # uint64[features]
-    pairs_by_tree: Array,  # int64[trees, 2 * rows]
-    trees: Array,  # int32[nodes]
-    rows: Array,  # uint32[rows], grouped by node
-    spans: Array,  # uint32[nodes, 2]: the part of `rows` to add to each histogram
-    histograms: Array,  # updated, int64[nodes, 2 * bins]
-) -> None:
-    """Scattered rows, two at a time, so that they share the work of finding each feature."""
-    one, two, width = unsigned(1), unsigned(2), unsigned(slots.size)
-    for node in range(len(spans)):
-        histogram, pairs = histograms[node], pairs_by_tree[trees[node]]
-        last = signed(spans[node, 1]) - 1
-        for position in range(signed(spans[node, 0]), last + 1, 2):
-            for offset in range(2):
-                ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
-                prefetch(cells, ahead * width)
-                prefetch(cells, ahead * width + width - one)
-                prefetch(pairs, ahead * two)
-            a, b = unsigned(rows[unsigned(position)]), unsigned(rows[unsigned(min(position + 1, last))])
-            gradient_a, hessian_a = pairs[a * two], pairs[a * two + one]
-            gradient_b, hessian_b = pairs[b * two], pairs[b * two + one]
-            if position == last:  # an odd row out
-                gradient_b, hessian_b = 0, 0
-            for feature in range(width):
-                slot_a = slots[feature] + two * unsigned(cells[a * width + unsigned(feature)])
-                slot_b = slots[feature] + two * unsigned(cells[b * width + unsigned(feature)])
-                add_pair(histogram, slot_a, gradient_a, hessian_a)
-                add_pair(histogram, slot_b, gradient_b, hessian_b)
+@inlined
+def _add_some_rows(source: Any, first: int, slots: Array, shift: int, pairs: Array, rows: Array, sums: Array) -> None:
+    """Two at a time, so that they share the work of finding each feature."""
+    one, two, width, last = unsigned(1), unsigned(2), unsigned(source["width"]), rows.size - 1
+    cells = array_at(source["cells"] + first, source["count"] * source["width"] - first, np.uint8)
+    for position in range(0, rows.size, 2):
+        for offset in range(2):
+            ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
+            prefetch(cells, ahead * width)
+            prefetch(cells, ahead * width + unsigned(slots.size) - one)
+            prefetch(pairs, ahead * two)
+        a, b = unsigned(rows[unsigned(position)]), unsigned(rows[unsigned(min(position + 1, last))])
+        gradient_a, hessian_a = pairs[a * two], pairs[a * two + one]
+        gradient_b, hessian_b = pairs[b * two], pairs[b * two + one]
+        if position == last:  # an odd row out
+            gradient_b, hessian_b = 0, 0
+        for feature in range(slots.size):
+            slot = slots[feature] - shift
+            slot_a = slot + two * unsigned(cells[a * width + unsigned(feature)])
+            slot_b = slot + two * unsigned(cells[b * width + unsigned(feature)])
+            add_pair(sums, slot_a, gradient_a, hessian_a)
+            add_pair(sums, slot_b, gradient_b, hessian_b)
 
 
-@kernel
-def accumulate_entries(
-    binned: Binned, pairs_by_tree: Array, trees: Array, rows: Array, spans: Array, histograms: Array
-) -> None:
+@inlined
+def _add_entries(source: Any, node: int, tree: int, sums: Array) -> None:
     """The features that are not dense."""
-    one, two, starts, entries = unsigned(1), unsigned(2), binned.starts, binned.entries
-    for node in range(len(spans)):
-        histogram, pairs = histograms[node], pairs_by_tree[trees[node]]
-        for position in range(spans[node, 0], spans[node, 1]):
-            row = unsigned(rows[position])
-            gradient, hessian = pairs[row * two], pairs[row * two + one]
-            for entry in range(unsigned(starts[row]), unsigned(starts[row + one])):
-                add_pair(histogram, two * unsigned(entries[entry]), gradient, hessian)
+    one, two, rows, pairs = unsigned(1), unsigned(2), rows_of(source, node), pairs_of(source, tree)
+    for position in range(rows.size if source["entries"] else 0):
+        row = unsigned(rows[position])
+        gradient, hessian, entries = pairs[row * two], pairs[row * two + one], entries_of(source, row)
+        for entry in range(entries.size):
+            add_pair(sums, two * unsigned(entries[entry]), gradient, hessian)
 
 
-@kernel
-def drop_empty_bins(histograms: Array, out: Histograms) -> None:
-    """From int64[nodes, 2 * bins]. `out.sums` may be the same memory."""
-    one, two, filled, sums = unsigned(1), unsigned(2), unsigned(0), out.sums.ravel()
-    for node in range(len(histograms)):
-        for code in range(unsigned(histograms.shape[1] // 2)):
-            gradient, hessian = histograms[node, two * code], histograms[node, two * code + one]
-            out.bins[filled], sums[two * filled], sums[two * filled + one] = code, gradient, hessian
-            filled += unsigned(hessian != 0)
-        out.offsets[node + 1] = filled
+@inlined
+def _move_out(sums: Array, first_bin: int, out: Histograms, filled: int) -> int:
+    """Lists the bins that hold rows. It writes one entry more."""
+    one, two, to = unsigned(1), unsigned(2), unsigned(filled)
+    for code in range(sums.size // 2):
+        gradient, hessian = sums[two * unsigned(code)], sums[two * unsigned(code) + one]
+        sums[two * unsigned(code)] = sums[two * unsigned(code) + one] = 0
+        out.bins[to], out.sums[to, 0], out.sums[to, 1] = first_bin + code, gradient, hessian
+        to += unsigned(hessian != 0)
+    return signed(to)

@@ -1,109 +1,70 @@
 """Histograms of nodes that are small, or have features of their own, at a cost that follows their rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel, lowest_bit, signed, unsigned
-from shardfit.learners.trees._binned import Binned
+from shardfit._jit import inlined, lean_kernel, lowest_bit, unsigned
+from shardfit.learners.trees._sources import column_of, entries_of, rows_of, term_of, terms_of
 from shardfit.learners.trees._steps import Layout
 from shardfit.messages._arrays import Array
 from shardfit.messages._histograms import Histograms
 
-
-class Terms(NamedTuple):
-    """What a row adds to its bins: the first of its pair to its own lane, and the second to the last lane."""
-
-    pairs: Array  # int64[trees, 2 * rows], or one row of them for all trees
-    times: Array  # uint8[trees, rows]: factors on the pairs; or empty
-    lanes: Array  # uint16[rows]; or empty, for lane 0
+_BLOCK_ROWS = 512
+_FEW_ROWS = 128  # which mark their bins one by one; for more, it is quicker to look at every bin
 
 
-class Members(NamedTuple):
-    trees: Array  # int32[nodes]
-    rows: Array  # uint32, grouped by node
-    spans: Array  # uint32[nodes, 2]
+class _Scratch(NamedTuple):
+    sums: Array  # int64[bins * lanes]
+    touched: Array  # uint64: a bit for each bin
+    drawn_by: Array  # int64[features]: the latest node that drew each, counting from 1
+    terms: Array  # int64[rows of a block, 3]
 
 
-@inlined
-def _term(terms: Terms, tree: int, row: int) -> tuple[int, int, int]:
-    times = terms.times[unsigned(tree), row] if terms.times.size else 1
-    own, at = unsigned(min(tree, len(terms.pairs) - 1)), unsigned(2) * unsigned(row)
-    lane = terms.lanes[row] if terms.lanes.size else 0
-    return times * terms.pairs[own, at], times * terms.pairs[own, at + unsigned(1)], lane
+def list_bins(sources: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms) -> None:
+    """`drawn` is int32[nodes, features of each], or one row of all features."""
+    bins, features = len(layout.feature_of_bin), len(layout.column)
+    sums, touched = np.zeros(bins * out.sums.shape[1], np.int64), np.zeros(bins // 64 + 1, np.uint64)
+    scratch = _Scratch(sums, touched, np.zeros(features, np.int64), np.empty((_BLOCK_ROWS, 3), np.int64))
+    _list_bins(sources, layout, nodes, trees, drawn, scratch, out)
 
 
-@kernel
-def add_totals(terms: Terms, members: Members, totals: Array) -> None:
-    """To int64[nodes, lanes]."""
-    for node in range(len(totals)):
-        tree, firsts, weights = members.trees[node], 0, 0
-        for position in range(members.spans[node, 0], members.spans[node, 1]):
-            first, weight, lane = _term(terms, tree, members.rows[position])
-            weights += weight
-            if lane:
-                totals[node, lane] += first
-            else:
-                firsts += first
-        totals[node, 0] += firsts
-        totals[node, -1] += weights
-
-
-@kernel
-def list_bins(
-    binned: Binned,
-    layout: Layout,
-    terms: Terms,
-    members: Members,
-    drawn: Array,  # int32[nodes, features of each]; or one row of all features
-    scratch: Array,  # int64[bins * lanes], which is 0 before and after
-    out: Histograms,
+@lean_kernel
+def _list_bins(
+    sources: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, scratch: _Scratch, out: Histograms
 ) -> None:
-    one, lanes, sums = unsigned(1), unsigned(out.sums.shape[1]), out.sums.ravel()
-    last, filled, columns, entries = lanes - one, unsigned(0), binned.columns, binned.entries
-    touched = np.zeros(layout.feature_of_bin.size // 64 + 1, np.uint64)  # a bit for each bin
-    draws = drawn.shape[1] < layout.column.size
-    drawn_by = np.zeros(layout.column.size if draws and entries.size else 0, np.int64)
-    longest = 0
-    for node in range(len(members.spans)):
-        longest = max(longest, signed(members.spans[node, 1]) - signed(members.spans[node, 0]))
-    own = np.empty((longest, 3), np.int64)
+    one, lanes, filled = unsigned(1), unsigned(out.sums.shape[1]), unsigned(out.spans[0, 0])
+    draws, sums, touched = drawn.shape[1] < layout.column.size, scratch.sums, scratch.touched
+    for at in range(len(nodes)):
+        features, count = drawn[at if draws else 0], 0
+        for shard in range(len(sources)):
+            count += rows_of(sources[shard], nodes[at]).size
+        for pick in range(features.size if draws else 0):
+            scratch.drawn_by[features[pick]] = at + 1
+        for shard in range(len(sources)):
+            source = sources[shard]
+            rows, terms = rows_of(source, nodes[at]), terms_of(source, trees[at])
+            for start in range(0, rows.size, _BLOCK_ROWS):
+                block, own = rows[start : start + _BLOCK_ROWS], scratch.terms
+                for position in range(block.size):
+                    own[position, 0], own[position, 1], own[position, 2] = term_of(terms, block[position])
+                if source["width"]:
+                    _add_dense(source, layout, features, block, lanes, count < _FEW_ROWS, scratch)
+                if source["entries"]:
+                    _add_entries(source, layout, at + 1 if draws else 0, block, lanes, scratch)
+        for pick in range(features.size if count >= _FEW_ROWS and sources[0]["width"] else 0):
+            if layout.column[features[pick]] >= 0:
+                for code in range(
+                    unsigned(layout.offsets[features[pick]]), unsigned(layout.offsets[features[pick] + 1])
+                ):
+                    touched[code >> unsigned(6)] |= unsigned(sums[(code + one) * lanes - one] != 0) << (
+                        code & unsigned(63)
+                    )
 
-    for node in range(len(members.spans)):
-        start, count = unsigned(members.spans[node, 0]), unsigned(members.spans[node, 1] - members.spans[node, 0])
-        choice = node if draws else 0
-        for at in range(count):
-            own[at, 0], own[at, 1], own[at, 2] = _term(terms, members.trees[node], members.rows[start + at])
-
-        for pick in range(drawn.shape[1] if count and (draws or len(columns)) else 0):
-            feature = drawn[choice, pick]
-            column, first = layout.column[feature], unsigned(layout.offsets[feature])
-            if column < 0:
-                if drawn_by.size:
-                    drawn_by[feature] = node + 1
-                continue
-            is_small = count < unsigned(128)
-            for at in range(count):
-                code = first + unsigned(columns[unsigned(column), members.rows[start + at]])
-                scratch[code * lanes + unsigned(own[at, 2])] += own[at, 0]
-                scratch[code * lanes + last] += own[at, 1]
-                if is_small:
-                    touched[code >> unsigned(6)] |= one << (code & unsigned(63))
-            for code in range(first, first if is_small else unsigned(layout.offsets[feature + 1])):
-                touched[code >> unsigned(6)] |= unsigned(scratch[code * lanes + last] != 0) << (code & unsigned(63))
-
-        for at in range(count if entries.size else unsigned(0)):
-            row = unsigned(members.rows[start + at])
-            for entry in range(binned.starts[row], binned.starts[row + one]):
-                code = unsigned(entries[entry])
-                if not draws or drawn_by[layout.feature_of_bin[code]] == node + 1:
-                    scratch[code * lanes + unsigned(own[at, 2])] += own[at, 0]
-                    scratch[code * lanes + last] += own[at, 1]
-                    touched[code >> unsigned(6)] |= one << (code & unsigned(63))
-
-        for pick in range((drawn.shape[1] if draws else 1) if count else 0):
-            low = layout.offsets[drawn[choice, pick]] if draws else 0
-            high = layout.offsets[drawn[choice, pick] + 1] if draws else layout.offsets[-1]
+        out.spans[at, 0] = filled
+        for pick in range((features.size if draws else 1) if count else 0):
+            low = layout.offsets[features[pick]] if draws else 0
+            high = layout.offsets[features[pick] + 1] if draws else layout.offsets[-1]
             for place in range(unsigned(low >> 6), unsigned((high + 63) >> 6)):
                 word, touched[place] = touched[place], 0
                 while word:
@@ -111,7 +72,38 @@ def list_bins(
                     word &= word - one
                     out.bins[filled], lane = code, unsigned(0)
                     while lane < lanes:
-                        sums[filled * lanes + lane], scratch[code * lanes + lane] = scratch[code * lanes + lane], 0
+                        out.sums[filled, lane], sums[code * lanes + lane] = sums[code * lanes + lane], 0
                         lane += one
                     filled += one
-        out.offsets[node + 1] = filled
+        out.spans[at, 1] = filled
+
+
+@inlined
+def _add_term(scratch: _Scratch, position: int, code: int, lanes: int, marks: bool) -> None:
+    one, terms = unsigned(1), scratch.terms
+    scratch.sums[code * lanes + unsigned(terms[position, 2])] += terms[position, 0]
+    scratch.sums[(code + one) * lanes - one] += terms[position, 1]
+    if marks:
+        scratch.touched[code >> unsigned(6)] |= one << (code & unsigned(63))
+
+
+@inlined
+def _add_dense(
+    source: Any, layout: Layout, features: Array, rows: Array, lanes: int, marks: bool, scratch: _Scratch
+) -> None:
+    for pick in range(features.size):
+        column, first = layout.column[features[pick]], unsigned(layout.offsets[features[pick]])
+        if column >= 0:
+            codes = column_of(source, column)
+            for position in range(rows.size):
+                _add_term(scratch, position, first + unsigned(codes[rows[position]]), lanes, marks)
+
+
+@inlined
+def _add_entries(source: Any, layout: Layout, drawer: int, rows: Array, lanes: int, scratch: _Scratch) -> None:
+    for position in range(rows.size):
+        entries = entries_of(source, rows[position])
+        for entry in range(entries.size):
+            code = unsigned(entries[entry])
+            if not drawer or scratch.drawn_by[layout.feature_of_bin[code]] == drawer:
+                _add_term(scratch, position, code, lanes, True)

@@ -1,94 +1,68 @@
 """One round's histograms, summed over a worker's shards."""
 
-from typing import NamedTuple
+from functools import reduce
 
 import numpy as np
 
-from shardfit.learners.trees._binned import Binned
-from shardfit.learners.trees._histogram import accumulate_all, accumulate_entries, accumulate_nodes, drop_empty_bins
-from shardfit.learners.trees._listing import Members, Terms, add_totals, list_bins
-from shardfit.learners.trees._partition import Partition
-from shardfit.learners.trees._steps import DENSE, Layout, Nodes, Planting
-from shardfit.messages._arrays import Array, require, within
-from shardfit.messages._histograms import Histograms
+from shardfit._threads import count_threads, even_runs, in_parallel
+from shardfit.learners.trees._histogram import sum_every_bin
+from shardfit.learners.trees._listing import list_bins
+from shardfit.learners.trees._sources import Source, add_totals, count_rows, tabulate
+from shardfit.learners.trees._steps import Layout, Nodes, Planting
+from shardfit.messages._arrays import Array, frozen, require
+from shardfit.messages._histograms import ENTRY_COST, Histograms, add_histograms
 from shardfit.messages._results import NodeStats
 
-
-class Source(NamedTuple):
-    binned: Binned
-    cells: Array  # uint8[rows * dense features], row by row
-    terms: Terms
-    partition: Partition
+_NODE_COST = 200
+_CELLS_PER_ENTRY = 32  # with more, adding up the threads' histograms costs next to nothing
 
 
-class NodeSums:
-    """Merges the lists that each shard makes."""
+def sum_nodes(
+    sources: list[Source], wanted: Nodes, planting: Planting, layout: Layout, lanes: int, drawn: Array | None = None
+) -> NodeStats:
+    """`drawn` is int32[nodes, features of each], if they have their own."""
+    last_node, last_tree = wanted.highest
+    require(last_tree < planting.trees, "a node names no tree")
+    require(all(last_node < source.partition.nodes for source in sources), "no split has made such a node")
+    nodes, table, bins = wanted.nodes, tabulate(sources), len(layout.feature_of_bin)
+    rows, roots = np.zeros(len(nodes), np.int64), nodes[nodes < planting.trees]
+    count_rows(table, nodes, rows)
+    row_cells = int(table["width"][0] + table["most_entries"].max())
+    cells = rows * (row_cells if drawn is None else min(row_cells, drawn.shape[1]))
+    rooms = np.minimum(cells, bins if drawn is None else np.diff(layout.offsets)[drawn].sum(axis=1)) + 1
+    all_cells = int(cells.sum())
+    is_plain = (
+        drawn is None
+        and not table["times"][0]
+        and lanes == 2
+        and len(sources[0].cells) == sources[0].binned.columns.size
+    )
 
-    def __init__(
-        self, nodes: Nodes, planting: Planting, layout: Layout, lanes: int, drawn: Array | None = None
-    ) -> None:
-        require(within(nodes.trees, 0, planting.trees), "a node names no tree")
-        self._nodes, self._planting, self._layout, self._lanes = nodes, planting, layout, lanes
-        self._drawn = np.arange(len(layout.column), dtype=np.int32)[None] if drawn is None else drawn
-        self._roots = np.flatnonzero(nodes.nodes < planting.trees)
-        self._rows = np.zeros(len(nodes.nodes), np.int64)
-        self._totals = np.zeros((len(self._roots), lanes), np.int64)
-        self._scratch: Array | None = None
-        self._lists: list[Histograms] = []
+    def build(shards: Array, run: slice, out: Histograms) -> None:
+        own, trees = nodes[run], wanted.trees[run]
+        if is_plain and len(nodes) * bins <= 4 * all_cells:
+            sum_every_bin(shards, layout.slots, own, trees, np.zeros(2 * bins, np.int64), out)
+        else:
+            list_bins(shards, layout, own, trees, layout.every_feature if drawn is None else drawn[run], out)
 
-    def add(self, source: Source) -> None:
-        spans = source.partition.spans(self._nodes.nodes)
-        sizes = spans[:, 1].astype(np.int64) - spans[:, 0]
-        self._rows += sizes
-        members = Members(self._nodes.trees.copy(), source.partition.rows, spans)
-        if len(self._roots):
-            roots = Members(members.trees[self._roots], members.rows, spans[self._roots])
-            add_totals(source.terms, roots, self._totals)
-        self._accumulate(source, members, sizes)
+    def build_all(shards: Array, runs: list[slice]) -> tuple[Histograms, Array]:
+        out, totals = Histograms.blank(rooms, lanes), np.zeros((len(roots), lanes), np.int64)
+        in_parallel(lambda run: build(shards, run, out.take(run)), runs)
+        if len(roots):
+            add_totals(shards, roots, totals)
+        return out.filled(), totals
 
-    def result(self) -> NodeStats:
-        trees, nodes = self._nodes.trees + np.int32(self._planting.first_tree), self._nodes.nodes
-        return NodeStats(trees=trees, nodes=nodes, rows=self._rows, totals=self._totals, **self._finish()._asdict())
-
-    def _accumulate(self, source: Source, members: Members, sizes: Array) -> None:
-        binned, bins = source.binned, len(self._layout.feature_of_bin)
-        if self._scratch is None:
-            self._scratch = np.zeros(bins * self._lanes, np.int64)
-        row_cells = min(self._drawn.shape[1], len(binned.columns) + int(np.diff(binned.starts).max(initial=0)))
-        most = np.diff(self._layout.offsets)[self._drawn].sum(axis=1)
-        out = Histograms.blank(len(sizes), int(np.minimum(sizes * row_cells, most).sum()), self._lanes)
-        list_bins(binned, self._layout, source.terms, members, self._drawn, self._scratch, out)
-        self._lists.append(out.filled())
-        # Merging lists of like size keeps both the work and the memory low.
-        while len(self._lists) > 1 and len(self._lists[-2].bins) < 1.5 * len(self._lists[-1].bins):
-            self._lists.append(self._lists.pop().plus(self._lists.pop()))
-
-    def _finish(self) -> Histograms:
-        while len(self._lists) > 1:
-            self._lists.append(self._lists.pop().plus(self._lists.pop()))
-        return self._lists[0]
-
-
-class FullNodeSums(NodeSums):
-    """Of boosted trees' large nodes, whose shards add to the same histograms of every bin."""
-
-    def __init__(self, nodes: Nodes, planting: Planting, layout: Layout) -> None:
-        super().__init__(nodes, planting, layout, lanes=2)
-        self._slots = (2 * layout.offsets[:-1][layout.implied == DENSE]).astype(np.uint64)
-        self._sums = np.zeros((len(nodes.nodes), 2 * len(layout.feature_of_bin)), np.int64)
-
-    def _accumulate(self, source: Source, members: Members, sizes: Array) -> None:
-        binned, pairs = source.binned, source.terms.pairs
-        if binned.entries.size:
-            accumulate_entries(binned, pairs, *members, self._sums)
-        if sizes.min() == binned.columns.shape[1]:
-            for tree, sums in zip(members.trees, self._sums, strict=True):
-                accumulate_all(binned.columns, self._slots, pairs[tree], sums)
-        elif len(self._slots):
-            accumulate_nodes(source.cells, self._slots, pairs, *members, self._sums)
-
-    def _finish(self) -> Histograms:
-        sums = self._sums.reshape(-1, 2)
-        out = Histograms(np.zeros(len(self._sums) + 1, np.int64), np.empty(len(sums), np.int32), sums)
-        drop_empty_bins(self._sums, out)
-        return out.filled()
+    if count_threads() > 1 and all_cells > _CELLS_PER_ENTRY * rooms.sum() and len(table) > 1:
+        pieces = in_parallel(
+            lambda run: build_all(table[run], [slice(None)]),
+            even_runs(table["count"] * all_cells // table["count"].sum()),
+        )
+    else:
+        pieces = [build_all(table, even_runs(cells + ENTRY_COST * rooms + _NODE_COST, each=4))]
+    return NodeStats.model_construct(
+        trees=frozen(wanted.trees + np.int32(planting.first_tree)),
+        nodes=nodes,
+        rows=frozen(rows),
+        totals=frozen(reduce(np.add, (totals for _, totals in pieces))),
+        **reduce(add_histograms, (histograms for histograms, _ in pieces))._asdict(),
+    )

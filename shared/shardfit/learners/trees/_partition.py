@@ -11,10 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel, unsigned
+from shardfit._jit import inlined, lean_kernel, signed, unsigned
 from shardfit.learners.trees._binned import Binned
 from shardfit.learners.trees._steps import MAX_BINS, Layout, Splits
-from shardfit.messages._arrays import Array, frozen, offsets_of, require, within
+from shardfit.messages._arrays import Array, address_of, frozen, offsets_of, require, within
+from shardfit.messages._histograms import spans_of
 
 
 class Partition:
@@ -24,24 +25,24 @@ class Partition:
         require(offsets[-1] < 2**32, "a shard has too many rows for this many classes: lower shard_rows")
         self.rows: Array = np.concatenate(roots, dtype=np.uint32, casting="unsafe")
         self._longest = int(np.diff(offsets).max())
-        self._spans = np.column_stack([offsets[:-1], offsets[1:]]).astype(np.uint32)
-        self._nodes = len(roots)
+        self._spans, self.nodes = spans_of(offsets).astype(np.uint32), len(roots)
+        self.addresses = address_of(self.rows), address_of(self._spans)
 
     def spans(self, nodes: Array) -> Array:
         """uint32[nodes, 2]"""
-        return self._spans[: self._nodes].take(nodes, axis=0)
+        return self._spans[: self.nodes].take(nodes, axis=0)
 
     def split(self, splits: Splits, binned: Binned, layout: Layout) -> None:
-        require(splits.last_feature < len(layout.column), "a split names no feature")
-        parents, nodes = self.spans(splits.nodes), self._nodes + 2 * len(splits.nodes)
+        require(splits.highest[0] < self.nodes and splits.highest[1] < len(layout.column), "no such node or feature")
+        nodes = self.nodes + 2 * len(splits.nodes)
         if nodes > len(self._spans):
-            self._spans = np.concatenate(
-                [self._spans, np.empty((max(nodes // 2, nodes - len(self._spans), 128), 2), np.uint32)]
-            )
-        rules = splits.features, splits.cuts, splits.missing_left, splits.listed_offsets, splits.listed
-        spare = np.empty(self._longest, np.uint32)
-        _split(binned, layout, rules, parents, self.rows, spare, self._spans[self._nodes :])
-        self._nodes = nodes
+            more = np.empty((max(nodes // 2, nodes - len(self._spans), 128), 2), np.uint32)
+            self._spans = np.concatenate([self._spans, more])
+            self.addresses = self.addresses[0], address_of(self._spans)
+        rules = splits.nodes, splits.features, splits.cuts, splits.missing_left, splits.listed_offsets, splits.listed
+        is_listed = np.zeros(MAX_BINS if splits.listed.size else 0, np.uint8)
+        _split(binned, layout, rules, self._spans, self.nodes, self.rows, np.empty(self._longest, np.uint32), is_listed)
+        self.nodes = nodes
 
     def add_leaves(self, nodes: Array, firsts: Array, values: Array, margins: Array) -> None:
         """Add `values[leaf]` to each of its rows' margins from `firsts[leaf]` on."""
@@ -60,44 +61,54 @@ def _listed_bin(binned: Binned, row: int, first: int, stop: int, implied: int) -
     return code
 
 
-@kernel
+@lean_kernel
 def _split(
-    binned: Binned, layout: Layout, rules: tuple[Array, ...], spans: Array, rows: Array, spare: Array, children: Array
+    binned: Binned,
+    layout: Layout,
+    rules: tuple[Array, ...],
+    spans: Array,  # the children's are added from `child` on
+    child: int,
+    all_rows: Array,
+    spare: Array,
+    is_listed: Array,
 ) -> None:
-    features, cuts, missing_lefts, listed_offsets, listed = rules
-    is_listed, columns = np.zeros(MAX_BINS if listed.size else 0, np.uint8), binned.columns
-    for split in range(features.size):
-        start, stop = unsigned(spans[split, 0]), unsigned(spans[split, 1])
-        lefts, rights = start, unsigned(0)
+    nodes, features, cuts, missing_lefts, listed_offsets, listed = rules
+    for split in range(nodes.size):
+        start, stop = signed(spans[nodes[split], 0]), signed(spans[nodes[split], 1])
+        rows, lefts = all_rows[start:stop], unsigned(0)
         if start < stop:
-            feature, cut, missing_left = features[split], cuts[split], missing_lefts[split]
-            column, has_list = layout.column[feature], listed_offsets[split] < listed_offsets[split + 1]
-            first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
-            lowest = 1 - missing_left
-            for at in range(listed_offsets[split], listed_offsets[split + 1]):
-                is_listed[listed[at]] = 1
-            for position in range(start, stop):
-                row = rows[position]
-                code = (
-                    columns[unsigned(column), row] if column >= 0 else _listed_bin(binned, row, first, after, implied)
+            feature, missing_left = features[split], missing_lefts[split]
+            # The bins are fetched first, in a loop of their own, so that their cache misses overlap.
+            if layout.column[feature] >= 0:
+                column = binned.columns[layout.column[feature]]
+                for position in range(rows.size):
+                    spare[position] = column[rows[position]]
+            else:
+                first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
+                for position in range(rows.size):
+                    spare[position] = _listed_bin(binned, rows[position], first, after, implied)
+            own, lowest = listed[listed_offsets[split] : listed_offsets[split + 1]], unsigned(1 - missing_left)
+            for at in range(own.size):
+                is_listed[own[at]] = 1
+            width = unsigned(cuts[split] - signed(lowest))
+            for position in range(rows.size):
+                row, code = rows[position], spare[position]
+                goes_left = (
+                    is_listed[code] != missing_left if own.size else unsigned(signed(code) - signed(lowest)) < width
                 )
-                if has_list:
-                    goes_left = unsigned(is_listed[unsigned(code)] != missing_left)
-                else:
-                    goes_left = unsigned(unsigned(code - lowest) < unsigned(cut - lowest))
                 # Write to both sides and advance one, since a branch here would be a coin toss.
-                rows[lefts], spare[rights] = row, row
-                lefts += goes_left
-                rights += unsigned(1) - goes_left
-            for moved in range(rights):
-                rows[lefts + unsigned(moved)] = spare[moved]
-            for at in range(listed_offsets[split], listed_offsets[split + 1]):
-                is_listed[listed[at]] = 0
-        children[2 * split, 0], children[2 * split, 1] = start, lefts
-        children[2 * split + 1, 0], children[2 * split + 1, 1] = lefts, stop
+                rows[lefts], spare[unsigned(position) - lefts] = row, row
+                lefts += unsigned(goes_left)
+            rights = rows[lefts:]
+            for moved in range(rights.size):
+                rights[moved] = spare[moved]
+            for at in range(own.size):
+                is_listed[own[at]] = 0
+        spans[child + 2 * split, 0], spans[child + 2 * split, 1] = start, start + signed(lefts)
+        spans[child + 2 * split + 1, 0], spans[child + 2 * split + 1, 1] = start + signed(lefts), stop
 
 
-@kernel
+@lean_kernel
 def _add_by_span(rows: Array, spans: Array, firsts: Array, values: Array, margins: Array) -> None:
     for leaf in range(len(values)):
         for step in range(values.shape[1]):

@@ -9,11 +9,10 @@ import numpy as np
 
 from shardfit.learners.trees._binned import Binned
 from shardfit.learners.trees._ensemble import Loss
-from shardfit.learners.trees._listing import Terms
-from shardfit.learners.trees._node_stats import Source
+from shardfit.learners.trees._sources import Source, Terms
 from shardfit.learners.trees._steps import Layout, Probe
 from shardfit.messages._arrays import Array, frozen, ranges
-from shardfit.messages._results import NodeStats
+from shardfit.messages._histograms import Histograms
 
 DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
 
@@ -22,13 +21,7 @@ _ELSEWHERE = 1 << _BITS  # the bin of rows whose earlier digits differ
 _SIGN = np.uint64(1 << 63)
 _ZERO = 1 << (_BITS * DIGITS - 1)
 
-DIGIT_LAYOUT = Layout(
-    frozen(np.array([0, _ELSEWHERE + 1], np.int64)),
-    np.zeros(_ELSEWHERE + 1, np.int32),
-    np.zeros(1, np.bool_),
-    frozen(np.zeros(1, np.int32)),
-    np.full(1, -1, np.int32),
-)
+DIGIT_LAYOUT = Layout.of(np.array([0, _ELSEWHERE + 1], np.int64), np.zeros(1, np.bool_), np.zeros(1, np.int32))
 
 
 def level_of(loss: Loss) -> float | None:
@@ -58,14 +51,14 @@ def digits_of(probe: Probe, source: Source, residuals: Array, weights: Array, sl
         digits = np.zeros(count, np.int32)
         pairs[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -slope, slope))
     binned = Binned(frozen(np.empty((0, count), np.uint8)), frozen(np.arange(count + 1)), frozen(digits))
-    return source._replace(binned=binned, terms=Terms(pairs, *source.terms[1:]))
+    return Source(binned, np.empty(0, np.uint8), Terms(pairs), source.partition)
 
 
-def next_digits(stats: NodeStats, ranks: Array) -> tuple[Array, Array]:
+def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:
     """Each leaf's digit at which its weight reaches `ranks`, and how much of the rank is left within that digit."""
     reached = np.cumsum(stats.sums[:, 1])
     before = np.append(0, reached)
-    goals = before[stats.offsets[:-1]] + ranks
+    goals = before[stats.spans[:, 0]] + ranks
     entries = np.searchsorted(reached, goals)
     return stats.bins[entries], goals - before[entries]
 

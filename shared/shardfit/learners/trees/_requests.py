@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.learners.trees._saved import SavedRequest
-from shardfit.messages._arrays import Array
-from shardfit.messages._histograms import Histograms, join_histograms
+from shardfit.messages._arrays import Array, offsets_of
+from shardfit.messages._histograms import Histograms, pack_histograms
 
 _ROUND_BYTES = 32 << 20  # of histograms
 
@@ -16,7 +16,7 @@ class Request(NamedTuple):
     nodes: Array  # int64[nodes]
     entries: Array  # int64[nodes]: about how many bins each will list
     siblings: Array  # int64[nodes]; or empty
-    parents: Histograms | None  # if the siblings are to be found by subtraction
+    parents: list[Histograms]  # end to end, if the siblings are to be found by subtraction
 
 
 class Requests:
@@ -30,13 +30,17 @@ class Requests:
         return len(self._stack)
 
     def push(self, request: Request) -> None:
-        rounds = np.cumsum(request.entries) // self._most
-        cuts = [0, *np.flatnonzero(np.diff(rounds)) + 1, len(rounds)]
-        if len(cuts) == 2:
-            self._stack += [request] if len(rounds) else []
+        if request.entries.sum() < self._most:
+            self._stack += [request] if len(request.nodes) else []
             return
-        for start, stop in pairwise(cuts):
-            parents = request.parents and request.parents.take(np.arange(start, stop))
+        rounds = np.cumsum(request.entries) // self._most
+        firsts = offsets_of([len(piece.spans) for piece in request.parents])
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(rounds)) + 1, len(rounds)]):
+            parents = [
+                piece.take(slice(max(start - first, 0), stop - first))
+                for piece, (first, after) in zip(request.parents, pairwise(firsts), strict=True)
+                if first < stop and start < after
+            ]
             nodes, entries, siblings = (array[start:stop] for array in request[:3])
             self._stack.append(Request(nodes, entries, siblings, parents))
 
@@ -44,20 +48,24 @@ class Requests:
         """What `pop` will give."""
         while len(self._stack) > 1:
             a, b = self._stack[-2:]
-            if (a.parents is None) != (b.parents is None) or a.entries.sum() + b.entries.sum() > self._most:
+            if bool(a.parents) != bool(b.parents) or a.entries.sum() + b.entries.sum() > self._most:
                 break
-            parents = join_histograms([a.parents, b.parents]) if a.parents and b.parents else None
             nodes, entries, siblings = (np.concatenate(pair) for pair in zip(a[:3], b[:3], strict=True))
-            self._stack[-2:] = [Request(nodes, entries, siblings, parents)]
+            self._stack[-2:] = [Request(nodes, entries, siblings, a.parents + b.parents)]
         return self._stack[-1]
 
     def pop(self) -> Request:
         return self._stack.pop()
 
     def save(self) -> list[SavedRequest]:
-        return [SavedRequest(**request._asdict()) for request in self._stack]
+        return [
+            SavedRequest(**one._asdict() | {"parents": pack_histograms(one.parents) if one.parents else None})
+            for one in self._stack
+        ]
 
     def restore(self, saved: list[SavedRequest]) -> None:
         self._stack = []
         for one in saved:
-            self._stack.append(Request(one.nodes, one.entries, one.siblings, one.parents and Histograms(*one.parents)))
+            self._stack.append(
+                Request(one.nodes, one.entries, one.siblings, [Histograms(*one.parents)] if one.parents else [])
+            )

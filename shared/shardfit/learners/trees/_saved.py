@@ -12,13 +12,14 @@ class SavedRequest(Message):
     nodes: Int64s
     entries: Int64s
     siblings: Int64s
-    parents: tuple[Int64s, Int32s, Int64Matrix] | None
+    parents: tuple[Int64Matrix, Int32s, Int64Matrix] | None
 
 
 class SavedGrower(Message):
     planting: Planting
     nodes: UInt8s
     """The bytes of its table."""
+    sums: Int64Matrix
     listed: Int32s
     requests: list[SavedRequest]
 

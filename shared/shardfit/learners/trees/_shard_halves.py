@@ -1,35 +1,34 @@
 """What the shard halves of boosted trees and of forests share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
-from shardfit.learners.trees._node_stats import NodeSums, Source
+from shardfit._threads import in_parallel
 from shardfit.learners.trees._shards import TreeShard
 from shardfit.learners.trees._steps import TreeStep
-from shardfit.messages._results import WorkerResult, combine
+from shardfit.messages._results import NodeStats, WorkerResult, combine
 
 SomeShard = TypeVar("SomeShard", bound=TreeShard)
 
 
 class TreeShardHalf(ABC, Generic[SomeShard]):
-    def statistics(self, step: TreeStep, shards: Iterable[SomeShard]) -> WorkerResult:
-        if step.sample_rate is not None:
-            return combine([shard.survey(step.sample_rate) for shard in shards])
-        asks, begins = step.wanted or step.probe, step.planting or step.scales
-        if not (asks or begins):
-            return combine([shard.measure() for shard in shards])
-        results, sums = [], None
-        for shard in shards:
-            if begins:
-                results.append(shard.gauge())
-            if asks and shard.role == "train":
-                sums = sums or self._begin_sums(step, shard)
-                sums.add(self._source(step, shard))
-        return combine([*results, WorkerResult(node_stats=sums.result() if sums else None)])
+    def statistics(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
+        tallied = in_parallel(partial(_tally, step, shards), range(len(shards)))
+        result = combine([result for _, result in tallied if result])
+        if (step.wanted or step.probe) and (learning := [shard for shard, _ in tallied if shard.role == "train"]):
+            result.node_stats = self._sum_nodes(step, learning)
+        return result
 
     @abstractmethod
-    def _begin_sums(self, step: TreeStep, shard: SomeShard) -> NodeSums: ...
+    def _sum_nodes(self, step: TreeStep, shards: list[SomeShard]) -> NodeStats: ...
 
-    def _source(self, step: TreeStep, shard: SomeShard) -> Source:
-        return shard.source()
+
+def _tally(step: TreeStep, shards: Sequence[SomeShard], number: int) -> tuple[SomeShard, WorkerResult | None]:
+    shard = shards[number]
+    if step.sample_rate is not None:
+        return shard, shard.survey(step.sample_rate)
+    if step.planting or step.scales:
+        return shard, shard.gauge()
+    return shard, None if step.wanted or step.probe else shard.measure()

@@ -12,15 +12,12 @@ from shardfit.learners._numerics import exact_sum
 from shardfit.learners.trees._binned import Binned, bin_sparse, bin_table
 from shardfit.learners.trees._draws import draw_rows
 from shardfit.learners.trees._inputs import table_features
-from shardfit.learners.trees._listing import Terms
-from shardfit.learners.trees._node_stats import Source
 from shardfit.learners.trees._partition import Partition
+from shardfit.learners.trees._sources import NO_TIMES, Source, Terms
 from shardfit.learners.trees._steps import Binning, Leaves, Planting, Scales, TreeStep
 from shardfit.messages._arrays import Array
 from shardfit.messages._results import ExactSum, Tally, WorkerResult
 from shardfit.messages._sparse import FEATURES, SparseColumn
-
-NO_TIMES, NO_LANES = np.empty((0, 0), np.uint8), np.empty(0, np.uint16)
 
 
 class TreeShard(ABC):
@@ -35,6 +32,7 @@ class TreeShard(ABC):
     _times: Array  # uint8[trees, rows]
     _learning: Partition | None
     _following: Partition | None
+    _source: Source | None
     _derived: tuple[Terms, dict[str, ExactSum]] | None
 
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
@@ -59,13 +57,13 @@ class TreeShard(ABC):
         if step.planting:
             self._plant(step.planting)
         if step.scales:
-            self._scales, self._derived = step.scales, None
+            self._scales, self._derived, self._source = step.scales, None, None
 
     def rewind(self) -> None:
         """The job chooses the same bins again, so they stay."""
         self._learning = self._following = None
         self._scales = Scales(gradient=0, hessian=0)
-        self._derived = None
+        self._derived = self._source = None
 
     def survey(self, sample_rate: float) -> WorkerResult:
         plan, tally = self._plan, count_examples(self._examples, self._plan)
@@ -84,7 +82,8 @@ class TreeShard(ABC):
     def source(self) -> Source:
         assert self._binned
         assert self._learning
-        return Source(self._binned, self._cells, self._derive_once()[0], self._learning)
+        self._source = self._source or Source(self._binned, self._cells, self._terms(), self._learning)
+        return self._source
 
     @abstractmethod
     def measure(self) -> WorkerResult:
@@ -99,6 +98,9 @@ class TreeShard(ABC):
 
     @abstractmethod
     def _add_leaves(self, leaves: Leaves) -> None: ...
+
+    def _terms(self) -> Terms:
+        return self._derive_once()[0]
 
     def _derive_once(self) -> tuple[Terms, dict[str, ExactSum]]:
         """On demand, so that replaying old steps skips it."""
@@ -115,7 +117,7 @@ class TreeShard(ABC):
 
     def _plant(self, planting: Planting) -> None:
         self.planting, self._times = planting, NO_TIMES
-        self._learning = self._following = None
+        self._learning = self._following = self._source = None
         if self.role == "train" and self._odds is not None:
             trees, row_ids = range(planting.first_tree, planting.first_tree + planting.trees), self._row_ids()
             self._times = np.stack([draw_rows(self._plan.params["seed"], tree, row_ids, self._odds) for tree in trees])

@@ -1,12 +1,14 @@
 """The best split of each node, from its histogram."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shardfit._jit import inlined, kernel, unsigned
-from shardfit.learners.trees._steps import DENSE, MISSING_BIN, Layout
+from shardfit._jit import inlined, lean_kernel, unsigned
+from shardfit._threads import even_runs, in_parallel
+from shardfit.learners.trees._steps import DENSE, MAX_BINS, MISSING_BIN, Layout
 from shardfit.messages._arrays import Array
 from shardfit.messages._histograms import Histograms
 
@@ -18,6 +20,8 @@ NO_GAIN, NO_CHOICE = -1, -2
 # On a feature with more than a few, a split must gain that much more than its rivals.
 FEW_CATEGORIES = 12
 _CHANCE_GAIN, _CHANCE_SPREAD = 2 / math.pi, 2.0
+
+_ENTRY_COST, _NODE_COST = 4, 300
 
 SPLIT = np.dtype(
     [("gain", np.float64), ("feature", np.int32), ("cut", np.int32), ("listed", np.int32), ("missing_left", np.uint8)],
@@ -37,12 +41,14 @@ class Rules(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    histograms: Histograms
     totals: Array  # int64[nodes, lanes]
     bounds: Array  # float64[nodes, 2]: the least and the most that a leaf below it may be
     allowed: Array  # int32[nodes, features of each]; or empty, for all
     monotone: Array  # int8[features]
     favourites: Array  # int64[nodes]: a tie goes to the first feature from this one on, wrapping round
+
+    def take(self, run: slice) -> "Candidates":
+        return Candidates(self.totals[run], self.bounds[run], self.allowed[run], self.monotone, self.favourites[run])
 
 
 class Found(NamedTuple):
@@ -51,12 +57,42 @@ class Found(NamedTuple):
     listed: Array  # int32: the splits' listed bins, end to end
 
 
-def find_splits(candidates: Candidates, layout: Layout, rules: Rules) -> Found:
-    nodes, lanes = candidates.totals.shape
-    listed = np.empty(len(candidates.histograms.bins) if layout.categorical.any() else 0, np.int32)
-    found = Found(np.zeros(nodes, SPLIT), np.zeros((nodes, lanes), np.int64), listed)
-    _search(candidates, layout, rules, int(np.diff(layout.offsets).max()), found)
-    return found._replace(listed=listed[: found.splits["listed"].sum()].copy())
+class _Scratch(NamedTuple):
+    """For one feature of one node."""
+
+    codes: Array
+    sums: Array
+    keys: Array
+    orders: Array
+    best_codes: Array
+    left: Array
+    allowed_for: Array  # by feature: the latest node that may use it, counting from 1
+
+    @classmethod
+    def of(cls, layout: Layout, lanes: int) -> "_Scratch":
+        bins = min(len(layout.feature_of_bin), MAX_BINS) + 1
+        whole, left = np.empty((4, bins), np.int64), np.empty(lanes, np.int64)
+        sums, allowed_for = np.empty((bins, lanes), np.int64), np.zeros(len(layout.column), np.int64)
+        return cls(whole[0], sums, np.empty(bins), whole[1:3], whole[3], left, allowed_for)
+
+
+def find_splits(pieces: Sequence[Histograms], candidates: Candidates, layout: Layout, rules: Rules) -> Found:
+    """`pieces`, end to end, have a histogram for each candidate."""
+    (nodes, lanes), tasks, first, cost = candidates.totals.shape, [], 0, 0
+    splits, left_sums = np.zeros(nodes, SPLIT), np.zeros((nodes, lanes), np.int64)
+    for piece in pieces:
+        for run in even_runs(_ENTRY_COST * piece.sizes + _NODE_COST, each=2):
+            tasks.append((piece.take(run), slice(first + run.start, first + run.stop)))
+        first, cost = first + len(piece.spans), cost + _ENTRY_COST * len(piece.bins)
+
+    def search(task: tuple[Histograms, slice]) -> Array:
+        histograms, run = task
+        found = Found(splits[run], left_sums[run], np.empty(len(histograms.bins), np.int32))
+        return found.listed[
+            : _search(histograms, candidates.take(run), layout, rules, _Scratch.of(layout, lanes), found)
+        ]
+
+    return Found(splits, left_sums, np.concatenate(in_parallel(search, tasks, cost)))
 
 
 def leaf_values(sums: Array, bounds: Array, rules: Rules) -> Array:
@@ -96,12 +132,14 @@ def _purity(some: Array, totals: Array, node: int, of_the_rest: bool, rules: Rul
 
 
 @inlined
-def _gather(candidates: Candidates, layout: Layout, node: int, at: int, codes: Array, sums: Array) -> tuple[int, int]:
+def _gather(
+    histograms: Histograms, totals: Array, layout: Layout, node: int, at: int, codes: Array, sums: Array
+) -> tuple[int, int]:
     """Copy the bins of the feature that begins at entry `at`. Returns how many hold rows, and the next entry."""
-    histograms, lanes = candidates.histograms, sums.shape[1]
+    lanes = sums.shape[1]
     feature = layout.feature_of_bin[histograms.bins[at]]
     first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
-    count, stop = 0, histograms.offsets[node + 1]
+    count, stop = 0, histograms.spans[node, 1]
     while at < stop and histograms.bins[unsigned(at)] < after:
         codes[unsigned(count)], lane = histograms.bins[unsigned(at)] - first, 0
         while lane < lanes:
@@ -111,7 +149,7 @@ def _gather(candidates: Candidates, layout: Layout, node: int, at: int, codes: A
     if implied == DENSE:
         return count, at
     for lane in range(lanes):
-        sums[count, lane] = candidates.totals[node, lane]
+        sums[count, lane] = totals[node, lane]
         for entry in range(count):
             sums[count, lane] -= sums[entry, lane]
     if sums[count, lanes - 1] == 0:
@@ -125,14 +163,15 @@ def _gather(candidates: Candidates, layout: Layout, node: int, at: int, codes: A
     return count + 1, at
 
 
-@kernel
+@lean_kernel
 def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
     """Move the categories of at most average weight to the bin of missing values. Returns how many bins are left."""
     last, weight, named, kept = sums.shape[1] - 1, 0, 0, 0
     for entry in range(count):
         if codes[entry] != MISSING_BIN:
             weight, named = weight + sums[entry, last], named + 1
-    pool[:] = 0
+    for lane in range(last + 1):
+        pool[lane] = 0
     for entry in range(count):
         stays = codes[entry] != MISSING_BIN and sums[entry, last] > weight // named
         for lane in range(last + 1):
@@ -145,7 +184,7 @@ def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
     return kept + 1
 
 
-@kernel
+@lean_kernel
 def _order_categories(sums: Array, count: int, lane: int, keys: Array, orders: Array) -> None:
     """The best subset is a prefix in order of gradient over hessian (Fisher, 1958). A stable merge sort."""
     last = sums.shape[1] - 1
@@ -168,16 +207,44 @@ def _order_categories(sums: Array, count: int, lane: int, keys: Array, orders: A
         width *= 2
 
 
-@kernel
-def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, found: Found) -> None:
-    """Each way of ordering a feature's bins is an attempt, and each prefix of an order is a left side."""
-    histograms, totals, allowed = candidates.histograms, candidates.totals, candidates.allowed
+@inlined
+def _skim(
+    histograms: Histograms, at: int, stop: int, after: int, totals: tuple[int, int], bar: tuple[float, ...]
+) -> int:
+    """Where a feature's entries end, if no prefix of them can reach a score. Otherwise -1.
+
+    It is several times as quick as finding the best, since it divides nothing. Bounds and L1 only lower a score.
+    """
+    (gradient, hessian), (score, penalty, least), left_gradient, left_hessian = totals, bar, 0, 0
+    while at < stop and histograms.bins[unsigned(at)] < after:
+        left_gradient += histograms.sums[unsigned(at), 0]
+        left_hessian += histograms.sums[unsigned(at), 1]
+        left, right = float(left_gradient), float(gradient - left_gradient)
+        left_weight, right_weight = left_hessian + penalty, (hessian - left_hessian) + penalty
+        falls_short = left * left * right_weight + right * right * left_weight < score * left_weight * right_weight
+        if not falls_short and min(left_hessian, hessian - left_hessian) >= least:
+            return -1
+        at += 1
+    return at
+
+
+@lean_kernel
+def _search(
+    histograms: Histograms, candidates: Candidates, layout: Layout, rules: Rules, scratch: _Scratch, found: Found
+) -> int:
+    """Each way of ordering a feature's bins is an attempt, and each prefix of an order is a left side.
+
+    Returns how many bins it has listed.
+    """
+    totals, allowed = candidates.totals, candidates.allowed
     lanes, listed = totals.shape[1], 0
     last = lanes - 1
-    codes, sums = np.empty(widest + 1, np.int64), np.empty((widest + 1, lanes), np.int64)
-    keys, orders = np.empty(widest + 1), np.empty((2, widest + 1), np.int64)
-    best_codes, left = np.empty(widest + 1, np.int64), np.empty(lanes, np.int64)
-    allowed_for = np.zeros(layout.column.size, np.int64)
+    codes, sums, keys, orders, best_codes, left, allowed_for = scratch
+    per_score = rules.hessian_unit / rules.gradient_unit / rules.gradient_unit * (1 - 1e-9)
+    penalty, least = (
+        rules.reg_lambda / rules.hessian_unit,
+        max(rules.min_child_weight / rules.hessian_unit * (1 - 1e-9), 1.0),
+    )
 
     for node in range(len(totals)):
         gradient, hessian = totals[node, 0], totals[node, last]
@@ -185,7 +252,7 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
         for pick in range(allowed.shape[1]):
             allowed_for[allowed[node, pick]] = node + 1
         best_feature, best_count, best_length, best_gain = NO_CHOICE, 0, 0, 0.0
-        at, unsplit = histograms.offsets[node], 0.0
+        at, stop, unsplit = histograms.spans[node, 0], histograms.spans[node, 1], 0.0
         if hessian and rules.criterion == NEWTON:
             unsplit = _newton(gradient, hessian, low, high, rules)[0]
         elif hessian:
@@ -195,12 +262,23 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
         best = unsplit + max(abs(unsplit) * 1e-12, rules.min_gain)  # a smaller gain is rounding error
 
         feature, count, crowded = 0, 0, False
-        while crowded or at < histograms.offsets[node + 1]:
+        while crowded or at < stop:
             if crowded:  # the same feature again, with fewer categories to fit by chance
                 count, crowded = _pool_rare(codes, sums, count, left), False
             else:
                 feature = layout.feature_of_bin[histograms.bins[at]]
-                count, at = _gather(candidates, layout, node, at, codes, sums)
+                is_plain = (
+                    rules.criterion == NEWTON and layout.implied[feature] == DENSE and not layout.categorical[feature]
+                )
+                if is_plain and best_feature >= 0 and best * per_score < np.inf:
+                    after, bar = layout.offsets[feature + 1], (best * per_score, penalty, least)
+                    end = _skim(histograms, at, stop, after, (gradient, hessian), bar)
+                    if end >= 0 and histograms.bins[at] == layout.offsets[feature]:  # with missing values last
+                        end = _skim(histograms, at + 1, stop, after, (gradient, hessian), bar)
+                    if end >= 0:
+                        at = end
+                        continue
+                count, at = _gather(histograms, totals, layout, node, at, codes, sums)
             if count < 2 or (allowed.size and allowed_for[feature] != node + 1):
                 continue
             direction = candidates.monotone[feature]
@@ -265,13 +343,14 @@ def _search(candidates: Candidates, layout: Layout, rules: Rules, widest: int, f
             if layout.categorical[best_feature]:
                 side = order[best_length:] if missing_left else order[:best_length]
                 split["listed"] = side.size
-                for code in side:
-                    found.listed[listed] = code
+                for position in range(side.size):
+                    found.listed[listed] = side[position]
                     listed += 1
             elif order[best_length] == MISSING_BIN:
                 split["cut"] = layout.offsets[best_feature + 1] - layout.offsets[best_feature]
             else:  # bins with no rows here part midway
                 split["cut"] = (order[best_length - 1] + order[best_length] + 1) // 2
+    return listed
 
 
 @inlined

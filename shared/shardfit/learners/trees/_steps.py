@@ -23,6 +23,7 @@ from shardfit.messages._arrays import (
     Int64s,
     UInt8s,
     are_offsets,
+    frozen,
     require,
     within,
 )
@@ -42,6 +43,15 @@ class Layout(NamedTuple):
     categorical: Array  # bool[features]
     implied: Array  # int32[features], as in Binning
     column: Array  # int32[features]: its place among the dense ones, or -1
+    slots: Array  # uint64[dense features]: twice their offsets
+    every_feature: Array  # int32[1, features]
+
+    @classmethod
+    def of(cls, offsets: Array, categorical: Array, implied: Array) -> "Layout":
+        features, dense = np.arange(len(implied), dtype=np.int32), implied == DENSE
+        column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
+        feature_of_bin, slots = np.repeat(features, np.diff(offsets)), (2 * offsets[:-1][dense]).astype(np.uint64)
+        return cls(frozen(offsets), feature_of_bin, categorical, frozen(implied), column, slots, features[None])
 
 
 class Binning(Message):
@@ -83,10 +93,8 @@ class Binning(Message):
 
     @cached_property
     def layout(self) -> Layout:
-        features, dense = np.arange(len(self.sources), dtype=np.int32), self.implied == DENSE
-        categorical = np.isin(features, [*map(int, self.levels)])
-        column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
-        return Layout(self.offsets, np.repeat(features, np.diff(self.offsets)), categorical, self.implied, column)
+        categorical = np.isin(np.arange(len(self.sources)), [*map(int, self.levels)])
+        return Layout.of(self.offsets, categorical, self.implied)
 
 
 class Planting(Message):
@@ -123,11 +131,13 @@ class Splits(Message):
         require(are_offsets(self.listed_offsets, len(self.listed)), "listed_offsets do not cover the bins")
         in_range = within(self.listed, 1, MAX_BINS) and within(self.missing_left, 0, 2)
         require(in_range and within(self.features, 0, np.inf), "a split names no feature, bin or side")
+        require(within(self.nodes, 0, np.inf), "nodes count from 0")
         return self
 
     @cached_property
-    def last_feature(self) -> int:
-        return int(self.features.max(initial=0))
+    def highest(self) -> tuple[int, int]:
+        """Node and feature."""
+        return int(self.nodes.max(initial=0)), int(self.features.max(initial=0))
 
 
 class Nodes(Message):
@@ -138,7 +148,13 @@ class Nodes(Message):
     @model_validator(mode="after")
     def _check_trees(self) -> Self:
         require(len(self.trees) == len(self.nodes) and within(self.trees, 0, np.inf), "a node names no tree")
+        require(within(self.nodes, 0, np.inf), "nodes count from 0")
         return self
+
+    @cached_property
+    def highest(self) -> tuple[int, int]:
+        """Node and tree."""
+        return int(self.nodes.max(initial=0)), int(self.trees.max(initial=0))
 
 
 class Wanted(Nodes):

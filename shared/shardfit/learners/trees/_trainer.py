@@ -57,7 +57,7 @@ class TreeTrainer(ABC):
         return (
             self._finish_trees(splits)
             if self._grower.finished
-            else TreeStep(splits=splits, wanted=self._grower.wanted())
+            else TreeStep.model_construct(splits=splits, wanted=self._grower.wanted())
         )
 
     def save(self) -> SavedTrees:
@@ -143,9 +143,10 @@ class TreeTrainer(ABC):
         """`values` is float64[nodes, leaf width]."""
         numbers, trees = self._leaves_of(levels), self._grower.nodes["tree"]
         numbers = numbers[np.argsort(trees[numbers], kind="stable")]  # a forest's leaves then add up as in its model
-        leaves = Leaves(nodes=numbers.astype(np.int32), trees=trees[numbers], values=values[numbers])
+        leaves = Leaves.of_arrays(numbers.astype(np.int32), trees[numbers], values[numbers])
         self._assembly.add(self._grower, levels, values, self._units()[1])
         if self._iteration == self._goal:
             return TreeStep(splits=splits, leaves=leaves)
         self._grower = Grower(self._habit, self._next_planting())
-        return TreeStep(splits=splits, leaves=leaves, planting=self._grower.planting, wanted=self._grower.wanted())
+        planting, wanted = self._grower.planting, self._grower.wanted()
+        return TreeStep.model_construct(splits=splits, leaves=leaves, planting=planting, wanted=wanted)
