@@ -6,13 +6,17 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import faults, ingest, linear, quality, store, svm, trees
+from benchmarks import faults, ingest, linear, quality, scoring, start, store, svm, traffic, trees
 from benchmarks.harness import Options
 from shardfit._threads import count_cores
 
 BENCHMARKS = {
     **{name: partial(trees.run_race, race) for name, race in trees.RACES.items()},
     "rows": trees.run_rows,
+    "scoring": scoring.run_batch,
+    "latency": scoring.run_latency,
+    "start": start.run,
+    "traffic": traffic.run,
     "quality": quality.run_boosting,
     "forests": quality.run_forests,
     "ingest": ingest.run_ingest,

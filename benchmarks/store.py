@@ -27,7 +27,7 @@ CASES = {"1 kB": (1 << 10, 1, 1000), "64 MB": (64 << 20, 1, 4), "1 kB, 64 client
 
 def run(options: Options) -> None:
     rows = []
-    with temporary_cluster(0, []) as cluster, _echo_server() as echo_url:
+    with temporary_cluster(0, []) as cluster, echo_server() as echo_url:
         for case, (size, clients, calls) in CASES.items():
             values = np.ones(size // 4, np.float32)
             callers = {
@@ -67,7 +67,7 @@ def _time(callers: list[Call], calls: int) -> Figures:
 
 
 @contextmanager
-def _echo_server() -> Iterator[str]:
+def echo_server() -> Iterator[str]:
     with listen("127.0.0.1", 0) as probe:
         port = probe.getsockname()[1]
     url = http_url("127.0.0.1", port)

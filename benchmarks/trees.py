@@ -44,7 +44,7 @@ class Race:
 
 RACES = {
     "dense": Race(sources.dense, BOOSTING, "spread"),
-    "leaf-wise": Race(sources.dense, BOOSTING | {"max_depth": 0, "max_leaves": 255}, "spread"),
+    "leaf-wise": Race(sources.dense, BOOSTING | {"max_depth": 0, "max_leaves": 255}),
     "flights": Race(sources.flights, BOOSTING),
     "fashion": Race(sources.fashion, BOOSTING | {"n_estimators": 20}),
     "forest": Race(sources.flights, {"n_estimators": TREES, "max_depth": 16}, learner="forest"),
@@ -57,11 +57,18 @@ class Runner:
     def __init__(self, client: ClusterClient, race: Race, source: Source) -> None:
         self._client, self._race = client, race
         pq.write_table(source[1][:2000], few_rows := source[0].with_name("few.parquet"))
-        self.train(few_rows, {}, n_estimators=2, max_depth=3)
+        self.train(few_rows, {}, "spread", shard_rows=100, n_estimators=2, max_depth=3)  # which reaches every worker
         self._watched = {"peak": find_services("aggregator", "datasplit", "worker"), "workers": find_services("worker")}
         self._idle = {key: anonymous_megabytes(*processes) for key, processes in self._watched.items()}
 
-    def train(self, path: Path, figures: Figures, shard_rows: int | None = None, **settings: Any) -> Job:
+    def train(
+        self,
+        path: Path,
+        figures: Figures,
+        placement: Placement | None = None,
+        shard_rows: int | None = None,
+        **settings: Any,
+    ) -> Job:
         client, race = self._client, self._race
         settings = race.settings | settings | {"task": "classification"}
         with timing(figures, "all"):
@@ -71,7 +78,7 @@ class Runner:
                 dataset=dataset.id,
                 learner=race.learner,
                 params=settings,
-                placement=race.placement,
+                placement=placement or race.placement,
                 shard_rows=shard_rows,
             )
             job = client.await_job(client.submit(request))

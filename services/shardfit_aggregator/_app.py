@@ -21,6 +21,7 @@ from shardfit_aggregator._workers import Workers
 from shardfit_service._app import make_app
 from shardfit_service._dataset_routes import dataset_routes
 from shardfit_service._records import Records
+from shardfit_service._scorers import ScorerCache
 from shardfit_service._scoring_routes import scoring_routes
 from shardfit_service._settings import AggregatorSettings
 
@@ -34,6 +35,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         app.state.datasplit = datasplit
         workers = app.state.workers = Workers(settings.lease_seconds)
         models = app.state.models = Models(settings.state / "models", records)
+        app.state.scorers = ScorerCache(lambda model: models.path(model).read_bytes())
         jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings)
         app.state.stores = Stores(Place("store", settings.state, records), settings.max_store_bytes)
         hosts = Hosts(workers, datasplit.http)  # that client carries the cluster's token

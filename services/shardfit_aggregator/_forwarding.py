@@ -1,5 +1,6 @@
 """Routes that the aggregator declares, and streams on to the service that answers them."""
 
+import asyncio
 import random
 import sys
 from collections.abc import AsyncIterator, Mapping
@@ -11,10 +12,13 @@ from fastapi.routing import APIRoute
 
 from shardfit._errors import UnavailableError
 from shardfit.client._connection import reaching
-from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, read_body, stream_body
+from shardfit.messages._codec import JSON, decode, encode
+from shardfit.messages._models import PredictRequest
+from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, media_type_of, read_body, stream_body
 
 _PASSED_HEADERS = ("accept", "content-type", "content-length")
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
+_FEW_ROWS, _SMALL_BODY_BYTES, _SMALL_MODEL_BYTES = 16, 64 << 10, 16 << 20
 
 
 class ToDatasplit(APIRoute):
@@ -36,9 +40,14 @@ async def _ask_datasplit(request: Request) -> Response:
 
 
 async def _ask_a_worker(request: Request) -> Response:
+    """A few rows for a small model are scored here, in less time than it would take to pass them on."""
     state = request.app.state
-    state.models.find(request.path_params["model"])
+    model = state.models.find(request.path_params["model"])
     body = await read_body(request, MAX_MESSAGE_BYTES)
+    if len(body) <= _SMALL_BODY_BYTES and model.bytes <= _SMALL_MODEL_BYTES:
+        rows = decode(PredictRequest, body, media_type_of(request))
+        if len(rows.rows) <= _FEW_ROWS and not rows.explain:
+            return Response(encode(await asyncio.to_thread(state.scorers.predict, model.id, rows)), media_type=JSON)
     workers = state.workers.live()
     for worker in random.sample(workers, len(workers)):
         try:

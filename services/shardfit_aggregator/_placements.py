@@ -59,7 +59,7 @@ class SingleTraining(Training[Relay]):
         self._note_push(bulletin)
         self.suspicion.note_work(bulletin.worker)
         self._changed.notify()
-        return Acknowledgement(wants_checkpoint=self._record.wants_checkpoint)
+        return Acknowledgement(checkpoint_room=self._record.checkpoint_room)
 
     def close(self) -> None:
         self._around.hosts.pop(self._journal.job.id, None)

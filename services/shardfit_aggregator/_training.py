@@ -18,6 +18,7 @@ from shardfit_aggregator._suspicion import Suspicion
 from shardfit_aggregator._workers import Workers
 
 _LOOK_SECONDS = 0.2  # between looks at the workers and the learner's report
+_CHECKPOINT_BYTES_A_SECOND = 4 << 20  # larger ones are taken less often, so that they cost a few percent
 
 
 @dataclass
@@ -119,9 +120,11 @@ class Training(Generic[Record]):
         )
 
     async def _keep(self, checkpoint: Checkpoint | None) -> None:
-        if time.monotonic() - self._checkpointed >= self._around.checkpoint_seconds:
-            self._record.wants_checkpoint, self._checkpointed = True, time.monotonic()
         written = self._written
+        if checkpoint and written and written.version != checkpoint.version:
+            self._checkpointed = time.monotonic()
+        if (waited := time.monotonic() - self._checkpointed) >= self._around.checkpoint_seconds:
+            self._record.checkpoint_room = int(_CHECKPOINT_BYTES_A_SECOND * max(waited, 3))
         if checkpoint and (not written or (written.version, written.leases) != (checkpoint.version, checkpoint.leases)):
             saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, checkpoint, self._record))
             try:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shardfit._files import replacing
+from shardfit._threads import count_cores, lending_threads
 from shardfit.formats._sources import list_files
 from shardfit.learners._scoring import Scorer
 from shardfit.messages._datasets import ReadOptions
@@ -43,7 +44,7 @@ def write_predictions(
         scorer.explain(SampleBatch(count=0, columns={}, row_ids=np.arange(0)))  # a refusal comes before any output
         titles += _explanation_titles(scorer)
         batches = _in_pieces(batches, max(1, _CONTRIBUTIONS_AT_ONCE // scorer.explanation_size))
-    with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as file, lending_threads(count_cores()):
         file.write(_as_csv(titles).encode())
         for batch in batches:
             scores = scorer.score(batch)

@@ -1,16 +1,18 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from urllib.parse import quote
 
 from fastapi import FastAPI
 
+from shardfit.client._connection import Connection
 from shardfit_service._app import make_app
 from shardfit_service._routing import MessageRoute
+from shardfit_service._scorers import ScorerCache
 from shardfit_service._scoring_routes import scoring_routes
 from shardfit_service._settings import WorkerSettings
 from shardfit_worker import _hosting
 from shardfit_worker._membership import Membership
-from shardfit_worker._scorers import ScorerCache
 from shardfit_worker._shelf import Shelf
 
 
@@ -21,7 +23,10 @@ def create_app(settings: WorkerSettings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        scorers = app.state.scorers = ScorerCache(settings)
+        aggregator = Connection(settings.aggregator, settings.bearer)
+        app.state.scorers = ScorerCache(
+            lambda model: aggregator.send("GET", f"/v1/models/{quote(model, safe='')}/file").content
+        )
         app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", membership.count_jobs)
         app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(shelf.bytes_by_place), "place")
         app.state.streams = streams
@@ -29,6 +34,6 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         beating = asyncio.create_task(membership.keep_up())
         yield
         await membership.leave(beating)
-        scorers.close()
+        aggregator.close()
 
     return make_app("worker", settings, lifespan, [_hosting.router, scoring_routes(MessageRoute)])

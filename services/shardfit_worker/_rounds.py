@@ -1,16 +1,17 @@
 """A worker's part in one job. Computing and calling share a thread, which saves two hops a round."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from shardfit._errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
 from shardfit._threads import lending_threads
-from shardfit.client._connection import Connection, persist
+from shardfit.client._connection import persist
 from shardfit.learners._base import Keep, Plan
 from shardfit.messages._codec import M, Message
 from shardfit.messages._datasets import BatchRequest
@@ -18,7 +19,9 @@ from shardfit.messages._rows import SampleBatch
 from shardfit.training._holder import Holder
 from shardfit.training._protocol import Acknowledgement, Briefing, Failure, Handover, RoundReply
 from shardfit.training._single import Solo
+from shardfit_service._memory import return_freed_memory
 from shardfit_service._settings import WorkerSettings
+from shardfit_worker._line import Line
 
 _log = logging.getLogger("shardfit.worker")
 
@@ -28,6 +31,7 @@ _RETRY_SECONDS = 0.2
 _REFUSED_SECONDS = 2
 _BULLETIN_SECONDS = 0.2
 _DATASPLIT_PATIENCE_SECONDS = 120
+_READING_SECONDS = 300
 _SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
 
 
@@ -41,8 +45,8 @@ class JobThread(threading.Thread):
         self.datasplit = datasplit  # each heartbeat says anew where it is
         self._settings, self._worker, self._keep = settings, worker, keep
         self._path = f"/internal/jobs/{job}"
-        self._aggregator = Connection(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
-        self._connections: dict[str, Connection] = {}
+        self._aggregator = Line(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
+        self._connections: dict[str, Line] = {}
         self._cleanup = ExitStack()
         self._stopping = threading.Event()
         self._plan: Plan | None = None
@@ -53,6 +57,7 @@ class JobThread(threading.Thread):
 
     def run(self) -> None:
         _log.info("taking part", extra={"job": self.name})
+        _give_way()
         with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
             while True:
                 try:
@@ -64,6 +69,7 @@ class JobThread(threading.Thread):
                     self._pause(_REFUSED_SECONDS)
                 self._pause(_RETRY_SECONDS)
         self._holder = None
+        return_freed_memory()
 
     def _take_part(self, briefing: Briefing) -> None:
         """Returns when the job has ended or failed, or has gone on in another epoch."""
@@ -98,7 +104,7 @@ class JobThread(threading.Thread):
             request = holder.answer(reply)
 
     def _run_alone(self, holder: Holder, briefing: Briefing) -> None:
-        handover = self._call(Handover, "GET", "/handover", params={"worker": self._worker, "epoch": briefing.epoch})
+        handover = self._call(Handover, "GET", f"/handover?worker={self._worker}&epoch={briefing.epoch}")
         solo = Solo.take_over(holder, briefing.plan, briefing.epoch, handover)
         with closing(solo.coordinator) as job, lending_threads(self._settings.threads):
             while not job.finished:
@@ -107,12 +113,12 @@ class JobThread(threading.Thread):
                     solo.advance()
                 self._pause(0)
                 bulletin = solo.next_bulletin()
-                job.wants_checkpoint = self._call(Acknowledgement, "POST", "/bulletins", bulletin).wants_checkpoint
+                job.checkpoint_room = self._call(Acknowledgement, "POST", "/bulletins", bulletin).checkpoint_room
         self._holder = None
         self._pause(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
 
-    def _call(self, reply: type[M], method: str, path: str, message: Message | None = None, **options: Any) -> M:
-        return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message, **options))
+    def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
+        return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message))
 
     def _fetch(self, briefing: Briefing, role: str, rows: BatchRequest) -> SampleBatch:
         path = f"/v1/datasets/{briefing.datasets[role]}/rows"
@@ -123,9 +129,9 @@ class JobThread(threading.Thread):
         except (NotFoundError, UnauthorizedError) as error:
             raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
 
-    def _to_datasplit(self) -> Connection:
+    def _to_datasplit(self) -> Line:
         if (url := self.datasplit) not in self._connections:
-            connection = Connection(url, self._settings.bearer, self._settings.media_type)
+            connection = Line(url, self._settings.bearer, self._settings.media_type, _READING_SECONDS)
             self._connections[url] = self._cleanup.enter_context(closing(connection))
         return self._connections[url]
 
@@ -145,3 +151,9 @@ class JobThread(threading.Thread):
         away = isinstance(error, UnavailableError)
         failure = Failure(worker=self._worker, epoch=briefing.epoch, detail=detail[:2000], from_datasplit=away)
         self._persist(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
+
+
+def _give_way() -> None:
+    """Or on waking this thread would take the core of an aggregator that has other workers still to answer."""
+    with suppress(AttributeError, OSError):  # only Linux has it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -13,6 +13,7 @@ import numpy as np
 from shardfit._errors import DiskFullError, explain
 from shardfit.learners._base import keep_in_memory
 from shardfit.messages._arrays import Array
+from shardfit_service._memory import return_freed_memory
 
 _log = logging.getLogger("shardfit.worker")
 
@@ -56,6 +57,7 @@ class Shelf:
             for array in kept:
                 self._count("memory" if fits else "disk", array.nbytes)
                 weakref.finalize(array, self._count, "memory" if fits else "disk", -array.nbytes)
+        return_freed_memory()  # the gaps that raw rows leave between shards are too small to use again
         return kept
 
     def _spill(self, array: Array) -> Array:

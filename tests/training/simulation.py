@@ -176,7 +176,7 @@ class Simulation:
         except ConflictError:
             return None
         for update in job.store.take_due():
-            job.wants_checkpoint = keeps = self._draw.random() < 0.5
+            job.checkpoint_room = keeps = (self._draw.random() < 0.5) << 40
             job.store.publish(update.key, update.compute())
             if keeps:
                 self._checkpoints.save(job.leased_checkpoint(), job)
@@ -215,7 +215,7 @@ class SingleSimulation(Simulation):
         if not self._deliver(sent):
             worker.solo = None
         elif fault != "drop reply":
-            worker.request, worker.solo.coordinator.wants_checkpoint = None, self._draw.random() < 0.5
+            worker.request, worker.solo.coordinator.checkpoint_room = None, (self._draw.random() < 0.5) << 40
 
     def _deliver(self, sent):
         try:

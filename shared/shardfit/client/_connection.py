@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel
 
-from shardfit._errors import InvalidInputError, UnavailableError, error_for_status, quoted
+from shardfit._errors import InvalidInputError, ShardfitError, UnavailableError, error_for_status, quoted
 from shardfit.messages._codec import JSON, M, decode, encode
 from shardfit.messages._common import Problem
 
@@ -48,12 +48,12 @@ def client_options(url: str, token: str | None, timeout: float = _TIMEOUT_SECOND
         "timeout": httpx.Timeout(timeout, connect=5),
         "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
         "trust_env": not is_loopback(parsed.host),  # a proxy cannot reach this machine's loopback
-        "verify": parsed.scheme == "https" and _trusted(),  # plain HTTP need not wait for certificates to load
+        "verify": parsed.scheme == "https" and trusted(),  # plain HTTP need not wait for certificates to load
     }
 
 
 @cache
-def _trusted() -> ssl.SSLContext:
+def trusted() -> ssl.SSLContext:
     """The system's authorities, or those in SSL_CERT_FILE."""
     return ssl.create_default_context()
 
@@ -82,11 +82,15 @@ def persist(call: Callable[[], T], patience: float, pause: Callable[[float], obj
 def check(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
-    if response.headers.get("content-type") == PROBLEM:
-        problem = decode(Problem, response.content)
-        raise error_for_status(problem.status)(problem.detail, wanted=problem.wanted)
     status = f"{response.status_code} {response.reason_phrase}"
-    raise UnavailableError(f"{response.url.copy_with(query=None)} answered {status}, not as shardfit does")
+    raise error_in(response.content, response.headers.get("content-type"), status, response.url.copy_with(query=None))
+
+
+def error_in(body: bytes, media_type: str | None, status: str, url: object) -> ShardfitError:
+    if media_type != PROBLEM:
+        return UnavailableError(f"{url} answered {status}, not as shardfit does")
+    problem = decode(Problem, body)
+    return error_for_status(problem.status)(problem.detail, wanted=problem.wanted)
 
 
 def read_reply(kind: type[M], response: httpx.Response) -> M:
@@ -132,7 +136,7 @@ class AsyncConnection:
     def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
         self.url = url
         options = client_options(url, token)
-        options["verify"] = _trusted()  # it also calls workers, whose scheme may differ
+        options["verify"] = trusted()  # it also calls workers, whose scheme may differ
         self.http = httpx.AsyncClient(**options)
         self._media_type = media_type
 

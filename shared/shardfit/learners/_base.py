@@ -281,6 +281,9 @@ class UpdateHalf(Protocol):
     def save(self) -> Message:
         """All that the updates so far have changed, apart from the report. Later updates leave it as it is."""
 
+    def count_saved_bytes(self) -> int:
+        """Roughly, of what `save` would give now."""
+
     def restore(self, saved: Any) -> None:
         """On a new half of the same plan."""
 

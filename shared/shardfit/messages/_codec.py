@@ -30,6 +30,11 @@ class Message(BaseModel):
         fields = dict(zip(cls.__pydantic_fields__, map(frozen, arrays), strict=True))
         return cast(Self, cls.model_construct(None, **fields))
 
+    def count_array_bytes(self) -> int:
+        arrays: list[Array] = []
+        self.model_dump(context=arrays)
+        return sum(array.nbytes for array in arrays)
+
 
 class TypedMessage(Message):
     """A message that people type, so that an unknown field suggests the nearest."""
@@ -57,11 +62,11 @@ def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
     header = message.model_dump_json(context=arrays)
     columns = [_as_list_column(array) for array in arrays]
     batch = pa.record_batch(columns, names=[str(i) for i in range(len(columns))], metadata={_HEADER: header})
-    sink = pa.allocate_buffer(sum(array.nbytes for array in arrays) + 4 * len(header) + 512 * (len(columns) + 1))
-    stream = pa.FixedSizeBufferWriter(sink)
+    sink = np.empty(sum(array.nbytes for array in arrays) + 4 * len(header) + 512 * (len(columns) + 1), np.uint8)
+    stream = pa.FixedSizeBufferWriter(pa.py_buffer(sink))
     with pa.ipc.new_stream(stream, batch.schema) as writer:
         writer.write_batch(batch)
-    return memoryview(sink).cast("B")[: stream.tell()]
+    return sink.data[: stream.tell()]
 
 
 def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M:

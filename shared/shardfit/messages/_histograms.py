@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit._jit import inlined, lean_kernel, unsigned
+from shardfit._jit import inlined, lean_kernel, signed, unsigned
 from shardfit._threads import even_runs, in_parallel
 from shardfit.messages._arrays import Array, frozen, offsets_of
 
@@ -52,20 +52,20 @@ def spans_of(offsets: Array) -> Array:
 def add_histograms(a: Histograms, b: Histograms) -> Histograms:
     rooms = a.sizes + b.sizes
     out = Histograms.blank(rooms, a.sums.shape[1])
-    _merge(a, b, 1, out)
+    _merge(a, b, out)
     return out.filled()
 
 
 def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Histograms:
     """`wholes`, end to end, have one for each of `parts`."""
     sizes = [piece.sizes for piece in wholes]
-    out, tasks, first = Histograms.blank(np.concatenate(sizes) + parts.sizes, parts.sums.shape[1]), [], 0
+    out, tasks, first = Histograms.blank(np.concatenate(sizes), parts.sums.shape[1]), [], 0
     for piece, own in zip(wholes, sizes, strict=True):
         for run in even_runs(ENTRY_COST * own, each=2):
             within = slice(first + run.start, first + run.stop)
-            tasks.append((piece.take(run), parts.take(within), -1, out.take(within)))
+            tasks.append((piece.take(run), parts.take(within), out.take(within)))
         first += len(own)
-    in_parallel(lambda task: _merge(*task), tasks, ENTRY_COST * len(out.bins))
+    in_parallel(lambda task: _subtract(*task), tasks, ENTRY_COST * len(out.bins))
     return out.filled()
 
 
@@ -74,7 +74,7 @@ def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
     out, first = Histograms.blank(np.concatenate([piece.sizes for piece in pieces]), pieces[0].sums.shape[1]), 0
     for piece in pieces:
         nothing = piece._replace(spans=frozen(np.zeros_like(piece.spans)))
-        _merge(piece, nothing, 1, out.take(slice(first, first := first + len(piece.spans))))
+        _merge(piece, nothing, out.take(slice(first, first := first + len(piece.spans))))
     return out.filled()
 
 
@@ -91,7 +91,7 @@ def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int],
 
 
 @lean_kernel
-def _merge(a: Histograms, b: Histograms, sign: int, out: Histograms) -> None:
+def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
     one, filled = unsigned(1), unsigned(out.spans[0, 0] if len(out.spans) else 0)
     for k in range(len(out.spans)):
         at_a, stop_a = unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])
@@ -100,7 +100,7 @@ def _merge(a: Histograms, b: Histograms, sign: int, out: Histograms) -> None:
         while at_a < stop_a or at_b < stop_b:
             while at_a < stop_a and at_b < stop_b and a.bins[at_a] == b.bins[at_b]:
                 out.bins[filled] = a.bins[at_a]
-                filled += unsigned(_combine(a.sums, at_a, b.sums, at_b, (1, sign), out.sums, filled) != 0)
+                filled += unsigned(_combine(a.sums, at_a, b.sums, at_b, (1, 1), out.sums, filled) != 0)
                 at_a, at_b = at_a + one, at_b + one
             while at_a < stop_a and (at_b == stop_b or a.bins[at_a] < b.bins[at_b]):
                 out.bins[filled] = a.bins[at_a]
@@ -108,8 +108,27 @@ def _merge(a: Histograms, b: Histograms, sign: int, out: Histograms) -> None:
                 at_a, filled = at_a + one, filled + one
             while at_b < stop_b and (at_a == stop_a or b.bins[at_b] < a.bins[at_a]):
                 out.bins[filled] = b.bins[at_b]
-                _combine(b.sums, at_b, b.sums, at_b, (sign, 0), out.sums, filled)
+                _combine(b.sums, at_b, b.sums, at_b, (1, 0), out.sums, filled)
                 at_b, filled = at_b + one, filled + one
+        out.spans[k, 1] = filled
+
+
+@lean_kernel
+def _subtract(a: Histograms, b: Histograms, out: Histograms) -> None:
+    """With no branch on whether a bin of `a` is in `b`, which is a coin toss."""
+    filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
+    for k in range(len(out.spans)):
+        at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
+        out.spans[k, 0] = filled
+        for at_a in range(unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])):
+            out.bins[filled] = code = a.bins[at_a]
+            if at_b < stop_b:
+                shared = signed(b.bins[at_b] == code)
+                weight = _combine(a.sums, at_a, b.sums, at_b, (1, -shared), out.sums, filled)
+                at_b += unsigned(shared)
+            else:
+                weight = _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)
+            filled += unsigned(weight != 0)
         out.spans[k, 1] = filled
 
 

@@ -27,7 +27,7 @@ class JobRecord(ABC):
         self.plan, self.epoch, self.report = plan, epoch, report
         self.leases = Leases(plan.shards)
         self.first_version = 0
-        self.wants_checkpoint = False  # an update then sets `checkpoint`
+        self.checkpoint_room = 0  # bytes; the first update whose state fits sets `checkpoint`
         self.checkpoint: Checkpoint | None = None
         self._steps: list[Message] = []  # step k is the key's value at version k
 
@@ -144,8 +144,9 @@ class Coordinator(JobRecord):
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
         following = self._learner.update(combine(results))
         self._steps.append(lasting(following))
-        if self.wants_checkpoint and not isinstance(following, Parameters):
-            self.wants_checkpoint, self.checkpoint = False, self._take_checkpoint(following)
+        is_wanted = self.checkpoint_room and not isinstance(following, Parameters)
+        if is_wanted and self._learner.count_saved_bytes() < self.checkpoint_room:
+            self.checkpoint_room, self.checkpoint = 0, self._take_checkpoint(following)
         return following
 
     def _take_checkpoint(self, step: Message) -> Checkpoint:

@@ -55,6 +55,9 @@ class CrossValidation:
         run = self._half.save() if self._has_begun else None
         return SavedFolds(folds=list(self._folds), best_iterations=list(self._best_iterations), run=run)
 
+    def count_saved_bytes(self) -> int:
+        return self._half.count_saved_bytes()
+
     def restore(self, saved: SavedFolds) -> None:
         self._folds, self._best_iterations = list(saved.folds), list(saved.best_iterations)
         self._begin_run()

@@ -134,4 +134,4 @@ class Bulletin(Message):
 
 
 class Acknowledgement(Message):
-    wants_checkpoint: bool
+    checkpoint_room: int

@@ -84,7 +84,7 @@ class Relay(JobRecord):
             if fresh > len(bulletin.handover.steps):
                 raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
             self._steps += bulletin.handover.steps[-fresh:]
-            self.checkpoint, self.wants_checkpoint = checkpoint, False
+            self.checkpoint, self.checkpoint_room = checkpoint, 0
         report.prepared, report.rows = report.prepared or news.prepared, news.rows or report.rows
         report.notes += [note for note in news.notes if note not in report.notes]
         report.iterations += news.iterations

@@ -42,6 +42,9 @@ class LinearTrainer(ABC):
     def save(self) -> SavedLinear:
         return self._saved
 
+    def count_saved_bytes(self) -> int:
+        return self._saved.count_array_bytes()
+
     def restore(self, saved: SavedLinear) -> None:
         self._saved = saved
 

@@ -55,6 +55,9 @@ class SvmTrainer:
     def save(self) -> SavedSvm:
         return self._saved
 
+    def count_saved_bytes(self) -> int:
+        return self._saved.count_array_bytes()
+
     def restore(self, saved: SavedSvm) -> None:
         self._saved = saved
 

@@ -47,6 +47,9 @@ class Assembly:
         nodes["cover"] = grower.sums[order, -1] * hessian_unit
         self._append(sizes, nodes, values[order].ravel(), grower.listed(grown.take(np.flatnonzero(nodes["listed"]))))
 
+    def count_bytes(self) -> int:
+        return 10 * self._numbers
+
     def save(self) -> SavedAssembly:
         sizes, nodes, values, listed = self._joined()
         return SavedAssembly(tree_sizes=sizes, nodes=nodes.view(np.uint8), values=values, listed=listed)

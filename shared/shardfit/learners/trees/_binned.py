@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit._jit import kernel, unsigned
+from shardfit._jit import kernel
 from shardfit.learners.trees._inputs import TreeFeature, read_features
 from shardfit.learners.trees._steps import DENSE, MISSING_BIN, NARROW_BINS, Binning
 from shardfit.messages._arrays import Array, offsets_of
 from shardfit.messages._rows import Rows, as_numbers, as_text, positions_of
 from shardfit.messages._sparse import SparseColumn
+
+_BLOCK_ROWS = 256
 
 
 class Binned(NamedTuple):
@@ -59,12 +61,16 @@ def bin_sparse(rows: SparseColumn, binning: Binning) -> Binned:
 
 @kernel
 def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
-    """A binary search of NARROW_BINS edges."""
-    for row in range(numbers.size):
-        number, passed = numbers[row], unsigned(0)
+    """A binary search of NARROW_BINS edges, for a block of rows at a time so that no step waits for the last."""
+    for start in range(0, numbers.size, _BLOCK_ROWS):
+        block, passed = numbers[start : start + _BLOCK_ROWS], out[start : start + _BLOCK_ROWS]
+        passed[:] = 0
         for level in range(7, -1, -1):
-            passed |= unsigned(edges[passed + unsigned((1 << level) - 1)] < number) << unsigned(level)
-        out[row] = MISSING_BIN if np.isnan(number) else passed + unsigned(1)
+            middles = edges[(1 << level) - 1 :]
+            for row in range(block.size):
+                passed[row] |= np.uint8(middles[passed[row]] < block[row]) << np.uint8(level)
+        for row in range(block.size):
+            passed[row] = MISSING_BIN if np.isnan(block[row]) else passed[row] + 1
 
 
 @kernel

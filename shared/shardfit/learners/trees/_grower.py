@@ -122,6 +122,9 @@ class Grower:
         bins: Array = self._listed[0][ranges(nodes["first_listed"], nodes["first_listed"] + nodes["listed"])]
         return bins
 
+    def count_bytes(self) -> int:
+        return self.nodes.nbytes + self.sums.nbytes + self._requests.count_bytes()
+
     def save(self) -> SavedGrower:
         nodes, listed = self.nodes.view(np.uint8).copy(), np.concatenate(self._listed)
         return SavedGrower(

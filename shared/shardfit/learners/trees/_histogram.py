@@ -9,36 +9,65 @@ import numpy as np
 
 from shardfit._jit import add_pair, array_at, inlined, lean_kernel, prefetch, signed, unsigned
 from shardfit.learners.trees._sources import column_of, entries_of, pairs_of, rows_of
+from shardfit.learners.trees._steps import NARROW_BINS, Layout
 from shardfit.messages._arrays import Array
 from shardfit.messages._histograms import Histograms
 
 _LOOK_AHEAD = 16  # rows
 _TILE = 32  # features whose bins stay in the second-level cache
+_GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
+
+
+def sum_every_bin(sources: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
+    """Narrow nodes are built in groups, which share a shard's rows while they are cached. Wide ones go tile by tile."""
+    numbers = 2 * len(layout.feature_of_bin)
+    group = min(_GROUP_BYTES // (8 * numbers), len(nodes))
+    if group < 2 and layout.slots.size == layout.column.size > _TILE:
+        _sum_by_tile(sources, layout.slots, nodes, trees, numbers, np.zeros(2 * NARROW_BINS * _TILE, np.int64), out)
+    else:
+        _sum_by_group(sources, layout.slots, nodes, trees, np.zeros((max(group, 1), numbers), np.int64), out)
 
 
 @lean_kernel
-def sum_every_bin(sources: Array, slots: Array, nodes: Array, trees: Array, scratch: Array, out: Histograms) -> None:
-    """`slots` is uint64[dense features]. `scratch` is int64[2 * bins], which is 0 before and after."""
-    filled, has_entries = out.spans[0, 0], False
-    for shard in range(len(sources)):
-        has_entries |= sources[shard]["entries"] != 0
+def _sum_by_group(sources: Array, slots: Array, nodes: Array, trees: Array, sums: Array, out: Histograms) -> None:
+    filled = out.spans[0, 0]
+    for start in range(0, len(nodes), len(sums)):
+        group = nodes[start : start + len(sums)]
+        for shard in range(len(sources)):
+            source = sources[shard]
+            for at in range(group.size):
+                _add_entries(source, group[at], trees[start + at], sums[at])
+                for first in range(0, slots.size, _TILE):
+                    _add_tile(source, group[at], trees[start + at], slots, first, signed(0), sums[at])
+        for at in range(group.size):
+            out.spans[start + at, 0] = filled
+            out.spans[start + at, 1] = filled = _move_out(sums[at], 0, out, filled)
+
+
+@lean_kernel
+def _sum_by_tile(
+    sources: Array, slots: Array, nodes: Array, trees: Array, numbers: int, sums: Array, out: Histograms
+) -> None:
+    filled = out.spans[0, 0]
     for at in range(len(nodes)):
-        out.spans[at, 0], done = filled, 0
-        for shard in range(len(sources) if has_entries else 0):
-            _add_entries(sources[shard], nodes[at], trees[at], scratch)
-        for first in range(0, max(slots.size, 1), _TILE):
-            tile, is_last = slots[first : first + _TILE], first + _TILE >= slots.size
-            shift = 0 if has_entries else done  # so that every tile uses the same cached memory
-            for shard in range(len(sources) if tile.size else 0):
-                source = sources[shard]
-                rows, pairs = rows_of(source, nodes[at]), pairs_of(source, trees[at])
-                if rows.size == source["count"]:
-                    _add_all_rows(source, first, tile, unsigned(shift), pairs, scratch)
-                else:
-                    _add_some_rows(source, first, tile, unsigned(shift), pairs, rows, scratch)
-            stop = scratch.size if is_last else signed(slots[first + _TILE])
-            filled, done = _move_out(scratch[done - shift : stop - shift], done // 2, out, filled), stop
+        out.spans[at, 0] = filled
+        for first in range(0, slots.size, _TILE):
+            start = signed(slots[first])
+            stop = signed(slots[first + _TILE]) if first + _TILE < slots.size else numbers
+            for shard in range(len(sources)):
+                _add_tile(sources[shard], nodes[at], trees[at], slots, first, start, sums)
+            filled = _move_out(sums[: stop - start], start // 2, out, filled)
         out.spans[at, 1] = filled
+
+
+@lean_kernel
+def _add_tile(source: Any, node: int, tree: int, slots: Array, first: int, shift: int, sums: Array) -> None:
+    """`sums` begins at slot `shift`."""
+    rows, pairs, tile = rows_of(source, node), pairs_of(source, tree), slots[first : first + _TILE]
+    if rows.size == source["count"]:
+        _add_all_rows(source, first, tile, unsigned(shift), pairs, sums)
+    else:
+        _add_some_rows(source, first, tile, unsigned(shift), pairs, rows, sums)
 
 
 @inlined

@@ -1,5 +1,6 @@
 """The tree learners, as the registry lists them."""
 
+import math
 from functools import partial
 
 from shardfit.learners._base import Learner, Plan, ShardHalf, UpdateHalf
@@ -8,7 +9,15 @@ from shardfit.learners.trees._saved import SavedTrees
 from shardfit.learners.trees._settings import BoostingSettings, ForestSettings, trees_at_once
 from shardfit.learners.trees._steps import TreeStep
 
-_SPREAD_ROWS = 500_000  # with fewer, sending histograms costs about as much as building them, however wide the rows
+# Rows for each leaf and level. With fewer, sending histograms costs a third as much as building them, however wide.
+_SPREAD_ROWS = 45_000
+_MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
+
+
+def _is_worth_spreading(plan: Plan) -> bool:
+    by_depth = 2 ** min(plan.params["max_depth"] or 32, 32)
+    leaves = min(by_depth, plan.params.get("max_leaves") or by_depth, _MOST_LEAVES)
+    return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * max(leaves, 16))
 
 
 def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
@@ -49,6 +58,6 @@ def _forest(plan: Plan) -> UpdateHalf:
     return Forest(plan)
 
 
-_trees = partial(Learner, is_worth_spreading=lambda plan: plan.train_rows >= _SPREAD_ROWS, depends_on_shards=False)
+_trees = partial(Learner, is_worth_spreading=_is_worth_spreading, depends_on_shards=False)
 BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
 RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)

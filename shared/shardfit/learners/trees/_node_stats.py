@@ -41,7 +41,7 @@ def sum_nodes(
     def build(shards: Array, run: slice, out: Histograms) -> None:
         own, trees = nodes[run], wanted.trees[run]
         if is_plain and len(nodes) * bins <= 4 * all_cells:
-            sum_every_bin(shards, layout.slots, own, trees, np.zeros(2 * bins, np.int64), out)
+            sum_every_bin(shards, layout, own, trees, out)
         else:
             list_bins(shards, layout, own, trees, layout.every_feature if drawn is None else drawn[run], out)
 

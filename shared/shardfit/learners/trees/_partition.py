@@ -61,6 +61,31 @@ def _listed_bin(binned: Binned, row: int, first: int, stop: int, implied: int) -
     return code
 
 
+@inlined
+def _place(rows: Array, spare: Array, position: int, lefts: int, goes_left: bool) -> int:
+    """Write to both sides and advance one, since a branch here would be a coin toss."""
+    rows[lefts] = spare[unsigned(position) - lefts] = rows[position]
+    after: int = lefts + unsigned(goes_left)
+    return after
+
+
+@lean_kernel
+def _part_by_cut(column: Array, lowest: int, width: int, rows: Array, spare: Array) -> int:
+    lefts: int = unsigned(0)
+    for position in range(rows.size):
+        above = unsigned(signed(column[rows[position]]) - lowest)  # huge for a bin below it
+        lefts = _place(rows, spare, position, lefts, above < unsigned(width))
+    return lefts
+
+
+@lean_kernel
+def _part_by_list(column: Array, is_listed: Array, missing_left: int, rows: Array, spare: Array) -> int:
+    lefts: int = unsigned(0)
+    for position in range(rows.size):
+        lefts = _place(rows, spare, position, lefts, is_listed[column[rows[position]]] != missing_left)
+    return lefts
+
+
 @lean_kernel
 def _split(
     binned: Binned,
@@ -78,27 +103,20 @@ def _split(
         rows, lefts = all_rows[start:stop], unsigned(0)
         if start < stop:
             feature, missing_left = features[split], missing_lefts[split]
-            # The bins are fetched first, in a loop of their own, so that their cache misses overlap.
-            if layout.column[feature] >= 0:
-                column = binned.columns[layout.column[feature]]
-                for position in range(rows.size):
-                    spare[position] = column[rows[position]]
+            own, column = listed[listed_offsets[split] : listed_offsets[split + 1]], layout.column[feature]
+            lowest = 1 - signed(missing_left)
+            for at in range(own.size):
+                is_listed[own[at]] = 1
+            if column >= 0 and own.size:
+                lefts = _part_by_list(binned.columns[column], is_listed, missing_left, rows, spare)
+            elif column >= 0:
+                lefts = _part_by_cut(binned.columns[column], lowest, cuts[split] - lowest, rows, spare)
             else:
                 first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
                 for position in range(rows.size):
-                    spare[position] = _listed_bin(binned, rows[position], first, after, implied)
-            own, lowest = listed[listed_offsets[split] : listed_offsets[split + 1]], unsigned(1 - missing_left)
-            for at in range(own.size):
-                is_listed[own[at]] = 1
-            width = unsigned(cuts[split] - signed(lowest))
-            for position in range(rows.size):
-                row, code = rows[position], spare[position]
-                goes_left = (
-                    is_listed[code] != missing_left if own.size else unsigned(signed(code) - signed(lowest)) < width
-                )
-                # Write to both sides and advance one, since a branch here would be a coin toss.
-                rows[lefts], spare[unsigned(position) - lefts] = row, row
-                lefts += unsigned(goes_left)
+                    code = _listed_bin(binned, rows[position], first, after, implied)
+                    goes_left = is_listed[code] != missing_left if own.size else lowest <= code < cuts[split]
+                    lefts = _place(rows, spare, position, lefts, goes_left)
             rights = rows[lefts:]
             for moved in range(rights.size):
                 rights[moved] = spare[moved]

@@ -23,7 +23,8 @@ class Requests:
     """A stack, which keeps few parents' histograms alive in a deep tree."""
 
     def __init__(self, lanes: int) -> None:
-        self._most = max(1, _ROUND_BYTES // (8 * lanes + 4))
+        self._entry_bytes = 8 * lanes + 4
+        self._most = max(1, _ROUND_BYTES // self._entry_bytes)
         self._stack: list[Request] = []
 
     def __len__(self) -> int:
@@ -56,6 +57,9 @@ class Requests:
 
     def pop(self) -> Request:
         return self._stack.pop()
+
+    def count_bytes(self) -> int:
+        return self._entry_bytes * sum(int(one.entries.sum()) for one in self._stack if one.parents)
 
     def save(self) -> list[SavedRequest]:
         return [

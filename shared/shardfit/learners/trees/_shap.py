@@ -11,7 +11,7 @@ import numpy as np
 
 from shardfit._jit import kernel
 from shardfit.learners.trees._ensemble import LEAF, Ensemble, breadth_first
-from shardfit.learners.trees._walking import Trees, child_of
+from shardfit.learners.trees._walking import Trees, as_slot, child_of
 from shardfit.messages._arrays import Array
 
 
@@ -44,7 +44,7 @@ def _add_contributions(
     trees: Trees, shares: Array, points: Array, weights: Array, deepest: int, cells: Array, out: Array
 ) -> None:
     """Depth first. Going down multiplies the factors, and coming up adds the leaves below each edge."""
-    roots, first_margins, nodes, category_offsets, categories, values = trees
+    roots, first_margins, nodes, values = trees.roots, trees.first_margins, trees.nodes, trees.values
     width, count = values.shape[1], points.size
     path, visited = np.empty(deepest, np.int64), np.empty(deepest, np.int64)
     products, below = np.ones((deepest, count)), np.empty((deepest, width, count))
@@ -55,16 +55,17 @@ def _add_contributions(
             depth, path[0], visited[0] = 0, roots[tree], 0
             while True:
                 at = path[depth]
+                is_leaf, slot = nodes[at]["left"] < at, nodes[at]["slot"]
                 if visited[depth] == 0:
                     for step in range(width):
-                        value = values[at, step] if nodes[at]["left"] == LEAF else 0.0
+                        value = values[at, step] if is_leaf else 0.0
                         for point in range(count):
                             below[depth, step, point] = value * products[depth, point]
-                if nodes[at]["left"] != LEAF and visited[depth] < 2:
-                    feature, child = nodes[at]["feature"], nodes[at]["left"] + visited[depth]
+                if not is_leaf and visited[depth] < 2:
+                    feature, child = slot >> 1, nodes[at]["left"] + visited[depth]
                     old_z, old_o = zeros[feature], ones[feature]
                     z = max(old_z * shares[child], 1e-300)
-                    o = old_o * (child == child_of(nodes, category_offsets, categories, at, cells, row))
+                    o = old_o * (child == child_of(trees, at, as_slot(cells[feature, row], slot & 1 == 1)))
                     visited[depth] += 1
                     depth += 1
                     for point in range(count):
@@ -78,7 +79,7 @@ def _add_contributions(
                 if depth == 0:
                     break
                 # An earlier edge of the same feature also counts these leaves, with its own z and o: undo that.
-                feature, old_z, old_o = nodes[path[depth - 1]]["feature"], earlier[depth, 0], earlier[depth, 1]
+                feature, old_z, old_o = nodes[path[depth - 1]]["slot"] >> 1, earlier[depth, 0], earlier[depth, 1]
                 z, o = zeros[feature], ones[feature]
                 for point in range(count):
                     t = points[point]

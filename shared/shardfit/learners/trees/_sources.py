@@ -97,7 +97,10 @@ def add_totals(sources: Array, roots: Array, totals: Array) -> None:
         for at in range(len(roots)):
             terms, firsts, weights = terms_of(sources[shard], roots[at]), 0, 0
             rows = rows_of(sources[shard], roots[at])
-            for position in range(rows.size):
+            is_whole = rows.size == sources[shard]["count"] and not (terms[1].size or terms[2].size)
+            for row in range(rows.size if is_whole else 0):  # which vectorises
+                firsts, weights = firsts + terms[0][unsigned(2 * row)], weights + terms[0][unsigned(2 * row + 1)]
+            for position in range(0 if is_whole else rows.size):
                 first, weight, lane = term_of(terms, rows[position])
                 weights += weight
                 if lane:

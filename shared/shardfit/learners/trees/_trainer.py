@@ -66,6 +66,9 @@ class TreeTrainer(ABC):
             saved.assembly, saved.grower = self._assembly.save(), self._grower.save()
         return saved
 
+    def count_saved_bytes(self) -> int:
+        return self._assembly.count_bytes() + self._grower.count_bytes() if self._progress.binning else 0
+
     def restore(self, saved: SavedTrees) -> None:
         self._progress = saved.progress.model_copy()
         if saved.progress.binning and saved.assembly and saved.grower:
