@@ -4,6 +4,7 @@ import asyncio
 import random
 import sys
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 
 import httpx
 from fastapi import Request, Response
@@ -18,7 +19,8 @@ from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, media_type_of,
 
 _PASSED_HEADERS = ("accept", "content-type", "content-length")
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
-_FEW_ROWS, _SMALL_BODY_BYTES, _SMALL_MODEL_BYTES = 16, 64 << 10, 16 << 20
+_SMALL_BODY_BYTES = 16 << 10
+_SMALL_MODEL_BYTES = 16 << 20  # times the rows, which keeps the event loop for a few milliseconds at most
 
 
 class ToDatasplit(APIRoute):
@@ -46,8 +48,10 @@ async def _ask_a_worker(request: Request) -> Response:
     body = await read_body(request, MAX_MESSAGE_BYTES)
     if len(body) <= _SMALL_BODY_BYTES and model.bytes <= _SMALL_MODEL_BYTES:
         rows = decode(PredictRequest, body, media_type_of(request))
-        if len(rows.rows) <= _FEW_ROWS and not rows.explain:
-            return Response(encode(await asyncio.to_thread(state.scorers.predict, model.id, rows)), media_type=JSON)
+        if len(rows.rows) * model.bytes <= _SMALL_MODEL_BYTES and not rows.explain:
+            score = partial(state.scorers.predict, model.id, rows)
+            reply = score() if state.scorers.is_ready(model.id) else await asyncio.to_thread(score)
+            return Response(encode(reply), media_type=JSON)
     workers = state.workers.live()
     for worker in random.sample(workers, len(workers)):
         try:

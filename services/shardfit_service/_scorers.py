@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from shardfit.learners._model import Model
 from shardfit.messages._models import PredictReply, PredictRequest
@@ -17,11 +18,17 @@ class ScorerCache:
     def __init__(self, fetch: Callable[[str], bytes]) -> None:
         self._fetch = fetch
         self._scorer = lru_cache(_KEPT_MODELS)(self._load)
+        self._used: WeakValueDictionary[str, Scorer] = WeakValueDictionary()
+
+    def is_ready(self, model: str) -> bool:
+        """Whether it is loaded, and its kernels are."""
+        return model in self._used
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:
-        return PredictReply(
-            model=model, predictions=self._scorer(model).score_records(request.rows, request.explain, request.decision)
-        )
+        scorer = self._scorer(model)
+        predictions = scorer.score_records(request.rows, request.explain, request.decision)
+        self._used[model] = scorer
+        return PredictReply(model=model, predictions=predictions)
 
     def _load(self, model: str) -> "Scorer":
         from shardfit.learners._scoring import Scorer  # loads numba

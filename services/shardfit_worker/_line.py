@@ -1,5 +1,6 @@
 """One job's calls to one service. Every round waits for them, and httpx takes a millisecond longer over each."""
 
+from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 from shardfit._errors import UnavailableError
@@ -16,20 +17,20 @@ class Line:
         self._url, self._prefix = url.rstrip("/"), base.raw_path.decode().rstrip("/")
         self._media_type, self._timeout = media_type, timeout
         self._headers = options["headers"] | {"Accept": media_type, "Content-Type": media_type}
-        is_secure = base.scheme == "https"
-        address = base.host, base.port or (443 if is_secure else 80)
-        self._http = (
-            HTTPSConnection(*address, timeout=_CONNECT_SECONDS, context=trusted())
-            if is_secure
-            else HTTPConnection(*address, timeout=_CONNECT_SECONDS)
-        )
+        kind = partial(HTTPSConnection, context=trusted()) if base.scheme == "https" else HTTPConnection
+        self._open = partial(kind, base.netloc.decode(), timeout=_CONNECT_SECONDS)
+        self._idle: list[HTTPConnection] = []  # a job's threads may call at once
 
     def call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
         return decode(reply, *self.send(method, path, message))
 
     def send(self, method: str, path: str, message: Message | None = None) -> tuple[bytes, str]:
         """Returns the reply's body and media type."""
-        http, body = self._http, None if message is None else encode(message, self._media_type)
+        body = None if message is None else encode(message, self._media_type)
+        try:
+            http = self._idle.pop()
+        except IndexError:
+            http = self._open()
         try:
             if http.sock is None:
                 http.connect()
@@ -40,9 +41,11 @@ class Line:
         except (OSError, HTTPException) as error:
             http.close()
             raise UnavailableError(f"no answer from {self._url}: {error or type(error).__name__}") from None
+        self._idle.append(http)
         if response.status >= 300:
             raise error_in(content, media_type, f"{response.status} {response.reason}", self._url + path)
         return content, media_type
 
     def close(self) -> None:
-        self._http.close()
+        for http in self._idle:
+            http.close()

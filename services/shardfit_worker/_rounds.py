@@ -57,7 +57,6 @@ class JobThread(threading.Thread):
 
     def run(self) -> None:
         _log.info("taking part", extra={"job": self.name})
-        _give_way()
         with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
             while True:
                 try:
@@ -90,6 +89,7 @@ class JobThread(threading.Thread):
             self._report(briefing, error)
 
     def _push_and_pull(self, holder: Holder, briefing: Briefing) -> None:
+        _give_way()
         request = holder.ask()
         while not self._stopping.is_set():
             try:
@@ -101,6 +101,7 @@ class JobThread(threading.Thread):
                 continue
             if reply.finished:
                 return
+            del request  # or two rounds' statistics would be held at once
             request = holder.answer(reply)
 
     def _run_alone(self, holder: Holder, briefing: Briefing) -> None:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 import numpy as np
@@ -14,10 +15,11 @@ from shardfit.messages._arrays import Array
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+Chores = SimpleQueue[Callable[[], None] | None]
 
 _LEAST_COST = 200_000  # in steps of about a nanosecond; less is done before a thread has woken
 
-_lent: ContextVar[tuple[int, ThreadPoolExecutor | None]] = ContextVar("lent", default=(1, None))
+_lent: ContextVar[tuple[int, Chores | None]] = ContextVar("lent", default=(1, None))
 
 
 def count_cores() -> int:
@@ -30,38 +32,52 @@ def count_threads() -> int:
 
 @contextmanager
 def lending_threads(count: int) -> Iterator[None]:
-    """The count includes the calling thread."""
-    with ThreadPoolExecutor(max(count - 1, 1), "shardfit-kernel") as pool:
-        token = _lent.set((count, pool))
-        try:
-            yield
-        finally:
-            _lent.reset(token)
+    """The count includes the calling thread. An executor's futures would cost as much as a small round's work."""
+    chores: Chores = SimpleQueue()
+
+    def serve() -> None:
+        while chore := chores.get():
+            chore()
+            del chore
+
+    for _ in range(count - 1):
+        Thread(target=serve, name="shardfit-kernel", daemon=True).start()
+    token = _lent.set((count, chores))
+    try:
+        yield
+    finally:
+        _lent.reset(token)
+        for _ in range(count - 1):
+            chores.put(None)
 
 
 def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: float = np.inf) -> list[Result]:
     """Each thread takes the next piece that is left. Work within a piece has one thread."""
-    count, pool = _lent.get()
-    if pool is None or min(count, len(pieces)) < 2 or cost < 2 * _LEAST_COST:
+    count, chores = _lent.get()
+    if chores is None or (helpers := min(count, len(pieces)) - 1) < 1 or cost < 2 * _LEAST_COST:
         return [*map(work, pieces)]
-    left, results, errors = enumerate(pieces), dict[int, Result](), dict[int, Exception]()
+    left, results, errors = enumerate(pieces), dict[int, Result](), dict[int, BaseException]()
+    done: SimpleQueue[None] = SimpleQueue()
 
     def take_pieces() -> None:
         for number, piece in left:
             try:
                 results[number] = work(piece)
-            except Exception as error:
+            except BaseException as error:
                 errors[number] = error
             if errors:
-                return
+                break
+        done.put(None)
 
-    helpers = [pool.submit(take_pieces) for _ in range(min(count, len(pieces)) - 1)]
+    for _ in range(helpers):
+        chores.put(take_pieces)
     token = _lent.set((1, None))
     try:
         take_pieces()
     finally:
         _lent.reset(token)
-        wait([helper for helper in helpers if not helper.cancel()])
+    for _ in range(helpers + 1):
+        done.get()
     if errors:
         raise errors[min(errors)]  # the one that a single thread would have met
     return [results[number] for number in range(len(pieces))]

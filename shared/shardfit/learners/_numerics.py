@@ -10,7 +10,7 @@ from shardfit._jit import bits_of, float_of, inlined, kernel, signed, unsigned
 from shardfit.messages._arrays import Array
 from shardfit.messages._results import SUM_LIMBS, ExactSum
 
-_LOW_32 = (1 << 32) - 1
+_LOW_32, _LOW_53 = (1 << 32) - 1, (1 << 53) - 1
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the mantissa's low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12))
@@ -86,8 +86,13 @@ def _mix_all(keys: Array, ids: Array) -> None:
 
 def hash_to_unit(keys: Array | int, ids: Array) -> Array:
     """A number in [0, 1) for each id."""
-    units: Array = (mix(keys, ids) & ((1 << 53) - 1)) * 2.0**-53
+    units: Array = (mix(keys, ids) & _LOW_53) * 2.0**-53
     return units
+
+
+@inlined
+def unit_of(hashed: int) -> float:
+    return (hashed & _LOW_53) * 2.0**-53
 
 
 @inlined

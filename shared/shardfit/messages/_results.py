@@ -120,10 +120,12 @@ def combine(results: Sequence[WorkerResult]) -> WorkerResult:
     """The result for the union of disjoint sets of shards."""
     if len(results) == 1 and not (results[0].sums or results[0].sample):
         return results[0]
+    if all(result.model_fields_set <= {"node_stats"} for result in results):  # as in most rounds of trees
+        return WorkerResult.unchecked(node_stats=_merge(_add_node_stats, [result.node_stats for result in results]))
     sums = _by_name([result.sums for result in results])
     highest = _by_name([result.highest for result in results])
     sightings = _by_name([result.sightings for result in results])
-    return WorkerResult.model_construct(  # of parts that are valid
+    return WorkerResult.unchecked(
         sums={name: grow_subtrees(sorted(chain(*lists), key=attrgetter("first"))) for name, lists in sums.items()},
         highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
         sightings={name: min(seen, key=attrgetter("row")) for name, seen in sightings.items()},
@@ -170,7 +172,7 @@ def _add_tallies(tallies: list[Tally]) -> Tally:
 def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
     first = stats[0]
     for other in stats[1:]:
-        same = np.array_equal(first.trees, other.trees) and np.array_equal(first.nodes, other.nodes)
+        same = first.trees.tobytes() == other.trees.tobytes() and first.nodes.tobytes() == other.nodes.tobytes()
         require(same, "results are for different nodes")
     if len(stats) == 1:
         return first
@@ -180,7 +182,7 @@ def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
 
     added = reduce(add_histograms, filled)
     rows, totals = _add_arrays([entry.rows for entry in stats]), _add_arrays([entry.totals for entry in stats])
-    return first.model_copy(update=added._asdict() | {"rows": rows, "totals": totals})
+    return NodeStats.of_arrays(first.trees, first.nodes, rows, *added, totals)
 
 
 def _join_samples(samples: list[SampleBatch]) -> SampleBatch:

@@ -61,7 +61,7 @@ class Assembly:
         """Of its first trees."""
         sizes, nodes, values, listed = self._joined()
         nodes, values = nodes[: sizes[:trees].sum()], values.reshape(len(nodes), -1)[: sizes[:trees].sum()]
-        used, table = np.setdiff1d(nodes["feature"], LEAF), table_features(task)
+        used, table = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:]), table_features(task)
         features = [
             (table[source] if table else indexed_feature(source)).model_copy(
                 update={"levels": binning.levels.get(str(at), [])}
@@ -70,13 +70,14 @@ class Assembly:
         ]
         edges = binning.offsets[:-1][nodes["feature"]] + nodes["cut"] - 1
         owners = np.repeat(np.arange(len(nodes)), nodes["listed"])
-        listed = listed[: len(owners)]
-        unsorted = Ensemble(
+        listed, places = listed[: len(owners)], np.full(len(binning.sources) + 1, LEAF, np.int32)
+        places[used] = np.arange(len(used))
+        unsorted = Ensemble.unchecked(
             loss=loss,
             base_margins=binning.centre if loss else [0.0] * len(binning.centre),
             features=features,
             tree_offsets=offsets_of(sizes[:trees]),
-            feature=np.where(nodes["feature"] == LEAF, LEAF, np.searchsorted(used, nodes["feature"])).astype(np.int32),
+            feature=places[nodes["feature"]],
             threshold=np.where(nodes["cut"] > 0, binning.edges[edges], 0.0),
             too_fine=binning.too_fine[edges] * (nodes["cut"] > 0),
             category_offsets=offsets_of(nodes["listed"]),

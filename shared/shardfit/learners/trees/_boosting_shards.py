@@ -40,11 +40,11 @@ class BoostingShard(TreeShard):
             refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
 
     def measure(self) -> WorkerResult:
-        losses = row_losses(self._loss, self._margins, self._examples.targets, self._examples.weights)
+        losses = row_losses(self._loss, self._margins, self._examples.targets, self._stored.weights)
         return in_role(self.role, self._tally(self._margins, slice(None), **losses))
 
     def probe(self, probe: Probe) -> Source:
-        residuals, weights = self._examples.targets - self._margins[0], self._examples.weights
+        residuals, weights = self._examples.targets - self._margins[0], self._stored.weights
         return digits_of(
             probe, self.source(), residuals, weights * math.ldexp(1.0, self._scales.gradient), self._loss.shape
         )
@@ -54,7 +54,7 @@ class BoostingShard(TreeShard):
         self._pairs = np.empty((len(self._margins), self._count if self.role == "train" else 0, 2))
         if start := self._start:
             rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
-            self._margins[:] = start.parameters.predictor(start.task).margins(rows)[:, self._examples.kept]
+            self._margins[:] = start.parameters.predictor(start.task).margins(rows)[:, self._stored.kept]
 
     def _plant(self, planting: Planting) -> None:
         require(planting.trees == len(self._margins), "each margin needs one tree")
@@ -62,7 +62,7 @@ class BoostingShard(TreeShard):
         self._derived = None
 
     def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
-        losses = differentiate(self._loss, self._margins, self._examples.targets, self._examples.weights, self._pairs)
+        losses = differentiate(self._loss, self._margins, self._examples.targets, self._stored.weights, self._pairs)
         # Only users see the training loss, so it need not be exact within a shard.
         sums = fix_pairs(self._pairs, self._scales) | {
             ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))

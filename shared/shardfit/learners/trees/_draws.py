@@ -5,11 +5,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from shardfit._jit import kernel
-from shardfit.learners._numerics import hash_to_unit, stream
-from shardfit.messages._arrays import Array
+from shardfit._jit import kernel, signed
+from shardfit.learners._numerics import hash_to_unit, mix_one, stream, unit_of
+from shardfit.messages._arrays import Array, frozen
 
 MOST_DRAWS = 16  # of one row; Poisson would exceed it once in 1e15
+_FEW = 16  # features, which are sorted as they are drawn
 
 
 def poisson_odds(rate: float) -> Array:
@@ -25,12 +26,9 @@ def draw_rows(seed: int, tree: int, row_ids: Array, odds: Array) -> Array:
 def draw_features(keys: Array, among: int, count: int, earlier: Array | None = None) -> Array:
     """int32[keys, count]: distinct numbers below `among`, ascending. After `earlier` draws, a key gives new ones."""
     earlier = np.zeros(len(keys), np.uint8) if earlier is None else earlier
-    drawn = np.empty((len(keys), count), np.int32)
-    for times in np.flatnonzero(np.bincount(earlier)).tolist():
-        units = hash_to_unit(keys[earlier == times, None], np.arange(min((times + 1) * count, among)))
-        drawn[earlier == times] = _shuffle(units, among)[:, -count:]
-    drawn.sort(axis=1)
-    return drawn
+    with np.errstate(over="ignore"):
+        drawn = _shuffle(frozen(keys), frozen(earlier), among, count)
+    return drawn if count <= _FEW else np.sort(drawn, axis=1)
 
 
 @kernel
@@ -43,14 +41,18 @@ def _count_passed(units: Array, odds: Array) -> Array:
 
 
 @kernel
-def _shuffle(units: Array, among: int) -> Array:
-    """The first steps of Fisher and Yates's, for each row of random numbers."""
-    nodes, count = units.shape
-    drawn, deck, picks = np.empty((nodes, count), np.int32), np.arange(among), np.empty(count, np.int64)
-    for node in range(nodes):
-        for step in range(count):
-            picks[step] = pick = step + int(units[node, step] * (among - step))
-            drawn[node, step], deck[pick] = deck[pick], deck[step]
-        for moved in picks:
-            deck[moved] = moved
+def _shuffle(keys: Array, earlier: Array, among: int, count: int) -> Array:
+    """The last `count` of the first steps of Fisher and Yates's, for each key."""
+    drawn, deck, picks = np.empty((keys.size, count), np.int32), np.arange(among), np.empty(among, np.int64)
+    for node in range(keys.size):
+        steps = min((signed(earlier[node]) + 1) * count, among)
+        for step in range(steps):
+            picks[step] = pick = step + int(unit_of(mix_one(keys[node], step)) * (among - step))
+            card, deck[pick], place = deck[pick], deck[step], step - (steps - count)
+            while place > 0 and count <= _FEW and drawn[node, place - 1] > card:
+                drawn[node, place], place = drawn[node, place - 1], place - 1
+            if place >= 0:
+                drawn[node, place] = card
+        for step in range(steps):
+            deck[picks[step]] = picks[step]
     return drawn

@@ -45,7 +45,7 @@ class ForestShard(TreeShard):
         self._undrawn = np.zeros((len(self._margins) + 1, self._count if self.role == "train" else 0))
 
     def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
-        targets, weights, classes = self._examples.targets, self._examples.weights, len(self._plan.task.classes)
+        targets, weights, classes = self._examples.targets, self._stored.weights, len(self._plan.task.classes)
         pairs = np.column_stack([weights if classes else weights * (targets - self.binning.mean_label), weights])
         sums, fixed = fix_pairs(pairs, self._scales), pairs.view(np.int64)
         if classes:

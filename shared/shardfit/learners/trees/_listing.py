@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfit._jit import inlined, lean_kernel, lowest_bit, unsigned
+from shardfit._jit import add_pair, inlined, lean_kernel, lowest_bit, unsigned
 from shardfit.learners.trees._sources import column_of, entries_of, rows_of, term_of, terms_of
 from shardfit.learners.trees._steps import Layout
 from shardfit.messages._arrays import Array
@@ -95,8 +95,17 @@ def _add_dense(
         column, first = layout.column[features[pick]], unsigned(layout.offsets[features[pick]])
         if column >= 0:
             codes = column_of(source, column)
+            if lanes == 2 and not marks:
+                _add_pairs(codes, rows, scratch.terms, scratch.sums[lanes * first :])
+                continue
             for position in range(rows.size):
                 _add_term(scratch, position, first + unsigned(codes[rows[position]]), lanes, marks)
+
+
+@lean_kernel
+def _add_pairs(codes: Array, rows: Array, terms: Array, sums: Array) -> None:
+    for position in range(rows.size):
+        add_pair(sums, unsigned(2) * unsigned(codes[rows[position]]), terms[position, 0], terms[position, 1])
 
 
 @inlined

@@ -5,16 +5,28 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
-from shardfit._threads import in_parallel
+from shardfit._threads import count_threads, in_parallel
+from shardfit.learners._base import Plan
 from shardfit.learners.trees._shards import TreeShard
 from shardfit.learners.trees._steps import TreeStep
 from shardfit.messages._results import NodeStats, WorkerResult, combine
 
 SomeShard = TypeVar("SomeShard", bound=TreeShard)
 
+_ROWS_A_NODE = 8192
+
 
 class TreeShardHalf(ABC, Generic[SomeShard]):
+    _plan: Plan
+
     def statistics(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
+        """Threads share out the shards while there are few histograms to add up, and otherwise the nodes."""
+        hands = min(count_threads(), len(shards))
+        if hands > 1 and step.wanted and len(step.wanted.nodes) * _ROWS_A_NODE < self._plan.train_rows:
+            return combine(in_parallel(lambda hand: self._sum_shards(step, shards[hand::hands]), range(hands)))
+        return self._sum_shards(step, shards)
+
+    def _sum_shards(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
         tallied = in_parallel(partial(_tally, step, shards), range(len(shards)))
         result = combine([result for _, result in tallied if result])
         if (step.wanted or step.probe) and (learning := [shard for shard, _ in tallied if shard.role == "train"]):

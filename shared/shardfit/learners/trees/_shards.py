@@ -1,13 +1,14 @@
 """One shard of a tree learner: its bins, its margins, and where its rows are in the growing trees."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
 from shardfit.learners import _metrics
 from shardfit.learners._base import Keep, Link, Plan, ShardRange, ShardReader
 from shardfit.learners._census import count_examples, draw_sample
-from shardfit.learners._examples import select_examples
+from shardfit.learners._examples import Examples, select_examples
 from shardfit.learners._numerics import exact_sum
 from shardfit.learners.trees._binned import Binned, bin_sparse, bin_table
 from shardfit.learners.trees._draws import draw_rows
@@ -38,11 +39,16 @@ class TreeShard(ABC):
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
         self.role = shard.role
         self._plan, self._range, self._read, self._keep = plan, shard, read, keep
-        self._examples = select_examples(read(plan.example_columns), plan, shard.role)
-        self._count = len(self._examples.targets)
-        self._weight = exact_sum(self._examples.weights)
+        examples = select_examples(read(plan.example_columns), plan, shard.role)
+        narrowest = np.min_scalar_type(len(plan.task.classes)) if plan.task.classes else np.float64
+        self._stored = replace(examples, targets=examples.targets.astype(narrowest))
+        self._count, self._weight = len(examples.targets), exact_sum(examples.weights)
         self._binned: Binned | None = None
         self.rewind()
+
+    @property
+    def _examples(self) -> Examples:
+        return replace(self._stored, targets=self._stored.targets.astype(np.float64, copy=False))
 
     def apply(self, step: TreeStep) -> None:
         if step.binning:
@@ -108,12 +114,12 @@ class TreeShard(ABC):
         return self._derived
 
     def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> Tally:
-        targets, weights = self._examples.targets[rows], self._examples.weights[rows]
+        targets, weights = self._examples.targets[rows], self._stored.weights[rows]
         total = self.binning.total_weights[self.role]
         return _metrics.measure(self._link, margins, targets, weights, self.binning.mean_label, total, losses)
 
     def _row_ids(self) -> Array:
-        return np.arange(self._range.start, self._range.stop)[self._examples.kept]
+        return np.arange(self._range.start, self._range.stop)[self._stored.kept]
 
     def _plant(self, planting: Planting) -> None:
         self.planting, self._times = planting, NO_TIMES
@@ -128,7 +134,7 @@ class TreeShard(ABC):
             self._learning, self._following = (whole, None) if self.role == "train" else (None, whole)
 
     def _bin_rows(self) -> Binned:
-        table, kept = table_features(self._plan.task), self._examples.kept
+        table, kept = table_features(self._plan.task), self._stored.kept
         features = [table[source] for source in self.binning.sources] if table else []
         rows = self._read(self._plan.columns_with([feature.column for feature in features]))
         if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):

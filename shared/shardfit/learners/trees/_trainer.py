@@ -57,7 +57,7 @@ class TreeTrainer(ABC):
         return (
             self._finish_trees(splits)
             if self._grower.finished
-            else TreeStep.model_construct(splits=splits, wanted=self._grower.wanted())
+            else TreeStep.unchecked(splits=splits, wanted=self._grower.wanted())
         )
 
     def save(self) -> SavedTrees:
@@ -152,4 +152,4 @@ class TreeTrainer(ABC):
             return TreeStep(splits=splits, leaves=leaves)
         self._grower = Grower(self._habit, self._next_planting())
         planting, wanted = self._grower.planting, self._grower.wanted()
-        return TreeStep.model_construct(splits=splits, leaves=leaves, planting=planting, wanted=wanted)
+        return TreeStep.unchecked(splits=splits, leaves=leaves, planting=planting, wanted=wanted)
