@@ -18,7 +18,7 @@ BENCHMARKS = {
     "start": start.run,
     "traffic": traffic.run,
     "quality": quality.run_boosting,
-    "forests": quality.run_forests,
+    "forest-quality": quality.run_forests,
     "ingest": ingest.run_ingest,
     "memory": ingest.run_memory,
     "linear": linear.run_speed,

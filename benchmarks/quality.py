@@ -13,7 +13,7 @@ import xgboost
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
-from benchmarks.harness import Figures, Options, print_markdown, read_rows, timing
+from benchmarks.harness import Options, print_markdown, read_rows
 from benchmarks.sources import SETTINGS, TREES
 from shardfit.formats._base import ReadSettings
 from shardfit.learners._scoring import Scorer
@@ -117,16 +117,11 @@ def run_forests(options: Options) -> None:
     for name, (split, *_) in _problems(options):
         if name not in ("flights", "adult"):
             continue
-        seconds: Figures = {}
-        split.shardfit("forest", n_estimators=1)  # compiles the kernels
-        with timing(seconds, "ours"):
-            ours = split.shardfit("forest", n_estimators=TREES, max_depth=16)
-        with timing(seconds, "peer"):
-            forest = RandomForestClassifier(TREES, max_depth=16, random_state=0).fit(split.x, split.y)
-            peer = forest.predict_proba(split.test_x)
-        areas = [f"{roc_auc_score(split.test_y, chances[:, 1]):.4f}" for chances in (ours, peer)]
-        rows.append([name, *areas, f"{seconds['ours'] / seconds['peer']:.2f}"])
-    print_markdown(["AUC", "shardfit", "scikit-learn", "Time on one core, as a multiple of scikit-learn's"], rows)
+        ours = split.shardfit("forest", n_estimators=TREES, max_depth=16)
+        peer = RandomForestClassifier(TREES, max_depth=16, random_state=0).fit(split.x, split.y)
+        both = ours, peer.predict_proba(split.test_x)
+        rows.append([name, *(f"{roc_auc_score(split.test_y, chances[:, 1]):.4f}" for chances in both)])
+    print_markdown(["AUC", "shardfit", "scikit-learn"], rows)
 
 
 def _problems(options: Options) -> Iterator[tuple[str, list[Split]]]:

@@ -1,13 +1,12 @@
 """The SVM beside scikit-learn's SVC, which is LIBSVM: its decision values, its speed, and its growth with rows."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet
 from sklearn.datasets import load_svmlight_files
@@ -15,7 +14,16 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 
-from benchmarks.harness import Figures, Options, medians, peak_memory, print_markdown, timing
+from benchmarks.harness import (
+    Figures,
+    Options,
+    anonymous_megabytes,
+    find_services,
+    medians,
+    peak_memory,
+    print_markdown,
+    timing,
+)
 from benchmarks.sources import NAMES, generate
 from shardfit.client._cluster import ClusterClient
 from shardfit.formats._base import ReadSettings
@@ -96,18 +104,13 @@ def run_scale(options: Options) -> None:
         pyarrow.parquet.write_table(
             pa.table([*x.T, y], names=[*NAMES, "label"]), path := options.scratch / "rows.parquet"
         )
-        with temporary_cluster(options.cores, [str(options.scratch)]) as cluster, ExitStack() as watching:
+        peak: Figures = {}
+        with temporary_cluster(options.cores, [str(options.scratch)]) as cluster:
             _train(cluster, warm_up, {"rank": 20})
-            workers = [child for child in psutil.Process().children() if "worker" in child.cmdline()]
-            peaks: list[Figures] = [{} for _ in workers]
-            idle = sum(one.memory_info().rss - getattr(one.memory_info(), "shared", 0) for one in workers) / 1e6
-            for peak, worker in zip(peaks, workers, strict=True):
-                watching.enter_context(peak_memory(peak, worker))
-            figures, _, job = _train(cluster, path, {"rank": 256})
-        return figures | {
-            "memory": sum(peak["peak"] for peak in peaks) - idle,
-            "accuracy": job.metrics.train["accuracy"],
-        }
+            workers = find_services("worker")
+            with peak_memory(peak, *workers, key="memory", above=anonymous_megabytes(*workers)):
+                figures, _, job = _train(cluster, path, {"rank": 256})
+        return figures | peak | {"accuracy": job.metrics.train["accuracy"]}
 
     x, y = generate(10_000, seed=2)
     pyarrow.parquet.write_table(
@@ -152,5 +155,6 @@ def _train(cluster: LocalCluster, path: Path, params: dict[str, float]) -> tuple
     with closing(ClusterClient(cluster.url, cluster.token)) as client:
         dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
         with timing(figures, "seconds"):
-            job = client.await_job(client.submit(JobRequest(dataset=dataset.id, learner="svm", params=params)))
+            request = JobRequest(dataset=dataset.id, learner="svm", params=params, placement="spread")
+            job = client.await_job(client.submit(request))
         return figures, Model.from_bytes(client.download_model(job.model)), job

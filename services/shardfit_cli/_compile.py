@@ -17,6 +17,7 @@ _LOSSES = ("absolute", "huber", "quantile", "poisson", "tweedie")
 _RUNS: list[tuple[str, str, dict[str, Any]]] = [
     *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
     *(("gbt", "amount", {"loss": loss, "subsample": 0.9}) for loss in _LOSSES),
+    ("gbt", "label", {"max_leaves": 5}),
 ]
 _LINEAR_RUNS: list[dict[str, Any]] = [
     {},
@@ -32,6 +33,9 @@ def compile_kernels() -> None:
         _use(table, TrainingSpec(label=label, learner=learner, params=params | {"n_estimators": 2}))
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
     _use(sparse, TrainingSpec(params={"n_estimators": 2}))
+    names = ",".join(f"x{column}" for column in range(300))
+    wide = _read("wide.csv", [f"label,{names}", *(f"{row % 2}" + f",{row}.5" * 300 for row in range(300))])
+    _use(wide, TrainingSpec(params={"n_estimators": 1}))
     for params in _LINEAR_RUNS:
         _use(table, TrainingSpec(learner="linear", params=params))
     _use(table, TrainingSpec(learner="svm", params={"rank": 20, "probability": True}))

@@ -86,10 +86,10 @@ def test_a_column_of_ids_keeps_only_the_categories_that_recur():
     assert choose_levels(TextColumn(codes=np.int32([*range(1000)] * 2), levels=names)) == sorted(names)
 
 
-def random_shard(random, count, width):
+def random_shard(random, count, width, dense_share=0.6):
     """Each row's bin of each feature, and a shard that holds some features densely and lists the others."""
     sizes = random.integers(2, 257, width)
-    implied = np.where(random.random(width) < 0.6, DENSE, random.integers(0, sizes))
+    implied = np.where(random.random(width) < dense_share, DENSE, random.integers(0, sizes))
     codes, binning = random.integers(0, sizes[:, None], (width, count)), binning_of(sizes, implied)
     listed = ((implied != DENSE)[:, None] & (codes != implied[:, None])).T
     entries = (codes.T + binning.offsets[:-1])[listed].astype(np.int32)
@@ -173,6 +173,19 @@ def test_histograms(random, count, width, kind):
         assert result.totals.tolist() == [(2 * by_lane).sum(axis=0).tolist()] * (numbers == [0])
 
 
+@pytest.mark.parametrize("width", [130, 600])  # which are built in groups of nodes, and tile by tile
+def test_histograms_of_wide_rows(width):
+    random = np.random.default_rng(width)
+    codes, binning, binned = random_shard(random, 201, width, dense_share=1)
+    pairs, partition = random.integers(1, 2**45, (201, 2)), Partition([np.arange(201)])
+    partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
+    source = Source(binned, frozen(binned.columns.T.flatten()), Terms(pairs.reshape(1, -1)), partition)
+    nodes = Nodes(nodes=np.int32([1, 2]), trees=np.zeros(2, np.int32))
+    members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
+    result = sum_nodes([source], nodes, Planting(first_tree=0, trees=1), binning.layout, lanes=2)
+    assert as_dicts(result) == [slow_histogram(codes, binning, pairs, rows, range(width)) for rows in members]
+
+
 @given(randoms, st.integers(2, 4))
 def test_histograms_add_subtract_and_select(random, lanes):
     def listing(full):
@@ -241,9 +254,11 @@ def slow_margin(trees, row):
     return margin
 
 
-def test_predictor():
-    model, _ = fit(customers(2000), "spend", ignore=["churn"], n_estimators=10)
+@pytest.mark.parametrize("ignored", [[], ["city"]])
+def test_predictor(ignored):
+    model, _ = fit(customers(2000), "spend", ignore=["churn", *ignored], n_estimators=10, max_depth=0, max_leaves=40)
     fresh = customers(300, seed=1)
     fresh["city"][:20] = ["unseen"] * 20
+    fresh["age"] = np.array([np.inf, -np.inf, np.nan, *fresh["age"][3:]])
     rows = (dict(zip(fresh, values, strict=True)) for values in zip(*fresh.values(), strict=True))
     assert predict(model, fresh).tolist() == [slow_margin(model.parameters, row) for row in rows]

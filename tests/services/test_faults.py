@@ -138,6 +138,47 @@ def test_the_aggregator_resumes_behind_its_workers_who_keep_their_bins(cluster, 
     assert not cluster.events(job, "worker_lost")
 
 
+@pytest.mark.parametrize("victim", ["worker", "aggregator"])
+@pytest.mark.system
+def test_a_single_job_goes_on_from_its_checkpoint(cluster, source, expected, victim):
+    cluster.start(workers=1)
+    job = cluster.submit(cluster.upload(source), "single", **SPEC)
+    for step in range(MIDDLE, MIDDLE + 12, 3):  # each pause makes a bulletin due
+        cluster.gate.write_text(str(step))
+        await_gate(cluster, step)
+        cluster.http.get(f"/v1/jobs/{job}?wait=0.5")
+    assert 0 < cluster.job(job)["progress"] < 1
+    if victim == "worker":
+        kill(cluster.workers[0])
+        wait_for(lambda: cluster.job(job)["detail"] == "waiting for a worker", "the reason")
+        for reached in cluster.folder.glob(f"{faulty.REACHED} *"):
+            reached.unlink()
+        cluster.gate.write_text("0")  # which stops the heir wherever it begins
+        cluster.add_workers(1)
+        (reached,) = wait_for(lambda: [*cluster.folder.glob(f"{faulty.REACHED} *")], "an heir")
+        assert int(reached.name.split()[-1]) >= MIDDLE
+    else:
+        kill(cluster.aggregator)
+        cluster.start_aggregator()
+        (resumed,) = wait_for(lambda: cluster.events(job, "resumed"), "the job")
+        assert resumed["step"] >= MIDDLE
+    model, shares = finish(cluster, job)
+    assert (model, len(shares), cluster.job(job)["placement"]) == (expected, 1, "single")
+
+
+@pytest.mark.system
+def test_small_jobs_run_side_by_side_one_to_a_worker(cluster, source, expected):
+    cluster.gate.write_text(str(MIDDLE))
+    cluster.start(workers=3)
+    dataset = cluster.upload(source)
+    jobs = [cluster.submit(dataset, "auto", **SPEC) for _ in range(4)]
+    hosts = [wait_for(lambda job=job: cluster.job(job)["workers"], "a host") for job in jobs[:3]]
+    assert len({share["worker"] for (share,) in hosts}) == 3
+    assert cluster.job(jobs[3])["state"] == "queued"
+    cluster.gate.unlink()
+    assert [cluster.model_of(job) for job in jobs] == [expected] * 4
+
+
 @pytest.mark.system
 def test_datasplit_is_killed_while_a_survivor_needs_it(cluster, halfway, expected):
     job = halfway(workers=2)
@@ -183,7 +224,7 @@ def test_the_train_command_follows_its_job_through_a_restart(cluster, source, ex
     cluster.gate.write_text(str(MIDDLE))
     cluster.start(workers=1)
     flags = ["--label=churn", "--ignore=spend", f"--param=n_estimators={TREES}", f"--out={tmp_path / 'model'}"]
-    command = cluster.spawn([*SHARDFIT, "train", source, "--url", cluster.url, *flags])
+    command = cluster.spawn([*SHARDFIT, "train", source, "--url", cluster.url, "--placement=spread", *flags])
     wait_for(lambda: any(job["progress"] for job in cluster.http.get("/v1/jobs").json()["items"]), "training")
     kill(cluster.aggregator)
     cluster.start_aggregator()

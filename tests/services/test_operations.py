@@ -30,7 +30,7 @@ def test_a_cluster_over_tls_with_a_token(processes, tmp_path):
         assert "CERTIFICATE_VERIFY_FAILED" in run(*train, env={"SHARDFIT_TOKEN": "sesame"}).stderr
         assert run(*train, env=env).returncode == 0
         model = http.get("/v1/models").json()["items"][0]["id"]
-        assert http.post(f"/v1/models/{model}/predict", json={"rows": []}).is_success
+        assert http.post(f"/v1/models/{model}/predict", json={"rows": [], "explain": True}).is_success
     assert "need a PEM certificate" in run("worker", "--tls-cert", source).stderr
 
 

@@ -61,6 +61,10 @@ def test_a_job_reports_its_events_and_its_model_scores_rows(shared_cluster, http
     records = [{name: str(values[n]) for name, values in rows.items()} for n in range(3)]
     scored = http.post(f"/v1/models/{copy['id']}/predict", json={"rows": records}).json()["predictions"]
     assert [one["probabilities"]["yes"] for one in scored] == predict(Model.from_bytes(content), rows).tolist()
+    by_a_worker = http.post(f"/v1/models/{copy['id']}/predict", json={"rows": records * 200}).json()["predictions"]
+    assert by_a_worker == scored * 200
+    numbers = [record | {"age": float(record["age"])} for record in records]
+    assert http.post(f"/v1/models/{copy['id']}/predict", json={"rows": numbers}).json()["predictions"] == scored
     assert_problem(http.post(f"/v1/models/{copy['id']}/predict", json={"rows": [{}]}), 422, "'age' is absent")
     assert http.delete(f"/v1/models/{copy['id']}").status_code == 204
     assert_problem(http.post(f"/v1/models/{copy['id']}/predict", json={"rows": records}), 404, "no such model")

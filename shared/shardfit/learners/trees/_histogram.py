@@ -14,7 +14,7 @@ from shardfit.messages._arrays import Array
 from shardfit.messages._histograms import Histograms
 
 _LOOK_AHEAD = 16  # rows
-_TILE = 32  # features whose bins stay in the second-level cache
+_TILE = 64  # features whose bins stay in the second-level cache
 _GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
 
 
