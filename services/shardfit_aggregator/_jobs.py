@@ -202,7 +202,7 @@ class Jobs:
         plan = saved[0].plan if saved else plan or await self._await_plan(journal)
         workers = self.around.workers.live()
         asked = job.placement or ("spread" if saved else job.request.placement)
-        job.placement = choose_placement(asked, plan, [one.memory_bytes for one in workers])
+        job.placement = choose_placement(asked, plan, workers)
         is_single, need = job.placement == "single", find_learner(plan.learner).count_bytes(plan)
         if is_single and not saved and not job.request.shard_rows:
             plan = cut_for_threads(plan, max((one.threads for one in workers), default=count_cores()))

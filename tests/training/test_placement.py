@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from shardfit._threads import count_threads, in_parallel, lending_threads
+from shardfit.messages._cluster import WorkerInfo
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._coordinator import Coordinator
 from shardfit.training._holder import Holder
@@ -14,6 +15,17 @@ from tests.data import customers, table_of
 
 TABLE = table_of(customers(900))
 PLENTY = [1 << 40]
+
+
+def plan_of(rows, learner, params):
+    plan = plan_locally(TrainingSpec(label="churn", learner=learner, params=params), TABLE)
+    return plan.model_copy(update={"shards": cut_shards("train", rows, range(0, rows, 50_000))})
+
+
+def workers_with(budgets, threads):
+    return [
+        WorkerInfo(id="w", url="http://w", release="", cpu="", memory_bytes=one, threads=threads) for one in budgets
+    ]
 
 
 @pytest.mark.parametrize(
@@ -32,10 +44,16 @@ PLENTY = [1 << 40]
     ],
 )
 def test_auto_spreads_what_is_large_for_its_trees_or_for_a_worker(rows, learner, params, budgets, expected):
-    plan = plan_locally(TrainingSpec(label="churn", learner=learner, params=params), TABLE)
-    plan = plan.model_copy(update={"shards": cut_shards("train", rows, range(0, rows, 50_000))})
-    assert choose_placement("auto", plan, budgets) == expected
-    assert [choose_placement(asked, plan, budgets) for asked in ("single", "spread")] == ["single", "spread"]
+    plan, workers = plan_of(rows, learner, params), workers_with(budgets * 2, threads=1)
+    assert choose_placement("auto", plan, workers) == expected
+    assert [choose_placement(asked, plan, workers) for asked in ("single", "spread")] == ["single", "spread"]
+
+
+def test_auto_spreads_trees_only_if_that_brings_more_cores():
+    trees, linear = (plan_of(50_000_000, learner, {}) for learner in ("gbt", "linear"))
+    as_many, more = (workers_with(PLENTY * count, threads=4) for count in (4, 5))
+    assert [choose_placement("auto", trees, workers) for workers in (as_many, more)] == ["single", "spread"]
+    assert choose_placement("auto", linear, as_many) == "spread"
 
 
 @pytest.mark.parametrize(("learner", "label"), [("gbt", "churn"), ("gbt", "city"), ("forest", "spend")])

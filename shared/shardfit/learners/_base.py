@@ -323,4 +323,5 @@ class Learner:
     update_half: Callable[[Plan], UpdateHalf]
     live: Live | None = None
     is_worth_spreading: Callable[[Plan], bool] = _has_several_shards
+    uses_threads: bool = False  # in a single job
     depends_on_shards: bool = True  # where they are cut decides the order of its sums

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from shardfit.formats._table import most_shard_rows
 from shardfit.learners._base import Plan
 from shardfit.learners._registry import find_learner
+from shardfit.messages._cluster import WorkerInfo
 from shardfit.messages._jobs import Placed, Placement
 from shardfit.training._planning import cut_shards
 
@@ -13,12 +14,15 @@ _ASSUMED_BUDGET = 1 << 30  # while no worker is there
 _LEAST_SHARD_ROWS = 1 << 13
 
 
-def choose_placement(asked: Placement, plan: Plan, budgets: Sequence[int]) -> Placed:
+def choose_placement(asked: Placement, plan: Plan, workers: Sequence[WorkerInfo]) -> Placed:
     if asked != "auto":
         return asked
     learner = find_learner(plan.learner)
-    fits = 2 * learner.count_bytes(plan) <= max(budgets, default=_ASSUMED_BUDGET)
-    return "single" if fits and not learner.is_worth_spreading(plan) else "spread"
+    if 2 * learner.count_bytes(plan) > max((one.memory_bytes for one in workers), default=_ASSUMED_BUDGET):
+        return "spread"
+    # A spread job gets one core of each worker.
+    adds_no_core = learner.uses_threads and workers and min(one.threads for one in workers) >= len(workers)
+    return "single" if adds_no_core or not learner.is_worth_spreading(plan) else "spread"
 
 
 def cut_for_threads(plan: Plan, threads: int) -> Plan:

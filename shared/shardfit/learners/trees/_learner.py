@@ -58,6 +58,6 @@ def _forest(plan: Plan) -> UpdateHalf:
     return Forest(plan)
 
 
-_trees = partial(Learner, is_worth_spreading=_is_worth_spreading, depends_on_shards=False)
+_trees = partial(Learner, is_worth_spreading=_is_worth_spreading, uses_threads=True, depends_on_shards=False)
 BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
 RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)
