@@ -9,6 +9,7 @@ x-service: &service
     SHARDFIT_HOST: 0.0.0.0
     SHARDFIT_PORT: "8700"
     SHARDFIT_TOKEN: ${SHARDFIT_TOKEN:?set it to a secret that clients will send, such as the output of openssl rand -hex 16}
+    SHARDFIT_PREDICT_TOKEN: ${SHARDFIT_PREDICT_TOKEN:-}
   healthcheck:
     test:
       - CMD

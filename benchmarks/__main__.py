@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import faults, ingest, linear, quality, scoring, start, store, svm, traffic, trees
+from benchmarks import batch, faults, ingest, linear, quality, scoring, start, store, svm, traffic, trees
 from benchmarks.harness import Options
 from shardfit._threads import count_cores
 
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "rows": trees.run_rows,
     "scoring": scoring.run_batch,
     "latency": scoring.run_latency,
+    "batch": batch.run,
     "start": start.run,
     "traffic": traffic.run,
     "quality": quality.run_boosting,

@@ -29,7 +29,7 @@ _ROWS, _TRAINING_ROWS, _CALLS = 1_000_000, 200_000, 2000
 
 def run_batch(options: Options) -> None:
     """XGBoost loads an export, so both walk the same trees. Both begin with one float32 matrix."""
-    model, (x, _) = _train(options), sources.generate(int(_ROWS * options.scale), seed=2)
+    model, (x, _) = train_dense(options), sources.generate(int(_ROWS * options.scale), seed=2)
     scorer, peer = Scorer(model), xgboost.Booster({"nthread": options.cores})
     peer.load_model(bytearray(model.parameters.export(model.task, "xgboost").content))
     order = [sources.NAMES.index(name) for name in peer.feature_names or sources.NAMES]
@@ -56,7 +56,7 @@ def run_batch(options: Options) -> None:
 
 
 def run_latency(options: Options) -> None:
-    model, (path, _) = _train(options), sources.dense(options)
+    model, (path, _) = train_dense(options), sources.dense(options)
     body = orjson.dumps({"rows": [dict(zip(sources.NAMES, sources.generate(1, seed=2)[0][0].tolist(), strict=True))]})
     with (
         temporary_cluster(options.cores, [str(options.scratch)]) as cluster,
@@ -83,7 +83,7 @@ def run_latency(options: Options) -> None:
     )
 
 
-def _train(options: Options) -> Model:
+def train_dense(options: Options) -> Model:
     sources.write(sources.generate(_TRAINING_ROWS, seed=1), path := options.scratch / "rows.parquet")
     return train_locally(TrainingSpec(params=BOOSTING), read_rows(path)[0])[0]
 

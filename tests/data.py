@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from shardfit.formats._base import ReadSettings
+from shardfit.formats._selection import read_where
 from shardfit.formats._sources import list_files
 from shardfit.formats._table import Table
 from shardfit.learners._scoring import Scorer
@@ -43,6 +44,24 @@ def customers_for(label, rows, seed=0, finite=False):
     return columns | {"y": {"churn": churn, "spend": spend, "visits": np.exp(spend / 3).round(), "tier": tier}[label]}
 
 
+def payments(rows, day=0):
+    """About 0.2% are fraud, which is the first class in order of value."""
+    random = np.random.default_rng(day)
+    amount, hour, shop = (
+        random.lognormal(3, 1, rows).round(2),
+        random.integers(0, 24, rows),
+        random.integers(0, 9, rows),
+    )
+    risk = 2 * np.log(amount) + 2.5 * (hour < 4) + 2 * (shop == 3) + random.logistic(size=rows)
+    return {
+        "payment_id": [f"{day:03}{row:07}" for row in range(rows)],
+        "amount": amount,
+        "hour": hour,
+        "shop": [f"shop {code}" for code in shop],
+        "outcome": np.where(risk > 15.4, "fraud", "ok").tolist(),
+    }
+
+
 def write_csv(path, columns):
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
@@ -52,8 +71,8 @@ def write_csv(path, columns):
     return path
 
 
-def read_table(*paths, **options):
-    return Table.in_memory(list_files(map(str, paths)), ReadSettings(options=ReadOptions(**options)))
+def read_table(*paths, where=None, **options):
+    return Table.in_memory(list_files(map(str, paths)), ReadSettings(options=ReadOptions(**options)), read_where(where))
 
 
 def all_rows(table):
@@ -104,13 +123,12 @@ def table_of(columns):
     return Table(Schema(rows=count, columns=infos), [count], lambda _: Rows(count=count, columns=built))
 
 
-def fit(
-    columns, label="y", *, learner="gbt", weight=None, ignore=(), shard_rows=None, validation=None, start=None, **params
-):
+def fit(columns, label="y", *, learner="gbt", validation=None, start=None, **params):
     """The model and the report."""
-    spec = TrainingSpec(
-        learner=learner, label=label, weight=weight, ignore=list(ignore), shard_rows=shard_rows, params=params
-    )
+    of_job = {
+        name: params.pop(name) for name in ("weight", "ignore", "features", "positive", "shard_rows") if name in params
+    }
+    spec = TrainingSpec(learner=learner, label=label, params=params, **of_job)
     return train_locally(spec, table_of(columns), validation and table_of(validation), start)
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from shardfit.training._holder import Holder
 from shardfit_cli._main import main
+from shardfit_worker._scoring import PartScorer
 
 RAISES, KILLS = 666, 667
-GATE = "gate"  # while this file holds a number, workers stop at that step
+GATE = "gate"  # while this file holds a number, workers stop at that step, or part of a scoring job
 REACHED = "reached"  # and then make this file, with the step after its name
+FATAL = "fatal"  # with a part after its name: workers die once they have written that, and before they say so
 
-_answer = Holder.answer
+_answer, _score = Holder.answer, PartScorer.score
 
 
 def answer(holder, reply):
@@ -27,6 +29,17 @@ def answer(holder, reply):
     return _answer(holder, reply)
 
 
+def score(scorer, job, order):
+    gate = Path(os.environ["FAULTY_FOLDER"]) / GATE
+    while order.part >= read_gate(gate):
+        gate.with_name(f"{REACHED} {order.part}").touch()
+        time.sleep(0.02)
+    scored = _score(scorer, job, order)
+    if gate.with_name(f"{FATAL} {order.part}").exists():
+        os._exit(9)
+    return scored
+
+
 def read_gate(gate):
     try:
         return int(gate.read_text() or 0)
@@ -35,5 +48,5 @@ def read_gate(gate):
 
 
 if __name__ == "__main__":
-    Holder.answer = answer
+    Holder.answer, PartScorer.score = answer, score
     main()

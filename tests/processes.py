@@ -35,12 +35,37 @@ def run(*arguments, env=None, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=300)
 
 
+def succeed(*arguments, **options):
+    result = run(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def fail(*arguments, **options):
+    result = run(*arguments, **options)
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def run_in_bash(script, folder, env=None):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | (env or {})
+    return subprocess.check_output(["bash", "-euo", "pipefail", "-c", script], cwd=folder, env=env, text=True)
+
+
+def kill(process):
+    process.kill()
+    process.wait()
+
+
 class Processes:
     def __init__(self, folder):
         self.folder = folder
         self.data = folder / "data"  # which datasplit may read
         self.data.mkdir(parents=True)
         self.allowed = [self.data]
+        self.results = folder / "results"  # and write
+        self.writable = [self.results]
         self.url, self.datasplit_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.workers = []
@@ -69,7 +94,7 @@ class Processes:
 
     def start_datasplit(self, env=None):
         flags = ["--port", httpx.URL(self.datasplit_url).port, "--state", self.folder / "datasplit"]
-        flags += [f"--allow={place}" for place in self.allowed]
+        flags += [f"--allow={place}" for place in self.allowed] + [f"--allow-write={place}" for place in self.writable]
         self.datasplit = self.spawn([*SHARDFIT, "datasplit", *flags], env)
 
     def start_aggregator(self, env=None):
@@ -101,6 +126,12 @@ class Processes:
     def submit(self, dataset, placement="spread", **request):
         request |= {"dataset": dataset, "placement": placement}
         return self.http.post("/v1/jobs", json=request).raise_for_status().json()["id"]
+
+    def add_model(self, model):
+        return self.http.post("/v1/models", content=model.to_bytes()).raise_for_status().json()["id"]
+
+    def score(self, **request):
+        return self.http.post("/v1/jobs/scoring", json=request).raise_for_status().json()["id"]
 
     def job(self, job):
         return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()

@@ -8,7 +8,14 @@ from fastapi import FastAPI
 from shardfit.client._connection import AsyncConnection
 from shardfit.messages._datasets import DatasetRequest
 from shardfit.messages._streams import ExampleRows
-from shardfit_aggregator import _cluster_routes, _job_routes, _model_routes, _store_routes, _stream_routes
+from shardfit_aggregator import (
+    _alias_routes,
+    _cluster_routes,
+    _job_routes,
+    _model_routes,
+    _store_routes,
+    _stream_routes,
+)
 from shardfit_aggregator._forwarding import ToDatasplit, ToWorker
 from shardfit_aggregator._jobs import Jobs
 from shardfit_aggregator._models import Models
@@ -20,6 +27,7 @@ from shardfit_aggregator._streams import Streams
 from shardfit_aggregator._workers import Workers
 from shardfit_service._app import make_app
 from shardfit_service._dataset_routes import dataset_routes
+from shardfit_service._part_routes import part_routes
 from shardfit_service._records import Records
 from shardfit_service._scorers import ScorerCache
 from shardfit_service._scoring_routes import scoring_routes
@@ -61,5 +69,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         _job_routes.router,
         _model_routes.router,
         scoring_routes(ToWorker),
+        _alias_routes.router,
+        *part_routes(ToDatasplit),
     ]
     return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows])

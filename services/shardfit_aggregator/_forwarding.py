@@ -14,10 +14,10 @@ from fastapi.routing import APIRoute
 from shardfit._errors import UnavailableError
 from shardfit.client._connection import reaching
 from shardfit.messages._codec import JSON, decode, encode
-from shardfit.messages._models import PredictRequest
+from shardfit.messages._models import ModelInfo, PredictRequest
 from shardfit_service._routing import MAX_MESSAGE_BYTES, Handler, media_type_of, read_body, stream_body
 
-_PASSED_HEADERS = ("accept", "content-type", "content-length")
+_PASSED_HEADERS = ("accept", "content-type", "content-length", "content-disposition")
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
 _SMALL_BODY_BYTES = 16 << 10
 _SMALL_MODEL_BYTES = 16 << 20  # times the rows, which keeps the event loop for a few milliseconds at most
@@ -30,22 +30,26 @@ class ToDatasplit(APIRoute):
 
 class ToWorker(APIRoute):
     def get_route_handler(self) -> Handler:
-        return _ask_a_worker
+        return _predict
 
 
 async def _ask_datasplit(request: Request) -> Response:
     state = request.app.state
     if request.method == "DELETE":
         state.jobs.check_unused(request.path_params.get("dataset"))
-    body = stream_body(request, sys.maxsize) if request.method == "POST" else b""
+    body = stream_body(request, sys.maxsize) if request.method in ("POST", "PUT") else b""
     return await _forward(request, state.datasplit.url, body, httpx.Timeout(None, connect=5))  # an upload is read first
 
 
-async def _ask_a_worker(request: Request) -> Response:
+async def _predict(request: Request) -> Response:
+    body = await read_body(request, MAX_MESSAGE_BYTES)
+    with request.app.state.models.answering(request.path_params["model"]) as model:
+        return await _score(request, model, body)
+
+
+async def _score(request: Request, model: ModelInfo, body: bytes) -> Response:
     """A few rows for a small model are scored here, in less time than it would take to pass them on."""
     state = request.app.state
-    model = state.models.find(request.path_params["model"])
-    body = await read_body(request, MAX_MESSAGE_BYTES)
     if len(body) <= _SMALL_BODY_BYTES and model.bytes <= _SMALL_MODEL_BYTES:
         rows = decode(PredictRequest, body, media_type_of(request))
         if len(rows.rows) * model.bytes <= _SMALL_MODEL_BYTES and not rows.explain:
@@ -55,18 +59,19 @@ async def _ask_a_worker(request: Request) -> Response:
     workers = state.workers.live()
     for worker in random.sample(workers, len(workers)):
         try:
-            return await _forward(request, worker.url, body, _WORKER_TIMEOUT)
+            return await _forward(request, worker.url, body, _WORKER_TIMEOUT, f"/v1/models/{model.id}/predict")
         except UnavailableError:
             continue  # it died since its last heartbeat
     raise UnavailableError("no worker is there to score the rows")
 
 
 async def _forward(
-    request: Request, service: str, body: bytes | AsyncIterator[bytes], timeout: httpx.Timeout
+    request: Request, service: str, body: bytes | AsyncIterator[bytes], timeout: httpx.Timeout, path: str | None = None
 ) -> Response:
     client: httpx.AsyncClient = request.app.state.datasplit.http  # it carries the cluster's token
     query = request.scope["query_string"]
-    url = service.rstrip("/") + (request.scope["raw_path"] + (b"?" + query if query else b"")).decode(errors="replace")
+    path = path or (request.scope["raw_path"] + (b"?" + query if query else b"")).decode(errors="replace")
+    url = service.rstrip("/") + path
     outgoing = client.build_request(
         request.method, url, content=body, headers=_passed(request.headers), timeout=timeout
     )

@@ -5,7 +5,7 @@ from fastapi import Header, Query
 from fastapi.responses import StreamingResponse
 
 from shardfit.messages._common import Page
-from shardfit.messages._jobs import Job, JobEvent, JobRequest
+from shardfit.messages._jobs import Job, JobEvent, JobRequest, ScoringRequest
 from shardfit_aggregator._jobs import Jobs
 from shardfit_aggregator._journal import Journal
 from shardfit_service._routing import Paging, Wait, from_state, make_router
@@ -13,16 +13,21 @@ from shardfit_service._routing import Paging, Wait, from_state, make_router
 router = make_router("/v1/jobs", "jobs")
 
 AllJobs = Annotated[Jobs, from_state("jobs")]
+Key = Annotated[str | None, Header(max_length=255)]
 
 _JSON_LINES = "application/x-ndjson"
 
 
 @router.post("", status_code=201)
-async def submit_job(
-    jobs: AllJobs, request: JobRequest, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
-) -> Job:
+async def submit_job(jobs: AllJobs, request: JobRequest, idempotency_key: Key = None) -> Job:
     """With the Idempotency-Key of a job that exists, answers with that job."""
     return await jobs.submit(request, idempotency_key)
+
+
+@router.post("/scoring", status_code=201)
+async def submit_scoring_job(jobs: AllJobs, request: ScoringRequest, idempotency_key: Key = None) -> Job:
+    """Scores a table over the workers, into part files in the order of its rows."""
+    return await jobs.submit_scoring(request, idempotency_key)
 
 
 @router.get("")
@@ -61,7 +66,7 @@ async def cancel_job(jobs: AllJobs, job: str) -> Job:
 
 @router.delete("/{job}", status_code=204)
 async def delete_job(jobs: AllJobs, job: str) -> None:
-    """Cancels it if need be. Its model stays."""
+    """Cancels it if need be. Its model stays, as do parts written under `out`."""
     await jobs.delete(job)
 
 

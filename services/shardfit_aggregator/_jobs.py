@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from shardfit._errors import (
     ConflictError,
     DiskFullError,
-    InvalidInputError,
     NotFoundError,
+    ShardfitError,
     UnavailableError,
     explain,
     quoted,
@@ -21,17 +21,19 @@ from shardfit.client._connection import AsyncConnection
 from shardfit.learners._base import Plan
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message
-from shardfit.messages._datasets import Dataset, ValueCounts
-from shardfit.messages._jobs import Job, JobRequest
+from shardfit.messages._jobs import Job, JobRequest, ScoringRequest
+from shardfit.scoring._protocol import dataset_of
 from shardfit.training._coordinator import Coordinator
 from shardfit.training._placement import choose_placement, cut_for_threads
-from shardfit.training._planning import find_label, make_plan, read_settings
+from shardfit.training._planning import read_settings
 from shardfit.training._single import Relay
 from shardfit_aggregator._admission import Admission
 from shardfit_aggregator._checkpoints import Checkpoints
 from shardfit_aggregator._journal import Journal
 from shardfit_aggregator._models import Models
 from shardfit_aggregator._placements import SingleTraining, SpreadTraining
+from shardfit_aggregator._planner import Planner
+from shardfit_aggregator._scorings import Scorings
 from shardfit_aggregator._training import Surroundings, Training
 from shardfit_aggregator._workers import Workers
 from shardfit_service._records import Records, new_id
@@ -64,7 +66,8 @@ class Jobs:
         self.running: dict[str, Training[Any]] = {}
         self.around = Surroundings(workers, settings.checkpoint_seconds, self._allowed_strikes)
         self._records = records
-        self._datasplit = datasplit
+        self._planner = Planner(datasplit, models)
+        self._scorings = Scorings(records, datasplit, workers, models)
         self._models = models
         self._admission = Admission(workers, settings.max_running_jobs)
         self._submitting = asyncio.Lock()
@@ -73,7 +76,7 @@ class Jobs:
         self._epoch = 1 + sum(epoch.number for epoch in records.all("epoch", _Epoch))
         records.put([("epoch", "", _Epoch(number=self._epoch))])
         self._journals = {job.id: Journal(job, records) for job in records.all("jobs", Job)}
-        self._resuming = {job.id for job in self.all() if job.state == "running"}
+        self._resuming = {job.id for job in self.all() if job.state == "running" and job.kind == "training"}
         for journal in sorted(self._journals.values(), key=lambda journal: journal.job.state != "running"):
             if not journal.job.ended:
                 self._start(journal, None)
@@ -90,18 +93,34 @@ class Jobs:
             return earlier
         if not request.init_model:
             read_settings(request)
-        plan = await self._plan(request, wait=0)
-        job = Job(id=new_id("job"), created_at=datetime.now(UTC), request=request, idempotency_key=key)
-        if plan:
-            job.task, job.classes = plan.task.kind, plan.task.classes
+        job = _new_job(request, key)
+        job.init_model = request.init_model and self._models.find(request.init_model).id
+        plan = await self._planner.plan(job, wait=0)
         async with self._submitting:
             if earlier := self._submitted_with(key, request):
                 return earlier
             journal = Journal(job, self._records)
             journal.enter("queued")
             await journal.save()
-            self._journals[job.id] = journal
-        self._start(journal, plan)
+            self._start(journal, plan)
+        return journal.job
+
+    async def submit_scoring(self, request: ScoringRequest, key: str | None) -> Job:
+        async with self._submitting:
+            if earlier := self._submitted_with(key, request):
+                return earlier
+            job = _new_job(request, key)
+            job.kind, job.model = "scoring", self._models.find(request.model).id
+            journal = Journal(job, self._records)
+            journal.enter("queued")
+            await journal.save()  # first, so that datasplit holds nothing for a job that a crash would forget
+            try:
+                await self._scorings.open(journal.draft)
+            except ShardfitError:
+                await self._scorings.tidy_up(journal.draft)
+                await journal.erase()
+                raise
+            self._start(journal, None)
         return journal.job
 
     def assigned(self, worker: str) -> list[str]:
@@ -138,19 +157,28 @@ class Jobs:
     async def delete(self, job: str) -> None:
         journal = self.find(job)
         await self.cancel(job)
+        if journal.job.kind == "scoring":
+            await self._scorings.delete(journal.job)
         await journal.erase()
         self._journals.pop(job, None)
 
     def datasets_in_use(self) -> dict[str, str]:
         """Each with one unfinished job that uses it."""
-        unfinished = [self._journals[job].job for job in self._tasks if not self._journals[job].job.ended]
-        return {one: job.id for job in unfinished for one in (job.request.dataset, job.request.validation) if one}
+        return {one: job.id for job in self._unfinished() for one in _datasets_of(job) if one}
 
     def check_unused(self, dataset: str) -> None:
         if job := self.datasets_in_use().get(dataset):
             raise ConflictError(f"job {job} uses data set {dataset}: cancel it, or let it end")
 
-    def _submitted_with(self, key: str | None, request: JobRequest) -> Job | None:
+    def check_model_unused(self, model: str) -> None:
+        for job in self._unfinished():
+            if model in (job.model, job.init_model):
+                raise ConflictError(f"job {job.id} uses {model}: cancel it, or let it end")
+
+    def _unfinished(self) -> list[Job]:
+        return [self._journals[job].job for job in self._tasks if not self._journals[job].job.ended]
+
+    def _submitted_with(self, key: str | None, request: JobRequest | ScoringRequest) -> Job | None:
         earlier = next((job for job in self.all() if job.idempotency_key == key), None) if key else None
         if earlier and earlier.request != request:
             raise ConflictError(f"job {earlier.id} has this Idempotency-Key, and another request")
@@ -161,7 +189,9 @@ class Jobs:
         return _SUSPECT_STRIKES + (len(self.running) > 1)
 
     def _start(self, journal: Journal, plan: Plan | None) -> None:
-        self._admission.reserve(journal.job.id)
+        self._journals[journal.job.id] = journal
+        if journal.job.kind == "training":
+            self._admission.reserve(journal.job.id)
         task = self._tasks[journal.job.id] = asyncio.create_task(self._run(journal, plan))
         task.add_done_callback(lambda _: self._admission.release(journal.job.id))
         task.add_done_callback(lambda _: self._tasks.pop(journal.job.id))
@@ -169,7 +199,10 @@ class Jobs:
     async def _run(self, journal: Journal, plan: Plan | None) -> None:
         job = journal.draft
         try:
-            job.model = self._models.made_by(job.id) or await self._train(journal, plan)
+            if job.kind == "scoring":
+                await self._scorings.run(journal)
+            else:
+                job.model = self._models.made_by(job.id) or await self._train(journal, plan)
             job.progress = 1.0
             journal.enter("succeeded")
         except Exception as error:
@@ -184,6 +217,8 @@ class Jobs:
         if retry := self._retries.pop(journal.job.id, None):
             retry.cancel()
         try:
+            if journal.draft.kind == "scoring":
+                await self._scorings.tidy_up(journal.draft)
             await journal.save()
             await asyncio.to_thread(Checkpoints(journal.job.id, self._records).erase)
         except DiskFullError:
@@ -197,6 +232,7 @@ class Jobs:
 
     async def _train(self, journal: Journal, plan: Plan | None) -> str:
         job, checkpoints = journal.draft, Checkpoints(journal.job.id, self._records)
+        assert isinstance(job.request, JobRequest)
         was_running = job.id in self._resuming
         saved = checkpoints.load() if was_running else None  # on the loop, so that queued jobs do not overtake
         plan = saved[0].plan if saved else plan or await self._await_plan(journal)
@@ -207,7 +243,7 @@ class Jobs:
         if is_single and not saved and not job.request.shard_rows:
             plan = cut_for_threads(plan, max((one.threads for one in workers), default=count_cores()))
         async with self._admission.slot(job.id, need, is_single, None if was_running else journal.explain):
-            started, job.task, job.classes = time.monotonic(), plan.task.kind, plan.task.classes
+            started = time.monotonic()
             if was_running:
                 step = saved[0].version if saved else 0
                 journal.record("resumed", f"resumed at step {step}, since the aggregator restarted", step=step)
@@ -226,12 +262,12 @@ class Jobs:
                 del self.running[job.id]
                 self.around.assignments_changed.notify()
                 training.close()
-        return (await self._models.add(model, job.id)).id
+        return (await self._models.add(model, job)).id
 
     async def _await_plan(self, journal: Journal) -> Plan:
         while True:
             try:
-                if plan := await self._plan(journal.job.request, wait=1):
+                if plan := await self._planner.plan(journal.draft, wait=1):
                     return plan
                 self._admission.release(journal.job.id)  # that can take long, so later jobs may pass
                 await journal.explain("waiting for the data to be read")
@@ -239,20 +275,12 @@ class Jobs:
                 await journal.explain(f"waiting for datasplit: {error}")
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _plan(self, request: JobRequest, wait: float) -> Plan | None:
-        if request.init_model:
-            self._models.find(request.init_model)
-        train = await self._fetch_dataset(request.dataset, wait)
-        validation = None if request.validation is None else await self._fetch_dataset(request.validation, wait)
-        if train.state == "reading" or (validation and validation.state == "reading"):
-            return None
-        column = {"column": find_label(request.label, train).name}
-        labels = await self._datasplit.call(ValueCounts, "GET", f"/v1/datasets/{train.id}/values", params=column)
-        start = await self._models.load(request.init_model) if request.init_model else None
-        return make_plan(request, train, labels, validation, train.shard_rows, start)
 
-    async def _fetch_dataset(self, dataset: str, wait: float) -> Dataset:
-        found = await self._datasplit.call(Dataset, "GET", f"/v1/datasets/{dataset}", params={"wait": wait})
-        if found.state == "failed":
-            raise InvalidInputError(f"data set {dataset} could not be read: {found.detail}")
-        return found
+def _new_job(request: JobRequest | ScoringRequest, key: str | None) -> Job:
+    return Job(id=new_id("job"), created_at=datetime.now(UTC), request=request, idempotency_key=key)
+
+
+def _datasets_of(job: Job) -> list[str | None]:
+    return (
+        [job.request.dataset, job.request.validation] if isinstance(job.request, JobRequest) else [dataset_of(job.id)]
+    )

@@ -45,7 +45,13 @@ class Journal:
         await self.changed.wait(lambda: self.job is not seen, None)
 
     def record(self, kind: EventKind, message: str, **details: Any) -> None:
-        level = logging.DEBUG if kind == "iteration" else logging.WARNING if kind == "worker_lost" else logging.INFO
+        level = (
+            logging.DEBUG
+            if kind in ("iteration", "part")
+            else logging.WARNING
+            if kind == "worker_lost"
+            else logging.INFO
+        )
         _log.log(level, "%s", message, extra={"job": self.job.id, "event": kind})
         now, progress = datetime.now(UTC), self.draft.progress
         self._unsaved.append(JobEvent(number=0, time=now, kind=kind, message=message, progress=progress, **details))
@@ -54,7 +60,7 @@ class Journal:
         self.draft.state, self.draft.detail = state, detail
         self.record("state", f"{state}: {detail}" if detail else state)
 
-    async def explain(self, detail: str) -> None:
+    async def explain(self, detail: str | None) -> None:
         """What the job waits for."""
         self.draft.detail = detail
         await self.save()

@@ -5,7 +5,8 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse
 
 from shardfit.messages._common import Page
-from shardfit.messages._models import ExportFormat, ModelInfo
+from shardfit.messages._models import ExportFormat, ModelInfo, ModelSchema
+from shardfit_aggregator._jobs import Jobs
 from shardfit_aggregator._models import MAX_MODEL_BYTES, Models
 from shardfit_service._routing import FILE_CONTENT, Paging, from_state, make_router, read_body
 
@@ -27,7 +28,14 @@ async def list_models(models: AllModels, paging: Paging) -> Page[ModelInfo]:
 
 @router.get("/{model}")
 async def get_model(models: AllModels, model: str) -> ModelInfo:
-    return models.find(model)
+    """Here and in every other route, an alias stands for the id of its model."""
+    return models.describe(model)
+
+
+@router.get("/{model}/schema")
+async def get_model_schema(models: AllModels, model: str) -> ModelSchema:
+    """The columns that it takes, and the classes that it answers with."""
+    return await models.describe_schema(model)
 
 
 @router.get("/{model}/file", response_class=FileResponse, responses={200: FILE_CONTENT})
@@ -48,5 +56,7 @@ async def export_model(models: AllModels, model: str, to: ExportFormat) -> Respo
 
 
 @router.delete("/{model}", status_code=204)
-async def delete_model(models: AllModels, model: str) -> None:
+async def delete_model(models: AllModels, jobs: Annotated[Jobs, from_state("jobs")], model: str) -> None:
+    """Refused while an alias points at it, or an unfinished job needs it."""
+    jobs.check_model_unused(models.find(model).id)
     await models.delete(model)

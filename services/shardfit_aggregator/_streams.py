@@ -43,7 +43,8 @@ class Streams:
 
     async def create(self, name: str, asked: StreamSettings) -> tuple[StreamInfo, bool]:
         """With whether it is new. Every sender may call it."""
-        origin = self._models.find(asked.init_model).sha256 if asked.init_model else None
+        start = self._models.find(asked.init_model) if asked.init_model else None
+        origin = start.sha256 if start else None
         async with self._naming:
             if name in self._streams:
                 stream = self.find(name)
@@ -53,7 +54,7 @@ class Streams:
                 return stream.describe(), False
             if len(self._streams) >= MAX_STREAMS:
                 raise TooLargeError(f"an aggregator holds at most {MAX_STREAMS:,} streams: delete one")
-            model, weight = open_model(asked, await self._models.load(asked.init_model) if asked.init_model else None)
+            model, weight = open_model(asked, await self._models.load(start.id) if start else None)
             about = {"learner": model.learner, "params": model.params, "task": model.task, "weight": weight}
             info = StreamInfo.model_validate(about | {"name": name, "created_at": datetime.now(UTC)})
             log, ledger = (

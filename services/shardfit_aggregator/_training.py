@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from shardfit._errors import ShardfitError
 from shardfit.learners._model import Model
-from shardfit.messages._jobs import Seconds, WorkerShare
+from shardfit.messages._jobs import JobRequest, Seconds, WorkerShare
 from shardfit.training._coordinator import JobRecord
 from shardfit.training._protocol import Briefing, Bulletin, Checkpoint, Failure, RoundRequest
 from shardfit_aggregator._checkpoints import Checkpoints
@@ -58,6 +58,7 @@ class Training(Generic[Record]):
 
     def briefing(self) -> Briefing:
         request, record = self._journal.job.request, self._record
+        assert isinstance(request, JobRequest)
         datasets = {"train": request.dataset} | ({"validation": request.validation} if request.validation else {})
         placement = self._journal.draft.placement
         assert placement

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shardfit._version import __version__
-from shardfit_cli import _model_commands, _service_commands
+from shardfit_cli import _cluster_commands, _model_commands, _service_commands
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -18,13 +18,15 @@ for command in (
     _model_commands.describe,
     _model_commands.export,
     _model_commands.send,
+    _cluster_commands.alias,
+    _service_commands.serve_model,
     _service_commands.up,
     _service_commands.datasplit,
     _service_commands.aggregator,
     _service_commands.worker,
     _service_commands.compile,
 ):
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_model"))(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,6 +6,7 @@ from shardfit.formats._counting import ValueCounter
 from shardfit.formats._names import find_label_name, match_names
 from shardfit.formats._reading import Parsed
 from shardfit.formats._schema import summarize
+from shardfit.formats._selection import Where
 from shardfit.formats._sources import list_files
 from shardfit.messages._datasets import TEXT_KINDS, ColumnInfo, Reading, ReadOptions, Schema
 from shardfit_cli._output import print_json, print_table, progress_bar
@@ -13,7 +14,7 @@ from shardfit_cli._output import print_json, print_table, progress_bar
 _MAX_NUMBERED_CLASSES = 100
 
 
-def print_inspection(data: str, label: str | None, options: ReadOptions, as_json: bool) -> None:
+def print_inspection(data: str, label: str | None, options: ReadOptions, where: Where | None, as_json: bool) -> None:
     files, counter = list_files([data]), ValueCounter()
     with progress_bar("reading", transient=True) as show:
 
@@ -23,7 +24,7 @@ def print_inspection(data: str, label: str | None, options: ReadOptions, as_json
                 counter.add(columns[name])
             show(parsed.progress, "")
 
-        schema = summarize(files, ReadSettings(options=options), seen)
+        schema = summarize(files, ReadSettings(options=options), seen, where)
     columns = {column.name: column for column in schema.columns}
     label = find_label_name(label, list(columns), schema.readings)
     classes = _classes(counter, columns[label]) if label else {}

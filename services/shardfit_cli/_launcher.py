@@ -73,13 +73,21 @@ class LocalCluster:
         self._servers: list[Child] = []
         self._workers: list[Child] = []
 
-    def start(self, workers: int, state: Path, allow: Sequence[str], host: str = _LOOPBACK, port: int = 0) -> None:
+    def start(
+        self,
+        workers: int,
+        state: Path,
+        allow: Sequence[str],
+        host: str = _LOOPBACK,
+        port: int = 0,
+        allow_write: Sequence[str] = (),
+    ) -> None:
         """Returns once every service answers. Only the aggregator listens on `host`."""
         with listen(host, port) as outer, listen(_LOOPBACK, 0) as inner:
             port, datasplit_port = outer.getsockname()[1], inner.getsockname()[1]
         self.url = http_url({"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host), port)
         self.datasplit_url = http_url(_LOOPBACK, datasplit_port)
-        allowed = [f"--allow={root}" for root in allow]
+        allowed = [f"--allow={root}" for root in allow] + [f"--allow-write={root}" for root in allow_write]
         for arguments in (
             ["aggregator", f"--host={host}", f"--port={port}", f"--datasplit={self.datasplit_url}"],
             ["datasplit", f"--host={_LOOPBACK}", f"--port={datasplit_port}", *allowed],

@@ -11,11 +11,16 @@ from typer import Argument, Option
 from shardfit._errors import InvalidInputError, quoted
 from shardfit.messages._codec import validate
 from shardfit.messages._datasets import ReadOptions
-from shardfit.messages._jobs import JobRequest
-from shardfit_cli._read_flags import with_read_flags
+from shardfit.messages._jobs import JobRequest, Layout
+from shardfit_cli._read_flags import split_names, with_read_flags
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder, a quoted glob or a URI.")]
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file, or a cluster's model by id or alias.")]
+ModelUrl = Annotated[str | None, Option("--url", metavar="URL", help="The cluster that has MODEL. Also SHARDFIT_URL.")]
+Condition = Annotated[
+    str | None,
+    Option(metavar="CONDITION", help="Only the rows that meet it, such as \"month <= 10 and origin = 'JFK'\"."),
+]
 Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
 Params = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the learner. Repeatable.")]
 Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weights.")]
@@ -34,11 +39,14 @@ def demo(
 
 
 @with_read_flags
-def inspect(data: Data, label: Label = None, as_json: AsJson = False, *, options: ReadOptions) -> None:
+def inspect(
+    data: Data, label: Label = None, where: Condition = None, as_json: AsJson = False, *, options: ReadOptions
+) -> None:
     """Show how data is read: its columns, their kinds, what is missing, and the label's classes."""
+    from shardfit.formats._selection import read_where
     from shardfit_cli._inspection import print_inspection
 
-    print_inspection(data, label, options, as_json)
+    print_inspection(data, label, options, read_where(where, "--where"), as_json)
 
 
 @with_read_flags
@@ -49,6 +57,14 @@ def train(
     learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest, linear or svm.")] = "gbt",
     param: Params = None,
     validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
+    where: Condition = None,
+    validation_where: Annotated[
+        str | None, Option(metavar="CONDITION", help="The validation rows, of --validation or else of DATA.")
+    ] = None,
+    features: Annotated[
+        list[str] | None, Option(metavar="A,B,...", help="The columns to use. By default, all but unique ids.")
+    ] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="Which of two classes is the positive one.")] = None,
     weight: Weight = None,
     ignore: Ignore = None,
     init_model: InitModel = None,
@@ -69,58 +85,99 @@ def train(
     if url and workers:
         raise InvalidInputError("give --workers or --url, not both")
     fields = {"label": label, "learner": learner, "weight": weight, "shard_rows": shard_rows, "placement": placement}
+    named = {"positive": positive, "features": split_names(",".join(features)) if features else None}
     request = validate(
-        JobRequest, fields | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []}
+        JobRequest,
+        fields | named | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []},
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
-    run_training(Order(data, validation, options, request, out, refresh, init_model), url, workers, as_json)
+    run_training(
+        Order(data, validation, options, request, out, refresh, init_model, where, validation_where),
+        url,
+        workers,
+        as_json,
+    )
 
 
 @with_read_flags
 def predict(
     model: ModelPath,
     data: Data,
-    out: Annotated[Path | None, Option(metavar="CSV", help="By default, standard output.")] = None,
+    out: Annotated[
+        str | None,
+        Option(metavar="FILE|URI", help="By default, standard output. With --url, a URI is a prefix for part files."),
+    ] = None,
+    out_format: Annotated[
+        Literal["csv", "parquet"] | None,
+        Option(help="By default Parquet if --out ends in .parquet, and otherwise CSV."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column to copy through unchanged. Repeatable.")
+    ] = None,
+    where: Condition = None,
     explain: Annotated[bool, Option("--explain", help="Add each feature's SHAP contribution.")] = False,
     decision: Annotated[bool, Option("--decision", help="Add the margins, or decision values.")] = False,
+    url: Annotated[str | None, Option("--url", metavar="URL", help="Score as a job on this cluster.")] = None,
     *,
     options: ReadOptions,
 ) -> None:
-    """Write a prediction for each row, as CSV in the same order."""
-    from shardfit_cli._scoring import write_predictions
+    """Write a prediction for each row, in the same order."""
+    from shardfit.formats._selection import read_where
+    from shardfit_cli._model_files import cluster_of
+    from shardfit_cli._scoring import Subject, predict_here, predict_on_cluster
 
-    write_predictions(model, data, options, out, explain, decision)
+    is_parquet = (out or "").lower().rstrip("/").endswith((".parquet", ".pq"))
+    layout = Layout(
+        keep=keep or [], format=out_format or ("parquet" if is_parquet else "csv"), explain=explain, decision=decision
+    )
+    subject = Subject(model, data, options, read_where(where, "--where"))
+    if url := url or cluster_of(model, None):
+        predict_on_cluster(subject, layout, out, url)
+    else:
+        predict_here(subject, layout, out)
 
 
 @with_read_flags
-def evaluate(model: ModelPath, data: Data, as_json: AsJson = False, *, options: ReadOptions) -> None:
+def evaluate(
+    model: ModelPath,
+    data: Data,
+    where: Condition = None,
+    threshold: Annotated[float | None, Option(metavar="P", help="In place of the model's own.")] = None,
+    url: ModelUrl = None,
+    as_json: AsJson = False,
+    *,
+    options: ReadOptions,
+) -> None:
     """Measure a model on rows with labels."""
-    from shardfit_cli._scoring import print_evaluation
+    from shardfit.formats._selection import read_where
+    from shardfit_cli._scoring import Subject, print_evaluation
 
-    print_evaluation(model, data, options, as_json)
+    print_evaluation(Subject(model, data, options, read_where(where, "--where")), url, threshold, as_json)
 
 
 def describe(
     model: ModelPath,
     trees: Annotated[bool, Option("--trees", help="Print every tree instead.")] = False,
     top: Annotated[int, Option(min=0, metavar="N", help="How many of a linear model's weights to list.")] = 20,
+    url: ModelUrl = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a model's task, its settings and how much each feature matters."""
     from shardfit_cli._model_files import print_description, print_trees
 
-    print_trees(model) if trees else print_description(model, top, as_json)
+    print_trees(model, url) if trees else print_description(model, url, top, as_json)
 
 
 def export(
     model: ModelPath,
     to: Annotated[Literal["xgboost", "onnx", "libsvm"], Option(help="The format.")],
     out: Annotated[Path, Option(metavar="FILE", help="The coding of its input goes beside it, in FILE.coding.json.")],
+    url: ModelUrl = None,
 ) -> None:
     """Write a model for another program to score with."""
     from shardfit_cli._model_files import write_export
 
-    write_export(model, to, out)
+    write_export(model, url, to, out)
 
 
 @with_read_flags

@@ -1,32 +1,59 @@
 """Reading a model's file, and `shardfit describe` and `shardfit export`, which need nothing else."""
 
+import os
+import re
 import sys
+from collections.abc import Mapping
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 import orjson
 
-from shardfit._errors import InvalidInputError, listing, quoted
+from shardfit._errors import InvalidInputError, NotFoundError, listing, quoted
 from shardfit._files import replacing
 from shardfit.learners._model import Model
+from shardfit.messages._common import MODEL_NAME
 from shardfit.messages._models import ExportFormat, Task
 from shardfit_cli._output import check_destination, print_json, print_table, tell
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path, url: str | None = None) -> Model:
+    """A file, or else a model of the cluster, by its id or an alias."""
+    if not (url := cluster_of(path, url)):
+        return parse_model(path, path.read_bytes())
+    from shardfit_cli._visit import connect
+
+    with closing(connect(url)) as client:
+        try:
+            return parse_model(path, client.download_model(str(path)))
+        except NotFoundError:
+            raise NotFoundError(f"{quoted(str(path))} is not a file, nor a model or an alias at {url}") from None
+
+
+def parse_model(path: Path, content: bytes) -> Model:
     try:
-        return Model.from_bytes(path.read_bytes())
+        return Model.from_bytes(content)
     except InvalidInputError as error:
         raise InvalidInputError(f"{quoted(str(path), 200)}: {error}") from None
 
 
-def describe_task(task: Task) -> str:
+def cluster_of(model: Path, url: str | None) -> str | None:
+    """The one to ask for a model that is no file. A folder may well share an alias's name."""
+    is_name = (model.is_dir() or not model.exists()) and re.fullmatch(MODEL_NAME, str(model))
+    return url or os.environ.get("SHARDFIT_URL") if is_name else None
+
+
+def describe_task(task: Task, params: Mapping[str, object]) -> str:
     classes = f", with classes {listing(task.classes)}" if task.classes else ""
+    if len(task.classes) == 2:
+        threshold = f", from a probability of {params['threshold']}" if params.get("threshold") else ""
+        classes += f". The positive one is {quoted(task.classes[1])}{threshold}."
     return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
 
 
-def print_description(path: Path, top: int, as_json: bool) -> None:
-    model = load_model(path)
+def print_description(path: Path, url: str | None, top: int, as_json: bool) -> None:
+    model = load_model(path, url)
     importances, weights = model.parameters.importances(), model.parameters.top_weights()
     if as_json:
         gains = {name: one.gain for name, one in importances.items()}
@@ -36,7 +63,7 @@ def print_description(path: Path, top: int, as_json: bool) -> None:
             about | {"importances": gains, "splits": splits, "weights": weights, "facts": model.parameters.facts()}
         )
         return
-    print(f"{describe_task(model.task)}\n\nLearner: {model.learner}")
+    print(f"{describe_task(model.task, model.params)}\n\nLearner: {model.learner}")
     print_table(
         [[name, orjson.dumps(value).decode()] for name, value in model.params.items() if value not in (None, {}, [])]
     )
@@ -61,13 +88,13 @@ def print_weights(weights: dict[str, list[float]], task: Task, top: int) -> None
         print_table([["", *task.classes], *rows] if len(task.classes) > 2 else rows)
 
 
-def print_trees(path: Path) -> None:
-    model = load_model(path)
+def print_trees(path: Path, url: str | None) -> None:
+    model = load_model(path, url)
     sys.stdout.buffer.write(model.parameters.export(model.task, "text").content)
 
 
-def write_export(path: Path, to: ExportFormat, out: Path) -> None:
-    model = load_model(path)
+def write_export(path: Path, url: str | None, to: ExportFormat, out: Path) -> None:
+    model = load_model(path, url)
     formats: dict[Path, ExportFormat] = (
         {out: to, out.with_name(f"{out.name}.coding.json"): "coding"} if out.name else {out: to}
     )
@@ -75,6 +102,8 @@ def write_export(path: Path, to: ExportFormat, out: Path) -> None:
         check_destination(destination, [path])
     if to == "xgboost" and out.suffix != ".json":
         tell("note: XGBoost goes by a file's name, and reads this format from one that ends in .json.")
+    if model.threshold is not None:
+        tell(f"note: An export holds no threshold: compare its probabilities with {model.threshold}.")
     for destination, form in formats.items():
         export = model.parameters.export(model.task, form)
         with replacing(destination) as file:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from shardfit._errors import InvalidInputError, quoted
 from shardfit.formats._sources import SourceFile
+from shardfit.messages._jobs import CONFUSION
 
 ShowProgress = Callable[[float, str], None]  # a share from 0 to 1, and a remark
 
@@ -34,6 +35,25 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def show_metric(value: float) -> str:
     return f"{value:.4f}" if 0.01 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def print_metrics(roles: Mapping[str, Mapping[str, float]], classes: Sequence[str]) -> None:
+    """A column for each set of rows, and the confusion matrix of the last."""
+    names = dict.fromkeys(name for metrics in roles.values() for name in metrics if name not in CONFUSION)
+    rows = [[name, *(show_metric(one[name]) if name in one else "-" for one in roles.values())] for name in names]
+    print_table([["", *roles], *rows] if any(roles) else rows)
+    role = "validation" if "validation" in roles else list(roles)[-1]
+    if matrix := confusion_matrix(roles[role]):
+        print("\nConfusion matrix" + (f" ({role}):" if role else ":"))
+        cells = [[f"{cell:,.1f}".removesuffix(".0") for cell in row] for row in matrix]
+        titles = ["", *(f"predicted {name}" for name in classes)]
+        print_table([titles, *([f"is {name}", *row] for name, row in zip(classes, cells, strict=True))])
+
+
+def confusion_matrix(metrics: Mapping[str, float]) -> list[list[float]] | None:
+    """By true class, and then by predicted class."""
+    cells = [metrics[name] for name in CONFUSION if name in metrics]
+    return [cells[:2], cells[2:]] if cells else None
 
 
 @contextmanager

@@ -31,6 +31,11 @@ _FLAGS = {
 }
 
 
+def split_names(names: str) -> list[str]:
+    """One with a comma goes in double quotes."""
+    return next(csv.reader([" ".join(names.splitlines())]), [])
+
+
 def with_read_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `options` parameter with the flags that make it up."""
 
@@ -39,7 +44,7 @@ def with_read_flags(command: Callable[..., None]) -> Callable[..., None]:
         flags = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, [])}
         flags["kinds"] = parse_kinds(flags.pop("kind", []))
         if "names" in flags:
-            flags["names"] = next(csv.reader([" ".join(flags["names"].splitlines())]), [])
+            flags["names"] = split_names(flags["names"])
         command(**arguments, options=validate(ReadOptions, flags))
 
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "options"]

@@ -1,103 +1,120 @@
-"""`shardfit predict` and `shardfit evaluate`, which need no cluster."""
+"""`shardfit predict`, here or on a cluster, and `shardfit evaluate`."""
 
-import csv
-import io
-import re
+import gzip
 import sys
-from collections.abc import Iterator
-from contextlib import nullcontext
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO, cast
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-
-from shardfit._files import replacing
+from shardfit._errors import InvalidInputError, quoted
 from shardfit._threads import count_cores, lending_threads
-from shardfit.formats._sources import list_files
-from shardfit.learners._scoring import Scorer
+from shardfit.formats._destinations import writing
+from shardfit.formats._reading import files_with_content
+from shardfit.formats._remote import is_uri
+from shardfit.formats._selection import Where, skip_folders
+from shardfit.formats._sources import SourceFile, as_path_or_uri, list_files
+from shardfit.learners._base import Settings
+from shardfit.messages._codec import validate
 from shardfit.messages._datasets import ReadOptions
-from shardfit.messages._rows import SampleBatch
-from shardfit_cli._model_files import load_model
-from shardfit_cli._model_rows import read_for_task
-from shardfit_cli._output import check_destination, print_json, print_table, show_metric, tell
-
-_CONTRIBUTIONS_AT_ONCE = 1 << 22
-
-
-def write_predictions(
-    model: Path, data: str, options: ReadOptions, out: Path | None, explain: bool, decision: bool
-) -> None:
-    scorer, files = Scorer(load_model(model)), list_files([data])
-    if out:
-        check_destination(out, [model, *files])
-    batches = read_for_task(files, options, scorer.task, scorer.inputs)
-    batches = chain(list(islice(batches, 1)), batches)  # a fault at the top comes before any output
-    names = [_as_text_in_a_spreadsheet(name) for name in scorer.task.classes]
-    titles = ["prediction", *(f"p_{name}" for name in scorer.task.classes if scorer.has_probabilities)]
-    titles += [f"decision{suffix}" for suffix in _suffixes(scorer) if decision]
-    layout = pyarrow.csv.WriteOptions(
-        include_header=False, quoting_style="needed" if '"' in _as_csv(names or titles) else "none"
-    )
-    if explain:
-        scorer.explain(SampleBatch(count=0, columns={}, row_ids=np.arange(0)))  # a refusal comes before any output
-        titles += _explanation_titles(scorer)
-        batches = _in_pieces(batches, max(1, _CONTRIBUTIONS_AT_ONCE // scorer.explanation_size))
-    with replacing(out) if out else nullcontext(sys.stdout.buffer) as file, lending_threads(count_cores()):
-        file.write(_as_csv(titles).encode())
-        for batch in batches:
-            scores = scorer.score(batch)
-            columns = [pa.array(names).take(scores.predictions) if names else scores.predictions]
-            columns += [] if scores.probabilities is None else [*scores.probabilities.T]
-            columns += [*scores.margins] if decision else []
-            if explain:
-                columns += [*scorer.explain(batch).reshape(batch.count, scorer.explanation_size).T]
-            text = pa.BufferOutputStream()
-            pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), text, layout)
-            file.write(text.getvalue())
+from shardfit.messages._jobs import Layout, ScoringRequest
+from shardfit.scoring._inputs import Intake
+from shardfit.scoring._writers import join_parts, write_tables
+from shardfit_cli._model_files import cluster_of, load_model
+from shardfit_cli._output import check_destination, confusion_matrix, print_json, print_metrics, tell
 
 
-def print_evaluation(model: Path, data: str, options: ReadOptions, as_json: bool) -> None:
-    scorer = Scorer(load_model(model))
-    evaluation = scorer.evaluate(
-        read_for_task(list_files([data]), options, scorer.task, scorer.inputs, [scorer.task.label])
-    )
+@dataclass(frozen=True)
+class Subject:
+    model: Path
+    data: str
+    options: ReadOptions
+    where: Where | None
+
+
+def predict_here(subject: Subject, layout: Layout, out: str | None) -> None:
+    from shardfit.learners._scoring import Scorer  # loads numba
+    from shardfit.scoring._tables import Tabulator
+
+    scorer, files = Scorer(load_model(subject.model)), list_files([subject.data])
+    _check_out(out, [subject.model, *files])
+    tabulator, intake = Tabulator(scorer, layout), Intake(task=scorer.task, inputs=scorer.inputs, keep=layout.keep)
+    with _opening(out) as file, lending_threads(count_cores()):
+        write_tables(tabulator.tables(intake.read(files, subject.options, subject.where)), file, layout.format)
+    for note in tabulator.scored.notes():
+        tell(f"note: {note}")
+
+
+def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: str) -> None:
+    """The cluster writes parts under a URI. Any other result is downloaded and joined into one file."""
+    from shardfit_cli._visit import Visit, connect
+
+    prefix, files = out if out and is_uri(out) else None, []
+    if not is_uri(as_path_or_uri(subject.data)):
+        files = skip_folders(files_with_content(list_files([subject.data])), subject.options, subject.where)
+    if not prefix:
+        _check_out(out, [subject.model, *files])
+    content = None if cluster_of(subject.model, url) else load_model(subject.model).to_bytes()
+    with ExitStack() as stack:
+        visit = Visit(connect(url), stack)
+        fields = {
+            "model": visit.lend_model(content) if content else visit.client.describe_model(str(subject.model)).id,
+            "sources": visit.upload(files) if files else [subject.data],
+            "options": subject.options,
+            "where": subject.where.text if subject.where else None,
+        }
+        job = visit.client.submit(validate(ScoringRequest, dict(layout) | fields | {"out": prefix}))
+        if not prefix:
+            visit.on_exit(visit.client.delete_job, job.id)
+        job = visit.follow(job, lambda seen: f"{seen.rows:,} rows")
+        if not prefix:
+            with _opening(out) as file:
+                join_parts(visit.client.download_parts(job), file, layout.format)
+    for note in job.notes:
+        tell(f"note: {note}")
+    if prefix and job.output:
+        print(f"Scored {job.rows:,} rows with {job.model}, into {len(job.output.parts):,} part(s) under {prefix}")
+
+
+def print_evaluation(subject: Subject, url: str | None, threshold: float | None, as_json: bool) -> None:
+    from shardfit.learners._scoring import Scorer  # loads numba
+
+    model = load_model(subject.model, url)
+    if threshold is not None:
+        validate(Settings, {"threshold": threshold}).check_threshold(model.task)
+        model = replace(model, params=model.params | {"threshold": threshold})
+    scorer, classes = Scorer(model), model.task.classes
+    intake = Intake(task=scorer.task, inputs=scorer.inputs, also=[scorer.task.label])
+    evaluation = scorer.evaluate(intake.batches(list_files([subject.data]), subject.options, subject.where))
     if evaluation.unlabelled:
         tell(f"note: Left out for lack of a label: {evaluation.unlabelled:,} rows.")
     if as_json:
-        print_json({"rows": evaluation.rows, "metrics": evaluation.metrics})
+        matrix = confusion_matrix(evaluation.metrics)
+        of_two = {"positive": classes[1], "threshold": model.threshold, "confusion_matrix": matrix} if matrix else {}
+        print_json({"rows": evaluation.rows, "metrics": evaluation.metrics} | of_two)
     else:
-        print(f"On {evaluation.rows:,} rows of {data}:")
-        print_table([[name, show_metric(value)] for name, value in evaluation.metrics.items()])
+        at = "" if model.threshold is None else f", at a threshold of {model.threshold}"
+        positive = f", with {quoted(classes[1])} as the positive class{at}" if len(classes) == 2 else ""
+        print(f"On {evaluation.rows:,} rows of {subject.data}{positive}:")
+        print_metrics({"": evaluation.metrics}, classes)
 
 
-def _as_csv(cells: list[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(cells)
-    return line.getvalue()
+def _check_out(out: str | None, inputs: Sequence[SourceFile | Path]) -> None:
+    if out and not is_uri(as_path_or_uri(out)):
+        check_destination(Path(as_path_or_uri(out)), inputs)
+    elif out and out.endswith("/"):
+        raise InvalidInputError(
+            f"--out {quoted(out, 200)} is a prefix: name a file, or give --url to have parts written"
+        )
+    elif out in [one.location for one in inputs if isinstance(one, SourceFile)]:
+        raise InvalidInputError(f"--out {quoted(out, 200)} would overwrite an input")
 
 
-def _suffixes(scorer: Scorer) -> list[str]:
-    return [f"_{name}" for name in scorer.task.classes] if len(scorer.margin_classes) > 1 else [""]
-
-
-def _explanation_titles(scorer: Scorer) -> list[str]:
-    return [
-        title
-        for suffix in _suffixes(scorer)
-        for title in (*(f"shap{suffix}_{name}" for name in scorer.explained), f"bias{suffix}")
-    ]
-
-
-def _in_pieces(batches: Iterator[SampleBatch], rows: int) -> Iterator[SampleBatch]:
-    for batch in batches:
-        for start in range(0, batch.count, rows):
-            yield batch.take(slice(start, start + rows))
-
-
-def _as_text_in_a_spreadsheet(name: str) -> str:
-    """An apostrophe keeps a class that looks like a formula from running as one."""
-    return (
-        f"'{name}" if re.match(r"[=+\-@\t\r].", name, re.DOTALL) and not re.fullmatch(r"[-+][\d.e+-]+", name) else name
-    )
+@contextmanager
+def _opening(out: str | None) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(writing(as_path_or_uri(out))) if out else sys.stdout.buffer
+        if out and out.lower().endswith(".gz"):
+            file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)))
+        yield file

@@ -25,8 +25,8 @@ from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._models import NamedColumn
 from shardfit.messages._rows import Rows
 from shardfit.messages._streams import StreamInfo, StreamSettings
+from shardfit.scoring._inputs import Intake
 from shardfit.training._planning import find_label, read_settings
-from shardfit_cli._model_rows import read_for_task
 
 
 def read_pipe(path: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
@@ -85,7 +85,8 @@ def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, 
 def read_rows(file: SourceFile, options: ReadOptions, stream: StreamInfo, learn: bool, batch: int) -> Iterator[Piece]:
     task, source = stream.task, f"{quoted(file.name, 200)}, row"
     beside = [task.label, *([NamedColumn(name=stream.weight, kind="numeric")] if stream.weight else [])]
-    for rows in read_for_task([file], options, task, task.features, beside if learn else [], beside):
+    intake = Intake(task=task, inputs=task.features, also=beside if learn else [], optional=beside)
+    for rows in intake.batches([file], options):
         step = min(batch, max(1, rows.count // 4))  # a part of a file can make more bytes than a batch takes
         for start in range(0, rows.count, step):
             some = Rows.take(rows, slice(start, start + step))

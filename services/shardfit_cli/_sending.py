@@ -48,7 +48,7 @@ def run_sending(delivery: Delivery, url: str, as_json: bool) -> None:
         link = StreamLink(url, os.environ.get("SHARDFIT_TOKEN"), delivery.name, _PATIENCE_SECONDS, _Away().tell)
         stack.enter_context(closing(link))
         window = stack.enter_context(closing(link.open_window(delivery.window, delivery.batch, delivery.learn)))
-        pieces = _read(delivery, files, _open_stream(link, delivery, files), window.batch)
+        pieces = _read(delivery, files, _open_stream(link, delivery, files, url), window.batch)
         out = stack.enter_context(io.FileIO(delivery.out or sys.stdout.fileno(), "w", closefd=bool(delivery.out)))
         table, fate = _RunningTable(), "learned" if delivery.learn else "answered"
         try:
@@ -96,9 +96,9 @@ def _check_destinations(delivery: Delivery, files: list[SourceFile]) -> None:
                 raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
 
 
-def _open_stream(link: StreamLink, delivery: Delivery, files: list[SourceFile]) -> StreamInfo:
+def _open_stream(link: StreamLink, delivery: Delivery, files: list[SourceFile], url: str) -> StreamInfo:
     settings, existing = delivery.settings, None
-    start = load_model(delivery.init_model) if delivery.init_model else None
+    start = load_model(delivery.init_model, url) if delivery.init_model else None
     try:
         existing = link.describe()
     except NotFoundError:

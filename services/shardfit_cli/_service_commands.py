@@ -4,16 +4,23 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import ValidationError
-from typer import Option
+from typer import Argument, Option
 
 from shardfit._errors import InvalidInputError
 from shardfit._threads import count_cores
 from shardfit.messages._codec import describe_errors
-from shardfit_service._settings import AggregatorSettings, DatasplitSettings, ServiceSettings, WorkerSettings
+from shardfit_service._settings import (
+    AggregatorSettings,
+    DatasplitSettings,
+    ServeSettings,
+    ServiceSettings,
+    WorkerSettings,
+)
 
 Settings = TypeVar("Settings", bound=ServiceSettings)
 
@@ -24,8 +31,9 @@ State = Annotated[Path | None, Option(metavar="DIR", help="Where to keep state. 
 Allow = Annotated[
     list[str] | None, Option(metavar="DIR|URI", help="A place whose files users may register. Repeatable.")
 ]
-
-
+AllowWrite = Annotated[
+    list[str] | None, Option(metavar="DIR|URI", help="A place under which scoring jobs may write. Repeatable.")
+]
 Certificate = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this certificate.")]
 CertificateKey = Annotated[
     Path | None, Option(metavar="PEM", help="The certificate's key, unless its file holds that.")
@@ -44,6 +52,7 @@ def up(
         Path, Option(metavar="DIR", envvar="SHARDFIT_STATE", help="Where to keep data sets, jobs and models.")
     ] = Path("shardfit-state"),
     allow: Allow = None,
+    allow_write: AllowWrite = None,
 ) -> None:
     """Run a whole cluster on this machine, until Ctrl-C."""
     from shardfit_cli._launcher import LocalCluster
@@ -55,7 +64,7 @@ def up(
     cluster = LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
     try:
         with suppress(KeyboardInterrupt):
-            cluster.start(workers, state, allow or [], settings.host, settings.port)
+            cluster.start(workers, state, allow or [], settings.host, settings.port, allow_write or [])
             print(cluster.url, flush=True)
             print(
                 f"shardfit is up with {workers} worker(s), and its state in {state}. Ctrl-C stops it.", file=sys.stderr
@@ -72,6 +81,7 @@ def datasplit(
     host: Host = None,
     state: State = None,
     allow: Allow = None,
+    allow_write: AllowWrite = None,
     tls_cert: Certificate = None,
     tls_key: CertificateKey = None,
 ) -> None:
@@ -80,7 +90,12 @@ def datasplit(
     from shardfit_service._server import serve
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    serve(create_app, _read_settings(DatasplitSettings, **listening, state=state, allow=allow or None))
+    serve(
+        create_app,
+        _read_settings(
+            DatasplitSettings, **listening, state=state, allow=allow or None, allow_write=allow_write or None
+        ),
+    )
 
 
 def aggregator(
@@ -125,6 +140,23 @@ def worker(
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
     room = {"memory_bytes": memory_bytes, "scratch": scratch, "threads": threads}
     serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise, **room))
+
+
+def serve_model(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    port: Annotated[int | None, _port("8700")] = None,
+    host: Host = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
+) -> None:
+    """Answer POST /v1/models/NAME/predict from a model's file, with no cluster."""
+    from shardfit_cli._serving import create_app
+    from shardfit_service._server import serve
+
+    serve(
+        partial(create_app, model),
+        _read_settings(ServeSettings, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key),
+    )
 
 
 def _read_settings(kind: type[Settings], **flags: Any) -> Settings:

@@ -1,4 +1,4 @@
-"""Which files and URIs users may register: none, unless the server's operator allows them."""
+"""Which files and URIs users may register or write: none, unless the server's operator allows them."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from shardfit.formats._sources import as_path_or_uri
 
 
 class Access:
-    def __init__(self, allowed: Sequence[str]) -> None:
+    def __init__(self, allowed: Sequence[str], writes: bool = False) -> None:
+        self._writes = writes
         allowed = [as_path_or_uri(place) for place in allowed]
         self._roots = [Path(os.path.realpath(place)) for place in allowed if not is_uri(place)]
         self._prefixes = [_as_folder(place) for place in allowed if is_uri(place)]
@@ -20,9 +21,14 @@ class Access:
     def permit(self, location: str) -> None:
         """The refusal is the same whether or not the file exists."""
         if not (self._allows_uri(location) if is_uri(location) else self._allows_path(location)):
+            verb, advice, flag = (
+                ("write to", "download the result", "--allow-write")
+                if self._writes
+                else ("read", "upload the file", "--allow")
+            )
             raise ForbiddenError(
-                f"the server may not read {quoted(location, 200)}: upload the file, or start datasplit with "
-                "--allow and a folder or a URI that holds it"
+                f"the server may not {verb} {quoted(location, 200)}: {advice}, or start datasplit with "
+                f"{flag} and a folder or a URI that holds it"
             )
 
     def _allows_path(self, path: str) -> bool:

@@ -17,13 +17,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from shardfit.formats._base import ReadSettings
+from shardfit.formats._base import PackedChunk, ReadSettings
 from shardfit.formats._folders import folder_cells
 from shardfit.formats._reading import Parsed
 from shardfit.formats._schema import FileSummary
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import ARROW, Message, decode, encode
-from shardfit.messages._rows import Rows
 from shardfit_service._records import new_id
 
 # Part of every key. Raise it when the same file would give other chunks, and old folders are rebuilt.
@@ -92,8 +91,8 @@ class Cache:
                 entry.manifest = entry.manifest or Manifest(
                     summary=FileSummary(reading=parsed.part.reading), checksums=[]
                 )
-                entry.manifest.summary.add(parsed, file)
-                content = encode(parsed.chunk.rows, ARROW)
+                entry.manifest.summary.add(parsed.chunk, file)
+                content = encode(parsed.chunk.pack(), ARROW)
                 entry.size += len(content)
                 self._make_room(entry.size, spared)
                 (chunk := draft / f"{number}.arrow").write_bytes(content)
@@ -110,7 +109,7 @@ class Cache:
             shutil.rmtree(draft, ignore_errors=True)
         return entry.manifest
 
-    def load(self, key: str, number: int) -> Rows:
+    def load(self, key: str, number: int) -> PackedChunk:
         """Memory-mapped. A chunk's checksum is tested after a restart, and whenever its file has changed."""
         with self._lock:
             manifest = self.manifest(key)
@@ -127,7 +126,7 @@ class Cache:
             if zlib.crc32(content) != manifest.checksums[number]:
                 raise DamagedCacheError
             verified[number] = stamp
-        return decode(Rows, content, ARROW)
+        return decode(PackedChunk, content, ARROW)
 
     def count_bytes(self) -> int:
         return sum(entry.size for entry in list(self._entries.values()))

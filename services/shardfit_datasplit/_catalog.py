@@ -21,14 +21,16 @@ from shardfit._errors import (
 )
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._reading import files_with_content
-from shardfit.formats._schema import unify
+from shardfit.formats._selection import read_where, skip_folders
 from shardfit.formats._sources import HEADER_FILE, SourceFile, list_files, with_headers
 from shardfit.formats._table import Table, default_shard_rows
 from shardfit.messages._codec import Message
-from shardfit.messages._datasets import Dataset, DatasetRequest, Upload
+from shardfit.messages._datasets import Dataset, DatasetRequest, ReadOptions, Upload
+from shardfit.messages._jobs import ScoringRequest
+from shardfit.scoring._inputs import Intake
 from shardfit_datasplit._access import Access
 from shardfit_datasplit._cache import Cache
-from shardfit_datasplit._ingest import Contents, Ingester
+from shardfit_datasplit._ingest import Chunks, Contents, Ingester
 from shardfit_datasplit._uploads import SCHEME, Uploads
 from shardfit_service._records import Records, new_id
 from shardfit_service._settings import DatasplitSettings
@@ -50,6 +52,7 @@ class _Entry:
     reading: asyncio.Future[None] | None = None
     stopped: bool = False
     error: ShardfitError | None = None
+    chunks: Chunks | None = None
     table: Table | None = None
 
 
@@ -69,6 +72,7 @@ class Catalog:
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
         self._entries = {record.dataset.id: _Entry(record) for record in records.all("datasets", _Record)}
         for entry in self._entries.values():
+            entry.record.dataset.sources = entry.record.request.sources  # the earliest records have them only there
             if entry.record.dataset.state == "reading":
                 self._start_reading(entry)
 
@@ -82,23 +86,47 @@ class Catalog:
         return await self._uploads.receive(name, content)
 
     async def register(self, request: DatasetRequest) -> Dataset:
-        settings = ReadSettings(options=request.options)
+        where, settings = read_where(request.where), ReadSettings(options=request.options)
+        if request.columns:
+            settings.only_expected, settings.also = True, sorted({*request.columns, *(where.columns if where else ())})
         if request.like is not None:
-            other = self.ready(request.like)
-            settings.expected = {column.name: column.kind for column in other.columns if column.missing < other.rows}
+            other, model = self.ready(request.like), self._find(request.like).record
+            # Other rows of the same files share their cache, so a day is not parsed again when it changes sides.
+            if (request.sources, settings) != (model.request.sources, model.contents.settings):
+                settings.expected = {one.name: one.kind for one in other.columns if one.missing < other.rows}
         files = await asyncio.to_thread(self._list_files, request.sources)
-        name = (
-            request.name
-            or PurePath(files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]).name
+        return await self._add(new_id("data"), request, Contents(files=files, settings=settings, where=request.where))
+
+    async def register_for_scoring(self, dataset: str, asked: ScoringRequest, intake: Intake) -> None:
+        if dataset in self._entries:
+            return
+        if asked.dataset:
+            base = self._find(asked.dataset).record
+            conditions = [read_where(text) for text in (base.request.where, asked.where)]
+            both = " and ".join(f"({one.text})" for one in conditions if one) or None
+            request, files = base.request.model_copy(update={"where": both, "refresh": False}), base.contents.files
+        else:
+            request = DatasetRequest(
+                sources=asked.sources or [], options=asked.options or ReadOptions(), where=asked.where
+            )
+            files = await asyncio.to_thread(self._list_files, request.sources)
+        settings = intake.settings(request.options, read_where(request.where))
+        await self._add(dataset, request, Contents(files=files, settings=settings, where=request.where, intake=intake))
+
+    async def _add(self, dataset: str, request: DatasetRequest, contents: Contents) -> Dataset:
+        first = contents.files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]
+        contents.files = await asyncio.to_thread(
+            skip_folders, contents.files, request.options, read_where(request.where)
         )
-        dataset = Dataset(
-            id=new_id("data"), name=name, created_at=datetime.now(UTC), state="reading", rows=0, columns=[]
+        about = {"name": request.name or PurePath(first).name, "sources": request.sources, "where": request.where}
+        added = Dataset.model_validate(
+            about | {"id": dataset, "created_at": datetime.now(UTC), "state": "reading", "rows": 0, "columns": []}
         )
-        entry = _Entry(_Record(dataset=dataset, request=request, contents=Contents(files=files, settings=settings)))
+        entry = _Entry(_Record(dataset=added, request=request, contents=contents))
         await asyncio.to_thread(self._save, entry.record)
-        self._entries[dataset.id] = entry
+        self._entries[dataset] = entry
         self._start_reading(entry)
-        return dataset
+        return added
 
     async def register_and_read(self, request: DatasetRequest) -> Dataset:
         """Of a data set that cannot be read, nothing is kept, not even its uploads."""
@@ -142,9 +170,17 @@ class Catalog:
         return found
 
     def table(self, dataset: str) -> Table:
-        entry = self._find(dataset)
-        entry.table = entry.table or self._ingester.table(self.ready(dataset), entry.record.contents)
+        entry, chunks = self._find(dataset), self.chunks(dataset)
+        entry.table = entry.table or Table(self.ready(dataset), chunks.counts, lambda number: chunks.load(number).rows)
         return entry.table
+
+    def chunks(self, dataset: str) -> Chunks:
+        entry = self._find(dataset)
+        entry.chunks = entry.chunks or self._ingester.chunks(self.ready(dataset), entry.record.contents)
+        return entry.chunks
+
+    def count_shared_rows(self, dataset: str, other: str) -> int:
+        return self._ingester.count_shared_rows(self._find(dataset).record.contents, self._find(other).record.contents)
 
     def count_cached_bytes(self) -> int:
         return self._cache.count_bytes()
@@ -194,12 +230,11 @@ class Catalog:
             record.dataset.progress = share
 
         try:
-            ingested = self._ingester.ingest(record.contents, progress, record.request.refresh)
-            schema = unify(record.contents.files, ingested.summaries, record.request.options)
+            schema, parsed_files = self._ingester.summarize(record.contents, progress, record.request.refresh)
             shard_rows = record.request.shard_rows or default_shard_rows(schema)
             shards = math.ceil(schema.rows / shard_rows)
             outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
-            outcome["parsed_files"] = ingested.parsed_files
+            outcome["parsed_files"] = parsed_files
         except _StoppedError:
             return
         except Exception as error:

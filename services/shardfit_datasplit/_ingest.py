@@ -6,16 +6,20 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
 
 from shardfit._errors import ConflictError, quoted
-from shardfit.formats._base import ReadSettings
+from shardfit.formats._base import Chunk, PackedChunk, ReadSettings
 from shardfit.formats._reading import Parsed, parse_files
-from shardfit.formats._schema import FileSummary
+from shardfit.formats._schema import FileSummary, unify
+from shardfit.formats._selection import read_where
 from shardfit.formats._sources import SourceFile
-from shardfit.formats._table import Table
+from shardfit.messages._arrays import Array
 from shardfit.messages._codec import Message
-from shardfit.messages._datasets import Schema
-from shardfit.messages._rows import Rows
+from shardfit.messages._datasets import Kind, Schema
+from shardfit.scoring._inputs import Intake
 from shardfit_datasplit._access import Access
 from shardfit_datasplit._cache import Cache, DamagedCacheError, Spared, cache_key
 from shardfit_datasplit._uploads import SCHEME, Uploads
@@ -23,6 +27,7 @@ from shardfit_datasplit._uploads import SCHEME, Uploads
 Progress = Callable[[float], None]  # may raise, to stop the reading
 
 _STOP_SECONDS = 0.2  # between chances to stop while waiting
+_CHANGED = "the data set's files no longer hold the rows that they did: make it again"
 
 
 class Contents(Message):
@@ -30,6 +35,10 @@ class Contents(Message):
 
     files: list[SourceFile]
     settings: ReadSettings
+    where: str | None = None
+    """Apart from the settings, since the cache holds whole files."""
+    intake: Intake | None = None
+    """Of the model that is to score them."""
 
     @cached_property
     def keys(self) -> list[str]:
@@ -40,6 +49,29 @@ class Contents(Message):
 class Ingested:
     summaries: list[FileSummary]
     parsed_files: int
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Of the selected rows."""
+
+    counts: list[int]
+    load: Callable[[int], Chunk]
+
+
+class _Place(NamedTuple):
+    file: int
+    number: int
+    rows: int
+    kinds: dict[str, Kind | None]
+
+
+def _places(summaries: list[FileSummary]) -> list[_Place]:
+    return [
+        _Place(file, number, rows, summary.kinds)
+        for file, summary in enumerate(summaries)
+        for number, rows in enumerate(summary.chunk_rows)
+    ]
 
 
 class Ingester:
@@ -60,25 +92,55 @@ class Ingester:
             summaries |= self._parse(contents, lacking, progress)
         return Ingested([summaries[key] for key in contents.keys], len(lacking))
 
-    def table(self, schema: Schema, contents: Contents) -> Table:
-        summaries = self.ingest(contents).summaries
-        chunk_rows = [rows for summary in summaries for rows in summary.chunk_rows]
-        places = [
-            (key, number)
-            for key, summary in zip(contents.keys, summaries, strict=True)
-            for number in range(len(summary.chunk_rows))
-        ]
-        changed = ConflictError("the data set's files no longer hold the rows that they did: make it again")
-        if sum(chunk_rows) != schema.rows:
-            raise changed
+    def summarize(self, contents: Contents, progress: Progress, refresh: bool) -> tuple[Schema, int]:
+        """With the number of files that had to be parsed."""
+        ingested, where = self.ingest(contents, progress, refresh), read_where(contents.where)
+        summaries = ingested.summaries
+        for file, summary in zip(contents.files, summaries, strict=True) if contents.intake else ():
+            assert contents.intake
+            contents.intake.check(file, summary, where)
+        if where:
+            summaries = [FileSummary(reading=one.reading, names=one.names, notes=one.notes) for one in summaries]
+            for place in _places(ingested.summaries):
+                progress(1.0)
+                summaries[place.file].add(where.select(self._unpack(contents, place)), contents.files[place.file])
+        return unify(contents.files, summaries, contents.settings, where), ingested.parsed_files
 
-        def load(chunk: int) -> Rows:
-            with suppress(DamagedCacheError):
-                if (rows := self._load(contents, *places[chunk])).count == chunk_rows[chunk]:
-                    return rows
-            raise changed
+    def chunks(self, schema: Schema, contents: Contents) -> Chunks:
+        places, where = _places(self.ingest(contents).summaries), read_where(contents.where)
+        counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in places]
+        if sum(counts) != schema.rows:
+            raise ConflictError(_CHANGED)
 
-        return Table(schema, chunk_rows, load)
+        def load(number: int) -> Chunk:
+            chunk = self._unpack(contents, places[number])
+            return where.select(chunk) if where and counts[number] < places[number].rows else chunk
+
+        return Chunks(counts, load)
+
+    def count_shared_rows(self, one: Contents, other: Contents) -> int:
+        files = [{(file.location, file.stamp): at for at, file in enumerate(side.files)} for side in (one, other)]
+        places = [_places(self.ingest(side).summaries) for side in (one, other)]
+        shared = 0
+        for file in files[0].keys() & files[1].keys():
+            first, second = (
+                self._meet(side, [place for place in own if place.file == positions[file]])
+                for side, own, positions in zip((one, other), places, files, strict=True)
+            )
+            shared += int(np.count_nonzero(first[: len(second)] & second[: len(first)]))
+        return shared
+
+    def _meet(self, contents: Contents, places: list[_Place]) -> Array:
+        where = read_where(contents.where)
+        return np.concatenate(
+            [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in places]
+        )
+
+    def _unpack(self, contents: Contents, place: _Place) -> Chunk:
+        with suppress(DamagedCacheError):
+            if (rows := self._load(contents, contents.keys[place.file], place.number)).count == place.rows:
+                return rows.unpack(place.kinds)
+        raise ConflictError(_CHANGED)
 
     def _cached(self, keys: Iterable[str]) -> dict[str, FileSummary]:
         return {key: manifest.summary for key in keys if (manifest := self._cache.manifest(key))}
@@ -97,7 +159,7 @@ class Ingester:
                 self._claimed -= keys
                 self._released.notify_all()
 
-    def _load(self, contents: Contents, key: str, number: int) -> Rows:
+    def _load(self, contents: Contents, key: str, number: int) -> PackedChunk:
         with suppress(DamagedCacheError):
             return self._cache.load(key, number)
         with self._claiming({key}):

@@ -67,7 +67,7 @@ def make_app(
     )
     app.unrouted_schemas = unrouted_schemas
     app.state.stall_seconds = settings.stall_seconds
-    app.add_middleware(Guard, token=settings.bearer)
+    app.add_middleware(Guard, token=settings.bearer, predict_token=settings.predict_bearer)
     metrics = app.state.metrics = Metrics()
     app.add_middleware(Timing, metrics=metrics)
     handle_errors(app)

@@ -3,17 +3,19 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Protocol
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import Field
 
 from shardfit._errors import InvalidInputError, NotFoundError
+from shardfit.formats._selection import read_where
 from shardfit.formats._table import Table
 from shardfit.formats._views import read_part, read_row
 from shardfit.messages._codec import JSON, validate
 from shardfit.messages._common import Page
 from shardfit.messages._datasets import (
     BatchRequest,
+    ConditionText,
     Dataset,
     DatasetRequest,
     FileOptions,
@@ -29,6 +31,7 @@ from shardfit_service._routing import (
     ARROW_CONTENT,
     FILE_CONTENT,
     Paging,
+    Position,
     Wait,
     from_state,
     make_router,
@@ -53,7 +56,6 @@ class Datasets(Protocol):
 
 
 Catalog = Annotated[Datasets, from_state("datasets")]
-Position = Annotated[int, Path(ge=0)]
 Columns = Annotated[list[str] | None, Query(alias="column", description="Repeat it for several. By default, all.")]
 
 
@@ -63,6 +65,7 @@ class UploadQuery(FileOptions):
     name: str = Field("upload", max_length=255)
     kind: list[str] = []
     """COLUMN=KIND, repeated for several."""
+    where: ConditionText | None = None
     like: str | None = None
     shard_rows: ShardRows | None = None
 
@@ -111,8 +114,12 @@ async def create_dataset(request: Request, catalog: Catalog, query: Annotated[Up
             raise InvalidInputError("with a JSON body, give the options in the body and not in the query string")
         return await catalog.register(await read_message(request, DatasetRequest))
     options = query.model_dump(include=set(FileOptions.model_fields)) | {"kinds": parse_kinds(query.kind)}
-    fields = query.model_dump(include={"name", "like", "shard_rows"}) | {"options": options, "sources": ["pending"]}
+    fields = query.model_dump(include={"name", "where", "like", "shard_rows"}) | {
+        "options": options,
+        "sources": ["pending"],
+    }
     registration = validate(DatasetRequest, fields)  # before the upload, which may be long
+    read_where(registration.where)
     registration.sources = [(await catalog.upload(query.name, _file_in(request, catalog))).source]
     return await catalog.register_and_read(registration)
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
@@ -24,6 +24,7 @@ ARROW_CONTENT = {"content": {ARROW: {"schema": {"type": "string", "format": "bin
 TEXT_CONTENT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 FILE_CONTENT = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
+Position = Annotated[int, Path(ge=0)]
 Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the work to end before answering.")]
 
 

@@ -1,13 +1,16 @@
 """The route that scores rows. A worker answers it, and the aggregator has its own way of answering it."""
 
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
 
 from shardfit.messages._models import PredictReply, PredictRequest
 from shardfit_service._routing import from_state, make_router
-from shardfit_service._scorers import ScorerCache
+
+
+class Scorers(Protocol):
+    def predict(self, model: str, request: PredictRequest) -> PredictReply: ...
 
 
 def scoring_routes(route_class: type[APIRoute]) -> APIRouter:
@@ -16,6 +19,6 @@ def scoring_routes(route_class: type[APIRoute]) -> APIRouter:
     return router
 
 
-def predict(scorers: Annotated[ScorerCache, from_state("scorers")], model: str, rows: PredictRequest) -> PredictReply:
+def predict(scorers: Annotated[Scorers, from_state("scorers")], model: str, rows: PredictRequest) -> PredictReply:
     """Columns are matched by name. A category that the model has not seen counts as missing."""
     return scorers.predict(model, rows)

@@ -19,6 +19,8 @@ class ServiceSettings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(0, ge=0, le=65535)
     token: SecretStr | None = None
+    predict_token: SecretStr | None = None
+    """A second token, which may score rows and do nothing else."""
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -30,6 +32,17 @@ class ServiceSettings(BaseSettings):
     @property
     def bearer(self) -> str | None:
         return self.token.get_secret_value() if self.token else None
+
+    @property
+    def predict_bearer(self) -> str | None:
+        return self.predict_token.get_secret_value() if self.predict_token else None
+
+    @model_validator(mode="after")
+    def _check_predict_token(self) -> Self:
+        if self.predict_token and (not self.bearer or self.token == self.predict_token):
+            raise ValueError("SHARDFIT_PREDICT_TOKEN limits nothing unless SHARDFIT_TOKEN is set to another secret")
+        client_options("http://localhost", self.predict_bearer)
+        return self
 
     @model_validator(mode="after")
     def _check_exposure(self) -> Self:
@@ -49,10 +62,12 @@ class DatasplitSettings(ServiceSettings):
     state: Path = Path("shardfit-state/datasplit")
     allow: Annotated[list[str], NoDecode] = []
     """Folders and URI prefixes whose files users may register. In the environment, commas separate them."""
+    allow_write: Annotated[list[str], NoDecode] = []
+    """Those under which scoring jobs may write."""
     max_upload_bytes: int = Field(64 << 30, ge=0)
     max_cache_bytes: int = Field(64 << 30, ge=0)
 
-    @field_validator("allow", mode="before")
+    @field_validator("allow", "allow_write", mode="before")
     @classmethod
     def _split(cls, allow: str | list[str]) -> list[str]:
         return [root for root in (allow.split(",") if isinstance(allow, str) else allow) if root]
@@ -67,6 +82,15 @@ class AggregatorSettings(ServiceSettings):
     checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
     stream_log_bytes: int = Field(64 << 20, ge=0)
+
+
+class ServeSettings(ServiceSettings):
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+
+    @property
+    def bearer(self) -> str | None:
+        """It does little but score, so the second token may be its only one."""
+        return super().bearer or self.predict_bearer
 
 
 def _share_of_memory() -> int:

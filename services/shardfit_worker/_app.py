@@ -11,7 +11,7 @@ from shardfit_service._routing import MessageRoute
 from shardfit_service._scorers import ScorerCache
 from shardfit_service._scoring_routes import scoring_routes
 from shardfit_service._settings import WorkerSettings
-from shardfit_worker import _hosting
+from shardfit_worker import _hosting, _scoring
 from shardfit_worker._membership import Membership
 from shardfit_worker._shelf import Shelf
 
@@ -27,6 +27,7 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         app.state.scorers = ScorerCache(
             lambda model: aggregator.send("GET", f"/v1/models/{quote(model, safe='')}/file").content
         )
+        app.state.part_scorer = _scoring.PartScorer(settings, membership, app.state.scorers)
         app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", membership.count_jobs)
         app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(shelf.bytes_by_place), "place")
         app.state.streams = streams
@@ -36,4 +37,4 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         await membership.leave(beating)
         aggregator.close()
 
-    return make_app("worker", settings, lifespan, [_hosting.router, scoring_routes(MessageRoute)])
+    return make_app("worker", settings, lifespan, [_hosting.router, _scoring.router, scoring_routes(MessageRoute)])

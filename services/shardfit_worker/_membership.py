@@ -33,6 +33,7 @@ class Membership:
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:
             client_options(settings.advertise, None)  # refuses what is not a URL
+        self.datasplit: str | None = None
         self._id = new_id("worker")
         self._info: WorkerInfo | None = None
         self._jobs: dict[str, JobThread] = {}
@@ -74,7 +75,7 @@ class Membership:
         self._streams.drop(assignments.fenced)
         for job in self._jobs.keys() - set(assignments.jobs):
             self._jobs.pop(job).stop()
-        datasplit = self._reach(assignments.datasplit)
+        datasplit = self.datasplit = self._reach(assignments.datasplit)
         for job in assignments.jobs:
             if job not in self._jobs or not self._jobs[job].is_alive():
                 self._jobs[job] = JobThread(self._settings, self._id, job, datasplit, self._keep)

@@ -1,11 +1,16 @@
 """Writing a file so that it is whole or not there."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+
+def is_draft(name: str) -> bool:
+    return re.fullmatch(r"\.[0-9a-f]{12}\.draft", name) is not None
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytest
 
 from shardfit.learners._model import Model
 from tests.data import customers, fit, predict, write_csv
-from tests.processes import free_port, run
+from tests.processes import fail, free_port, run, succeed
 
 SETTINGS = ["--label", "CHURN", "--ignore", "spend", "--param", "n_estimators=5"]
 
@@ -19,12 +19,6 @@ def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.json"
     path.write_bytes(fit(customers(2000), "churn", ignore=["spend"], n_estimators=5)[0].to_bytes())
     return path
-
-
-def succeed(*arguments, **options):
-    result = run(*arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @pytest.mark.system
@@ -136,3 +130,26 @@ def test_bad_input_gets_one_line_and_loses_nothing(tmp_path, model, shared_clust
     assert (result.returncode, result.stdout, line[:7]) == (1, "", "error: ")
     assert complaint in line
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"rows.csv": content, "out": "earlier"}
+
+
+def test_conditions_and_features_give_the_model_of_a_file_that_holds_just_those(tmp_path, shared_cluster):
+    rows = customers(2000) | {"month": np.arange(2000) % 12 + 1, "junk": [*range(1999), "oops"]}
+    write_csv(tmp_path / "rows.csv", rows)
+    early, late = (
+        {
+            name: [rows[name][at] for at in chosen] if name in ("city", "churn") else rows[name][chosen]
+            for name in ("age", "city", "churn")
+        }
+        for chosen in (np.flatnonzero(rows["month"] <= 10), np.flatnonzero(rows["month"] > 10))
+    )
+    model, report = fit(early, "churn", validation=late, n_estimators=5)
+    train = ["train", "rows.csv", "--label=churn", "--param=n_estimators=5", "--features", "age, city", "--out=model"]
+    train += ["--validation-where", "month > 10", "--json"]
+    for more in (["--where", "month <= 10"], ["--url", shared_cluster.url, "--ignore=month"]):
+        result = json.loads(succeed(*train, *more, cwd=tmp_path))
+        assert ((tmp_path / "model").read_bytes(), result["metrics"]["validation"]) == (
+            model.to_bytes(),
+            report.metrics.validation,
+        )
+    refusal = fail(*train, "--where", "month <= 11", "--url", shared_cluster.url, cwd=tmp_path)
+    assert "166 row(s) are in both the training and the validation data" in refusal

@@ -35,9 +35,10 @@ def test_reported_and_evaluated_metrics_are_scikit_learns():
         "logloss": metrics.log_loss(truth, chances),
         "accuracy": metrics.accuracy_score(truth, chances > 0.5),
     }
-    assert Scorer(model).evaluate([all_rows(table_of(held_out))]).metrics == pytest.approx(expected, rel=1e-10)
+    evaluated, reported = Scorer(model).evaluate([all_rows(table_of(held_out))]).metrics, report.iterations[-1].metrics
+    assert {name: evaluated[name] for name in expected} == pytest.approx(expected, rel=1e-10)
     # While training, AUC comes from bands of scores.
-    assert report.iterations[-1].metrics.validation == pytest.approx(expected, rel=1e-4)
+    assert {name: reported.validation[name] for name in expected} == pytest.approx(expected, rel=1e-4)
     shorter, _ = fit(train, "churn", ignore=["spend"], n_estimators=5)
     loss = metrics.log_loss(np.array(train["churn"]) == "yes", predict(shorter, train))
     assert report.iterations[4].metrics.train == pytest.approx({"logloss": loss}, rel=1e-10)

@@ -46,7 +46,7 @@ def test_records_are_matched_by_name_and_score_like_columns(model):
     record = {"extra": "x"} | {
         name: rows[name][0] if name == "city" else float(rows[name][0]) for name in reversed(RECORD)
     }
-    (scored,) = Scorer(model).score_records([record])
+    (scored,), _ = Scorer(model).score_records([record])
     assert scored.probabilities["yes"] == predict(model, rows)[0]
     assert scored.prediction == max(scored.probabilities, key=scored.probabilities.get)
 

@@ -221,7 +221,7 @@ def test_memory_follows_the_entries_of_two_billion_features(tmp_path):
     lines = [f"{row % 2} {1 + row % 2}:1 {10_000_000 * row + 9}:0.5\n" for row in range(200)]
     (tmp_path / "wide.libsvm").write_text("".join(lines))
     model, report = svm(read_table(tmp_path / "wide.libsvm"))
-    assert (report.metrics.train["accuracy"], Scorer(model).score_records([{"f2": 1}])[0].prediction) == (1, 1)
+    assert (report.metrics.train["accuracy"], Scorer(model).score_records([{"f2": 1}])[0][0].prediction) == (1, 1)
 
 
 def test_unused_columns_and_unlabelled_rows_are_mentioned_once():

@@ -70,7 +70,7 @@ def test_neither_format_nor_order_changes_the_scores(tmp_path):
     expected = predict(from_sparse, sparse)
     assert predict(from_sparse, table) == pytest.approx(expected, rel=1e-12)
     records = [{name: value for name, value in zip(table, row, strict=True) if value} for row in x.tolist()]
-    assert [one.probabilities["1"] for one in Scorer(from_sparse).score_records(records)] == pytest.approx(expected)
+    assert [one.probabilities["1"] for one in Scorer(from_sparse).score_records(records)[0]] == pytest.approx(expected)
     assert predict(linear(by_label, shard_rows=50)[0], table) == pytest.approx(expected, abs=1e-4)
 
 
@@ -78,7 +78,7 @@ def test_memory_follows_the_features_that_occur(tmp_path):
     (tmp_path / "wide.libsvm").write_text("1 2000000000:1\n0 7:1\n" * 20)
     model, _ = linear(table := read_table(tmp_path / "wide.libsvm"), None)
     assert {name for name in model.parameters.top_weights() if name != "Constant"} == {"f7", "f2000000000"}
-    assert Scorer(model).score_records([{"f2000000000": 1}])[0].probabilities["1"] == predict(model, table)[0] > 0.8
+    assert Scorer(model).score_records([{"f2000000000": 1}])[0][0].probabilities["1"] == predict(model, table)[0] > 0.8
 
 
 def test_words_categories_gaps_and_interactions_are_features(tmp_path):
@@ -97,7 +97,7 @@ def test_words_categories_gaps_and_interactions_are_features(tmp_path):
 def test_a_gap_is_the_mean_and_an_unseen_category_is_a_gap():
     rows = customers_for("spend", 300, finite=True)
     scorer, row = Scorer(linear(rows)[0]), {"age": rows["age"].mean(), "income": 1e4, "city": None, "noise": 0}
-    plain, *others = scorer.score_records([row, row | {"age": None}, row | {"city": "Atlantis"}])
+    plain, *others = scorer.score_records([row, row | {"age": None}, row | {"city": "Atlantis"}])[0]
     assert [one.prediction for one in others] == pytest.approx([plain.prediction] * 2)
 
 

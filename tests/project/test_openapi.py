@@ -16,7 +16,7 @@ def test_operations_have_readable_ids_and_every_reference_resolves(service):
     spec = json.loads(text)
     ids = [operation["operationId"] for path in spec["paths"].values() for operation in path.values()]
     assert len(set(ids)) == len(ids)
-    assert all(re.fullmatch(r"[a-z]+(_[a-z]+)?", name) for name in ids)
+    assert all(re.fullmatch(r"[a-z]+(_[a-z]+){0,2}", name) for name in ids)
     assert set(re.findall(r'"#/components/schemas/(.*?)"', text)) <= set(spec["components"]["schemas"])
 
 

@@ -15,7 +15,7 @@ from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._local import train_locally
 from tests import faulty
 from tests.data import customers, read_table, write_csv
-from tests.processes import ROOT, SHARDFIT, free_port, wait_for
+from tests.processes import ROOT, SHARDFIT, free_port, kill, wait_for
 
 SHARDS, TREES, MIDDLE = 9, 60, 120
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": TREES}}
@@ -64,11 +64,6 @@ def finish(cluster, job):
     model = cluster.model_of(job)
     assert [event["iteration"] for event in cluster.events(job, "iteration")] == list(range(1, TREES + 1))
     return model, [share for share in cluster.job(job)["workers"] if share["shards"]]
-
-
-def kill(process):
-    process.kill()
-    process.wait()
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])

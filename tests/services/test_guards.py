@@ -87,3 +87,19 @@ def test_a_silent_worker_expires_and_one_of_another_release_is_refused():
         now += 1
     with pytest.raises(ConflictError, match=r"the worker 0\.0\.1"):
         workers.hear(worker.model_copy(update={"release": "0.0.1"}))
+
+
+@each_service
+async def test_the_predict_token_may_do_nothing_else(service, tmp_path):
+    app = SERVICES[service](tmp_path, token="sesame", predict_token="score")
+    async with client_of(app) as client:
+        for path, operations in app.openapi()["paths"].items():
+            for method in operations if path not in ("/healthz", "/v1/models/{model}/predict") else ():
+                response = await client.request(method, path, headers={"Authorization": "Bearer score"})
+                assert response.status_code == 403, path
+
+
+@pytest.mark.parametrize("token", [None, "score"])
+def test_a_predict_token_needs_another_beside_it(token):
+    with pytest.raises(ValidationError, match="SHARDFIT_TOKEN is set to another secret"):
+        AggregatorSettings(token=token, predict_token="score")

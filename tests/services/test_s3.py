@@ -1,13 +1,22 @@
 import gzip
+import io
+import json
+import re
 import sys
 
 import boto3
 import httpx
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from sklearn import metrics
 
-from tests.processes import Processes, free_port, run, wait_for
+from tests.data import payments
+from tests.processes import ROOT, Processes, fail, free_port, run, run_in_bash, succeed, wait_for
 
 ROWS = b"x,label\n" + b"1,a\n2,b\n" * 20
+TOKEN = "sesame"
 
 pytestmark = pytest.mark.system
 
@@ -19,15 +28,19 @@ def s3(tmp_path_factory):
         url = f"http://127.0.0.1:{(port := free_port())}"
         env = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_DEFAULT_REGION": "us-east-1"}
         env |= {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
-        for name, value in env.items():
+        cluster.http.headers["Authorization"] = f"Bearer {TOKEN}"
+        for name, value in (env | {"SHARDFIT_TOKEN": TOKEN}).items():
             patch.setenv(name, value)
         cluster.spawn([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port])
         cluster.allowed.append("s3://sales/open")
-        cluster.start(workers=1)
+        cluster.allowed.append("s3://fraud")
+        cluster.writable.append("s3://fraud/scores")
+        cluster.start(workers=2, env={"SHARDFIT_PREDICT_TOKEN": "score"})
         wait_for(lambda: httpx.get(url, trust_env=False), "moto")
         client = boto3.client("s3")
-        client.create_bucket(Bucket="sales")
-        yield cluster, lambda key, content: client.put_object(Bucket="sales", Key=key, Body=content)
+        for bucket in ("sales", "fraud"):
+            client.create_bucket(Bucket=bucket)
+        yield cluster, lambda key, content, bucket="sales": client.put_object(Bucket=bucket, Key=key, Body=content)
 
 
 def test_a_prefix_is_read_once_and_again_when_an_object_changes(s3):
@@ -61,3 +74,75 @@ def test_commands_take_uris(s3, tmp_path):
     assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
     assert len(run("predict", tmp_path / "here", "s3://sales/open/rows.csv").stdout.splitlines()) == 41
     assert "no data file found" in run("inspect", "s3://sales/open/absent.csv").stderr
+
+
+def read_object(key):
+    return boto3.client("s3").get_object(Bucket="fraud", Key=key)["Body"].read()
+
+
+def test_the_nightly_job_of_the_manual_parses_only_the_new_day(s3, tmp_path):
+    cluster, put = s3
+    sections = (ROOT / "docs/production.md").read_text().split("\n## ")
+    nightly, application, rollback = (
+        "".join(re.findall(r"```bash\n(.*?)```", next(one for one in sections if one.startswith(title)), re.DOTALL))
+        for title in ("Each night", "The application", "Going back")
+    )
+    days, models = {day: payments(30_000, day) for day in range(1, 8)}, []
+    env = {"SHARDFIT_URL": cluster.url, "SHARDFIT_PREDICT_TOKEN": "score"}
+
+    def arrive(folder, day):
+        pq.write_table(pa.table(days[day]), content := io.BytesIO())
+        put(f"{folder}/day=2026-03-0{day}/part-0.parquet", content.getvalue(), "fraud")
+
+    for day in range(1, 6):
+        arrive("payments", day)
+    for today in (6, 7):
+        arrive("payments", today)
+        arrive("pending", today)
+        run_in_bash(nightly, tmp_path, env | {"TODAY": f"2026-03-0{today}", "CUTOFF": f"2026-03-0{today - 1}"})
+        report = json.loads((tmp_path / "report.json").read_text())
+        assert (report["files"], report["parsed_files"], report["rows"]) == (
+            today,
+            6 if today == 6 else 1,
+            30_000 * (today - 2),
+        )
+        assert any("unique ids: 'payment_id'" in note for note in report["notes"])
+        models.append(report["model"])
+        assert json.loads(run_in_bash(application, tmp_path, env))["model"] == models[-1]
+
+    assert read_object("scores/2026-03-07/_SUCCESS") == b""
+    scored = pq.read_table(pa.py_buffer(read_object("scores/2026-03-07/part-00000.parquet")))
+    assert scored["payment_id"].to_pylist() == days[6]["payment_id"] + days[7]["payment_id"]
+    succeed(
+        "predict", tmp_path / "tonight.json", "s3://fraud/pending", "--keep=payment_id", "--out=s3://fraud/here.parquet"
+    )
+    assert pq.read_table(pa.py_buffer(read_object("here.parquet"))).equals(scored)
+
+    truth, flagged = (
+        np.array(days[6]["outcome"] + days[7]["outcome"]) == "fraud",
+        np.array(scored["prediction"]) == "fraud",
+    )
+    assert 0.0015 < truth.mean() < 0.0025
+    expected = {"precision": metrics.precision_score(truth, flagged), "recall": metrics.recall_score(truth, flagged)}
+    expected["average_precision"] = metrics.average_precision_score(truth, scored["p_fraud"])
+    evaluated = json.loads(
+        succeed("evaluate", "fraud", "s3://fraud/payments", "--where=day >= 2026-03-06", "--json", env=env)
+    )
+    assert evaluated["confusion_matrix"] == metrics.confusion_matrix(truth, flagged).tolist()
+    assert {name: evaluated["metrics"][name] for name in expected} == pytest.approx(expected, rel=1e-12)
+    assert {name: report["metrics"]["validation"][name] for name in expected} == pytest.approx(expected, abs=1e-3)
+
+    run_in_bash(rollback, tmp_path, env)
+    assert json.loads(run_in_bash(application, tmp_path, env))["model"] == models[0]
+    scoring = ["predict", "fraud", "s3://fraud/pending", "--out"]
+    assert "is not empty" in fail(*scoring, "s3://fraud/scores/2026-03-07", env=env)
+    assert "--allow-write" in fail(*scoring, "s3://fraud/payments/new", env=env)
+
+
+def test_a_prediction_that_fails_halfway_leaves_no_object(s3, tmp_path):
+    _, put = s3
+    put("halfway/1.csv", ROWS)
+    put("halfway/2.csv", ROWS + b"oops,a\n")
+    succeed("train", "s3://sales/halfway/1.csv", "--out", tmp_path / "model", "--param=n_estimators=2")
+    assert "'oops'" in fail("predict", tmp_path / "model", "s3://sales/halfway", "--out=s3://sales/out.csv")
+    assert "no data file found" in fail("inspect", "s3://sales/out.csv")

@@ -16,6 +16,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 @pytest.mark.parametrize("service", ["aggregator", "datasplit", "worker"])
 def test_no_answer_is_a_server_error_or_off_its_schema(processes, tmp_path, service):
     processes.allowed.clear()  # so that no generated source is opened
+    processes.writable.clear()
     processes.start(workers=1)
     dataset = processes.upload(write_csv(tmp_path / "rows.csv", customers(200)))
     job = processes.finish(processes.submit(dataset, label="churn", params={"n_estimators": 2}))

@@ -17,7 +17,7 @@ THIRD_STEP = [-2 - 3 - 3.5] * 2  # of SGD from 0, with rate 1, momentum 0.5 and 
 
 @pytest.mark.parametrize("name", EXPECTED["predictions"])
 def test_a_stored_model_predicts_as_it_did(name):
-    scored = Scorer(Model.from_bytes((HERE / name).read_bytes())).score_records(EXPECTED["rows"])
+    scored = Scorer(Model.from_bytes((HERE / name).read_bytes())).score_records(EXPECTED["rows"])[0]
     values = [one.probabilities["yes"] if one.probabilities else one.prediction for one in scored]
     assert values == pytest.approx(EXPECTED["predictions"][name], rel=1e-12)
 
@@ -51,3 +51,17 @@ def test_a_stored_stream_knows_its_batches_and_goes_on(processes, state):
         answers = processes.http.post(f"/v1/streams/live/examples?sender=me&sequence={sequence}", content=line).json()
         assert answers["predictions"] == pytest.approx([expected], abs=1e-6)
     assert processes.http.get("/v1/streams/live").json()["examples"] == 3
+
+
+@pytest.mark.parametrize("state", sorted(path.name for path in HERE.glob("registry-*")))
+def test_stored_aliases_conditions_and_scores_open_whole(processes, state):
+    """An alias has had two models, each with a threshold of 0.3, and the second has scored three rows."""
+    shutil.copytree(HERE / state, processes.folder, dirs_exist_ok=True)
+    processes.start(workers=1)
+    scoring, second, first = processes.http.get("/v1/jobs").json()["items"]
+    info = processes.http.get("/v1/models/current").json()
+    assert (info["id"], info["dataset"]["where"], info["metrics"]) == (second["model"], "age > 20", second["metrics"])
+    for job in (scoring, processes.finish(processes.score(**scoring["request"]))):
+        lines = processes.http.get(f"/v1/jobs/{job['id']}/parts/part-00000.csv").text.splitlines()
+        assert [line[:12] for line in lines] == ["id,predictio", "000,no,0.623", "001,yes,0.72", "002,yes,0.72"]
+    assert processes.http.post("/v1/aliases/current/rollback").json()["model"] == first["model"]

@@ -37,7 +37,7 @@ def test_predicting_alone_learns_nothing_and_is_what_the_snapshot_predicts():
     records = [{"label": 90, "a^x1": 2, "b^k1": "red", "3": -1.5, "none": None, "base": 0.25}]
     (from_line,) = host.answer(batch_of(["90 1 0.25 |a x1:2 |b k1:red | 3:-1.5"], learn=False)).predictions
     assert host.answer(rows(*records, learn=False)).predictions == [from_line]
-    assert Scorer(host.model()).score_records(records)[0].prediction == pytest.approx(from_line)
+    assert Scorer(host.model()).score_records(records)[0][0].prediction == pytest.approx(from_line)
     assert host.model().to_bytes() == before
 
 
@@ -76,7 +76,7 @@ def test_a_stream_with_columns_takes_rows_and_gives_a_model_of_a_table():
     host = open_host(columns={"zip": "categorical", "note": "text"}, label="y", classes=["spam", "ham", "eggs"])
     records = [{"zip": 7, "note": "Buy NOW", "y": "spam"}, {"zip": "007", "y": "ham"}, {"note": "hello", "y": "eggs"}]
     assert host.answer(rows(*records * 9)).predictions[-3:] == ["spam", "ham", "eggs"]
-    assert Scorer(host.model()).score_records([{"zip": None, "note": "now, buy!"}])[0].prediction == "spam"
+    assert Scorer(host.model()).score_records([{"zip": None, "note": "now, buy!"}])[0][0].prediction == "spam"
     zips = rows({"zip": 7, "label": 1}, {"zip": "7"}, {"zip": 7.0}, {"zip": "007"})
     _, same, as_float, other = open_host(columns={"zip": "categorical"}).answer(zips).predictions
     assert same == as_float > other
@@ -91,7 +91,7 @@ def test_a_stream_goes_on_from_a_trained_model():
     model, _ = fit(table, learner="linear", solver="ftrl")
     record = {"age": 30, "income": None, "city": "city 3", "noise": 0}
     assert open_host(model).answer(rows(record)).predictions == pytest.approx(
-        [Scorer(model).score_records([record])[0].prediction]
+        [Scorer(model).score_records([record])[0][0].prediction]
     )
     with pytest.raises(InvalidInputError, match="bits=20: the model to go on from has 18"):
         open_host(model, bits=20)

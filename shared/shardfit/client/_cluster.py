@@ -1,20 +1,24 @@
 """A cluster's data sets, jobs and models, through the aggregator's public routes."""
 
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import httpx
 
-from shardfit._errors import InvalidInputError
-from shardfit.client._connection import Connection, persist, read_reply
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.client._connection import Connection, T, persist, read_reply
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._cluster import Cluster
 from shardfit.messages._codec import M
+from shardfit.messages._common import MODEL_NAME
 from shardfit.messages._datasets import Dataset, DatasetRequest, Upload
-from shardfit.messages._jobs import Job, JobRequest
-from shardfit.messages._models import ModelInfo
+from shardfit.messages._jobs import Job, JobRequest, ScoringRequest
+from shardfit.messages._models import Alias, AliasRequest, ModelInfo
 
 _WAIT = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
@@ -73,8 +77,9 @@ class ClusterClient:
     def delete_dataset(self, dataset: str) -> None:
         self._connection.send("DELETE", f"/v1/datasets/{dataset}")
 
-    def submit(self, request: JobRequest) -> Job:
-        return self._call(Job, "POST", "/v1/jobs", request, headers={"Idempotency-Key": secrets.token_hex(16)})
+    def submit(self, request: JobRequest | ScoringRequest) -> Job:
+        path = "/v1/jobs" if isinstance(request, JobRequest) else "/v1/jobs/scoring"
+        return self._call(Job, "POST", path, request, headers={"Idempotency-Key": secrets.token_hex(16)})
 
     def await_job(self, job: Job, seen: Callable[[Job], None] = lambda job: None) -> Job:
         self._patience = _PATIENCE_SECONDS
@@ -86,8 +91,31 @@ class ClusterClient:
     def cancel(self, job: str) -> Job:
         return self._connection.call(Job, "POST", f"/v1/jobs/{job}/cancel")
 
+    def delete_job(self, job: str) -> None:
+        self._connection.send("DELETE", f"/v1/jobs/{job}")
+
+    def download_parts(self, job: Job) -> Iterator[IO[bytes]]:
+        """Each in a temporary file, which lasts until the next is asked for."""
+        for name in job.output.parts if job.output else ():
+            with TemporaryFile() as file:
+                self._persist(partial(self._connection.download, f"/v1/jobs/{job.id}/parts/{name}", file))
+                file.seek(0)
+                yield file
+
     def describe_model(self, model: str) -> ModelInfo:
-        return self._call(ModelInfo, "GET", f"/v1/models/{model}")
+        return self._call(ModelInfo, "GET", f"/v1/models/{_named(model)}")
+
+    def describe_alias(self, name: str) -> Alias:
+        return self._call(Alias, "GET", f"/v1/aliases/{_named(name)}")
+
+    def point_alias(self, name: str, model: str) -> Alias:
+        return self._call(Alias, "PUT", f"/v1/aliases/{_named(name)}", AliasRequest(model=_named(model)))
+
+    def roll_back_alias(self, name: str) -> Alias:
+        return self._connection.call(Alias, "POST", f"/v1/aliases/{_named(name)}/rollback")
+
+    def delete_alias(self, name: str) -> None:
+        self._connection.send("DELETE", f"/v1/aliases/{_named(name)}")
 
     def upload_model(self, content: bytes) -> ModelInfo:
         return self._connection.call(ModelInfo, "POST", "/v1/models", content=content)
@@ -96,14 +124,25 @@ class ClusterClient:
         self._connection.send("DELETE", f"/v1/models/{model}")
 
     def download_model(self, model: str) -> bytes:
-        return self._send("GET", f"/v1/models/{model}/file").content
+        return self._send("GET", f"/v1/models/{_named(model)}/file").content
 
     def _call(self, reply: type[M], *request: Any, **options: Any) -> M:
         return read_reply(reply, self._send(*request, **options))
 
     def _send(self, *request: Any, **options: Any) -> httpx.Response:
+        return self._persist(partial(self._connection.send, *request, **options))
+
+    def _persist(self, call: Callable[[], T]) -> T:
         def pause(seconds: float) -> None:
             self._while_away()
             time.sleep(seconds)
 
-        return persist(lambda: self._connection.send(*request, **options), self._patience, pause)
+        return persist(call, self._patience, pause)
+
+
+def _named(name: str) -> str:
+    if not re.fullmatch(MODEL_NAME, name):
+        raise InvalidInputError(
+            f"{quoted(name)} is no model's id or alias, which has up to 64 letters, digits, '.', '_' and '-'"
+        )
+    return name

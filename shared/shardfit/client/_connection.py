@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import httpx
 from pydantic import BaseModel
@@ -127,6 +127,15 @@ class Connection:
 
     def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
         return read_reply(reply, self.send(method, path, message, **options))
+
+    def download(self, path: str, file: IO[bytes]) -> None:
+        """In place of what the file holds."""
+        file.seek(0)
+        file.truncate()
+        with reaching(self.url), self.http.stream("GET", self._locate(path)) as response:
+            if not response.is_success:
+                response.read()
+            file.writelines(check(response).iter_bytes())
 
     def close(self) -> None:
         self.http.close()

@@ -1,14 +1,16 @@
 """What every reader is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 
 from shardfit._errors import listing, quoted
 from shardfit.formats._inference import choose_date_order, guess_kind, present_cells
 from shardfit.formats._kinds import BadValueError, Spelling, convert_cells
 from shardfit.formats._names import match_names
+from shardfit.messages._arrays import Array, UInt8s
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Kind, Reading, ReadOptions
 from shardfit.messages._rows import Column, Rows, missing_column
@@ -21,6 +23,10 @@ class ReadSettings(Message):
     only_expected: bool = False
     verbatim: list[str] = []
     """Columns in which NA is a category. A model treats those that it does not know as missing anyway."""
+    also: list[str] = []
+    """Columns that are read in spite of `only_expected`."""
+    keep: list[str] = []
+    """Columns whose cells are wanted as the file has them."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ def plan_columns(names: Sequence[str], settings: ReadSettings, spelling: Spellin
     options = settings.options
     stated = {column: options.kinds[name] for name, column in match_names(options.kinds, names).items()}
     expected = {column: name for name, column in match_names(settings.expected, names).items()}
+    wanted = {*expected, *(column for name in settings.also for column in match_names([name], names).values())}
     verbatim = set(settings.verbatim) if options.missing is None else set()
     return [
         ColumnPlan(
@@ -75,7 +82,7 @@ def plan_columns(names: Sequence[str], settings: ReadSettings, spelling: Spellin
             expected=column in expected,
         )
         for column in names
-        if column in expected or not settings.only_expected
+        if column in wanted or not settings.only_expected
     ]
 
 
@@ -87,6 +94,7 @@ class Chunk:
     names: Sequence[str]  # all of the part's columns, read or not
     kinds: dict[str, Kind | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    kept: dict[str, pa.Array] = field(default_factory=dict)  # by the names in `keep`
 
     @classmethod
     def begin(cls, count: int, names: Sequence[str], notes: Sequence[str] = ()) -> "Chunk":
@@ -94,6 +102,33 @@ class Chunk:
 
     def put(self, name: str, column: Column, kind: Kind | None) -> None:
         self.rows.columns[name], self.kinds[name] = column, kind
+
+    def take(self, rows: Array) -> "Chunk":
+        kept = {name: cells.take(rows) for name, cells in self.kept.items()}
+        return replace(self, rows=self.rows.take(rows), kept=kept)
+
+    def pack(self) -> "PackedChunk":
+        if not self.kept:
+            return PackedChunk.unchecked(count=self.rows.count, columns=self.rows.columns)
+        batch, sink = pa.record_batch(self.kept), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        kept = np.frombuffer(sink.getvalue(), np.uint8)
+        return PackedChunk.unchecked(count=self.rows.count, columns=self.rows.columns, kept=kept)
+
+
+class PackedChunk(Rows):
+    """For the cache and the wire."""
+
+    kept: UInt8s | None = None
+    """An Arrow IPC stream."""
+
+    def unpack(self, kinds: Mapping[str, Kind | None]) -> Chunk:
+        chunk = Chunk(self, list(self.columns), {name: kinds.get(name) for name in self.columns})
+        if self.kept is not None:
+            batch = pa.ipc.open_stream(pa.py_buffer(self.kept)).read_next_batch()
+            chunk.kept = dict(zip(batch.schema.names, batch.columns, strict=True))
+        return chunk
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardfit._errors import InvalidInputError
@@ -19,6 +20,7 @@ from shardfit.formats._cells import floats
 from shardfit.formats._dialect import Dialect, Record, find_dialect, read_records
 from shardfit.formats._inference import SAMPLE_CELLS, choose_decimal, present_cells
 from shardfit.formats._kinds import BadValueError, Spelling
+from shardfit.formats._names import match_names
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError, TextPart, cut_parts, decode_part, lines_end, read_head
 from shardfit.formats._streams import open_stream
@@ -35,7 +37,9 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     sample = decode_part(head)
     if "\0" in sample:
         raise InvalidInputError("it is not UTF-8 text: if it is text, give its encoding, such as --encoding utf-16")
-    dialect = find_dialect(sample, options, [*settings.expected, *options.kinds, "label"], file.header)
+    dialect = find_dialect(
+        sample, options, [*settings.expected, *settings.also, *settings.keep, *options.kinds, "label"], file.header
+    )
     rows = head.after_lines(dialect.lines_before_rows)
     parser = _Parser(dialect, settings, rows)
 
@@ -61,6 +65,7 @@ class _Parser:
         self._quotes = settings.options.quotes
         self._top = sample.offset
         self._positions = {name: position for position, name in enumerate(dialect.names)}
+        self._kept = {name: self._positions[own] for name, own in match_names(settings.keep, dialect.names).items()}
         self._notes: list[str] = []
         if dialect.title_lines and settings.options.skip_lines is None:
             self._notes.append(f"Passed over a title of {dialect.title_lines} line(s) above the table.")
@@ -109,11 +114,12 @@ class _Parser:
         return not spaced and not scan_quoted(text, separator, 1 if self._quotes else self._dialect.fields)[1]
 
     def _parse_with_arrow(self, part: TextPart, typed_numbers: bool) -> Chunk | None:
-        """None if some row may be blank or a repeated header, which only its text can tell."""
+        """None if only the text can tell whether a row is blank or a header, or a kept cell begins with a space."""
         dialect, markers = self._dialect, ["", *self.spelling.missing]
         types = {str(position): pa.null() for position in range(len(dialect.names), dialect.fields)}
         for plan in self._plans:
             types[str(self._positions[plan.source])] = _arrow_type(plan, typed_numbers)
+        types |= {str(position): pa.string() for position in self._kept.values()}
         table = pyarrow.csv.read_csv(
             pa.BufferReader(part.text),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=[str(n) for n in range(dialect.fields)]),
@@ -130,6 +136,9 @@ class _Parser:
             ),
         )
         chunk = Chunk.begin(table.num_rows, dialect.names, self._notes)
+        chunk.kept = {name: table[str(position)].combine_chunks() for name, position in self._kept.items()}
+        if any(pc.any(pc.starts_with(cells, " ")).as_py() for cells in chunk.kept.values()):
+            return None
         for plan in self._plans:
             cells = table[str(self._positions[plan.source])]
             if cells.type == pa.float64():
@@ -155,6 +164,7 @@ class _Parser:
                 )
                 raise LineError(part.offset, row.line, detail)
         chunk = Chunk.begin(len(rows), self._dialect.names, self._notes)
+        chunk.kept = {name: pa.array([row.cells[at] for row in rows], pa.string()) for name, at in self._kept.items()}
         for plan in self._plans:
             try:
                 chunk.put(plan.name, *plan.convert(self._cells(rows, plan), chunk.notes))

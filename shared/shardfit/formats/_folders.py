@@ -28,4 +28,6 @@ def add_folder_columns(chunk: Chunk, cells: dict[str, str], settings: ReadSettin
     for plan in plan_columns(names, settings, Spelling.stated_in(settings.options)):
         column, kind = plan.convert(pa.array([cells[plan.source]], pa.string()), chunk.notes)
         chunk.put(plan.name, column.take(np.zeros(chunk.rows.count, np.intp)), kind)
+    for name, source in match_names(settings.keep, names).items():
+        chunk.kept.setdefault(name, pa.repeat(cells[source], chunk.rows.count))
     return chunk

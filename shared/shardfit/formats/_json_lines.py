@@ -19,7 +19,7 @@ from shardfit._errors import TooLargeError, quoted
 from shardfit.formats._base import Chunk, ColumnPlan, ReadSettings, left_out, plan_columns
 from shardfit.formats._inference import present_cells
 from shardfit.formats._kinds import BadValueError, Spelling, spell_cell
-from shardfit.formats._names import tidy_names
+from shardfit.formats._names import match_names, tidy_names
 from shardfit.formats._splitting import LineError, TextPart, decode_part
 from shardfit.formats._typed import convert_typed, kind_of_type
 from shardfit.messages._datasets import MAX_COLUMNS
@@ -95,7 +95,16 @@ class JsonParser:
                 chunk.put(plan.name, *convert_typed(plan, values, chunk.notes))
             else:
                 return None
+        for name, key in self._find_kept(table.column_names, lists).items():
+            if table[key].type != pa.string():  # a number would lose its spelling
+                return None
+            chunk.kept[name] = table[key].combine_chunks().fill_null("")
         return chunk
+
+    def _find_kept(self, keys: list[str], lists: list[str]) -> dict[str, str]:
+        return (
+            match_names(self._settings.keep, [key for key in keys if key not in lists]) if self._settings.keep else {}
+        )
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
         objects = _read_objects(part, self._plans)
@@ -105,6 +114,8 @@ class JsonParser:
                 chunk.put(plan.name, *plan.convert(objects.column(key), chunk.notes))
             except BadValueError as error:
                 raise LineError(part.offset, objects.lines[error.row], str(error)) from None
+        kept = self._find_kept(list(objects.cells), objects.lists())
+        chunk.kept = {name: objects.column(key) for name, key in kept.items()}
         return chunk
 
 

@@ -19,11 +19,13 @@ from shardfit.formats._delimited import read_delimited
 from shardfit.formats._folders import add_folder_columns, folder_cells
 from shardfit.formats._json_lines import JsonParser
 from shardfit.formats._lines import read_lines
+from shardfit.formats._names import match_names
 from shardfit.formats._parquet import read_parquet
 from shardfit.formats._recognition import recognise
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError
 from shardfit.messages._datasets import FileOptions, Format
+from shardfit.messages._rows import NumberColumn, TextColumn
 
 _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
@@ -91,7 +93,14 @@ def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
 
 
 def _parse(part: Part, cells: dict[str, str], settings: ReadSettings) -> Chunk:
-    return add_folder_columns(part.parse(), cells, settings) if cells else part.parse()
+    chunk = part.parse()
+    if part.reading.format in ("libsvm", "vw"):
+        for name, own in match_names(settings.keep, list(chunk.kinds)).items():
+            if isinstance(column := chunk.rows.columns[own], TextColumn):
+                chunk.kept[name] = pa.array(["", *column.levels]).take(column.codes + 1)
+            elif isinstance(column, NumberColumn):
+                chunk.kept[name] = pa.array(column.values, pa.float64(), from_pandas=True)
+    return add_folder_columns(chunk, cells, settings) if cells else chunk
 
 
 @contextmanager

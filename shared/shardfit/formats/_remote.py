@@ -1,8 +1,8 @@
 """Files behind `s3://` and the other URIs that fsspec knows."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from shardfit._errors import InvalidInputError, ShardfitError, quoted
@@ -60,6 +60,29 @@ def open_remote(uri: str) -> Iterator[BinaryIO]:
         yield file
 
 
+@contextmanager
+def create_remote(uri: str) -> Iterator[BinaryIO]:
+    """It appears once it is whole."""
+    with _reaching(uri, "write"):
+        system, path = _connect(uri)
+        file = system.open(path, "wb", autocommit=False)
+        try:
+            with file:
+                yield file
+        except BaseException:
+            with suppress(Exception):
+                file.discard()
+            raise
+        file.commit()
+
+
+def remove_remote(uris: Iterable[str]) -> None:
+    for uri in uris:
+        with _reaching(uri, "delete"), suppress(FileNotFoundError):
+            system, path = _connect(uri)
+            system.rm_file(path)
+
+
 def _connect(uri: str) -> tuple[Any, str]:
     import fsspec
 
@@ -69,7 +92,7 @@ def _connect(uri: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def _reaching(uri: str) -> Iterator[None]:
+def _reaching(uri: str, verb: str = "read") -> Iterator[None]:
     try:
         yield
     except ShardfitError:
@@ -77,4 +100,4 @@ def _reaching(uri: str) -> Iterator[None]:
     except Exception as error:  # each file system raises its own client's errors
         lacks_s3 = isinstance(error, ImportError) and uri.startswith("s3")
         reason = "install shardfit[s3]" if lacks_s3 else " ".join(str(error).split()) or type(error).__name__
-        raise InvalidInputError(f"cannot read {quoted(uri, 200)}: {reason}") from None
+        raise InvalidInputError(f"cannot {verb} {quoted(uri, 200)}: {reason}") from None

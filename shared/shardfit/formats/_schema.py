@@ -1,16 +1,18 @@
 """One schema from many chunks and files, unified by column name."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
-from shardfit.formats._base import ReadSettings
+from shardfit.formats._base import Chunk, ReadSettings
 from shardfit.formats._names import find_column
 from shardfit.formats._numbers import parse_numbers
 from shardfit.formats._reading import Parsed, files_with_content, parse_files
+from shardfit.formats._selection import Where, skip_folders
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import (
@@ -31,6 +33,9 @@ class FileSummary(Message):
     reading: Reading
     chunk_rows: list[int] = []
     kinds: dict[str, Kind | None] = {}
+    names: list[str] = []
+    """Of all its columns, read or not."""
+    kept: list[str] = []
     present: dict[str, int] = {}
     """Values that are not missing, by column."""
     notes: list[str] = []
@@ -39,9 +44,13 @@ class FileSummary(Message):
     lowest_index: int = 1
     highest_index: int = 0
 
-    def add(self, parsed: Parsed, file: SourceFile) -> None:
-        rows = parsed.chunk.rows
-        for name, kind in parsed.chunk.kinds.items():
+    def add(self, chunk: Chunk, file: SourceFile) -> None:
+        rows = chunk.rows
+        self.names, self.kept = (
+            [*dict.fromkeys([*self.names, *chunk.names])],
+            [*dict.fromkeys([*self.kept, *chunk.kept])],
+        )
+        for name, kind in chunk.kinds.items():
             earlier = self.kinds.get(name)
             if _conflict(earlier, kind):
                 raise InvalidInputError(
@@ -57,11 +66,14 @@ class FileSummary(Message):
             self.lowest_index = int(sparse.indices.min(initial=self.lowest_index))
             self.highest_index = max(self.highest_index, int(sparse.indices.max(initial=0)))
         self.chunk_rows.append(rows.count)
-        self.notes += [note for note in parsed.chunk.notes if note not in self.notes]
+        self.notes += [note for note in chunk.notes if note not in self.notes]
 
 
-def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options: ReadOptions) -> Schema:
+def unify(
+    files: Sequence[SourceFile], summaries: Sequence[FileSummary], settings: ReadSettings, where: Where | None = None
+) -> Schema:
     """A column that a file lacks is missing in its rows."""
+    options = settings.options
     kinds: dict[str, Kind | None] = {}
     decided_by: dict[str, SourceFile] = {}
     notes = [note for summary in summaries for note in summary.notes]
@@ -92,18 +104,23 @@ def unify(files: Sequence[SourceFile], summaries: Sequence[FileSummary], options
             notes.append(f"{quoted(file.name, 200)} has no {listing(lacking, 4)}, which is missing in its rows.")
             break
 
+    readings = list({summary.reading.model_dump_json(): summary.reading for summary in summaries}.values())
+    unread = [name for summary in summaries for name in summary.names if settings.only_expected]
+    names, sparse = [*dict.fromkeys([*kinds, *unread])], kinds.get(FEATURES) in SPARSE_KINDS
+    for name in where.columns if where else ():
+        find_column(name, names, "the condition's", readings)
+    for name in () if sparse else settings.also:
+        find_column(name, names, "the name", readings)
     rows = sum(sum(summary.chunk_rows) for summary in summaries)
     if not rows:
-        raise InvalidInputError(f"{quoted(files[0].name, 200)} has no rows")
-    if not kinds:
+        raise where.finds_nothing() if where else InvalidInputError(f"{quoted(files[0].name, 200)} has no rows")
+    if not names:
         raise InvalidInputError(f"{quoted(files[0].name, 200)} has no column of numbers or text")
-    readings = list({summary.reading.model_dump_json(): summary.reading for summary in summaries}.values())
     if len({reading.date_order for reading in readings} - {None}) > 1:
         notes.append("Some files are read with the day first and others with the month first, as their dates show.")
-    sparse = kinds.get(FEATURES) in SPARSE_KINDS
     for name, stated in options.kinds.items():
         if not sparse:
-            find_column(name, list(kinds), "the name", readings)
+            find_column(name, names, "the name", readings)
         elif stated not in ("text", kinds.get(name)):  # text is how a column to ignore is read
             raise InvalidInputError(f"the kind of {quoted(name)} cannot be changed in {readings[0].format} data")
     columns = [
@@ -136,16 +153,19 @@ def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> N
         column.indices = IndexRange(base=base, width=max(summary.highest_index for summary in summaries) + 1 - base)
 
 
-def summarize(files: Sequence[SourceFile], settings: ReadSettings, seen: Callable[[Parsed], None]) -> Schema:
+def summarize(
+    files: Sequence[SourceFile], settings: ReadSettings, seen: Callable[[Parsed], None], where: Where | None = None
+) -> Schema:
     """One pass over the files, which keeps none of their rows."""
-    files = files_with_content(files)
+    files = skip_folders(files_with_content(files), settings.options, where)
     summaries: dict[int, FileSummary] = {}
     for parsed in parse_files(files, settings):
+        chunk = where.select(parsed.chunk) if where else parsed.chunk
         summaries.setdefault(parsed.position, FileSummary(reading=parsed.part.reading)).add(
-            parsed, files[parsed.position]
+            chunk, files[parsed.position]
         )
-        seen(parsed)
-    return unify(files, list(summaries.values()), settings.options)
+        seen(replace(parsed, chunk=chunk))
+    return unify(files, list(summaries.values()), settings, where)
 
 
 def _conflict(one: Kind | None, other: Kind | None) -> bool:

@@ -11,6 +11,7 @@ from shardfit._errors import InvalidInputError, TooLargeError, quoted, suggestio
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._counting import ValueCounter
 from shardfit.formats._schema import summarize
+from shardfit.formats._selection import Where
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import TEXT_KINDS, BatchRequest, Schema, ValueCounts
@@ -40,9 +41,9 @@ class Table:
         self._load = load
 
     @classmethod
-    def in_memory(cls, files: Sequence[SourceFile], settings: ReadSettings) -> "Table":
+    def in_memory(cls, files: Sequence[SourceFile], settings: ReadSettings, where: Where | None = None) -> "Table":
         chunks: list[Rows] = []
-        schema = summarize(files, settings, lambda parsed: chunks.append(parsed.chunk.rows))
+        schema = summarize(files, settings, lambda parsed: chunks.append(parsed.chunk.rows), where)
         return cls(schema, [chunk.count for chunk in chunks], chunks.__getitem__)
 
     def read(self, request: BatchRequest) -> SampleBatch:
@@ -67,11 +68,15 @@ class Table:
             columns[FEATURES] = sparse.model_copy(update={"names": []})
         return SampleBatch(count=count, columns=columns, row_ids=row_ids)
 
+    def chunks(self) -> Iterator[tuple[int, Rows]]:
+        """Each with the id of its first row."""
+        return ((start, self._load(number)) for number, start in enumerate(self._starts[:-1]))
+
     def count_values(self, name: str) -> ValueCounts:
         self._check_name(name)
         counter = ValueCounter()
-        for number in range(len(self._starts) - 1):
-            counter.add(self._load(number).column(name))
+        for _, chunk in self.chunks():
+            counter.add(chunk.column(name))
             if counter.overflowed:
                 break
         return counter.result(self._kinds[name])

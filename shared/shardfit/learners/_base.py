@@ -46,6 +46,8 @@ class Settings(TypedMessage):
     """A share of the rows to validate on, and not learn from."""
     cv: int | None = Field(None, ge=2, le=100)
     """Folds to cross-validate on, before the model is trained on all rows."""
+    threshold: float | None = Field(None, gt=0, lt=1)
+    """The least probability at which the positive class is predicted. By default, the likelier class is."""
 
     @field_validator("class_weight", mode="wrap")
     @classmethod
@@ -71,6 +73,16 @@ class Settings(TypedMessage):
     def factors_on(self, classes: int) -> list[float]:
         """On each class's weight, beside `class_weight`."""
         return [1.0] * classes
+
+    def gives_probabilities(self) -> bool:
+        """Of classes, once the settings are settled."""
+        return True
+
+    def check_threshold(self, task: Task) -> None:
+        if self.threshold is not None and len(task.classes) != 2:
+            raise InvalidInputError(f"threshold needs two classes, and the task has {len(task.classes) or 'none'}")
+        if self.threshold is not None and not self.gives_probabilities():
+            raise InvalidInputError("threshold needs probabilities: use loss=logistic, or for an SVM probability=true")
 
     def check_task(self, task: Task, validates: bool) -> None:
         """Refuse a task that the learner cannot do with these settings."""
@@ -120,6 +132,12 @@ class Plan(Message):
     folds: int = 0
     start: str | None = None
     """The file of a model to go on from."""
+    notes: list[str] = []
+    warnings: list[str] = []
+
+    @property
+    def threshold(self) -> float | None:
+        return self.params.get("threshold")
 
     @property
     def train_rows(self) -> int:
@@ -225,6 +243,15 @@ class Parameters(Message):
     @abstractmethod
     def inputs(self, task: Task) -> list[NamedColumn]:
         """The columns, or LIBSVM features, that predictions depend on."""
+
+    def categories_by_column(self) -> dict[str, list[str]]:
+        """By column, if the model keeps their names."""
+        return {}
+
+    def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
+        """Says which categories of one of its inputs the model knows."""
+        known = frozenset(self.categories_by_column()[column])
+        return lambda levels: [level in known for level in levels]
 
     def importances(self) -> dict[str, Importance]:
         """Largest first."""

@@ -1,6 +1,7 @@
 """Metrics from sums that add exactly across shards."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from shardfit._jit import kernel
 from shardfit.learners._base import REGRESSION_LINKS, Link
 from shardfit.learners._numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
 from shardfit.messages._arrays import Array, frozen
+from shardfit.messages._jobs import CONFUSION
 from shardfit.messages._results import Tally
 
 # During training, AUC treats margins in one band as tied.
@@ -15,6 +17,8 @@ _BANDS = 1 << 14
 _BANDED_RANGE = 16.0
 _LEAST_CHANCE = 1e-15  # a forest may give a class none, which would make the log loss infinite
 _MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge", "progressive")
+
+Calibrate = Callable[[Array], Array]
 
 
 def respond(link: Link, margins: Array) -> Array:
@@ -45,6 +49,23 @@ def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centr
     else:
         _score_chances(frozen(respond(link, margins)), frozen(targets), frozen(weights), losses, hits)
     return {"logloss": losses, "accuracy": hits}
+
+
+def pick_classes(
+    link: Link, margins: Array, threshold: float | None = None, calibrate: Calibrate | None = None
+) -> Array:
+    """Each row's position of a class."""
+    if threshold is not None:
+        return np.asarray((calibrate(margins) if calibrate else respond(link, margins))[1] >= threshold, np.intp)
+    if len(margins) == 1:
+        return np.asarray(margins[0] > (0.5 if link == "probability" else 0), np.intp)
+    return np.asarray(respond(link, margins).argmax(axis=0))
+
+
+def confusion(picked: Array, targets: Array, weights: Array) -> dict[str, Array]:
+    """Of two classes. Each row's weight is in one of the four, and in `accuracy` if that is right."""
+    cells = picked + 2 * (targets > 0)
+    return {"accuracy": weights[picked == targets]} | {name: weights[cells == at] for at, name in enumerate(CONFUSION)}
 
 
 def log_odds(link: Link, margins: Array) -> Array | None:
@@ -80,13 +101,22 @@ def measure(
     targets: Array,
     weights: Array,
     centre: float,
-    total_weight: float,
+    total_weight: float | None,
     losses: dict[str, Array],
+    threshold: float | None,
+    calibrate: Calibrate | None = None,
 ) -> Tally:
-    """The sums behind every metric, for some of the rows that weigh `total_weight`."""
-    logits = log_odds(link, margins)
-    scores = None if logits is None else band_scores(logits, targets, weights, total_weight)
-    return tally_errors(weights, losses | row_errors(link, margins, targets, weights, centre), scores)
+    """The sums behind every metric, for some of the rows that weigh `total_weight`, or without that for all."""
+    errors = losses | row_errors(link, margins, targets, weights, centre)
+    if (logits := log_odds(link, margins)) is None:
+        return tally_errors(weights, errors)
+    errors |= confusion(pick_classes(link, margins, threshold, calibrate), targets, weights)
+    scores = (
+        rank_scores(margins[0], targets)
+        if total_weight is None
+        else band_scores(logits, targets, weights, total_weight)
+    )
+    return tally_errors(weights, errors, scores)
 
 
 def band_scores(margins: Array, targets: Array, weights: Array, total_weight: float) -> Array:
@@ -111,6 +141,7 @@ def summarize(tally: Tally | None) -> dict[str, float]:
     metrics = {}
     if tally.scores is not None and tally.scores.any(axis=1).all():
         metrics["auc"] = _area_under_curve(tally.scores)
+        metrics["average_precision"] = _average_precision(tally.scores)
     if "squared" in means:
         metrics["rmse"] = math.sqrt(means["squared"])
     metrics |= {name: means[name] for name in _MEANS if name in means}
@@ -118,7 +149,18 @@ def summarize(tally: Tally | None) -> dict[str, float]:
         variance = means["squared_offset"] - means["offset"] ** 2
         if variance > 1e-12 * means["squared_offset"]:
             metrics["r2"] = 1 - means["squared"] / variance
+    if CONFUSION[0] in means:
+        cells = {name: float(tally.errors[name]) for name in CONFUSION}
+        _, alarms, misses, hits = cells.values()
+        wholes = {"precision": hits + alarms, "recall": hits + misses, "f1": hits + (alarms + misses) / 2}
+        metrics |= {name: hits / whole for name, whole in wholes.items() if whole} | cells
     return metrics
+
+
+def _average_precision(scores: Array) -> float:
+    negatives, positives = scores[:, ::-1]
+    hits = np.cumsum(positives)
+    return min(float((positives / hits[-1] * (hits / np.maximum(hits + np.cumsum(negatives), 1))).sum()), 1.0)
 
 
 def _area_under_curve(scores: Array) -> float:

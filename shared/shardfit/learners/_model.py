@@ -7,7 +7,7 @@ import orjson
 from pydantic import SerializeAsAny
 
 from shardfit._errors import InvalidInputError
-from shardfit.learners._base import Parameters
+from shardfit.learners._base import Parameters, Settings
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message, encode, validate
 from shardfit.messages._models import NamedColumn, Task
@@ -30,6 +30,10 @@ class Model:
     params: dict[str, Any]
     task: Task
     parameters: Parameters
+
+    @property
+    def threshold(self) -> float | None:
+        return self.params.get("threshold")
 
     def inputs(self) -> list[NamedColumn]:
         return self.parameters.inputs(self.task)
@@ -55,6 +59,7 @@ class Model:
             file = validate(_ModelFile, fields)
             parameters = validate(find_learner(file.learner).parameters, file.parameters)
             parameters.check_task(file.task)
+            validate(Settings, {"threshold": file.params.get("threshold")}).check_threshold(file.task)
         except ValueError as error:
             raise InvalidInputError(f"the model is damaged: {error}") from None
         return cls(file.learner, file.params, file.task, parameters)

@@ -14,8 +14,9 @@ from shardfit.learners._model import Model
 from shardfit.learners._numerics import unit_weights
 from shardfit.messages._arrays import Array
 from shardfit.messages._datasets import Cell
+from shardfit.messages._jobs import Gaps
 from shardfit.messages._models import Contributions, Prediction
-from shardfit.messages._rows import Column, Rows, SampleBatch
+from shardfit.messages._rows import Column, Rows, SampleBatch, as_text
 from shardfit.messages._sparse import BASE, FEATURES, TAG
 
 _MAX_CONTRIBUTIONS = 2_000_000  # in one reply
@@ -37,9 +38,12 @@ class Evaluation:
 
 class Scorer:
     def __init__(self, model: Model) -> None:
-        self.task = model.task
-        self.inputs = model.inputs()
-        self._predictor = model.parameters.predictor(model.task)
+        self.task, self._predictor = model.task, model.parameters.predictor(model.task)
+        self.inputs, self.threshold = model.inputs(), model.threshold
+        if self.threshold is not None and not self.has_probabilities:
+            raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
+        categorical = [one.name for one in self.inputs if one.kind == "categorical"]
+        self._category_tests = {name: model.parameters.category_test(name) for name in categorical}
 
     @property
     def explained(self) -> list[str]:
@@ -57,10 +61,12 @@ class Scorer:
 
     def score(self, rows: Rows) -> Scores:
         margins = self._predictor.margins(self._with_gaps(rows))
-        responses = _metrics.respond(self._predictor.link, margins)
-        predictions = responses.argmax(axis=0) if self.task.classes else responses
-        chances = self._predictor.calibrate(margins) if self._predictor.calibrate else responses
-        return Scores(predictions, chances.T if self.has_probabilities else None, margins)
+        link, calibrate = self._predictor.link, self._predictor.calibrate
+        if not self.task.classes:
+            return Scores(_metrics.respond(link, margins), None, margins)
+        chances = (calibrate(margins) if calibrate else _metrics.respond(link, margins)).T
+        picked = _metrics.pick_classes(link, margins, self.threshold, calibrate)
+        return Scores(picked, chances if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
         """float64[rows, margins, explained + 1]: contributions, then the bias."""
@@ -70,17 +76,31 @@ class Scorer:
     def explanation_size(self) -> int:
         return len(self.margin_classes) * (len(self.explained) + 1)
 
+    def count_gaps(self, rows: Rows) -> Gaps:
+        rows, gaps = self._with_gaps(rows), Gaps()
+        for name in (one.name for one in self.inputs if self.task.is_table):
+            if missing := (column := rows.column(name)).count_missing():
+                gaps.missing[name] = missing
+            if (test := self._category_tests.get(name)) and missing < rows.count:
+                text = as_text(column)
+                if not all(known := test(text.levels)) and (unseen := text.level_counts()[~np.array(known)].sum()):
+                    gaps.unseen[name] = int(unseen)
+        return gaps
+
     def score_records(
         self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
-    ) -> list[Prediction]:
+    ) -> tuple[list[Prediction], Gaps]:
         if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
             raise TooLargeError(f"this model explains at most {most:,} rows in a call")
         try:
             scores = self.score(rows := Rows(count=len(records), columns=self._read_records(records)))
         except RowError as error:
             raise InvalidInputError(f"rows.{error.row}: {error.cause}") from None
-        labels, names = self._typed_classes(), self.task.classes
-        answers = [Prediction(prediction=labels[one] if names else one) for one in scores.predictions.tolist()]
+        labels, names = self.typed_classes(), self.task.classes
+        answers = [
+            Prediction(prediction=labels[one], label=names[one]) if names else Prediction(prediction=one, value=one)
+            for one in scores.predictions.tolist()
+        ]
         for answer, chances in (
             () if scores.probabilities is None else zip(answers, scores.probabilities.tolist(), strict=True)
         ):
@@ -92,7 +112,7 @@ class Scorer:
                 Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
                 for name, (*values, bias) in zip(self.margin_classes, margins, strict=True)
             ]
-        return answers
+        return answers, self.count_gaps(rows)
 
     def evaluate(self, batches: Iterable[SampleBatch]) -> Evaluation:
         scored, labelled, unlabelled = [], [], 0
@@ -105,9 +125,8 @@ class Scorer:
             raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}")
         margins, targets = np.ascontiguousarray(np.concatenate(scored, axis=1)), np.concatenate(labelled)
         weights, link = unit_weights(len(targets)), self._predictor.link
-        errors = _metrics.row_errors(link, margins, targets, weights, float(targets.mean()))
-        ranks = _metrics.rank_scores(margins[0], targets) if len(self.task.classes) == 2 else None
-        tally = _metrics.tally_errors(weights, self._predictor.losses(margins, targets) | errors, ranks)
+        losses, picking = self._predictor.losses(margins, targets), (self.threshold, self._predictor.calibrate)
+        tally = _metrics.measure(link, margins, targets, weights, float(targets.mean()), None, losses, *picking)
         return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
 
     def _read_records(self, records: list[dict[str, Cell]]) -> dict[str, Column]:
@@ -127,7 +146,7 @@ class Scorer:
     def _with_gaps(self, rows: SomeRows) -> SomeRows:
         return with_gaps(rows, self.task, self.inputs)
 
-    def _typed_classes(self) -> list[str | bool | int | float]:
+    def typed_classes(self) -> list[str | bool | int | float]:
         """The classes as the label column held them."""
         if self.task.label.kind == "boolean":
             return [bool(number) for number in self.task.class_numbers()]

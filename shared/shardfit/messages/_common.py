@@ -8,6 +8,8 @@ from shardfit.messages._codec import Message
 
 Item = TypeVar("Item")
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"  # an id or an alias
+ModelName = Annotated[str, Field(pattern=MODEL_NAME)]
 
 
 class Page(Message, Generic[Item]):

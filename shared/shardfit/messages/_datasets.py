@@ -20,6 +20,8 @@ SPARSE_KINDS = ("sparse", "hashed")
 MAX_COLUMNS = 20_000
 MAX_SHARD_ROWS = 1 << 24
 
+ConditionText = Annotated[str, Field(max_length=100_000, examples=["month <= 10 and origin = 'JFK'"])]
+ColumnNames = Annotated[list[str], Field(min_length=1, max_length=MAX_COLUMNS)]
 ShardRows = Annotated[int, Field(ge=1, le=MAX_SHARD_ROWS)]
 
 
@@ -128,6 +130,10 @@ class DatasetRequest(TypedMessage):
     """Files, folders, globs or URIs under the operator's allowed roots, or the `source` of uploads."""
     name: str | None = Field(None, max_length=255)
     options: ReadOptions = Field(default_factory=ReadOptions)
+    where: ConditionText | None = None
+    """Only the rows that meet it. `key=value` folders that rule it out are not read."""
+    columns: ColumnNames | None = None
+    """Only these are read, with those that `where` names."""
     like: str | None = None
     """A data set whose columns' kinds this one takes, as validation data should."""
     shard_rows: ShardRows | None = None
@@ -146,6 +152,8 @@ class Dataset(Schema):
 
     id: str
     name: str
+    sources: list[str] = []
+    where: str | None = None
     created_at: datetime
     state: Literal["reading", "ready", "failed"]
     progress: float = 0.0
@@ -160,6 +168,18 @@ class Dataset(Schema):
 class ValueCounts(Message):
     counts: dict[str, int] | None
     """Rows by value, in order of value. Null where a column has more than 1,000 values."""
+
+
+class Profile(Message):
+    labels: ValueCounts
+    ids: list[str] = []
+    """Columns in which no two rows share a value, by design."""
+    telling: list[str] = []
+    """Columns that alone nearly determine the label."""
+
+
+class Overlap(Message):
+    rows: int
 
 
 class Entries(Message):

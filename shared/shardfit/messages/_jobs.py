@@ -1,19 +1,24 @@
-"""Training jobs, as users submit and follow them."""
+"""Training and scoring jobs, as users submit and follow them."""
 
+from collections import Counter
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
+from shardfit.messages._arrays import require
 from shardfit.messages._codec import Message, TypedMessage
-from shardfit.messages._common import Id
-from shardfit.messages._datasets import ShardRows
+from shardfit.messages._common import Id, ModelName
+from shardfit.messages._datasets import MAX_COLUMNS, ColumnNames, ConditionText, Dataset, ReadOptions, ShardRows
 
 TaskKind = Literal["classification", "regression"]
 Placement = Literal["auto", "spread", "single"]
 Placed = Literal["spread", "single"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost", "resumed"]
+EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost", "resumed", "part"]
+TableFormat = Literal["csv", "parquet"]
+
+CONFUSION = ("true_negatives", "false_positives", "false_negatives", "true_positives")
 
 
 class TrainingSpec(TypedMessage):
@@ -28,17 +33,95 @@ class TrainingSpec(TypedMessage):
     """A column of row weights."""
     ignore: list[str] = []
     """Columns that are not features."""
+    features: ColumnNames | None = None
+    """The only columns that are. By default, all but those of unique ids."""
+    positive: str | None = Field(None, coerce_numbers_to_str=True)
+    """Which of two classes is the positive one. By default, the second in order of value."""
     shard_rows: ShardRows | None = None
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _spell_boolean(cls, given: object) -> object:
+        return str(given).lower() if isinstance(given, bool) else given
 
 
 class JobRequest(TrainingSpec):
     dataset: Id
     validation: Id | None = None
     """A data set that is scored after every iteration, and never learned from."""
-    init_model: Id | None = None
+    init_model: ModelName | None = None
     """A model to go on from. Its settings hold unless `params` changes them."""
     placement: Placement = "auto"
     """`spread` uses every live worker, and `single` keeps the job inside one. The model is the same."""
+
+
+class Layout(TypedMessage):
+    """Of a table of predictions."""
+
+    keep: list[str] = Field([], max_length=MAX_COLUMNS)
+    """Columns to copy through unchanged, such as an id."""
+    format: TableFormat = "csv"
+    explain: bool = False
+    """Whether to give each feature's contribution too."""
+    decision: bool = False
+    """Whether to give the margins too."""
+
+
+class ScoringRequest(Layout):
+    """Score the rows of `dataset` or of `sources`."""
+
+    model: ModelName
+    """An id, or an alias, which is looked up once."""
+    dataset: Id | None = None
+    sources: list[str] | None = Field(None, min_length=1, max_length=10_000)
+    """As for a data set."""
+    options: ReadOptions | None = None
+    """How to read `sources`."""
+    where: ConditionText | None = None
+    out: str | None = Field(None, min_length=1, max_length=1000)
+    """An empty folder or prefix that the operator has allowed for writing. Without it, the parts can be downloaded."""
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        require((self.dataset is None) != (self.sources is None), "give either dataset or sources")
+        require(self.sources or self.options is None, "options go with sources: a data set has its own")
+        return self
+
+
+class Gaps(Message):
+    """Rows by column, among the columns that the model uses."""
+
+    unseen: dict[str, int] = {}
+    """With a category that the model does not know."""
+    missing: dict[str, int] = {}
+
+    def plus(self, other: "Gaps") -> "Gaps":
+        unseen, missing = Counter(self.unseen) + Counter(other.unseen), Counter(self.missing) + Counter(other.missing)
+        return Gaps(unseen=dict(sorted(unseen.items())), missing=dict(sorted(missing.items())))
+
+
+class Output(Gaps):
+    """Of a scoring job."""
+
+    parts: list[str]
+    """The names of its files, in the order of the rows."""
+
+
+class DataUsed(Message):
+    """What is remembered of a data set, even once that is deleted."""
+
+    id: str
+    name: str
+    sources: list[str]
+    where: str | None
+    rows: int
+    files: int
+    parsed_files: int
+    """The others came from the cache."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        return cls(**dataset.model_dump(include=set(cls.model_fields)))
 
 
 class Metrics(Message):
@@ -60,7 +143,7 @@ class WorkerShare(Message):
     shards: int
     """Shards that it holds now, or held at the end."""
     pushes: int
-    """Its pushes that were counted, or in a `single` job its reports."""
+    """Its pushes that were counted, or in a `single` job its reports, or the parts that it scored."""
     built: int = 0
     """Shards that it has built from their rows."""
     rewound: int = 0
@@ -69,29 +152,38 @@ class WorkerShare(Message):
 
 class Job(Message):
     id: str
+    kind: Literal["training", "scoring"] = "training"
     state: JobState = "queued"
     progress: float = Field(0.0, ge=0, le=1)
     detail: str | None = None
     """What the job waits for, or why it failed."""
     created_at: datetime
-    request: JobRequest
+    request: JobRequest | ScoringRequest
     idempotency_key: str | None = None
     placement: Placed | None = None
     """The one asked for, or the one that `auto` chose."""
+    dataset: DataUsed | None = None
+    validation: DataUsed | None = None
+    init_model: str | None = None
+    """The id of the model that it goes on from."""
     task: TaskKind | None = None
     classes: list[str] = []
     rows: int = 0
-    """Training rows with a label and a weight above 0."""
+    """Training rows with a label and a weight above 0, or the rows scored so far."""
     metrics: Metrics = Field(default_factory=Metrics)
     folds: list[Metrics] = []
     """Of each model that cross-validation trained."""
     best_iteration: int | None = None
     """With early stopping: the iteration that the model keeps."""
     notes: list[str] = []
+    warnings: list[str] = []
+    """Signs that the metrics are too good to be true."""
     seconds: Seconds = Field(default_factory=Seconds)
     workers: list[WorkerShare] = []
     model: str | None = None
-    """The model's id, once the job has succeeded."""
+    """The model's id, once the job has succeeded. In a scoring job, that of the model that scores."""
+    output: Output | None = None
+    """Once a scoring job has succeeded."""
 
     @property
     def ended(self) -> bool:

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from shardfit.messages._arrays import require
 from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._common import ModelName
 from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRange, Kind
-from shardfit.messages._jobs import TaskKind
+from shardfit.messages._jobs import DataUsed, Gaps, JobRequest, Metrics, TaskKind
 
 MAX_PREDICT_ROWS = 100_000
 
@@ -24,7 +25,7 @@ class Task(Message):
     kind: TaskKind
     label: NamedColumn
     classes: list[str]
-    """In order of value. Of two classes, the second is the positive one."""
+    """In order of value, except that the positive one of two is always second."""
     features: list[NamedColumn]
     indices: IndexRange | None = None
     """Of LIBSVM training data, whose one column stands for many features: index 7 is the feature f7."""
@@ -70,6 +71,55 @@ class ModelInfo(Message):
     """A linear model's largest, by feature, largest first. With over two classes each has its own."""
     bytes: int
     sha256: str
+    aliases: list[str] = []
+    """The names that point at it now."""
+    request: JobRequest | None = None
+    """What its job was asked. This and the fields below outlast the job and its data sets."""
+    dataset: DataUsed | None = None
+    validation: DataUsed | None = None
+    metrics: Metrics | None = None
+    best_iteration: int | None = None
+    notes: list[str] = []
+    warnings: list[str] = []
+
+
+class AliasRequest(TypedMessage):
+    model: ModelName
+    """An id, or another alias, whose present target is taken."""
+
+
+class Target(Message):
+    model: str
+    since: datetime
+
+
+class Alias(Target):
+    name: str
+    earlier: list[Target] = []
+    """Latest first. A rollback goes to the first."""
+
+
+class Input(NamedColumn):
+    required: bool
+    """Whether this model uses it. One trained on later rows may use any of them."""
+    categories: list[str] | None = None
+    """Those that it knows, if it keeps their names."""
+
+
+class ModelSchema(Message):
+    """What a model takes, and what it answers."""
+
+    model: str
+    sha256: str
+    inputs: list[Input]
+    indices: IndexRange | None
+    """Of a LIBSVM model, which takes index 7 as the key f7."""
+    missing_numbers: list[float]
+    task: TaskKind
+    label: NamedColumn
+    classes: list[str]
+    positive: str | None
+    threshold: float | None
 
 
 class PredictRequest(TypedMessage):
@@ -91,7 +141,12 @@ class Contributions(Message):
 
 
 class Prediction(Message):
+    label: str | None = None
+    """The class. Null for regression."""
+    value: float | None = None
+    """The number. Null for classification."""
     prediction: str | bool | int | float
+    """Whichever of the two there is, in the type of the training data's label."""
     probabilities: dict[str, float] | None = None
     """By class. Null for regression, and for a model that only ranks its classes."""
     contributions: list[Contributions] | None = None
@@ -99,6 +154,9 @@ class Prediction(Message):
     """The margin, or with over two classes that of each."""
 
 
-class PredictReply(Message):
+class PredictReply(Gaps):
     model: str
+    """The id of the model that answered, even if an alias was asked."""
+    sha256: str
+    """Of its file."""
     predictions: list[Prediction]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from shardfit.messages._codec import Message, TypedMessage
-from shardfit.messages._common import Id
+from shardfit.messages._common import ModelName
 from shardfit.messages._datasets import MAX_COLUMNS, Cell, CellKind
 from shardfit.messages._models import MAX_PREDICT_ROWS, Task
 
@@ -24,7 +24,7 @@ class StreamSettings(TypedMessage):
 
     learner: str = "linear"
     params: dict[str, Any] = {}
-    init_model: Id | None = None
+    init_model: ModelName | None = None
     """A model to go on from, such as a snapshot. Its settings, columns and classes hold."""
     classes: (
         Annotated[int, Field(ge=2, le=1000)] | Annotated[list[Name], Field(min_length=2, max_length=1000)] | None

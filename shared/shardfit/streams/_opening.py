@@ -30,6 +30,8 @@ def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str |
             raise InvalidInputError(f"{setting} is a setting of training jobs, and not of streams")
     params = {"validation_fraction": None} | ({"task": "classification"} if asked.classes else {}) | asked.params
     settings = read_settings(TrainingSpec(learner=name, params=params), start).for_input("hashed")
+    if settings.threshold is not None:
+        raise InvalidInputError("a stream takes no threshold: set threshold=null")
     if settings.class_weight:
         raise InvalidInputError("the model has class weights, and a stream has none: set class_weight=null")
     task = _task_of(start) if start else _choose_task(asked, settings)
@@ -55,8 +57,8 @@ def check_match(asked: StreamSettings, stream: StreamInfo) -> None:
     except InvalidInputError:
         given = validate(kind, asked.params).model_dump()  # which is either at fault itself, or in conflict
     for name in asked.params:
-        if given[name] not in (None, present[name]):
-            raise _conflict(subject, name, present[name])
+        if given[name] not in (None, present.get(name)):
+            raise _conflict(subject, name, present.get(name))
     if asked.weight not in (None, stream.weight):
         raise _conflict(subject, "weight", stream.weight)
     _check_task(asked, stream.task, subject)

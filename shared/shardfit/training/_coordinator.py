@@ -77,6 +77,7 @@ class Coordinator(JobRecord):
     def __init__(self, plan: Plan, epoch: int) -> None:
         self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
         super().__init__(plan, epoch, self._learner.report)
+        self.report.notes += plan.notes
         first = self._learner.first_step()
         self._steps.append(lasting(first))
         self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)

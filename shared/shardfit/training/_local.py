@@ -1,6 +1,7 @@
 """Both halves of a learner against a store in this process."""
 
 from shardfit._threads import count_threads
+from shardfit.formats._profile import profile_columns
 from shardfit.formats._table import Table, default_shard_rows
 from shardfit.learners._base import Plan, Report
 from shardfit.learners._model import Model
@@ -13,9 +14,9 @@ from shardfit.training._single import Solo
 
 
 def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None) -> Plan:
-    labels = train.count_values(find_label(spec.label, train.schema).name)
+    profile = profile_columns(train, find_label(spec.label, train.schema).name)
     shard_rows = default_shard_rows(train.schema)
-    return make_plan(spec, train.schema, labels, validation.schema if validation else None, shard_rows, start)
+    return make_plan(spec, train.schema, profile, validation.schema if validation else None, shard_rows, start)
 
 
 def train_locally(

@@ -1,23 +1,27 @@
 """From what a user asked for to a plan: columns, task, classes and shards, decided once for all workers."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Literal
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
-from shardfit.formats._names import find_column, find_label_name
+from shardfit.formats._kinds import spell_value
+from shardfit.formats._names import find_label_name
 from shardfit.learners._base import AskedTask, Plan, Settings, ShardRange
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import validate
-from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, ColumnInfo, IndexRange, Schema, ValueCounts
+from shardfit.messages._datasets import TEXT_KINDS, ColumnInfo, IndexRange, Profile, Schema, ValueCounts
 from shardfit.messages._jobs import TaskKind, TrainingSpec
 from shardfit.messages._models import NamedColumn, Task
-from shardfit.messages._sparse import index_of_name
+from shardfit.training._columns import choose_columns
 
 MAX_SHARDS = 100_000
 
+_COMMON_SHARE = 0.9
 _NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")  # of one job
 
 
@@ -41,31 +45,22 @@ def find_label(name: str | None, schema: Schema) -> ColumnInfo:
 def make_plan(
     spec: TrainingSpec,
     train: Schema,
-    labels: ValueCounts,
+    profile: Profile,
     validation: Schema | None,
     shard_rows: int,
     start: Model | None = None,
 ) -> Plan:
     settings = read_settings(spec, start)
-    label = find_label(spec.label, train)
-    sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
-    indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
-    ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
-    weight_name = spec.weight or ("weight" if sparse and "weight" not in {label.name, *ignored} else None)
-    weight = None if weight_name is None else _find(weight_name, train, "weight")
-    if weight and (weight.kind != "numeric" or weight is label):
-        raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
-    candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
-    features = [column for column in candidates if column is not weight and column.name not in ignored]
-    if not features:
-        raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
+    label, labels = find_label(spec.label, train), profile.labels
+    columns = choose_columns(spec, train, label, profile, start)
+    features, weight, sparse = columns.features, columns.weight, columns.sparse
 
     settings = settings.for_input(features[0].kind)
     kind, classes = _task_of(start, label) if start else _choose_task(label, labels, settings.asked_task())
     task = Task(
         kind=kind,
         label=NamedColumn(name=label.name, kind=label.kind),
-        classes=classes,
+        classes=_put_positive_second(spec.positive, classes, label, may_move=not start),
         features=[NamedColumn(name=column.name, kind=column.kind) for column in features],
         indices=sparse.indices if sparse else None,
         missing_numbers=[] if sparse else train.missing_numbers,
@@ -74,6 +69,7 @@ def make_plan(
     settings.check_task(task, validates=bool(validation or holdout))
     shard_rows = spec.shard_rows or settings.default_shard_rows(train.rows, shard_rows)
     settings = settings.settled(task, train.rows, shard_rows)
+    settings.check_threshold(task)
     params = settings.model_dump(exclude={"task"})
     if start:
         task = _widened_for(start, task)
@@ -86,6 +82,10 @@ def make_plan(
     if validation or holdout:
         rows = (validation or train).rows
         shards += cut_shards("validation", rows, range(0, rows, shard_rows))
+    class_weights = _weigh_classes(settings, task, labels)
+    notes = columns.notes + ([] if spec.positive or start else _doubt_positive(task, labels))
+    if len(set(class_weights)) > 1 and settings.gives_probabilities():
+        notes.append("Class weights make the probabilities uncalibrated: they overstate the classes that weigh more.")
     return Plan(
         learner=spec.learner,
         params=params,
@@ -93,17 +93,38 @@ def make_plan(
         weight=weight.name if weight else None,
         shards=shards,
         row_cells=(sparse.entries or 0) / train.rows if sparse else len(features),
-        ignored_indices=sorted(set(indices.values())),
-        class_weights=_weigh_classes(settings, task, labels),
+        ignored_indices=columns.ignored_indices,
+        class_weights=class_weights,
         holdout=holdout,
         folds=settings.cv or 0,
         start=start.to_bytes().decode() if start else None,
+        notes=notes,
+        warnings=columns.warnings,
     )
 
 
-def _find(name: str, schema: Schema, role: str) -> ColumnInfo:
-    names = [column.name for column in schema.columns]
-    return schema.columns[names.index(find_column(name, names, role, schema.readings))]
+def _put_positive_second(asked: str | None, classes: list[str], label: ColumnInfo, may_move: bool) -> list[str]:
+    if asked is None:
+        return classes
+    if len(classes) != 2:
+        raise InvalidInputError(f"positive needs two classes, and the task has {len(classes) or 'none'}")
+    name = unicodedata.normalize("NFC", asked.strip())
+    if label.kind not in TEXT_KINDS:
+        with suppress(ValueError):
+            name = spell_value(float({"false": "0", "true": "1"}.get(name.lower(), name)), label.kind)
+    if name not in classes:
+        raise InvalidInputError(f"positive {quoted(asked)} is not a class: choose from {listing(classes)}")
+    if name != classes[1] and not may_move:
+        raise InvalidInputError(f"the positive class of the model to go on from is {quoted(classes[1])}")
+    return sorted(classes, key=name.__eq__)
+
+
+def _doubt_positive(task: Task, labels: ValueCounts) -> list[str]:
+    counts = labels.counts or {}
+    if len(task.classes) != 2 or (share := counts[task.classes[1]] / sum(counts.values())) < _COMMON_SHARE:
+        return []
+    rare, common = map(quoted, task.classes)
+    return [f"The positive class is {common}, with {share:.1%} of the rows. To measure {rare}, give --positive {rare}."]
 
 
 def _choose_holdout(settings: Settings, validation: Schema | None, spec: TrainingSpec) -> tuple[float, float] | None:
@@ -185,7 +206,7 @@ def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train_ro
         if other.kind != column.kind and not {other.kind, column.kind} <= set(TEXT_KINDS):
             raise InvalidInputError(
                 f"column {quoted(column.name)} is {column.kind} in the training data but {other.kind} in the "
-                "validation data: make that data set with `like` set to the training data's id"
+                "validation data: settle it with --kind, or give that data set the training data's id as `like`"
             )
 
 

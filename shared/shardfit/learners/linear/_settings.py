@@ -112,6 +112,9 @@ class LinearSettings(Settings):
             "classification" if self.loss in ("logistic", "hinge") else "regression", f"loss={self.loss!r}"
         )
 
+    def gives_probabilities(self) -> bool:
+        return self.loss == "logistic"
+
     def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
         assert self.solver
         read_interactions(self.interactions, task)

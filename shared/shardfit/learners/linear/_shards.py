@@ -148,7 +148,10 @@ class LinearShardHalf:
         }
         about = step.labels.mean, step.labels.total_weights[role]
         return in_role(
-            role, _metrics.measure(predictor.link, margins, examples.targets, examples.weights, *about, losses)
+            role,
+            _metrics.measure(
+                predictor.link, margins, examples.targets, examples.weights, *about, losses, self._plan.threshold
+            ),
         )
 
     def _learn(

@@ -1,5 +1,6 @@
 """A linear model as its file holds it."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -108,6 +109,20 @@ class Weights(Parameters):
         if not task.is_table:
             return task.features
         return [NamedColumn(name=column.name, kind=column.kind) for column in self.coding.columns]
+
+    def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
+        """It keeps no names, so it knows those whose slot it has learned."""
+        from shardfit.formats._hashing import hash_names  # loads numba
+        from shardfit.learners.linear._coder import hash_levels
+
+        seed, mask = int(hash_names([column])[0]), (1 << self.coding.bits) - 1
+        slots = np.append(self.slots, mask + 1)
+
+        def test(levels: list[str]) -> list[bool]:
+            asked = hash_levels(levels, seed).astype(np.int64) & mask
+            return list(slots[np.searchsorted(slots, asked)] == asked)
+
+        return test
 
     def largest_slots(self) -> Array:
         sizes = np.abs(self.matrix()).max(axis=1)

@@ -87,6 +87,9 @@ class Machine(Parameters):
         require(all((one.name, one.kind) in known for one in self.coding.columns), "a column is not one of the task's")
         require(self.coding.columns or task.indices, "it has no features")
 
+    def categories_by_column(self) -> dict[str, list[str]]:
+        return {column.name: column.levels for column in self.coding.columns if column.kind == "categorical"}
+
     def inputs(self, task: Task) -> list[NamedColumn]:
         if not task.indices:
             return [NamedColumn(name=column.name, kind=column.kind) for column in self.coding.columns]

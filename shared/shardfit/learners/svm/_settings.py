@@ -79,6 +79,9 @@ class SvmSettings(Settings):
     def asked_task(self) -> AskedTask:
         return AskedTask("classification", "learner 'svm'")
 
+    def gives_probabilities(self) -> bool:
+        return self.probability
+
     def check_task(self, task: Task, validates: bool) -> None:
         if task.features[0].kind == "hashed":
             raise InvalidInputError("the SVM takes tables and LIBSVM: for Vowpal Wabbit's text use --learner linear")

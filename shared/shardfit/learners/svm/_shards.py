@@ -131,7 +131,18 @@ class SvmShard:
         margins, targets, weights = predictor.margins_of(self._rows), self._examples.targets, self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
         return in_role(
-            self.role, _metrics.measure(predictor.link, margins, targets, weights, 0.0, total_weight, losses)
+            self.role,
+            _metrics.measure(
+                predictor.link,
+                margins,
+                targets,
+                weights,
+                0.0,
+                total_weight,
+                losses,
+                self._plan.threshold,
+                predictor.calibrate,
+            ),
         )
 
     def _code(self, coding: Coding, rates: list[float]) -> None:

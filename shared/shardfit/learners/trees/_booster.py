@@ -28,6 +28,7 @@ from shardfit.messages._results import NodeStats, WorkerResult
 from shardfit.messages._sparse import index_of_name
 
 _LEAST_SHARE = 1e-15  # of a class
+_LOWER_IS_BETTER = ("logloss", "rmse", "mae")
 
 
 class Booster(TreeTrainer):
@@ -140,6 +141,10 @@ class Booster(TreeTrainer):
         if not (patience := self._settings.early_stopping_rounds) or result.validation is None:
             return False
         loss, best = float(result.validation.errors[ERROR_NAMES[self._loss.name]]), self._progress.best
+        if name := self._settings.eval_metric:
+            if name not in metrics.validation:
+                raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
+            loss = metrics.validation[name] * (1 if name in _LOWER_IS_BETTER else -1)
         if best is None or loss < best.loss:
             best = self._progress.best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
         return self._iteration >= best.iteration + patience

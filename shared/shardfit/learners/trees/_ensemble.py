@@ -144,6 +144,9 @@ class Ensemble(Parameters):
         used = {feature.column: NamedColumn(name=feature.column, kind=feature.kind) for feature in self.features}
         return list(used.values()) if task.indices else [one for one in task.features if one.name in used]
 
+    def categories_by_column(self) -> dict[str, list[str]]:
+        return {feature.column: feature.levels for feature in self.features if feature.kind == "categorical"}
+
     def importances(self) -> dict[str, Importance]:
         gains = np.bincount(self.feature + 1, np.abs(self.gain), len(self.features) + 1)[1:]
         splits = np.bincount(self.feature + 1, minlength=len(self.features) + 1)[1:]

@@ -16,6 +16,7 @@ FOR_BOOSTING = advise(
     | {
         "use learning_rate": "eta",
         "use loss": "objective",
+        "use eval_metric": "metric scoring",
         "use max_leaves": "num_leaves max_leaf_nodes",
         "use gamma": "min_split_loss min_split_gain min_gain_to_split",
         "use reg_alpha": "lambda_l1",

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shardfit._errors import InvalidInputError, quoted, suggestion
+from shardfit._errors import InvalidInputError, listing, quoted, suggestion
 from shardfit.learners._base import AskedTask, ClassWeight, Parameters, Settings
 from shardfit.learners.trees import _other_names
 from shardfit.learners.trees._ensemble import Ensemble, Loss, LossName
@@ -20,8 +20,22 @@ MAX_TREES = 100_000
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1e30)]
+EvalMetric = Literal["logloss", "accuracy", "auc", "average_precision", "f1", "rmse", "mae", "r2"]
 
 _SYNONYMS = {"squared_error": "squared", "absolute_error": "absolute", "logistic": "log_loss", "softmax": "log_loss"}
+_METRIC_SYNONYMS = {
+    "aucpr": "average_precision",
+    "roc_auc": "auc",
+    "error": "accuracy",
+    "merror": "accuracy",
+    "mlogloss": "logloss",
+    "log_loss": "logloss",
+}
+_METRICS_BY_CLASSES = {
+    0: ("rmse", "mae", "r2"),
+    2: ("logloss", "accuracy", "auc", "average_precision", "f1"),
+    3: ("logloss", "accuracy"),
+}
 
 
 def trees_at_once(rows: int) -> int:
@@ -86,11 +100,18 @@ class BoostingSettings(TreeSettings):
     """By feature: 1 if the margin may only rise with it, -1 if it may only fall."""
     scale_pos_weight: ClassWeight = 1.0
     early_stopping_rounds: int | None = Field(None, ge=1, le=MAX_TREES)
+    eval_metric: EvalMetric | None = None
+    """The validation metric that early stopping goes by. By default, the loss."""
 
     @field_validator("loss", mode="before")
     @classmethod
     def _read_synonym(cls, loss: object) -> object:
         return _SYNONYMS.get(loss, loss) if isinstance(loss, str) else loss
+
+    @field_validator("eval_metric", mode="before")
+    @classmethod
+    def _read_metric_synonym(cls, metric: object) -> object:
+        return _METRIC_SYNONYMS.get(metric, metric) if isinstance(metric, str) else metric
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -126,6 +147,8 @@ class BoostingSettings(TreeSettings):
         super().check_task(task, validates)
         if self.early_stopping_rounds and not validates:
             raise InvalidInputError("early_stopping_rounds needs validation data, validation_fraction or cv")
+        if self.eval_metric not in (None, *(metrics := _METRICS_BY_CLASSES[min(len(task.classes), 3)])):
+            raise InvalidInputError(f"eval_metric={self.eval_metric!r} does not fit the task: use {listing(metrics)}")
         if self.scale_pos_weight != 1 and len(task.classes) != 2:
             advice = ": for more, use class_weight" if task.classes else ", and the task is regression"
             raise InvalidInputError(f"scale_pos_weight needs two classes{advice}")

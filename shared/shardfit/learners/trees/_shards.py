@@ -116,7 +116,9 @@ class TreeShard(ABC):
     def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> Tally:
         targets, weights = self._examples.targets[rows], self._stored.weights[rows]
         total = self.binning.total_weights[self.role]
-        return _metrics.measure(self._link, margins, targets, weights, self.binning.mean_label, total, losses)
+        return _metrics.measure(
+            self._link, margins, targets, weights, self.binning.mean_label, total, losses, self._plan.threshold
+        )
 
     def _row_ids(self) -> Array:
         return np.arange(self._range.start, self._range.stop)[self._stored.kept]

@@ -1,0 +1,1 @@
+"""Scoring whole tables, in one process or as a job."""
