@@ -127,7 +127,7 @@ def _shardfit(client: ClusterClient, connection: Connection, path: Path, state: 
     _finish_writing()
     with timing(figures, "http"):
         _fetch_shards(connection, dataset)
-    client.delete_dataset(dataset.id)  # with its cache, so the next run parses again
+    client.delete(dataset.id)  # with its cache, so the next run parses again
 
     # The cached pass without the transport: datasplit's own objects, which build every shard.
     contents = Contents(files=list_files([str(path)]), settings=ReadSettings(options=ReadOptions()))

@@ -103,7 +103,7 @@ def _train(cluster: LocalCluster, path: Path) -> Figures:
             train(dataset.id, 1)
         with timing(figures, "several"):
             train(dataset.id, 1 + _LATER_PASSES)
-        client.delete_dataset(dataset.id)
+        client.delete(dataset.id)
     return figures | {"further": (figures["several"] - figures["cached"]) / _LATER_PASSES}
 
 

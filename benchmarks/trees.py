@@ -84,7 +84,7 @@ class Runner:
             job = client.await_job(client.submit(request))
             assert job.model, job.detail
             path.with_name("model.json").write_bytes(client.download_model(job.model))
-        client.delete_dataset(dataset.id)  # with its cache, so the next run parses again
+        client.delete(dataset.id)  # with its cache, so the next run parses again
         figures |= {"bin": job.seconds.prepare, "train": job.seconds.train, "rows": job.rows}
         return job
 

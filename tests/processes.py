@@ -1,6 +1,7 @@
 """The services as real processes, started by the commands that users run."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -46,6 +47,13 @@ def fail(*arguments, **options):
     assert (result.returncode, result.stdout) == (1, ""), result.stderr
     assert "Traceback" not in result.stderr
     return result.stderr
+
+
+def code_under(page, heading=None, language="bash"):
+    """The blocks of a page of the manual, or of one section."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0] if heading else text
+    return "".join(re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL))
 
 
 def run_in_bash(script, folder, env=None):

@@ -32,8 +32,8 @@ class Aliases:
         return sorted(name for name, alias in self._aliases.items() if alias.model == model)
 
     async def point(self, name: str, model: str) -> Alias:
-        if name.startswith("model-"):
-            raise InvalidInputError(f"alias {quoted(name)}: only ids begin with 'model-'")
+        if name.startswith(("model-", "job-", "data-")):
+            raise InvalidInputError(f"alias {quoted(name)}: only ids begin with 'model-', 'job-' or 'data-'")
         earlier = []
         if present := self._aliases.get(name):
             if present.model == model:

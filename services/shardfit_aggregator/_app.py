@@ -11,6 +11,7 @@ from shardfit.messages._streams import ExampleRows
 from shardfit_aggregator import (
     _alias_routes,
     _cluster_routes,
+    _dashboard,
     _job_routes,
     _model_routes,
     _store_routes,
@@ -71,5 +72,6 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         scoring_routes(ToWorker),
         _alias_routes.router,
         *part_routes(ToDatasplit),
+        _dashboard.router,
     ]
     return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows])

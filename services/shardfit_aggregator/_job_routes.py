@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Header, Query
+from fastapi import Header, Query, Request
 from fastapi.responses import StreamingResponse
 
 from shardfit.messages._common import Page
@@ -52,11 +52,14 @@ async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Page[JobEvent]
 @router.get(
     "/{job}/follow",
     response_class=StreamingResponse,
-    responses={200: {"content": {_JSON_LINES: {"schema": {"type": "string"}}}}},
+    responses={200: {"content": {kind: {"schema": {"type": "string"}} for kind in ("text/plain", _JSON_LINES)}}},
 )
-async def follow_job(jobs: AllJobs, job: str, offset: Annotated[int, Query(ge=0)] = 0) -> StreamingResponse:
+async def follow_job(
+    request: Request, jobs: AllJobs, job: str, offset: Annotated[int, Query(ge=0)] = 0
+) -> StreamingResponse:
     """Its events as they happen, one JSON object a line, until it ends."""
-    return StreamingResponse(_lines(jobs.find(job), offset), media_type=_JSON_LINES)
+    as_text = request.headers.get("accept", "").startswith("text/plain")
+    return StreamingResponse(_lines(jobs.find(job), offset), media_type="text/plain" if as_text else _JSON_LINES)
 
 
 @router.post("/{job}/cancel")

@@ -18,6 +18,7 @@ from shardfit_aggregator._models import Models
 from shardfit_aggregator._streams import Streams
 from shardfit_service._routing import (
     ARROW_CONTENT,
+    FILE_CONTENT,
     MAX_MESSAGE_BYTES,
     TEXT_CONTENT,
     Paging,
@@ -33,7 +34,7 @@ AllStreams = Annotated[Streams, from_state("streams")]
 
 _FORMS: dict[str, Form] = {JSON: "json", ARROW: "arrow", "text/plain": "vw"}
 _ROWS = {JSON: {"schema": {"$ref": "#/components/schemas/ExampleRows"}}}
-_EXAMPLES = {"requestBody": {"required": True, "content": _ROWS | TEXT_CONTENT["content"] | ARROW_CONTENT["content"]}}
+_EXAMPLES = {"requestBody": {"required": True, "content": _ROWS | FILE_CONTENT["content"] | ARROW_CONTENT["content"]}}
 
 
 class BatchQuery(TypedMessage):
@@ -55,7 +56,7 @@ class BatchQuery(TypedMessage):
 async def send_examples(
     request: Request, streams: AllStreams, name: str, query: Annotated[BatchQuery, Query()]
 ) -> Response:
-    """Predict and then learn each of Vowpal Wabbit's lines, or of some rows. After an error, none was learned."""
+    """Predict and then learn each row, or each of Vowpal Wabbit's lines in a file. After an error, none was learned."""
     stream, body = streams.find(name), await read_body(request, MAX_MESSAGE_BYTES)
     # curl calls its bodies forms.
     form = _FORMS.get(media_type_of(request)) or ("json" if re.match(rb"(?:\xef\xbb\xbf)?\s*[{\[]", body) else "vw")

@@ -82,6 +82,7 @@ class Training(Generic[Record]):
     def _note_push(self, push: RoundRequest | Bulletin) -> None:
         share = self._share_of(push.worker)
         share.pushes, share.built, share.rewound = share.pushes + 1, push.built, push.rewound
+        share.rows_per_second = push.rows_per_second
 
     def fail(self, failure: Failure) -> None:
         if failure.epoch != self._record.epoch or self._failure:

@@ -18,15 +18,21 @@ for command in (
     _model_commands.describe,
     _model_commands.export,
     _model_commands.send,
+    _cluster_commands.list_held,
+    _cluster_commands.watch,
+    _cluster_commands.cancel,
+    _cluster_commands.download,
+    _cluster_commands.delete,
     _cluster_commands.alias,
     _service_commands.serve_model,
     _service_commands.up,
+    _service_commands.scale,
     _service_commands.datasplit,
     _service_commands.aggregator,
     _service_commands.worker,
     _service_commands.compile,
 ):
-    app.command(command.__name__.removesuffix("_model"))(command)
+    app.command(command.__name__.partition("_")[0])(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,42 +1,112 @@
-"""Commands that manage what a cluster holds."""
+"""Commands that manage what a running cluster holds."""
 
-import os
-from contextlib import closing
-from typing import Annotated
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from shardfit._errors import InvalidInputError
 from shardfit_cli._model_commands import AsJson
 
+if TYPE_CHECKING:
+    from shardfit.client._cluster import ClusterClient
+
 Url = Annotated[str | None, Option("--url", metavar="URL", help="The cluster. Also SHARDFIT_URL.")]
+JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+Kind = Literal["jobs", "models", "datasets", "aliases", "streams", "stores", "workers"]
+
+
+def _connecting(url: str | None) -> "closing[ClusterClient]":
+    from shardfit.client._visit import connect
+
+    return closing(connect(url))
+
+
+def list_held(kind: Annotated[Kind, Argument()] = "jobs", url: Url = None, as_json: AsJson = False) -> None:
+    """List a cluster's jobs, models, data sets and so on, newest first."""
+    from shardfit_cli._listings import print_listing
+
+    with _connecting(url) as client:
+        print_listing(client, kind, as_json)
+
+
+def watch(job: JobId, url: Url = None, as_json: AsJson = False) -> None:
+    """Follow a job until it ends, and show its outcome. Ctrl-C leaves it running."""
+    from shardfit.client._visit import Visit
+    from shardfit_cli._output import print_json, tell_remarks
+    from shardfit_cli._scoring import print_scored
+    from shardfit_cli._training import print_outcome
+
+    with _connecting(url) as client:
+        tell_remarks(ended := Visit(client, ExitStack()).follow(client.describe_job(job)))
+        if as_json:
+            print_json(ended.model_dump())
+        elif ended.kind == "scoring":
+            print_scored(ended)
+        else:
+            print_outcome(ended, client.describe_model(ended.model or ""))
+            print(f"\nOn the cluster the model is {ended.model}.")
+
+
+def cancel(job: JobId, url: Url = None) -> None:
+    """Cancel a job. One that has ended stays as it is."""
+    with _connecting(url) as client:
+        print(f"{job}: {client.cancel(job).state}")
+
+
+def download(
+    name: Annotated[str, Argument(metavar="ID", help="A model, an alias, or a job that has succeeded.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the model, or a scoring job's table.")],
+    url: Url = None,
+) -> None:
+    """Save a model, or the result of a job."""
+    from shardfit._files import replacing
+    from shardfit.client._cluster import check_success
+    from shardfit_cli._output import check_destination
+    from shardfit_cli._scoring import save_scores
+
+    check_destination(out, [])
+    with _connecting(url) as client:
+        job = check_success(client.describe_job(name)) if name.startswith("job-") else None
+        if job and job.kind == "scoring":
+            save_scores(client, job, str(out))
+            return
+        with replacing(out) as file:
+            file.write(client.download_model((job.model or "") if job else name))
+
+
+def delete(
+    names: Annotated[list[str], Argument(metavar="ID...", help="Ids, or alias/NAME, stream/NAME or store/NAME.")],
+    url: Url = None,
+) -> None:
+    """Delete data sets, jobs, models, aliases, streams or stores, in order."""
+    with _connecting(url) as client:
+        for name in names:
+            client.delete(name)
+            print(f"Deleted {name}")
 
 
 def alias(
     name: Annotated[str, Argument(metavar="NAME")],
     model: Annotated[
-        str | None, Argument(metavar="MODEL", help="The id of a model on the cluster, or an alias.")
+        str | None, Argument(metavar="MODEL", help="A model's file, or its id or alias on the cluster.")
     ] = None,
     rollback: Annotated[bool, Option("--rollback", help="Point it at its previous model.")] = False,
-    delete: Annotated[bool, Option("--delete", help="Delete the name. Its models stay.")] = False,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Point a name at a model, or show where it points. The name works wherever a model's id does."""
-    from shardfit.client._connection import DEFAULT_URL
     from shardfit_cli._output import print_json, print_table
-    from shardfit_cli._visit import connect
 
-    if (model is not None) + rollback + delete > 1:
-        raise InvalidInputError("give only one of MODEL, --rollback and --delete")
-    with closing(connect(url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL)) as client:
-        if delete:
-            client.delete_alias(name)
-            return
-        if model is not None:
-            found = client.point_alias(name, model)
-        else:
+    if model is not None and rollback:
+        raise InvalidInputError("give MODEL or --rollback, not both")
+    with _connecting(url) as client:
+        if model is None:
             found = client.roll_back_alias(name) if rollback else client.describe_alias(name)
+        else:
+            target = client.upload_model(Path(model).read_bytes()).id if Path(model).is_file() else model
+            found = client.point_alias(name, target)
     if as_json:
         print_json(found.model_dump())
         return

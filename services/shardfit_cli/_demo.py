@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardfit._errors import ShardfitError
+from shardfit._progress import tell
+from shardfit.client._orders import Order
 from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._jobs import JobRequest
-from shardfit_cli._output import tell
-from shardfit_cli._training import Order, run_training
+from shardfit_cli._training import run_training
 
 _FEATURES = ["month", "day", "sched_dep_time", "sched_arr_time", "carrier", "origin", "dest", "distance"]
 
@@ -52,6 +53,5 @@ def run_demo(folder: Path) -> None:
         placement="spread",
         params={"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1},
     )
-    run_training(
-        Order(str(train), str(test), ReadOptions(), request, folder / "model.json"), url=None, workers=2, as_json=False
-    )
+    order = Order(str(train), str(test), ReadOptions(), request)
+    run_training(order, folder / "model.json", url=None, workers=2, as_json=False)

@@ -1,6 +1,7 @@
 """`shardfit inspect`, which needs no cluster and keeps no rows."""
 
 from shardfit._errors import quoted
+from shardfit._progress import progress_bar
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._counting import ValueCounter
 from shardfit.formats._names import find_label_name, match_names
@@ -9,7 +10,7 @@ from shardfit.formats._schema import summarize
 from shardfit.formats._selection import Where
 from shardfit.formats._sources import list_files
 from shardfit.messages._datasets import TEXT_KINDS, ColumnInfo, Reading, ReadOptions, Schema
-from shardfit_cli._output import print_json, print_table, progress_bar
+from shardfit_cli._output import print_json, print_table
 
 _MAX_NUMBERED_CLASSES = 100
 

@@ -12,11 +12,12 @@ from secrets import token_urlsafe
 from tempfile import TemporaryDirectory
 
 from shardfit._errors import ShardfitError, UnavailableError
+from shardfit._threads import count_cores
 from shardfit.client._cluster import ClusterClient
 from shardfit.client._connection import Connection
 from shardfit_service._addresses import http_url, listen
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
 _STOP_SECONDS = 5
 _MOST_DEATHS, _DEATHS_SECONDS = 10, 60
@@ -64,7 +65,15 @@ class Child:
         self.process.wait()
 
 
+def choose_ports(host: str, port: int) -> tuple[int, int]:
+    """The aggregator's, which must be free, and datasplit's."""
+    with listen(host, port) as outer, listen(LOOPBACK, 0) as inner:
+        return outer.getsockname()[1], inner.getsockname()[1]
+
+
 class LocalCluster:
+    count_cores = staticmethod(count_cores)
+
     def __init__(self, token: str | None, environment: Mapping[str, str]) -> None:
         self.token = token
         self.url = ""
@@ -78,23 +87,22 @@ class LocalCluster:
         workers: int,
         state: Path,
         allow: Sequence[str],
-        host: str = _LOOPBACK,
+        host: str = LOOPBACK,
         port: int = 0,
         allow_write: Sequence[str] = (),
     ) -> None:
         """Returns once every service answers. Only the aggregator listens on `host`."""
-        with listen(host, port) as outer, listen(_LOOPBACK, 0) as inner:
-            port, datasplit_port = outer.getsockname()[1], inner.getsockname()[1]
-        self.url = http_url({"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host), port)
-        self.datasplit_url = http_url(_LOOPBACK, datasplit_port)
+        port, datasplit_port = choose_ports(host, port)
+        self.url = http_url({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port)
+        self.datasplit_url = http_url(LOOPBACK, datasplit_port)
         allowed = [f"--allow={root}" for root in allow] + [f"--allow-write={root}" for root in allow_write]
         for arguments in (
             ["aggregator", f"--host={host}", f"--port={port}", f"--datasplit={self.datasplit_url}"],
-            ["datasplit", f"--host={_LOOPBACK}", f"--port={datasplit_port}", *allowed],
+            ["datasplit", f"--host={LOOPBACK}", f"--port={datasplit_port}", *allowed],
         ):
             self._servers.append(Child([*arguments, f"--state={state / arguments[0]}"], self._environment))
         for _ in range(workers):
-            arguments = ["worker", f"--host={_LOOPBACK}", "--port=0", f"--aggregator={self.url}"]
+            arguments = ["worker", f"--host={LOOPBACK}", "--port=0", f"--aggregator={self.url}"]
             self._workers.append(Child(arguments, self._environment | {"SHARDFIT_ADVERTISE": ""}))
         self._await_ready()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import orjson
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from shardfit._errors import InvalidInputError, quoted
 from shardfit.messages._codec import validate
@@ -26,6 +26,7 @@ Params = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting
 Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weights.")]
 Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 InitModel = Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model.")]
+Detach = Annotated[bool, Option("--detach", help="Print the id of the cluster's job, and leave it running.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -52,7 +53,7 @@ def inspect(
 @with_read_flags
 def train(
     data: Data,
-    out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
+    out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
     label: Label = None,
     learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest, linear or svm.")] = "gbt",
     param: Params = None,
@@ -75,13 +76,22 @@ def train(
         str, Option(metavar="auto|spread|single", help="Use every live worker, or one. The model is the same.")
     ] = "auto",
     refresh: Annotated[bool, Option("--refresh", help="Make the cluster parse a URI's files again.")] = False,
+    detach: Detach = False,
     as_json: AsJson = False,
     *,
     options: ReadOptions,
 ) -> None:
     """Train a model, on services that start and stop with the command, or on a running cluster."""
-    from shardfit_cli._training import Order, run_training
+    from shardfit.client._orders import Order
+    from shardfit_cli._model_files import load_model
+    from shardfit_cli._training import detach_training, run_training
 
+    if detach and (out or workers):
+        raise InvalidInputError(
+            "--detach takes no --out or --workers: the job runs on a cluster, which keeps its model"
+        )
+    if not (out or detach):
+        raise BadParameter("say where to save the model", param_hint="'--out'")
     if url and workers:
         raise InvalidInputError("give --workers or --url, not both")
     fields = {"label": label, "learner": learner, "weight": weight, "shard_rows": shard_rows, "placement": placement}
@@ -91,12 +101,9 @@ def train(
         fields | named | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []},
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
-    run_training(
-        Order(data, validation, options, request, out, refresh, init_model, where, validation_where),
-        url,
-        workers,
-        as_json,
-    )
+    start = load_model(init_model, url) if init_model else None
+    order = Order(data, validation, options, request, start, refresh, where, validation_where)
+    run_training(order, out, url, workers, as_json) if out else detach_training(order, url, as_json)
 
 
 @with_read_flags
@@ -118,10 +125,12 @@ def predict(
     explain: Annotated[bool, Option("--explain", help="Add each feature's SHAP contribution.")] = False,
     decision: Annotated[bool, Option("--decision", help="Add the margins, or decision values.")] = False,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Score as a job on this cluster.")] = None,
+    detach: Detach = False,
     *,
     options: ReadOptions,
 ) -> None:
     """Write a prediction for each row, in the same order."""
+    from shardfit.client._connection import DEFAULT_URL
     from shardfit.formats._selection import read_where
     from shardfit_cli._model_files import cluster_of
     from shardfit_cli._scoring import Subject, predict_here, predict_on_cluster
@@ -131,8 +140,8 @@ def predict(
         keep=keep or [], format=out_format or ("parquet" if is_parquet else "csv"), explain=explain, decision=decision
     )
     subject = Subject(model, data, options, read_where(where, "--where"))
-    if url := url or cluster_of(model, None):
-        predict_on_cluster(subject, layout, out, url)
+    if (url := url or cluster_of(model, None)) or detach:
+        predict_on_cluster(subject, layout, out, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, detach)
     else:
         predict_here(subject, layout, out)
 

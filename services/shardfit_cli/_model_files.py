@@ -12,17 +12,18 @@ import orjson
 
 from shardfit._errors import InvalidInputError, NotFoundError, listing, quoted
 from shardfit._files import replacing
+from shardfit._progress import tell
 from shardfit.learners._model import Model
 from shardfit.messages._common import MODEL_NAME
 from shardfit.messages._models import ExportFormat, Task
-from shardfit_cli._output import check_destination, print_json, print_table, tell
+from shardfit_cli._output import check_destination, print_json, print_table
 
 
 def load_model(path: Path, url: str | None = None) -> Model:
     """A file, or else a model of the cluster, by its id or an alias."""
     if not (url := cluster_of(path, url)):
         return parse_model(path, path.read_bytes())
-    from shardfit_cli._visit import connect
+    from shardfit.client._visit import connect
 
     with closing(connect(url)) as client:
         try:

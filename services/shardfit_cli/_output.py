@@ -1,24 +1,15 @@
 """What commands print and save. Results go to stdout, and everything else to stderr."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import orjson
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from shardfit._errors import InvalidInputError, quoted
+from shardfit._progress import show_metric, tell
 from shardfit.formats._sources import SourceFile
-from shardfit.messages._jobs import CONFUSION
-
-ShowProgress = Callable[[float, str], None]  # a share from 0 to 1, and a remark
-
-
-def tell(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+from shardfit.messages._jobs import CONFUSION, Job
 
 
 def print_json(result: object) -> None:
@@ -31,10 +22,6 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def show_metric(value: float) -> str:
-    return f"{value:.4f}" if 0.01 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def print_metrics(roles: Mapping[str, Mapping[str, float]], classes: Sequence[str]) -> None:
@@ -56,27 +43,16 @@ def confusion_matrix(metrics: Mapping[str, float]) -> list[list[float]] | None:
     return [cells[:2], cells[2:]] if cells else None
 
 
-@contextmanager
-def progress_bar(title: str, transient: bool = False) -> Iterator[ShowProgress]:
-    """Live on a terminal. In a log, a lasting one is a line at the start and for each quarter of the work."""
-    console = Console(stderr=True)
-    columns = TextColumn(f"{title:<9}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    remark = TextColumn("{task.description}", markup=False)
-    logged = 0, ""
+def tell_remarks(job: Job, earlier_notes: Sequence[str] = ()) -> None:
+    for note in dict.fromkeys([*earlier_notes, *job.notes]):
+        tell(f"note: {note}")
+    for warning in job.warnings:
+        tell(f"warning: {warning}")
 
-    def log(share: float, text: str) -> None:
-        nonlocal logged
-        stage = (share > 0) + int(4 * share), "" if share else text
-        if stage != logged and any(stage) and not transient:
-            tell(f"{title} {share:4.0%}  {text}")
-        logged = stage
 
-    if not console.is_interactive:
-        yield log
-        return
-    with Progress(*columns, remark, console=console, transient=transient, refresh_per_second=4) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda share, text: bar.update(task, completed=share, description=text)
+def print_detached(job: Job, as_json: bool) -> None:
+    print_json({"job": job.id}) if as_json else print(job.id)
+    tell(f"The job runs on. Follow it with: shardfit watch {job.id}")
 
 
 def check_destination(out: Path, inputs: Sequence[SourceFile | Path], flag: str = "--out") -> None:

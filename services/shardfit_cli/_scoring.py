@@ -3,12 +3,13 @@
 import gzip
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 from shardfit._errors import InvalidInputError, quoted
+from shardfit._progress import tell
 from shardfit._threads import count_cores, lending_threads
 from shardfit.formats._destinations import writing
 from shardfit.formats._reading import files_with_content
@@ -18,11 +19,21 @@ from shardfit.formats._sources import SourceFile, as_path_or_uri, list_files
 from shardfit.learners._base import Settings
 from shardfit.messages._codec import validate
 from shardfit.messages._datasets import ReadOptions
-from shardfit.messages._jobs import Layout, ScoringRequest
+from shardfit.messages._jobs import Job, Layout, ScoringRequest
 from shardfit.scoring._inputs import Intake
 from shardfit.scoring._writers import join_parts, write_tables
 from shardfit_cli._model_files import cluster_of, load_model
-from shardfit_cli._output import check_destination, confusion_matrix, print_json, print_metrics, tell
+from shardfit_cli._output import (
+    check_destination,
+    confusion_matrix,
+    print_detached,
+    print_json,
+    print_metrics,
+    tell_remarks,
+)
+
+if TYPE_CHECKING:
+    from shardfit.client._cluster import ClusterClient
 
 
 @dataclass(frozen=True)
@@ -46,35 +57,47 @@ def predict_here(subject: Subject, layout: Layout, out: str | None) -> None:
         tell(f"note: {note}")
 
 
-def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: str) -> None:
+def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: str, detach: bool) -> None:
     """The cluster writes parts under a URI. Any other result is downloaded and joined into one file."""
-    from shardfit_cli._visit import Visit, connect
+    from shardfit.client._visit import Visit, connect
 
     prefix, files = out if out and is_uri(out) else None, []
     if not is_uri(as_path_or_uri(subject.data)):
         files = skip_folders(files_with_content(list_files([subject.data])), subject.options, subject.where)
+    if detach and out and not prefix:
+        raise InvalidInputError("with --detach, --out is a URI for the cluster to write under, or is left out")
     if not prefix:
         _check_out(out, [subject.model, *files])
     content = None if cluster_of(subject.model, url) else load_model(subject.model).to_bytes()
-    with ExitStack() as stack:
-        visit = Visit(connect(url), stack)
+    with closing(connect(url)) as client, ExitStack() as cleanup:
+        visit = Visit(client, cleanup)
         fields = {
-            "model": visit.lend_model(content) if content else visit.client.describe_model(str(subject.model)).id,
+            "model": visit.lend_model(content) if content else client.describe_model(str(subject.model)).id,
             "sources": visit.upload(files) if files else [subject.data],
             "options": subject.options,
             "where": subject.where.text if subject.where else None,
         }
-        job = visit.client.submit(validate(ScoringRequest, dict(layout) | fields | {"out": prefix}))
-        if not prefix:
-            visit.on_exit(visit.client.delete_job, job.id)
-        job = visit.follow(job, lambda seen: f"{seen.rows:,} rows")
-        if not prefix:
-            with _opening(out) as file:
-                join_parts(visit.client.download_parts(job), file, layout.format)
-    for note in job.notes:
-        tell(f"note: {note}")
-    if prefix and job.output:
-        print(f"Scored {job.rows:,} rows with {job.model}, into {len(job.output.parts):,} part(s) under {prefix}")
+        job = client.submit(validate(ScoringRequest, dict(layout) | fields | {"out": prefix}))
+        if detach:
+            print_detached(job, as_json=False)
+            cleanup.pop_all()
+            return
+        visit.on_exit(client.cancel if prefix else client.delete, job.id)
+        tell_remarks(job := visit.follow(job))
+        print_scored(job) if prefix else save_scores(client, job, out)
+
+
+def save_scores(client: "ClusterClient", job: Job, out: str | None) -> None:
+    assert isinstance(job.request, ScoringRequest)
+    with _opening(out) as file:
+        join_parts(client.download_parts(job), file, job.request.format)
+
+
+def print_scored(job: Job) -> None:
+    assert isinstance(job.request, ScoringRequest)
+    place = f"under {job.request.out}" if job.request.out else f"that `shardfit download {job.id}` joins"
+    parts = len(job.output.parts) if job.output else 0
+    print(f"Scored {job.rows:,} rows with {job.model}, into {parts:,} part(s) {place}")
 
 
 def print_evaluation(subject: Subject, url: str | None, threshold: float | None, as_json: bool) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from shardfit._errors import InvalidInputError, NotFoundError, ShardfitError, TooLargeError, quoted
 from shardfit._files import replacing
+from shardfit._progress import tell
 from shardfit.client._stream_link import StreamLink, Totals
 from shardfit.client._window import Piece, Window
 from shardfit.formats._reading import files_with_content, find_format
@@ -20,7 +21,7 @@ from shardfit.messages._codec import validate
 from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._streams import Answers, StreamInfo, StreamSettings
 from shardfit_cli._model_files import load_model
-from shardfit_cli._output import check_destination, print_json, tell
+from shardfit_cli._output import check_destination, print_json
 from shardfit_cli._send_sources import describe_table, read_pipe, read_rows, read_text
 
 _PATIENCE_SECONDS = 600

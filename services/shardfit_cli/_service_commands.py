@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from shardfit._errors import InvalidInputError
-from shardfit._threads import count_cores
+from shardfit.client._connection import DEFAULT_PORT
 from shardfit.messages._codec import describe_errors
 from shardfit_service._settings import (
     AggregatorSettings,
@@ -53,15 +53,19 @@ def up(
     ] = Path("shardfit-state"),
     allow: Allow = None,
     allow_write: AllowWrite = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the services as actors of this Ray cluster.")
+    ] = None,
 ) -> None:
-    """Run a whole cluster on this machine, until Ctrl-C."""
+    """Run a whole cluster on this machine, or on Ray, until Ctrl-C."""
     from shardfit_cli._launcher import LocalCluster
+    from shardfit_cli._ray import RayCluster
 
     settings = _read_settings(AggregatorSettings, host=host, port=port)
     if settings.tls_cert:
         raise InvalidInputError("up serves plain HTTP: for TLS, start the three services by their own commands")
-    workers = count_cores() if workers is None else workers
-    cluster = LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
+    cluster = RayCluster(ray) if ray else LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
+    workers = cluster.count_cores() if workers is None else workers
     try:
         with suppress(KeyboardInterrupt):
             cluster.start(workers, state, allow or [], settings.host, settings.port, allow_write or [])
@@ -74,6 +78,17 @@ def up(
                 cluster.revive()
     finally:
         cluster.stop()
+
+
+def scale(
+    workers: Annotated[int, Argument(min=0, max=256, metavar="N", help="How many there should be.")],
+    ray: Annotated[str, Option(metavar="ADDRESS", help="The Ray cluster.")] = "auto",
+    port: Annotated[int, Option(metavar="P", envvar="SHARDFIT_PORT", help="That of `shardfit up`.")] = DEFAULT_PORT,
+) -> None:
+    """Change the number of workers of `shardfit up --ray`, even during a job."""
+    from shardfit_cli._ray import resize
+
+    resize(ray, port, workers)
 
 
 def datasplit(

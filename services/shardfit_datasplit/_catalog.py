@@ -93,7 +93,7 @@ class Catalog:
             other, model = self.ready(request.like), self._find(request.like).record
             # Other rows of the same files share their cache, so a day is not parsed again when it changes sides.
             if (request.sources, settings) != (model.request.sources, model.contents.settings):
-                settings.expected = {one.name: one.kind for one in other.columns if one.missing < other.rows}
+                settings.expected = other.known_kinds()
         files = await asyncio.to_thread(self._list_files, request.sources)
         return await self._add(new_id("data"), request, Contents(files=files, settings=settings, where=request.where))
 

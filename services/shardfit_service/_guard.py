@@ -11,7 +11,7 @@ from shardfit._errors import ForbiddenError, ShardfitError, UnauthorizedError
 from shardfit.client._connection import is_loopback
 from shardfit_service._problems import error_response
 
-_OPEN_PATHS = {"/healthz"}
+_OPEN_PATH = re.compile(r"/|/healthz|/docs|/static/[\w.]+")  # the pages hold no data, and ask for the token
 _PREDICT_PATH = re.compile(r"/v1/models/[^/]+/predict")
 
 
@@ -23,7 +23,7 @@ class Guard:
         self._token, self._predict_token = token, predict_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS else None
+        refusal = self._refusal(scope) if scope["type"] == "http" and not _OPEN_PATH.fullmatch(scope["path"]) else None
         await (self._app if refusal is None else error_response(refusal))(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> ShardfitError | None:

@@ -26,10 +26,13 @@ Settings = TypeVar("Settings", bound=ServiceSettings)
 _GRACE_SECONDS = 1
 
 
-def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
-    start_logging(settings.log_level)
-    with listen(settings.host, settings.port) as listener:
-        settings = settings.model_copy(update={"port": listener.getsockname()[1]})
+class Server:
+    """It listens once it is made, and answers while it runs."""
+
+    def __init__(self, create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
+        start_logging(settings.log_level)
+        self._listener = listen(settings.host, settings.port)
+        settings = settings.model_copy(update={"port": self._listener.getsockname()[1]})
         app = create_app(settings)
         config = uvicorn.Config(
             _ending_quietly(app),
@@ -44,12 +47,23 @@ def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None
             timeout_keep_alive=75,  # longer than clients keep theirs, so that they close first
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
-        server = uvicorn.Server(config)
-        if settings.exit_with_stdin:
-            threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
+        self._server = uvicorn.Server(config)
         url = http_url(settings.host, settings.port, bool(settings.tls_cert))
         logging.getLogger("shardfit").info("%s listens on %s", app.title, url)
-        server.run([listener])
+
+    def run(self) -> None:
+        with self._listener:
+            self._server.run([self._listener])
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+
+def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
+    server = Server(create_app, settings)
+    if settings.exit_with_stdin:
+        threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
+    server.run()
 
 
 def _expiring(seconds: float) -> type[HttpToolsProtocol]:
@@ -98,9 +112,9 @@ def _ending_quietly(app: ASGIApp) -> ASGIApp:
     return call
 
 
-def _stop_at_end_of_input(server: uvicorn.Server) -> None:
+def _stop_at_end_of_input(server: Server) -> None:
     while os.read(sys.stdin.fileno(), 1024):
         pass
-    server.should_exit = True
+    server.stop()
     time.sleep(4 * _GRACE_SECONDS)
     os._exit(1)  # a thread is still inside a kernel or the compiler, and nobody is left to kill it

@@ -6,6 +6,7 @@ ShardfitError
 ├── ConflictError         409
 ├── RoundTimeoutError     408
 ├── LostError             410
+├── JobFailedError        424
 ├── TooLargeError         413
 ├── UnauthorizedError     401
 ├── ForbiddenError        403
@@ -60,6 +61,13 @@ class RoundTimeoutError(ShardfitError):
 class LostError(ShardfitError):
     status = 410
     code = "lost"
+
+
+class JobFailedError(ShardfitError):
+    """It failed or was cancelled, so it has no result."""
+
+    status = 424
+    code = "job-failed"
 
 
 class TooLargeError(ShardfitError):

@@ -1,6 +1,7 @@
 import json
 import re
 
+import jsonschema
 import pytest
 
 from scripts.write_openapi import FOLDER, render_specs
@@ -25,3 +26,28 @@ def test_what_workers_exchange_is_named_and_typed():
     assert {"row_ids", "columns"} <= set(schemas["SampleBatch"]["properties"])
     assert {"train", "validation", "node_stats"} <= set(schemas["WorkerResult"]["properties"])
     assert schemas["NodeStats"]["properties"]["sums"]["items"]["items"] == {"type": "integer"}
+
+
+@pytest.mark.parametrize("service", ["aggregator", "datasplit", "worker"])
+def test_every_operation_has_a_summary_and_an_example_that_fits_its_schema(service):
+    spec = json.loads((FOLDER / f"{service}.json").read_text())
+    for operation in (operation for path in spec["paths"].values() for operation in path.values()):
+        messages = [operation.get("requestBody", {}), *operation["responses"].values()]
+        holders = [
+            *operation.get("parameters", []),
+            *(one for message in messages for one in message.get("content", {}).values()),
+        ]
+        examples = [holder for holder in holders if "example" in holder]
+        assert operation["summary"]
+        assert examples, operation["operationId"]
+        for holder in examples:
+            jsonschema.validate(holder["example"], holder["schema"] | {"components": spec["components"]})
+
+
+def test_a_jobs_settings_are_typed_by_its_learner():
+    spec = json.loads((FOLDER / "aggregator.json").read_text())
+    schema = spec["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    fits = jsonschema.Draft202012Validator(schema | {"components": spec["components"]}).is_valid
+    assert fits({"dataset": "d", "params": {"learning_rate": 0.3}})
+    assert fits({"dataset": "d", "learner": "svm", "params": {"C": 2}})
+    assert not fits({"dataset": "d", "learner": "forest", "params": {"learning_rate": 0.3}})

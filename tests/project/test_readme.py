@@ -4,12 +4,7 @@ import re
 import pytest
 
 from shardfit_cli._demo import write_flights
-from tests.processes import ROOT, run_in_bash
-
-
-def commands_under(heading):
-    section = (ROOT / "README.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return "".join(re.findall(r"```bash\n(.*?)```", section, re.DOTALL))
+from tests.processes import code_under, run_in_bash
 
 
 def run_on_flights(script, folder):
@@ -21,14 +16,14 @@ def run_on_flights(script, folder):
 
 @pytest.mark.system
 def test_the_command_line_section(tmp_path):
-    assert "auc" in run_on_flights(commands_under("Command line"), tmp_path)
+    assert "auc" in run_on_flights(code_under("README.md", "Command line"), tmp_path)
     assert (tmp_path / "predictions.csv").read_text().startswith("prediction,p_false,p_true\n")
 
 
 @pytest.mark.system
 def test_the_page_on_streams(tmp_path, shared_cluster):
-    page = (ROOT / "docs/streams.md").read_text().replace("http://127.0.0.1:8700", shared_cluster.url)
-    shell, python = ("".join(re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)) for kind in ("bash", "python"))
+    blocks = (code_under("docs/streams.md", language=kind) for kind in ("bash", "python"))
+    shell, python = (code.replace("http://127.0.0.1:8700", shared_cluster.url) for code in blocks)
     (tmp_path / "page.py").write_text(python)
     printed = run_on_flights(f"export SHARDFIT_URL={shared_cluster.url}\n{shell}python page.py", tmp_path)
     assert printed.startswith("0\n0.506931\n0.339590\n0.642637\n0.642637 why\nprediction\n")
@@ -37,9 +32,38 @@ def test_the_page_on_streams(tmp_path, shared_cluster):
 
 
 def test_the_curl_section(tmp_path, shared_cluster):
-    printed = run_on_flights(commands_under("curl").replace("http://127.0.0.1:8700", shared_cluster.url), tmp_path)
+    printed = run_on_flights(
+        code_under("README.md", "curl").replace("http://127.0.0.1:8700", shared_cluster.url), tmp_path
+    )
     *events, scored, cancelled = map(json.loads, printed.splitlines())
     assert events[-1]["message"] == "succeeded"
     assert set(scored["predictions"][0]["probabilities"]) == {"false", "true"}
     assert cancelled["state"] == "cancelled"
     assert json.loads((tmp_path / "model.json").read_text())["task"]["label"]["name"] == "late"
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples(tmp_path, shared_cluster, page):
+    (tmp_path / "page.py").write_text(code_under(page, language="python"))
+    printed = run_on_flights(f"SHARDFIT_URL={shared_cluster.url} python page.py", tmp_path)
+    assert 0.55 < float(printed.split()[0]) < 1
+    assert json.loads((tmp_path / "model.json").read_text())["task"]["label"]["name"] == "late"
+
+
+@pytest.mark.system
+def test_the_section_on_managing_a_cluster(tmp_path, shared_cluster):
+    script = f"export SHARDFIT_URL={shared_cluster.url}\n{code_under('docs/commands.md', 'Managing a cluster')}"
+    printed = run_on_flights(script, tmp_path)
+    (job,) = re.findall(r"Deleted (job-\w+)", printed)
+    assert re.search(rf"{job} +training +(queued|running|succeeded)", printed)
+    assert "Top features" in printed
+    assert json.loads((tmp_path / "model.json").read_text())["params"]["n_estimators"] == 100
+    assert shared_cluster.http.get(f"/v1/jobs/{job}").status_code == 404
+
+
+def test_the_stores_curl_section(tmp_path, shared_cluster):
+    printed = run_in_bash(
+        code_under("docs/store.md", "REST").replace("http://127.0.0.1:8700", shared_cluster.url), tmp_path
+    )
+    assert printed.endswith('{"values":{"w":[-2.0,-3.0]},"versions":{"w":1}}')

@@ -1,7 +1,6 @@
 import gzip
 import io
 import json
-import re
 import sys
 
 import boto3
@@ -13,7 +12,7 @@ import pytest
 from sklearn import metrics
 
 from tests.data import payments
-from tests.processes import ROOT, Processes, fail, free_port, run, run_in_bash, succeed, wait_for
+from tests.processes import Processes, code_under, fail, free_port, run, run_in_bash, succeed, wait_for
 
 ROWS = b"x,label\n" + b"1,a\n2,b\n" * 20
 TOKEN = "sesame"
@@ -82,11 +81,8 @@ def read_object(key):
 
 def test_the_nightly_job_of_the_manual_parses_only_the_new_day(s3, tmp_path):
     cluster, put = s3
-    sections = (ROOT / "docs/production.md").read_text().split("\n## ")
-    nightly, application, rollback = (
-        "".join(re.findall(r"```bash\n(.*?)```", next(one for one in sections if one.startswith(title)), re.DOTALL))
-        for title in ("Each night", "The application", "Going back")
-    )
+    titles = "Each night", "The application", "Going back"
+    nightly, application, rollback = (code_under("docs/production.md", title) for title in titles)
     days, models = {day: payments(30_000, day) for day in range(1, 8)}, []
     env = {"SHARDFIT_URL": cluster.url, "SHARDFIT_PREDICT_TOKEN": "score"}
 

@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import httpx
 
-from shardfit._errors import InvalidInputError, quoted
+from shardfit._errors import ConflictError, InvalidInputError, JobFailedError, quoted
 from shardfit.client._connection import Connection, T, persist, read_reply
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._cluster import Cluster
 from shardfit.messages._codec import M
-from shardfit.messages._common import MODEL_NAME
+from shardfit.messages._common import MODEL_NAME, Page
 from shardfit.messages._datasets import Dataset, DatasetRequest, Upload
 from shardfit.messages._jobs import Job, JobRequest, ScoringRequest
-from shardfit.messages._models import Alias, AliasRequest, ModelInfo
+from shardfit.messages._models import Alias, AliasRequest, ModelInfo, PredictReply, PredictRequest
 
 _WAIT = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
@@ -74,9 +74,6 @@ class ClusterClient:
             raise InvalidInputError(dataset.detail or "the data set could not be read")
         return dataset
 
-    def delete_dataset(self, dataset: str) -> None:
-        self._connection.send("DELETE", f"/v1/datasets/{dataset}")
-
     def submit(self, request: JobRequest | ScoringRequest) -> Job:
         path = "/v1/jobs" if isinstance(request, JobRequest) else "/v1/jobs/scoring"
         return self._call(Job, "POST", path, request, headers={"Idempotency-Key": secrets.token_hex(16)})
@@ -84,15 +81,31 @@ class ClusterClient:
     def await_job(self, job: Job, seen: Callable[[Job], None] = lambda job: None) -> Job:
         self._patience = _PATIENCE_SECONDS
         while not job.ended:
-            job = self._call(Job, "GET", f"/v1/jobs/{job.id}", params=_WAIT)
+            job = self.describe_job(job.id, waits=True)
             seen(job)
         return job
 
     def cancel(self, job: str) -> Job:
-        return self._connection.call(Job, "POST", f"/v1/jobs/{job}/cancel")
+        return self._connection.call(Job, "POST", f"/v1/jobs/{_named(job)}/cancel")
 
-    def delete_job(self, job: str) -> None:
-        self._connection.send("DELETE", f"/v1/jobs/{job}")
+    def describe_job(self, job: str, waits: bool = False) -> Job:
+        found = self._call(Job, "GET", f"/v1/jobs/{_named(job)}", params=_WAIT if waits else None)
+        self._patience = _PATIENCE_SECONDS
+        return found
+
+    def list_all(self, kind: type[M], path: str) -> list[M]:
+        pages, offset = Page[kind], cast(int | None, 0)  # type: ignore[valid-type]
+        items: list[M] = []
+        while offset is not None:
+            page = self._call(pages, "GET", f"/v1/{path}", params={"offset": offset, "limit": 1000})
+            items, offset = items + page.items, page.next_offset
+        return items
+
+    def delete(self, name: str) -> None:
+        self._connection.send("DELETE", locate(name))
+
+    def predict(self, model: str, request: PredictRequest) -> PredictReply:
+        return self._connection.call(PredictReply, "POST", f"/v1/models/{_named(model)}/predict", request)
 
     def download_parts(self, job: Job) -> Iterator[IO[bytes]]:
         """Each in a temporary file, which lasts until the next is asked for."""
@@ -114,14 +127,8 @@ class ClusterClient:
     def roll_back_alias(self, name: str) -> Alias:
         return self._connection.call(Alias, "POST", f"/v1/aliases/{_named(name)}/rollback")
 
-    def delete_alias(self, name: str) -> None:
-        self._connection.send("DELETE", f"/v1/aliases/{_named(name)}")
-
     def upload_model(self, content: bytes) -> ModelInfo:
         return self._connection.call(ModelInfo, "POST", "/v1/models", content=content)
-
-    def delete_model(self, model: str) -> None:
-        self._connection.send("DELETE", f"/v1/models/{model}")
 
     def download_model(self, model: str) -> bytes:
         return self._send("GET", f"/v1/models/{_named(model)}/file").content
@@ -140,9 +147,28 @@ class ClusterClient:
         return persist(call, self._patience, pause)
 
 
+def check_success(job: Job) -> Job:
+    if not job.ended:
+        raise ConflictError(f"job {job.id} is still {job.state}")
+    if job.state != "succeeded":
+        raise JobFailedError(job.detail or f"the job was {job.state}")
+    return job
+
+
+def locate(name: str) -> str:
+    """The route of an id, or of `alias/NAME` and the like."""
+    if not (found := re.fullmatch(r"(?:(alias|stream|store)/|(?=(data|job|model)-))(\w[\w.-]*)", name, re.ASCII)):
+        raise InvalidInputError(
+            f"{quoted(name)}: give the id of a data set, a job or a model, or alias/NAME, stream/NAME or store/NAME"
+        )
+    kind = found[1] or found[2]
+    folder = {"data": "datasets", "alias": "aliases"}.get(kind, f"{kind}s")
+    return f"/v1/{folder}/{found[3]}"
+
+
 def _named(name: str) -> str:
     if not re.fullmatch(MODEL_NAME, name):
         raise InvalidInputError(
-            f"{quoted(name)} is no model's id or alias, which has up to 64 letters, digits, '.', '_' and '-'"
+            f"{quoted(name)} is no id or alias: those have up to 64 letters, digits, '.', '_' and '-'"
         )
     return name

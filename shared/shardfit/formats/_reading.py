@@ -17,6 +17,7 @@ from shardfit._errors import InvalidInputError, ShardfitError, error_for_status,
 from shardfit.formats._base import Chunk, Part, ReadSettings
 from shardfit.formats._delimited import read_delimited
 from shardfit.formats._folders import add_folder_columns, folder_cells
+from shardfit.formats._held import HeldRows
 from shardfit.formats._json_lines import JsonParser
 from shardfit.formats._lines import read_lines
 from shardfit.formats._names import match_names
@@ -69,7 +70,7 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 def find_format(file: SourceFile, options: FileOptions) -> Format:
     with naming(file, options.encoding):
-        return options.format or recognise(file, options)
+        return "parquet" if isinstance(file, HeldRows) else options.format or recognise(file, options)
 
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:

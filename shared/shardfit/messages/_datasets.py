@@ -122,6 +122,10 @@ class Schema(Message):
     notes: list[str] = []
     """What the reader decided that a user might not expect."""
 
+    def known_kinds(self) -> dict[str, Kind]:
+        """Of the columns that hold any value."""
+        return {column.name: column.kind for column in self.columns if column.missing < self.rows}
+
 
 class DatasetRequest(TypedMessage):
     """Makes a data set of files that the server can read."""

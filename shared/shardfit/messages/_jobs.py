@@ -148,6 +148,8 @@ class WorkerShare(Message):
     """Shards that it has built from their rows."""
     rewound: int = 0
     """Shards that it has taken back to a checkpoint, after the aggregator restarted."""
+    rows_per_second: float = 0.0
+    """The rows of its shards in every round, over the time that it computed."""
 
 
 class Job(Message):

@@ -18,7 +18,7 @@ from shardfit.messages._codec import Message
 from shardfit.messages._datasets import SPARSE_KINDS, ReadOptions
 from shardfit.messages._models import Input, ModelSchema, NamedColumn, Task
 from shardfit.messages._rows import SampleBatch
-from shardfit.messages._sparse import index_of_name
+from shardfit.messages._sparse import FEATURES, index_of_name
 
 
 class Intake(Message):
@@ -41,13 +41,15 @@ class Intake(Message):
 
     def check(self, file: SourceFile, seen: FileSummary, where: Where | None, is_whole: bool = True) -> None:
         name, format = quoted(file.name, 200), seen.reading.format
-        if self.inputs and self.inputs[0].kind in SPARSE_KINDS and format not in ("vw", "libsvm"):
+        if self.inputs and self.inputs[0].kind in SPARSE_KINDS and seen.kinds.get(FEATURES) not in SPARSE_KINDS:
             wanted = "LIBSVM" if self.task.indices else "Vowpal Wabbit's text"
             raise InvalidInputError(f"{name} reads as {format}, and the model takes {wanted}")
         if format == "jsonl" and not is_whole:  # a key may first come further down
             return
         needed = [
-            one.name for one in (*self.inputs, *self.also) if format != "libsvm" or index_of_name(one.name) is None
+            one.name
+            for one in (*self.inputs, *self.also)
+            if seen.kinds.get(FEATURES) != "sparse" or index_of_name(one.name) is None
         ]
         absent = {
             "the model needs": [one for one in needed if one not in seen.kinds],

@@ -28,7 +28,8 @@ def choose_columns(
     sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
     indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
     ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
-    weight_name = spec.weight or ("weight" if sparse and "weight" not in {label.name, *ignored} else None)
+    beside_sparse = {column.name for column in train.columns if sparse} - {label.name, *ignored}
+    weight_name = spec.weight or ("weight" if "weight" in beside_sparse else None)
     weight = None if weight_name is None else _find(weight_name, train, "weight")
     if weight and (weight.kind != "numeric" or weight is label):
         raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")

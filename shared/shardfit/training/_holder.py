@@ -1,5 +1,6 @@
 """A worker's end of a job, with no I/O: it holds shards, and answers each reply with the next request."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -37,7 +38,8 @@ class Holder:
         self._leased: list[int] = []
         self._prepared: list[int] = []
         self._held: dict[int, _Held] = {}
-        self._built = self._rewound = 0
+        self._built = self._rewound = self._rows = 0
+        self._seconds = 0.0
 
     def enter(self, epoch: int, first_version: int) -> None:
         """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
@@ -66,6 +68,7 @@ class Holder:
             prepared=self._prepared,
             built=self._built,
             rewound=self._rewound,
+            rows_per_second=self._rows / self._seconds if self._seconds else 0.0,
         )
 
     def answer(self, reply: RoundReply) -> RoundRequest:
@@ -94,7 +97,11 @@ class Holder:
     def _statistics(self, numbers: list[int]) -> WorkerResult:
         if isinstance(step := self._steps[-1], NextRun):
             return WorkerResult()
-        return self._learner.statistics(step, _CaughtUp(self._catch_up, numbers))
+        started, shards = time.perf_counter(), self._plan.shards
+        result = self._learner.statistics(step, _CaughtUp(self._catch_up, numbers))
+        self._seconds += time.perf_counter() - started
+        self._rows += sum(shards[number].stop - shards[number].start for number in numbers)
+        return result
 
     def _catch_up(self, number: int) -> Shard:
         if number not in self._held or self._held[number].first != self._first:

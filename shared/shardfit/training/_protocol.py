@@ -72,6 +72,7 @@ class RoundRequest(Message):
     """Shards of others that it is to take over, and has brought up to `version`."""
     built: int = 0
     rewound: int = 0
+    rows_per_second: float = 0.0
     parts: list[int] = []
     """The shards that `result` covers."""
     result: WorkerResult | None = None
@@ -126,6 +127,7 @@ class Bulletin(Message):
     version: int = Field(ge=0)
     built: int
     rewound: int
+    rows_per_second: float
     report: Report
     """With the iterations since the last bulletin."""
     handover: Handover

@@ -47,7 +47,7 @@ class Solo:
         news = replace(report, iterations=report.iterations[self._told_iterations :])
         self._told_steps, self._told_iterations = first + len(steps), len(report.iterations)
         return Bulletin(
-            **request.model_dump(include={"worker", "epoch", "built", "rewound"}),
+            **request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
             version=coordinator.version,
             report=news,
             handover=Handover(checkpoint=checkpoint if steps else None, steps=steps),

@@ -1,0 +1,272 @@
+"""A cluster, from a Python program."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+from shardfit._errors import InvalidInputError
+from shardfit.client._cluster import ClusterClient, check_success
+from shardfit.client._connection import DEFAULT_URL
+from shardfit.client._frames import Data, as_table, is_place, with_column
+from shardfit.client._model import Model, Options
+from shardfit.client._orders import Order, Source, find_files
+from shardfit.client._visit import Visit, watching
+from shardfit.formats._held import HeldRows
+from shardfit.formats._kinds import spell_cell, spell_value
+from shardfit.messages import _jobs
+from shardfit.messages._cluster import WorkerInfo
+from shardfit.messages._codec import validate
+from shardfit.messages._datasets import Cell, Dataset, DatasetRequest, ReadOptions
+from shardfit.messages._jobs import JobEvent, JobRequest, Placement, ScoringRequest
+from shardfit.messages._models import Alias, ModelInfo, PredictReply, PredictRequest
+
+
+class Job:
+    """It runs on the cluster, whether or not this program waits for it."""
+
+    def __init__(self, cluster: ClusterClient, info: _jobs.Job, cleanup: ExitStack) -> None:
+        self.id = info.id
+        self.info = info
+        """As last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
+        self._cluster, self._cleanup = cluster, cleanup
+
+    def __repr__(self) -> str:
+        return f"<shardfit.Job {self.id} {self.info.state}>"
+
+    def refresh(self) -> _jobs.Job:
+        return self._see(self._cluster.describe_job(self.id))
+
+    def events(self) -> list[JobEvent]:
+        return self._cluster.list_all(JobEvent, f"jobs/{self.id}/events")
+
+    def cancel(self) -> None:
+        self._see(self._cluster.cancel(self.id))
+
+    def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
+        """The model that it trained, or scored with. Raises JobFailedError, or TimeoutError, after which it runs on."""
+        deadline = deadline_after(timeout)
+        with watching(self.info, progress) as show:
+            while not self.info.ended:
+                show(self._look(deadline))
+        return self._result()
+
+    def _look(self, deadline: float) -> _jobs.Job:
+        if not self._see(self._cluster.describe_job(self.id, waits=True)).ended and time.monotonic() >= deadline:
+            raise TimeoutError(f"job {self.id} is still {self.info.state}")
+        return self.info
+
+    def _see(self, info: _jobs.Job) -> _jobs.Job:
+        self.info = info
+        if info.ended:
+            self._cleanup.close()
+        return info
+
+    def _result(self) -> Model:
+        return _fetch_model(self._cluster, check_success(self.info).model or "")
+
+
+class Client:
+    """`url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN. Replies have the fields of the REST API's."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
+        self._cluster = ClusterClient(self.url, token or os.environ.get("SHARDFIT_TOKEN"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cluster.close()
+
+    def train(
+        self,
+        /,
+        data: Data,
+        label: Any = None,
+        *,
+        learner: str = "gbt",
+        validation: Data = None,
+        weight: Any = None,
+        features: Iterable[str] | None = None,
+        ignore: Iterable[str] = (),
+        positive: Cell = None,
+        where: str | None = None,
+        validation_where: str | None = None,
+        init_model: Model | str | None = None,
+        placement: Placement = "auto",
+        shard_rows: int | None = None,
+        options: Options = None,
+        **params: Any,
+    ) -> Job:
+        """Uploads the data and submits a job. Other keywords are the learner's settings.
+
+        `label` and `weight` are columns' names, or have a value for each row. `validation` is then `(data, label)`
+        or `(data, label, weight)`. What was uploaded is deleted once the job is seen to have ended.
+        """
+        source, label_name, weight_name = as_source(data, label, weight)
+        held_out = None
+        if validation is not None:
+            rows, own_label, own_weight = (
+                (*validation, None)[:3] if isinstance(validation, tuple) else (validation, None, None)
+            )
+            held_out = as_source(rows, own_label, own_weight, label_name, weight_name)[0]
+        fields = {"dataset": "pending", "label": label_name, "weight": weight_name, "learner": learner}
+        columns = {"features": features if features is None else _names(features), "ignore": _names(ignore)}
+        others = {
+            "positive": as_plain(positive),
+            "placement": placement,
+            "shard_rows": shard_rows,
+            "params": as_plain(params),
+        }
+        start = self.model(init_model) if isinstance(init_model, str) else init_model
+        order = Order(
+            source,
+            held_out,
+            validate(ReadOptions, options or {}),
+            validate(JobRequest, fields | columns | others),
+            start._model if start else None,
+            where=where,
+            validation_where=validation_where,
+        )
+        with ExitStack() as cleanup:
+            visit = Visit(self._cluster, cleanup, shows_progress=False)
+            job = order.submit(visit, order.ingest(visit, order.list_files(with_uris=False)))
+            return Job(self._cluster, job, cleanup.pop_all())
+
+    def upload(
+        self,
+        data: Data,
+        *,
+        name: str | None = None,
+        where: str | None = None,
+        like: Dataset | None = None,
+        options: Options = None,
+    ) -> Dataset:
+        """A data set that stays until it is deleted, for several jobs to take as their `data` or `validation`."""
+        source = as_source(data, None, None)[0]
+        asked = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
+        request = validate(DatasetRequest, asked | {"sources": ["pending"]})
+        with ExitStack() as cleanup:
+            visit = Visit(self._cluster, cleanup, shows_progress=False)
+            request.sources = _sources(visit, source)
+            dataset = visit.read(request, is_kept=False)
+            cleanup.pop_all()
+        return dataset
+
+    def score(
+        self,
+        model: str,
+        data: Data,
+        out: str,
+        *,
+        keep: Iterable[str] = (),
+        where: str | None = None,
+        format: _jobs.TableFormat = "csv",
+        options: Options = None,
+    ) -> Job:
+        """Has the workers write predictions as part files under `out`, a place that the cluster may write to."""
+        source = as_source(data, None, None)[0]
+        asked = {"model": model, "out": out, "keep": _names(keep), "where": where, "format": format, "options": options}
+        visit = Visit(self._cluster, cleanup := ExitStack(), shows_progress=False)
+        rows: dict[str, Any] = (
+            {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(visit, source)}
+        )
+        return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, asked | rows)), cleanup)
+
+    def predict(self, model: str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False) -> PredictReply:
+        """A few rows, on the cluster. `model` is an id or an alias, as everywhere."""
+        return self._cluster.predict(model, validate(PredictRequest, {"rows": as_plain(rows), "explain": explain}))
+
+    def job(self, id: str) -> Job:
+        return Job(self._cluster, self._cluster.describe_job(id), ExitStack())
+
+    def model(self, name: str) -> Model:
+        return _fetch_model(self._cluster, name)
+
+    def upload_model(self, model: Model) -> ModelInfo:
+        return self._cluster.upload_model(model.to_bytes())
+
+    def set_alias(self, name: str, model: Model | str) -> Alias:
+        """A model that came from no cluster is uploaded first."""
+        return self._cluster.point_alias(
+            name, model if isinstance(model, str) else model.id or self.upload_model(model).id
+        )
+
+    def roll_back_alias(self, name: str) -> Alias:
+        return self._cluster.roll_back_alias(name)
+
+    def workers(self) -> list[WorkerInfo]:
+        return self._cluster.describe().workers
+
+    def datasets(self) -> list[Dataset]:
+        return self._cluster.list_all(Dataset, "datasets")
+
+    def jobs(self) -> list[_jobs.Job]:
+        return self._cluster.list_all(_jobs.Job, "jobs")
+
+    def models(self) -> list[ModelInfo]:
+        return self._cluster.list_all(ModelInfo, "models")
+
+    def aliases(self) -> list[Alias]:
+        return self._cluster.list_all(Alias, "aliases")
+
+    def delete(self, id: str) -> None:
+        """A data set, a job or a model by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
+        self._cluster.delete(id)
+
+
+def as_source(
+    data: Data, label: Any, weight: Any, label_name: str | None = None, weight_name: str | None = None
+) -> tuple[Source, str | None, str | None]:
+    """With the names of the label and the weight."""
+    if is_place(data) or isinstance(data, Dataset):
+        if not (isinstance(label, str | None) and isinstance(weight, str | None)):
+            raise InvalidInputError("for a file or a data set, give the names of the label's and the weight's columns")
+        return data if isinstance(data, Dataset) else os.fspath(data), label, weight
+    table, label_name = with_column(as_table(data), label, "label", label_name)
+    if weight is None and weight_name and weight_name not in table.column_names:
+        weight = [1.0] * table.num_rows
+    table, weight_name = with_column(table, weight, "weight", weight_name)
+    return HeldRows.of(table), label_name, weight_name
+
+
+def _sources(visit: Visit, source: Source) -> list[str]:
+    if isinstance(source, Dataset):
+        return source.sources
+    return visit.upload(files) if (files := find_files(source)) else [str(source)]
+
+
+def _fetch_model(cluster: ClusterClient, name: str) -> Model:
+    info = cluster.describe_model(name)
+    return Model(cluster.download_model(info.id), info)
+
+
+def deadline_after(timeout: float | None) -> float:
+    return float("inf") if timeout is None else time.monotonic() + timeout
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def as_plain(value: Any) -> Any:
+    """As JSON would hold it, with None for NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {spell_key(key): as_plain(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(as_plain, value)]
+    if isinstance(value, float) and value != value:
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else value
+
+
+def spell_key(key: Any) -> str:
+    """As a class is named."""
+    key = as_plain(key)
+    return spell_value(key, "numeric") if isinstance(key, float) else spell_cell(key)
