@@ -14,8 +14,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m "not system"
 
-# Installs from a wheel and from git, validates the compose file, runs schemathesis and the longer tests.
-# Needs a package index and Docker Compose.
+# The longer tests. They need PyPI and npm, Docker Compose, kubectl, Chromium, iproute2 and Linux's namespaces.
 test-system: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 -m system
 

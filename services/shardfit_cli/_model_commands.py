@@ -133,12 +133,9 @@ def predict(
     from shardfit.client._connection import DEFAULT_URL
     from shardfit.formats._selection import read_where
     from shardfit_cli._model_files import cluster_of
-    from shardfit_cli._scoring import Subject, predict_here, predict_on_cluster
+    from shardfit_cli._scoring import Subject, format_of, predict_here, predict_on_cluster
 
-    is_parquet = (out or "").lower().rstrip("/").endswith((".parquet", ".pq"))
-    layout = Layout(
-        keep=keep or [], format=out_format or ("parquet" if is_parquet else "csv"), explain=explain, decision=decision
-    )
+    layout = Layout(keep=keep or [], format=out_format or format_of(out), explain=explain, decision=decision)
     subject = Subject(model, data, options, read_where(where, "--where"))
     if (url := url or cluster_of(model, None)) or detach:
         predict_on_cluster(subject, layout, out, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, detach)

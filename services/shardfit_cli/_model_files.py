@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -15,8 +16,11 @@ from shardfit._files import replacing
 from shardfit._progress import tell
 from shardfit.learners._model import Model
 from shardfit.messages._common import MODEL_NAME
-from shardfit.messages._models import ExportFormat, Task
+from shardfit.messages._models import ExportFormat, ModelInfo, Task
 from shardfit_cli._output import check_destination, print_json, print_table
+
+if TYPE_CHECKING:
+    from shardfit.client._cluster import ClusterClient
 
 
 def load_model(path: Path, url: str | None = None) -> Model:
@@ -26,10 +30,14 @@ def load_model(path: Path, url: str | None = None) -> Model:
     from shardfit.client._visit import connect
 
     with closing(connect(url)) as client:
-        try:
-            return parse_model(path, client.download_model(str(path)))
-        except NotFoundError:
-            raise NotFoundError(f"{quoted(str(path))} is not a file, nor a model or an alias at {url}") from None
+        return parse_model(path, client.download_model(describe_model(client, path, url).id))
+
+
+def describe_model(client: "ClusterClient", name: Path, url: str) -> ModelInfo:
+    try:
+        return client.describe_model(str(name))
+    except NotFoundError:
+        raise NotFoundError(f"{quoted(str(name))} is not a file, nor a model or an alias at {url}") from None
 
 
 def parse_model(path: Path, content: bytes) -> Model:

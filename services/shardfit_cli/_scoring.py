@@ -1,6 +1,7 @@
 """`shardfit predict`, here or on a cluster, and `shardfit evaluate`."""
 
 import gzip
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -19,10 +20,10 @@ from shardfit.formats._sources import SourceFile, as_path_or_uri, list_files
 from shardfit.learners._base import Settings
 from shardfit.messages._codec import validate
 from shardfit.messages._datasets import ReadOptions
-from shardfit.messages._jobs import Job, Layout, ScoringRequest
+from shardfit.messages._jobs import Job, Layout, ScoringRequest, TableFormat
 from shardfit.scoring._inputs import Intake
 from shardfit.scoring._writers import join_parts, write_tables
-from shardfit_cli._model_files import cluster_of, load_model
+from shardfit_cli._model_files import cluster_of, describe_model, load_model
 from shardfit_cli._output import (
     check_destination,
     confusion_matrix,
@@ -42,6 +43,13 @@ class Subject:
     data: str
     options: ReadOptions
     where: Where | None
+
+
+def format_of(out: str | None) -> TableFormat:
+    name = (out or "").lower().rstrip("/")
+    if re.search(r"\.(jsonl?|ndjson|tsv|xlsx?|arrow|feather|zip|bz2|zst|xz|(parquet|pq|jsonl?|tsv)\.gz)$", name):
+        raise InvalidInputError(f"--out {quoted(out, 200)}: predictions are written as .csv, .csv.gz or .parquet")
+    return "parquet" if name.endswith((".parquet", ".pq")) else "csv"
 
 
 def predict_here(subject: Subject, layout: Layout, out: str | None) -> None:
@@ -64,6 +72,10 @@ def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: s
     prefix, files = out if out and is_uri(out) else None, []
     if not is_uri(as_path_or_uri(subject.data)):
         files = skip_folders(files_with_content(list_files([subject.data])), subject.options, subject.where)
+    if prefix and prefix.lower().endswith(".gz"):
+        raise InvalidInputError(
+            "a cluster writes parts under a prefix, and does not pack them: try --out-format parquet"
+        )
     if detach and out and not prefix:
         raise InvalidInputError("with --detach, --out is a URI for the cluster to write under, or is left out")
     if not prefix:
@@ -72,7 +84,7 @@ def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: s
     with closing(connect(url)) as client, ExitStack() as cleanup:
         visit = Visit(client, cleanup)
         fields = {
-            "model": visit.lend_model(content) if content else client.describe_model(str(subject.model)).id,
+            "model": visit.lend_model(content) if content else describe_model(client, subject.model, url).id,
             "sources": visit.upload(files) if files else [subject.data],
             "options": subject.options,
             "where": subject.where.text if subject.where else None,

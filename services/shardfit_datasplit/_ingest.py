@@ -98,13 +98,15 @@ class Ingester:
         summaries = ingested.summaries
         for file, summary in zip(contents.files, summaries, strict=True) if contents.intake else ():
             assert contents.intake
-            contents.intake.check(file, summary, where)
+            contents.intake.check(file, summary)
         if where:
             summaries = [FileSummary(reading=one.reading, names=one.names, notes=one.notes) for one in summaries]
             for place in _places(ingested.summaries):
                 progress(1.0)
                 summaries[place.file].add(where.select(self._unpack(contents, place)), contents.files[place.file])
-        return unify(contents.files, summaries, contents.settings, where), ingested.parsed_files
+        return unify(
+            contents.files, summaries, contents.settings, where, may_be_empty=bool(contents.intake)
+        ), ingested.parsed_files
 
     def chunks(self, schema: Schema, contents: Contents) -> Chunks:
         places, where = _places(self.ingest(contents).summaries), read_where(contents.where)

@@ -153,3 +153,12 @@ def test_conditions_and_features_give_the_model_of_a_file_that_holds_just_those(
         )
     refusal = fail(*train, "--where", "month <= 11", "--url", shared_cluster.url, cwd=tmp_path)
     assert "166 row(s) are in both the training and the validation data" in refusal
+
+
+def test_rows_in_both_sets_are_refused_however_their_file_is_named(tmp_path, shared_cluster):
+    for day in (1, 2):
+        (tmp_path / f"rows/day={day}").mkdir(parents=True)
+        write_csv(tmp_path / f"rows/day={day}/part.csv", customers(100, day))
+    train = ["train", "rows", *SETTINGS, "--out=model", "--url", shared_cluster.url, "--json"]
+    assert "100 row(s) are in both" in fail(*train, "--validation=./rows/day=2", "--where=age > 0", cwd=tmp_path)
+    assert json.loads(succeed(*train, "--validation=rows/", "--validation-where=day = 2", cwd=tmp_path))["rows"] == 100

@@ -75,3 +75,15 @@ def test_a_cluster_gives_the_same_file_and_keeps_nothing(model, tmp_path, shared
     succeed("predict", model, *flags, "--out", tmp_path / name, "--url", shared_cluster.url)
     assert (tmp_path / name).read_bytes() == (tmp_path / f"here-{name}").read_bytes()
     assert [shared_cluster.http.get(f"/v1/{kind}").json() for kind in ("models", "datasets")] == before
+
+
+def test_a_cluster_agrees_on_no_rows_and_on_files_that_differ_in_a_conditions_column(model, tmp_path, shared_cluster):
+    (tmp_path / "empty.csv").write_text("id,x\n")
+    (folder := tmp_path / "rows").mkdir()
+    write_csv(folder / "a.csv", {"id": ["a"], "x": [1], "code": [7], "flag": [1]})
+    write_csv(folder / "b.csv", {"id": ["b"], "x": [1], "code": ["A7"]})
+    for where in ([], ["--url", shared_cluster.url]):
+        predict = ["predict", model, "--keep=id", *where]
+        assert succeed(*predict, tmp_path / "empty.csv") == "id,prediction,p_0,p_1\n"
+        assert columns_in(succeed(*predict, folder, "--where=flag is null"))["id"] == ["b"]
+        assert "'code' is categorical in" in fail(*predict, folder, "--where=code = 7", "--out", tmp_path / "out")

@@ -1,4 +1,5 @@
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,21 +12,9 @@ from tests.data import customers, read_table, write_csv
 from tests.isolation import isolated
 from tests.processes import SHARDFIT, fail, succeed, wait_for
 
+RAY = Path(sys.executable).with_name("ray")
 ADDRESS = "127.0.0.1:6379"
-SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": 2500}}
-
-
-def start_node(cluster, name, *flags):
-    command = [
-        Path(sys.executable).with_name("ray"),
-        "start",
-        "--block",
-        "--disable-usage-stats",
-        "--node-ip-address=127.0.0.1",
-    ]
-    node = cluster.spawn([*command, "--num-gpus=0", "--object-store-memory=100000000", *flags])
-    wait_for(lambda: any(one.name() == "raylet" for one in psutil.Process(node.pid).children()), f"Ray's {name}")
-    return psutil.Process(node.pid)
+SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": 3200}}
 
 
 def process_at(url):
@@ -42,10 +31,12 @@ def test_resizing_and_losing_a_node_or_the_aggregator_change_no_byte(processes, 
     for name, value in {"HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}.items():
         monkeypatch.setenv(name, str(value))
     cluster, port, source = processes, httpx.URL(processes.url).port, write_csv(tmp_path / "rows.csv", customers(3000))
-    start_node(cluster, "head", "--head", "--include-dashboard=false", "--num-cpus=3")
-    node = start_node(
-        cluster, "second", f"--address={ADDRESS}", "--num-cpus=3", "--min-worker-port=20000", "--max-worker-port=21000"
-    )
+    subprocess.run([RAY, "get-auth-token", "--generate"], check=True, capture_output=True)
+    from ray.cluster_utils import Cluster  # only now, since it reads those variables as it loads
+
+    nodes, about = Cluster(), {"node_ip_address": "127.0.0.1", "num_cpus": 3, "object_store_memory": 100_000_000}
+    nodes.add_node(include_dashboard=False, gcs_server_port=6379, **about)
+    node = psutil.Process(nodes.add_node(**about).all_processes["raylet"][0].process.pid)
     assert "no `shardfit up --ray` runs there" in fail("scale", 1, "--ray", ADDRESS, "--port", port)
     up = cluster.spawn(
         [*SHARDFIT, "up", "--ray", ADDRESS, "--workers=2", f"--port={port}", f"--state={tmp_path / 'state'}"]

@@ -119,6 +119,8 @@ def test_a_value_is_read_as_a_cell_of_its_column(typed, condition, expected):
         ("zp = '7'", "'zp' is not a column: did you mean 'zip'?"),
         ("zip < 10", "--kind 'zip=numeric'"),
         ("n = 'one'", "'one' is not a number"),
+        ("n = '007'", "--kind 'n=categorical'"),
+        ("n in (1, 9007199254740993)", "--kind 'n=categorical'"),
         ("at > 5", "write it like '2024-12-31'"),
         ("n > 9", "no row meets the condition 'n > 9'"),
     ],

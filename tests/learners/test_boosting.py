@@ -37,8 +37,7 @@ def test_reported_and_evaluated_metrics_are_scikit_learns():
     }
     evaluated, reported = Scorer(model).evaluate([all_rows(table_of(held_out))]).metrics, report.iterations[-1].metrics
     assert {name: evaluated[name] for name in expected} == pytest.approx(expected, rel=1e-10)
-    # While training, AUC comes from bands of scores.
-    assert {name: reported.validation[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+    assert {name: reported.validation[name] for name in expected} == pytest.approx(expected, rel=1e-10)
     shorter, _ = fit(train, "churn", ignore=["spend"], n_estimators=5)
     loss = metrics.log_loss(np.array(train["churn"]) == "yes", predict(shorter, train))
     assert report.iterations[4].metrics.train == pytest.approx({"logloss": loss}, rel=1e-10)

@@ -36,8 +36,14 @@ def test_the_metrics_at_the_models_threshold_are_scikit_learns(settings):
     assert (Scorer(model).score(rows).predictions == (chances >= 0.3)).all()
     evaluated = Scorer(model).evaluate([rows]).metrics
     assert {name: evaluated[name] for name in ranked | exact} == pytest.approx(ranked | exact, rel=1e-12)
-    assert {name: report.metrics.validation[name] for name in exact} == pytest.approx(exact, rel=1e-12)
-    # A job's scores come in bands.
+    assert {name: report.metrics.validation[name] for name in evaluated} == pytest.approx(evaluated, rel=1e-12)
+
+
+def test_the_bands_that_rank_many_rows_come_close(monkeypatch):
+    monkeypatch.setattr("shardfit.learners._metrics._MOST_RANKED_ROWS", 0)
+    held_out = customers_for("churn", 2000, 1)
+    model, report = fit(customers_for("churn", 2000), validation=held_out, n_estimators=20, shard_rows=700)
+    ranked = oracle(np.array(held_out["y"]) == "yes", predict(model, held_out), 0.5)[0]
     assert {name: report.metrics.validation[name] for name in ranked} == pytest.approx(ranked, abs=1e-3)
 
 
@@ -47,7 +53,7 @@ def test_a_jobs_metrics_are_weighted():
         customers_for("churn", 1000) | {"w": np.ones(1000)}, validation=held_out, weight="w", n_estimators=9
     )
     ranked, exact = oracle(np.array(held_out["y"]) == "yes", predict(model, held_out), 0.5, held_out["w"])
-    assert {name: report.metrics.validation[name] for name in ranked | exact} == pytest.approx(ranked | exact, rel=1e-3)
+    assert {name: report.metrics.validation[name] for name in ranked | exact} == pytest.approx(ranked | exact, rel=1e-9)
 
 
 @pytest.mark.parametrize(("metric", "name"), [("aucpr", "average_precision"), ("f1", "f1"), ("logloss", "logloss")])

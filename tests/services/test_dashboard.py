@@ -103,7 +103,7 @@ def test_curves_grow_live_and_are_marked_where_a_worker_left_or_joined(page, clu
     job = cluster.submit(dataset, label="y", shard_rows=500, params={"n_estimators": 60, "validation_fraction": 0.2})
     wait_for((cluster.folder / f"{faulty.REACHED} 100").exists, "step 100")
     sign_in(page, "/")
-    expect(page.get_by_role("row", name=re.compile(rf"worker-.* 6 of {job} .* rows/s"))).to_have_count(2)
+    expect(page.get_by_role("row", name=re.compile(rf"worker-.* 6 of {job} .* rows.s"))).to_have_count(2)
     tab_to(page, page.get_by_role("link", name=job).first).press("Enter")
     expect(page.locator("path.train, path.validation")).to_have_count(2)
     kill(cluster.workers[0])

@@ -126,7 +126,7 @@ def test_the_nightly_job_of_the_manual_parses_only_the_new_day(s3, tmp_path):
     )
     assert evaluated["confusion_matrix"] == metrics.confusion_matrix(truth, flagged).tolist()
     assert {name: evaluated["metrics"][name] for name in expected} == pytest.approx(expected, rel=1e-12)
-    assert {name: report["metrics"]["validation"][name] for name in expected} == pytest.approx(expected, abs=1e-3)
+    assert {name: report["metrics"]["validation"][name] for name in expected} == pytest.approx(expected, rel=1e-12)
 
     run_in_bash(rollback, tmp_path, env)
     assert json.loads(run_in_bash(application, tmp_path, env))["model"] == models[0]

@@ -41,8 +41,8 @@ function trainingForm(dataset) {
   const ignore = select(names.map((name) => [name]), null, { multiple: true, size: 3 });
   const learner = select(LEARNERS, "gbt");
   const share = h("input", { type: "number", min: 0, max: 90, step: "any", value: 20 });
-  const positive = h("input", { placeholder: "By default, the second of two" });
-  const settings = h("input", { placeholder: "n_estimators=200 max_depth=4" });
+  const positive = h("input", { placeholder: "The second of two" });
+  const settings = h("input", { placeholder: "max_depth=4 seed=1" });
   const fields = [
     field("Label", label),
     field("Learner", learner),

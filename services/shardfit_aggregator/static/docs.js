@@ -74,6 +74,11 @@ document.querySelector("main").append(
   ...tags.map((tag) => section(tag, operations.filter(([, , about]) => about.tags[0] === tag).map(operation))),
   section("Messages", Object.entries(spec.components.schemas).map(message)),
 );
-const openTarget = () => document.getElementById(location.hash.slice(1))?.setAttribute("open", "");
+
+function openTarget() {
+  const target = document.getElementById(location.hash.slice(1));
+  target?.setAttribute("open", "");
+  target?.scrollIntoView();
+}
 addEventListener("hashchange", openTarget);
 openTarget();

@@ -1,7 +1,9 @@
 """From what a user asks to train on, to data sets and a job on a cluster."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from shardfit._errors import InvalidInputError
@@ -38,7 +40,7 @@ class Order:
 
     @cached_property
     def sources(self) -> list[Source]:
-        is_same = self.validation is self.data or (isinstance(self.validation, str) and self.validation == self.data)
+        is_same = self.validation is self.data or _is_same_place(self.validation, self.data)
         return [self.data] if self.validation is None or is_same else [self.data, self.validation]
 
     def list_files(self, with_uris: bool) -> list[list[SourceFile]]:
@@ -56,7 +58,7 @@ class Order:
 
     def ingest(self, visit: Visit, files: list[list[SourceFile]]) -> list[Dataset]:
         """The training data, and then any validation data."""
-        uploads = [visit.upload(own) if own and not visit.is_temporary else None for own in files]
+        uploads = [None if visit.is_temporary else visit.upload(own) for own in files]
         datasets: list[Dataset] = []
         for position, where in self._selections:
             if isinstance(source := self.sources[position], Dataset):
@@ -109,6 +111,12 @@ class Order:
         request = self.request
         beside = [self._label(), *filter(None, [request.weight]), *request.ignore, *self._compared(source)]
         return request.features and [*request.features, *beside]
+
+
+def _is_same_place(*sources: Source | None) -> bool:
+    places = [as_path_or_uri(source) for source in sources if isinstance(source, str)]
+    tidy = {place.rstrip("/") if is_uri(place) else os.path.normpath(Path(place).absolute()) for place in places}
+    return len(places) == len(sources) and len(tidy) == 1
 
 
 def find_files(source: Source, with_uris: bool = False) -> list[SourceFile]:

@@ -9,6 +9,7 @@ from shardfit._errors import ShardfitError
 from shardfit._progress import progress_bar, show_metric, tell
 from shardfit.client._cluster import ClusterClient, check_success
 from shardfit.client._connection import DEFAULT_URL
+from shardfit.formats._folders import folder_cells
 from shardfit.formats._held import HeldRows
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._datasets import Dataset, DatasetRequest
@@ -36,8 +37,10 @@ class Visit:
         """`revive` is that of a cluster that lasts only as long as the command."""
         self.client, self.is_temporary = client, revive is not None
         self._cleanup, self._revive, self._shows_progress = cleanup, revive, shows_progress
+        self._uploaded: dict[tuple[str, str], str] = {}
 
     def upload(self, files: list[SourceFile]) -> list[str]:
+        """A file goes up once, so the cluster can tell that two data sets share its rows."""
         total, done, sources = sum(file.size for file in files), 0, []
         with progress_bar("uploading", transient=True, is_shown=self._shows_progress) as show:
 
@@ -48,7 +51,9 @@ class Visit:
 
             for file in files:
                 with file.saved() if isinstance(file, HeldRows) else nullcontext(file) as saved:
-                    sources.append(self.client.upload(saved, sent))
+                    if (key := (saved.location, repr(folder_cells(saved)))) not in self._uploaded:
+                        self._uploaded[key] = self.client.upload(saved, sent)
+                    sources.append(self._uploaded[key])
         return sources + self.client.upload_headers(files)
 
     def read(self, request: DatasetRequest, is_kept: bool) -> Dataset:

@@ -86,7 +86,9 @@ class JsonParser:
         lines = part.text.count(b"\n") + (not part.text.endswith(b"\n"))  # Arrow pays line ends no heed
         if len(set(table.column_names)) < table.num_columns or table.num_rows != lines:
             return None
-        chunk = Chunk.begin(table.num_rows, table.column_names, self._notes + left_out(lists))
+        chunk = Chunk.begin(
+            table.num_rows, [key for key in table.column_names if key not in lists], self._notes + left_out(lists)
+        )
         for key, plan in self._plan(table.column_names, lists).items():
             values = table[key].combine_chunks()
             if values.type == pa.string():
@@ -108,13 +110,16 @@ class JsonParser:
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
         objects = _read_objects(part, self._plans)
-        chunk = Chunk.begin(len(objects.lines), list(objects.cells), self._notes + left_out(objects.lists()))
-        for key, plan in self._plan(list(objects.cells), objects.lists()).items():
+        keys, lists = list(objects.cells), objects.lists()
+        chunk = Chunk.begin(
+            len(objects.lines), [key for key in keys if key not in lists], self._notes + left_out(lists)
+        )
+        for key, plan in self._plan(keys, lists).items():
             try:
                 chunk.put(plan.name, *plan.convert(objects.column(key), chunk.notes))
             except BadValueError as error:
                 raise LineError(part.offset, objects.lines[error.row], str(error)) from None
-        kept = self._find_kept(list(objects.cells), objects.lists())
+        kept = self._find_kept(keys, lists)
         chunk.kept = {name: objects.column(key) for name, key in kept.items()}
         return chunk
 

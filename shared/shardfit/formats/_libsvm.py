@@ -48,6 +48,7 @@ def parse_libsvm(part: TextPart) -> Chunk:
     chunk.put("label", NumberColumn(values=narrowed(tokens.numbers(labels[:rows], np.nan, "label"))), "numeric")
     chunk.put("weight", NumberColumn(values=narrowed(tokens.numbers(weights[:rows], 1.0, "weight"))), "numeric")
     if queries[:rows].any():  # text, since an id can have more digits than a float
+        chunk.names = [*chunk.names, "qid"]
         chunk.put("qid", tokens.words(queries[:rows]), "categorical")
     numbers, indices = narrowed_entries(tokens.numbers(values[:entries], 1.0, "value")), indices[:entries]
     if indices.max(initial=0) < 1 << 16:

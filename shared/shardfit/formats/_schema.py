@@ -69,13 +69,32 @@ class FileSummary(Message):
         self.notes += [note for note in chunk.notes if note not in self.notes]
 
 
+class Kinds(dict[str, Kind | None]):
+    """Of the columns of the files so far."""
+
+    def __init__(self) -> None:
+        self._decided_by: dict[str, SourceFile] = {}
+
+    def add(self, file: SourceFile, summary: FileSummary) -> None:
+        for name, kind in summary.kinds.items():
+            if _conflict(self.get(name), kind):
+                raise InvalidInputError(
+                    f"column {quoted(name)} is {kind} in {quoted(file.name, 200)} but {self[name]} in "
+                    f"{quoted(self._decided_by[name].name, 200)}: {_override(name)}"
+                )
+            if not self.get(name):
+                self[name], self._decided_by[name] = kind, file
+
+
 def unify(
-    files: Sequence[SourceFile], summaries: Sequence[FileSummary], settings: ReadSettings, where: Where | None = None
+    files: Sequence[SourceFile],
+    summaries: Sequence[FileSummary],
+    settings: ReadSettings,
+    where: Where | None = None,
+    may_be_empty: bool = False,
 ) -> Schema:
     """A column that a file lacks is missing in its rows."""
-    options = settings.options
-    kinds: dict[str, Kind | None] = {}
-    decided_by: dict[str, SourceFile] = {}
+    options, kinds = settings.options, Kinds()
     notes = [note for summary in summaries for note in summary.notes]
     for file, summary in zip(files, summaries, strict=True):
         formats = summary.reading.format, summaries[0].reading.format
@@ -89,14 +108,7 @@ def unify(
                 f"{quoted(file.name, 200)} has no column in common with {quoted(files[0].name, 200)}: "
                 f"it has {listing(summary.kinds, 4)}; if only some files have a header, give --names"
             )
-        for name, kind in summary.kinds.items():
-            if _conflict(kinds.get(name), kind):
-                raise InvalidInputError(
-                    f"column {quoted(name)} is {kind} in {quoted(file.name, 200)} but {kinds[name]} in "
-                    f"{quoted(decided_by[name].name, 200)}: {_override(name)}"
-                )
-            if not kinds.get(name):
-                kinds[name], decided_by[name] = kind, file
+        kinds.add(file, summary)
     if len(kinds) > MAX_COLUMNS:
         raise TooLargeError(f"the files have {len(kinds):,} columns between them, over the limit of {MAX_COLUMNS:,}")
     for file, summary in zip(files, summaries, strict=True):
@@ -112,7 +124,7 @@ def unify(
     for name in () if sparse else settings.also:
         find_column(name, names, "the name", readings)
     rows = sum(sum(summary.chunk_rows) for summary in summaries)
-    if not rows:
+    if not rows and (where or not may_be_empty):
         raise where.finds_nothing() if where else InvalidInputError(f"{quoted(files[0].name, 200)} has no rows")
     if not names:
         raise InvalidInputError(f"{quoted(files[0].name, 200)} has no column of numbers or text")

@@ -4,6 +4,7 @@ Truth has three values, as in SQL: a comparison with a missing value is neither 
 """
 
 import operator
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -120,13 +121,19 @@ def _read_values(comparison: Comparison, kind: Kind) -> Column:
     if kind in TEXT_KINDS and comparison.operator[0] in "<>" and comparison.values[0].is_number:
         override = quoted(f"{comparison.column}=numeric")
         raise InvalidInputError(f"{about}, with a number: put that in quotes to order text, or give --kind {override}")
+    as_category = f"give --kind {quoted(comparison.column + '=categorical')} to compare it as text"
     try:
-        values = convert_cells(
-            pa.array([value.text for value in comparison.values]), kind, Spelling(verbatim=True, missing=())
-        )
+        cells = pa.array([value.text for value in comparison.values])
+        values = convert_cells(cells, kind, Spelling(verbatim=True, missing=()))
     except BadValueError as error:
-        advice = ": write it like '2024-12-31'" if kind == "timestamp" else ""
-        raise InvalidInputError(f"{about}, but {error}{advice}") from None
+        advice = "write it like '2024-12-31'" if kind == "timestamp" else f"correct that, or {as_category}"
+        raise InvalidInputError(f"{about}, but {error}: {advice}") from None
+    for text, is_number in comparison.values if kind == "numeric" else ():
+        is_rounded = re.fullmatch(r"[-+]?\d{16,}", text) and abs(float(text)) >= 2**53
+        if is_rounded or (not is_number and re.fullmatch(r"0\d{2,}", text)):  # a month's '07' is a number
+            raise InvalidInputError(
+                f"{about}, with {quoted(text)}, whose digits a number does not all keep: {as_category}"
+            )
     if values.count_missing():
         raise InvalidInputError(f"{about}, with an empty value: write 'is null' or 'is not null'")
     return values

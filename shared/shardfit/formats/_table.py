@@ -27,9 +27,9 @@ def most_shard_rows(row_cells: int) -> int:
 
 def default_shard_rows(schema: Schema) -> int:
     """Shards come in multiples of 24 where the data is large, which 2, 3, 4, 6, 8 or 12 workers share evenly."""
-    row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // schema.rows
+    row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // max(schema.rows, 1)
     most = most_shard_rows(row_cells)
-    shards = 24 * math.ceil(schema.rows / (24 * most))
+    shards = 24 * max(math.ceil(schema.rows / (24 * most)), 1)
     return max(math.ceil(schema.rows / shards), min(1 << 15, most))
 
 

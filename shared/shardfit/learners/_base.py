@@ -143,6 +143,11 @@ class Plan(Message):
     def train_rows(self) -> int:
         return sum(shard.stop - shard.start for shard in self.shards if shard.role == "train")
 
+    def count_rows(self, role: str) -> float:
+        """Roughly, where a hash holds rows out."""
+        rows = sum(shard.stop - shard.start for shard in self.shards if shard.role == role)
+        return rows * (self.holdout[1] - self.holdout[0]) if self.holdout and role == "validation" else rows
+
     @property
     def held_rows(self) -> int:
         return self.train_rows if self.holdout else sum(shard.stop - shard.start for shard in self.shards)

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from shardfit._jit import kernel
-from shardfit.learners._base import REGRESSION_LINKS, Link
+from shardfit.learners._base import REGRESSION_LINKS, Link, Plan
 from shardfit.learners._numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
 from shardfit.messages._arrays import Array, frozen
 from shardfit.messages._jobs import CONFUSION
-from shardfit.messages._results import Tally
+from shardfit.messages._results import Ranked, Tally
 
-# During training, AUC treats margins in one band as tied.
+# With more rows than this, a job would be slowed by sending each one's margin, so those in one band count as tied.
+_MOST_RANKED_ROWS = 500_000
 _BANDS = 1 << 14
 _BANDED_RANGE = 16.0
 _LEAST_CHANCE = 1e-15  # a forest may give a class none, which would make the log loss infinite
@@ -90,46 +92,51 @@ def _regression_errors(margins: Array, targets: Array, weights: Array, centre: f
     }
 
 
-def tally_errors(weights: Array, errors: dict[str, Array], scores: Array | None = None) -> Tally:
+def tally_errors(weights: Array, errors: dict[str, Array]) -> Tally:
     sums = {name: exact_sum(terms) for name, terms in errors.items()}
-    return Tally(rows=len(weights), weight=exact_sum(weights), errors=sums, scores=scores)
+    return Tally(rows=len(weights), weight=exact_sum(weights), errors=sums)
 
 
-def measure(
-    link: Link,
-    margins: Array,
-    targets: Array,
-    weights: Array,
-    centre: float,
-    total_weight: float | None,
-    losses: dict[str, Array],
-    threshold: float | None,
-    calibrate: Calibrate | None = None,
-) -> Tally:
-    """The sums behind every metric, for some of the rows that weigh `total_weight`, or without that for all."""
-    errors = losses | row_errors(link, margins, targets, weights, centre)
-    if (logits := log_odds(link, margins)) is None:
-        return tally_errors(weights, errors)
-    errors |= confusion(pick_classes(link, margins, threshold, calibrate), targets, weights)
-    scores = (
-        rank_scores(margins[0], targets)
-        if total_weight is None
-        else band_scores(logits, targets, weights, total_weight)
-    )
-    return tally_errors(weights, errors, scores)
+@dataclass(frozen=True)
+class Gauge:
+    """How all the rows of one role are measured."""
+
+    link: Link
+    centre: float
+    total_weight: float
+    threshold: float | None
+    calibrate: Calibrate | None = None
+    ranks_exactly: bool = True
+
+    @classmethod
+    def of(
+        cls, plan: Plan, role: str, link: Link, centre: float, total_weight: float, calibrate: Calibrate | None = None
+    ) -> "Gauge":
+        return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= _MOST_RANKED_ROWS)
+
+    def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> Tally:
+        """The sums behind every metric, for some of those rows."""
+        errors = losses | row_errors(self.link, margins, targets, weights, self.centre)
+        if (logits := log_odds(self.link, margins)) is None:
+            return tally_errors(weights, errors)
+        picked = pick_classes(self.link, margins, self.threshold, self.calibrate)
+        tally = tally_errors(weights, errors | confusion(picked, targets, weights))
+        scale = math.ldexp(1.0, fixed_point_exponent(self.total_weight))
+        if self.ranks_exactly:
+            signed = (weights * scale + 0.5).astype(np.int64) * np.where(targets > 0, 1, -1)
+            tally.ranked = Ranked(margins=margins[0].copy(), weights=signed)
+        else:
+            _fill_bands(logits, targets, weights, scale, scores := np.zeros((2, _BANDS), np.int64))
+            tally.scores = scores
+        return tally
 
 
-def band_scores(margins: Array, targets: Array, weights: Array, total_weight: float) -> Array:
-    """int64[2, bands]: each class's fixed-point weight by band of margins."""
-    scores = np.zeros((2, _BANDS), np.int64)
-    _fill_bands(margins, targets, weights, math.ldexp(1.0, fixed_point_exponent(total_weight)), scores)
-    return scores
-
-
-def rank_scores(margins: Array, targets: Array) -> Array:
-    """int64[2, distinct margins]: each class's rows by margin, for an exact AUC."""
-    distinct, ranks = np.unique(margins, return_inverse=True)
-    return np.stack([np.bincount(ranks[targets == side], minlength=len(distinct)) for side in (0, 1)])
+def _rank(ranked: Ranked) -> Array:
+    """int64[2, distinct margins]: each class's weight by margin."""
+    order = np.argsort(ranked.margins)
+    margins, weights = ranked.margins[order], ranked.weights[order]
+    firsts = np.flatnonzero(np.r_[True, margins[1:] != margins[:-1]])
+    return np.add.reduceat(np.maximum([-weights, weights], 0), firsts, axis=1)
 
 
 def summarize(tally: Tally | None) -> dict[str, float]:
@@ -138,10 +145,9 @@ def summarize(tally: Tally | None) -> dict[str, float]:
         return {}
     weight = float(tally.weight)
     means = {name: float(total) / weight for name, total in tally.errors.items()}
-    metrics = {}
-    if tally.scores is not None and tally.scores.any(axis=1).all():
-        metrics["auc"] = _area_under_curve(tally.scores)
-        metrics["average_precision"] = _average_precision(tally.scores)
+    metrics: dict[str, float] = {}
+    if (scores := _rank(tally.ranked) if tally.ranked else tally.scores) is not None and scores.any(axis=1).all():
+        metrics |= {"auc": _area_under_curve(scores), "average_precision": _average_precision(scores)}
     if "squared" in means:
         metrics["rmse"] = math.sqrt(means["squared"])
     metrics |= {name: means[name] for name in _MEANS if name in means}

@@ -125,8 +125,8 @@ class Scorer:
             raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}")
         margins, targets = np.ascontiguousarray(np.concatenate(scored, axis=1)), np.concatenate(labelled)
         weights, link = unit_weights(len(targets)), self._predictor.link
-        losses, picking = self._predictor.losses(margins, targets), (self.threshold, self._predictor.calibrate)
-        tally = _metrics.measure(link, margins, targets, weights, float(targets.mean()), None, losses, *picking)
+        gauge = _metrics.Gauge(link, float(targets.mean()), len(targets), self.threshold, self._predictor.calibrate)
+        tally = gauge.measure(margins, targets, weights, self._predictor.losses(margins, targets))
         return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
 
     def _read_records(self, records: list[dict[str, Cell]]) -> dict[str, Column]:

@@ -1,6 +1,7 @@
 """What workers push, and the one way to combine it.
 
-A statistic is an integer, or adds along a fixed tree, so the order and grouping of `combine` change no bit.
+A statistic is an integer, adds along a fixed tree or is sorted before use, so the order and grouping of `combine`
+change no bit.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardfit.messages._arrays import Array, Floats, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
+from shardfit.messages._arrays import Array, Float64s, Floats, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
 from shardfit.messages._codec import Message
 from shardfit.messages._float_sums import Subtree, grow_subtrees
 from shardfit.messages._rows import SampleBatch, join_batches
@@ -40,6 +41,18 @@ class ExactSum(Message):
         return units / (1 << 1074)
 
 
+class Ranked(Message):
+    """Rows in any order: each one's margin, and its fixed-point weight, which is negated for the first class."""
+
+    margins: Float64s
+    weights: Int64s
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        require(len(self.margins) == len(self.weights), "margins and weights differ in length")
+        return self
+
+
 class Tally(Message):
     """Counts and errors over the training rows, or over the validation rows."""
 
@@ -51,6 +64,8 @@ class Tally(Message):
     """Weighted sums over the rows, by name."""
     scores: Int64Matrix | None = None
     """Fixed-point weight by class and by band of scores, from which AUC follows."""
+    ranked: Ranked | None = None
+    """In place of `scores`, where the rows are few enough."""
 
 
 class NodeStats(Message):
@@ -166,6 +181,13 @@ def _add_tallies(tallies: list[Tally]) -> Tally:
         unlabelled=sum(tally.unlabelled for tally in tallies),
         errors={name: _add_sums([t.errors[name] for t in tallies if name in t.errors]) for name in names},
         scores=_merge(_add_arrays, [tally.scores for tally in tallies]),
+        ranked=_merge(_join_ranked, [tally.ranked for tally in tallies]),
+    )
+
+
+def _join_ranked(parts: list[Ranked]) -> Ranked:
+    return Ranked.of_arrays(
+        np.concatenate([one.margins for one in parts]), np.concatenate([one.weights for one in parts])
     )
 
 

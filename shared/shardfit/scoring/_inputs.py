@@ -8,9 +8,9 @@ import numpy as np
 
 from shardfit._errors import InvalidInputError, listing, quoted
 from shardfit.formats._base import Chunk, ReadSettings
-from shardfit.formats._names import advice_on_names, match_names
+from shardfit.formats._names import advice_on_names, find_column
 from shardfit.formats._reading import files_with_content, parse_files
-from shardfit.formats._schema import FileSummary
+from shardfit.formats._schema import FileSummary, Kinds
 from shardfit.formats._selection import Where, skip_folders
 from shardfit.formats._sources import SourceFile
 from shardfit.learners._model import Model
@@ -39,7 +39,7 @@ class Intake(Message):
             keep=self.keep,
         )
 
-    def check(self, file: SourceFile, seen: FileSummary, where: Where | None, is_whole: bool = True) -> None:
+    def check(self, file: SourceFile, seen: FileSummary, is_whole: bool = True) -> None:
         name, format = quoted(file.name, 200), seen.reading.format
         if self.inputs and self.inputs[0].kind in SPARSE_KINDS and seen.kinds.get(FEATURES) not in SPARSE_KINDS:
             wanted = "LIBSVM" if self.task.indices else "Vowpal Wabbit's text"
@@ -53,9 +53,6 @@ class Intake(Message):
         ]
         absent = {
             "the model needs": [one for one in needed if one not in seen.kinds],
-            "the condition names": [
-                one for one in (where.columns if where else ()) if not match_names([one], [*seen.kinds])
-            ],
             "is to be kept": [one for one in self.keep if one not in seen.kept],
         }
         for role, columns in absent.items():
@@ -70,15 +67,18 @@ class Intake(Message):
     ) -> Iterator[tuple[int, Chunk]]:
         """Each with the id of its first row."""
         files, first_row = skip_folders(files_with_content(files), options, where), 0
-        for position, chunks in groupby(
-            parse_files(files, self.settings(options, where)), lambda parsed: parsed.position
-        ):
+        parsing, kinds = parse_files(files, self.settings(options, where)), Kinds()
+        for position, chunks in groupby(parsing, lambda parsed: parsed.position):
             seen = None
             for parsed, following in pairwise(chain(chunks, [None])):
                 assert parsed is not None
                 seen = seen or FileSummary(reading=parsed.part.reading)
                 seen.add(parsed.chunk, files[position])
-                self.check(files[position], seen, where, is_whole=following is None)
+                self.check(files[position], seen, is_whole=following is None)
+                kinds.add(files[position], seen)
+                is_last = position == len(files) - 1 and (following is None or seen.reading.format != "jsonl")
+                for name in where.columns if where and is_last else ():  # until then, a later file may have it
+                    find_column(name, [*dict.fromkeys([*kinds, *seen.names])], "the condition's", [seen.reading])
                 chunk = where.select(parsed.chunk) if where else parsed.chunk
                 yield first_row, chunk
                 first_row += chunk.rows.count

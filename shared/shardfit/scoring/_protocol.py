@@ -79,7 +79,7 @@ def cut_parts(chunk_rows: Sequence[int]) -> list[list[int]]:
         if count:
             parts[-1].append(chunk)
             rows += count
-    return parts
+    return parts or [[0]]  # a table with no rows still has its header
 
 
 def name_part(part: int, parts: int, format: TableFormat) -> str:

@@ -44,7 +44,6 @@ def _read_parquet(parts: Iterable[IO[bytes]]) -> Iterator[pa.Table]:
 def _write_parquet(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    schema = pa.schema([one.with_type(pa.string()) if one.type == pa.null() else one for one in schema])
     with pyarrow.parquet.ParquetWriter(file, schema) as writer:
         for table in tables:
             for first, later in zip(schema, table.schema, strict=True):

@@ -107,7 +107,8 @@ def _put_positive_second(asked: str | None, classes: list[str], label: ColumnInf
     if asked is None:
         return classes
     if len(classes) != 2:
-        raise InvalidInputError(f"positive needs two classes, and the task has {len(classes) or 'none'}")
+        found = len(classes) or "none: for Vowpal Wabbit's text, set loss=logistic"
+        raise InvalidInputError(f"positive needs two classes, and the task has {found}")
     name = unicodedata.normalize("NFC", asked.strip())
     if label.kind not in TEXT_KINDS:
         with suppress(ValueError):

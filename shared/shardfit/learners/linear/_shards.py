@@ -146,13 +146,8 @@ class LinearShardHalf:
         losses = {
             name: one * examples.weights for name, one in (predictor.losses(margins, examples.targets) | more).items()
         }
-        about = step.labels.mean, step.labels.total_weights[role]
-        return in_role(
-            role,
-            _metrics.measure(
-                predictor.link, margins, examples.targets, examples.weights, *about, losses, self._plan.threshold
-            ),
-        )
+        gauge = _metrics.Gauge.of(self._plan, role, predictor.link, step.labels.mean, step.labels.total_weights[role])
+        return in_role(role, gauge.measure(margins, examples.targets, examples.weights, losses))
 
     def _learn(
         self, step: LinearStep, weights: Weights, predictor: LinearPredictor, shard: LinearShard, coder: Coder

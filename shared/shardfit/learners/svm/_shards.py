@@ -130,20 +130,8 @@ class SvmShard:
         assert self._rows is not None
         margins, targets, weights = predictor.margins_of(self._rows), self._examples.targets, self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
-        return in_role(
-            self.role,
-            _metrics.measure(
-                predictor.link,
-                margins,
-                targets,
-                weights,
-                0.0,
-                total_weight,
-                losses,
-                self._plan.threshold,
-                predictor.calibrate,
-            ),
-        )
+        gauge = _metrics.Gauge.of(self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate)
+        return in_role(self.role, gauge.measure(margins, targets, weights, losses))
 
     def _code(self, coding: Coding, rates: list[float]) -> None:
         if self._rows is None:

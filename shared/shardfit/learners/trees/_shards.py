@@ -116,9 +116,8 @@ class TreeShard(ABC):
     def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> Tally:
         targets, weights = self._examples.targets[rows], self._stored.weights[rows]
         total = self.binning.total_weights[self.role]
-        return _metrics.measure(
-            self._link, margins, targets, weights, self.binning.mean_label, total, losses, self._plan.threshold
-        )
+        gauge = _metrics.Gauge.of(self._plan, self.role, self._link, self.binning.mean_label, total)
+        return gauge.measure(margins, targets, weights, losses)
 
     def _row_ids(self) -> Array:
         return np.arange(self._range.start, self._range.stop)[self._stored.kept]
