@@ -5,7 +5,8 @@ import pytest
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.training._planning import read_settings
 from shardfit_cli._model_commands import _parse_params
-from tests.processes import ROOT
+from tests.data import customers, fit, write_csv
+from tests.processes import ROOT, code_under, run_in_bash
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,3 +28,40 @@ def test_every_link_within_the_project_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], path
+
+
+@pytest.fixture
+def files_of_the_manual(tmp_path):
+    rows = customers(300)
+    x, y = {"price": rows["age"], "city": rows["city"]}, rows["churn"]
+    for name, columns in {
+        "rows.csv": x | {"id": range(300), "y": y},
+        "sales.csv": x | {"units": rows["spend"], "region": y},
+        "reviews.csv": x | {"stars": rows["age"] // 20},
+        "sales/1.csv": x | {"churn": y},
+        "flights/1.csv": {"month": [1, 11], "origin": ["JFK", "JFK"]},
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_csv(tmp_path / name, columns)
+    (tmp_path / "clicks.vw").write_text("1 |u ann |i hat\n-1 |u bob |i hat\n")
+    for name in ("first.json", "model.json"):
+        (tmp_path / name).write_bytes(fit(x | {"y": y}, n_estimators=2)[0].to_bytes())
+    return tmp_path
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("page", "heading", "shown", "written"),
+    [
+        ("data", None, "1 rows and 2 columns", None),
+        ("training", None, "Saved the model", "second.json"),
+        ("trees", None, "pinball", "forest.json"),
+        ("linear", None, "u^ann", None),
+        ("svm", None, "prediction,p_no,p_yes,decision", "rows.model"),
+        ("models", None, "model.onnx.coding.json", "xgboost.json"),
+        ("scoring", "A table", "", "scores.parquet"),
+    ],
+)
+def test_a_pages_commands_run(files_of_the_manual, page, heading, shown, written):
+    assert shown in run_in_bash(code_under(f"docs/{page}.md", heading), files_of_the_manual)
+    assert not written or (files_of_the_manual / written).stat().st_size
