@@ -63,13 +63,18 @@ def download(
     """Save a model, or the result of a job."""
     from shardfit._files import replacing
     from shardfit.client._cluster import check_success
+    from shardfit.messages._jobs import ScoringRequest
     from shardfit_cli._output import check_destination
-    from shardfit_cli._scoring import save_scores
+    from shardfit_cli._scoring import format_of, save_scores
 
     check_destination(out, [])
     with _connecting(url) as client:
         job = check_success(client.describe_job(name)) if name.startswith("job-") else None
-        if job and job.kind == "scoring":
+        if job and isinstance(job.request, ScoringRequest):
+            if format_of(str(out)) != job.request.format:
+                raise InvalidInputError(
+                    f"the job wrote {job.request.format}: name a file that ends in .{job.request.format}"
+                )
             save_scores(client, job, str(out))
             return
         with replacing(out) as file:
@@ -80,7 +85,7 @@ def delete(
     names: Annotated[list[str], Argument(metavar="ID...", help="Ids, or alias/NAME, stream/NAME or store/NAME.")],
     url: Url = None,
 ) -> None:
-    """Delete data sets, jobs, models, aliases, streams or stores, in order."""
+    """Delete data sets, jobs, models, aliases, streams or stores. A running job is cancelled."""
     with _connecting(url) as client:
         for name in names:
             client.delete(name)
@@ -89,14 +94,13 @@ def delete(
 
 def alias(
     name: Annotated[str, Argument(metavar="NAME")],
-    model: Annotated[
-        str | None, Argument(metavar="MODEL", help="A model's file, or its id or alias on the cluster.")
-    ] = None,
+    model: Annotated[str | None, Argument(metavar="MODEL", help="A model's file, or its id, alias or job.")] = None,
     rollback: Annotated[bool, Option("--rollback", help="Point it at its previous model.")] = False,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Point a name at a model, or show where it points. The name works wherever a model's id does."""
+    from shardfit.client._cluster import check_success
     from shardfit_cli._output import print_json, print_table
 
     if model is not None and rollback:
@@ -105,8 +109,11 @@ def alias(
         if model is None:
             found = client.roll_back_alias(name) if rollback else client.describe_alias(name)
         else:
-            target = client.upload_model(Path(model).read_bytes()).id if Path(model).is_file() else model
-            found = client.point_alias(name, target)
+            if Path(model).is_file():
+                model = client.upload_model(Path(model).read_bytes()).id
+            elif model.startswith("job-"):
+                model = check_success(client.describe_job(model)).model or ""
+            found = client.point_alias(name, model)
     if as_json:
         print_json(found.model_dump())
         return

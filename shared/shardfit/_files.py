@@ -28,5 +28,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        error.filename = str(path) if error.filename == str(draft) else error.filename
+        raise
     finally:
         draft.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -119,3 +120,45 @@ async def test_the_asyncio_client_trains_names_and_scores(shared_cluster):
 def test_both_clients_have_the_same_calls():
     for blocking, awaited in ((shardfit.Client, shardfit.AsyncClient), (shardfit.Job, shardfit.AsyncJob)):
         assert {name for name in vars(blocking) if name[0] != "_"} <= set(vars(awaited))
+
+
+def model_of(columns, label="y"):
+    return shardfit.Model(fit(columns, label, n_estimators=5)[0].to_bytes())
+
+
+def test_a_matrix_is_matched_by_position_and_must_have_the_models_width(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    y = (x[:, 0] > 0).astype(int)
+    by_names = [
+        model_of(dict(zip(names, x.T, strict=True)) | {"y": y}) for names in (["f0", "f1", "f2"], ["f3", "f2", "f1"])
+    ]
+    sparse = model_of(read_table(write_libsvm(tmp_path / "rows.svm", y, x, first_index=0)), "label")
+    for model in (*by_names, sparse):
+        assert (model.predict(x) == y).all()
+        with pytest.raises(shardfit.InvalidInputError, match="has 2 columns"):
+            model.predict(scipy.sparse.csr_array(x[:, 1:]))
+    with pytest.raises(shardfit.InvalidInputError, match="has 200 columns"):
+        by_names[0].predict(x.T)
+    with pytest.warns(UserWarning, match="has 200 columns"):
+        sparse.predict(x.T)
+    assert (sparse.predict_proba(np.ma.masked_all((1, 3))) == sparse.predict_proba(np.full((1, 3), np.nan))).all()
+
+
+def test_what_pandas_makes_is_read_for_its_values(client):
+    frame = pd.DataFrame(ROWS).assign(
+        band=lambda rows: pd.cut(rows["age"], 3), rare=pd.arrays.SparseArray(np.arange(600) % 2)
+    )
+    model = client.train(frame.drop(columns="y"), frame[["y"]], n_estimators=9, colsample_bytree=0.3).wait()
+    expected, as_text = model.predict_proba(frame.assign(unused=[1, "a"] * 300)), frame.astype({"band": str})
+    assert (model.classes, "band" in model.importances) == (["no", "yes"], True)
+    assert (model.predict_proba(as_text.to_dict()) == expected).all()
+    assert (model.predict_proba(as_text.iloc[0].to_dict()) == expected[:1]).all()
+    client.delete(model)
+
+
+def test_a_model_warns_when_most_categories_are_new_and_takes_na_for_missing(tmp_path):
+    model = model_of({"zip": ["01234", "02345"] * 20, "y": np.arange(40) % 2})
+    with pytest.warns(UserWarning, match="does not know in 'zip'"):
+        model.predict(pd.DataFrame({"zip": [1234, 2345] * 20}))
+    with warnings.catch_warnings(action="error"):
+        model.predict(write_csv(tmp_path / "rows.csv", {"n": range(40), "zip": ["NA"] * 40}))

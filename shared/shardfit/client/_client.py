@@ -110,6 +110,8 @@ class Client:
         """
         source, label_name, weight_name = as_source(data, label, weight)
         held_out = None
+        if isinstance(validation, list) and len(validation) == 1 and isinstance(validation[0], tuple):  # as in XGBoost
+            (validation,) = validation
         if validation is not None:
             rows, own_label, own_weight = (
                 (*validation, None)[:3] if isinstance(validation, tuple) else (validation, None, None)
@@ -160,7 +162,7 @@ class Client:
 
     def score(
         self,
-        model: str,
+        model: Model | str,
         data: Data,
         out: str,
         *,
@@ -171,16 +173,25 @@ class Client:
     ) -> Job:
         """Has the workers write predictions as part files under `out`, a place that the cluster may write to."""
         source = as_source(data, None, None)[0]
-        asked = {"model": model, "out": out, "keep": _names(keep), "where": where, "format": format, "options": options}
+        asked = {
+            "model": self._name(model),
+            "out": out,
+            "keep": _names(keep),
+            "where": where,
+            "format": format,
+            "options": options,
+        }
         visit = Visit(self._cluster, cleanup := ExitStack(), shows_progress=False)
         rows: dict[str, Any] = (
             {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(visit, source)}
         )
         return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, asked | rows)), cleanup)
 
-    def predict(self, model: str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False) -> PredictReply:
+    def predict(self, model: Model | str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False) -> PredictReply:
         """A few rows, on the cluster. `model` is an id or an alias, as everywhere."""
-        return self._cluster.predict(model, validate(PredictRequest, {"rows": as_plain(rows), "explain": explain}))
+        return self._cluster.predict(
+            self._name(model), validate(PredictRequest, {"rows": as_plain(rows), "explain": explain})
+        )
 
     def job(self, id: str) -> Job:
         return Job(self._cluster, self._cluster.describe_job(id), ExitStack())
@@ -192,10 +203,7 @@ class Client:
         return self._cluster.upload_model(model.to_bytes())
 
     def set_alias(self, name: str, model: Model | str) -> Alias:
-        """A model that came from no cluster is uploaded first."""
-        return self._cluster.point_alias(
-            name, model if isinstance(model, str) else model.id or self.upload_model(model).id
-        )
+        return self._cluster.point_alias(name, self._name(model))
 
     def roll_back_alias(self, name: str) -> Alias:
         return self._cluster.roll_back_alias(name)
@@ -215,9 +223,13 @@ class Client:
     def aliases(self) -> list[Alias]:
         return self._cluster.list_all(Alias, "aliases")
 
-    def delete(self, id: str) -> None:
+    def delete(self, id: str | Dataset | Job | Model) -> None:
         """A data set, a job or a model by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
-        self._cluster.delete(id)
+        self._cluster.delete(id if isinstance(id, str) else id.id or "a model from a file")
+
+    def _name(self, model: Model | str) -> str:
+        """A model that came from no cluster is uploaded first."""
+        return model if isinstance(model, str) else model.id or self.upload_model(model).id
 
 
 def as_source(

@@ -20,6 +20,7 @@ from shardfit.client._frames import as_table, with_column
 from shardfit.client._model import Model
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._held import HeldRows
+from shardfit.formats._names import tidy_names
 from shardfit.formats._parquet import is_sparse
 from shardfit.formats._table import Table
 from shardfit.messages._arrays import Array
@@ -54,7 +55,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise InvalidInputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         table, y = as_table(self._check_rows(X, reset=True)), column_or_1d(y, warn=True)
-        self._columns = None if is_sparse(table.schema) else table.column_names
+        self._columns = None if is_sparse(table.schema) else tidy_names(table.column_names)
         check_consistent_length(range(table.num_rows), y)
         if table.num_rows == 1:
             raise InvalidInputError("one sample is too few to learn from")
@@ -67,7 +68,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         table, weight = with_column(table, sample_weight, "weight")
         validation = None
         if eval_set is not None:
-            rows, labels = eval_set[-1] if isinstance(eval_set, list) else eval_set
+            rows, labels = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
             validation = with_column(self._as_trained(rows), self._encode(column_or_1d(labels)), "label", label)[0]
             validation = validation.append_column(weight, [np.ones(len(validation))]) if weight else validation
         asked = {

@@ -1,6 +1,7 @@
 """A trained model in a Python program."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardfit._errors import InvalidInputError, quoted
+from shardfit._errors import InvalidInputError, listing, quoted
 from shardfit._files import replacing
 from shardfit._threads import count_cores, lending_threads
 from shardfit.client._frames import Data, as_table, is_place, with_column
@@ -18,12 +19,15 @@ from shardfit.learners import _model
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import Message, validate
 from shardfit.messages._datasets import ReadOptions
+from shardfit.messages._jobs import Gaps
 from shardfit.messages._models import ExportFormat, ModelInfo
 from shardfit.messages._rows import SampleBatch
 from shardfit.scoring._inputs import Intake
 
 if TYPE_CHECKING:
     from shardfit.learners._scoring import Scorer
+
+_FEW_ROWS = 10
 
 FilePath = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
@@ -113,8 +117,15 @@ class Model:
         return Scorer(self._model)
 
     def _map(self, work: Callable[[SampleBatch], Any], data: Data, options: Options) -> Array:
+        results, gaps = [], Gaps()
         with lending_threads(count_cores()):
-            return np.concatenate([*map(work, self._read(data, options))])
+            for batch in self._read(data, options):
+                results.append(work(batch))
+                gaps = gaps.plus(self._scorer.count_gaps(batch))
+        rows = sum(map(len, results))
+        if strange := [name for name, unseen in gaps.unseen.items() if unseen > max(rows / 2, _FEW_ROWS)]:
+            warnings.warn(f"most rows have a category that the model does not know in {listing(strange)}", stacklevel=3)
+        return np.concatenate(results)
 
     def _read(self, data: Data, options: Options, label: Any = None) -> Iterator[SampleBatch]:
         task = self._model.task

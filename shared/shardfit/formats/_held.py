@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardfit._errors import InvalidInputError
 from shardfit.formats._sources import SourceFile
 
 _NAME = "rows in memory"
@@ -26,5 +27,8 @@ class HeldRows(SourceFile):
         import pyarrow.parquet
 
         with TemporaryDirectory(prefix="shardfit-") as folder:
-            pyarrow.parquet.write_table(self.table, path := Path(folder) / "rows.parquet", write_statistics=False)
+            try:
+                pyarrow.parquet.write_table(self.table, path := Path(folder) / "rows.parquet", write_statistics=False)
+            except pa.ArrowException as error:
+                raise InvalidInputError(f"the rows cannot be sent: {error}") from None
             yield SourceFile(location=str(path), name=_NAME, size=path.stat().st_size, stamp="")

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from shardfit._errors import InvalidInputError, RowError, TooLargeError, quoted
+from shardfit.formats._kinds import MISSING_MARKERS
 from shardfit.formats._records import read_field, read_hashed, read_indexed
 from shardfit.learners import _metrics
 from shardfit.learners._examples import read_examples
@@ -79,12 +81,17 @@ class Scorer:
     def count_gaps(self, rows: Rows) -> Gaps:
         rows, gaps = self._with_gaps(rows), Gaps()
         for name in (one.name for one in self.inputs if self.task.is_table):
-            if missing := (column := rows.column(name)).count_missing():
-                gaps.missing[name] = missing
+            missing, unseen = (column := rows.column(name)).count_missing(), 0
             if (test := self._category_tests.get(name)) and missing < rows.count:
                 text = as_text(column)
-                if not all(known := test(text.levels)) and (unseen := text.level_counts()[~np.array(known)].sum()):
-                    gaps.unseen[name] = int(unseen)
+                if not all(known := test(text.levels)):
+                    counts = dict(
+                        compress(zip(text.levels, text.level_counts().tolist(), strict=True), ~np.array(known))
+                    )
+                    missing += sum(counts.pop(marker, 0) for marker in MISSING_MARKERS)  # unless NA is a category
+                    unseen = sum(counts.values())
+            gaps.missing |= {name: missing} if missing else {}
+            gaps.unseen |= {name: unseen} if unseen else {}
         return gaps
 
     def score_records(
