@@ -27,7 +27,7 @@ _LINEAR_RUNS: list[dict[str, Any]] = [
 
 
 def compile_kernels() -> None:
-    rows = [(int(row % 5 > 2), row, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
+    rows = [(int(row % 5 > 2), row % 800, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
     table = _read("rows.csv", ["label,number,category,shop,amount", *(",".join(map(str, row)) for row in rows)])
     for learner, label, params in _RUNS:
         _use(table, TrainingSpec(label=label, learner=learner, params=params | {"n_estimators": 2}))

@@ -24,6 +24,8 @@ def test_unique_ids_are_left_out_unless_they_are_named():
     assert [one.name for one in model.task.features] == [*others, "age", "income", "city", "noise"]
     assert report.notes[0].startswith("Not used, being unique ids: 'code', 'counter', 'txnId'.")
     assert features_of(plan_of(columns, features=["AGE", "counter"])) == ["counter", "age"]
+    assert "counter" in features_of(plan_of(columns, params={"monotone_constraints": {"counter": 1}}))
+    assert "code" in features_of(plan_of(columns, learner="linear", params={"interactions": "code*city"}))
 
 
 def test_the_only_feature_is_not_taken_for_an_id():

@@ -74,6 +74,10 @@ class Settings(TypedMessage):
         """On each class's weight, beside `class_weight`."""
         return [1.0] * classes
 
+    def named_features(self) -> list[str]:
+        """They are used even if they look like ids."""
+        return []
+
     def gives_probabilities(self) -> bool:
         """Of classes, once the settings are settled."""
         return True

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
-from shardfit.formats._names import find_column
-from shardfit.learners._model import Model
+from shardfit.formats._names import find_column, match_names
 from shardfit.messages._datasets import SPARSE_KINDS, ColumnInfo, Profile, Schema
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._sparse import index_of_name
@@ -23,7 +22,7 @@ class Columns:
 
 
 def choose_columns(
-    spec: TrainingSpec, train: Schema, label: ColumnInfo, profile: Profile, start: Model | None
+    spec: TrainingSpec, train: Schema, label: ColumnInfo, profile: Profile, needed: list[str]
 ) -> Columns:
     sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
     indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
@@ -43,7 +42,7 @@ def choose_columns(
             raise InvalidInputError(f"feature {quoted(min(taken))} is the label or the weight")
         chosen.features = [one for one in chosen.features if one.name in named]
     else:
-        _leave_out_ids(chosen, set(profile.ids).difference(one.name for one in (start.inputs() if start else ())))
+        _leave_out_ids(chosen, set(profile.ids).difference(match_names(needed, profile.ids).values()))
     if not chosen.features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
     if telling := [one.name for one in chosen.features if one.name in profile.telling]:

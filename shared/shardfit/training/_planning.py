@@ -52,7 +52,8 @@ def make_plan(
 ) -> Plan:
     settings = read_settings(spec, start)
     label, labels = find_label(spec.label, train), profile.labels
-    columns = choose_columns(spec, train, label, profile, start)
+    needed = [*settings.named_features(), *(one.name for one in (start.inputs() if start else ()))]
+    columns = choose_columns(spec, train, label, profile, needed)
     features, weight, sparse = columns.features, columns.weight, columns.sparse
 
     settings = settings.for_input(features[0].kind)

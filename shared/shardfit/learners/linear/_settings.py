@@ -112,6 +112,9 @@ class LinearSettings(Settings):
             "classification" if self.loss in ("logistic", "hinge") else "regression", f"loss={self.loss!r}"
         )
 
+    def named_features(self) -> list[str]:
+        return [name.strip() for interaction in self.interactions for name in interaction.split("*")]
+
     def gives_probabilities(self) -> bool:
         return self.loss == "logistic"
 

@@ -140,6 +140,9 @@ class BoostingSettings(TreeSettings):
         shapes = {"huber": self.huber_slope, "quantile": self.quantile_alpha, "tweedie": self.tweedie_variance_power}
         return Loss(name=name, shape=shapes.get(name, 0.0))
 
+    def named_features(self) -> list[str]:
+        return list(self.monotone_constraints)
+
     def factors_on(self, classes: int) -> list[float]:
         return [1.0, self.scale_pos_weight] if classes == 2 else [1.0] * classes
 
