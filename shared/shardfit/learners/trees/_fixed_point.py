@@ -23,7 +23,8 @@ def fix_pairs(pairs: Array, scales: Scales) -> dict[str, ExactSum]:
     counts, flat = np.zeros((2, _EXPONENTS), np.int64), pairs.reshape(-1)
     _count_exponents(flat, counts)
     _fix(flat.view(np.int64), math.ldexp(1.0, scales.gradient), math.ldexp(1.0, scales.hessian))
-    above = np.arange(_EXPONENTS) - 1022  # the power of two just above a float of each exponent
+    met = (counts[0] + counts[1]).nonzero()[0]
+    counts, above = counts[:, met], met - 1022  # the power of two just above a float of each exponent
     return {
         "gradient": exact_sum(np.ldexp(counts[0], above)),
         "hessian": exact_sum(np.ldexp(counts[1], above)),
