@@ -132,6 +132,7 @@ def test_bad_input_gets_one_line_and_loses_nothing(tmp_path, model, shared_clust
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"rows.csv": content, "out": "earlier"}
 
 
+@pytest.mark.system
 def test_conditions_and_features_give_the_model_of_a_file_that_holds_just_those(tmp_path, shared_cluster):
     rows = customers(2000) | {"month": np.arange(2000) % 12 + 1, "junk": [*range(1999), "oops"]}
     write_csv(tmp_path / "rows.csv", rows)

@@ -77,6 +77,7 @@ def test_a_cluster_gives_the_same_file_and_keeps_nothing(model, tmp_path, shared
     assert [shared_cluster.http.get(f"/v1/{kind}").json() for kind in ("models", "datasets")] == before
 
 
+@pytest.mark.system
 def test_a_cluster_agrees_on_no_rows_and_on_files_that_differ_in_a_conditions_column(model, tmp_path, shared_cluster):
     (tmp_path / "empty.csv").write_text("id,x\n")
     (folder := tmp_path / "rows").mkdir()

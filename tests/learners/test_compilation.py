@@ -43,6 +43,7 @@ def python(script, **env):
     return subprocess.check_output([sys.executable, "-c", script], env=os.environ | env, cwd=ROOT, text=True)
 
 
+@pytest.mark.system
 def test_the_kernels_give_the_same_numbers_as_plain_python():
     """Plain Python also checks every index."""
     assert python(SCRIPT, NUMBA_DISABLE_JIT="1") == python(SCRIPT)

@@ -8,7 +8,7 @@ import pytest
 
 from shardfit.learners._scoring import Scorer
 from tests.data import customers_for, fit, write_csv
-from tests.processes import SHARDFIT, fail, free_port, kill, succeed, wait_for
+from tests.processes import SHARDFIT, code_under, fail, free_port, kill, succeed, wait_for
 
 ROW = {"age": 30, "income": None, "city": "Atlantis", "noise": 0}
 
@@ -106,7 +106,9 @@ def test_the_registry_outlasts_the_job_and_its_data(shared_cluster):
 def test_serve_answers_as_a_cluster_does(shared_cluster, processes, models, tmp_path):
     (tmp_path / "churn.json").write_bytes(models[0].to_bytes())
     env, url = {"SHARDFIT_PREDICT_TOKEN": "score"}, f"http://127.0.0.1:{(port := free_port())}/v1/models/any"
-    processes.spawn([*SHARDFIT, "serve", tmp_path / "churn.json", "--port", port], env)
+    _, *words = code_under("docs/scoring.md", "Without a cluster").split()
+    ours = {"model.json": tmp_path / "churn.json", "8700": port}
+    processes.spawn([*SHARDFIT, *(ours.get(word, word) for word in words)], env)
     call, headers = {"json": {"rows": [ROW], "explain": True}}, {"Authorization": "Bearer score"}
     served = wait_for(lambda: processes.http.post(f"{url}/predict", headers=headers, **call).json(), "serve")
     model = shared_cluster.add_model(models[0])
