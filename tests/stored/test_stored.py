@@ -30,7 +30,8 @@ def test_a_stored_state_folder_opens_whole(processes, state):
     assert (dataset["rows"], job["state"]) == (60, "succeeded")
     assert processes.events(job["id"], "state")[-1]["message"] == "succeeded"
     assert processes.http.post(f"/v1/models/{job['model']}/predict", json={"rows": EXPECTED["rows"]}).is_success
-    assert processes.model_of(unfinished["id"]) == processes.model_of(processes.submit(**unfinished["request"]))
+    chances = shardfit.Model(processes.model_of(unfinished["id"])).predict_proba(EXPECTED["rows"])[:, 1]
+    assert chances == pytest.approx(json.loads((HERE / f"expected-{state}.json").read_text())["unfinished"], rel=1e-12)
     with shardfit.Store("dist_sync", name="weights", url=processes.url, rank=1) as store:
         assert store.pushpull({"w": [1, 1]})["w"].tolist() == THIRD_STEP  # rank 0 has pushed already
 
