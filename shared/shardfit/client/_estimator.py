@@ -19,9 +19,9 @@ from shardfit.client._client import Client, as_plain, spell_key
 from shardfit.client._frames import as_table, with_column
 from shardfit.client._model import Model
 from shardfit.formats._base import ReadSettings
+from shardfit.formats._batches import is_sparse
 from shardfit.formats._held import HeldRows
 from shardfit.formats._names import tidy_names
-from shardfit.formats._parquet import is_sparse
 from shardfit.formats._table import Table
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import validate

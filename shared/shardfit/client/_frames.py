@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit._errors import InvalidInputError, listing, quoted
+from shardfit.formats._batches import sparse_table
 from shardfit.formats._names import match_names, tidy_names
-from shardfit.formats._parquet import sparse_table
 from shardfit.messages._arrays import offsets_of
 from shardfit.messages._models import Task
 from shardfit.messages._sparse import index_of_name, name_of_index

@@ -12,7 +12,7 @@ from shardfit.messages._codec import Message, TypedMessage
 
 CellKind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
 Kind = Literal[CellKind, "sparse", "hashed"]
-Format = Literal["csv", "parquet", "jsonl", "libsvm", "vw"]
+Format = Literal["csv", "parquet", "jsonl", "libsvm", "vw", "arrow", "orc", "xlsx"]
 Cell = str | bool | int | float | None
 
 TEXT_KINDS = ("categorical", "text")
