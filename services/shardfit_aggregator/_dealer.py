@@ -11,7 +11,8 @@ from shardfit._errors import ShardfitError, UnavailableError
 from shardfit.client._connection import reaching, read_reply
 from shardfit.messages._cluster import WorkerInfo
 from shardfit.messages._codec import encode
-from shardfit.scoring._protocol import PartOrder, Scored
+from shardfit.messages._jobs import Scored
+from shardfit.scoring._protocol import PartOrder
 from shardfit_aggregator._journal import Journal
 from shardfit_aggregator._workers import Workers
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from shardfit._errors import ConflictError, DiskFullError, NotFoundError, listing, quoted
 from shardfit._files import replacing
 from shardfit.learners._base import Export
+from shardfit.learners._exporting import export_model
 from shardfit.learners._model import Model
 from shardfit.messages._jobs import Job
 from shardfit.messages._models import Alias, ExportFormat, ModelInfo, ModelSchema
@@ -96,7 +97,7 @@ class Models:
 
     async def export(self, model: str, to: ExportFormat) -> Export:
         loaded = await self.load(model)
-        return await asyncio.to_thread(loaded.parameters.export, loaded.task, to)
+        return await asyncio.to_thread(export_model, loaded, to)
 
     async def delete(self, model: str) -> None:
         model = self._unaliased(model)

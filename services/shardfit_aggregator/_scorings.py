@@ -10,9 +10,9 @@ from typing import TypeVar
 from shardfit._errors import InvalidInputError, ShardfitError, UnavailableError
 from shardfit.client._connection import AsyncConnection
 from shardfit.messages._codec import Message
-from shardfit.messages._jobs import DataUsed, Job, Layout, Output, ScoringRequest, WorkerShare
+from shardfit.messages._jobs import DataUsed, Job, Layout, Output, Scored, ScoringRequest, WorkerShare
 from shardfit.scoring._inputs import Intake
-from shardfit.scoring._protocol import PartOrder, Scored, ScoringOrder, ScoringRows, cut_parts, name_part
+from shardfit.scoring._protocol import PartOrder, ScoringOrder, ScoringRows, cut_parts, name_part
 from shardfit_aggregator._dealer import Dealer
 from shardfit_aggregator._journal import Journal
 from shardfit_aggregator._models import Models
@@ -62,7 +62,7 @@ class Scorings:
             async with self._slots:
                 await self._score(journal, parts, written)
         await _persist(journal, partial(self._datasplit.send, "POST", f"{_path(job)}/finish"))
-        scored = reduce(Scored.plus, (one.scored for one in written))
+        scored = reduce(Scored.plus, (one.scored for one in written), Scored(remarks=job.notes))
         names = [name_part(part, len(written), job.request.format) for part in range(len(written))]
         job.rows, job.notes, job.output = scored.rows, scored.notes(), Output(parts=names, **dict(scored.gaps))
 
@@ -84,7 +84,7 @@ class Scorings:
             await journal.explain(f"reading the data: {rows.dataset.progress:.0%}")
         if rows.dataset.state == "failed":
             raise InvalidInputError(rows.dataset.detail or "the data could not be read")
-        journal.draft.dataset = DataUsed.of(rows.dataset)
+        journal.draft.dataset, journal.draft.notes = DataUsed.of(rows.dataset), rows.dataset.notes
         return rows.chunk_rows
 
     async def _score(self, journal: Journal, parts: list[list[int]], written: list[_Written]) -> None:

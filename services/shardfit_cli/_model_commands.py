@@ -148,6 +148,7 @@ def evaluate(
     model: ModelPath,
     data: Data,
     where: Condition = None,
+    weight: Weight = None,
     threshold: Annotated[float | None, Option(metavar="P", help="In place of the model's own.")] = None,
     url: ModelUrl = None,
     as_json: AsJson = False,
@@ -158,7 +159,7 @@ def evaluate(
     from shardfit.formats._selection import read_where
     from shardfit_cli._scoring import Subject, print_evaluation
 
-    print_evaluation(Subject(model, data, options, read_where(where, "--where")), url, threshold, as_json)
+    print_evaluation(Subject(model, data, options, read_where(where, "--where")), url, weight, threshold, as_json)
 
 
 def describe(

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import orjson
 
 from shardfit._errors import InvalidInputError, NotFoundError, listing, quoted
-from shardfit._files import replacing
 from shardfit._progress import tell
+from shardfit.learners._exporting import export_paths, save_export
 from shardfit.learners._model import Model
 from shardfit.messages._common import MODEL_NAME
 from shardfit.messages._models import ExportFormat, ModelInfo, Task
@@ -103,20 +103,9 @@ def print_trees(path: Path, url: str | None) -> None:
 
 
 def write_export(path: Path, url: str | None, to: ExportFormat, out: Path) -> None:
-    model = load_model(path, url)
-    formats: dict[Path, ExportFormat] = (
-        {out: to, out.with_name(f"{out.name}.coding.json"): "coding"} if out.name else {out: to}
-    )
-    for destination in formats:
+    model, destinations = load_model(path, url), export_paths(to, out)
+    for destination in destinations:
         check_destination(destination, [path])
-    if to == "xgboost" and out.suffix != ".json":
-        tell("note: XGBoost goes by a file's name, and reads this format from one that ends in .json.")
-    if model.threshold is not None:
-        tell(f"note: An export holds no threshold: compare its probabilities with {model.threshold}.")
-    for destination, form in formats.items():
-        export = model.parameters.export(model.task, form)
-        with replacing(destination) as file:
-            file.write(export.content)
-        for note in export.notes:
-            tell(f"note: {note}")
-    print("Wrote {}, and the coding of its input to {}".format(*formats))
+    for note in save_export(model, to, out):
+        tell(f"note: {note}")
+    print("Wrote {}, and the coding of its input to {}".format(*destinations))

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
@@ -17,7 +17,6 @@ from shardfit.formats._reading import files_with_content
 from shardfit.formats._remote import is_uri
 from shardfit.formats._selection import Where, skip_folders
 from shardfit.formats._sources import SourceFile, as_path_or_uri, list_files
-from shardfit.learners._base import Settings
 from shardfit.messages._codec import validate
 from shardfit.messages._datasets import ReadOptions
 from shardfit.messages._jobs import Job, Layout, ScoringRequest, TableFormat
@@ -112,18 +111,19 @@ def print_scored(job: Job) -> None:
     print(f"Scored {job.rows:,} rows with {job.model}, into {parts:,} part(s) {place}")
 
 
-def print_evaluation(subject: Subject, url: str | None, threshold: float | None, as_json: bool) -> None:
+def print_evaluation(
+    subject: Subject, url: str | None, weight: str | None, threshold: float | None, as_json: bool
+) -> None:
     from shardfit.learners._scoring import Scorer  # loads numba
+    from shardfit.scoring._evaluation import evaluate_files
 
     model = load_model(subject.model, url)
     if threshold is not None:
-        validate(Settings, {"threshold": threshold}).check_threshold(model.task)
-        model = replace(model, params=model.params | {"threshold": threshold})
-    scorer, classes = Scorer(model), model.task.classes
-    intake = Intake(task=scorer.task, inputs=scorer.inputs, also=[scorer.task.label])
-    evaluation = scorer.evaluate(intake.batches(list_files([subject.data]), subject.options, subject.where))
-    if evaluation.unlabelled:
-        tell(f"note: Left out for lack of a label: {evaluation.unlabelled:,} rows.")
+        model = model.with_threshold(threshold)
+    classes, files = model.task.classes, list_files([subject.data])
+    evaluation, notes = evaluate_files(Scorer(model), files, subject.options, subject.where, weight)
+    for note in notes:
+        tell(f"note: {note}")
     if as_json:
         matrix = confusion_matrix(evaluation.metrics)
         of_two = {"positive": classes[1], "threshold": model.threshold, "confusion_matrix": matrix} if matrix else {}

@@ -3,15 +3,18 @@
 import codecs
 import io
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import orjson
 
 from shardfit._errors import InvalidInputError, TooLargeError, quoted
+from shardfit._progress import tell
 from shardfit.client._sender import row_piece
 from shardfit.client._window import BATCH_BYTES, Piece
 from shardfit.formats._base import ReadSettings
+from shardfit.formats._categories import SpellingCollector
 from shardfit.formats._counting import ValueCounter
 from shardfit.formats._names import find_column, find_label_name
 from shardfit.formats._reading import Parsed, naming
@@ -23,10 +26,11 @@ from shardfit.messages._codec import ARROW, encode
 from shardfit.messages._datasets import TEXT_KINDS, ReadOptions
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._models import NamedColumn
-from shardfit.messages._rows import Rows
+from shardfit.messages._rows import Rows, as_text
 from shardfit.messages._streams import StreamInfo, StreamSettings
 from shardfit.scoring._inputs import Intake
 from shardfit.training._planning import find_label, read_settings
+from shardfit.training._rules import choose_rules
 
 
 def read_pipe(path: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
@@ -85,8 +89,12 @@ def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, 
 def read_rows(file: SourceFile, options: ReadOptions, stream: StreamInfo, learn: bool, batch: int) -> Iterator[Piece]:
     task, source = stream.task, f"{quoted(file.name, 200)}, row"
     beside = [task.label, *([NamedColumn(name=stream.weight, kind="numeric")] if stream.weight else [])]
+    told: set[str] = set()
     intake = Intake(task=task, inputs=task.features, also=beside if learn else [], optional=beside)
-    for rows in intake.batches([file], options):
+    for rows, notes in intake.batches([file], options):
+        for note in sorted(set(notes) - told):
+            tell(f"note: {note}")
+        told.update(notes)
         step = min(batch, max(1, rows.count // 4))  # a part of a file can make more bytes than a batch takes
         for start in range(0, rows.count, step):
             some = Rows.take(rows, slice(start, start + step))
@@ -98,13 +106,17 @@ def describe_table(
 ) -> dict[str, object]:
     """The settings of a new stream for these rows. They are all read first, so that no kind or class comes late."""
     counter = ValueCounter()
+    collectors = defaultdict[str, SpellingCollector](SpellingCollector)
 
-    def count_labels(parsed: Parsed) -> None:
+    def see(parsed: Parsed) -> None:
         if label := find_label_name(asked.label, parsed.chunk.names, [parsed.part.reading]):
             counter.add(parsed.chunk.rows.column(label))
+        for name, kind in parsed.chunk.kinds.items():
+            if kind == "categorical":
+                collectors[name].add(as_text(parsed.chunk.rows.columns[name]))
 
     kinds = dict.fromkeys(ignore, "text") | options.kinds
-    schema = summarize(files, ReadSettings(options=options.model_copy(update={"kinds": kinds})), count_labels)
+    schema = summarize(files, ReadSettings(options=options.model_copy(update={"kinds": kinds})), see)
     label, names = find_label(asked.label, schema), [column.name for column in schema.columns]
     weight = asked.weight and find_column(asked.weight, names, "weight", schema.readings)
     left_out = {label.name, weight, *(find_column(name, names, "ignored column") for name in ignore)}
@@ -121,4 +133,9 @@ def describe_table(
     columns = {column.name: column.kind for column in schema.columns if column.name not in left_out}
     if not columns:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
-    return {"label": label.name, "weight": weight, "classes": classes, "columns": columns}
+    for note in schema.notes:
+        tell(f"note: {note}")
+    spellings = {name: found for name, collector in collectors.items() if (found := collector.result()) is not None}
+    features = [NamedColumn(name=name, kind=kind) for name, kind in columns.items()]
+    rules = choose_rules(features, label.name, list(counts or ()), schema, spellings)
+    return {"label": label.name, "weight": weight, "classes": classes, "columns": columns, "rules": rules}

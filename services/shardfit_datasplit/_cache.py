@@ -25,8 +25,9 @@ from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import ARROW, Message, decode, encode
 from shardfit_service._records import new_id
 
-# Part of every key. Raise it when the same file would give other chunks, and old folders are rebuilt.
-CACHE_VERSION = 2
+# Part of every key. Raise it when the same file would give other chunks.
+# A data set keeps the version that it was made with.
+CACHE_VERSION = 3
 
 _MANIFEST = "manifest"
 
@@ -42,9 +43,9 @@ class DamagedCacheError(Exception):
     """A folder is gone, or not as it was written."""
 
 
-def cache_key(file: SourceFile, settings: ReadSettings) -> str:
+def cache_key(file: SourceFile, settings: ReadSettings, version: int = CACHE_VERSION) -> str:
     source = [file.location, file.size, file.stamp, file.header, PurePath(file.name).suffixes, folder_cells(file)]
-    identity = [CACHE_VERSION, *source, settings.model_dump_json(exclude_defaults=True)]
+    identity = [version, *source, settings.model_dump_json(exclude_defaults=True)]
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
 

@@ -24,13 +24,14 @@ from shardfit.formats._reading import files_with_content
 from shardfit.formats._selection import read_where, skip_folders
 from shardfit.formats._sources import HEADER_FILE, SourceFile, list_files, with_headers
 from shardfit.formats._table import Table, default_shard_rows
-from shardfit.messages._codec import Message
-from shardfit.messages._datasets import Dataset, DatasetRequest, ReadOptions, Upload
+from shardfit.messages._codec import Message, validate
+from shardfit.messages._datasets import DATASET_SCHEME, Dataset, DatasetRequest, ReadOptions, Upload
 from shardfit.messages._jobs import ScoringRequest
 from shardfit.scoring._inputs import Intake
 from shardfit_datasplit._access import Access
-from shardfit_datasplit._cache import Cache
+from shardfit_datasplit._cache import CACHE_VERSION, Cache
 from shardfit_datasplit._ingest import Chunks, Contents, Ingester
+from shardfit_datasplit._upgrade import upgrade_dataset
 from shardfit_datasplit._uploads import SCHEME, Uploads
 from shardfit_service._records import Records, new_id
 from shardfit_service._settings import DatasplitSettings
@@ -73,6 +74,7 @@ class Catalog:
         self._entries = {record.dataset.id: _Entry(record) for record in records.all("datasets", _Record)}
         for entry in self._entries.values():
             entry.record.dataset.sources = entry.record.request.sources  # the earliest records have them only there
+            upgrade_dataset(entry.record.dataset, entry.record.contents)
             if entry.record.dataset.state == "reading":
                 self._start_reading(entry)
 
@@ -86,37 +88,65 @@ class Catalog:
         return await self._uploads.receive(name, content)
 
     async def register(self, request: DatasetRequest) -> Dataset:
-        where, settings = read_where(request.where), ReadSettings(options=request.options)
+        request, files = await self._resolve(request)
+        where, settings = read_where(request.where), ReadSettings(options=request.options, rules=request.rules)
         if request.columns:
             settings.only_expected, settings.also = True, sorted({*request.columns, *(where.columns if where else ())})
         if request.like is not None:
             other, model = self.ready(request.like), self._find(request.like).record
             # Other rows of the same files share their cache, so a day is not parsed again when it changes sides.
-            if (request.sources, settings) != (model.request.sources, model.contents.settings):
-                settings.expected = other.known_kinds()
-        files = await asyncio.to_thread(self._list_files, request.sources)
-        return await self._add(new_id("data"), request, Contents(files=files, settings=settings, where=request.where))
+            made_as = model.request.sources, model.contents.settings, model.contents.cache_version
+            if (request.sources, settings, CACHE_VERSION) != made_as:
+                settings.expected, settings.rules = other.known_kinds(), other.rules
+        return await self._add(new_id("data"), request, files, settings)
 
     async def register_for_scoring(self, dataset: str, asked: ScoringRequest, intake: Intake) -> None:
         if dataset in self._entries:
             return
-        if asked.dataset:
-            base = self._find(asked.dataset).record
-            conditions = [read_where(text) for text in (base.request.where, asked.where)]
-            both = " and ".join(f"({one.text})" for one in conditions if one) or None
-            request, files = base.request.model_copy(update={"where": both, "refresh": False}), base.contents.files
-        else:
-            request = DatasetRequest(
-                sources=asked.sources or [], options=asked.options or ReadOptions(), where=asked.where
-            )
-            files = await asyncio.to_thread(self._list_files, request.sources)
-        settings = intake.settings(request.options, read_where(request.where))
-        await self._add(dataset, request, Contents(files=files, settings=settings, where=request.where, intake=intake))
+        sources = asked.sources or [f"{DATASET_SCHEME}{asked.dataset}"]
+        request, files = await self._resolve(
+            DatasetRequest(sources=sources, options=asked.options or ReadOptions(), where=asked.where)
+        )
+        await self._add(dataset, request, files, intake.settings(request.options, read_where(request.where)), intake)
 
-    async def _add(self, dataset: str, request: DatasetRequest, contents: Contents) -> Dataset:
-        first = contents.files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]
-        contents.files = await asyncio.to_thread(
-            skip_folders, contents.files, request.options, read_where(request.where)
+    async def _resolve(self, request: DatasetRequest) -> tuple[DatasetRequest, list[SourceFile]]:
+        """Return the request and its files. One that names a data set is added to that data set's own request."""
+        if not any(source.startswith(DATASET_SCHEME) for source in request.sources):
+            return request, await asyncio.to_thread(self._list_files, request.sources)
+        if len(request.sources) > 1:
+            raise InvalidInputError(f"a source of the form {DATASET_SCHEME}ID must be the only one")
+        base = self._find(request.sources[0].removeprefix(DATASET_SCHEME)).record
+        conditions = [where.text for where in map(read_where, (base.request.where, request.where)) if where]
+        options = base.request.options.model_copy(update=request.options.model_dump(exclude_defaults=True))
+        options.kinds = base.request.options.kinds | request.options.kinds
+        inherited = base.request.model_dump(include={"name", "columns", "shard_rows"})
+        settings = base.contents.settings
+        combined = (
+            inherited
+            | request.model_dump(exclude_none=True)
+            | {
+                "sources": base.request.sources,
+                "where": " and ".join(f"({text})" if len(conditions) > 1 else text for text in conditions) or None,
+                "options": options,
+                "rules": request.rules or settings.rules,
+            }
+        )
+        if not request.like and base.request.like:  # that data set may be gone, but the kinds that it gave hold
+            options.kinds = base.dataset.cell_kinds() | request.options.kinds
+        return validate(DatasetRequest, combined), base.contents.files
+
+    async def _add(
+        self,
+        dataset: str,
+        request: DatasetRequest,
+        files: list[SourceFile],
+        settings: ReadSettings,
+        intake: Intake | None = None,
+    ) -> Dataset:
+        first = files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]
+        files = await asyncio.to_thread(skip_folders, files, request.options, read_where(request.where))
+        contents = Contents(
+            files=files, settings=settings, where=request.where, intake=intake, cache_version=CACHE_VERSION
         )
         about = {"name": request.name or PurePath(first).name, "sources": request.sources, "where": request.where}
         added = Dataset.model_validate(

@@ -18,7 +18,7 @@ from shardfit.formats._selection import read_where
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import Message
-from shardfit.messages._datasets import Kind, Schema
+from shardfit.messages._datasets import Kind, ReadOptions, Schema
 from shardfit.scoring._inputs import Intake
 from shardfit_datasplit._access import Access
 from shardfit_datasplit._cache import Cache, DamagedCacheError, Spared, cache_key
@@ -40,9 +40,18 @@ class Contents(Message):
     intake: Intake | None = None
     """Of the model that is to score them."""
 
+    cache_version: int = 2
+    """Records that do not say are of version 2."""
+    settled: ReadOptions | None = None
+    """For a data set of an earlier version: the options with which this release parses the rows that it had."""
+
+    @property
+    def parse_settings(self) -> ReadSettings:
+        return self.settings.model_copy(update={"options": self.settled or self.settings.options})
+
     @cached_property
     def keys(self) -> list[str]:
-        return [cache_key(file, self.settings) for file in self.files]
+        return [cache_key(file, self.settings, self.cache_version) for file in self.files]
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,7 @@ class Ingester:
             assert contents.intake
             contents.intake.check(file, summary)
         if where:
-            summaries = [FileSummary(reading=one.reading, names=one.names, notes=one.notes) for one in summaries]
+            summaries = [summary.without_rows() for summary in summaries]
             for place in _places(ingested.summaries):
                 progress(1.0)
                 summaries[place.file].add(where.select(self._unpack(contents, place)), contents.files[place.file])
@@ -184,7 +193,7 @@ class Ingester:
         def spared() -> set[str]:
             return self._pinned() | files.keys() | self._claimed
 
-        with closing(parse_files(readable, contents.settings)) as parsing:
+        with closing(parse_files(readable, contents.parse_settings)) as parsing:
             for position, chunks in groupby(parsing, lambda parsed: parsed.position):
                 key, file = keys[position], readable[position]
                 summaries[key] = self._cache.write(key, file, watched(chunks, key), spared).summary

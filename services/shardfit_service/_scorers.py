@@ -29,8 +29,10 @@ class Loaded:
         return cls(name, hashlib.sha256(content).hexdigest(), Scorer(Model.from_bytes(content)))
 
     def predict(self, request: PredictRequest) -> PredictReply:
-        predictions, gaps = self.scorer.score_records(request.rows, request.explain, request.decision)
-        return PredictReply(model=self.name, sha256=self.sha256, predictions=predictions, **dict(gaps))
+        predictions, scored = self.scorer.score_records(request.rows, request.explain, request.decision)
+        return PredictReply(
+            model=self.name, sha256=self.sha256, predictions=predictions, notes=scored.notes(), **dict(scored.gaps)
+        )
 
 
 class ScorerCache:

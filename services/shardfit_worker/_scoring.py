@@ -11,7 +11,8 @@ from shardfit.client._connection import Connection
 from shardfit.formats._base import Chunk
 from shardfit.messages._codec import ARROW
 from shardfit.messages._common import Id
-from shardfit.scoring._protocol import PartOrder, Piece, Scored
+from shardfit.messages._jobs import Scored
+from shardfit.scoring._protocol import PartOrder, Piece
 from shardfit.scoring._writers import write_tables
 from shardfit_service._routing import from_state, make_router
 from shardfit_service._scorers import ScorerCache

@@ -12,10 +12,13 @@ ShardfitError
 ├── ForbiddenError        403
 ├── UnavailableError      503
 └── DiskFullError         507
+
+ShardfitWarning carries the notes and warnings that the command line prints.
 """
 
 import difflib
 import errno
+import warnings
 from collections.abc import Collection, Iterable
 
 
@@ -96,6 +99,16 @@ class DiskFullError(ShardfitError):
 
     def __init__(self, detail: str = "the server's disk is full", *, wanted: list[int] | None = None) -> None:
         super().__init__(detail)
+
+
+class ShardfitWarning(UserWarning):
+    """A note or a warning about the data or the model."""
+
+
+def warn_all(notes: Iterable[str], stacklevel: int) -> None:
+    """Raise each as a ShardfitWarning. `stacklevel` counts from the caller, as in `warnings.warn`."""
+    for note in notes:
+        warnings.warn(note, ShardfitWarning, stacklevel=stacklevel + 1)
 
 
 def explain(error: BaseException) -> ShardfitError | None:

@@ -108,5 +108,5 @@ def test_unseen_categories_and_missing_values_are_counted(settings):
     row = {"age": 30, "income": 1e4, "city": "city 3", "noise": 0}
     gaps = scorer.score_records(
         [row, row | {"city": "Atlantis"}, row | {"city": "Atlantis", "age": None}, row | {"city": None}]
-    )[1]
+    )[1].gaps
     assert (gaps.unseen, gaps.missing) == ({"city": 2}, {"age": 1, "city": 1})

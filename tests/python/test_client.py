@@ -156,9 +156,9 @@ def test_what_pandas_makes_is_read_for_its_values(client):
     client.delete(model)
 
 
-def test_a_model_warns_when_most_categories_are_new_and_takes_na_for_missing(tmp_path):
+def test_a_model_warns_of_new_categories_and_takes_na_for_missing(tmp_path):
     model = model_of({"zip": ["01234", "02345"] * 20, "y": np.arange(40) % 2})
-    with pytest.warns(UserWarning, match="does not know in 'zip'"):
-        model.predict(pd.DataFrame({"zip": [1234, 2345] * 20}))
+    with pytest.warns(UserWarning, match="does not know: 20 in 'zip'"):
+        model.predict(pd.DataFrame({"zip": [1234, 9999] * 20}))
     with warnings.catch_warnings(action="error"):
         model.predict(write_csv(tmp_path / "rows.csv", {"n": range(40), "zip": ["NA"] * 40}))

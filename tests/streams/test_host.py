@@ -81,7 +81,7 @@ def test_a_stream_with_columns_takes_rows_and_gives_a_model_of_a_table():
     _, same, as_float, other = open_host(columns={"zip": "categorical"}).answer(zips).predictions
     assert same == as_float > other
     with pytest.raises(InvalidInputError, match="row 2: it has none of the stream's columns"):
-        host.answer(rows(records[0], {"Zip": 7}))
+        host.answer(rows(records[0], {"postcode": 7}))
     with pytest.raises(InvalidInputError, match="takes rows"):
         host.answer(batch_of(["1 | a"]))
 

@@ -68,10 +68,11 @@ function predictionForm(path, { inputs, indices }) {
   const fields = isSparse ? field("A row, as JSON", json) : h("div", { class: "fields" }, controls.map((one) => [field(one.name, one.control), one.list]));
   return form("Predict", fields, async () => {
     const row = isSparse ? JSON.parse(json.value) : Object.fromEntries(controls.map((one) => [one.name, one.control.value || null]));
-    const { predictions: [answer], unseen, missing } = await call("POST", `${path}/predict`, { rows: [row] });
+    const { predictions: [answer], unseen, missing, notes } = await call("POST", `${path}/predict`, { rows: [row] });
     const chances = Object.entries(answer.probabilities ?? {}).sort((a, b) => b[1] - a[1]).slice(0, SHOWN_FEATURES);
     return h("div", {},
       facts({ Prediction: answer.label ?? String(answer.value), "Unseen category in": Object.keys(unseen).join(", "), Missing: Object.keys(missing).join(", ") }),
+      remarks({ notes: notes.filter((note) => !note.startsWith("Rows with a category")), warnings: [] }),
       chances.length > 0 && table(["Class", "Probability"], chances.map(([name, chance]) => [name, [bar(chance, name), ` ${figure(chance)}`]])),
     );
   });

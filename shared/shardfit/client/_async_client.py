@@ -40,7 +40,11 @@ class AsyncJob:
     """`Job`'s calls as coroutines. Cancelling `wait` leaves the job running."""
 
     def __init__(self, job: Job) -> None:
-        self.id, self._blocking = job.id, job
+        self._blocking = job
+
+    @property
+    def id(self) -> str:
+        return self._blocking.id
 
     @property
     def info(self) -> _jobs.Job:
@@ -55,6 +59,7 @@ class AsyncJob:
         with watching(self.info, progress) as show:
             while not self.info.ended:
                 show(await asyncio.to_thread(self._blocking._look, deadline))
+        self._blocking._warn_once()
         return await asyncio.to_thread(self._blocking._result)
 
 
@@ -63,7 +68,10 @@ class AsyncClient:
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._blocking = Client(url, token)
-        self.url = self._blocking.url
+
+    @property
+    def url(self) -> str:
+        return self._blocking.url
 
     async def __aenter__(self) -> Self:
         return self

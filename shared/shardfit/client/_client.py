@@ -1,24 +1,30 @@
 """A cluster, from a Python program."""
 
+import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
 
-from shardfit._errors import InvalidInputError
+import pyarrow as pa
+
+from shardfit._errors import InvalidInputError, quoted, warn_all
 from shardfit.client._cluster import ClusterClient, check_success
 from shardfit.client._connection import DEFAULT_URL
-from shardfit.client._frames import Data, as_table, is_place, with_column
+from shardfit.client._frames import Data, as_table, as_training_table, is_place, with_column
 from shardfit.client._model import Model, Options
 from shardfit.client._orders import Order, Source, find_files
 from shardfit.client._visit import Visit, watching
 from shardfit.formats._held import HeldRows
-from shardfit.formats._kinds import spell_cell, spell_value
+from shardfit.formats._kinds import spell_value
+from shardfit.formats._selection import Where
+from shardfit.formats._values import plain_cell, spell_cell
 from shardfit.messages import _jobs
 from shardfit.messages._cluster import WorkerInfo
 from shardfit.messages._codec import validate
-from shardfit.messages._datasets import Cell, Dataset, DatasetRequest, ReadOptions
+from shardfit.messages._datasets import DATASET_SCHEME, Cell, Dataset, DatasetRequest, ReadOptions
 from shardfit.messages._jobs import JobEvent, JobRequest, Placement, ScoringRequest
 from shardfit.messages._models import Alias, ModelInfo, PredictReply, PredictRequest
 
@@ -27,13 +33,21 @@ class Job:
     """It runs on the cluster, whether or not this program waits for it."""
 
     def __init__(self, cluster: ClusterClient, info: _jobs.Job, cleanup: ExitStack) -> None:
-        self.id = info.id
-        self.info = info
-        """As last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
+        self._info = info
         self._cluster, self._cleanup = cluster, cleanup
+        self._has_warned = False
 
     def __repr__(self) -> str:
         return f"<shardfit.Job {self.id} {self.info.state}>"
+
+    @property
+    def id(self) -> str:
+        return self._info.id
+
+    @property
+    def info(self) -> _jobs.Job:
+        """As last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
+        return self._info
 
     def refresh(self) -> _jobs.Job:
         return self._see(self._cluster.describe_job(self.id))
@@ -45,11 +59,15 @@ class Job:
         self._see(self._cluster.cancel(self.id))
 
     def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
-        """The model that it trained, or scored with. Raises JobFailedError, or TimeoutError, after which it runs on."""
+        """Return the model that it trained, or scored with. Its notes and warnings come as a ShardfitWarning each.
+
+        Raise JobFailedError, or TimeoutError, after which it runs on.
+        """
         deadline = deadline_after(timeout)
         with watching(self.info, progress) as show:
             while not self.info.ended:
                 show(self._look(deadline))
+        self._warn_once()
         return self._result()
 
     def _look(self, deadline: float) -> _jobs.Job:
@@ -58,10 +76,15 @@ class Job:
         return self.info
 
     def _see(self, info: _jobs.Job) -> _jobs.Job:
-        self.info = info
+        self._info = info
         if info.ended:
             self._cleanup.close()
         return info
+
+    def _warn_once(self) -> None:
+        if self.info.state == "succeeded" and not self._has_warned:
+            self._has_warned = True
+            warn_all([*self.info.notes, *self.info.warnings], stacklevel=3)
 
     def _result(self) -> Model:
         return _fetch_model(self._cluster, check_success(self.info).model or "")
@@ -71,8 +94,12 @@ class Client:
     """`url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN. Replies have the fields of the REST API's."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self.url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
-        self._cluster = ClusterClient(self.url, token or os.environ.get("SHARDFIT_TOKEN"))
+        self._url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
+        self._cluster = ClusterClient(self._url, token or os.environ.get("SHARDFIT_TOKEN"))
+
+    @property
+    def url(self) -> str:
+        return self._url
 
     def __enter__(self) -> Self:
         return self
@@ -100,6 +127,7 @@ class Client:
         init_model: Model | str | None = None,
         placement: Placement = "auto",
         shard_rows: int | None = None,
+        refresh: bool = False,
         options: Options = None,
         **params: Any,
     ) -> Job:
@@ -108,7 +136,11 @@ class Client:
         `label` and `weight` are columns' names, or have a value for each row. `validation` is then `(data, label)`
         or `(data, label, weight)`. What was uploaded is deleted once the job is seen to have ended.
         """
-        source, label_name, weight_name = as_source(data, label, weight)
+        features, ignore = features if features is None else _names(features), _names(ignore)
+        compared = [name for text in (where, validation_where) if text for name in Where(text).columns]
+        used = features and [*features, *compared, *(name for name in (label, weight) if isinstance(name, str))]
+        to_table = partial(as_training_table, used=used, ignored=ignore)
+        source, label_name, weight_name = as_source(data, to_table, label, weight)
         held_out = None
         if isinstance(validation, list) and len(validation) == 1 and isinstance(validation[0], tuple):  # as in XGBoost
             (validation,) = validation
@@ -116,9 +148,9 @@ class Client:
             rows, own_label, own_weight = (
                 (*validation, None)[:3] if isinstance(validation, tuple) else (validation, None, None)
             )
-            held_out = as_source(rows, own_label, own_weight, label_name, weight_name)[0]
+            held_out = as_source(rows, to_table, own_label, own_weight, label_name, weight_name)[0]
         fields = {"dataset": "pending", "label": label_name, "weight": weight_name, "learner": learner}
-        columns = {"features": features if features is None else _names(features), "ignore": _names(ignore)}
+        columns = {"features": features, "ignore": ignore}
         others = {
             "positive": as_plain(positive),
             "placement": placement,
@@ -132,6 +164,7 @@ class Client:
             validate(ReadOptions, options or {}),
             validate(JobRequest, fields | columns | others),
             start._model if start else None,
+            refresh=refresh,
             where=where,
             validation_where=validation_where,
         )
@@ -147,17 +180,22 @@ class Client:
         name: str | None = None,
         where: str | None = None,
         like: Dataset | None = None,
+        refresh: bool = False,
         options: Options = None,
     ) -> Dataset:
-        """A data set that stays until it is deleted, for several jobs to take as their `data` or `validation`."""
-        source = as_source(data, None, None)[0]
+        """A data set that stays until it is deleted, for several jobs to take as their `data` or `validation`.
+
+        If `data` is a data set itself, `where` and `options` are added to its own.
+        """
+        source = as_source(data, as_training_table)[0]
         asked = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
-        request = validate(DatasetRequest, asked | {"sources": ["pending"]})
+        request = validate(DatasetRequest, asked | {"sources": ["pending"], "refresh": refresh})
         with ExitStack() as cleanup:
             visit = Visit(self._cluster, cleanup, shows_progress=False)
             request.sources = _sources(visit, source)
             dataset = visit.read(request, is_kept=False)
             cleanup.pop_all()
+        warn_all(dataset.notes, stacklevel=2)
         return dataset
 
     def score(
@@ -169,14 +207,20 @@ class Client:
         keep: Iterable[str] = (),
         where: str | None = None,
         format: _jobs.TableFormat = "csv",
+        explain: bool = False,
+        decision: bool = False,
         options: Options = None,
     ) -> Job:
         """Has the workers write predictions as part files under `out`, a place that the cluster may write to."""
-        source = as_source(data, None, None)[0]
+        name, keep = self._name(model), _names(keep)
+        also = [*keep, *(Where(where).columns if where else ())]
+        source = as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))[0]
         asked = {
-            "model": self._name(model),
+            "model": name,
             "out": out,
-            "keep": _names(keep),
+            "keep": keep,
+            "explain": explain,
+            "decision": decision,
             "where": where,
             "format": format,
             "options": options,
@@ -187,11 +231,14 @@ class Client:
         )
         return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, asked | rows)), cleanup)
 
-    def predict(self, model: Model | str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False) -> PredictReply:
-        """A few rows, on the cluster. `model` is an id or an alias, as everywhere."""
-        return self._cluster.predict(
-            self._name(model), validate(PredictRequest, {"rows": as_plain(rows), "explain": explain})
-        )
+    def predict(
+        self, model: Model | str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False, decision: bool = False
+    ) -> PredictReply:
+        """Score a few rows on the cluster. `model` is an id or an alias, as everywhere."""
+        request = validate(PredictRequest, {"rows": _as_json_rows(rows), "explain": explain, "decision": decision})
+        reply = self._cluster.predict(self._name(model), request)
+        warn_all(reply.notes, stacklevel=2)
+        return reply
 
     def job(self, id: str) -> Job:
         return Job(self._cluster, self._cluster.describe_job(id), ExitStack())
@@ -233,14 +280,19 @@ class Client:
 
 
 def as_source(
-    data: Data, label: Any, weight: Any, label_name: str | None = None, weight_name: str | None = None
+    data: Data,
+    to_table: Callable[[Data], pa.Table],
+    label: Any = None,
+    weight: Any = None,
+    label_name: str | None = None,
+    weight_name: str | None = None,
 ) -> tuple[Source, str | None, str | None]:
     """With the names of the label and the weight."""
     if is_place(data) or isinstance(data, Dataset):
         if not (isinstance(label, str | None) and isinstance(weight, str | None)):
             raise InvalidInputError("for a file or a data set, give the names of the label's and the weight's columns")
         return data if isinstance(data, Dataset) else os.fspath(data), label, weight
-    table, label_name = with_column(as_table(data), label, "label", label_name)
+    table, label_name = with_column(to_table(data), label, "label", label_name)
     if weight is None and weight_name and weight_name not in table.column_names:
         weight = [1.0] * table.num_rows
     table, weight_name = with_column(table, weight, "weight", weight_name)
@@ -249,7 +301,7 @@ def as_source(
 
 def _sources(visit: Visit, source: Source) -> list[str]:
     if isinstance(source, Dataset):
-        return source.sources
+        return [DATASET_SCHEME + source.id]
     return visit.upload(files) if (files := find_files(source)) else [str(source)]
 
 
@@ -260,6 +312,20 @@ def _fetch_model(cluster: ClusterClient, name: str) -> Model:
 
 def deadline_after(timeout: float | None) -> float:
     return float("inf") if timeout is None else time.monotonic() + timeout
+
+
+def _as_json_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Cell]]:
+    if hasattr(rows, "columns") or not all(isinstance(row, Mapping) for row in rows):
+        raise InvalidInputError("give the rows as a list of dicts, such as frame.to_dict('records')")
+    return [{spell_key(key): _as_json_cell(key, value) for key, value in row.items()} for row in rows]
+
+
+def _as_json_cell(key: object, value: Any) -> Cell:
+    try:
+        cell = plain_cell(value)
+    except TypeError as error:
+        raise InvalidInputError(f"column {quoted(key)}: {error}") from None
+    return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell  # JSON has no infinity
 
 
 def _names(given: Iterable[str]) -> list[str]:

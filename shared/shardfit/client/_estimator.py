@@ -13,10 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shardfit._errors import InvalidInputError, ShardfitError
+from shardfit._errors import InvalidInputError, ShardfitError, warn_all
 from shardfit._threads import count_cores, lending_threads
 from shardfit.client._client import Client, as_plain, spell_key
-from shardfit.client._frames import as_table, with_column
+from shardfit.client._frames import as_table, as_training_table, with_column
 from shardfit.client._model import Model
 from shardfit.formats._base import ReadSettings
 from shardfit.formats._batches import is_sparse
@@ -54,7 +54,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("model_", None)
         if y is None:
             raise InvalidInputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        table, y = as_table(self._check_rows(X, reset=True)), column_or_1d(y, warn=True)
+        table, y = as_training_table(self._check_rows(X, reset=True)), column_or_1d(y, warn=True)
         self._columns = None if is_sparse(table.schema) else tidy_names(table.column_names)
         check_consistent_length(range(table.num_rows), y)
         if table.num_rows == 1:
@@ -122,11 +122,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Model:
         train, held_out = Table.in_memory([HeldRows.of(table)], ReadSettings(options=options)), None
         if validation is not None:
-            like = ReadSettings(options=ReadOptions(), expected=train.schema.known_kinds())
+            like = ReadSettings(options=ReadOptions(), expected=train.schema.known_kinds(), rules=train.schema.rules)
             held_out = Table.in_memory([HeldRows.of(validation)], like)
         with lending_threads(count_cores()):
             model, report = train_locally(spec, train, held_out)
         self.metrics_, self.best_iteration_ = report.metrics, report.best_iteration
+        warn_all([*report.notes, *report.warnings], stacklevel=3)
         self.n_iter_ = max((one.number for one in report.iterations), default=0)
         return Model(model.to_bytes())
 
@@ -166,6 +167,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     class_weight: Any = None
     threshold: float | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A threshold changes nothing that is learned, so it takes effect without another fit."""
+        if name == "threshold" and "model_" in vars(self):
+            self.model_.threshold = value
+        super().__setattr__(name, value)
 
     def predict(self, X: Any) -> Array:
         predictions = Model.predict(*self._for_scoring(X))

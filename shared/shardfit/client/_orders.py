@@ -46,6 +46,7 @@ class Order:
     def list_files(self, with_uris: bool) -> list[list[SourceFile]]:
         """By source, after refusing what can be refused here. A running cluster reads URIs with its own keys."""
         read_settings(self.request, self.start)
+        self._check_options()
         listed = []
         for position, source in enumerate(self.sources):
             conditions = [one.where for one in self._selections if one.source == position]
@@ -70,6 +71,7 @@ class Order:
                 where=where.text if where else None,
                 columns=self._columns(position),
                 like=datasets[0].id if datasets else None,
+                rules=self.start.task.rules if self.start else None,
                 refresh=self.refresh,
             )
             # A URI's data set stays, so that the next run finds its files in the cache.
@@ -81,6 +83,12 @@ class Order:
         if self.start:
             fields |= {"init_model": visit.lend_model(self.start.to_bytes()), "label": self._label()}
         return visit.client.submit(self.request.model_copy(update=fields))
+
+    def _check_options(self) -> None:
+        """Refuse options that would have no effect, since a data set has been read already."""
+        are_read = [isinstance(source, Dataset) for source in self.sources]
+        if (all(are_read) and (self.refresh or self.options != ReadOptions())) or (are_read[0] and self.options.kinds):
+            raise InvalidInputError("a data set is read when it is made: give `options` and `refresh` to upload")
 
     @cached_property
     def _selections(self) -> list[_Selection]:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +13,7 @@ from shardfit._files import replacing
 from shardfit.client._connection import DEFAULT_URL
 from shardfit.client._stream_link import DEFAULT_WINDOW, StreamLink, Totals
 from shardfit.client._window import Piece, Window
+from shardfit.formats._values import plain_cell
 from shardfit.messages._codec import validate
 from shardfit.messages._streams import StreamSettings
 
@@ -153,17 +153,12 @@ def row_piece(row: object, source: str, number: int) -> Piece:
 
 
 def _as_cell(key: object, value: Any) -> object:
-    value = value.item() if getattr(value, "ndim", None) == 0 else value  # NumPy's scalars
-    if isinstance(value, float) and abs(value) == float("inf"):  # which JSON would turn into a gap
-        raise ValueError(f"{key!r} is {value}, and a stream needs finite values")
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if str(value) in ("<NA>", "NaT"):  # pandas' gaps
-        return None
-    if isinstance(value, Decimal):
-        return _as_cell(key, float(value))
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    raise ValueError(
-        f"{key!r} is a {type(value).__name__}: use numbers and text, and write a namespace as 'space^name'"
-    )
+    try:
+        cell = plain_cell(value)
+    except TypeError:
+        raise ValueError(
+            f"{key!r} is a {type(value).__name__}: use numbers and text, and write a namespace as 'space^name'"
+        ) from None
+    if isinstance(cell, float) and abs(cell) == float("inf"):  # which JSON would turn into a gap
+        raise ValueError(f"{key!r} is {cell}, and a stream needs finite values")
+    return cell

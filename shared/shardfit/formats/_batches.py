@@ -1,17 +1,20 @@
 """Arrow's record batches as rows, whether they come from a file or from a frame in memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from shardfit._errors import InvalidInputError
-from shardfit.formats._base import Chunk, ColumnPlan, Part, ReadSettings, left_out, plan_columns
+from shardfit._errors import InvalidInputError, quoted
+from shardfit.formats._base import Chunk, Part, ReadSettings
 from shardfit.formats._kinds import BadValueError, Spelling
 from shardfit.formats._names import match_names, tidy_names
-from shardfit.formats._typed import convert_typed, kind_of_type
+from shardfit.formats._plans import plan_columns
+from shardfit.formats._source_plan import SourcePlan, add_column
+from shardfit.formats._typed import is_usable
+from shardfit.formats._values import as_cells
 from shardfit.messages._arrays import Array, offsets_of, require, within
 from shardfit.messages._datasets import Format, Kind, Reading
 from shardfit.messages._sparse import FEATURES, SparseColumn
@@ -47,41 +50,51 @@ def _slices(table: pa.Table, rows: int, columns: list[str]) -> Iterator[pa.Recor
 def read_batches(
     format: Format, schema: pa.Schema, total: int, size: int, settings: ReadSettings, batches: Batches
 ) -> Iterator[Part]:
-    fields, sparse = dict(zip(tidy_names(schema.names), schema, strict=True)), [FEATURES] * is_sparse(schema)
-    others = [name for name, field in fields.items() if not kind_of_type(field.type) and field.type != pa.null()]
-    others = [name for name in others if name not in sparse]
-    names = [name for name in fields if name not in others and not name.startswith(_INDEX_NAMES)]
-
-    # Parquet has nulls, so NA is a string like any other unless the user says otherwise.
-    spelling = replace(Spelling.stated_in(settings.options), verbatim=settings.options.missing is None)
-    plans = plan_columns([name for name in names if name not in sparse], settings, spelling)
-    plans += [ColumnPlan(name, name, "sparse", spelling) for name in sparse]
+    """Yield a part for each batch, and one even if there is none. The first batch settles how all are read."""
+    fields = dict(zip(tidy_names(schema.names), schema, strict=True))
+    sparse = [FEATURES] * is_sparse(schema)
+    unusable = [name for name, field in fields.items() if not is_usable(field.type) and name not in sparse]
+    for name in match_names([*settings.expected, *settings.also], list(fields)).values():
+        if name in unusable and settings.only_expected:
+            raise unusable_type(name, fields[name].type)
+    names = [name for name in fields if name not in unusable and not name.startswith(_INDEX_NAMES)]
+    dense = [name for name in names if name not in sparse]
+    read = [plan.source for plan in plan_columns(dense, settings, Spelling())]
     kept = match_names(settings.keep, list(fields))
-    wanted = [fields[name].name for name in (*(plan.source for plan in plans), *kept.values())]
-    reading, done = Reading(format=format), 0
-    convert = partial(_convert, plans, list(kept), names, left_out(others))
-    for batch in batches(max(1, _PART_CELLS // max(len(wanted), 8)), [*dict.fromkeys(wanted)]):
-        parse = partial(convert, batch.select(wanted), done)
-        done += batch.num_rows
-        yield Part(parse, reading, size * done // max(total, done))
-    if not done:
-        yield Part(partial(convert, pa.RecordBatch.from_pylist([], schema).select(wanted), 0), reading, size)
+    # A batch of no columns would not know its rows.
+    wanted = [fields[name].name for name in dict.fromkeys([*read, *sparse, *kept.values()])] or schema.names[:1]
 
+    def values_in(batch: pa.RecordBatch, name: str) -> pa.Array:
+        return batch.column(fields[name].name) if fields[name].name in wanted_names else pa.nulls(0)
 
-def _convert(
-    plans: list[ColumnPlan], kept: list[str], names: list[str], notes: list[str], batch: pa.RecordBatch, first_row: int
-) -> Chunk:
-    chunk = Chunk.begin(batch.num_rows, names, notes)
-    chunk.kept = dict(zip(kept, batch.columns[len(plans) :], strict=True))
-    for plan, values in zip(plans, batch.columns[: len(plans)], strict=True):
+    def convert(batch: pa.RecordBatch, first_row: int) -> Chunk:
+        chunk = source.begin_chunk(batch.num_rows, names, unusable)
+        chunk.kept = {name: as_cells(values_in(batch, own)) for name, own in kept.items()}
         try:
-            chunk.put(
-                plan.name,
-                *(_convert_sparse(values) if plan.kind == "sparse" else convert_typed(plan, values, chunk.notes)),
-            )
+            for plan in source.columns:
+                add_column(chunk, plan, values_in(batch, plan.source))
         except BadValueError as error:
             raise InvalidInputError(f"row {first_row + error.row + 1}: {error}") from None
-    return chunk
+        for name in sparse:
+            chunk.put(name, *_convert_sparse(values_in(batch, name)))
+        return chunk
+
+    wanted_names = set(wanted)
+    following = (batch for batch in batches(max(1, _PART_CELLS // max(len(wanted), 8)), wanted) if batch.num_rows)
+    first = next(following, None) or pa.RecordBatch.from_pylist([], schema)
+    source = SourcePlan(dense, partial(values_in, first), settings, has_types=True)
+    reading, done = Reading(format=format), 0
+    for batch in chain([first], following):
+        parse = partial(convert, batch, done)
+        done += batch.num_rows
+        yield Part(parse, reading, size * done // max(total, done) if done else size)
+
+
+def unusable_type(name: str, data_type: object) -> InvalidInputError:
+    return InvalidInputError(
+        f"column {quoted(name)} has the type {data_type}, which is not a number, a boolean, a time or text: "
+        "convert it, or leave it out"
+    )
 
 
 def _convert_sparse(entries: pa.Array) -> tuple[SparseColumn, Kind]:

@@ -4,8 +4,8 @@ Arrow parses a part whenever it is tidy. A part that is not, or that has an erro
 Python's csv module, which accepts all that Arrow does, with the same values.
 """
 
+import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -15,17 +15,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardfit._errors import InvalidInputError
-from shardfit.formats._base import Chunk, ColumnPlan, Part, ReadSettings, plan_columns
-from shardfit.formats._cells import floats
+from shardfit.formats._base import Chunk, Part, ReadSettings
 from shardfit.formats._dialect import Dialect, Record, find_dialect, read_records
-from shardfit.formats._inference import SAMPLE_CELLS, choose_decimal, present_cells
-from shardfit.formats._kinds import BadValueError, Spelling
+from shardfit.formats._inference import SAMPLE_CELLS
+from shardfit.formats._kinds import BadValueError
 from shardfit.formats._names import match_names
+from shardfit.formats._plans import ColumnPlan
+from shardfit.formats._source_plan import SourcePlan, add_column
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError, TextPart, cut_parts, decode_part, lines_end, read_head
 from shardfit.formats._streams import open_stream
 from shardfit.messages._datasets import TEXT_KINDS, Reading
-from shardfit.messages._rows import NumberColumn, Rows, TextColumn, as_numbers
+from shardfit.messages._rows import Rows, TextColumn, as_numbers
 
 _SMALL_PART = 1 << 18  # below this, Python checks quotes sooner than numba loads
 _LONG_CELL = 6  # lines
@@ -66,21 +67,13 @@ class _Parser:
         self._top = sample.offset
         self._positions = {name: position for position, name in enumerate(dialect.names)}
         self._kept = {name: self._positions[own] for name, own in match_names(settings.keep, dialect.names).items()}
-        self._notes: list[str] = []
-        if dialect.title_lines and settings.options.skip_lines is None:
-            self._notes.append(f"Passed over a title of {dialect.title_lines} line(s) above the table.")
-
+        self._tells_of_blanks = settings.is_scored
         records = read_records(decode_part(sample), dialect.separator, self._quotes)
         rows = list(islice(self._rows(sample, (record for record in records if record.closed)), SAMPLE_CELLS))
-        self.spelling = Spelling.stated_in(settings.options)
-        plans = plan_columns(dialect.names, settings, self.spelling)
-        present = {plan.name: present_cells(self._cells(rows, plan), self.spelling.missing) for plan in plans}
-        if settings.options.decimal is None:
-            maybe_numbers = {plan.name: present[plan.name] for plan in plans if plan.kind in (None, "numeric")}
-            decimal = choose_decimal(maybe_numbers, dialect.separator)
-            self.spelling = replace(self.spelling, decimal=decimal or ".", decimal_assumed=decimal is None)
-            plans = plan_columns(dialect.names, settings, self.spelling)
-        self._plans = [plan.decide(present[plan.name], self._notes) for plan in plans]
+        self._source = SourcePlan(dialect.names, partial(self._cells, rows), settings, dialect.separator)
+        if dialect.title_lines and settings.options.skip_lines is None:
+            self._source.notes.insert(0, f"Passed over a title of {dialect.title_lines} line(s) above the table.")
+        self.spelling, self._plans = self._source.spelling, self._source.columns
         self.date_order = next(filter(None, (plan.spelling.date_order for plan in self._plans)), None)
 
     def records_end(self, text: bytes) -> int:
@@ -91,6 +84,19 @@ class _Parser:
         return scan_quoted(text, self._dialect.separator)[0]
 
     def parse(self, part: TextPart) -> Chunk:
+        chunk = self._parse_with_arrow_if_tidy(part)
+        if self._tells_of_blanks and (not chunk or len(self._dialect.names) == 1) and self._has_blank_row(part.text):
+            chunk = chunk or self._parse_with_python(part)
+            chunk.notes.append("Rows in which every cell is empty were passed over, and have no prediction.")
+        return chunk or self._parse_with_python(part)
+
+    def _has_blank_row(self, text: bytes) -> bool:
+        """Return whether what may be a row of missing values stands above other rows, whose places it would shift."""
+        separator = re.escape(self._dialect.separator.encode())
+        blank = rb"\r?" if len(self._dialect.names) == 1 else rb'[ "]*%b[%b "]*\r?' % (separator, separator)
+        return re.search(rb"(?m)^%b\n" % blank, text.rstrip(b' "\r\n' + self._dialect.separator.encode())) is not None
+
+    def _parse_with_arrow_if_tidy(self, part: TextPart) -> Chunk | None:
         if self._has_tidy_quotes(part.text):
             for typed_numbers in (True, False):
                 try:
@@ -99,7 +105,7 @@ class _Parser:
                     break
                 except (pa.ArrowInvalid, BadValueError):
                     continue
-        return self._parse_with_python(part)
+        return None
 
     def _has_tidy_quotes(self, text: bytes) -> bool:
         """Arrow takes a quote after a space as text, and lets an open one swallow the rest."""
@@ -115,7 +121,8 @@ class _Parser:
 
     def _parse_with_arrow(self, part: TextPart, typed_numbers: bool) -> Chunk | None:
         """None if only the text can tell whether a row is blank or a header, or a kept cell begins with a space."""
-        dialect, markers = self._dialect, ["", *self.spelling.missing]
+        dialect = self._dialect
+        markers = {"", *(marker for plan in self._plans if plan.kind == "numeric" for marker in plan.spelling.missing)}
         types = {str(position): pa.null() for position in range(len(dialect.names), dialect.fields)}
         for plan in self._plans:
             types[str(self._positions[plan.source])] = _arrow_type(plan, typed_numbers)
@@ -135,16 +142,12 @@ class _Parser:
                 decimal_point=self.spelling.decimal,
             ),
         )
-        chunk = Chunk.begin(table.num_rows, dialect.names, self._notes)
+        chunk = self._source.begin_chunk(table.num_rows, dialect.names)
         chunk.kept = {name: table[str(position)].combine_chunks() for name, position in self._kept.items()}
         if any(pc.any(pc.starts_with(cells, " ")).as_py() for cells in chunk.kept.values()):
             return None
         for plan in self._plans:
-            cells = table[str(self._positions[plan.source])]
-            if cells.type == pa.float64():
-                chunk.put(plan.name, NumberColumn(values=floats(cells)), plan.kind)
-            else:
-                chunk.put(plan.name, *plan.convert(cells.combine_chunks(), chunk.notes))
+            add_column(chunk, plan, table[str(self._positions[plan.source])].combine_chunks())
         return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
 
     def _may_hold_header(self, rows: Rows) -> bool:
@@ -155,7 +158,8 @@ class _Parser:
         )
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
-        rows = list(self._rows(part, read_records(decode_part(part), self._dialect.separator, self._quotes)))
+        text, is_one_column = decode_part(part), len(self._dialect.names) == 1
+        rows = list(self._rows(part, read_records(text, self._dialect.separator, self._quotes, is_one_column)))
         for row in rows if self._quotes is None else ():
             if row.last_line > row.line and self._is_several_rows(row):
                 detail = (
@@ -163,11 +167,11 @@ class _Parser:
                     "give --no-quotes if they are, or --quotes if it is one cell"
                 )
                 raise LineError(part.offset, row.line, detail)
-        chunk = Chunk.begin(len(rows), self._dialect.names, self._notes)
+        chunk = self._source.begin_chunk(len(rows), self._dialect.names)
         chunk.kept = {name: pa.array([row.cells[at] for row in rows], pa.string()) for name, at in self._kept.items()}
         for plan in self._plans:
             try:
-                chunk.put(plan.name, *plan.convert(self._cells(rows, plan), chunk.notes))
+                add_column(chunk, plan, self._cells(rows, plan.source))
             except BadValueError as error:
                 at_top = part.offset == self._top and error.row < 3 and not error.flag
                 advice = "; if the table begins further down, give --skip-lines" if at_top else ""
@@ -184,7 +188,7 @@ class _Parser:
             return False
         try:
             for plan in typed:
-                plan.convert(self._cells(rows, plan), [])
+                plan.convert(self._cells(rows, plan.source), [])
         except BadValueError:
             return False
         return True
@@ -204,8 +208,8 @@ class _Parser:
                 raise LineError(part.offset, record.line, detail)
             yield record
 
-    def _cells(self, rows: list[Record], plan: ColumnPlan) -> pa.Array:
-        position = self._positions[plan.source]
+    def _cells(self, rows: list[Record], name: str) -> pa.Array:
+        position = self._positions[name]
         return pa.array([row.cells[position] for row in rows], pa.string())
 
 

@@ -50,14 +50,21 @@ class Dialect:
     lines_before_rows: int
 
 
-def read_records(text: str, separator: str, quotes: bool | None = None) -> Iterator[Record]:
-    """The records that have anything in them but spaces and separators."""
+def read_records(
+    text: str, separator: str, quotes: bool | None = None, is_one_column: bool = False
+) -> Iterator[Record]:
+    """Yield the records that have anything in them but spaces and separators.
+
+    In a file of one column `""` is a record too, since that is how pandas writes a missing value there.
+    """
     lines = chain(io.StringIO(text, newline=""), [_END])
+    all_lines = io.StringIO(text, newline="").readlines() if is_one_column else []
     quoting: Any = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
     line = 1
     for cells in reader:
-        if cells != [_END] and "".join(cells).strip():
+        is_missing_value = is_one_column and cells == [""] and all_lines[line - 1].strip() == '""'
+        if cells != [_END] and ("".join(cells).strip() or is_missing_value):
             yield Record(line, reader.line_num, cells, closed=not cells[-1].endswith(_END))
         line = reader.line_num + 1
 

@@ -6,9 +6,10 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from shardfit.formats._base import Chunk, ReadSettings, plan_columns
+from shardfit.formats._base import Chunk, ReadSettings
 from shardfit.formats._kinds import Spelling
 from shardfit.formats._names import match_names
+from shardfit.formats._plans import plan_columns
 from shardfit.formats._sources import SourceFile
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

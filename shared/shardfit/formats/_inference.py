@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardfit._errors import InvalidInputError, quoted
+from shardfit._errors import quoted
 from shardfit.formats._cells import matches
 from shardfit.formats._kinds import Spelling, trim_cells
 from shardfit.formats._numbers import are_numbers
@@ -25,7 +25,11 @@ class Guess:
 
 
 def present_cells(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
-    return trim_cells(cells.cast(pa.string()), missing).drop_null()[:SAMPLE_CELLS]
+    """Return the first cells that hold a value, trimmed."""
+    present = trim_cells(cells[: 5 * SAMPLE_CELLS].cast(pa.string()), missing).drop_null()
+    if len(present) < SAMPLE_CELLS < len(cells):
+        present = trim_cells(cells.cast(pa.string()), missing).drop_null()
+    return present[:SAMPLE_CELLS]
 
 
 def guess_kind(name: str, present: pa.Array, spelling: Spelling) -> Guess:
@@ -53,41 +57,48 @@ def guess_kind(name: str, present: pa.Array, spelling: Spelling) -> Guess:
     return Guess("categorical")
 
 
-def choose_decimal(columns: Mapping[str, pa.Array], separator: str) -> str | None:
-    """The file's decimal mark, from the cells that can be read with only one of the two, if there are any."""
-    evidence: dict[str, str] = {}
-    either_way: dict[str, str] = {}
+@dataclass(frozen=True)
+class DecimalEvidence:
+    """An example of each mark's use, by mark, as a message shows it."""
+
+    shown: dict[str, str]  # in numbers that can be read only with it as the decimal mark
+    doubtful: dict[str, str]  # in columns that can be read either way, as 2.900 can
+    groups_with_commas: bool
+
+    @property
+    def mark(self) -> str | None:
+        return next(iter(self.shown)) if len(self.shown) == 1 else None
+
+
+def weigh_decimal_marks(columns: Mapping[str, pa.Array]) -> DecimalEvidence:
+    """Look for the decimal mark in a sample of the columns that may hold numbers."""
+    shown: dict[str, str] = {}
+    doubtful: dict[str, str] = {}
+    groups_with_commas = False
     for name, present in columns.items():
-        marked = pc.filter(present, pc.match_substring_regex(present, "[.,]"))[:200]
+        marked = pc.filter(present, pc.match_substring_regex(present, "[.,]"))[:200] if len(present) else present
         if not len(marked):
             continue
         point, comma = are_numbers(marked, "."), are_numbers(marked, ",")
         for mark, fits, other in ((".", point, comma), (",", comma, point)):
             if _nearly_all(fits) and (fits & ~other).any():
-                evidence.setdefault(mark, _example(name, marked, fits & ~other))
+                shown.setdefault(mark, _example(name, marked, fits & ~other))
             elif fits.all() and (holds_mark := matches(marked, f".*[{mark}].*")).any():
-                either_way.setdefault(mark, _example(name, marked, holds_mark))
-    if len(evidence) == 2:
-        raise InvalidInputError(f"{evidence['.']} but {evidence[',']}: give the decimal mark with --decimal")
-    if evidence:
-        return next(iter(evidence))
-    if doubt := either_way.get(",") or (separator == ";" and either_way.get(".")):
-        raise InvalidInputError(f"{doubt}, whose mark may be decimal or for thousands: give --decimal '.' or ','")
-    return None
+                doubtful.setdefault(mark, _example(name, marked, holds_mark))
+        groups_with_commas |= _nearly_all(point) and bool((point & matches(marked, ".*,.*")).any())
+    return DecimalEvidence(shown, doubtful, groups_with_commas)
 
 
-def choose_date_order(columns: Mapping[str, pa.Array]) -> str | None:
-    """Day or month first, if the dates in these columns of timestamps allow only one."""
-    misfits = dict.fromkeys(("dmy", "mdy"), 0)
-    for present in columns.values():
-        if need_an_order(present).any():
-            for order in misfits:
-                misfits[order] += int(np.count_nonzero(~_are_timestamps(present, order)))
+def choose_date_order(present: pa.Array) -> str | None:
+    """Return "dmy" or "mdy" if a sample of a column's dates fits one order better than the other."""
+    if not need_an_order(present).any():
+        return None
+    misfits = {order: int(np.count_nonzero(~_are_timestamps(present, order))) for order in ("dmy", "mdy")}
     return None if misfits["dmy"] == misfits["mdy"] else min(misfits, key=misfits.__getitem__)
 
 
 def _are_timestamps(present: pa.Array, date_order: str) -> Array:
-    return ~np.isnan(parse_timestamps(present, date_order)[0])
+    return ~np.isnan(parse_timestamps(present, date_order).values)
 
 
 def _nearly_all(fits: Array) -> bool:

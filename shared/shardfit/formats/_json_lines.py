@@ -16,12 +16,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from shardfit._errors import TooLargeError, quoted
-from shardfit.formats._base import Chunk, ColumnPlan, ReadSettings, left_out, plan_columns
-from shardfit.formats._inference import present_cells
-from shardfit.formats._kinds import BadValueError, Spelling, spell_cell
+from shardfit.formats._base import Chunk, ReadSettings
+from shardfit.formats._kinds import BadValueError
 from shardfit.formats._names import match_names, tidy_names
+from shardfit.formats._plans import ColumnPlan
+from shardfit.formats._source_plan import SourcePlan, add_column
 from shardfit.formats._splitting import LineError, TextPart, decode_part
-from shardfit.formats._typed import convert_typed, kind_of_type
+from shardfit.formats._typed import kind_of_type
+from shardfit.formats._values import NumberText, as_cells, mixed_array, spell_cell
 from shardfit.messages._datasets import MAX_COLUMNS
 
 _MAX_PART_CELLS = 1 << 25
@@ -36,7 +38,9 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 # Numbers keep their spelling.
-_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_unrepeated).decode
+_decode = json.JSONDecoder(
+    parse_float=NumberText, parse_int=NumberText, parse_constant=NumberText, object_pairs_hook=_unrepeated
+).decode
 
 
 @dataclass
@@ -45,7 +49,7 @@ class _Objects:
     cells: dict[str, dict[int, str]] = field(default_factory=dict)  # by key and row
 
     def column(self, key: str) -> pa.Array:
-        return pa.array([self.cells[key].get(row, "") for row in range(len(self.lines))], pa.string())
+        return mixed_array([self.cells[key].get(row, "") for row in range(len(self.lines))])
 
     def lists(self) -> list[str]:
         return [key for key, cells in self.cells.items() if set(cells.values()) - {""} == {_LIST}]
@@ -54,17 +58,16 @@ class _Objects:
 class JsonParser:
     def __init__(self, settings: ReadSettings, head: TextPart) -> None:
         self._settings = settings
-        self._plans: dict[str, ColumnPlan] = {}
-        self._notes: list[str] = []
         objects = _read_objects(head, ())
-        for key, plan in self._plan(list(objects.cells), objects.lists()).items():
-            self._plans[key] = plan.decide(present_cells(objects.column(key), plan.spelling.missing), self._notes)
+        key_of = _keys_by_name(list(objects.cells), objects.lists())
+        self._source = SourcePlan(list(key_of), lambda name: objects.column(key_of[name]), settings)
+        self._plans = {key_of[plan.source]: plan for plan in self._source.columns}
         self._schema = None
         with suppress(pa.ArrowInvalid):
             self._schema = pa.schema(_as_written(pa.struct(_read_table(head).schema)))
 
     def __call__(self, part: TextPart) -> Chunk:
-        if self._schema and self._settings.options.missing is None:  # a number may be a marker
+        if self._schema:
             with suppress(pa.ArrowInvalid, BadValueError):
                 if chunk := self._parse_with_arrow(part):
                     return chunk
@@ -72,9 +75,8 @@ class JsonParser:
 
     def _plan(self, keys: list[str], lists: list[str]) -> dict[str, ColumnPlan]:
         """By key. Those at the top of the file keep the kinds that they have there."""
-        keys = [key for key in keys if key not in lists]
-        key_of = dict(zip(tidy_names(keys), keys, strict=True))
-        plans = plan_columns(list(key_of), self._settings, Spelling.stated_in(self._settings.options))
+        key_of = _keys_by_name(keys, lists)
+        plans = self._source.plan(list(key_of))
         return {key_of[plan.source]: self._plans.get(key_of[plan.source], plan) for plan in plans}
 
     def _parse_with_arrow(self, part: TextPart) -> Chunk | None:
@@ -86,17 +88,16 @@ class JsonParser:
         lines = part.text.count(b"\n") + (not part.text.endswith(b"\n"))  # Arrow pays line ends no heed
         if len(set(table.column_names)) < table.num_columns or table.num_rows != lines:
             return None
-        chunk = Chunk.begin(
-            table.num_rows, [key for key in table.column_names if key not in lists], self._notes + left_out(lists)
-        )
+        chunk = self._source.begin_chunk(table.num_rows, [key for key in table.column_names if key not in lists], lists)
         for key, plan in self._plan(table.column_names, lists).items():
             values = table[key].combine_chunks()
-            if values.type == pa.string():
-                chunk.put(plan.name, *plan.convert(values, chunk.notes))
-            elif values.null_count == len(values) or kind_of_type(values.type) == plan.kind:
-                chunk.put(plan.name, *convert_typed(plan, values, chunk.notes))
-            else:
+            if (
+                values.type != pa.string()
+                and values.null_count < len(values)
+                and kind_of_type(values.type) != plan.kind
+            ):
                 return None
+            add_column(chunk, plan, values)
         for name, key in self._find_kept(table.column_names, lists).items():
             if table[key].type != pa.string():  # a number would lose its spelling
                 return None
@@ -111,17 +112,20 @@ class JsonParser:
     def _parse_with_python(self, part: TextPart) -> Chunk:
         objects = _read_objects(part, self._plans)
         keys, lists = list(objects.cells), objects.lists()
-        chunk = Chunk.begin(
-            len(objects.lines), [key for key in keys if key not in lists], self._notes + left_out(lists)
-        )
+        chunk = self._source.begin_chunk(len(objects.lines), [key for key in keys if key not in lists], lists)
         for key, plan in self._plan(keys, lists).items():
             try:
-                chunk.put(plan.name, *plan.convert(objects.column(key), chunk.notes))
+                add_column(chunk, plan, objects.column(key))
             except BadValueError as error:
                 raise LineError(part.offset, objects.lines[error.row], str(error)) from None
         kept = self._find_kept(keys, lists)
-        chunk.kept = {name: objects.column(key) for name, key in kept.items()}
+        chunk.kept = {name: as_cells(objects.column(key)) for name, key in kept.items()}
         return chunk
+
+
+def _keys_by_name(keys: list[str], lists: list[str]) -> dict[str, str]:
+    keys = [key for key in keys if key not in lists]
+    return dict(zip(tidy_names(keys), keys, strict=True))
 
 
 def _read_table(part: TextPart, **options: Any) -> pa.Table:

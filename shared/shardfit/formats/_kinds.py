@@ -1,7 +1,9 @@
 """Turning cells of text into a column of a given kind."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,7 @@ from shardfit.formats._cells import flags, floats, keep, matches
 from shardfit.formats._numbers import are_numbers, parse_numbers
 from shardfit.formats._timestamps import need_an_order, parse_timestamps
 from shardfit.messages._arrays import Array
-from shardfit.messages._datasets import TEXT_KINDS, Cell, FileOptions, Kind
+from shardfit.messages._datasets import TEXT_KINDS, FileOptions, Kind
 from shardfit.messages._rows import Column, NumberColumn, TextColumn
 
 MISSING_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", r"\N", "NaN", "nan", "NaT", "?")
@@ -30,6 +32,7 @@ class Spelling:
     date_order: str | None = None
     decimal_assumed: bool = False  # no cell has shown it, so 1,234 cannot be read
     verbatim: bool = False  # markers of missing values are ordinary categories
+    takes_booleans: bool = False  # true and false are the numbers 1 and 0
 
     @classmethod
     def stated_in(cls, options: FileOptions) -> "Spelling":
@@ -40,10 +43,27 @@ class Spelling:
 class BadValueError(InvalidInputError):
     """A cell does not fit its column's kind. The reader knows the place, and adds it."""
 
-    def __init__(self, detail: str, row: int, flag: str | None) -> None:
-        super().__init__(detail)
+    def __init__(self, cause: str, row: int, flag: str | None, advice: str = "") -> None:
+        super().__init__(f"{cause}; {advice}" if advice else cause)
+        self.cause = cause
         self.row = row
         self.flag = flag  # that would make the cell readable, if there is one
+
+
+@lru_cache(maxsize=64)
+def marker_numbers(markers: tuple[str, ...], decimal: str) -> list[float]:
+    """Return those of the markers of missing values that are numbers, such as -999."""
+    numbers = parse_numbers(pa.array(markers, pa.string()), decimal)[0]
+    return sorted(set(numbers[np.isfinite(numbers)].tolist()))
+
+
+def without_numbers(column: NumberColumn, markers: Sequence[float]) -> NumberColumn:
+    """Return the column with NaN in place of these numbers, however they were spelled or stored."""
+    if not markers:
+        return column
+    with np.errstate(over="ignore"):
+        is_marker = np.isin(column.values, np.array(markers, column.values.dtype))
+    return NumberColumn(values=np.where(is_marker, np.nan, column.values))
 
 
 def trim_cells(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
@@ -59,18 +79,30 @@ def convert_cells(cells: pa.Array, kind: Kind, spelling: Spelling) -> Column:
         return _code_text(cells, () if spelling.verbatim else spelling.missing)
     cells = trim_cells(cells.cast(pa.string()), spelling.missing)
     if kind == "numeric":
-        values, valid = parse_numbers(cells, spelling.decimal)
-        if spelling.decimal_assumed and valid is not None and (doubts := matches(cells, _EITHER_MARK)).any():
-            detail = f"the mark in {quoted(cells[int(doubts.argmax())].as_py())} may be decimal or for thousands"
-            raise BadValueError(detail, int(doubts.argmax()), "--decimal '.' or ','")
-    elif kind == "timestamp":
-        values, valid = parse_timestamps(cells, spelling.date_order)
+        column, valid = _convert_numbers(cells, spelling)
     else:
-        values = (floats(pc.index_in(pc.utf8_lower(cells), pa.array(_BOOLEANS))) % 2).astype(np.float32)
-        valid = ~np.isnan(values)
+        column = parse_timestamps(cells, spelling.date_order) if kind == "timestamp" else _convert_booleans(cells)
+        valid = ~np.isnan(column.values)
     if valid is not None and (bad := ~valid & flags(cells.is_valid())).any():
         raise _explain(cells, int(bad.argmax()), kind, spelling)
-    return NumberColumn(values=values)
+    return column
+
+
+def _convert_numbers(cells: pa.Array, spelling: Spelling) -> tuple[NumberColumn, Array | None]:
+    """Return the column, and which cells are numbers, or None if all are."""
+    values, valid = parse_numbers(cells, spelling.decimal)
+    if valid is not None and spelling.decimal_assumed and (doubts := matches(cells, _EITHER_MARK)).any():
+        detail = f"the mark in {quoted(cells[int(doubts.argmax())].as_py())} may be decimal or for thousands"
+        raise BadValueError(detail, int(doubts.argmax()), "--decimal '.' or ','")
+    if valid is not None and spelling.takes_booleans and (booleans := matches(cells, "(?i)true|false")).any():
+        values = np.where(booleans, _convert_booleans(cells).values, values)
+        valid = valid | booleans
+    return NumberColumn(values=values), valid
+
+
+def _convert_booleans(cells: pa.Array) -> NumberColumn:
+    positions = floats(pc.index_in(pc.utf8_lower(cells), pa.array(_BOOLEANS)))
+    return NumberColumn(values=(positions % 2).astype(np.float32))
 
 
 def spell_value(number: float, kind: Kind) -> str:
@@ -80,11 +112,6 @@ def spell_value(number: float, kind: Kind) -> str:
     if kind == "timestamp" and -6e10 < number < 2.5e11:  # datetime's years
         return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat()
     return repr(number + 0.0).removesuffix(".0")
-
-
-def spell_cell(cell: Cell) -> str:
-    """A JSON value as a CSV file would hold it."""
-    return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
 def _code_text(cells: pa.Array, missing: tuple[str, ...]) -> TextColumn:
@@ -113,4 +140,8 @@ def _explain(cells: pa.Array, row: int, kind: Kind, spelling: Spelling) -> BadVa
         return BadValueError(f"{shown} is not true or false", row, None)
     if spelling.date_order is None and need_an_order(cell)[0]:
         return BadValueError(f"{shown} may have its day or its month first", row, "--date-order dmy or mdy")
+    other = "mdy" if spelling.date_order == "dmy" else "dmy"
+    if not parse_timestamps(cell, other).count_missing():
+        first = "day" if other == "mdy" else "month"
+        return BadValueError(f"{shown} is not a date with the {first} first", row, f"--date-order {other}")
     return BadValueError(f"{shown} is not a date or time", row, None)

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -29,6 +30,19 @@ _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 
 def are_numbers(cells: pa.Array, decimal: str) -> Array:
     return matches(cells, _PATTERNS[decimal])
+
+
+def first_rounded(cells: pa.Array) -> int | None:
+    """Return the position of the first whole number that float64 cannot hold, such as a code of 19 digits."""
+    for row in np.flatnonzero(matches(cells, r"\s*[-+]?\d{16,300}\s*")).tolist():
+        number = int(cells[row].as_py())
+        if int(float(number)) != number:
+            return int(row)
+    return None
+
+
+def are_whole(cells: pa.Array) -> bool:
+    return bool(matches(cells, r"[-+]?\d+").all())
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> tuple[Array, Array | None]:

@@ -1,4 +1,4 @@
-"""What a job first asks of its columns: which hold unique ids, and which give the label away.
+"""What a job first asks of its columns: which hold unique ids or give the label away, and their spellings.
 
 Rows are drawn by their position, so the answers do not depend on files, formats or chunks.
 """
@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 
+from shardfit.formats._categories import collect_spellings
 from shardfit.formats._kinds import spell_value
 from shardfit.formats._table import Table
 from shardfit.messages._arrays import Array
@@ -24,6 +25,13 @@ _TELLING_SKILL = 0.9
 
 
 def profile_columns(table: Table, label: str) -> Profile:
+    profile = _find_ids_and_leaks(table, label)
+    names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
+    profile.spellings = collect_spellings((chunk for _, chunk in table.chunks()), names)
+    return profile
+
+
+def _find_ids_and_leaks(table: Table, label: str) -> Profile:
     profile, kinds = Profile(labels=table.count_values(label)), {one.name: one.kind for one in table.schema.columns}
     columns = [one for one in table.schema.columns if one.name != label and one.kind != "text"]
     counts = profile.labels.counts

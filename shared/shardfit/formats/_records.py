@@ -6,19 +6,39 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit._errors import RowError, quoted
-from shardfit.formats._kinds import BadValueError, Spelling, convert_cells, spell_cell
+from shardfit.formats._base import Chunk, ReadSettings
+from shardfit.formats._kinds import BadValueError
+from shardfit.formats._names import match_names
+from shardfit.formats._source_plan import SourcePlan
+from shardfit.formats._values import mixed_array
 from shardfit.messages._arrays import offsets_of
-from shardfit.messages._datasets import Cell, Kind
-from shardfit.messages._rows import Column, NumberColumn, as_numbers
-from shardfit.messages._sparse import HashNames, SparseColumn, index_of_name
+from shardfit.messages._datasets import Cell, ReadOptions
+from shardfit.messages._rows import NumberColumn, as_numbers
+from shardfit.messages._sparse import FEATURES, HashNames, SparseColumn, index_of_name
 
 _PLAIN_NUMBERS = frozenset({int, float, type(None)})
+_TEXT = frozenset({str, type(None)})
+_ONE_NUMERIC_COLUMN = ReadSettings(options=ReadOptions(), expected={FEATURES: "numeric"})
 
 Records = Sequence[Mapping[str, Cell]]
 
 
-def read_field(records: Records, name: str, kind: Kind, default: Cell = None) -> Column:
-    return _convert([record.get(name, default) for record in records], kind, lambda row: (row, name))
+def read_fields(records: Records, settings: ReadSettings, defaults: Mapping[str, Cell] | None = None) -> Chunk:
+    """Read the `expected` columns of the settings, as a file of these rows would be read. An absent key is missing."""
+    defaults = defaults or {}
+    cells = {name: [record.get(name, defaults.get(name)) for record in records] for name in settings.expected}
+    return _convert(cells, len(records), settings, lambda row, name: (row, name))
+
+
+def with_known_keys(records: Records, names: Sequence[str]) -> Records:
+    """Return the records with their keys spelled as these columns are, which a file's header need not be either."""
+    wanted = set(names)
+    if all(wanted <= record.keys() for record in records):
+        return records
+    return [
+        {**record, **{name: record[key] for name, key in match_names(names, list(record)).items()}}
+        for record in records
+    ]
 
 
 def read_indexed(records: Records) -> SparseColumn:
@@ -29,7 +49,8 @@ def read_indexed(records: Records) -> SparseColumn:
         if record and not indexed:  # an absent feature is zero, so a misnamed one would pass unnoticed
             raise RowError(row, 'it names no feature: LIBSVM\'s 7:0.5 is written {"f7": 0.5}')
         entries += [(row, *one) for one in indexed if one[0] < 2**32]
-    values = _convert([records[row][name] for row, _, name in entries], "numeric", lambda at: entries[at][::2])
+    cells = {FEATURES: [records[row][name] for row, _, name in entries]}
+    values = _convert(cells, len(entries), _ONE_NUMERIC_COLUMN, lambda at, _: entries[at][::2]).rows.columns[FEATURES]
     rows, indices = np.array([entry[:2] for entry in entries], np.int64).reshape(-1, 2).T
     offsets = offsets_of(np.bincount(rows, minlength=len(records)))
     return SparseColumn(offsets=offsets, indices=indices.astype(np.uint32), values=as_numbers(values))
@@ -56,11 +77,29 @@ def read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
     )
 
 
-def _convert(cells: list[Cell], kind: Kind, place: Callable[[int], tuple[int, str]]) -> Column:
-    if kind == "numeric" and _PLAIN_NUMBERS.issuperset(map(type, cells)):
-        return NumberColumn(values=np.array(cells, np.float64))  # as from their text, in a twentieth of the time
-    try:
-        return convert_cells(pa.array([*map(spell_cell, cells)], pa.string()), kind, Spelling(verbatim=True))
-    except BadValueError as error:
-        (row, name), advice = place(error.row), ": write it like 2024-12-31" if kind == "timestamp" else ""
-        raise RowError(row, f"column {quoted(name)}: {error}{advice}") from None
+def _convert(
+    cells: Mapping[str, list[Cell]], count: int, settings: ReadSettings, place: Callable[[int, str], tuple[int, str]]
+) -> Chunk:
+    """`place` turns a cell's position and column into the row and the key that a message names."""
+    plain = {
+        name: values
+        for name, values in cells.items()
+        if settings.expected[name] == "numeric" and _PLAIN_NUMBERS.issuperset(map(type, values))
+    }
+    arrays = {name: _as_array(values) for name, values in cells.items() if name not in plain}
+    source = SourcePlan(list(arrays), arrays.__getitem__, settings, has_types=True) if arrays else None
+    chunk = source.begin_chunk(count, list(cells)) if source else Chunk.begin(count, list(cells))
+    for name, values in plain.items():  # as from their text, in a twentieth of the time
+        chunk.put(name, NumberColumn(values=np.array(values, np.float64)), "numeric")
+    for plan in source.columns if source else ():
+        try:
+            chunk.put(plan.name, *plan.convert(arrays[plan.source], chunk.notes))
+        except BadValueError as error:
+            row, name = place(error.row, plan.name)
+            cause = error.cause.replace(quoted(plan.name), quoted(name), 1)
+            raise RowError(row, cause + (": write it like 2024-12-31" if plan.kind == "timestamp" else "")) from None
+    return chunk
+
+
+def _as_array(cells: list[Cell]) -> pa.Array:
+    return pa.array(cells, pa.string()) if _TEXT.issuperset(map(type, cells)) else mixed_array(cells)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
-import pyarrow as pa
+from pydantic import Field
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats._base import Chunk, ReadSettings
+from shardfit.formats._kinds import marker_numbers
 from shardfit.formats._names import find_column
-from shardfit.formats._numbers import parse_numbers
 from shardfit.formats._reading import Parsed, files_with_content, parse_files
+from shardfit.formats._rules import FileRules, combine_rules
 from shardfit.formats._selection import Where, skip_folders
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import Message
@@ -23,7 +23,6 @@ from shardfit.messages._datasets import (
     IndexRange,
     Kind,
     Reading,
-    ReadOptions,
     Schema,
 )
 from shardfit.messages._sparse import FEATURES, SparseColumn
@@ -43,6 +42,11 @@ class FileSummary(Message):
     """Of its sparse column, as are the next two."""
     lowest_index: int = 1
     highest_index: int = 0
+    rules: FileRules = Field(default_factory=FileRules)
+
+    def without_rows(self) -> "FileSummary":
+        """Return a summary to which a selection of the file's rows can be added."""
+        return FileSummary(reading=self.reading, names=self.names, notes=self.notes, rules=self.rules.without_rows())
 
     def add(self, chunk: Chunk, file: SourceFile) -> None:
         rows = chunk.rows
@@ -66,6 +70,7 @@ class FileSummary(Message):
             self.lowest_index = int(sparse.indices.min(initial=self.lowest_index))
             self.highest_index = max(self.highest_index, int(sparse.indices.max(initial=0)))
         self.chunk_rows.append(rows.count)
+        self.rules.add(chunk)
         self.notes += [note for note in chunk.notes if note not in self.notes]
 
 
@@ -141,21 +146,32 @@ def unify(
     ]
     if sparse:
         _describe_entries(columns[list(kinds).index(FEATURES)], summaries)
+    rules = combine_rules([summary.rules for summary in summaries], settings)
     return Schema(
         rows=rows,
         columns=columns,
         files=len(files),
-        missing_numbers=_numbers_among(options),
+        missing_numbers=marker_numbers(tuple(rules.missing), rules.decimal or "."),
+        rules=rules,
+        doubtful_number=_find_doubt(files, summaries),
         readings=readings,
         notes=list(dict.fromkeys(notes))[:50],
     )
 
 
-def _numbers_among(options: ReadOptions) -> list[float]:
-    if not options.missing:
-        return []
-    numbers = parse_numbers(pa.array(options.missing, pa.string()), options.decimal or ".")[0]
-    return sorted(set(numbers[np.isfinite(numbers)].tolist()))
+def _find_doubt(files: Sequence[SourceFile], summaries: Sequence[FileSummary]) -> str | None:
+    """Return a number that was assumed to have a decimal point. Refuse one if another file has decimal commas."""
+    pairs = list(zip(files, summaries, strict=True))
+    with_commas = next((file for file, summary in pairs if summary.rules.decided.decimal == ","), None)
+    for file, summary in pairs:
+        if (doubt := summary.rules.doubtful_number) and with_commas:
+            raise InvalidInputError(
+                f"{quoted(file.name, 200)}: {doubt}, whose mark may be decimal or for thousands, and "
+                f"{quoted(with_commas.name, 200)} has decimal commas: give --decimal '.' or ','"
+            )
+        if doubt:
+            return doubt
+    return None
 
 
 def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> None:

@@ -1,18 +1,21 @@
 """Dates and times in their usual spellings, as seconds since 1970. One with no zone counts as UTC."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardfit.formats._cells import flags, floats, keep, matches
+from shardfit.formats._cells import flags, floats, keep, matches, replace
 from shardfit.messages._arrays import Array
+from shardfit.messages._rows import NumberColumn
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
-    r"[ \x{202f}]?(?P<half>am|pm)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<east>\d\d):?(?P<east_minute>\d\d)?)?)?"
+    r"[ \x{202f}]?(?P<half>am|pm)? ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<east>\d\d):?(?P<east_minute>\d\d)?)?)?"
 )
 _DATES = {
     "iso": r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
@@ -37,23 +40,26 @@ def need_an_order(cells: pa.Array) -> Array:
     return matches(cells, f"(?i){_EITHER_WAY['dmy']}{_TIME}")
 
 
-def parse_timestamps(cells: pa.Array, date_order: str | None) -> tuple[Array, Array | None]:
-    """Trimmed cells as float64, and which of them are timestamps, or None if all are."""
-    for zone in (None, "UTC"):
-        try:
-            return seconds(cells.cast(pa.timestamp("us", zone))), None
-        except pa.ArrowInvalid:
-            pass
-    lowered, values = pc.utf8_lower(cells), np.full(len(cells), np.nan)
+def parse_timestamps(cells: pa.Array, date_order: str | None) -> NumberColumn:
+    """Read trimmed cells, with the offset from UTC of those that state one. Any other text becomes NaN."""
+    with suppress(pa.ArrowInvalid):
+        return NumberColumn(values=seconds(cells.cast(pa.timestamp("us"))))
+    with suppress(pa.ArrowInvalid):
+        instants = seconds(cells.cast(pa.timestamp("us", "UTC")))
+        clock_times = seconds(replace(cells, r"(Z|[-+]\d\d(:?\d\d)?)$").cast(pa.timestamp("us")))
+        return NumberColumn(values=instants, utc_offsets=np.rint(clock_times - instants).astype(np.float32))
+    lowered = pc.utf8_lower(cells)
+    values, offsets = np.full(len(cells), np.nan), np.full(len(cells), np.nan, np.float32)
     for date in [*([_EITHER_WAY[date_order]] if date_order else []), *_DATES.values()]:
         found = pc.extract_regex(keep(lowered, np.isnan(values)), f"^{date}{_TIME}$")
         if found.null_count < len(found):
-            values[flags(found.is_valid())] = _from_fields(found.drop_null())
-    return values, ~np.isnan(values)
+            rows = flags(found.is_valid())
+            values[rows], offsets[rows] = _from_fields(found.drop_null())
+    return NumberColumn(values=values, utc_offsets=None if np.isnan(offsets).all() else offsets)
 
 
-def _from_fields(found: pa.StructArray) -> Array:
-    """NaN where the fields name no real date or time."""
+def _from_fields(found: pa.StructArray) -> tuple[Array, Array]:
+    """Return the seconds since 1970, NaN where the fields name no real time, and the offsets, NaN without a zone."""
 
     def number(digits: pa.Array) -> Array:
         return np.asarray(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
@@ -71,11 +77,13 @@ def _from_fields(found: pa.StructArray) -> Array:
     micros = number(pc.utf8_rpad(pc.utf8_slice_codeunits(found.field("fraction"), 0, 6), 6, "0"))
 
     twelve_hour = ~equal("half", "")
-    valid = (hour <= np.where(twelve_hour, 12, 23)) & (minute < 60) & (second <= 60) & (east < 24)
+    valid = (hour <= np.where(twelve_hour, 12, 23)) & (minute < 60) & (second <= 60) & (east < 24) & (east_minute < 60)
     hour = np.where(twelve_hour, hour % 12 + 12 * equal("half", "pm"), hour)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     valid &= (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
     minutes = (days.astype(np.int64) * 24 + hour) * 60 + minute
-    minutes -= np.where(equal("sign", "-"), -1, 1) * (east * 60 + east_minute)
-    return np.where(valid, ((minutes * 60 + second) * 1_000_000 + micros) / 1e6, np.nan)
+    offsets = np.where(equal("sign", "-"), -60, 60) * (east * 60 + east_minute)
+    instants = ((minutes * 60 + second - offsets) * 1_000_000 + micros) / 1e6
+    has_zone = valid & ~(equal("sign", "") & equal("utc", ""))
+    return np.where(valid, instants, np.nan), np.where(has_zone, offsets, np.nan)

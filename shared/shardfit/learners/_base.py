@@ -19,7 +19,7 @@ from shardfit.messages._rows import Rows, SampleBatch
 from shardfit.messages._sparse import FEATURES
 from shardfit.messages._streams import Answers
 
-CODING_VERSION = 1
+CODING_VERSION = 2  # a coding with no time zones is still written as version 1
 
 ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 
@@ -235,9 +235,17 @@ class Export:
     notes: list[str] = field(default_factory=list)
 
 
+def zones_of(task: Task) -> dict[str, str | list[int]]:
+    """Return, for each column of timestamps that is not in UTC, its zone's name or else its offsets in seconds."""
+    columns = task.rules.columns if task.rules else {}
+    return {name: zone for name, rules in columns.items() if (zone := rules.time_zone or rules.utc_offsets)}
+
+
 def describe_input(task: Task, columns: Sequence[object], **more: object) -> Export:
     """The coding: what another program must be given, to score with an export."""
-    about = {"format": "shardfit-coding", "version": CODING_VERSION, "classes": task.classes, "columns": columns}
+    zones = zones_of(task)
+    about: dict[str, object] = {"format": "shardfit-coding", "version": CODING_VERSION if zones else 1}
+    about |= {"classes": task.classes, "columns": columns} | ({"time_zones": zones} if zones else {})
     about |= {"indices": task.indices and task.indices.model_dump(), "missing_numbers": task.missing_numbers}
     return Export(orjson.dumps(about | more, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
@@ -297,6 +305,7 @@ class Report:
     prepared: bool = False
     rows: int = 0
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     iterations: list[Iteration] = field(default_factory=list)
     # Set with the finished model:
     metrics: Metrics | None = None

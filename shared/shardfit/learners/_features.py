@@ -1,17 +1,14 @@
 """Features by name, whether each is a column of its own or an index of a sparse one."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from shardfit._errors import RowError, quoted
 from shardfit.messages._arrays import Array, offsets_of
-from shardfit.messages._models import NamedColumn, Task
+from shardfit.messages._models import Task
 from shardfit.messages._rows import Column, NumberColumn, Rows, SampleBatch, as_numbers
 from shardfit.messages._sparse import BASE, FEATURES, SparseColumn, index_of_name, name_of_index
-
-SomeRows = TypeVar("SomeRows", bound=Rows)
 
 MAX_VALUE = 1e30  # for learners that multiply values, whose products must stay finite
 
@@ -37,17 +34,6 @@ def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
         dense = np.zeros(rows.count, np.promote_types(values.dtype, np.float32))
         dense[positions[start:stop]] = values[start:stop]
         yield NumberColumn(values=dense)
-
-
-def with_gaps(rows: SomeRows, task: Task, inputs: Sequence[NamedColumn]) -> SomeRows:
-    """Without the numbers that meant a missing value in the training data."""
-    if not (markers := task.missing_numbers):
-        return rows
-    columns = dict(rows.columns)
-    for named in (*inputs, task.label):
-        if named.kind == "numeric" and isinstance(column := columns.get(named.name), NumberColumn):
-            columns[named.name] = NumberColumn(values=np.where(np.isin(column.values, markers), np.nan, column.values))
-    return rows.model_copy(update={"columns": columns})
 
 
 def sparse_features(rows: Rows) -> SparseColumn:

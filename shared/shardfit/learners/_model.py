@@ -1,6 +1,6 @@
 """The model file. It holds nothing but what the data and the settings decide, so equal models are equal bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import orjson
@@ -12,7 +12,7 @@ from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message, encode, validate
 from shardfit.messages._models import NamedColumn, Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no reading rules
 
 
 class _ModelFile(Message):
@@ -35,11 +35,18 @@ class Model:
     def threshold(self) -> float | None:
         return self.params.get("threshold")
 
+    def with_threshold(self, threshold: float | None) -> "Model":
+        """Return the model that training with this threshold would have given."""
+        checked = validate(Settings, {"threshold": threshold}).threshold
+        settings = validate(find_learner(self.learner).settings, self.params | {"threshold": checked})
+        settings.check_threshold(self.task)
+        return replace(self, params=self.params | {"threshold": checked})
+
     def inputs(self) -> list[NamedColumn]:
         return self.parameters.inputs(self.task)
 
     def to_bytes(self) -> bytes:
-        file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION, **vars(self))
+        file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION if self.task.rules else 1, **vars(self))
         return bytes(encode(file)) + b"\n"
 
     @classmethod

@@ -1,27 +1,28 @@
 """Predictions and metrics from a model, for any learner."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
 from shardfit._errors import InvalidInputError, RowError, TooLargeError, quoted
+from shardfit.formats._base import Chunk
 from shardfit.formats._kinds import MISSING_MARKERS
-from shardfit.formats._records import read_field, read_hashed, read_indexed
+from shardfit.formats._records import Records, read_fields, read_hashed, read_indexed, with_known_keys
 from shardfit.learners import _metrics
+from shardfit.learners._conversion import Conversion, read_settings_for
 from shardfit.learners._examples import read_examples
-from shardfit.learners._features import SomeRows, with_gaps
 from shardfit.learners._model import Model
-from shardfit.learners._numerics import unit_weights
 from shardfit.messages._arrays import Array
-from shardfit.messages._datasets import Cell
-from shardfit.messages._jobs import Gaps
-from shardfit.messages._models import Contributions, Prediction
-from shardfit.messages._rows import Column, Rows, SampleBatch, as_text
+from shardfit.messages._datasets import Cell, ReadOptions
+from shardfit.messages._jobs import Gaps, Scored
+from shardfit.messages._models import Contributions, NamedColumn, Prediction
+from shardfit.messages._rows import Rows, SampleBatch, as_text
 from shardfit.messages._sparse import BASE, FEATURES, TAG
 
 _MAX_CONTRIBUTIONS = 2_000_000  # in one reply
+_BASE = NamedColumn(name=BASE, kind="numeric")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Scorer:
         self.inputs, self.threshold = model.inputs(), model.threshold
         if self.threshold is not None and not self.has_probabilities:
             raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
+        self._conversion = Conversion(model.task, model.parameters)
+        self._record_settings = read_settings_for(
+            model.task, self.inputs if model.task.is_table else [_BASE], ReadOptions()
+        )
         categorical = [one.name for one in self.inputs if one.kind == "categorical"]
         self._category_tests = {name: model.parameters.category_test(name) for name in categorical}
 
@@ -62,7 +67,7 @@ class Scorer:
         return [*classes[len(classes) == 2 :]] or [None]
 
     def score(self, rows: Rows) -> Scores:
-        margins = self._predictor.margins(self._with_gaps(rows))
+        margins = self._predictor.margins(self._conversion.apply(rows))
         link, calibrate = self._predictor.link, self._predictor.calibrate
         if not self.task.classes:
             return Scores(_metrics.respond(link, margins), None, margins)
@@ -72,14 +77,19 @@ class Scorer:
 
     def explain(self, rows: Rows) -> Array:
         """float64[rows, margins, explained + 1]: contributions, then the bias."""
-        return self._predictor.explain(self._with_gaps(rows))
+        return self._predictor.explain(self._conversion.apply(rows))
 
     @property
     def explanation_size(self) -> int:
         return len(self.margin_classes) * (len(self.explained) + 1)
 
-    def count_gaps(self, rows: Rows) -> Gaps:
-        rows, gaps = self._with_gaps(rows), Gaps()
+    def review(self, rows: Rows, notes: Sequence[str] = ()) -> Scored:
+        """Return what a user should know of these rows. `notes` are those of their reader."""
+        remarks = sorted({*notes, *self._conversion.find_doubts(rows)})
+        return Scored(rows=rows.count, gaps=self._count_gaps(rows), remarks=remarks)
+
+    def _count_gaps(self, rows: Rows) -> Gaps:
+        rows, gaps = self._conversion.apply(rows), Gaps()
         for name in (one.name for one in self.inputs if self.task.is_table):
             missing, unseen = (column := rows.column(name)).count_missing(), 0
             if (test := self._category_tests.get(name)) and missing < rows.count:
@@ -96,11 +106,12 @@ class Scorer:
 
     def score_records(
         self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
-    ) -> tuple[list[Prediction], Gaps]:
+    ) -> tuple[list[Prediction], Scored]:
         if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
             raise TooLargeError(f"this model explains at most {most:,} rows in a call")
         try:
-            scores = self.score(rows := Rows(count=len(records), columns=self._read_records(records)))
+            chunk = self._read_records(records)
+            scores = self.score(rows := chunk.rows)
         except RowError as error:
             raise InvalidInputError(f"rows.{error.row}: {error.cause}") from None
         labels, names = self.typed_classes(), self.task.classes
@@ -119,39 +130,43 @@ class Scorer:
                 Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
                 for name, (*values, bias) in zip(self.margin_classes, margins, strict=True)
             ]
-        return answers, self.count_gaps(rows)
+        return answers, self.review(rows, chunk.notes)
 
-    def evaluate(self, batches: Iterable[SampleBatch]) -> Evaluation:
-        scored, labelled, unlabelled = [], [], 0
-        for batch in map(self._with_gaps, batches):
-            examples = read_examples(batch, self.task, None)
+    def evaluate(self, batches: Iterable[SampleBatch], weight: str | None = None) -> Evaluation:
+        """Measure the model on the rows that have a label, weighted by the column `weight` if there is one."""
+        scored, read = [], []
+        for batch in map(self._conversion.apply, batches):
+            read.append(examples := read_examples(batch, self.task, weight))
             scored.append(self._predictor.margins(batch)[:, examples.kept])
-            labelled.append(examples.targets)
-            unlabelled += examples.unlabelled
-        if not sum(map(len, labelled)):
-            raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}")
-        margins, targets = np.ascontiguousarray(np.concatenate(scored, axis=1)), np.concatenate(labelled)
-        weights, link = unit_weights(len(targets)), self._predictor.link
-        gauge = _metrics.Gauge(link, float(targets.mean()), len(targets), self.threshold, self._predictor.calibrate)
-        tally = gauge.measure(margins, targets, weights, self._predictor.losses(margins, targets))
-        return Evaluation(tally.rows, unlabelled, _metrics.summarize(tally))
+        if not sum(len(examples.targets) for examples in read):
+            weighing = " and a weight above 0" if weight else ""
+            raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}{weighing}")
+        margins = np.ascontiguousarray(np.concatenate(scored, axis=1))
+        targets = np.concatenate([examples.targets for examples in read])
+        weights = np.concatenate([examples.weights for examples in read])
+        losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
+        centre, predictor = float(np.average(targets, weights=weights)), self._predictor
+        gauge = _metrics.Gauge(predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate)
+        tally = gauge.measure(margins, targets, weights, losses)
+        return Evaluation(tally.rows, sum(examples.unlabelled for examples in read), _metrics.summarize(tally))
 
-    def _read_records(self, records: list[dict[str, Cell]]) -> dict[str, Column]:
+    def _read_records(self, records: Records) -> Chunk:
         if self.task.indices:
-            return {FEATURES: read_indexed(records)}
+            chunk = Chunk.begin(len(records), [FEATURES])
+            chunk.put(FEATURES, read_indexed(records), "sparse")
+            return chunk
         if not self.task.is_table:
-            features = read_hashed(records, {self.task.label.name, "weight", BASE, TAG})
-            return {FEATURES: features, BASE: read_field(records, BASE, "numeric")}
+            chunk = read_fields(records, self._record_settings)
+            chunk.put(FEATURES, read_hashed(records, {self.task.label.name, "weight", BASE, TAG}), "hashed")
+            return chunk
+        records = with_known_keys(records, [feature.name for feature in self.inputs])
         for feature in self.inputs:
             for row, record in enumerate(records):
                 if feature.name not in record:
                     raise RowError(
                         row, f"{quoted(feature.name)} is absent, and the model uses it: send null if it is missing"
                     )
-        return {feature.name: read_field(records, feature.name, feature.kind) for feature in self.inputs}
-
-    def _with_gaps(self, rows: SomeRows) -> SomeRows:
-        return with_gaps(rows, self.task, self.inputs)
+        return read_fields(records, self._record_settings)
 
     def typed_classes(self) -> list[str | bool | int | float]:
         """The classes as the label column held them."""

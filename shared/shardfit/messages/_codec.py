@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 import orjson
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from shardfit._errors import InvalidInputError, quoted, suggestion
 from shardfit.messages._arrays import Array, frozen, json_lists
@@ -42,6 +42,13 @@ class Message(BaseModel):
         arrays: list[Array] = []
         self.model_dump(context=arrays)
         return sum(array.nbytes for array in arrays)
+
+
+def omitted(default: Any, **constraints: Any) -> Any:
+    """Declare a field that is left out of the encoded message while it has its default."""
+    return Field(
+        default, exclude_if=lambda value: value == default if default is not None else value is None, **constraints
+    )
 
 
 @cache

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from shardfit._errors import InvalidInputError, quoted
 from shardfit.messages._arrays import Int64s, require
-from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._codec import Message, TypedMessage, omitted
 
 CellKind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
 Kind = Literal[CellKind, "sparse", "hashed"]
@@ -17,6 +17,8 @@ Cell = str | bool | int | float | None
 
 TEXT_KINDS = ("categorical", "text")
 SPARSE_KINDS = ("sparse", "hashed")
+DATASET_SCHEME = "dataset:"
+
 MAX_COLUMNS = 20_000
 MAX_SHARD_ROWS = 1 << 24
 
@@ -94,6 +96,50 @@ class Reading(Message):
     skip_lines: int | None = None
 
 
+class ColumnRules(Message):
+    """How one column's cells were read, beyond its kind."""
+
+    date_order: Literal["dmy", "mdy"] | None = omitted(None)
+    time_zone: str | None = omitted(None, max_length=100)
+    """Of timestamps that were stored with a named zone, such as `America/New_York`."""
+    utc_offsets: list[Annotated[int, Field(gt=-86400, lt=86400)]] = omitted([])
+    """Of timestamps that have offsets from UTC and no named zone: those offsets in seconds, the commonest first."""
+    kept_markers: list[str] = omitted([])
+    """Cells such as `NA` that are values of this column, although they usually mean a missing one."""
+    spellings: list[str] | None = omitted(None)
+    """In a model: the categories that spell a value in an unusual way, as `00501` and `1.0` do, and any plain ones of
+    the same values. Null if they are not known, or are too many to list."""
+    drops_zero_fractions: bool = omitted(False)
+    """In a stream, whose categories are not known beforehand: whether `1.0` is taken for the category `1`."""
+    stored_as: CellKind | None = omitted(None)
+    """The kind of the values in a column with a type of its own, if it was read as another."""
+
+
+_NO_RULES = ColumnRules()
+
+
+class ReadRules(Message):
+    """How cells were read. New rows are read in the same way, unless they or an option show otherwise."""
+
+    decimal: Literal[".", ","] | None = omitted(None)
+    """Null where numbers were written plainly, or had a type of their own."""
+    missing: list[str] = omitted([], max_length=100)
+    """The markers of missing values that were stated."""
+    columns: dict[str, ColumnRules] = omitted({})
+    """By name, for those that have any."""
+
+    def of(self, column: str) -> ColumnRules:
+        return self.columns.get(column, _NO_RULES)
+
+    def update(self, column: str, **fields: object) -> None:
+        """Set some of a column's rules."""
+        rules = self.of(column).model_copy(update=fields)
+        if rules == _NO_RULES:
+            self.columns.pop(column, None)
+        else:
+            self.columns[column] = rules
+
+
 class IndexRange(Message):
     """LIBSVM's indices, from `base` up to `base + width`."""
 
@@ -119,6 +165,9 @@ class Schema(Message):
     """Each different way in which its files were read."""
     missing_numbers: list[float] = []
     """Those of the stated markers of missing values that are numbers, such as -999."""
+    rules: ReadRules = Field(default_factory=ReadRules)
+    doubtful_number: str | None = omitted(None)
+    """A number such as `2.900` that was read with a decimal point, although nothing in its file showed that mark."""
     notes: list[str] = []
     """What the reader decided that a user might not expect."""
 
@@ -126,12 +175,17 @@ class Schema(Message):
         """Of the columns that hold any value."""
         return {column.name: column.kind for column in self.columns if column.missing < self.rows}
 
+    def cell_kinds(self) -> dict[str, CellKind]:
+        """Of those that are not sparse."""
+        return {name: kind for name, kind in self.known_kinds().items() if kind != "sparse" and kind != "hashed"}
+
 
 class DatasetRequest(TypedMessage):
     """Makes a data set of files that the server can read."""
 
     sources: list[str] = Field(min_length=1, max_length=10_000)
-    """Files, folders, globs or URIs under the operator's allowed roots, or the `source` of uploads."""
+    """Files, folders, globs or URIs under the operator's allowed roots, or the `source` of uploads.
+    `dataset:ID`, by itself, stands for that data set's rows, to which `where` and `options` are then added."""
     name: str | None = Field(None, max_length=255)
     options: ReadOptions = Field(default_factory=ReadOptions)
     where: ConditionText | None = None
@@ -139,7 +193,9 @@ class DatasetRequest(TypedMessage):
     columns: ColumnNames | None = None
     """Only these are read, with those that `where` names."""
     like: str | None = None
-    """A data set whose columns' kinds this one takes, as validation data should."""
+    """A data set whose columns' kinds and reading rules this one takes, as validation data should."""
+    rules: ReadRules | None = None
+    """A model's `task.rules`, for rows from which that model is to go on learning."""
     shard_rows: ShardRows | None = None
     refresh: bool = False
     """Parse every file again, even if the cache has it."""
@@ -180,6 +236,8 @@ class Profile(Message):
     """Columns in which no two rows share a value, by design."""
     telling: list[str] = []
     """Columns that alone nearly determine the label."""
+    spellings: dict[str, list[str]] = {}
+    """Of categorical columns, as in `ColumnRules`."""
 
 
 class Overlap(Message):

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from shardfit._errors import quoted
 from shardfit.messages._arrays import require
 from shardfit.messages._codec import Message, TypedMessage
 from shardfit.messages._common import Id, ModelName
@@ -19,6 +20,8 @@ EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost"
 TableFormat = Literal["csv", "parquet"]
 
 CONFUSION = ("true_negatives", "false_positives", "false_negatives", "true_positives")
+
+_LISTED_COLUMNS = 8
 
 
 class TrainingSpec(TypedMessage):
@@ -100,6 +103,37 @@ class Gaps(Message):
         return Gaps(unseen=dict(sorted(unseen.items())), missing=dict(sorted(missing.items())))
 
 
+class Scored(Message):
+    """What a user should know of some scored rows."""
+
+    rows: int = 0
+    formulas: int = 0
+    """Kept cells that a spreadsheet would run."""
+    gaps: Gaps = Field(default_factory=Gaps)
+    remarks: list[str] = []
+    """On how their cells were read."""
+
+    def plus(self, other: "Scored") -> "Scored":
+        return Scored(
+            rows=self.rows + other.rows,
+            formulas=self.formulas + other.formulas,
+            gaps=self.gaps.plus(other.gaps),
+            remarks=sorted({*self.remarks, *other.remarks}),
+        )
+
+    def notes(self) -> list[str]:
+        """Return the notes that every way of scoring gives."""
+        notes = list(self.remarks)
+        if unseen := sorted(self.gaps.unseen.items(), key=lambda entry: (-entry[1], entry[0]))[:_LISTED_COLUMNS]:
+            counts = ", ".join(f"{rows:,} in {quoted(name)}" for name, rows in unseen)
+            notes.append(f"Rows with a category that the model does not know: {counts}.")
+        if self.formulas:
+            notes.append(
+                f"{self.formulas:,} kept cell(s) begin like a formula: import the file into a spreadsheet as text."
+            )
+        return notes
+
+
 class Output(Gaps):
     """Of a scoring job."""
 
@@ -179,7 +213,7 @@ class Job(Message):
     """With early stopping: the iteration that the model keeps."""
     notes: list[str] = []
     warnings: list[str] = []
-    """Signs that the metrics are too good to be true."""
+    """Signs that the model or its metrics are not what they seem."""
     seconds: Seconds = Field(default_factory=Seconds)
     workers: list[WorkerShare] = []
     model: str | None = None

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from shardfit.messages._arrays import require
-from shardfit.messages._codec import Message, TypedMessage
+from shardfit.messages._codec import Message, TypedMessage, omitted
 from shardfit.messages._common import ModelName
-from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRange, Kind
+from shardfit.messages._datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRange, Kind, ReadRules
 from shardfit.messages._jobs import DataUsed, Gaps, JobRequest, Metrics, TaskKind
 
 MAX_PREDICT_ROWS = 100_000
@@ -31,6 +31,8 @@ class Task(Message):
     """Of LIBSVM training data, whose one column stands for many features: index 7 is the feature f7."""
     missing_numbers: list[float] = Field([], max_length=100)
     """Numbers that meant a missing value in the training data, and do so in rows to score."""
+    rules: ReadRules | None = omitted(None)
+    """How the training data's cells were read. A model of format version 1 has none."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -115,6 +117,8 @@ class ModelSchema(Message):
     indices: IndexRange | None
     """Of a LIBSVM model, which takes index 7 as the key f7."""
     missing_numbers: list[float]
+    rules: ReadRules | None = None
+    """How text is read as numbers, dates and categories."""
     task: TaskKind
     label: NamedColumn
     classes: list[str]
@@ -160,3 +164,5 @@ class PredictReply(Gaps):
     sha256: str
     """Of its file."""
     predictions: list[Prediction]
+    notes: list[str] = []
+    """Unseen categories, and cells that were read otherwise than in training."""

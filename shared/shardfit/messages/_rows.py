@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.messages._arrays import Array, Floats, Int32s, Int64s, require, within
-from shardfit.messages._codec import Message
+from shardfit.messages._codec import Message, omitted
 from shardfit.messages._sparse import SparseColumn, join_sparse
 
 Selection = Array | slice
@@ -19,12 +19,23 @@ class NumberColumn(Message):
 
     type: Literal["number"] = "number"
     values: Floats
+    utc_offsets: Floats | None = omitted(None)
+    """Of timestamps: the seconds by which each one's own clock is ahead of UTC, or NaN where it has no zone."""
+
+    @model_validator(mode="after")
+    def _check_offsets(self) -> Self:
+        require(self.utc_offsets is None or len(self.utc_offsets) == len(self.values), "a timestamp lacks its offset")
+        return self
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Selection) -> "NumberColumn":
-        return NumberColumn(values=self.values[rows])
+        offsets = None if self.utc_offsets is None else self.utc_offsets[rows]
+        return NumberColumn(values=self.values[rows], utc_offsets=offsets)
+
+    def filled_offsets(self) -> Array:
+        return np.full(len(self), np.nan, np.float32) if self.utc_offsets is None else self.utc_offsets
 
     def count_missing(self) -> int:
         return int(np.count_nonzero(np.isnan(self.values)))
@@ -92,15 +103,20 @@ def positions_of(levels: Sequence[str]) -> dict[str, int]:
 
 def join_columns(pieces: Sequence[Column]) -> Column:
     """The pieces end to end. Text keeps only the levels that occur, sorted."""
-    if all(isinstance(piece, NumberColumn) for piece in pieces):
-        arrays = [as_numbers(piece) for piece in pieces]
-        return NumberColumn(values=arrays[0] if len(arrays) == 1 else np.concatenate(arrays))
+    if len(numbers := [piece for piece in pieces if isinstance(piece, NumberColumn)]) == len(pieces):
+        return numbers[0] if len(numbers) == 1 else _join_numbers(numbers)
     if sparse := [piece for piece in pieces if isinstance(piece, SparseColumn)]:
         return join_sparse(sparse)
     texts = [as_text(piece) for piece in pieces]
     levels = sorted({level for text in texts for level in text.present_levels()})
     positions = positions_of(levels)
     return TextColumn(codes=np.concatenate([text.recode(positions) for text in texts]), levels=levels)
+
+
+def _join_numbers(pieces: Sequence[NumberColumn]) -> NumberColumn:
+    has_zones = any(piece.utc_offsets is not None for piece in pieces)
+    offsets = np.concatenate([piece.filled_offsets() for piece in pieces]) if has_zones else None
+    return NumberColumn(values=np.concatenate([piece.values for piece in pieces]), utc_offsets=offsets)
 
 
 class Rows(Message):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from shardfit.messages._codec import Message, TypedMessage
 from shardfit.messages._common import ModelName
-from shardfit.messages._datasets import MAX_COLUMNS, Cell, CellKind
+from shardfit.messages._datasets import MAX_COLUMNS, Cell, CellKind, ReadRules
 from shardfit.messages._models import MAX_PREDICT_ROWS, Task
 
 MAX_BATCH_EXAMPLES = MAX_PREDICT_ROWS
@@ -32,6 +32,8 @@ class StreamSettings(TypedMessage):
     """Their names, or K for the numbers 1 to K. Labels of 0 and 1, or -1 and 1, need neither."""
     columns: dict[Name, CellKind] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
     """The features of a stream of table rows. Without them it takes any feature, as Vowpal Wabbit does."""
+    rules: ReadRules | None = None
+    """How a new stream reads text in those columns, as a data set's `rules` say it."""
     label: Name | None = None
     """The key of a row's label. By default, `label`."""
     weight: Name | None = None

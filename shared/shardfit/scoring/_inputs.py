@@ -13,6 +13,7 @@ from shardfit.formats._reading import files_with_content, parse_files
 from shardfit.formats._schema import FileSummary, Kinds
 from shardfit.formats._selection import Where, skip_folders
 from shardfit.formats._sources import SourceFile
+from shardfit.learners._conversion import read_settings_for
 from shardfit.learners._model import Model
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import SPARSE_KINDS, ReadOptions
@@ -30,13 +31,9 @@ class Intake(Message):
     keep: list[str] = []
 
     def settings(self, options: ReadOptions, where: Where | None) -> ReadSettings:
-        return ReadSettings(
-            options=options,
-            expected={column.name: column.kind for column in (*self.inputs, *self.also, *self.optional)},
-            only_expected=True,
-            verbatim=[column.name for column in self.inputs],
-            also=where.columns if where else [],
-            keep=self.keep,
+        settings = read_settings_for(self.task, [*self.inputs, *self.also, *self.optional], options)
+        return settings.model_copy(
+            update={"also": where.columns if where else [], "keep": self.keep, "is_scored": not self.also}
         )
 
     def check(self, file: SourceFile, seen: FileSummary, is_whole: bool = True) -> None:
@@ -87,11 +84,12 @@ class Intake(Message):
 
     def batches(
         self, files: Sequence[SourceFile], options: ReadOptions, where: Where | None = None
-    ) -> Iterator[SampleBatch]:
+    ) -> Iterator[tuple[SampleBatch, list[str]]]:
+        """Yield each batch with its reader's notes."""
         for first_row, chunk in self.read(files, options, where):
             batch = as_batch(first_row, chunk)
             batch.columns = {column.name: batch.column(column.name) for column in self.also} | batch.columns
-            yield batch
+            yield batch, chunk.notes
 
 
 def as_batch(first_row: int, chunk: Chunk) -> SampleBatch:
@@ -112,7 +110,7 @@ def describe_schema(model: Model, name: str, sha256: str) -> ModelSchema:
         task=task.kind,
         positive=task.classes[1] if len(task.classes) == 2 else None,
         threshold=model.threshold,
-        **{field: getattr(task, field) for field in ("indices", "missing_numbers", "label", "classes")},
+        **{field: getattr(task, field) for field in ("indices", "missing_numbers", "rules", "label", "classes")},
     )
 
 

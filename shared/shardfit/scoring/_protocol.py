@@ -5,17 +5,13 @@ A part is a run of chunks, and has the same bytes whoever scores it. So writing 
 
 from collections.abc import Sequence
 
-from pydantic import Field
-
-from shardfit._errors import quoted
 from shardfit.formats._base import PackedChunk
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Dataset
-from shardfit.messages._jobs import Gaps, Layout, ScoringRequest, TableFormat
+from shardfit.messages._jobs import Layout, ScoringRequest, TableFormat
 from shardfit.scoring._inputs import Intake
 
 _PART_ROWS = 200_000
-_LISTED_COLUMNS = 8
 
 
 class ScoringOrder(Message):
@@ -39,29 +35,6 @@ class PartOrder(Message):
     layout: Layout
     part: int
     chunks: list[int]
-
-
-class Scored(Message):
-    rows: int = 0
-    formulas: int = 0
-    """Kept cells that a spreadsheet would run."""
-    gaps: Gaps = Field(default_factory=Gaps)
-
-    def plus(self, other: "Scored") -> "Scored":
-        return Scored(
-            rows=self.rows + other.rows, formulas=self.formulas + other.formulas, gaps=self.gaps.plus(other.gaps)
-        )
-
-    def notes(self) -> list[str]:
-        notes = []
-        if unseen := sorted(self.gaps.unseen.items(), key=lambda entry: -entry[1])[:_LISTED_COLUMNS]:
-            counts = ", ".join(f"{rows:,} in {quoted(name)}" for name, rows in unseen)
-            notes.append(f"Rows with a category that the model does not know: {counts}.")
-        if self.formulas:
-            notes.append(
-                f"{self.formulas:,} kept cell(s) begin like a formula: import the file into a spreadsheet as text."
-            )
-        return notes
 
 
 def dataset_of(job: str) -> str:

@@ -12,10 +12,9 @@ from shardfit._errors import InvalidInputError, quoted
 from shardfit.formats._base import Chunk
 from shardfit.formats._typed import kind_of_type
 from shardfit.learners._scoring import Scorer
-from shardfit.messages._jobs import Layout
+from shardfit.messages._jobs import Layout, Scored
 from shardfit.messages._rows import SampleBatch
 from shardfit.scoring._inputs import as_batch
-from shardfit.scoring._protocol import Scored
 
 _CONTRIBUTIONS_AT_ONCE = 1 << 22
 _FORMULA = r"(?s)^[=+\-@\t\r]."
@@ -48,9 +47,10 @@ class Tabulator:
             count = chunk.rows.count
             for start in range(0, count or 1, most or count or 1):
                 some = chunk.take(np.arange(start, min(start + most, count))) if most else chunk
-                yield self._table(as_batch(first_row + start, some), some.kept)
+                yield self._table(as_batch(first_row + start, some), some)
 
-    def _table(self, batch: SampleBatch, kept: dict[str, pa.Array]) -> pa.Table:
+    def _table(self, batch: SampleBatch, chunk: Chunk) -> pa.Table:
+        kept = chunk.kept
         scorer, layout, scores = self._scorer, self._layout, self._scorer.score(batch)
         columns = [kept[name] if name in kept else pa.repeat("", batch.count) for name in layout.keep]
         formulas = sum(map(_count_formulas, columns)) if layout.format == "csv" else 0
@@ -59,7 +59,7 @@ class Tabulator:
         columns += [*scores.margins] if layout.decision else []
         if layout.explain:
             columns += [*scorer.explain(batch).reshape(batch.count, scorer.explanation_size).T]
-        self.scored = self.scored.plus(Scored(rows=batch.count, formulas=formulas, gaps=scorer.count_gaps(batch)))
+        self.scored = self.scored.plus(scorer.review(batch, chunk.notes)).plus(Scored(formulas=formulas))
         return pa.table(columns, names=self._titles)
 
 

@@ -7,17 +7,21 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from shardfit._errors import InvalidInputError, RowError, TooLargeError, quoted
-from shardfit.formats._records import read_field, read_hashed
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._records import Records, read_fields, read_hashed, with_known_keys
 from shardfit.formats._splitting import LineError, TextPart
 from shardfit.formats._vw import parse_vw
+from shardfit.learners._conversion import read_settings_for
 from shardfit.learners._features import sparse_features
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import ARROW, decode
-from shardfit.messages._datasets import TEXT_KINDS, Cell, Kind
+from shardfit.messages._datasets import TEXT_KINDS, ReadOptions
 from shardfit.messages._models import NamedColumn, Task
-from shardfit.messages._rows import Column, Rows, as_numbers
+from shardfit.messages._rows import Rows, as_numbers
 from shardfit.messages._sparse import BASE, FEATURES, TAG, SparseColumn
 from shardfit.messages._streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
+
+_TAGS = ReadSettings(options=ReadOptions(), expected={TAG: "text"})
 
 
 class Examples(ABC):
@@ -93,29 +97,25 @@ class _Records(Examples):
         content = content.removeprefix(codecs.BOM_UTF8)
         if not re.match(rb'\s*\{\s*"rows"', content):
             raise InvalidInputError('write rows as {"rows": [{"label": 1, "age": 31}, ...]}')
-        self._records = decode(ExampleRows, content).rows
-        kinds = {column.name: column.kind for column in (task.label, *task.features)}
-        for record in self._records:
-            for name in kinds.keys() & record.keys():
-                record[name] = _plain(record[name], kinds[name])
+        self._records: Records = decode(ExampleRows, content).rows
         self._task, self._weight = task, weight
 
     def _parse(self) -> Rows:
         records, task = self._records, self._task
-        columns: dict[str, Column] = {TAG: read_field(records, TAG, "text")}
-        columns[task.label.name] = read_field(records, task.label.name, task.label.kind)
-        if self._weight:
-            columns[self._weight] = read_field(records, self._weight, "numeric", 1)
+        columns = [task.label, *_numbers_beside(task, self._weight)]
         if task.is_table:
-            names = {feature.name for feature in task.features}
+            columns += task.features
+            names = [feature.name for feature in task.features]
+            records = with_known_keys(records, [column.name for column in columns])
             for row, record in enumerate(records):
-                if names.isdisjoint(record):
+                if not any(name in record for name in names):
                     raise RowError(row, "it has none of the stream's columns")
-            columns |= {feature.name: read_field(records, feature.name, feature.kind) for feature in task.features}
-        else:
-            columns[BASE] = read_field(records, BASE, "numeric")
-            columns[FEATURES] = read_hashed(records, set(columns))
-        return Rows(count=len(records), columns=columns)
+        settings = read_settings_for(task, columns, ReadOptions())
+        rows = read_fields(records, settings, {self._weight: 1} if self._weight else None).rows
+        rows.columns = read_fields(records, _TAGS).rows.columns | rows.columns
+        if not task.is_table:
+            rows.columns[FEATURES] = read_hashed(records, set(rows.columns))
+        return rows
 
     def _cut(self, place: int) -> None:
         self._records = self._records[:place]
@@ -126,8 +126,7 @@ class _Columns(Examples):
         self._rows = decode(Rows, content, ARROW)
         if self._rows.count > MAX_BATCH_EXAMPLES:
             raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
-        numbers = [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
-        for wanted in (task.label, *numbers, *task.features):
+        for wanted in (task.label, *_numbers_beside(task, weight), *task.features):
             column = self._rows.column(wanted.name)
             kind = "sparse" if wanted.kind == "hashed" else "text" if wanted.kind in TEXT_KINDS else "number"
             is_empty = (
@@ -143,10 +142,8 @@ class _Columns(Examples):
         self._rows = self._rows.take(slice(place))
 
 
-def _plain(cell: Cell, kind: Kind) -> Cell:
-    """5.0 is the category 5, as a data frame with gaps writes it, and true is the number 1."""
-    is_whole = isinstance(cell, float) and cell.is_integer() and kind in TEXT_KINDS
-    return int(cell or 0) if is_whole or (isinstance(cell, bool) and kind == "numeric") else cell
+def _numbers_beside(task: Task, weight: str | None) -> list[NamedColumn]:
+    return [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
 
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> Examples:

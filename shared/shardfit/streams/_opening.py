@@ -3,12 +3,12 @@
 import math
 
 from shardfit._errors import ConflictError, InvalidInputError, quoted
-from shardfit.formats._kinds import spell_value
+from shardfit.formats._kinds import MISSING_MARKERS, marker_numbers, spell_value
 from shardfit.learners._base import Settings
 from shardfit.learners._model import Model
 from shardfit.learners._registry import LEARNERS, find_learner
 from shardfit.messages._codec import validate
-from shardfit.messages._datasets import Kind
+from shardfit.messages._datasets import TEXT_KINDS, Kind, ReadRules
 from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._models import NamedColumn, Task
 from shardfit.messages._sparse import FEATURES
@@ -95,7 +95,20 @@ def _choose_task(asked: StreamSettings, settings: Settings) -> Task:
         "classes": classes,
         "features": [{"name": name, "kind": kind} for name, kind in (asked.columns or {}).items()] or _HASHED,
     }
-    return validate(Task, fields)
+    task = validate(Task, fields)
+    task.rules = asked.rules or _default_rules(task)
+    task.missing_numbers = marker_numbers(tuple(task.rules.missing), task.rules.decimal or ".")
+    return task
+
+
+def _default_rules(task: Task) -> ReadRules:
+    """Return the rules for rows that come as JSON: that has nulls, so `NA` is a value like any other."""
+    rules = ReadRules()
+    for feature in task.features:
+        if feature.kind in TEXT_KINDS:
+            rules.update(feature.name, kept_markers=sorted(MISSING_MARKERS), drops_zero_fractions=True)
+    rules.update(task.label.name, kept_markers=sorted(set(task.classes).intersection(MISSING_MARKERS)))
+    return rules
 
 
 def _read_classes(given: int | list[str]) -> tuple[Kind, list[str]]:

@@ -30,7 +30,7 @@ def choose_columns(
     beside_sparse = {column.name for column in train.columns if sparse} - {label.name, *ignored}
     weight_name = spec.weight or ("weight" if "weight" in beside_sparse else None)
     weight = None if weight_name is None else _find(weight_name, train, "weight")
-    if weight and (weight.kind != "numeric" or weight is label):
+    if weight and ("numeric" not in (weight.kind, train.rules.of(weight.name).stored_as) or weight is label):
         raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
     candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
     chosen = Columns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from shardfit.learners._base import Keep, Plan, Shard, ShardRange, keep_in_memory
+from shardfit.learners._conversion import Conversion
 from shardfit.learners._registry import find_learner
 from shardfit.messages._arrays import Array
 from shardfit.messages._codec import Message
@@ -31,7 +32,7 @@ class Holder:
         self._worker = worker
         self._epoch = epoch
         self._plan = plan
-        self._fetch = fetch
+        self._fetch = partial(_fetch_converted, fetch, Conversion(plan.task, weight=plan.weight))
         self._keep = keep
         self._first, self._learner = 0, find_learner(plan.learner).shard_half(plan)
         self._steps: list[Message] = []
@@ -133,6 +134,10 @@ class _CaughtUp(Sequence[Shard]):
     def __getitem__(self, at: Any) -> Any:
         numbers = self._numbers[at]
         return _CaughtUp(self._catch_up, numbers) if isinstance(at, slice) else self._catch_up(numbers)
+
+
+def _fetch_converted(fetch: BatchSource, conversion: Conversion, role: str, request: BatchRequest) -> SampleBatch:
+    return conversion.apply(fetch(role, request))
 
 
 def _read(

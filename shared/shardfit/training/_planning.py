@@ -1,27 +1,33 @@
 """From what a user asked for to a plan: columns, task, classes and shards, decided once for all workers."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import Literal
 
 from shardfit._errors import InvalidInputError, TooLargeError, listing, quoted
-from shardfit.formats._kinds import spell_value
 from shardfit.formats._names import find_label_name
 from shardfit.learners._base import AskedTask, Plan, Settings, ShardRange
 from shardfit.learners._model import Model
 from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import validate
 from shardfit.messages._datasets import TEXT_KINDS, ColumnInfo, IndexRange, Profile, Schema, ValueCounts
-from shardfit.messages._jobs import TaskKind, TrainingSpec
+from shardfit.messages._jobs import TrainingSpec
 from shardfit.messages._models import NamedColumn, Task
 from shardfit.training._columns import choose_columns
+from shardfit.training._labels import (
+    as_declared_numbers,
+    choose_task,
+    doubt_positive,
+    doubt_regression,
+    find_alike_classes,
+    inherit_task,
+    put_positive_second,
+)
+from shardfit.training._rules import check_decimal_mark, choose_rules
 
 MAX_SHARDS = 100_000
 
-_COMMON_SHARE = 0.9
 _NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")  # of one job
 
 
@@ -57,15 +63,21 @@ def make_plan(
     features, weight, sparse = columns.features, columns.weight, columns.sparse
 
     settings = settings.for_input(features[0].kind)
-    kind, classes = _task_of(start, label) if start else _choose_task(label, labels, settings.asked_task())
+    asked = settings.asked_task()
+    if declared := as_declared_numbers(label, labels, train):
+        label, labels = declared
+        asked = asked or AskedTask("classification", "its categorical type")
+    kind, classes = inherit_task(start, label) if start else choose_task(label, labels, asked)
     task = Task(
         kind=kind,
         label=NamedColumn(name=label.name, kind=label.kind),
-        classes=_put_positive_second(spec.positive, classes, label, may_move=not start),
+        classes=put_positive_second(spec.positive, classes, label, may_move=not start),
         features=[NamedColumn(name=column.name, kind=column.kind) for column in features],
         indices=sparse.indices if sparse else None,
         missing_numbers=[] if sparse else train.missing_numbers,
     )
+    task.rules = choose_rules(task.features, label.name, classes, train, profile.spellings, start)
+    check_decimal_mark(train, task.rules, "training")
     holdout = _choose_holdout(settings, validation, spec)
     settings.check_task(task, validates=bool(validation or holdout))
     shard_rows = spec.shard_rows or settings.default_shard_rows(train.rows, shard_rows)
@@ -79,12 +91,15 @@ def make_plan(
     shard_rows = params.get("shard_rows") or shard_rows
     shards = cut_shards("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
     if validation is not None:
-        _check_validation(validation, [label, *features, *([weight] if weight else [])], train.rows)
+        _check_validation(validation, [label, *features, *([weight] if weight else [])], train)
+        check_decimal_mark(validation, task.rules, "validation")
     if validation or holdout:
         rows = (validation or train).rows
         shards += cut_shards("validation", rows, range(0, rows, shard_rows))
     class_weights = _weigh_classes(settings, task, labels)
-    notes = columns.notes + ([] if spec.positive or start else _doubt_positive(task, labels))
+    notes = [*dict.fromkeys([*train.notes, *(validation.notes if validation else ())]), *columns.notes]
+    notes += [] if asked else doubt_regression(task, labels)
+    notes += [] if spec.positive or start else doubt_positive(task, labels)
     if len(set(class_weights)) > 1 and settings.gives_probabilities():
         notes.append("Class weights make the probabilities uncalibrated: they overstate the classes that weigh more.")
     return Plan(
@@ -100,33 +115,8 @@ def make_plan(
         folds=settings.cv or 0,
         start=start.to_bytes().decode() if start else None,
         notes=notes,
-        warnings=columns.warnings,
+        warnings=columns.warnings + find_alike_classes(task, labels),
     )
-
-
-def _put_positive_second(asked: str | None, classes: list[str], label: ColumnInfo, may_move: bool) -> list[str]:
-    if asked is None:
-        return classes
-    if len(classes) != 2:
-        found = len(classes) or "none: for Vowpal Wabbit's text, set loss=logistic"
-        raise InvalidInputError(f"positive needs two classes, and the task has {found}")
-    name = unicodedata.normalize("NFC", asked.strip())
-    if label.kind not in TEXT_KINDS:
-        with suppress(ValueError):
-            name = spell_value(float({"false": "0", "true": "1"}.get(name.lower(), name)), label.kind)
-    if name not in classes:
-        raise InvalidInputError(f"positive {quoted(asked)} is not a class: choose from {listing(classes)}")
-    if name != classes[1] and not may_move:
-        raise InvalidInputError(f"the positive class of the model to go on from is {quoted(classes[1])}")
-    return sorted(classes, key=name.__eq__)
-
-
-def _doubt_positive(task: Task, labels: ValueCounts) -> list[str]:
-    counts = labels.counts or {}
-    if len(task.classes) != 2 or (share := counts[task.classes[1]] / sum(counts.values())) < _COMMON_SHARE:
-        return []
-    rare, common = map(quoted, task.classes)
-    return [f"The positive class is {common}, with {share:.1%} of the rows. To measure {rare}, give --positive {rare}."]
 
 
 def _choose_holdout(settings: Settings, validation: Schema | None, spec: TrainingSpec) -> tuple[float, float] | None:
@@ -152,15 +142,6 @@ def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[
     return weights if set(weights) - {1.0} else []
 
 
-def _task_of(start: Model, label: ColumnInfo) -> tuple[TaskKind, list[str]]:
-    """New rows need not hold every class."""
-    if (label.kind in TEXT_KINDS) != (start.task.label.kind in TEXT_KINDS):
-        raise InvalidInputError(
-            f"label {quoted(label.name)} is {label.kind}, and that of the model to go on from {start.task.label.kind}"
-        )
-    return start.task.kind, start.task.classes
-
-
 def _widened_for(start: Model, task: Task) -> Task:
     """The task, once it is known to give the model all that it needs."""
     if task.indices and (old := start.task.indices):
@@ -175,27 +156,8 @@ def _widened_for(start: Model, task: Task) -> Task:
     return task
 
 
-def _choose_task(label: ColumnInfo, labels: ValueCounts, asked: AskedTask | None) -> tuple[TaskKind, list[str]]:
-    name, counts = quoted(label.name), labels.counts
-    if counts is not None and not counts:
-        raise InvalidInputError(f"label {name} is missing in every row")
-    if asked and asked.kind == "regression":
-        if label.kind in TEXT_KINDS:
-            raise InvalidInputError(f"{asked.cause} needs a numeric label, and {name} holds text")
-        return asked.kind, []
-    if counts is not None and len(counts) == 1:
-        raise InvalidInputError(f"label {name} has one class only, {listing(counts)}: there is nothing to tell apart")
-    if not (asked or label.kind in TEXT_KINDS or len(counts or ()) == 2):
-        return "regression", []
-    if counts is None:
-        cause = f", which {asked.cause} needs" if asked else ""
-        raise InvalidInputError(f"label {name} has too many different values to be classes{cause}")
-    if label.kind == "timestamp" or ({"inf", "-inf"} & set(counts) and label.kind == "numeric"):
-        raise InvalidInputError(f"label {name}: classes are text, booleans or finite numbers")
-    return "classification", list(counts)
-
-
-def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train_rows: int) -> None:
+def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: Schema) -> None:
+    as_read = train.known_kinds()  # a label or a weight of numbers may have been declared a category
     columns = {column.name: column for column in validation.columns}
     if absent := [column.name for column in needed if column.name not in columns]:
         raise InvalidInputError(f"the validation data has no column {listing(absent)}")
@@ -203,9 +165,9 @@ def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train_ro
         raise InvalidInputError(f"label {quoted(needed[0].name)} is missing in every validation row")
     for column in needed:
         other = columns[column.name]
-        if column.missing == train_rows or other.missing == validation.rows:
+        if column.missing == train.rows or other.missing == validation.rows:
             continue
-        if other.kind != column.kind and not {other.kind, column.kind} <= set(TEXT_KINDS):
+        if other.kind not in (column.kind, as_read[column.name]) and not {other.kind, column.kind} <= set(TEXT_KINDS):
             raise InvalidInputError(
                 f"column {quoted(column.name)} is {column.kind} in the training data but {other.kind} in the "
                 "validation data: settle it with --kind, or give that data set the training data's id as `like`"

@@ -6,8 +6,9 @@ import numpy as np
 
 from shardfit._errors import RowError
 from shardfit.learners._base import Parameters, Reread
+from shardfit.learners._conversion import Conversion
 from shardfit.learners._examples import read_targets, read_weights
-from shardfit.learners._features import MAX_VALUE, read_bases, with_gaps
+from shardfit.learners._features import MAX_VALUE, read_bases
 from shardfit.learners._metrics import respond
 from shardfit.learners.linear._coder import Coder
 from shardfit.learners.linear._naming import find_names
@@ -29,12 +30,13 @@ class LiveLinear:
         assert start.online
         self._settings, self._task = LinearSettings(**params), task
         self._learner, self._coder = OnlineLearner(self._settings, start), Coder(start.coding, task)
+        self._conversion = Conversion(task)
         self._awaits_negative = start.online.awaits_negative
         self._names = start.known_names()
         self._unnamed: list[tuple[Hashed, Reread]] = []  # since the last save, which the stream's log limits
 
     def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
-        rows = with_gaps(rows, self._task, self._task.features)
+        rows = self._conversion.apply(rows)
         task, awaits_negative = self._settle_classes(rows)
         try:
             targets = read_targets(rows, task, MAX_VALUE)

@@ -20,7 +20,7 @@ class TreeFeature(Message):
     column: str
     kind: CellKind
     part: Part | None = None
-    """Of a timestamp, in UTC. Monday is 0."""
+    """Of a timestamp, in the zone that the task's rules give it, or else in UTC. Monday is 0."""
     levels: list[str] = []
     """Of a categorical column: the names that a split's `categories` count in."""
 
@@ -51,6 +51,9 @@ def read_features(rows: Rows, features: Sequence[TreeFeature]) -> Iterator[Colum
 
 
 def _part_of(column: Column, part: Part) -> NumberColumn:
+    clock_times = as_numbers(column).astype(np.float64)
+    if isinstance(column, NumberColumn) and column.utc_offsets is not None:
+        clock_times += column.utc_offsets
     with np.errstate(invalid="ignore"):
-        hours = np.floor(as_numbers(column).astype(np.float64) / 3600)
+        hours = np.floor(clock_times / 3600)
         return NumberColumn(values=hours % 24 if part == "hour" else (hours // 24 + 3) % 7)  # 1970 began on a Thursday
