@@ -4,12 +4,12 @@ import csv
 import json
 from decimal import Decimal
 
+import httpx
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from fastapi.testclient import TestClient
 
 import shardfit
 from shardfit.formats._values import plain_cell
@@ -96,7 +96,7 @@ def write_files(frame, folder):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.system) for seed in range(1, 6))])
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_every_way_in_gives_one_prediction_for_each_row_and_the_same(shared_cluster, tmp_path, learner, seed):
+async def test_every_way_in_gives_one_prediction_for_each_row_and_the_same(shared_cluster, tmp_path, learner, seed):
     random = np.random.default_rng([seed, list(LEARNERS).index(learner)])
     zone = ZONES[random.integers(len(ZONES))]
     train, new = draw_table(random, 90, zone), draw_table(random, int(random.integers(12, 30)), zone, is_new=True)
@@ -125,11 +125,17 @@ def test_every_way_in_gives_one_prediction_for_each_row_and_the_same(shared_clus
             found[name] = model.decision_function(rows)
         found["one row at a time"] = [model.decision_function(new[row : row + 1])[0] for row in range(len(new))]
 
-        with TestClient(create_app(saved, ServeSettings())) as served:
+        app = create_app(saved, ServeSettings())
+        served = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+        async with (
+            app.router.lifespan_context(app),
+            served,
+            httpx.AsyncClient(base_url=client.url, trust_env=False, timeout=120) as cluster,
+        ):
             for name, rows in {"JSON": as_json(new), "the form": as_text(new)}.items():
-                for place, http in {"cluster": shared_cluster.http, "serve": served}.items():
-                    reply = http.post(f"/v1/models/{model.id}/predict", json={"rows": rows, "decision": True}).json()
-                    found[f"{name} to {place}"] = [one["decision"][0] for one in reply["predictions"]]
+                for place, http in {"cluster": cluster, "serve": served}.items():
+                    reply = await http.post(f"/v1/models/{model.id}/predict", json={"rows": rows, "decision": True})
+                    found[f"{name} to {place}"] = [one["decision"][0] for one in reply.json()["predictions"]]
         answers = client.predict(model, new.to_dict("records"), decision=True).predictions
         found["Client.predict"] = [one.decision[0] for one in answers]
 
