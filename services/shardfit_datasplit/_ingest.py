@@ -47,7 +47,11 @@ class Contents(Message):
 
     @property
     def parse_settings(self) -> ReadSettings:
-        return self.settings.model_copy(update={"options": self.settled or self.settings.options})
+        return (
+            self.settings.model_copy(update={"options": self.settled, "is_of_version_2": True})
+            if self.settled
+            else self.settings
+        )
 
     @cached_property
     def keys(self) -> list[str]:

@@ -27,6 +27,8 @@ class ReadSettings(Message):
     """How that model's or data set's cells were read."""
     known_numbers: list[str] = []
     """Its numeric columns. Even those that are not read can show a file's decimal mark."""
+    is_of_version_2: bool = False
+    """Whether the rows must come out as they did for a data set of cache version 2."""
     is_scored: bool = False
     """Whether a user expects a result for each row."""
 

@@ -25,6 +25,7 @@ from shardfit.formats._source_plan import SourcePlan, add_column
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError, TextPart, cut_parts, decode_part, lines_end, read_head
 from shardfit.formats._streams import open_stream
+from shardfit.formats._totals import describe_totals, may_end_in_totals
 from shardfit.messages._datasets import TEXT_KINDS, Reading
 from shardfit.messages._rows import Rows, TextColumn, as_numbers
 
@@ -70,6 +71,8 @@ class _Parser:
         self._tells_of_blanks = settings.is_scored
         records = read_records(decode_part(sample), dialect.separator, self._quotes)
         rows = list(islice(self._rows(sample, (record for record in records if record.closed)), SAMPLE_CELLS))
+        self._is_of_version_2 = settings.is_of_version_2
+        self._drop_totals(rows, are_all_rows=True)
         self._source = SourcePlan(dialect.names, partial(self._cells, rows), settings, dialect.separator)
         if dialect.title_lines and settings.options.skip_lines is None:
             self._source.notes.insert(0, f"Passed over a title of {dialect.title_lines} line(s) above the table.")
@@ -97,7 +100,7 @@ class _Parser:
         return re.search(rb"(?m)^%b\n" % blank, text.rstrip(b' "\r\n' + self._dialect.separator.encode())) is not None
 
     def _parse_with_arrow_if_tidy(self, part: TextPart) -> Chunk | None:
-        if self._has_tidy_quotes(part.text):
+        if self._has_tidy_quotes(part.text) and not may_end_in_totals(part.text):
             for typed_numbers in (True, False):
                 try:
                     if chunk := self._parse_with_arrow(part, typed_numbers):
@@ -158,7 +161,7 @@ class _Parser:
         )
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
-        text, is_one_column = decode_part(part), len(self._dialect.names) == 1
+        text, is_one_column = decode_part(part), len(self._dialect.names) == 1 and not self._is_of_version_2
         rows = list(self._rows(part, read_records(text, self._dialect.separator, self._quotes, is_one_column)))
         for row in rows if self._quotes is None else ():
             if row.last_line > row.line and self._is_several_rows(row):
@@ -167,7 +170,9 @@ class _Parser:
                     "give --no-quotes if they are, or --quotes if it is one cell"
                 )
                 raise LineError(part.offset, row.line, detail)
+        notes = self._drop_totals(rows, are_all_rows=part.offset == self._top)
         chunk = self._source.begin_chunk(len(rows), self._dialect.names)
+        chunk.notes += notes
         chunk.kept = {name: pa.array([row.cells[at] for row in rows], pa.string()) for name, at in self._kept.items()}
         for plan in self._plans:
             try:
@@ -177,6 +182,13 @@ class _Parser:
                 advice = "; if the table begins further down, give --skip-lines" if at_top else ""
                 raise LineError(part.offset, rows[error.row].line, f"{error}{advice}") from None
         return chunk
+
+    def _drop_totals(self, rows: list[Record], are_all_rows: bool) -> list[str]:
+        """Remove a last row of totals from the list, and return the note that says so."""
+        if self._is_of_version_2 or not (note := describe_totals([row.cells for row in rows], are_all_rows)):
+            return []
+        rows.pop()
+        return [note]
 
     def _is_several_rows(self, record: Record) -> bool:
         """Whether its lines, with their quotes taken as text, would all fit the table."""

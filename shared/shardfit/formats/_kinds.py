@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardfit._errors import InvalidInputError, quoted
-from shardfit.formats._cells import flags, floats, keep, matches
+from shardfit.formats._cells import flags, floats, keep, matches, replace
 from shardfit.formats._numbers import are_numbers, parse_numbers
 from shardfit.formats._timestamps import need_an_order, parse_timestamps
 from shardfit.messages._arrays import Array
@@ -32,6 +32,7 @@ class Spelling:
     date_order: str | None = None
     decimal_assumed: bool = False  # no cell has shown it, so 1,234 cannot be read
     verbatim: bool = False  # markers of missing values are ordinary categories
+    keeps_spaces: bool = False  # a no-break space within text differs from an ordinary one
     takes_booleans: bool = False  # true and false are the numbers 1 and 0
 
     @classmethod
@@ -76,7 +77,7 @@ def trim_cells(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
 def convert_cells(cells: pa.Array, kind: Kind, spelling: Spelling) -> Column:
     """`cells` is an array of strings, or a dictionary of them."""
     if kind in TEXT_KINDS:
-        return _code_text(cells, () if spelling.verbatim else spelling.missing)
+        return _code_text(cells, () if spelling.verbatim else spelling.missing, spelling.keeps_spaces)
     cells = trim_cells(cells.cast(pa.string()), spelling.missing)
     if kind == "numeric":
         column, valid = _convert_numbers(cells, spelling)
@@ -114,11 +115,12 @@ def spell_value(number: float, kind: Kind) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
-def _code_text(cells: pa.Array, missing: tuple[str, ...]) -> TextColumn:
+def _code_text(cells: pa.Array, missing: tuple[str, ...], keeps_spaces: bool) -> TextColumn:
     raw = cells.dictionary_encode()
     tidy = trim_cells(raw.dictionary, missing)  # each distinct cell once
     if not flags(pc.string_is_ascii(raw.dictionary)).all():
         tidy = pc.utf8_normalize(tidy, "NFC")  # macOS writes é as two characters
+        tidy = tidy if keeps_spaces else replace(tidy, "[\u00a0\u202f]", " ")  # as text copied from the web has
     levels = tidy.dictionary_encode()
     recoded = np.append(_codes(levels), np.int32(-1))
     return TextColumn(codes=recoded[_codes(raw)], levels=levels.dictionary.to_pylist())

@@ -158,6 +158,8 @@ def plan_columns(
     for column in filter(wanted.__contains__, names) if settings.only_expected else names:
         name, is_expected = expected.get(column, column), column in expected
         own = replace(spelling, takes_booleans=is_expected)
+        if settings.is_of_version_2 or (is_expected and rules is None):  # as such a model or data set was read
+            own = replace(own, keeps_spaces=True)
         if options.missing is None and rules is not None:
             kept = rules.of(name).kept_markers
             markers = tuple(one for one in (*spelling.missing, *rules.missing) if one not in kept)

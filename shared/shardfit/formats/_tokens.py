@@ -60,7 +60,9 @@ class Tokens:
         return values
 
     def words(self, spans: Array) -> Column:
-        return convert_cells(self._cells(np.ascontiguousarray(spans)), "categorical", Spelling(verbatim=True))
+        return convert_cells(
+            self._cells(np.ascontiguousarray(spans)), "categorical", Spelling(verbatim=True, keeps_spaces=True)
+        )
 
     def fault(self, position: int, complaint: str) -> LineError:
         """About the token that begins at `position`."""
