@@ -57,7 +57,9 @@ class Records:
         rows = [(collection, key, encode(document, media_type)) for collection, key, document in entries]
         with self._writing():
             self._database.executemany(
-                "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET document = excluded.document", rows
+                "INSERT INTO records VALUES (?, ?, ?) "
+                "ON CONFLICT (collection, id) DO UPDATE SET document = excluded.document",  # SQLite 3.34 needs a target
+                rows,
             )
 
     def all(self, collection: str, kind: type[M], media_type: str = JSON) -> list[M]:
