@@ -3,7 +3,6 @@
 The batches' contents lie in a file of their own, which is written while the host learns them.
 """
 
-import os
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from shardfit._errors import ShardfitError, quoted
+from shardfit._files import sync_file, sync_name
 from shardfit.messages._arrays import UInt8s
 from shardfit.messages._codec import ARROW, Message, decode, encode
 from shardfit.messages._streams import Batch, Form, StreamInfo
@@ -78,7 +78,9 @@ class StreamLog(SnapshotLog[StreamRecord]):
             file.seek(self._content_bytes)
             file.write(batch.content)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
+        if not self._content_bytes:
+            sync_name(self._contents)
 
     def commit(self, batch: Batch, receipt: Receipt) -> None:
         size = len(batch.content)
