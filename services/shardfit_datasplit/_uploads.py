@@ -1,12 +1,12 @@
 """Uploaded files. Each is the only copy there is, so it lives as long as a data set uses it."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 from shardfit._errors import NotFoundError, quoted
+from shardfit._files import sync_file, sync_name
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Upload
@@ -42,8 +42,9 @@ class Uploads:
                 async for piece in content:
                     await asyncio.to_thread(file.write, piece)
                 await asyncio.to_thread(file.flush)
-                await asyncio.to_thread(os.fsync, file.fileno())
+                await asyncio.to_thread(sync_file, file.fileno())
                 stored = _Stored(id=path.name, name=name, size=file.tell(), time=time.time())
+            await asyncio.to_thread(sync_name, path)
             await asyncio.to_thread(self._records.put, [("uploads", stored.id, stored)])
         except BaseException:
             path.unlink(missing_ok=True)
