@@ -1,4 +1,4 @@
-"""`shardfit compile`: runs every kernel once on made-up rows, which leaves it in numba's cache."""
+"""`shardfit compile`: runs every kernel once on made-up rows, which leaves it in the kernel cache."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

@@ -11,8 +11,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.extending import lower_builtin, type_callable
+from numba.extending import is_jitted, lower_builtin, type_callable
 
+from shardfit._kernel_cache import KernelCache
 from shardfit.messages._arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,17 +27,24 @@ _INT32 = ir.IntType(32)
 
 def kernel(function: Function) -> Function:
     """Compiled on first use, cached on disk, and run without the GIL."""
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compile_lazily(function)
 
 
 def lean_kernel(function: Function) -> Function:
     """One that makes no array. It counts no references, which in branching loops is a third of the time."""
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return _compile_lazily(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
     """A helper of kernels. Inlining it lets the loop around it vectorise."""
     return cast(Function, njit(inline="always", error_model="numpy")(function))
+
+
+def _compile_lazily(function: Function, **options: bool) -> Function:
+    dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
+    if is_jitted(dispatcher):  # it is the plain function under NUMBA_DISABLE_JIT=1
+        dispatcher._cache = KernelCache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -49,6 +57,7 @@ def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function],
 
         type_callable(function)(lambda context: result_type)
         lower_builtin(function, types.VarArg(types.Any))(emit)
+        vars(function)["compiled_from"] = (_instruction, returns, emit)  # for the fingerprints of its callers
         return function
 
     return register
