@@ -99,6 +99,15 @@ def test_contributions_are_xgboosts_and_add_up_to_the_margin(name):
     np.testing.assert_allclose(contributions.sum(axis=2), in_onnx(model, matrix)[1], atol=1e-12)
 
 
+def test_an_onnx_export_with_categories_names_the_onnxruntime_that_it_needs():
+    rows = customers_for("spend", 300)
+    with_city, without_city = (fit(rows, n_estimators=2, ignore=ignored)[0] for ignored in ([], ["city"]))
+    (note,) = with_city.parameters.export(with_city.task, "onnx").notes
+    needed = re.search(r"onnxruntime [\d.]+ or later", note)[0]
+    assert needed in (Path(__file__).parents[2] / "docs/models.md").read_text()
+    assert without_city.parameters.export(without_city.task, "onnx").notes == []
+
+
 def test_contributions_are_shapley_values():
     rows = {name: customers_for("spend", 500)[name] for name in ("age", "income", "noise", "y")}
     model, _ = fit(rows, n_estimators=1, max_depth=8)

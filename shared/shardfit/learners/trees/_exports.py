@@ -23,10 +23,10 @@ def export_trees(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
     if to == "xgboost":
         return Export(to_xgboost(ensemble, task, columns, width), float32_notes(ensemble))
     try:
-        from shardfit.learners.trees._onnx import to_onnx
+        from shardfit.learners.trees._onnx import runtime_notes, to_onnx
     except ImportError:
         raise InvalidInputError("exporting to ONNX needs an extra: pip install 'shardfit[onnx]'") from None
-    return Export(to_onnx(ensemble, task, columns, width))
+    return Export(to_onnx(ensemble, task, columns, width), runtime_notes(ensemble))
 
 
 def _place_features(ensemble: Ensemble, task: Task) -> tuple[Array, int]:

@@ -36,6 +36,16 @@ def to_onnx(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes
     return bytes(model.SerializeToString())
 
 
+def runtime_notes(ensemble: Ensemble) -> list[str]:
+    """Return a note on the onnxruntime that splits on categories need, if the model has any."""
+    if not ensemble.is_categorical().any():
+        return []
+    return [
+        "The model splits on categories, so it needs onnxruntime 1.24.3 or later. Earlier versions can take minutes "
+        "and gigabytes to load it, and those before 1.21 lack its operator."
+    ]
+
+
 def _tree_ensemble(ensemble: Ensemble, columns: Array) -> NodeProto:
     """A leaf has one target, so a forest of several classes is repeated for each."""
     lefts, roots, copies = ensemble.lefts(), ensemble.tree_offsets[:-1], ensemble.leaf_width
