@@ -176,6 +176,7 @@ class Training(Generic[Record]):
         for note in report.notes[self._reported_notes :]:
             self._reported_notes += 1
             self._note(note)
+        job.warnings = list(dict.fromkeys([*job.warnings, *report.warnings]))
         for iteration in report.iterations[self._reported_iterations :]:
             self._reported_iterations += 1
             if iteration.progress > job.progress:  # a resumed job repeats a few

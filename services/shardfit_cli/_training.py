@@ -92,6 +92,3 @@ def print_outcome(job: Job, model: ModelInfo) -> None:
     if model.importances:
         print("\nTop features, by share of gain:")
         print_table([[name, f"{share:6.1%}"] for name, share in list(model.importances.items())[:_TOP_FEATURES]])
-    elif "max_depth" in model.params:
-        advice = " Try min_child_weight=0." if model.params.get("min_child_weight") else ""
-        tell(f"note: No split was worth making, so every row gets the same prediction.{advice}")

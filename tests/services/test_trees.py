@@ -41,6 +41,15 @@ def test_a_job_has_the_model_and_metrics_of_one_process(shared_cluster, tmp_path
     assert ended["folds"] == [fold.model_dump() for fold in report.folds]
 
 
+@pytest.mark.parametrize("placement", ["spread", "single"])
+def test_the_job_and_the_registry_warn_of_a_model_without_a_split(shared_cluster, tmp_path, placement):
+    params = {"n_estimators": 2, "gamma": 1e6, "cv": 2}
+    ended = shared_cluster.finish(train(shared_cluster, tmp_path, "churn", params=params, placement=placement))
+    (warning,) = ended["warnings"]
+    assert "ruled out by gamma=1000000." in warning
+    assert shared_cluster.http.get(f"/v1/models/{ended['model']}").json()["warnings"] == [warning]
+
+
 def test_a_model_goes_on_explains_and_exports(shared_cluster, tmp_path):
     http = shared_cluster.http
     first = shared_cluster.finish(train(shared_cluster, tmp_path, "churn", params={"n_estimators": 3, "max_depth": 2}))

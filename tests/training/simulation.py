@@ -46,6 +46,7 @@ CASES = {
         {"learning_rate": 1, "max_depth": 3, "validation_fraction": 0.3, "early_stopping_rounds": 2},
     ),
     "folds": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "early_stopping_rounds": 1}),
+    "folds without a split": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "min_child_weight": 35}),
     "going on": ("gbt", "churn", QUICK | {"class_weight": "balanced"}),
     "sparse": ("gbt", "sparse", QUICK),
     "forest of three classes": ("forest", "tier", {"n_estimators": 27, "max_depth": 4}),
@@ -82,7 +83,7 @@ def job_of(case):
 
 
 def outcome(model, report):
-    return model.to_bytes(), report.metrics, report.folds, report.best_iteration
+    return model.to_bytes(), report.metrics, report.folds, report.best_iteration, report.notes, report.warnings
 
 
 @cache

@@ -13,6 +13,7 @@ from shardfit.messages._results import WorkerResult, combine
 from shardfit.store._store import Push, Store
 from shardfit.training._folds import CrossValidation
 from shardfit.training._leases import Leases
+from shardfit.training._missing_metrics import note_missing_in_validation
 from shardfit.training._protocol import Checkpoint, RoundReply, RoundRequest, lasting
 
 STEP_KEY = "step"
@@ -39,6 +40,7 @@ class JobRecord(ABC):
         resumed._restore(checkpoint, steps)
         report = resumed.report
         report.prepared, report.rows, report.notes = checkpoint.prepared, checkpoint.rows, list(checkpoint.notes)
+        report.warnings = list(checkpoint.warnings or checkpoint.plan.warnings)  # older checkpoints hold none
         return resumed
 
     @property
@@ -78,6 +80,7 @@ class Coordinator(JobRecord):
         self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
         super().__init__(plan, epoch, self._learner.report)
         self.report.notes += plan.notes
+        self.report.warnings += plan.warnings
         first = self._learner.first_step()
         self._steps.append(lasting(first))
         self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)
@@ -145,6 +148,8 @@ class Coordinator(JobRecord):
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
         following = self._learner.update(combine(results))
         self._steps.append(lasting(following))
+        if isinstance(following, Parameters) and self.report.metrics:
+            self.report.notes += note_missing_in_validation(self.plan, self.report.metrics)
         is_wanted = self.checkpoint_room and not isinstance(following, Parameters)
         if is_wanted and self._learner.count_saved_bytes() < self.checkpoint_room:
             self.checkpoint_room, self.checkpoint = 0, self._take_checkpoint(following)
@@ -159,6 +164,7 @@ class Coordinator(JobRecord):
             prepared=report.prepared,
             rows=report.rows,
             notes=list(report.notes),
+            warnings=list(report.warnings),
             leases={},
             step=step if isinstance(step, Transient) else None,
         )

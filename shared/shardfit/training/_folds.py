@@ -8,6 +8,7 @@ from shardfit.learners._registry import find_learner
 from shardfit.messages._codec import Message
 from shardfit.messages._jobs import Metrics
 from shardfit.messages._results import WorkerResult
+from shardfit.training._missing_metrics import name_folds, note_missing_in_folds
 from shardfit.training._protocol import NextRun, SavedFolds
 
 
@@ -27,6 +28,7 @@ class CrossValidation:
         self._learner = find_learner(plan.learner)
         self._folds: list[Metrics] = []
         self._best_iterations: list[int] = []
+        self._folds_by_warning: dict[str, list[int]] = {}
         self._begin_run()
 
     def first_step(self) -> NextRun:
@@ -45,21 +47,31 @@ class CrossValidation:
             self.report.metrics = run.metrics.model_copy(update={"cross_validation": _means(self._folds)})
             self.report.folds = self._folds
             self.report.best_iteration = run.iterations[-1].number if self._best_iterations else None
+            self.report.warnings += run.warnings + self._warnings_of_folds_alone(run.warnings)
+            self.report.notes += note_missing_in_folds(self._plan.task, self._folds)
             return following
         self._folds.append(run.metrics)
+        for warning in run.warnings:
+            self._folds_by_warning[warning] = [*self._folds_by_warning.get(warning, []), len(self._folds)]
         self._best_iterations += [] if run.best_iteration is None else [run.best_iteration]
         self._begin_run()
         return self._run
 
     def save(self) -> SavedFolds:
         run = self._half.save() if self._has_begun else None
-        return SavedFolds(folds=list(self._folds), best_iterations=list(self._best_iterations), run=run)
+        return SavedFolds(
+            folds=list(self._folds),
+            best_iterations=list(self._best_iterations),
+            run=run,
+            folds_by_warning=dict(self._folds_by_warning),
+        )
 
     def count_saved_bytes(self) -> int:
         return self._half.count_saved_bytes()
 
     def restore(self, saved: SavedFolds) -> None:
         self._folds, self._best_iterations = list(saved.folds), list(saved.best_iterations)
+        self._folds_by_warning = dict(saved.folds_by_warning)
         self._begin_run()
         if saved.run:
             self._has_begun = True
@@ -71,6 +83,14 @@ class CrossValidation:
             self._run.params = self._learner.settings(**self._plan.params).after_folds(self._best_iterations)
         self._half = self._learner.update_half(plan_of_run(self._plan, self._run))
         self._has_begun, self._passed_on = False, 0
+
+    def _warnings_of_folds_alone(self, of_all_rows: list[str]) -> list[str]:
+        """Return the warnings that some folds' models have, and the model of all rows has not."""
+        return [
+            f"In {name_folds(folds)} of {self._plan.folds}: {warning}"
+            for warning, folds in self._folds_by_warning.items()
+            if warning not in of_all_rows
+        ]
 
     def _pass_on(self, run: Report) -> None:
         report, done, folds = self.report, len(self._folds), self._plan.folds

@@ -47,6 +47,7 @@ class SavedFolds(Message):
     folds: list[Metrics]
     best_iterations: list[int]
     run: Saved | None
+    folds_by_warning: dict[str, list[int]] = {}
 
 
 class Briefing(Message):
@@ -107,6 +108,7 @@ class Checkpoint(Message):
     prepared: bool
     rows: int
     notes: list[str]
+    warnings: list[str] = []
     leases: dict[str, list[int]]
     step: Step | None = None
     """The one at `version`, if it is transient."""

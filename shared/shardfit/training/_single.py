@@ -87,6 +87,7 @@ class Relay(JobRecord):
             self.checkpoint, self.checkpoint_room = checkpoint, 0
         report.prepared, report.rows = report.prepared or news.prepared, news.rows or report.rows
         report.notes += [note for note in news.notes if note not in report.notes]
+        report.warnings += [warning for warning in news.warnings if warning not in report.warnings]
         report.iterations += news.iterations
         report.metrics, report.best_iteration, report.folds = news.metrics, news.best_iteration, news.folds
         self._version, self._parameters = max(self._version, bulletin.version), bulletin.parameters

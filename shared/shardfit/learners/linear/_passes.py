@@ -37,8 +37,6 @@ class Passes(LinearTrainer):
 
     def _finish(self, metrics: Metrics) -> None:
         self._note_pass(metrics)
-        if self._settings.l1 and (weights := self._saved.step.weights) and not weights.values.any():
-            self.report.notes.append("Every weight is 0: lower l1, which sgd applies again with each row.")
 
     def _note_pass(self, metrics: Metrics) -> None:
         saved = self._saved

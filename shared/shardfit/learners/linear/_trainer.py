@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from shardfit._errors import InvalidInputError, listing
+from shardfit._errors import InvalidInputError, listing, quoted
 from shardfit.learners._base import Plan, Report
 from shardfit.learners._census import Census
 from shardfit.learners._metrics import summarize
@@ -34,6 +34,7 @@ class LinearTrainer(ABC):
         elif step.asks == "finish":
             self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
             self._finish(self.report.metrics)
+            self._warn_if_nothing_was_learned(step.weights, step.labels)
             return step.weights.with_names({int(slot): seen.name for slot, seen in result.sightings.items()})
         else:
             self._go_on(step.weights, step.labels, result)
@@ -60,6 +61,23 @@ class LinearTrainer(ABC):
     def _ask(self, asks: str, weights: Weights, **saved: Any) -> None:
         step = self._saved.step.model_copy(update={"asks": asks, "weights": weights})
         self._saved = self._saved.model_copy(update=saved | {"step": step})
+
+    def _warn_if_nothing_was_learned(self, weights: Weights, labels: Labels) -> None:
+        settings = self._settings
+        if labels.lowest == labels.highest and not self._plan.start:
+            name = quoted(self._plan.task.label.name)
+            self.report.warnings.append(
+                f"The model has learned nothing from the features: the label {name} is constant."
+            )
+        elif not weights.values.any():
+            if not settings.penalties()[0]:
+                cause = "no feature helps to predict the label"
+            elif settings.C is not None:
+                cause = f"no feature outweighs the L1 penalty of C={settings.C:g} and l1_ratio={settings.l1_ratio:g}"
+            else:
+                repeats = ", which sgd applies again with each row" if settings.solver == "sgd" else ""
+                cause = f"no feature outweighs l1={settings.l1:g}{repeats}"
+            self.report.warnings.append(f"Every weight is 0, so every row gets the same prediction: {cause}.")
 
     def _prepare(self, result: WorkerResult) -> None:
         plan, census = self._plan, Census(self._plan, result, self.report.notes)

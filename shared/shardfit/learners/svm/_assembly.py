@@ -16,6 +16,8 @@ from shardfit.messages._arrays import Array
 from shardfit.messages._rows import SampleBatch, as_numbers
 from shardfit.messages._sparse import join_sparse
 
+_LEAST_SPREAD = 1e-6  # of decision values, where the margin is 2 wide
+
 
 class Assembly:
     def __init__(self, plan: Plan, settings: SvmSettings, saved: SavedSvm) -> None:
@@ -43,6 +45,13 @@ class Assembly:
 
     def agrees(self, solved: list[Solved], exact: Array) -> bool:
         return bool(np.abs(exact - [self._factor[:, 1:] @ one.point[1:] for one in solved]).max() < 1e-3)
+
+    def is_constant(self, saved: SavedSvm) -> bool:
+        """Return whether each margin gives all of the sample's rows the same decision value."""
+        values = np.array([self._factor @ one.point for one in saved.solved])
+        if saved.exact is not None:
+            values = (1 - saved.exact_share) * values + saved.exact_share * saved.exact
+        return bool(np.ptp(values, axis=1).max() < _LEAST_SPREAD)
 
     def machine(self, saved: SavedSvm, support: SampleBatch | None) -> Machine:
         assert saved.kernel

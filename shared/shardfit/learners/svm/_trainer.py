@@ -221,6 +221,11 @@ class SvmTrainer:
                 "The decision values say nothing of rows that were left out, so a probability is only its class's "
                 "share: add rows, or change gamma or C."
             )
+        if self._assembly.is_constant(self._saved):
+            self.report.warnings.append(
+                "The decision values are all but equal, so every row gets the same prediction: no feature helps with "
+                f"kernel={self._settings.kernel} and C={self._settings.C:g}."
+            )
         self._ask("finish", machine=machine, total_weights=self._saved.total_weights)
 
     def _note_progress(self, progress: float, **metrics: float) -> None:

@@ -29,6 +29,7 @@ class Assembly:
 
     def __init__(self) -> None:
         self.trees = self._numbers = 0
+        self.has_split = False
         self._pieces: list[tuple[Array, ...]] = [
             (np.empty(0, np.int64), np.empty(0, _NODE), np.empty(0), np.empty(0, np.int32))
         ]
@@ -89,6 +90,7 @@ class Assembly:
 
     def _append(self, sizes: Array, nodes: Array, values: Array, listed: Array) -> None:
         self._pieces.append((sizes, nodes, values, listed))
+        self.has_split |= len(nodes) > len(sizes)
         self.trees, self._numbers = (
             self.trees + len(sizes),
             self._numbers + 3 * len(nodes) + len(values) + len(listed) // 4,

@@ -8,6 +8,7 @@ from shardfit._errors import InvalidInputError
 from shardfit.learners._numerics import mix, stream
 from shardfit.learners.trees._draws import draw_features
 from shardfit.learners.trees._ensemble import LEAF, breadth_first
+from shardfit.learners.trees._no_split import find_blocking_constraints
 from shardfit.learners.trees._nodes import NODE, Limits, add_children, choose_best_first, note_splits
 from shardfit.learners.trees._requests import Request, Requests
 from shardfit.learners.trees._saved import SavedGrower
@@ -83,12 +84,7 @@ class Grower:
         if request.parents:
             numbers = np.concatenate([numbers, request.siblings])
             pieces.append(subtract_histograms(request.parents, pieces[0]))
-        nodes = self._table.take(numbers)
-        favourites = nodes["key"] % (len(habit.monotone) if habit.draws_ties else 1)
-        candidates = Candidates(
-            self._sums.take(numbers, 0), nodes["bounds"].copy(), self._allow_features(nodes), habit.monotone, favourites
-        )
-        found = find_splits(pieces, candidates, habit.layout, rules)
+        found = find_splits(pieces, self._candidates(numbers), habit.layout, rules)
         if habit.drawn_features:
             self._draw_again(numbers, (found.splits["feature"] == NO_CHOICE) & (stats.rows > 1), stats.rows)
 
@@ -109,6 +105,11 @@ class Grower:
         listed = self.listed(self._table.take(parents)) if habit.max_leaves else found.listed
         rules_made = made["feature"], made["cut"], made["missing_left"]
         return Splits.of_arrays(parents.astype(np.int32), *rules_made, offsets_of(made["listed"]), listed)
+
+    def find_blocking_constraints(self, stats: NodeStats, rules: Rules) -> list[str]:
+        """Return what forbade a split of these roots, for which `grow` has just found none."""
+        histograms = Histograms(stats.spans, stats.bins, stats.sums.reshape(-1, self._habit.lanes))
+        return find_blocking_constraints(histograms, self._candidates(stats.nodes), self._habit.layout, rules)
 
     def levels(self) -> list[Array]:
         """The finished trees' nodes, by depth."""
@@ -145,6 +146,14 @@ class Grower:
             raise InvalidInputError("the workers' histograms are not those that the step asked for")
         require(len(stats.totals) == np.count_nonzero(request.nodes < self.planting.trees), "a root has no totals")
         return Histograms(stats.spans, stats.bins, stats.sums.reshape(-1, lanes))
+
+    def _candidates(self, numbers: Array) -> Candidates:
+        habit = self._habit
+        nodes = self._table.take(numbers)
+        favourites = nodes["key"] % (len(habit.monotone) if habit.draws_ties else 1)
+        return Candidates(
+            self._sums.take(numbers, 0), nodes["bounds"].copy(), self._allow_features(nodes), habit.monotone, favourites
+        )
 
     def _allow_features(self, nodes: Array) -> Array:
         """int32[nodes, features of each], or empty for all."""

@@ -51,6 +51,9 @@ class Progress(Message):
     probe: Probe | None = None
     ranks: Int64s | None = None
     """With a probe: the weight that is still to be passed in each leaf."""
+    has_constant_label: bool = False
+    blocking_constraints: list[str] = []
+    """What kept the first trees from splitting, if anything did."""
 
 
 class SavedTrees(Message):

@@ -77,7 +77,9 @@ class TreeShard(ABC):
             return WorkerResult(validation=tally)
         drawn = draw_sample(plan, self._row_ids(), sample_rate)
         columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
-        return WorkerResult(train=tally, sample=self._read(columns, drawn) if len(drawn) else None)
+        targets = self._examples.targets
+        highest = {"label": np.array([-targets.min(), targets.max()])} if len(targets) else {}
+        return WorkerResult(train=tally, highest=highest, sample=self._read(columns, drawn) if len(drawn) else None)
 
     def gauge(self) -> WorkerResult:
         """When trees begin: the size of the gradients, and the metrics that every iteration reports."""

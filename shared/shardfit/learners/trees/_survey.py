@@ -26,6 +26,8 @@ class Survey(Census):
         if result.sample is None:
             raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
         self.sample = result.sample
+        negated_lowest, highest = result.highest["label"]
+        self.has_constant_label = bool(-negated_lowest == highest)
 
     def choose_bins(self, max_bin: int) -> dict[str, Any]:
         """The fields of a Binning that describe features."""

@@ -12,6 +12,7 @@ from shardfit.learners.trees._assembly import Assembly
 from shardfit.learners.trees._ensemble import LEAF, Ensemble
 from shardfit.learners.trees._fixed_point import choose_scales, estimate_noise
 from shardfit.learners.trees._grower import Grower, Habit
+from shardfit.learners.trees._no_split import explain_no_split
 from shardfit.learners.trees._saved import Progress, SavedTrees
 from shardfit.learners.trees._settings import TreeSettings
 from shardfit.learners.trees._splitting import Rules
@@ -46,7 +47,7 @@ class TreeTrainer(ABC):
         self.report.prepared, self.report.rows = True, progress.rows
         if result.train is not None:  # it comes when trees begin, and once more after the last
             if self._review(result):
-                return self._ensemble()
+                return self._finish_model()
             if "gradient" in result.train.errors:
                 progress.noise = estimate_noise(result.train)
                 if (scales := choose_scales(result.train, self._headroom)) != progress.scales:
@@ -54,6 +55,8 @@ class TreeTrainer(ABC):
                     return TreeStep(scales=scales, wanted=self._grower.wanted())
         assert result.node_stats is not None
         splits = self._grower.grow(result.node_stats, self._rules())
+        if not (progress.blocking_constraints or self._has_split()):
+            progress.blocking_constraints = self._grower.find_blocking_constraints(result.node_stats, self._rules())
         return (
             self._finish_trees(splits)
             if self._grower.finished
@@ -120,6 +123,7 @@ class TreeTrainer(ABC):
             survey.rows,
             self._first_iteration - 1 if self._first_iteration else 0,
         )
+        self._progress.has_constant_label = survey.has_constant_label
         self._habit = self._choose_habit()
         self._grower = Grower(self._habit, self._next_planting())
         return TreeStep(binning=self._binning, planting=self._grower.planting)
@@ -136,6 +140,18 @@ class TreeTrainer(ABC):
                 Iteration(self._iteration, done / (self._goal - self._first_iteration), metrics)
             )
         return self._stops_early(result, metrics) or self._iteration >= self._goal
+
+    def _has_split(self) -> bool:
+        return self._assembly.has_split or len(self._grower.nodes) > self._grower.planting.trees
+
+    def _finish_model(self) -> Ensemble:
+        """Return the model, and warn if it has no split."""
+        ensemble = self._ensemble()
+        if not ensemble.features:
+            progress = self._progress
+            warning = explain_no_split(self._plan, progress.blocking_constraints, progress.has_constant_label)
+            self.report.warnings.append(warning)
+        return ensemble
 
     def _leaves_of(self, levels: list[Array]) -> Array:
         numbers = np.concatenate(levels)
