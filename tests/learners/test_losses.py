@@ -52,6 +52,10 @@ def counts(rows=3000, seed=0):
     ("ours", "theirs"),
     [
         ({"loss": "poisson"}, {"objective": "count:poisson"}),
+        *(
+            ({"loss": "poisson", "max_delta_step": step}, {"objective": "count:poisson", "max_delta_step": step})
+            for step in (0, 0.1, 3)
+        ),
         ({"loss": "tweedie"}, {"objective": "reg:tweedie"}),
         (
             {"loss": "tweedie", "tweedie_variance_power": 1.2},
@@ -66,6 +70,14 @@ def test_poisson_and_tweedie_trees_are_xgboosts(ours, theirs):
     np.testing.assert_allclose(predicted := predict(model, columns_of(x)), peer.inplace_predict(x), rtol=1e-5)
     power = model.parameters.loss.shape or 1
     assert report.metrics.train["deviance"] == pytest.approx(metrics.mean_tweedie_deviance(y, predicted, power=power))
+
+
+@pytest.mark.parametrize("step", [10, 1e30])
+def test_a_poisson_step_so_large_that_leaves_vanish_draws_a_warning(step):
+    x, y = counts(300)
+    model, report = fit(columns_of(x, y), loss="poisson", max_delta_step=step, n_estimators=3)
+    assert predict(model, columns_of(x)) == pytest.approx(y.mean(), rel=1e-3)
+    assert "also divides each leaf" in report.warnings[0]
 
 
 def test_multiclass_trees_are_xgboosts_on_the_same_gradients():
@@ -99,6 +111,37 @@ def test_a_leaf_is_the_weighted_quantile_of_its_rows(settings, level):
     for value in set(fitted):
         own = fitted == value
         assert value == pytest.approx(np.quantile(y[own], level, weights=weights[own], method="inverted_cdf"), abs=1e-5)
+
+
+@pytest.mark.parametrize("labels", [(5, 5, 1), (1, 1, 5), (1, 5, 9), (5, 5, 5, 2, 1)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"loss": "quantile", "quantile_alpha": alpha} for alpha in (0.1, 0.5, 0.9)),
+        {"loss": "absolute"},
+        {"loss": "huber", "huber_slope": 1e-6},
+    ],
+    ids=str,
+)
+def test_groups_of_equal_labels_are_each_given_their_label(labels, settings):
+    groups = np.arange(60) % len(labels)
+    rows = {"x": groups, "y": np.array(labels)[groups]}
+    model, _ = fit(rows, n_estimators=25, learning_rate=0.5, **settings)
+    assert predict(model, rows) == pytest.approx(rows["y"], abs=0.01)
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_quantiles_of_ratings_with_many_ties_are_as_good_as_scikit_learns(level):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(4000, 2))
+    y = np.clip(np.round(4.7 + x[:, 0] + random.normal(0, 0.5, 4000)), 1, 5)
+    model, _ = fit(columns_of(x[:2000], y[:2000]), loss="quantile", quantile_alpha=level, max_depth=3, n_estimators=60)
+    peer = GradientBoostingRegressor(loss="quantile", alpha=level, n_estimators=60, random_state=0).fit(
+        x[:2000], y[:2000]
+    )
+    predictions = predict(model, columns_of(x[2000:])), peer.predict(x[2000:])
+    own, peers = (metrics.mean_pinball_loss(y[2000:], one, alpha=level) for one in predictions)
+    assert own < 1.03 * peers
 
 
 def test_a_huber_leaf_takes_one_step_from_the_median():

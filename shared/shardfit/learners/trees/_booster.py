@@ -14,9 +14,9 @@ from shardfit.learners.trees._assembly import join_ensembles
 from shardfit.learners.trees._ensemble import LEAF, Ensemble
 from shardfit.learners.trees._grower import Habit, part_bounds
 from shardfit.learners.trees._inputs import table_features
-from shardfit.learners.trees._losses import ERROR_NAMES, POISSON_STEP
+from shardfit.learners.trees._losses import ERROR_NAMES
 from shardfit.learners.trees._saved import Best
-from shardfit.learners.trees._settings import BoostingSettings
+from shardfit.learners.trees._settings import POISSON_STEP, BoostingSettings
 from shardfit.learners.trees._splitting import NEWTON, Rules, leaf_values
 from shardfit.learners.trees._steps import Planting, Probe, Splits, TreeStep
 from shardfit.learners.trees._survey import Survey
@@ -28,6 +28,7 @@ from shardfit.messages._results import NodeStats, WorkerResult
 from shardfit.messages._sparse import index_of_name
 
 _LEAST_SHARE = 1e-15  # of a class
+_FEW_FULL_STEPS = 0.1  # of Newton's method, in all of a model's trees together
 _LOWER_IS_BETTER = ("logloss", "rmse", "mae")
 
 
@@ -70,8 +71,6 @@ class Booster(TreeTrainer):
         monotone = np.zeros(len(sources), np.int8)
         for name, direction in settings.monotone_constraints.items():
             monotone[sources == positions.get(name, index_of_name(name))] = direction
-        default_step = POISSON_STEP if self._loss.name == "poisson" else 0.0
-        largest = default_step if settings.max_delta_step is None else settings.max_delta_step
         shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
         return Habit(
             seed=settings.seed,
@@ -82,7 +81,7 @@ class Booster(TreeTrainer):
             monotone=monotone,
             max_leaves=settings.max_leaves,
             depthwise=settings.grow_policy == "depthwise",
-            largest_value=largest or np.inf,
+            largest_value=settings.largest_step() or np.inf,
             feature_shares=shares,
         )
 
@@ -148,6 +147,17 @@ class Booster(TreeTrainer):
         if best is None or loss < best.loss:
             best = self._progress.best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
         return self._iteration >= best.iteration + patience
+
+    def _finish_model(self) -> Ensemble:
+        settings = self._settings
+        step = settings.largest_step()
+        full_steps = settings.n_estimators * settings.learning_rate * math.exp(-step)
+        if self._loss.name == "poisson" and step > POISSON_STEP and full_steps < _FEW_FULL_STEPS:
+            self.report.warnings.append(
+                f"With loss=poisson, max_delta_step={step:g} also divides each leaf by exp({step:g}), so the model "
+                "has hardly moved from the mean: lower it, or use 0 for no limit."
+            )
+        return super()._finish_model()
 
     def _ensemble(self) -> Ensemble:
         kept = self._iteration

@@ -12,9 +12,9 @@ from shardfit.learners._examples import refuse_negative_labels
 from shardfit.learners._model import Model
 from shardfit.learners._numerics import exact_sum
 from shardfit.learners.trees._fixed_point import fix_pairs
-from shardfit.learners.trees._losses import ERROR_NAMES, differentiate, row_losses
+from shardfit.learners.trees._losses import ERROR_NAMES, differentiate, row_losses, smooth_gradients
 from shardfit.learners.trees._node_stats import sum_nodes
-from shardfit.learners.trees._quantiles import DIGIT_LAYOUT, digits_of
+from shardfit.learners.trees._quantiles import DIGIT_LAYOUT, digits_of, level_of
 from shardfit.learners.trees._settings import BoostingSettings
 from shardfit.learners.trees._shard_halves import TreeShardHalf
 from shardfit.learners.trees._shards import TreeShard
@@ -34,6 +34,7 @@ class BoostingShard(TreeShard):
         settings = BoostingSettings(**plan.params)
         self._loss, self._start = settings.loss_for(plan.task), start
         self._link = self._loss.link
+        self._largest_step = settings.largest_step()
         self._odds = np.array([1 - settings.subsample]) if settings.subsample < 1 else None
         if self._link == "exp" and (self._examples.targets < 0).any():
             label = plan.task.label.name
@@ -62,7 +63,11 @@ class BoostingShard(TreeShard):
         self._derived = None
 
     def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
-        losses = differentiate(self._loss, self._margins, self._examples.targets, self._stored.weights, self._pairs)
+        losses = differentiate(
+            self._loss, self._margins, self._examples.targets, self._stored.weights, self._pairs, self._largest_step
+        )
+        if level_of(self._loss) is not None:
+            smooth_gradients(self._loss, self._margins[0], self._examples.targets, self.binning.centre[0], self._pairs)
         # Only users see the training loss, so it need not be exact within a shard.
         sums = fix_pairs(self._pairs, self._scales) | {
             ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))

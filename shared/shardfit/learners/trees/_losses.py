@@ -11,6 +11,7 @@ import numpy as np
 from shardfit._jit import kernel
 from shardfit.learners._numerics import decay, exp, log_loss, softmax
 from shardfit.learners.trees._ensemble import Loss
+from shardfit.learners.trees._settings import POISSON_STEP
 from shardfit.messages._arrays import Array
 
 # The sum in a Tally that is each loss.
@@ -24,20 +25,36 @@ ERROR_NAMES = {
     "poisson": "deviance",
     "tweedie": "deviance",
 }
-POISSON_STEP = 0.7  # XGBoost's and LightGBM's guard against overshooting
 
 _BLOCK_ROWS = 512
 _LEAST_HESSIAN = 1e-16
+_SMOOTHED_SHARE = 0.02  # of how far a row has moved from the base margin
+_LARGEST_POISSON_STEP = 50.0  # keeps hessians finite; leaves are all but 0 long before it
 
 
-def differentiate(loss: Loss, margins: Array, targets: Array, weights: Array, pairs: Array) -> Array:
+def differentiate(
+    loss: Loss, margins: Array, targets: Array, weights: Array, pairs: Array, max_delta_step: float = POISSON_STEP
+) -> Array:
     """Fill float64[margins, rows, 2], and return each row's loss."""
     losses = np.empty(len(targets))
     if loss.name == "softmax":
         _softmax(softmax(margins), targets, weights, pairs, losses)
+    elif loss.name == "poisson":
+        _poisson(margins[0], targets, weights, max_delta_step, pairs.reshape(-1), losses)
     else:
         _KERNELS[loss.name](margins[0], targets, weights, loss.shape, pairs.reshape(-1), losses)
     return losses
+
+
+def smooth_gradients(loss: Loss, margins: Array, targets: Array, base_margin: float, pairs: Array) -> None:
+    """Shrink the gradients of the rows that have nearly reached their labels, for a loss with straight sides.
+
+    Such a gradient says only on which side of its label a row is, and steps of a share of the residual never cross
+    the label. So a row that has all but arrived would look like one that is far off, and no split would part them.
+    Leaves come from the residuals, so this changes only where trees split.
+    """
+    huber_slope = loss.shape if loss.name == "huber" else 0.0
+    _smooth(margins, targets, base_margin, huber_slope, pairs.reshape(-1))
 
 
 def row_losses(loss: Loss | None, margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
@@ -106,13 +123,23 @@ def _huber(margins: Array, targets: Array, weights: Array, slope: float, pairs: 
 def _quantile(margins: Array, targets: Array, weights: Array, alpha: float, pairs: Array, losses: Array) -> None:
     for row in range(margins.size):
         excess, weight = margins[row] - targets[row], weights[row]
-        slope = 1.0 - alpha if excess >= 0 else -alpha
+        # A row at its label wants no change. With either side's slope, it could not be split from that side's rows.
+        slope = 1.0 - alpha if excess > 0 else -alpha if excess < 0 else 0.0
         pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * slope, weight, weight * (slope * excess)
 
 
 @kernel
-def _poisson(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
-    caution = exp(POISSON_STEP)
+def _smooth(margins: Array, targets: Array, base_margin: float, huber_slope: float, pairs: Array) -> None:
+    for row in range(margins.size):
+        width = _SMOOTHED_SHARE * abs(margins[row] - base_margin)
+        distance = max(abs(margins[row] - targets[row]), huber_slope)  # within its slope, Huber's is smooth already
+        if distance < width:
+            pairs[2 * row] *= distance / width
+
+
+@kernel
+def _poisson(margins: Array, targets: Array, weights: Array, max_step: float, pairs: Array, losses: Array) -> None:
+    caution = exp(min(max_step, _LARGEST_POISSON_STEP))  # the hessian at the far end of the longest step
     for row in range(margins.size):
         mean, target, weight = exp(margins[row]), targets[row], weights[row]
         pairs[2 * row], pairs[2 * row + 1] = weight * (mean - target), weight * mean * caution
@@ -136,6 +163,5 @@ _KERNELS = {
     "absolute": _absolute,
     "huber": _huber,
     "quantile": _quantile,
-    "poisson": _poisson,
     "tweedie": _tweedie,
 }

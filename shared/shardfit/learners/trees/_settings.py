@@ -17,6 +17,7 @@ from shardfit.messages._models import Task
 from shardfit.messages._sparse import index_of_name
 
 MAX_TREES = 100_000
+POISSON_STEP = 0.7  # XGBoost's and LightGBM's guard against overshooting
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1e30)]
@@ -139,6 +140,12 @@ class BoostingSettings(TreeSettings):
         name: LossName = "squared" if self.loss is None or self.loss == "log_loss" else self.loss
         shapes = {"huber": self.huber_slope, "quantile": self.quantile_alpha, "tweedie": self.tweedie_variance_power}
         return Loss(name=name, shape=shapes.get(name, 0.0))
+
+    def largest_step(self) -> float:
+        """Return `max_delta_step`, or its default for the loss."""
+        if self.max_delta_step is not None:
+            return self.max_delta_step
+        return POISSON_STEP if self.loss == "poisson" else 0.0
 
     def named_features(self) -> list[str]:
         return list(self.monotone_constraints)
