@@ -30,7 +30,8 @@ def test_a_model_of_each_learner_predicts_as_it_did(name, tmp_path):
 def test_a_pickled_model_keeps_what_the_registry_said():
     model = pickle.loads((STORED / "model.pickle").read_bytes())
     assert model.predict_proba(NEW_ROWS)[:, 1] == pytest.approx(EXPECTED["models"]["gbt.json"], rel=1e-12)
-    assert (model.id, model.info.dataset.rows) == (model.info.id, 120)
+    assert (model.id, model.info.dataset.rows, model.info.task.rules) == (model.info.id, 120, None)
+    assert json.loads(model.info.model_dump_json())["learner"] == "gbt"
 
 
 @pytest.mark.parametrize("name", EXPECTED["estimators"])

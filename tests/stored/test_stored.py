@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 import shardfit
-from shardfit.learners._model import Model
-from shardfit.learners._scoring import Scorer
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "expected.json").read_text())
@@ -17,8 +15,9 @@ THIRD_STEP = [-2 - 3 - 3.5] * 2  # of SGD from 0, with rate 1, momentum 0.5 and 
 
 @pytest.mark.parametrize("name", EXPECTED["predictions"])
 def test_a_stored_model_predicts_as_it_did(name):
-    scored = Scorer(Model.from_bytes((HERE / name).read_bytes())).score_records(EXPECTED["rows"])[0]
-    values = [one.probabilities["yes"] if one.probabilities else one.prediction for one in scored]
+    model, rows = shardfit.load(HERE / name), EXPECTED["rows"]
+    has_chances = "yes" in model.classes
+    values = model.predict_proba(rows)[:, model.classes.index("yes")] if has_chances else model.predict(rows).tolist()
     assert values == pytest.approx(EXPECTED["predictions"][name], rel=1e-12)
 
 

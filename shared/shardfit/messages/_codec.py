@@ -38,6 +38,13 @@ class Message(BaseModel):
         message.__pydantic_fields_set__.update(fields)
         return cast(Self, message)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Give a message that an earlier release pickled the fields that have been added since."""
+        super().__setstate__(state)
+        for name, field in type(self).model_fields.items():
+            if name not in self.__dict__:
+                self.__dict__[name] = field.get_default(call_default_factory=True)
+
     def count_array_bytes(self) -> int:
         arrays: list[Array] = []
         self.model_dump(context=arrays)
