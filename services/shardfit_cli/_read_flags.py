@@ -17,7 +17,7 @@ def _flag(kind: Any, metavar: str, text: str) -> Any:
 
 
 _FLAGS = {
-    "format": _flag(str, "NAME", "csv, parquet, jsonl, libsvm or vw. By default, recognised."),
+    "format": _flag(str, "NAME", "csv, parquet, arrow, orc, xlsx, jsonl, libsvm or vw. By default, recognised."),
     "kind": _flag(list[str], "COL=KIND", "numeric, categorical, boolean, timestamp or text. Repeatable."),
     "names": _flag(str, "A,B,...", "Names for all columns."),
     "header": Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")],

@@ -10,7 +10,7 @@ from shardfit._threads import count_cores
 from shardfit.client._cluster import ClusterClient
 from shardfit.client._orders import Order
 from shardfit.client._visit import Visit, connect
-from shardfit.formats._remote import is_uri
+from shardfit.formats._locations import is_uri, stored_at
 from shardfit.formats._sources import SourceFile, fixed_part
 from shardfit.messages._jobs import Job
 from shardfit.messages._models import ModelInfo
@@ -73,10 +73,14 @@ def run_training(order: Order, out: Path, url: str | None, workers: int | None, 
 
 
 def _roots(sources: list[str], files: list[SourceFile]) -> list[str]:
-    """What a temporary datasplit may read: the sources, their header files, and wherever their links lead."""
+    """Return what a temporary datasplit may read: the sources, their headers and tables, and where their links lead."""
     places = {*map(fixed_part, sources), *(file.header_name for file in files if file.header)}
+    places |= {file.delta.table for file in files if file.delta}
+    locations = {stored_at(file.location) for file in files}
+    prefixes = tuple(filter(is_uri, places))
+    places |= {uri for uri in locations if is_uri(uri) and not uri.startswith(prefixes)}  # a log may name any file
     roots = [Path(place).resolve() for place in places if not is_uri(place)]
-    paths = [Path(file.location) for file in files if not is_uri(file.location)]
+    paths = [Path(location) for location in locations if not is_uri(location)]
     return [*places, *{str(path.parent) for path in paths if not any(map(path.is_relative_to, roots))}]
 
 

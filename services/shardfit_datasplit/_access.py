@@ -7,8 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from shardfit._errors import ForbiddenError, quoted
-from shardfit.formats._remote import is_uri
-from shardfit.formats._sources import as_path_or_uri
+from shardfit.formats._locations import as_path_or_uri, is_uri, stored_at
 
 
 class Access:
@@ -19,8 +18,9 @@ class Access:
         self._prefixes = [_as_folder(place) for place in allowed if is_uri(place)]
 
     def permit(self, location: str) -> None:
-        """The refusal is the same whether or not the file exists."""
-        if not (self._allows_uri(location) if is_uri(location) else self._allows_path(location)):
+        """Refuse a location that is not allowed, whether or not it exists. A member counts as its archive."""
+        place = stored_at(location)
+        if not (self._allows_uri(place) if is_uri(place) else self._allows_path(place)):
             verb, advice, flag = (
                 ("write to", "download the result", "--allow-write")
                 if self._writes
@@ -35,7 +35,7 @@ class Access:
         return any(map(Path(os.path.realpath(path)).is_relative_to, self._roots))
 
     def _allows_uri(self, uri: str) -> bool:
-        # fsspec reads `::` as a chain of file systems, and servers read `..` as the folder above.
+        # fsspec reads any other `::` as a chain of file systems, and servers read `..` as the folder above.
         escapes = "::" in uri or ".." in re.split(r"[/\\?#]", unquote(uri))
         return not escapes and _as_folder(uri).startswith(tuple(self._prefixes))
 

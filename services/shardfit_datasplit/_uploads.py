@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
 
 from shardfit._errors import NotFoundError, quoted
 from shardfit._files import sync_file, sync_name
-from shardfit.formats._sources import SourceFile
-from shardfit.messages._codec import Message
-from shardfit.messages._datasets import Upload
+from shardfit.formats._sources import REVISION, SourceFile
+from shardfit.messages._codec import Message, validate
+from shardfit.messages._datasets import CellKind, ReadOptions, Upload, parse_kinds
 from shardfit_service._records import Records, new_id
 
 SCHEME = "upload:"
@@ -23,6 +23,7 @@ class _Stored(Message):
     name: str
     size: int
     time: float
+    folder_kinds: dict[str, CellKind] = {}
 
 
 class Uploads:
@@ -35,7 +36,9 @@ class Uploads:
             if path.name not in self._stored:  # cut short by a crash
                 path.unlink()
 
-    async def receive(self, name: str, content: AsyncIterator[bytes]) -> Upload:
+    async def receive(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload:
+        """Store a file. `folder_kinds` are COLUMN=KIND pairs, from a client that has seen all of the folder."""
+        kinds = validate(ReadOptions, {"kinds": parse_kinds(list(folder_kinds))}).kinds
         path = self._folder / new_id("file")
         try:
             with path.open("xb", buffering=_WRITE_BYTES) as file:
@@ -43,7 +46,7 @@ class Uploads:
                     await asyncio.to_thread(file.write, piece)
                 await asyncio.to_thread(file.flush)
                 await asyncio.to_thread(sync_file, file.fileno())
-                stored = _Stored(id=path.name, name=name, size=file.tell(), time=time.time())
+                stored = _Stored(id=path.name, name=name, size=file.tell(), time=time.time(), folder_kinds=kinds)
             await asyncio.to_thread(sync_name, path)
             await asyncio.to_thread(self._records.put, [("uploads", stored.id, stored)])
         except BaseException:
@@ -56,7 +59,14 @@ class Uploads:
         stored = self._stored.get(source.removeprefix(SCHEME))
         if stored is None:
             raise NotFoundError(f"no such upload as {quoted(source)}")
-        return SourceFile(location=SCHEME + stored.id, name=stored.name, size=stored.size, stamp="")
+        return SourceFile(
+            location=SCHEME + stored.id,
+            name=stored.name,
+            size=stored.size,
+            stamp="",
+            revision=REVISION,
+            folder_kinds={**stored.folder_kinds},
+        )
 
     def locate(self, file: SourceFile) -> SourceFile:
         """Records name an upload by its source, so that the state folder can move."""

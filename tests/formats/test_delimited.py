@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from shardfit._errors import InvalidInputError, ShardfitError, TooLargeError
-from shardfit.formats import _delimited, _splitting, _streams
+from shardfit.formats import _delimited, _splitting, _unpacking
 from tests.data import all_rows, plain, read_table
 
 CLEAN = """price,city,day,paid,y
@@ -181,7 +181,7 @@ def test_what_comes_a_million_rows_down(read):
 def test_limits_refuse(read, monkeypatch):
     with pytest.raises(TooLargeError, match="20,001 columns"):
         read(",".join(f"x{n}" for n in range(20_001)) + "\n" + "1," * 20_000 + "1\n")
-    monkeypatch.setattr(_streams, "_ALWAYS_UNPACKED", 1000)
+    monkeypatch.setattr(_unpacking, "ALWAYS_UNPACKED", 1000)
     with pytest.raises(TooLargeError, match="unpacks to over"):
         read(bz2.compress(b"a,b\n" + b"1,2\n" * 100_000))
     monkeypatch.setattr(_splitting, "PART_BYTES", 100)

@@ -5,6 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardfit._errors import InvalidInputError
+from shardfit.formats._base import ReadSettings
+from shardfit.formats._sources import SourceFile, list_files
+from shardfit.formats._table import Table
+from shardfit.messages._datasets import ReadOptions
 from tests.data import all_rows, plain, read_table
 
 
@@ -58,3 +62,46 @@ def test_a_header_file_names_the_columns(folder):
 def test_files_with_different_orders_of_dates_are_noted(folder):
     root = folder({"1.csv": "day,y\n13/01/2024,1\n", "2.csv": "day,y\n01/13/2024,1\n"})
     assert "day first" in read_table(root).schema.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        (["NA"], {}, ["NA"]),
+        (["DE", "NA", "__HIVE_DEFAULT_PARTITION__"], {}, ["DE", "NA", None]),
+        (["DE", "NA"], {"missing": ["NA"]}, ["DE", None]),
+        (["01", "A2"], {}, ["01", "A2"]),
+        (["01", "02", "03", "A2"], {}, ["01", "02", "03", "A2"]),
+        (["01", "02", "NA"], {}, [1, 2, None]),
+        (["01", "none"], {"missing": ["none"]}, [1, None]),
+        (["01", "02"], {"kinds": {"shop": "categorical"}}, ["01", "02"]),
+        (["2024-01-31", "latest"], {}, ["2024-01-31", "latest"]),
+        (["01", "A2"], {"where": "shop != 'A2'"}, ["01"]),
+        (["01", "1", "A2"], {"where": "shop = '1'"}, ["1"]),
+    ],
+)
+def test_a_folder_column_has_the_kind_that_all_its_values_fit(folder, values, options, expected):
+    root = folder({f"shop={value}/part-0": "a,y\n1,2\n" for value in values})
+    assert plain(all_rows(read_table(root, **options)))["shop"] == expected
+
+
+def test_a_file_that_an_earlier_release_listed_keeps_its_rows_and_its_key(folder):
+    (listed,) = list_files([str(folder({"country=NA/part-0": "a,y\n1,2\n"}))])
+    stored = SourceFile(**listed.model_dump(include={"location", "name", "size", "stamp", "header"}))
+    assert plain(all_rows(Table.in_memory([stored], ReadSettings(options=ReadOptions()))))["country"] == [None]
+    assert stored.is_unchanged()
+    assert stored.identify_reading() == []
+
+
+def test_a_folder_may_have_a_value_that_ends_like_a_temporary_file(folder):
+    root = folder({"site=a.download/0": "a,y\n1,2\n", "site=b.tmp/0": "a,y\n1,2\n"})
+    assert columns_of(root)["site"] == columns_of(root / "*")["site"] == ["a.download", "b.tmp"]
+
+
+def test_temporary_files_are_left_out(folder):
+    endings = ["._COPYING_", ".crdownload", ".part", ".partial", ".tmp", ".inprogress", "~", ".download/1.csv"]
+    others = [".1.csv.Gh4xQ2", "._k=v.csv", "~$1.xlsx", "Thumbs.db", "k=v_$folder$", ".spark-staging-1/k=v/1.csv"]
+    root = folder(dict.fromkeys([*(f"1.csv{ending}" for ending in endings), *others], "a,y\n9,9\n"))
+    folder({"0.part": "a,y\n1,2\n", "tmp/1.csv": "a,y\n3,4\n"})
+    assert columns_of(root) == columns_of(root / "*") == columns_of(root / "**/*") == {"a": [1, 3], "y": [2, 4]}
+    assert columns_of(root / "1.csv.tmp") == columns_of(root / "*.tmp") == {"a": [9], "y": [9]}

@@ -4,6 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.parquet import encryption
 
 from shardfit._errors import InvalidInputError
 from tests.data import all_rows, plain, read_table
@@ -58,3 +59,49 @@ def test_lists_and_the_index_of_pandas_are_left_out(read):
 def test_no_rows(read):
     with pytest.raises(InvalidInputError, match="no rows"):
         read({"x": pa.array([], pa.int64())})
+
+
+def test_the_index_of_dask_is_left_out(read):
+    assert [column.name for column in read({"x": [1], "__null_dask_index__": [5]}).schema.columns] == ["x"]
+
+
+def test_the_far_dates_of_spark(tmp_path):
+    days = pa.array([datetime(9999, 12, 31), datetime(1, 1, 1)], pa.timestamp("us"))
+    pq.write_table(pa.table({"day": days}), tmp_path / "rows", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert plain(all_rows(read_table(tmp_path / "rows"))) == {"day": [253402214400, -62135596800]}
+
+
+def test_a_flipped_bit_fails_its_checksum(tmp_path):
+    path = tmp_path / "rows"
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(pa.table({"x": range(1000)}), path, write_page_checksum=True, **options)
+    content = bytearray(path.read_bytes())
+    content[4000] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InvalidInputError, match="checksum"):
+        read_table(path)
+
+
+def test_a_footer_that_counts_no_rows(tmp_path):
+    path = tmp_path / "rows"
+    pq.write_table(pa.table({"x": [5, 6, 7]}), path)
+    # In Thrift: the file's count of 3 rows, and the start of its list of one row group.
+    path.write_bytes(path.read_bytes().replace(b"\x16\x06\x19\x1c", b"\x16\x00\x19\x1c", 1))
+    assert pq.read_metadata(path).num_rows == 0
+    assert plain(all_rows(read_table(path))) == {"x": [5, 6, 7]}
+
+
+@pytest.mark.parametrize("plaintext_footer", [False, True])
+def test_encryption_is_refused_by_name(tmp_path, plaintext_footer):
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, master):
+            return key.hex()
+
+    settings = encryption.EncryptionConfiguration(
+        "footer", column_keys={"key": ["x"]}, plaintext_footer=plaintext_footer
+    )
+    factory = encryption.CryptoFactory(lambda connection: Keys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    pq.write_table(pa.table({"x": [1], "y": [2]}), tmp_path / "rows", encryption_properties=properties)
+    with pytest.raises(InvalidInputError, match="encrypted Parquet"):
+        read_table(tmp_path / "rows")

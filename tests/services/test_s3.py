@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import sys
+from pathlib import Path
 
 import boto3
 import httpx
@@ -9,8 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from aiobotocore.client import AioBaseClient
+from botocore.exceptions import ClientError
+from deltalake import DeltaTable, write_deltalake
 from sklearn import metrics
 
+from shardfit._errors import InvalidInputError
+from shardfit.formats._sources import list_files
 from tests.data import payments
 from tests.processes import Processes, code_under, fail, free_port, run, run_in_bash, succeed, wait_for
 
@@ -73,6 +79,44 @@ def test_commands_take_uris(s3, tmp_path):
     assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
     assert len(run("predict", tmp_path / "here", "s3://sales/open/rows.csv").stdout.splitlines()) == 41
     assert "no data file found" in run("inspect", "s3://sales/open/absent.csv").stderr
+
+
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(s3):
+    cluster, put = s3
+    for key in ("open/marked", "open/marked/day=1", "open/marked/day=2/"):
+        put(key, b"")
+    put("open/marked/day=1/part-0.csv", ROWS)
+    for source in ("marked", "marked/", "marke*", "marked/*"):
+        assert cluster.register(f"s3://sales/open/{source}")["rows"] == 40
+
+
+def test_tables_under_a_prefix(s3, tmp_path):
+    cluster, put = s3
+    write_deltalake(tmp_path, pa.table({"n": range(100), "shop": ["a b", "c/d"] * 50}), partition_by=["shop"])
+    DeltaTable(tmp_path).delete("n < 60")
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        put(f"open/lake/delta/{path.relative_to(tmp_path)}", path.read_bytes())
+    for source, rows in (("", 40), ("/delta/", 40), ("/delta/*/*.parquet", 40), ("/delta/shop=a%20b", 20)):
+        assert cluster.register(f"s3://sales/open/lake{source}")["rows"] == rows
+    put("open/iceberg/metadata/v1.metadata.json", b"{}")
+    put("open/iceberg/data/0.csv", ROWS)
+    assert "Iceberg table" in fail("inspect", "s3://sales/open/iceberg/data")
+
+
+def test_an_expired_token_is_named(s3, monkeypatch):
+    _, put = s3
+    put("open/expiring.csv", ROWS)
+    (file,) = list_files(["s3://sales/open/expiring.csv"])
+
+    async def refuse(client, operation, parameters):
+        bare, whole = {"Code": "400", "Message": "Bad Request"}, {"Code": "ExpiredToken", "Message": "token expired"}
+        raise ClientError({"Error": bare if operation == "HeadObject" else whole}, operation)
+
+    with file.open() as content:
+        monkeypatch.setattr(AioBaseClient, "_make_api_call", refuse)
+        for attempt in (content.read, file.is_unchanged, lambda: list_files([file.location])):
+            with pytest.raises(InvalidInputError, match="token expired"):
+                attempt()
 
 
 def read_object(key):

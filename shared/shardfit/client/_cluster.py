@@ -4,6 +4,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Any, cast
@@ -12,6 +13,9 @@ import httpx
 
 from shardfit._errors import ConflictError, InvalidInputError, JobFailedError, quoted
 from shardfit.client._connection import Connection, T, persist, read_reply
+from shardfit.formats._folders import folder_cells
+from shardfit.formats._parquet import self_contained
+from shardfit.formats._reading import naming
 from shardfit.formats._sources import SourceFile
 from shardfit.messages._cluster import Cluster
 from shardfit.messages._codec import M
@@ -22,6 +26,7 @@ from shardfit.messages._models import Alias, AliasRequest, ModelInfo, PredictRep
 
 _WAIT = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
+_MAX_NAME = 1000
 _PATIENCE_SECONDS = 600
 
 
@@ -40,23 +45,30 @@ class ClusterClient:
         return self._connection.call(Cluster, "GET", "/v1/cluster")
 
     def upload(self, file: SourceFile, sent: Callable[[int], None] = lambda count: None) -> str:
-        """The source by which a data set names the file."""
+        """Send a file, and return the source by which a data set names it. `sent` is told of the bytes as they go."""
+        if folder_cells(file) != folder_cells(file.model_copy(update={"name": file.name[-_MAX_NAME:]})):
+            raise InvalidInputError(f"{quoted(file.name, 200)}: an upload's name can have {_MAX_NAME:,} characters")
 
-        def pieces() -> Iterator[bytes]:
-            with file.open() as content:
+        def pieces(plain: SourceFile) -> Iterator[bytes]:
+            with naming(file, "utf-8"), plain.open() as content:
                 while piece := content.read(_UPLOAD_BYTES):
                     yield piece
-                    sent(len(piece))
+                    sent(len(piece) * file.size // plain.size)
 
-        return self._upload(file.name, pieces(), file.size)
+        with ExitStack() as stack:
+            with naming(file, "utf-8"):
+                plain = stack.enter_context(self_contained(file))
+            kinds = [f"{column}={kind}" for column, kind in file.folder_kinds.items()]
+            return self._upload(file.name, pieces(plain), plain.size, kinds)
 
     def upload_headers(self, files: Sequence[SourceFile]) -> list[str]:
         """The sources of the header files that lie beside these."""
         headers = {file.header_name: file.header.encode() for file in files if file.header}
         return [self._upload(name, [text], len(text)) for name, text in headers.items()]
 
-    def _upload(self, name: str, content: Iterable[bytes], size: int) -> str:
-        params, headers = {"name": name[-1000:]}, {"Content-Length": str(size)}
+    def _upload(self, name: str, content: Iterable[bytes], size: int, folder_kinds: Sequence[str] = ()) -> str:
+        params = {"name": name[-_MAX_NAME:], "folder_kind": list(folder_kinds)}
+        headers = {"Content-Length": str(size)}
         return self._connection.call(
             Upload, "POST", "/v1/uploads", content=content, params=params, headers=headers
         ).source

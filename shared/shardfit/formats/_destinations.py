@@ -6,7 +6,8 @@ from typing import BinaryIO
 
 from shardfit._errors import InvalidInputError, quoted
 from shardfit._files import replacing
-from shardfit.formats._remote import create_remote, find_remote, fixed_prefix, is_uri, remove_remote
+from shardfit.formats._locations import fixed_prefix, is_uri, parse_member
+from shardfit.formats._remote import create_remote, find_remote, remove_remote
 
 
 def writing(place: str) -> AbstractContextManager[BinaryIO]:
@@ -16,7 +17,7 @@ def writing(place: str) -> AbstractContextManager[BinaryIO]:
 
 class Folder:
     def __init__(self, place: str) -> None:
-        if "\0" in place or (is_uri(place) and fixed_prefix(place) != place):
+        if "\0" in place or parse_member(place) or (is_uri(place) and fixed_prefix(place) != place):
             raise InvalidInputError(f"{quoted(place, 200)} is not a folder or a prefix")
         self.place = place.rstrip("/") if is_uri(place) else str(Path(place).resolve())
 
@@ -30,7 +31,8 @@ class Folder:
     def names(self) -> list[str]:
         """Of all that is in it."""
         if is_uri(self.place):
-            return [uri.removeprefix(self.locate("")) for uri in find_remote(self.place)]
+            found = find_remote(self.place).items()  # an empty object may stand for the folder itself
+            return [uri.removeprefix(self.locate("")) for uri, status in found if uri != self.place or status.size]
         return [path.name for path in Path(self.place).iterdir()] if Path(self.place).is_dir() else []
 
     def locate(self, name: str) -> str:

@@ -1,8 +1,6 @@
 """The one way in for files: picks each file's reader, and parses parts in parallel, in order."""
 
 import os
-import zipfile
-import zlib
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,17 +12,20 @@ from itertools import accumulate
 import pyarrow as pa
 
 from shardfit._errors import InvalidInputError, ShardfitError, error_for_status, quoted
+from shardfit.formats._arrow import read_arrow, read_orc
 from shardfit.formats._base import Chunk, Part, ReadSettings
 from shardfit.formats._delimited import read_delimited
-from shardfit.formats._folders import add_folder_columns, folder_cells
+from shardfit.formats._folders import add_folder_columns
 from shardfit.formats._held import HeldRows
 from shardfit.formats._json_lines import JsonParser
 from shardfit.formats._lines import read_lines
+from shardfit.formats._locations import StorageError
 from shardfit.formats._names import match_names
 from shardfit.formats._parquet import read_parquet
 from shardfit.formats._recognition import recognise
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError
+from shardfit.formats._unpacking import UNPACKING_ERRORS
 from shardfit.messages._datasets import FileOptions, Format
 from shardfit.messages._rows import NumberColumn, TextColumn
 
@@ -52,9 +53,8 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
 
     with ThreadPoolExecutor(threads, "parse") as pool:
         for position, file in enumerate(files):
-            cells = folder_cells(file)
             for part in _parts(file, settings):
-                ahead.append((position, part, pool.submit(_parse, part, cells, settings)))
+                ahead.append((position, part, pool.submit(_parse, part, file, settings)))
                 if len(ahead) > 2 * threads:
                     yield oldest()
         while ahead:
@@ -70,7 +70,7 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 def find_format(file: SourceFile, options: FileOptions) -> Format:
     with naming(file, options.encoding):
-        return "parquet" if isinstance(file, HeldRows) else options.format or recognise(file, options)
+        return "parquet" if isinstance(file, HeldRows) else recognise(file, options)
 
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
@@ -81,6 +81,10 @@ def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
                 yield from read_delimited(file, settings)
             case "parquet":
                 yield from read_parquet(file, settings)
+            case "arrow":
+                yield from read_arrow(file, settings)
+            case "orc":
+                yield from read_orc(file, settings)
             case "jsonl":
                 yield from read_lines(file, settings, "jsonl", partial(JsonParser, settings))
             case "libsvm":
@@ -93,7 +97,7 @@ def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
                 yield from read_lines(file, settings, "vw", lambda head: parse_vw)
 
 
-def _parse(part: Part, cells: dict[str, str], settings: ReadSettings) -> Chunk:
+def _parse(part: Part, file: SourceFile, settings: ReadSettings) -> Chunk:
     chunk = part.parse()
     if part.reading.format in ("libsvm", "vw"):
         for name, own in match_names(settings.keep, list(chunk.kinds)).items():
@@ -101,7 +105,11 @@ def _parse(part: Part, cells: dict[str, str], settings: ReadSettings) -> Chunk:
                 chunk.kept[name] = pa.array(["", *column.levels]).take(column.codes + 1)
             elif isinstance(column, NumberColumn):
                 chunk.kept[name] = pa.array(column.values, pa.float64(), from_pandas=True)
-    return add_folder_columns(chunk, cells, settings) if cells else chunk
+    if settings.options.names and part.reading.format in ("parquet", "arrow", "orc"):
+        chunk.notes.append(
+            f"--names does not apply to {part.reading.format} files, whose columns keep their own names."
+        )
+    return add_folder_columns(chunk, file, settings)
 
 
 @contextmanager
@@ -110,12 +118,14 @@ def naming(file: SourceFile, encoding: str) -> Iterator[None]:
     name = quoted(file.name, 200)
     try:
         yield
+    except StorageError:
+        raise
     except LineError as error:
         raise error_for_status(error.status)(f"{name}, line {error.line_in(file, encoding)}: {error}") from None
     except ShardfitError as error:
         raise error_for_status(error.status)(f"{name}: {error}") from None
     except UnicodeError:
         raise InvalidInputError(f"{name}: the text is not {encoding}: give its encoding with --encoding") from None
-    except (OSError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, *UNPACKING_ERRORS) as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise InvalidInputError(f"{name} cannot be read: {reason}") from None

@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 
 from shardfit._errors import InvalidInputError
+from shardfit.formats._signatures import START_BYTES, binary_format, is_xlsx
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import read_head
 from shardfit.formats._streams import open_stream
@@ -30,12 +31,20 @@ _SPACED_CELLS = re.compile(rb"[^|]*+(?:\|(?:\s[^|]*+|$)){2,}+$")
 
 
 def recognise(file: SourceFile, options: FileOptions) -> Format:
+    """Return a file's format. Content that is not text decides, whatever the file's name and the options say."""
+    with file.open() as raw:
+        is_workbook = is_xlsx(raw)
+    if is_workbook:
+        return _unless_contradicted("xlsx", options)
     with open_stream(file) as stream:
-        start, ending = stream.read(5), PurePath(stream.name).suffix.lower()
-    if start.startswith(b"PAR1") and (start[4:] == b"\x15" or ending == ".parquet"):
+        start = stream.read(START_BYTES)
+    ending = PurePath(stream.name).suffix.lower()
+    if binary := binary_format(start, ending):
         if stream.compression:
-            raise InvalidInputError("Parquet cannot be read from inside an archive: unpack it first")
-        return "parquet"
+            raise InvalidInputError(f"it is {binary} packed as {stream.compression}: unpack it first")
+        return _unless_contradicted(binary, options)
+    if options.format:
+        return options.format
     named = next((format for format, endings in _ENDINGS.items() if ending in endings), None)
     if named in ("jsonl", "vw") or (options.separator or options.names or file.header):
         return named or "csv"
@@ -52,6 +61,12 @@ def recognise(file: SourceFile, options: FileOptions) -> Format:
     if lines and re.match(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:\{|$))', lines[0]):
         return "jsonl"
     return "vw" if not named and _is_vw(lines) else "csv"
+
+
+def _unless_contradicted(format: Format, options: FileOptions) -> Format:
+    if options.format not in (None, format):
+        raise InvalidInputError(f"it is {format}, not {options.format}: leave out --format")
+    return format
 
 
 def _is_libsvm(lines: list[bytes]) -> bool:

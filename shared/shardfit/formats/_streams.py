@@ -1,20 +1,29 @@
 """A file's bytes, unpacked, and its text as UTF-8."""
 
+import lzma
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 import pyarrow as pa
 
-from shardfit._errors import InvalidInputError, TooLargeError
+from shardfit._errors import InvalidInputError, listing
 from shardfit.formats._sources import SourceFile
+from shardfit.formats._unpacking import check_expansion
 
-_SIGNATURES = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
-_MAX_EXPANSION = 500
-_ALWAYS_UNPACKED = 64 << 20
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh.(1AY&SY|\x17rE8P\x90)",  # text can begin with BZh
+    "zstd": rb"\x28\xb5\x2f\xfd|P\*M\x18",  # pzstd begins with a skippable frame
+    "xz": rb"\xfd7zXZ\0",
+    "lz4": rb"\x04\x22M\x18",
+    "zip": rb"PK\x03\x04|PK\x05\x06",
+}
+_ENDING = re.compile(r"\.(gz|bz2|zst|xz|lz4)$")
 
 
 @dataclass
@@ -29,8 +38,8 @@ class Stream:
         """Fewer bytes only at the end."""
         data = self._content.read(size)
         self._unpacked += len(data)
-        if self.compression and self._unpacked > max(_ALWAYS_UNPACKED, _MAX_EXPANSION * self.consumed()):
-            raise TooLargeError(f"it unpacks to over {_MAX_EXPANSION:,} times its size: unpack it first")
+        if self.compression:
+            check_expansion(self._unpacked, self.consumed())
         return data
 
     def consumed(self) -> int:
@@ -38,39 +47,44 @@ class Stream:
         return self._file.tell()
 
 
+def compression_of(start: bytes) -> str | None:
+    """Return the name of the packing that a file's first bytes show, if any."""
+    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, start, re.DOTALL)), None)
+
+
 @contextmanager
 def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[Stream]:
     with ExitStack() as stack:
         raw = stack.enter_context(file.open())
-        head = raw.read(10)
+        compression = compression_of(raw.read(10))
         raw.seek(0)
-        compression = next((name for start, name in _SIGNATURES.items() if head.startswith(start)), None)
-        if compression == "bz2" and head[4:] not in (b"1AY&SY", b"\x17rE8P\x90"):  # text can begin with BZh
-            compression = None
         content: IO[bytes] = raw
         name = file.name
         if compression == "zip":
             archive = stack.enter_context(zipfile.ZipFile(raw))
             name = _only_member(archive)
             content = stack.enter_context(archive.open(name))
+        elif compression == "xz":  # which Arrow lacks
+            content = cast(IO[bytes], stack.enter_context(lzma.LZMAFile(raw)))
         elif compression:
             content = pa.CompressedInputStream(pa.PythonFile(raw, "r"), compression)
-            name = name.removesuffix(".gz").removesuffix(".bz2").removesuffix(".zst")
+        if compression not in (None, "zip"):
+            name = _ENDING.sub("", name)
         if encoding != "utf-8":
             content = pa.transcoding_input_stream(pa.input_stream(content), encoding, "utf-8")
         yield Stream(compression, name, raw, content)
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
-    if "[Content_Types].xml" in archive.namelist() or "mimetype" in archive.namelist():
-        raise InvalidInputError("it is a workbook or a document: save the sheet as CSV")
     members = [
         member
         for member in archive.infolist()
         if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")  # macOS adds these
     ]
     if len(members) != 1:
-        raise InvalidInputError(f"the zip holds {len(members)} files: it must hold one")
+        names = listing([member.filename for member in members], 4)
+        advice = f": choose from {names} with zip://NAME::ARCHIVE, where NAME may be a glob" if members else ""
+        raise InvalidInputError(f"the zip holds {len(members)} files{advice}")
     if members[0].flag_bits & 1:
         raise InvalidInputError("the zip is encrypted: unpack it first")
     return members[0].filename
