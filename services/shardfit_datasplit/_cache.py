@@ -45,6 +45,7 @@ class DamagedCacheError(Exception):
 
 def cache_key(file: SourceFile, settings: ReadSettings, version: int = CACHE_VERSION) -> str:
     source = [file.location, file.size, file.stamp, file.header, PurePath(file.name).suffixes, folder_cells(file)]
+    source += file.identify_reading()
     identity = [version, *source, settings.model_dump_json(exclude_defaults=True)]
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 

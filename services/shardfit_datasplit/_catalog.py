@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -83,9 +83,9 @@ class Catalog:
             entry.stopped = True
         await asyncio.to_thread(self._readers.shutdown)
 
-    async def upload(self, name: str, content: AsyncIterator[bytes]) -> Upload:
+    async def upload(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload:
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), ())
-        return await self._uploads.receive(name, content)
+        return await self._uploads.receive(name, content, folder_kinds)
 
     async def register(self, request: DatasetRequest) -> Dataset:
         request, files = await self._resolve(request)

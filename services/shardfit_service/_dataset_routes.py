@@ -1,6 +1,6 @@
 """The routes of data sets. datasplit answers them, and the aggregator declares the same ones to pass them on."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated, Any, Protocol
 
 from fastapi import APIRouter, Query, Request, Response
@@ -45,7 +45,7 @@ from shardfit_service._routing import (
 class Datasets(Protocol):
     max_upload_bytes: int
 
-    async def upload(self, name: str, content: AsyncIterator[bytes]) -> Upload: ...
+    async def upload(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload: ...
     async def register(self, request: DatasetRequest) -> Dataset: ...
     async def register_and_read(self, request: DatasetRequest) -> Dataset: ...
     async def wait(self, dataset: str, seconds: float) -> Dataset: ...
@@ -57,6 +57,7 @@ class Datasets(Protocol):
 
 Catalog = Annotated[Datasets, from_state("datasets")]
 Columns = Annotated[list[str] | None, Query(alias="column", description="Repeat it for several. By default, all.")]
+FolderKinds = Annotated[list[str] | None, Query(description="COLUMN=KIND, for a `key=value` folder in the name.")]
 
 
 class UploadQuery(FileOptions):
@@ -101,10 +102,13 @@ def _file_in(request: Request, catalog: Datasets) -> AsyncIterator[bytes]:
 
 
 async def upload_file(
-    request: Request, catalog: Catalog, name: Annotated[str, Query(max_length=1000)] = "upload"
+    request: Request,
+    catalog: Catalog,
+    name: Annotated[str, Query(max_length=1000)] = "upload",
+    folder_kind: FolderKinds = None,
 ) -> Upload:
     """Store one file, for a data set of several. It is deleted with the last data set that uses it."""
-    return await catalog.upload(name, _file_in(request, catalog))
+    return await catalog.upload(name, _file_in(request, catalog), folder_kind or ())
 
 
 async def create_dataset(request: Request, catalog: Catalog, query: Annotated[UploadQuery, Query()]) -> Dataset:

@@ -53,8 +53,10 @@ class Order:
             if isinstance(source, Dataset) and any(conditions):
                 raise InvalidInputError("a data set's rows are chosen when it is made: give `where` to upload")
             files = find_files(source, with_uris)
-            wanted = {file.name for where in conditions if files for file in skip_folders(files, self.options, where)}
-            listed.append([file for file in files if file.name in wanted])
+            wanted = {
+                one.name: one for where in conditions if files for one in skip_folders(files, self.options, where)
+            }
+            listed.append([wanted[file.name] for file in files if file.name in wanted])
         return listed
 
     def ingest(self, visit: Visit, files: list[list[SourceFile]]) -> list[Dataset]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardfit._errors import InvalidInputError, quoted
 from shardfit.formats._base import Chunk, ReadSettings
 from shardfit.formats._conditions import Comparison, Condition, columns_in, parse_condition
-from shardfit.formats._folders import add_folder_columns, folder_cells
+from shardfit.formats._folders import add_folder_columns, decide_folder_kinds, folder_cells
 from shardfit.formats._kinds import BadValueError, Spelling, convert_cells
 from shardfit.formats._names import match_names
 from shardfit.formats._sources import SourceFile
@@ -50,7 +50,7 @@ class Where:
     def may_meet(self, file: SourceFile, options: ReadOptions) -> bool:
         """Going by its `key=value` folders alone."""
         with suppress(InvalidInputError):  # which its rows raise again, if they have no such column of their own
-            chunk = add_folder_columns(Chunk.begin(1, []), folder_cells(file), ReadSettings(options=options))
+            chunk = add_folder_columns(Chunk.begin(1, []), file, ReadSettings(options=options))
             return bool(_bounds(self._condition, chunk, (_FALSE, _TRUE))[1][0] == _TRUE)
         return True
 
@@ -63,8 +63,10 @@ def read_where(text: str | None, flag: str = "where") -> Where | None:
 
 
 def skip_folders(files: Sequence[SourceFile], options: ReadOptions, where: Where | None) -> list[SourceFile]:
+    """Return the files whose folders allow a row that meets the condition, with the kinds of their folder columns."""
+    files = decide_folder_kinds(files, options)  # first, so that a condition does not change a column's kind
     if where is None:
-        return list(files)
+        return files
     folders = [tuple(folder_cells(file).items()) for file in files]
     allows = {folder: where.may_meet(file, options) for folder, file in dict(zip(folders, files, strict=True)).items()}
     if not any(allows.values()):
