@@ -15,7 +15,7 @@ export async function datasetsPage() {
     const row = (one) => [link("datasets", one.id, one.name), state(one.state), count(one.rows), count(one.columns.length), when(one.created_at)];
     return table(["Name", "State", "Rows", "Columns", "Made"], (await getAll("/v1/datasets")).map(row));
   });
-  return [section("Upload CSV, Parquet, JSON Lines, LIBSVM or VW", uploading), section(null, list)];
+  return [section("Upload CSV, Parquet, Arrow, ORC, xlsx, JSON Lines, LIBSVM or VW", uploading), section(null, list)];
 }
 
 export async function datasetPage(id) {

@@ -47,6 +47,8 @@ class FileOptions(TypedMessage):
     """Cells that mean a missing value, in place of NA, N/A, null, NaN and ?. An empty cell always does."""
     date_order: Literal["dmy", "mdy"] | None = None
     """How to read a date such as 01/02/2024."""
+    sheet: str | None = Field(None, max_length=255)
+    """The name of the sheet to read, where a workbook has several."""
 
     @field_validator("separator")
     @classmethod
