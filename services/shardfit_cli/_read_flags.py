@@ -28,6 +28,7 @@ _FLAGS = {
     "encoding": _flag(str, "NAME", "By default, utf-8."),
     "missing": _flag(list[str], "TEXT", "A cell that means missing, in place of NA, null, ? and the like. Repeatable."),
     "date_order": _flag(str, "dmy|mdy", "How to read 01/02/2024."),
+    "sheet": _flag(str, "NAME", "The sheet to read, where a workbook has several."),
 }
 
 

@@ -12,6 +12,7 @@ from shardfit.formats._base import Chunk, ReadSettings
 from shardfit.formats._kinds import BadValueError, Spelling, convert_cells
 from shardfit.formats._names import match_names
 from shardfit.formats._plans import ColumnPlan, plan_columns
+from shardfit.formats._source_plan import add_column
 from shardfit.formats._sources import NULL_FOLDER, SourceFile
 from shardfit.messages._datasets import TEXT_KINDS, FileOptions, Kind
 
@@ -54,10 +55,11 @@ def add_folder_columns(chunk: Chunk, file: SourceFile, settings: ReadSettings) -
         spelling = replace(spelling, verbatim=True)
     for plan in plan_columns(names, settings, spelling):
         cell = pa.array([cells[plan.source]], pa.string())
-        if plan.kind is None and plan.source in file.folder_kinds:
-            plan = replace(plan, kind=file.folder_kinds[plan.source]).decide(cell, [])
-        column, kind = plan.convert(cell, chunk.notes)
-        chunk.put(plan.name, column.take(np.zeros(chunk.rows.count, np.intp)), kind)
+        plan = replace(plan, kind=plan.kind or file.folder_kinds.get(plan.source)).decide(cell, chunk.notes)
+        if plan.learned and not plan.spelling.date_order:
+            plan = plan.with_date_order(plan.learned.date_order)
+        add_column(chunk, plan, cell)
+        chunk.rows.columns[plan.name] = chunk.rows.columns[plan.name].take(np.zeros(chunk.rows.count, np.intp))
     for name, source in match_names(settings.keep, names).items():
         chunk.kept.setdefault(name, pa.repeat(cells[source], chunk.rows.count))
     return chunk

@@ -26,6 +26,7 @@ from shardfit.formats._recognition import recognise
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError
 from shardfit.formats._unpacking import UNPACKING_ERRORS
+from shardfit.formats._xlsx import read_xlsx
 from shardfit.messages._datasets import FileOptions, Format
 from shardfit.messages._rows import NumberColumn, TextColumn
 
@@ -85,6 +86,8 @@ def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
                 yield from read_arrow(file, settings)
             case "orc":
                 yield from read_orc(file, settings)
+            case "xlsx":
+                yield from read_xlsx(file, settings)
             case "jsonl":
                 yield from read_lines(file, settings, "jsonl", partial(JsonParser, settings))
             case "libsvm":
