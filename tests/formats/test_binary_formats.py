@@ -94,7 +94,7 @@ def test_packed_text(read, ending, pack):
 
 def test_text_may_begin_like_a_signature(read):
     for name in ("ORCID", "PARENT", "PAR1", "FEA1", "ARROW1"):
-        assert read(f"{name},y\n1,2\n") == {name: [1], "y": [2]}
+        assert read(f"{name},y\n1,2\n", "shop.com.br") == {name: [1], "y": [2]}
 
 
 @pytest.mark.parametrize(
@@ -165,6 +165,9 @@ def test_an_archive_must_be_allowed(tmp_path):
     permit = Access([str(tmp_path / "open"), "memory://open"]).permit
     (member,) = list_files([f"zip://a.csv::{tmp_path}/open/a.zip"], permit)
     permit(member.location)
+    (tmp_path / "open/b.zip").write_bytes(zipped({"a.csv": TEXT, f"x::{tmp_path}/.pig_header": b""}))
+    with pytest.raises(InvalidInputError, match="whose name has '::'"):
+        list_files([f"zip://a.csv::{tmp_path}/open/b.zip"], permit)
     archives = [f"{tmp_path}/{name}" for name in ("secret.zip", "open/link.zip", "open/../secret.zip")]
     archives += [
         f"file://{archives[0]}",

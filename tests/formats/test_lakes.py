@@ -11,6 +11,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from shardfit._errors import ForbiddenError, InvalidInputError
+from shardfit.formats._parquet import self_contained
 from shardfit.formats._sources import list_files
 from shardfit_datasplit._access import Access
 from tests.data import all_rows, plain, read_table
@@ -101,10 +102,20 @@ def test_partition_values_keep_their_types(tmp_path, place):
     ]
 
 
+def test_long_codes_as_partition_values_stay_apart(tmp_path):
+    write_deltalake(tmp_path, pa.table({"n": [0, 1], "code": [2**62, 2**62 + 1]}), partition_by=["code"])
+    assert rows_of(tmp_path, "code") == [(str(2**62),), (str(2**62 + 1),)]
+
+
 def test_a_column_that_was_added_later_is_missing_in_older_files(tmp_path):
     write_deltalake(tmp_path, pa.table({"n": [0]}))
     write_deltalake(tmp_path, pa.table({"n": [1], "city": ["Oslo"]}), mode="append", schema_mode="merge")
     assert rows_of(tmp_path, "n", "city") == [(0, None), (1, "Oslo")]
+    uploads = []
+    for file in list_files([str(tmp_path)]):
+        with self_contained(file) as upload:
+            uploads += pq.read_table(upload.location).to_pylist()
+    assert sorted(uploads, key=lambda row: row["n"]) == [{"n": 0, "city": None}, {"n": 1, "city": "Oslo"}]
 
 
 def test_mapped_columns_have_their_current_names(tmp_path):

@@ -1,6 +1,7 @@
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -105,3 +106,15 @@ def test_encryption_is_refused_by_name(tmp_path, plaintext_footer):
     pq.write_table(pa.table({"x": [1], "y": [2]}), tmp_path / "rows", encryption_properties=properties)
     with pytest.raises(InvalidInputError, match="encrypted Parquet"):
         read_table(tmp_path / "rows")
+
+
+def test_a_categorical_of_pandas_stays_one_whatever_its_values(tmp_path):
+    columns = {"shop": [3, 1, None], "size": [0.5, 2.0, 0.5], "day": [date(2024, 1, 31)] * 3}
+    frame = pd.DataFrame({name: pd.Categorical(values) for name, values in columns.items()})
+    frame.assign(n=[3, 1, 2]).to_parquet(tmp_path / "rows")
+    assert plain(all_rows(read_table(tmp_path / "rows"))) == {
+        "shop": ["3", "1", None],
+        "size": ["0.5", "2", "0.5"],
+        "day": ["2024-01-31"] * 3,
+        "n": [3, 1, 2],
+    }

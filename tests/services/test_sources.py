@@ -55,6 +55,13 @@ def test_a_delta_table_is_the_same_uploaded_and_registered(shared_cluster, clien
     assert sorted(zip(uploaded["n"], uploaded["shop"], strict=True)) == list(enumerate([*LABELS] * 20))
 
 
+def test_a_model_scores_a_table_and_its_partitions(client, table):
+    model = client.train(table, label="y", ignore=["n"], n_estimators=20, learning_rate=0.5)
+    assert sorted(model.predict(table).round()) == sorted([*LABELS.values()] * 20)
+    for shop, label in LABELS.items():
+        assert model.predict(table / f"shop={shop}").round().tolist() == [label] * 20
+
+
 @pytest.mark.system
 def test_the_commands_read_a_delta_table(shared_cluster, table, tmp_path):
     there = f"--url={shared_cluster.url}"

@@ -64,12 +64,11 @@ def find_remote(uri: str) -> dict[str, Status]:
 
 
 def list_remote(folder: str) -> list[str]:
-    """Return the names of what is directly in a folder. One that is absent or may not be listed has none."""
-    with _reaching(folder), suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+    """Return the names of what is directly in a folder."""
+    with _reaching(folder):
         system, path = _connect(folder)
         inside = [name.rstrip("/") for name in system.ls(path, detail=False)]
-        return [name.rpartition("/")[2] for name in inside if name != path.rstrip("/")]
-    return []
+    return [name.rpartition("/")[2] for name in inside if name != path.rstrip("/")]
 
 
 def describe_remote(uri: str) -> Status | None:

@@ -236,6 +236,8 @@ def _find_remote(source: str, base: str, permit: Permit) -> Iterator[SourceFile]
     uris = sorted(
         (uri for uri in found if not _is_skipped(uri.removeprefix(base), source)), key=lambda uri: uri.split("/")
     )
+    for uri in uris:
+        permit(uri)
     base = base.rstrip("/")
     # A folder's listing shows the tables in it. Only the folders above it, or those of a glob, need a request each.
     unlisted = {folder for uri in (uris if is_glob else [base]) for folder in _folders_above(uri)}
@@ -252,7 +254,6 @@ def _find_remote(source: str, base: str, permit: Permit) -> Iterator[SourceFile]
         if within:
             yield from _find_in_table(uri, tables[uri], within, permit, found)
         else:
-            permit(uri)
             yield _describe(uri, None if is_http(uri) else found[uri])  # an index page gives only names
 
 
@@ -282,7 +283,7 @@ def _find_in_table(
             about = {"name": f"{table}/{logical}", "folder_kinds": snapshot.partition_kinds, "delta": snapshot.layout}
             is_empty = False
             yield file.model_copy(update=about)
-    if is_empty and "." not in chosen:
+    if is_empty and snapshot.files:
         raise InvalidInputError(f"the Delta table {quoted(table, 200)} has no live file at {quoted(min(chosen), 200)}")
 
 
@@ -304,6 +305,8 @@ def _find_members(source: Member) -> Iterator[SourceFile]:
     fixed = fixed_prefix(source.path)
 
     def describe_member(path: str) -> SourceFile:
+        if "::" in path:  # its location would name another archive
+            raise cannot_read(archive.name, f"it holds {quoted(path, 200)}, whose name has '::' in it")
         location = str(Member(source.protocol, path, archive.location))
         return archive.model_copy(update={"location": location, "name": f"{folder}/{path}", "size": sizes[path]})
 

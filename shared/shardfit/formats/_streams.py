@@ -1,6 +1,5 @@
 """A file's bytes, unpacked, and its text as UTF-8."""
 
-import lzma
 import re
 import zipfile
 from collections.abc import Iterator
@@ -65,6 +64,8 @@ def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[Stream]:
             name = _only_member(archive)
             content = stack.enter_context(archive.open(name))
         elif compression == "xz":  # which Arrow lacks
+            import lzma
+
             content = cast(IO[bytes], stack.enter_context(lzma.LZMAFile(raw)))
         elif compression:
             content = pa.CompressedInputStream(pa.PythonFile(raw, "r"), compression)
