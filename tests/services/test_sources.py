@@ -55,8 +55,9 @@ def test_a_delta_table_is_the_same_uploaded_and_registered(shared_cluster, clien
     assert sorted(zip(uploaded["n"], uploaded["shop"], strict=True)) == list(enumerate([*LABELS] * 20))
 
 
+@pytest.mark.filterwarnings("ignore:.*label .y.")  # that one column decides it is the point here
 def test_a_model_scores_a_table_and_its_partitions(client, table):
-    model = client.train(table, label="y", ignore=["n"], n_estimators=20, learning_rate=0.5)
+    model = client.train(table, label="y", ignore=["n"], n_estimators=20, learning_rate=0.5).wait(progress=False)
     assert sorted(model.predict(table).round()) == sorted([*LABELS.values()] * 20)
     for shop, label in LABELS.items():
         assert model.predict(table / f"shop={shop}").round().tolist() == [label] * 20
@@ -74,7 +75,8 @@ def test_the_commands_read_a_delta_table(shared_cluster, table, tmp_path):
     assert scored == succeed("predict", tmp_path / "here", table, "--keep=shop", there)
     rows = list(csv.DictReader(io.StringIO(scored)))
     assert [round(float(row["prediction"])) for row in rows] == [LABELS[row["shop"]] for row in rows]
-    partition = succeed("train", table / "shop=01", "--label=y", "--out", tmp_path / "one", "--workers=1", "--json")
+    training = ["--label=y", "--param=task=regression", "--workers=1", "--json"]
+    partition = succeed("train", table / "shop=01", *training, "--out", tmp_path / "one")
     assert json.loads(partition)["rows"] == 20
 
 

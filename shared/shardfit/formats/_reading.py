@@ -25,7 +25,7 @@ from shardfit.formats._parquet import read_parquet
 from shardfit.formats._recognition import recognise
 from shardfit.formats._sources import SourceFile
 from shardfit.formats._splitting import LineError
-from shardfit.formats._unpacking import UNPACKING_ERRORS
+from shardfit.formats._unpacking import READING_ERRORS
 from shardfit.formats._xlsx import read_xlsx
 from shardfit.messages._datasets import FileOptions, Format
 from shardfit.messages._rows import NumberColumn, TextColumn
@@ -129,6 +129,6 @@ def naming(file: SourceFile, encoding: str) -> Iterator[None]:
         raise error_for_status(error.status)(f"{name}: {error}") from None
     except UnicodeError:
         raise InvalidInputError(f"{name}: the text is not {encoding}: give its encoding with --encoding") from None
-    except (OSError, pa.ArrowException, *UNPACKING_ERRORS) as error:
+    except READING_ERRORS as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise InvalidInputError(f"{name} cannot be read: {reason}") from None

@@ -28,7 +28,7 @@ from shardfit.formats._locations import (
 from shardfit.formats._locations import as_path_or_uri as as_path_or_uri
 from shardfit.formats._remote import find_remote
 from shardfit.formats._storage import DIGEST, describe, list_members, measure, open_location
-from shardfit.formats._unpacking import UNPACKING_ERRORS
+from shardfit.formats._unpacking import READING_ERRORS
 from shardfit.messages._codec import Message
 from shardfit.messages._datasets import Kind
 
@@ -119,7 +119,7 @@ def with_headers(files: Sequence[SourceFile], headers: Sequence[SourceFile]) -> 
                 texts[header.name] = content.read(_MAX_HEADER_BYTES).decode("utf-8-sig")
         except UnicodeError:
             raise InvalidInputError(f"{quoted(header.name, 200)} is not UTF-8 text") from None
-        except (OSError, *UNPACKING_ERRORS) as error:
+        except READING_ERRORS as error:
             raise cannot_read(header.name, getattr(error, "strerror", None) or error) from None
     return [file.model_copy(update={"header": texts.get(file.header_name, file.header)}) for file in files]
 
