@@ -10,7 +10,7 @@ from pathlib import Path
 from shardfit._errors import ConflictError, DiskFullError, InvalidInputError, TooLargeError
 from shardfit.messages._codec import JSON, M, Message, decode, encode
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # version 1 lacks only fields that have defaults, such as reading rules
 
 _KEPT_JOURNAL_BYTES = 16 << 20
 

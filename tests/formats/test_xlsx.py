@@ -113,3 +113,8 @@ def test_faults_are_named(read, monkeypatch):
     monkeypatch.setattr(_xlsx, "MAX_CELLS", 5)
     with pytest.raises(TooLargeError, match="5 cells"):
         read(workbook(ROWS))
+
+
+def test_a_last_row_of_totals_is_passed_over(read):
+    rows = [row[::-1] for row in ROWS]
+    assert read(workbook([*rows, ["Total", 3.5]]), "rows.xlsx") == COLUMNS

@@ -21,7 +21,9 @@ from shardfit.messages._sparse import FEATURES, SparseColumn
 
 _PART_CELLS = 2_000_000
 _SPARSE_MARK = b"shardfit.sparse"
-_INDEX_NAMES = ("__index_level_", "__null_dask_index__")  # what pandas and Dask call an index that has no name
+# What these libraries call an index that has no name.
+_PANDAS_INDEX = "__index_level_"
+_DASK_INDEX = "__null_dask_index__"
 
 Batches = Callable[[int, list[str]], Iterator[pa.RecordBatch]]  # takes the most rows in a batch, and the columns
 
@@ -57,7 +59,8 @@ def read_batches(
     for name in match_names([*settings.expected, *settings.also], list(fields)).values():
         if name in unusable and settings.only_expected:
             raise unusable_type(name, fields[name].type)
-    names = [name for name in fields if name not in unusable and not name.startswith(_INDEX_NAMES)]
+    index_names = _PANDAS_INDEX if settings.is_of_version_2 else (_PANDAS_INDEX, _DASK_INDEX)
+    names = [name for name in fields if name not in unusable and not name.startswith(index_names)]
     dense = [name for name in names if name not in sparse]
     read = [plan.source for plan in plan_columns(dense, settings, Spelling())]
     kept = match_names(settings.keep, list(fields))

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from shardfit._errors import InvalidInputError
 from shardfit.formats._base import Chunk, Part, ReadSettings
-from shardfit.formats._dialect import Dialect, Record, find_dialect, read_records
+from shardfit.formats._dialect import BLANK_ROWS_NOTE, Dialect, Record, find_dialect, read_records
 from shardfit.formats._inference import SAMPLE_CELLS
 from shardfit.formats._kinds import BadValueError
 from shardfit.formats._names import match_names
@@ -90,7 +90,7 @@ class _Parser:
         chunk = self._parse_with_arrow_if_tidy(part)
         if self._tells_of_blanks and (not chunk or len(self._dialect.names) == 1) and self._has_blank_row(part.text):
             chunk = chunk or self._parse_with_python(part)
-            chunk.notes.append("Rows in which every cell is empty were passed over, and have no prediction.")
+            chunk.notes.append(BLANK_ROWS_NOTE)
         return chunk or self._parse_with_python(part)
 
     def _has_blank_row(self, text: bytes) -> bool:

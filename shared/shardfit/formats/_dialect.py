@@ -19,6 +19,8 @@ from shardfit.formats._sources import HEADER_FILE
 from shardfit.formats._splitting import MAX_RECORD_BYTES
 from shardfit.messages._datasets import TEXT_KINDS, ReadOptions
 
+BLANK_ROWS_NOTE = "Rows in which every cell is empty were passed over, and have no prediction."
+
 _SEPARATORS = "\t;|,"  # in order of preference, since a comma may also be a decimal mark
 _LAYOUT_RECORDS = 200
 _MAX_TITLE_RECORDS = 30

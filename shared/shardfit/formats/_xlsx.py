@@ -16,8 +16,9 @@ import pyarrow as pa
 from shardfit._errors import InvalidInputError, ShardfitError, TooLargeError, listing, quoted, suggestion
 from shardfit.formats._base import Chunk, Part, ReadSettings
 from shardfit.formats._batches import read_table
-from shardfit.formats._dialect import Dialect, find_dialect
+from shardfit.formats._dialect import BLANK_ROWS_NOTE, Dialect, find_dialect
 from shardfit.formats._sources import SourceFile
+from shardfit.formats._totals import describe_totals, may_end_in_totals
 from shardfit.formats._unpacking import check_expansion
 from shardfit.formats._values import mixed_array, plain_cell, spell_cell
 from shardfit.messages._datasets import Reading
@@ -59,10 +60,22 @@ def read_xlsx(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     for number, row in body:
         if len(row) > width:
             raise InvalidInputError(f"row {number} has a cell to the right of the table's {width} column(s)")
-    columns = [mixed_array([row[at] if at < len(row) else None for _, row in body]) for at in range(width)]
+    if settings.is_scored and body and body[-1][0] - body[0][0] >= len(body):
+        notes.append(BLANK_ROWS_NOTE)
+    cells = [row + [None] * (width - len(row)) for _, row in body]
+    may_have_totals = cells and may_end_in_totals("\t".join(_spelled(cells[-1])).encode())
+    if may_have_totals and (note := describe_totals([*map(_spelled, cells)], are_all_rows=True)):
+        notes.append(note)
+        cells.pop()
+    columns = [mixed_array([row[at] for row in cells]) for at in range(width)]
     reading = Reading(format="xlsx", header=dialect.header is not None, skip_lines=skipped)
     for part in read_table("xlsx", pa.table(columns, dialect.names), file.size, settings):
         yield replace(part, parse=partial(_parse, part, notes), reading=reading)
+
+
+def _spelled(row: Sequence[object]) -> list[str]:
+    """Return the cells as a CSV file would hold them, each on one line."""
+    return [" ".join(spell_cell(plain_cell(cell)).splitlines()) for cell in row]
 
 
 def _parse(part: Part, notes: Sequence[str]) -> Chunk:
@@ -161,8 +174,7 @@ def _find_layout(rows: Sequence[Sequence[object]], settings: ReadSettings, may_h
     width = max(map(len, top), default=0)
     text = io.StringIO()
     for row in top:
-        cells = [" ".join(spell_cell(plain_cell(cell)).splitlines()) for cell in row]
-        csv.writer(text, delimiter="\t").writerow(cells + [""] * (width - len(row)))
+        csv.writer(text, delimiter="\t").writerow(_spelled(row) + [""] * (width - len(row)))
     options = settings.options
     as_written = {"separator": "\t", "quotes": True, "skip_lines": None if may_have_title else 0}
     known_names = [*settings.expected, *settings.also, *settings.keep, *options.kinds, "label"]
