@@ -13,8 +13,6 @@ import shardfit
 from shardfit.sklearn import BoostingRegressor, LinearRegressor
 from tests.processes import run
 
-pytestmark = pytest.mark.filterwarnings("ignore::shardfit.ShardfitWarning")
-
 EXACT = {"n_estimators": 1, "learning_rate": 1, "reg_lambda": 0}  # one tree that gives each group its mean
 SETTINGS = {"gbt": EXACT, "forest": {"n_estimators": 2, "bootstrap": False}, "linear": {"C": 1e6}}
 each_regressor = pytest.mark.parametrize("learner", SETTINGS)

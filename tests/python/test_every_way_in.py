@@ -19,8 +19,6 @@ from shardfit_cli._scoring import Subject, predict_here
 from shardfit_cli._serving import create_app
 from shardfit_service._settings import ServeSettings
 
-pytestmark = pytest.mark.filterwarnings("ignore::shardfit.ShardfitWarning")
-
 LEARNERS = {
     "gbt": {"n_estimators": 12, "colsample_bytree": 0.3, "min_child_weight": 0},
     "forest": {"learner": "forest", "n_estimators": 6},

@@ -22,7 +22,7 @@ MAX_BATCH_CELLS = 1 << 27
 
 
 def most_shard_rows(row_cells: int) -> int:
-    return max(1, min(1 << 18, (1 << 23) // row_cells))
+    return max(1, min(1 << 18, (1 << 23) // max(row_cells, 1)))  # a model with no split reads no column
 
 
 def default_shard_rows(schema: Schema) -> int:
