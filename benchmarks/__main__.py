@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import batch, faults, ingest, linear, quality, scoring, start, store, svm, traffic, trees
 from benchmarks.harness import Options
-from shardfit._threads import count_cores
+from shardfit.compute.threads import count_cores
 
 BENCHMARKS = {
     **{name: partial(trees.run_race, race) for name, race in trees.RACES.items()},

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 from benchmarks import sources
 from benchmarks.harness import Figures, Options, find_services, medians, peak_memory, print_markdown, timing
 from benchmarks.scoring import train_dense
-from shardfit.client._cluster import ClusterClient
-from shardfit.messages._jobs import Job, ScoringRequest
-from shardfit.scoring._writers import join_parts
-from shardfit_cli._launcher import temporary_cluster
+from shardfit.client.rest import ClusterClient
+from shardfit.messages.jobs import Job, ScoringRequest
+from shardfit.scoring.writers import join_parts
+from shardfit_cli.launchers.local import temporary_cluster
 
 _FILE_ROWS, _FILES = 1_000_000, 10
 

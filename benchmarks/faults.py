@@ -10,10 +10,10 @@ import psutil
 
 from benchmarks.harness import Figures, Options, find_services, medians, print_markdown
 from benchmarks.sources import ROWS, SETTINGS, TREES, generate, write
-from shardfit.client._cluster import ClusterClient
-from shardfit.messages._datasets import DatasetRequest
-from shardfit.messages._jobs import Job, JobRequest
-from shardfit_cli._launcher import LocalCluster, temporary_cluster
+from shardfit.client.rest import ClusterClient
+from shardfit.messages.datasets import DatasetRequest
+from shardfit.messages.jobs import Job, JobRequest
+from shardfit_cli.launchers.local import LocalCluster, temporary_cluster
 
 WORKERS, JOBS = 3, 200
 

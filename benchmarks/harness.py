@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from shardfit.formats._base import ReadSettings
-from shardfit.formats._sources import list_files
-from shardfit.formats._table import Table
-from shardfit.messages._datasets import BatchRequest, ReadOptions
-from shardfit.messages._rows import Rows
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.sources import list_files
+from shardfit.formats.table import Table
+from shardfit.messages.datasets import BatchRequest, ReadOptions
+from shardfit.messages.rows import Rows
 
 Figures = dict[str, float]
 

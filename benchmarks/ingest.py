@@ -16,19 +16,19 @@ import xgboost
 
 from benchmarks.harness import Figures, Options, find_services, medians, peak_memory, print_markdown, timing
 from benchmarks.sources import NAMES, generate
-from shardfit.client._cluster import ClusterClient
-from shardfit.client._connection import Connection
-from shardfit.formats._base import ReadSettings
-from shardfit.formats._sources import list_files
-from shardfit.messages._codec import ARROW
-from shardfit.messages._datasets import BatchRequest, Dataset, DatasetRequest, ReadOptions
-from shardfit.messages._rows import SampleBatch
-from shardfit_cli._launcher import temporary_cluster
-from shardfit_datasplit._access import Access
-from shardfit_datasplit._cache import Cache
-from shardfit_datasplit._ingest import Contents, Ingester
-from shardfit_datasplit._uploads import Uploads
-from shardfit_service._records import Records
+from shardfit.client.rest import ClusterClient
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.sources import list_files
+from shardfit.messages.codec import ARROW
+from shardfit.messages.datasets import BatchRequest, Dataset, DatasetRequest, ReadOptions
+from shardfit.messages.rows import SampleBatch
+from shardfit.transport.connection import Connection
+from shardfit_cli.launchers.local import temporary_cluster
+from shardfit_datasplit.access import Access
+from shardfit_datasplit.cache import Cache
+from shardfit_datasplit.ingest import Contents, Ingester
+from shardfit_datasplit.uploads import Uploads
+from shardfit_service.storage.documents import Records
 
 CSV_BYTES, LIBSVM_BYTES, LARGE_BYTES = 500e6, 200e6, 5e9
 

@@ -18,15 +18,15 @@ from sklearn.metrics import log_loss
 
 import shardfit
 from benchmarks.harness import Figures, Options, medians, peak_memory, print_markdown, timing
-from shardfit.client._cluster import ClusterClient
-from shardfit.formats._base import ReadSettings
-from shardfit.formats._sources import list_files
-from shardfit.formats._table import Table
-from shardfit.learners._scoring import Scorer
-from shardfit.messages._datasets import BatchRequest, DatasetRequest, ReadOptions
-from shardfit.messages._jobs import JobRequest, TrainingSpec
-from shardfit.training._local import train_locally
-from shardfit_cli._launcher import LocalCluster, temporary_cluster
+from shardfit.client.rest import ClusterClient
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.sources import list_files
+from shardfit.formats.table import Table
+from shardfit.learners.scorer import Scorer
+from shardfit.messages.datasets import BatchRequest, DatasetRequest, ReadOptions
+from shardfit.messages.jobs import JobRequest, TrainingSpec
+from shardfit.training.local import train_locally
+from shardfit_cli.launchers.local import LocalCluster, temporary_cluster
 
 EXAMPLES = 781_265  # as RCV1's training file has
 _WORDS, _DISTINCT_LINES = 47_236, 20_000

@@ -21,7 +21,7 @@ from sklearn.metrics import log_loss
 
 from benchmarks.harness import Figures, anonymous_megabytes, peak_memory, timing
 from benchmarks.sources import Source
-from shardfit.messages._arrays import Array
+from shardfit.compute.arrays import Array
 
 Predict = Callable[[Array], Any]
 

@@ -15,15 +15,15 @@ from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
 from benchmarks.harness import Options, print_markdown, read_rows
 from benchmarks.sources import SETTINGS, TREES
-from shardfit.formats._base import ReadSettings
-from shardfit.learners._scoring import Scorer
-from shardfit.messages._arrays import Array
-from shardfit.messages._datasets import ReadOptions
-from shardfit.messages._jobs import TrainingSpec
-from shardfit.messages._rows import Rows, TextColumn, as_numbers, as_text, positions_of
-from shardfit.messages._sparse import FEATURES, SparseColumn
-from shardfit.training._local import train_locally
-from shardfit_cli._demo import write_flights
+from shardfit.compute.arrays import Array
+from shardfit.formats.chunks import ReadSettings
+from shardfit.learners.scorer import Scorer
+from shardfit.messages.datasets import ReadOptions
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.messages.rows import Rows, TextColumn, as_numbers, as_text, positions_of
+from shardfit.messages.sparse import FEATURES, SparseColumn
+from shardfit.training.local import train_locally
+from shardfit_cli.commands.demo import write_flights
 
 LEVELS, LEVEL_ROWS = 20_000, 500_000
 

@@ -14,15 +14,15 @@ from benchmarks import sources
 from benchmarks.harness import Figures, Options, medians, print_markdown, read_rows, timing
 from benchmarks.store import echo_server
 from benchmarks.trees import BOOSTING
-from shardfit._threads import lending_threads
-from shardfit.client._cluster import ClusterClient
-from shardfit.learners._model import Model
-from shardfit.learners._scoring import Scorer
-from shardfit.messages._datasets import DatasetRequest
-from shardfit.messages._jobs import JobRequest, TrainingSpec
-from shardfit.messages._rows import NumberColumn, Rows
-from shardfit.training._local import train_locally
-from shardfit_cli._launcher import temporary_cluster
+from shardfit.client.rest import ClusterClient
+from shardfit.compute.threads import lending_threads
+from shardfit.learners.model import Model
+from shardfit.learners.scorer import Scorer
+from shardfit.messages.datasets import DatasetRequest
+from shardfit.messages.jobs import JobRequest, TrainingSpec
+from shardfit.messages.rows import NumberColumn, Rows
+from shardfit.training.local import train_locally
+from shardfit_cli.launchers.local import temporary_cluster
 
 _ROWS, _TRAINING_ROWS, _CALLS = 1_000_000, 200_000, 2000
 

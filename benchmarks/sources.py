@@ -10,8 +10,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from benchmarks.harness import Options
-from shardfit.messages._arrays import Array
-from shardfit_cli._demo import write_flights
+from shardfit.compute.arrays import Array
+from shardfit_cli.commands.demo import write_flights
 
 ROWS, HELD_OUT_ROWS, FEATURES, TREES = 2_000_000, 200_000, 28, 100
 NAMES = [f"x{feature}" for feature in range(FEATURES)]

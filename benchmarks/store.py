@@ -15,9 +15,9 @@ from fastapi import FastAPI, Request, Response
 
 import shardfit
 from benchmarks.harness import Figures, Options, medians, print_markdown
-from shardfit.client._connection import persist, reaching
-from shardfit_cli._launcher import LocalCluster, temporary_cluster
-from shardfit_service._addresses import http_url, listen
+from shardfit.transport.connection import persist, reaching
+from shardfit_cli.launchers.local import LocalCluster, temporary_cluster
+from shardfit_service.addresses import http_url, listen
 
 Call = Callable[[], object]
 

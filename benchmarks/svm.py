@@ -25,16 +25,16 @@ from benchmarks.harness import (
     timing,
 )
 from benchmarks.sources import NAMES, generate
-from shardfit.client._cluster import ClusterClient
-from shardfit.formats._base import ReadSettings
-from shardfit.formats._sources import list_files
-from shardfit.formats._table import Table
-from shardfit.learners._model import Model
-from shardfit.learners._scoring import Scorer, Scores
-from shardfit.messages._datasets import BatchRequest, DatasetRequest, ReadOptions
-from shardfit.messages._jobs import Job, JobRequest, TrainingSpec
-from shardfit.training._local import train_locally
-from shardfit_cli._launcher import LocalCluster, temporary_cluster
+from shardfit.client.rest import ClusterClient
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.sources import list_files
+from shardfit.formats.table import Table
+from shardfit.learners.model import Model
+from shardfit.learners.scorer import Scorer, Scores
+from shardfit.messages.datasets import BatchRequest, DatasetRequest, ReadOptions
+from shardfit.messages.jobs import Job, JobRequest, TrainingSpec
+from shardfit.training.local import train_locally
+from shardfit_cli.launchers.local import LocalCluster, temporary_cluster
 
 # Training file, test file, gamma and ranks. None is the default rank.
 _SETS = [

@@ -24,12 +24,12 @@ from benchmarks.harness import (
 )
 from benchmarks.peers import PEERS, run_peer
 from benchmarks.sources import FEATURES, SETTINGS, TREES, Source
-from shardfit.client._cluster import ClusterClient
-from shardfit.learners._model import Model
-from shardfit.learners._scoring import Scorer
-from shardfit.messages._datasets import DatasetRequest
-from shardfit.messages._jobs import Job, JobRequest, Placement
-from shardfit_cli._launcher import temporary_cluster
+from shardfit.client.rest import ClusterClient
+from shardfit.learners.model import Model
+from shardfit.learners.scorer import Scorer
+from shardfit.messages.datasets import DatasetRequest
+from shardfit.messages.jobs import Job, JobRequest, Placement
+from shardfit_cli.launchers.local import temporary_cluster
 
 BOOSTING = SETTINGS | {"n_estimators": TREES}
 

@@ -1,3 +1,3 @@
-from shardfit_cli._main import main
+from shardfit_cli.main import main
 
 main()

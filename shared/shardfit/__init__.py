@@ -1,13 +1,14 @@
 """shardfit trains models on a cluster over REST.
 
 The names in `__all__`, and those of `shardfit.sklearn`, are the public Python interface.
-Modules that start with an underscore are private.
+All other modules are private, and may change in any release.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardfit._errors import (
+from shardfit._version import __version__
+from shardfit.errors import (
     ConflictError,
     DiskFullError,
     ForbiddenError,
@@ -22,16 +23,15 @@ from shardfit._errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from shardfit._version import __version__
 
 if TYPE_CHECKING:
-    from shardfit.client._async_client import AsyncClient, AsyncJob
-    from shardfit.client._async_store import AsyncStore
-    from shardfit.client._client import Client, Job
-    from shardfit.client._model import Model, load
-    from shardfit.client._parameter_store import Store
-    from shardfit.client._sender import Answer, Sender
-    from shardfit.store._sums import RowSparse
+    from shardfit.client.async_client import AsyncClient, AsyncJob
+    from shardfit.client.client import Client, Job
+    from shardfit.client.model import Model, load
+    from shardfit.client.store.async_store import AsyncStore
+    from shardfit.client.store.store import Store
+    from shardfit.client.streams.sender import Answer, Sender
+    from shardfit.store.row_sparse import RowSparse
 
 __all__ = [
     "Answer",
@@ -63,17 +63,17 @@ __all__ = [
 
 # Loaded on first use, since every command and service imports this package.
 _MODULES = {
-    "AsyncClient": "client._async_client",
-    "AsyncJob": "client._async_client",
-    "Client": "client._client",
-    "Job": "client._client",
-    "Model": "client._model",
-    "load": "client._model",
-    "AsyncStore": "client._async_store",
-    "Store": "client._parameter_store",
-    "RowSparse": "store._sums",
-    "Sender": "client._sender",
-    "Answer": "client._sender",
+    "AsyncClient": "client.async_client",
+    "AsyncJob": "client.async_client",
+    "Client": "client.client",
+    "Job": "client.client",
+    "Model": "client.model",
+    "load": "client.model",
+    "AsyncStore": "client.store.async_store",
+    "Store": "client.store.store",
+    "RowSparse": "store.row_sparse",
+    "Sender": "client.streams.sender",
+    "Answer": "client.streams.sender",
 }
 
 

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shardfit.client._estimator import Classifier as _Classifier
-from shardfit.client._estimator import Estimator as _Estimator
-from shardfit.client._estimator import Regressor as _Regressor
-from shardfit.messages._arrays import Array
-from shardfit.messages._sparse import name_of_index as _name_of_index
+from shardfit.client.estimator import Classifier as _Classifier
+from shardfit.client.estimator import Estimator as _Estimator
+from shardfit.client.estimator import Regressor as _Regressor
+from shardfit.compute.arrays import Array
+from shardfit.messages.sparse import name_of_index as _name_of_index
 
 __all__ = [
     "BoostingClassifier",

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardfit.learners._model import Model
-from tests.data import customers, fit, predict, write_csv
-from tests.processes import fail, free_port, run, succeed
+from shardfit.learners.model import Model
+from tests.support.data import customers, fit, predict, write_csv
+from tests.support.processes import fail, free_port, run, succeed
 
 SETTINGS = ["--label", "CHURN", "--ignore", "spend", "--param", "n_estimators=5"]
 

@@ -1,6 +1,6 @@
 import json
 
-from tests.processes import run
+from tests.support.processes import run
 
 
 def test_inspect_shows_counts_classes_and_how_the_file_was_read(tmp_path):

@@ -5,8 +5,8 @@ import subprocess
 import psutil
 import pytest
 
-from tests.data import customers, write_csv
-from tests.processes import SHARDFIT, wait_for
+from tests.support.data import customers, write_csv
+from tests.support.processes import SHARDFIT, wait_for
 
 
 def has_ended(process):

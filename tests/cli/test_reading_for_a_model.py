@@ -1,7 +1,7 @@
-from shardfit.messages._jobs import TrainingSpec
-from shardfit.training._local import train_locally
-from tests.data import read_table
-from tests.processes import run
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.training.local import train_locally
+from tests.support.data import read_table
+from tests.support.processes import run
 
 
 def save_model(source, label, **options):

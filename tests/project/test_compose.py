@@ -11,8 +11,8 @@ import httpx
 import pytest
 import yaml
 
-from tests.data import customers, write_csv
-from tests.processes import ROOT, SHARDFIT, free_port, wait_for
+from tests.support.data import customers, write_csv
+from tests.support.processes import ROOT, SHARDFIT, free_port, wait_for
 
 
 @pytest.mark.system

@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from shardfit.messages._jobs import TrainingSpec
-from shardfit.training._planning import read_settings
-from shardfit_cli._model_commands import _parse_params
-from tests.data import customers, fit, write_csv
-from tests.processes import ROOT, code_under, run_in_bash
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.training.planning.plan import read_settings
+from shardfit_cli.model_commands import _parse_params
+from tests.support.data import customers, fit, write_csv
+from tests.support.processes import ROOT, code_under, run_in_bash
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from shardfit_cli._demo import write_flights
-from tests.processes import code_under, run_in_bash
+from shardfit_cli.commands.demo import write_flights
+from tests.support.processes import code_under, run_in_bash
 
 
 def run_on_flights(script, folder):

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from shardfit.learners._scoring import Scorer
-from tests.data import customers_for, fit, write_csv
-from tests.processes import SHARDFIT, code_under, fail, free_port, kill, succeed, wait_for
+from shardfit.learners.scorer import Scorer
+from tests.support.data import customers_for, fit, write_csv
+from tests.support.processes import SHARDFIT, code_under, fail, free_port, kill, succeed, wait_for
 
 ROW = {"age": 30, "income": None, "city": "Atlantis", "noise": 0}
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.processes import wait_for
+from tests.support.processes import wait_for
 
 
 @pytest.fixture

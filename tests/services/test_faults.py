@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from shardfit.messages._jobs import TrainingSpec
-from shardfit.training._local import train_locally
-from tests import faulty
-from tests.data import customers, read_table, write_csv
-from tests.processes import ROOT, SHARDFIT, free_port, kill, wait_for
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.training.local import train_locally
+from tests.support import faulty as faulty
+from tests.support.data import customers, read_table, write_csv
+from tests.support.processes import ROOT, SHARDFIT, free_port, kill, wait_for
 
 SHARDS, TREES, MIDDLE = 9, 60, 120
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": TREES}}
@@ -33,7 +33,7 @@ def expected(source):
 
 @pytest.fixture
 def cluster(processes, monkeypatch):
-    processes.worker_command = [sys.executable, ROOT / "tests/faulty.py"]
+    processes.worker_command = [sys.executable, ROOT / "tests/support/faulty.py"]
     processes.gate = processes.folder / faulty.GATE
     monkeypatch.setenv("FAULTY_FOLDER", str(processes.folder))
     monkeypatch.setenv("SHARDFIT_CHECKPOINT_SECONDS", "0")

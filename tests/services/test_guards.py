@@ -2,20 +2,20 @@ import httpx
 import pytest
 from pydantic import ValidationError
 
-import shardfit_aggregator._app
-import shardfit_datasplit._app
-import shardfit_worker._app
-from shardfit._errors import ConflictError
+import shardfit_aggregator.app
+import shardfit_datasplit.app
+import shardfit_worker.app
 from shardfit._version import __version__
-from shardfit.messages._cluster import WorkerInfo
-from shardfit_aggregator._workers import Workers
-from shardfit_service._records import Records
-from shardfit_service._settings import AggregatorSettings, DatasplitSettings, WorkerSettings
+from shardfit.errors import ConflictError
+from shardfit.messages.cluster import WorkerInfo
+from shardfit_aggregator.cluster.workers import Workers
+from shardfit_service.settings import AggregatorSettings, DatasplitSettings, WorkerSettings
+from shardfit_service.storage.documents import Records
 
 SERVICES = {
-    "aggregator": lambda state, **more: shardfit_aggregator._app.create_app(AggregatorSettings(state=state, **more)),
-    "datasplit": lambda state, **more: shardfit_datasplit._app.create_app(DatasplitSettings(state=state, **more)),
-    "worker": lambda state, **more: shardfit_worker._app.create_app(WorkerSettings(**more)),
+    "aggregator": lambda state, **more: shardfit_aggregator.app.create_app(AggregatorSettings(state=state, **more)),
+    "datasplit": lambda state, **more: shardfit_datasplit.app.create_app(DatasplitSettings(state=state, **more)),
+    "worker": lambda state, **more: shardfit_worker.app.create_app(WorkerSettings(**more)),
 }
 each_service = pytest.mark.parametrize("service", SERVICES)
 

@@ -5,8 +5,8 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.data import customers, write_csv
-from tests.processes import SHARDFIT, run, wait_for
+from tests.support.data import customers, write_csv
+from tests.support.processes import SHARDFIT, run, wait_for
 
 
 @pytest.mark.system

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from shardfit.messages._codec import ARROW, JSON, decode
-from shardfit.messages._rows import PartBatch
-from tests.data import plain
+from shardfit.messages.codec import ARROW, JSON, decode
+from shardfit.messages.rows import PartBatch
+from tests.support.data import plain
 
 ROWS = 23
 

@@ -1,7 +1,7 @@
 import re
 
-from shardfit.messages._codec import Message
-from shardfit_service._records import Records
+from shardfit.messages.codec import Message
+from shardfit_service.storage.documents import Records
 
 
 class Count(Message):

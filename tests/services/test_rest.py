@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from shardfit.learners._model import Model
-from shardfit.messages._codec import ARROW, decode
-from shardfit.messages._rows import SampleBatch
-from tests.data import all_rows, customers, plain, predict, read_table, write_csv
-from tests.processes import wait_for
+from shardfit.learners.model import Model
+from shardfit.messages.codec import ARROW, decode
+from shardfit.messages.rows import SampleBatch
+from tests.support.data import all_rows, customers, plain, predict, read_table, write_csv
+from tests.support.processes import wait_for
 
 SHORT = {"label": "churn", "ignore": ["spend"], "params": {"n_estimators": 3}}
 

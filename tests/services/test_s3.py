@@ -15,10 +15,10 @@ from botocore.exceptions import ClientError
 from deltalake import DeltaTable, write_deltalake
 from sklearn import metrics
 
-from shardfit._errors import InvalidInputError
-from shardfit.formats._sources import list_files
-from tests.data import payments
-from tests.processes import Processes, code_under, fail, free_port, run, run_in_bash, succeed, wait_for
+from shardfit.errors import InvalidInputError
+from shardfit.formats.io.sources import list_files
+from tests.support.data import payments
+from tests.support.processes import Processes, code_under, fail, free_port, run, run_in_bash, succeed, wait_for
 
 ROWS = b"x,label\n" + b"1,a\n2,b\n" * 20
 TOKEN = "sesame"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from shardfit.messages._jobs import TrainingSpec
-from shardfit.training._local import train_locally
-from tests.data import customers, customers_for, fit, read_table, write_csv
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.training.local import train_locally
+from tests.support.data import customers, customers_for, fit, read_table, write_csv
 
 ROWS = 6000
 SPECS = [

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests import faulty
-from tests.data import fit, payments, write_csv
-from tests.processes import ROOT, kill, succeed, wait_for
+from tests.support import faulty as faulty
+from tests.support.data import fit, payments, write_csv
+from tests.support.processes import ROOT, kill, succeed, wait_for
 
 PARTS, PART_ROWS = 5, 200_000
 
@@ -31,7 +31,7 @@ def halfway(processes, monkeypatch, table, model):
     """A job whose first two parts are written, and whose workers each hold another."""
     monkeypatch.setenv("FAULTY_FOLDER", str(processes.folder))
     processes.worker_command, processes.gate = (
-        [sys.executable, ROOT / "tests/faulty.py"],
+        [sys.executable, ROOT / "tests/support/faulty.py"],
         processes.folder / faulty.GATE,
     )
     processes.allowed.append(table[0])

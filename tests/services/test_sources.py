@@ -10,8 +10,8 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from shardfit import Client
-from tests.processes import succeed
-from tests.web import WebServer
+from tests.support.processes import succeed
+from tests.support.web import WebServer
 
 LABELS = {"01": 10, "1": -5, "NA": 20}
 ROWS = "x,y\n1,2\n"

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from shardfit.learners._model import Model
-from tests.data import columns_of, customers_for, fit, write_csv
-from tests.processes import free_port, wait_for
+from shardfit.learners.model import Model
+from tests.support.data import columns_of, customers_for, fit, write_csv
+from tests.support.processes import free_port, wait_for
 
 RECORD = {"age": 30, "income": None, "city": "city 3", "noise": 0.5}
 

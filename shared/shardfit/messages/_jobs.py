@@ -1,241 +1,27 @@
-"""Training and scoring jobs, as users submit and follow them."""
+"""Where pickles of release 28190f2 look for these classes."""
 
-from collections import Counter
-from datetime import datetime
-from typing import Any, Literal, Self
+from shardfit.messages.jobs import (
+    DataUsed,
+    Gaps,
+    Job,
+    JobEvent,
+    JobRequest,
+    Metrics,
+    Output,
+    ScoringRequest,
+    Seconds,
+    WorkerShare,
+)
 
-from pydantic import Field, field_validator, model_validator
-
-from shardfit._errors import quoted
-from shardfit.messages._arrays import require
-from shardfit.messages._codec import Message, TypedMessage
-from shardfit.messages._common import Id, ModelName
-from shardfit.messages._datasets import MAX_COLUMNS, ColumnNames, ConditionText, Dataset, ReadOptions, ShardRows
-
-TaskKind = Literal["classification", "regression"]
-Placement = Literal["auto", "spread", "single"]
-Placed = Literal["spread", "single"]
-JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost", "resumed", "part"]
-TableFormat = Literal["csv", "parquet"]
-
-CONFUSION = ("true_negatives", "false_positives", "false_negatives", "true_positives")
-
-_LISTED_COLUMNS = 8
-
-
-class TrainingSpec(TypedMessage):
-    """What to learn, apart from where the rows are."""
-
-    label: str | None = None
-    """The column to predict. Needed unless one is called `label`."""
-    learner: str = "gbt"
-    params: dict[str, Any] = {}
-    """The learner's settings, such as `n_estimators`."""
-    weight: str | None = None
-    """A column of row weights."""
-    ignore: list[str] = []
-    """Columns that are not features."""
-    features: ColumnNames | None = None
-    """The only columns that are. By default, all but those of unique ids."""
-    positive: str | None = Field(None, coerce_numbers_to_str=True)
-    """Which of two classes is the positive one. By default, the second in order of value."""
-    shard_rows: ShardRows | None = None
-
-    @field_validator("positive", mode="before")
-    @classmethod
-    def _spell_boolean(cls, given: object) -> object:
-        return str(given).lower() if isinstance(given, bool) else given
-
-
-class JobRequest(TrainingSpec):
-    dataset: Id
-    validation: Id | None = None
-    """A data set that is scored after every iteration, and never learned from."""
-    init_model: ModelName | None = None
-    """A model to go on from. Its settings hold unless `params` changes them."""
-    placement: Placement = "auto"
-    """`spread` uses every live worker, and `single` keeps the job inside one. The model is the same."""
-
-
-class Layout(TypedMessage):
-    """Of a table of predictions."""
-
-    keep: list[str] = Field([], max_length=MAX_COLUMNS)
-    """Columns to copy through unchanged, such as an id."""
-    format: TableFormat = "csv"
-    explain: bool = False
-    """Whether to give each feature's contribution too."""
-    decision: bool = False
-    """Whether to give the margins too."""
-
-
-class ScoringRequest(Layout):
-    """Score the rows of `dataset` or of `sources`."""
-
-    model: ModelName
-    """An id, or an alias, which is looked up once."""
-    dataset: Id | None = None
-    sources: list[str] | None = Field(None, min_length=1, max_length=10_000)
-    """As for a data set."""
-    options: ReadOptions | None = None
-    """How to read `sources`."""
-    where: ConditionText | None = None
-    out: str | None = Field(None, min_length=1, max_length=1000)
-    """An empty folder or prefix that the operator has allowed for writing. Without it, the parts can be downloaded."""
-
-    @model_validator(mode="after")
-    def _check_rows(self) -> Self:
-        require((self.dataset is None) != (self.sources is None), "give either dataset or sources")
-        require(self.sources or self.options is None, "options go with sources: a data set has its own")
-        return self
-
-
-class Gaps(Message):
-    """Rows by column, among the columns that the model uses."""
-
-    unseen: dict[str, int] = {}
-    """With a category that the model does not know."""
-    missing: dict[str, int] = {}
-
-    def plus(self, other: "Gaps") -> "Gaps":
-        unseen, missing = Counter(self.unseen) + Counter(other.unseen), Counter(self.missing) + Counter(other.missing)
-        return Gaps(unseen=dict(sorted(unseen.items())), missing=dict(sorted(missing.items())))
-
-
-class Scored(Message):
-    """What a user should know of some scored rows."""
-
-    rows: int = 0
-    formulas: int = 0
-    """Kept cells that a spreadsheet would run."""
-    gaps: Gaps = Field(default_factory=Gaps)
-    remarks: list[str] = []
-    """On how their cells were read."""
-
-    def plus(self, other: "Scored") -> "Scored":
-        return Scored(
-            rows=self.rows + other.rows,
-            formulas=self.formulas + other.formulas,
-            gaps=self.gaps.plus(other.gaps),
-            remarks=sorted({*self.remarks, *other.remarks}),
-        )
-
-    def notes(self) -> list[str]:
-        """Return the notes that every way of scoring gives."""
-        notes = list(self.remarks)
-        if unseen := sorted(self.gaps.unseen.items(), key=lambda entry: (-entry[1], entry[0]))[:_LISTED_COLUMNS]:
-            counts = ", ".join(f"{rows:,} in {quoted(name)}" for name, rows in unseen)
-            notes.append(f"Rows with a category that the model does not know: {counts}.")
-        if self.formulas:
-            notes.append(
-                f"{self.formulas:,} kept cell(s) begin like a formula: import the file into a spreadsheet as text."
-            )
-        return notes
-
-
-class Output(Gaps):
-    """Of a scoring job."""
-
-    parts: list[str]
-    """The names of its files, in the order of the rows."""
-
-
-class DataUsed(Message):
-    """What is remembered of a data set, even once that is deleted."""
-
-    id: str
-    name: str
-    sources: list[str]
-    where: str | None
-    rows: int
-    files: int
-    parsed_files: int
-    """The others came from the cache."""
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> Self:
-        return cls(**dataset.model_dump(include=set(cls.model_fields)))
-
-
-class Metrics(Message):
-    train: dict[str, float] = {}
-    validation: dict[str, float] = {}
-    out_of_bag: dict[str, float] = {}
-    """A forest's, on training rows, each predicted by the trees that did not draw it."""
-    cross_validation: dict[str, float] = {}
-    """Means over the folds."""
-
-
-class Seconds(Message):
-    prepare: float = 0.0
-    train: float = 0.0
-
-
-class WorkerShare(Message):
-    worker: str
-    shards: int
-    """Shards that it holds now, or held at the end."""
-    pushes: int
-    """Its pushes that were counted, or in a `single` job its reports, or the parts that it scored."""
-    built: int = 0
-    """Shards that it has built from their rows."""
-    rewound: int = 0
-    """Shards that it has taken back to a checkpoint, after the aggregator restarted."""
-    rows_per_second: float = 0.0
-    """The rows of its shards in every round, over the time that it computed."""
-
-
-class Job(Message):
-    id: str
-    kind: Literal["training", "scoring"] = "training"
-    state: JobState = "queued"
-    progress: float = Field(0.0, ge=0, le=1)
-    detail: str | None = None
-    """What the job waits for, or why it failed."""
-    created_at: datetime
-    request: JobRequest | ScoringRequest
-    idempotency_key: str | None = None
-    placement: Placed | None = None
-    """The one asked for, or the one that `auto` chose."""
-    dataset: DataUsed | None = None
-    validation: DataUsed | None = None
-    init_model: str | None = None
-    """The id of the model that it goes on from."""
-    task: TaskKind | None = None
-    classes: list[str] = []
-    rows: int = 0
-    """Training rows with a label and a weight above 0, or the rows scored so far."""
-    metrics: Metrics = Field(default_factory=Metrics)
-    folds: list[Metrics] = []
-    """Of each model that cross-validation trained."""
-    best_iteration: int | None = None
-    """With early stopping: the iteration that the model keeps."""
-    notes: list[str] = []
-    warnings: list[str] = []
-    """Signs that the model or its metrics are not what they seem."""
-    seconds: Seconds = Field(default_factory=Seconds)
-    workers: list[WorkerShare] = []
-    model: str | None = None
-    """The model's id, once the job has succeeded. In a scoring job, that of the model that scores."""
-    output: Output | None = None
-    """Once a scoring job has succeeded."""
-
-    @property
-    def ended(self) -> bool:
-        return self.state not in ("queued", "running")
-
-
-class JobEvent(Message):
-    number: int
-    """Position among the job's events, from 0."""
-    time: datetime
-    kind: EventKind
-    message: str
-    progress: float
-    step: int | None = None
-    """The round at which a worker joined or was lost, or the job resumed."""
-    fold: int | None = None
-    """From 1, during cross-validation."""
-    iteration: int | None = None
-    metrics: Metrics | None = None
+__all__ = [
+    "DataUsed",
+    "Gaps",
+    "Job",
+    "JobEvent",
+    "JobRequest",
+    "Metrics",
+    "Output",
+    "ScoringRequest",
+    "Seconds",
+    "WorkerShare",
+]

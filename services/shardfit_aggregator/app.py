@@ -1,0 +1,75 @@
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from shardfit.messages.datasets import DatasetRequest
+from shardfit.messages.streams import ExampleRows
+from shardfit.transport.connection import AsyncConnection
+from shardfit_aggregator import dashboard
+from shardfit_aggregator.cluster import routes as cluster_routes
+from shardfit_aggregator.cluster.workers import Workers
+from shardfit_aggregator.jobs import routes as job_routes
+from shardfit_aggregator.jobs.pins import keep_pinned
+from shardfit_aggregator.jobs.service import Jobs
+from shardfit_aggregator.models import alias_routes
+from shardfit_aggregator.models import routes as model_routes
+from shardfit_aggregator.models.registry import Models
+from shardfit_aggregator.proxy import ToDatasplit, ToWorker
+from shardfit_aggregator.stores import routes as store_routes
+from shardfit_aggregator.stores.service import Stores
+from shardfit_aggregator.streams import routes as stream_routes
+from shardfit_aggregator.streams.hosts import Hosts
+from shardfit_aggregator.streams.service import Streams
+from shardfit_service.app import make_app
+from shardfit_service.model_cache import ScorerCache
+from shardfit_service.routes.datasets import dataset_routes
+from shardfit_service.routes.predict import scoring_routes
+from shardfit_service.routes.scoring_parts import part_routes
+from shardfit_service.settings import AggregatorSettings
+from shardfit_service.storage.documents import Records
+from shardfit_service.storage.snapshot_log import Place
+
+
+def create_app(settings: AggregatorSettings) -> FastAPI:
+    datasplit = AsyncConnection(settings.datasplit, settings.bearer)
+    records = Records(settings.state, "aggregator")
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.datasplit = datasplit
+        workers = app.state.workers = Workers(settings.lease_seconds)
+        models = app.state.models = Models(settings.state / "models", records)
+        app.state.scorers = ScorerCache(lambda model: models.path(model).read_bytes())
+        jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings)
+        app.state.stores = Stores(Place("store", settings.state, records), settings.max_store_bytes)
+        hosts = Hosts(workers, datasplit.http)  # that client carries the cluster's token
+        app.state.streams = Streams(Place("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
+        app.state.metrics.gauge("workers", "Live workers", lambda: len(workers.live()))
+        app.state.metrics.gauge("jobs", "Jobs", lambda: Counter(job.state for job in jobs.all()), "state")
+        app.state.metrics.gauge("stores", "Parameter stores", lambda: len(app.state.stores.all()))
+        app.state.metrics.gauge("streams", "Live learners", lambda: len(app.state.streams.all()))
+        chores = [asyncio.create_task(keep_pinned(jobs, datasplit)), asyncio.create_task(workers.keep_time())]
+        yield
+        for chore in chores:
+            chore.cancel()
+        await jobs.close()
+        await datasplit.close()
+        await asyncio.to_thread(records.close)
+
+    routers = [
+        cluster_routes.internal,  # first, since routes are tried in order and rounds are the commonest call
+        store_routes.router,
+        stream_routes.router,
+        cluster_routes.public,
+        dataset_routes(ToDatasplit),
+        job_routes.router,
+        model_routes.router,
+        scoring_routes(ToWorker),
+        alias_routes.router,
+        *part_routes(ToDatasplit),
+        dashboard.router,
+    ]
+    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows])

@@ -1,0 +1,89 @@
+"""The routes that workers call. They can change in any release, since a cluster runs only one."""
+
+import asyncio
+from functools import partial
+from typing import Annotated
+
+from fastapi import Request, Response
+
+from shardfit.messages.cluster import Assignments, Cluster, Heartbeat
+from shardfit.training.protocol import Acknowledgement, Briefing, Bulletin, Failure, Handover, RoundReply, RoundRequest
+from shardfit.transport.connection import AsyncConnection
+from shardfit_aggregator.cluster.workers import Workers
+from shardfit_aggregator.jobs.service import Jobs
+from shardfit_aggregator.streams.service import Streams
+from shardfit_aggregator.training.placements import SingleTraining, SpreadTraining
+from shardfit_aggregator.training.run import Training
+from shardfit_service.http.routing import ARROW_CONTENT, from_state, make_router, respond
+
+public = make_router("/v1", "cluster")
+internal = make_router("/internal", "internal")
+
+AllJobs = Annotated[Jobs, from_state("jobs")]
+AllWorkers = Annotated[Workers, from_state("workers")]
+
+
+@public.get("/cluster")
+async def get_cluster(workers: AllWorkers) -> Cluster:
+    return Cluster(workers=workers.live())
+
+
+@internal.post(
+    "/jobs/{job}/pushpull",
+    response_model=RoundReply,
+    responses={200: ARROW_CONTENT},
+    openapi_extra={"requestBody": ARROW_CONTENT},
+)
+async def pushpull_round(request: Request, jobs: AllJobs, job: str, push: RoundRequest) -> Response:
+    """Push the statistics of some shards, and pull the step that follows from those of all shards."""
+    return respond(request, await jobs.training(job, SpreadTraining).pushpull(push))
+
+
+@internal.post("/jobs/{job}/bulletins", openapi_extra={"requestBody": ARROW_CONTENT})
+async def send_bulletin(jobs: AllJobs, job: str, bulletin: Bulletin) -> Acknowledgement:
+    return jobs.training(job, SingleTraining).hear(bulletin)
+
+
+@internal.get("/jobs/{job}/handover", response_model=Handover, responses={200: ARROW_CONTENT})
+async def get_handover(request: Request, jobs: AllJobs, job: str, worker: str, epoch: int) -> Response:
+    return respond(request, jobs.training(job, SingleTraining).hand_over(worker, epoch))
+
+
+@internal.get("/jobs/{job}")
+async def get_briefing(jobs: AllJobs, job: str) -> Briefing:
+    return jobs.training(job, Training).briefing()
+
+
+@internal.post("/jobs/{job}/failure", status_code=204)
+async def report_failure(jobs: AllJobs, job: str, failure: Failure) -> None:
+    jobs.training(job, Training).fail(failure)
+
+
+@internal.post("/heartbeats")
+async def send_heartbeat(
+    request: Request,
+    jobs: AllJobs,
+    workers: AllWorkers,
+    datasplit: Annotated[AsyncConnection, from_state("datasplit")],
+    streams: Annotated[Streams, from_state("streams")],
+    heartbeat: Heartbeat,
+) -> Assignments:
+    workers.hear(heartbeat.worker)
+    watching = asyncio.create_task(_forget_on_hang_up(request, workers, heartbeat.worker.id))
+    assigned = partial(jobs.assigned, heartbeat.worker.id)
+    try:
+        await jobs.around.assignments_changed.wait(lambda: assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
+    finally:
+        watching.cancel()
+    return Assignments(jobs=assigned(), datasplit=datasplit.url, fenced=streams.hosts.fenced(heartbeat.streams))
+
+
+@internal.delete("/workers/{worker}", status_code=204)
+async def leave_cluster(workers: AllWorkers, worker: str) -> None:
+    workers.forget(worker, for_good=True)
+
+
+async def _forget_on_hang_up(request: Request, workers: Workers, worker: str) -> None:
+    """A killed worker's socket closes long before its lease ends."""
+    await request.receive()
+    workers.forget(worker, for_good=False)

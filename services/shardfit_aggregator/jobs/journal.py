@@ -1,0 +1,102 @@
+"""One job as users see it: its description and its events, kept on disk."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+from shardfit.messages.jobs import EventKind, Job, JobEvent, JobState
+from shardfit_aggregator.condition import Signal
+from shardfit_service.storage.documents import Entry, Records
+
+_log = logging.getLogger("shardfit.aggregator")
+
+
+class Journal:
+    def __init__(self, job: Job, records: Records) -> None:
+        self.job = job  # as last saved, so that nobody is told what a crash could take back
+        self.draft = job.model_copy(deep=True)
+        self.changed = Signal()
+        self._records = records
+        self._collection = f"events/{job.id}"
+        self._events: list[JobEvent] | None = None  # held only while the job is live
+        self._unsaved: list[JobEvent] = []
+        self._saving = asyncio.Lock()
+        self._is_erased = False
+
+    async def events(self) -> list[JobEvent]:
+        if self._events is not None:
+            return self._events + (self._numbered_unsaved() if self.job.ended else [])
+        async with self._saving:
+            return await self._load_events()
+
+    async def follow(self, offset: int) -> AsyncIterator[JobEvent]:
+        while True:
+            seen = self.job
+            for event in (await self.events())[offset:]:
+                offset += 1
+                yield event
+            if seen.ended:
+                return
+            await self._await_save(seen)
+
+    async def _await_save(self, seen: Job) -> None:
+        await self.changed.wait(lambda: self.job is not seen, None)
+
+    def record(self, kind: EventKind, message: str, **details: Any) -> None:
+        level = (
+            logging.DEBUG
+            if kind in ("iteration", "part")
+            else logging.WARNING
+            if kind == "worker_lost"
+            else logging.INFO
+        )
+        _log.log(level, "%s", message, extra={"job": self.job.id, "event": kind})
+        now, progress = datetime.now(UTC), self.draft.progress
+        self._unsaved.append(JobEvent(number=0, time=now, kind=kind, message=message, progress=progress, **details))
+
+    def enter(self, state: JobState, detail: str | None = None) -> None:
+        self.draft.state, self.draft.detail = state, detail
+        self.record("state", f"{state}: {detail}" if detail else state)
+
+    async def explain(self, detail: str | None) -> None:
+        """What the job waits for."""
+        self.draft.detail = detail
+        await self.save()
+
+    def show_unsaved(self) -> None:
+        """When the disk is full, users must still learn how the job ended."""
+        self.job = self.draft.model_copy(deep=True)
+        self.changed.notify()
+
+    async def save(self) -> None:
+        await asyncio.shield(self._save())  # cancelling the job must not leave a write half noted
+
+    async def erase(self) -> None:
+        async with self._saving:
+            await asyncio.to_thread(self._records.delete, "jobs", self.job.id)
+            await asyncio.to_thread(self._records.delete, self._collection)
+            self._is_erased = True
+
+    def _numbered_unsaved(self) -> list[JobEvent]:
+        for number, event in enumerate(self._unsaved, len(self._events or ())):
+            event.number = number
+        return list(self._unsaved)
+
+    async def _load_events(self) -> list[JobEvent]:
+        return await asyncio.to_thread(self._records.all, self._collection, JobEvent)
+
+    async def _save(self) -> None:
+        async with self._saving:
+            if self._is_erased:
+                return
+            if self._events is None:
+                self._events = await self._load_events()
+            job, fresh = self.draft.model_copy(deep=True), self._numbered_unsaved()
+            entries: list[Entry] = [(self._collection, str(event.number), event) for event in fresh]
+            if entries or job != self.job:
+                await asyncio.to_thread(self._records.put, [("jobs", job.id, job), *entries])
+            self.job, self._unsaved = job, self._unsaved[len(fresh) :]
+            self._events = None if job.ended else self._events + fresh
+            self.changed.notify()

@@ -1,0 +1,78 @@
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Header, Query, Request
+from fastapi.responses import StreamingResponse
+
+from shardfit.messages.common import Page
+from shardfit.messages.jobs import Job, JobEvent, JobRequest, ScoringRequest
+from shardfit_aggregator.jobs.journal import Journal
+from shardfit_aggregator.jobs.service import Jobs
+from shardfit_service.http.routing import Paging, Wait, from_state, make_router
+
+router = make_router("/v1/jobs", "jobs")
+
+AllJobs = Annotated[Jobs, from_state("jobs")]
+Key = Annotated[str | None, Header(max_length=255)]
+
+_JSON_LINES = "application/x-ndjson"
+
+
+@router.post("", status_code=201)
+async def submit_job(jobs: AllJobs, request: JobRequest, idempotency_key: Key = None) -> Job:
+    """With the Idempotency-Key of a job that exists, answers with that job."""
+    return await jobs.submit(request, idempotency_key)
+
+
+@router.post("/scoring", status_code=201)
+async def submit_scoring_job(jobs: AllJobs, request: ScoringRequest, idempotency_key: Key = None) -> Job:
+    """Scores a table over the workers, into part files in the order of its rows."""
+    return await jobs.submit_scoring(request, idempotency_key)
+
+
+@router.get("")
+async def list_jobs(jobs: AllJobs, paging: Paging) -> Page[Job]:
+    """Newest first."""
+    return paging.page(jobs.all())
+
+
+@router.get("/{job}")
+async def get_job(jobs: AllJobs, job: str, wait: Wait = 0) -> Job:
+    journal = jobs.find(job)
+    await journal.changed.wait(lambda: journal.job.ended, wait)
+    return journal.job
+
+
+@router.get("/{job}/events")
+async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Page[JobEvent]:
+    """Oldest first. An event's offset is its number."""
+    return paging.page(await jobs.find(job).events())
+
+
+@router.get(
+    "/{job}/follow",
+    response_class=StreamingResponse,
+    responses={200: {"content": {kind: {"schema": {"type": "string"}} for kind in ("text/plain", _JSON_LINES)}}},
+)
+async def follow_job(
+    request: Request, jobs: AllJobs, job: str, offset: Annotated[int, Query(ge=0)] = 0
+) -> StreamingResponse:
+    """Its events as they happen, one JSON object a line, until it ends."""
+    as_text = request.headers.get("accept", "").startswith("text/plain")
+    return StreamingResponse(_lines(jobs.find(job), offset), media_type="text/plain" if as_text else _JSON_LINES)
+
+
+@router.post("/{job}/cancel")
+async def cancel_job(jobs: AllJobs, job: str) -> Job:
+    return await jobs.cancel(job)
+
+
+@router.delete("/{job}", status_code=204)
+async def delete_job(jobs: AllJobs, job: str) -> None:
+    """Cancels it if need be. Its model stays, as do parts written under `out`."""
+    await jobs.delete(job)
+
+
+async def _lines(journal: Journal, offset: int) -> AsyncIterator[str]:
+    async for event in journal.follow(offset):
+        yield event.model_dump_json(exclude_none=True) + "\n"

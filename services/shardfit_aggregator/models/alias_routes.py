@@ -1,0 +1,35 @@
+from shardfit.messages.common import ModelName, Page
+from shardfit.messages.models import Alias, AliasRequest
+from shardfit_aggregator.models.routes import AllModels
+from shardfit_service.http.routing import Paging, make_router
+
+router = make_router("/v1/aliases", "aliases")
+
+
+@router.put("/{name}")
+async def point_alias(models: AllModels, name: ModelName, target: AliasRequest) -> Alias:
+    """Every call is answered wholly by the earlier model or by this one, and by this one once this has answered."""
+    return await models.point(name, target.model)
+
+
+@router.get("")
+async def list_aliases(models: AllModels, paging: Paging) -> Page[Alias]:
+    """Newest first."""
+    return paging.page(models.aliases.all())
+
+
+@router.get("/{name}")
+async def get_alias(models: AllModels, name: str) -> Alias:
+    return models.aliases.find(name)
+
+
+@router.post("/{name}/rollback")
+async def roll_back_alias(models: AllModels, name: str) -> Alias:
+    """Points it at its latest earlier target. Each call goes one further back."""
+    return await models.roll_back(name)
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_alias(models: AllModels, name: str) -> None:
+    """Its models stay."""
+    await models.delete_alias(name)

@@ -1,0 +1,66 @@
+"""Names that point at models, each with its earlier targets. The caller makes one change at a time."""
+
+import asyncio
+from datetime import UTC, datetime
+from itertools import dropwhile
+
+from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, TooLargeError, quoted
+from shardfit.messages.models import Alias, Target
+from shardfit_service.storage.documents import Records
+
+_MAX_ALIASES = 10_000
+_KEPT_TARGETS = 100
+
+
+class Aliases:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._aliases = {alias.name: alias for alias in records.all("aliases", Alias)}
+
+    def all(self) -> list[Alias]:
+        return list(reversed(self._aliases.values()))
+
+    def find(self, name: str) -> Alias:
+        if name not in self._aliases:
+            raise NotFoundError(f"no such alias as {quoted(name)}")
+        return self._aliases[name]
+
+    def resolve(self, name: str) -> str:
+        return self._aliases[name].model if name in self._aliases else name
+
+    def pointing_at(self, model: str) -> list[str]:
+        return sorted(name for name, alias in self._aliases.items() if alias.model == model)
+
+    async def point(self, name: str, model: str) -> Alias:
+        if name.startswith(("model-", "job-", "data-")):
+            raise InvalidInputError(f"alias {quoted(name)}: only ids begin with 'model-', 'job-' or 'data-'")
+        earlier = []
+        if present := self._aliases.get(name):
+            if present.model == model:
+                return present
+            earlier = [Target(model=present.model, since=present.since), *present.earlier][:_KEPT_TARGETS]
+        elif len(self._aliases) >= _MAX_ALIASES:
+            raise TooLargeError(f"an aggregator holds at most {_MAX_ALIASES:,} aliases: delete one")
+        return await self._save(Alias(name=name, model=model, since=datetime.now(UTC), earlier=earlier))
+
+    async def roll_back(self, name: str) -> Alias:
+        alias = self.find(name)
+        if not (earlier := list(dropwhile(lambda target: target.model == alias.model, alias.earlier))):
+            raise ConflictError(f"alias {quoted(name)} has no earlier model to go back to")
+        return await self._save(Alias(name=name, model=earlier[0].model, since=datetime.now(UTC), earlier=earlier[1:]))
+
+    async def forget(self, model: str) -> None:
+        """As an earlier target."""
+        for alias in self.all():
+            if (earlier := [target for target in alias.earlier if target.model != model]) != alias.earlier:
+                await self._save(alias.model_copy(update={"earlier": earlier}))
+
+    async def delete(self, name: str) -> None:
+        await asyncio.to_thread(self._records.delete, "aliases", self.find(name).name)
+        del self._aliases[name]
+
+    async def _save(self, alias: Alias) -> Alias:
+        """Calls see it only once a crash cannot take it back."""
+        await asyncio.to_thread(self._records.put, [("aliases", alias.name, alias)])
+        self._aliases[alias.name] = alias
+        return alias

@@ -1,0 +1,71 @@
+"""Users' stores by name, from creating to deleting."""
+
+import asyncio
+
+from shardfit.errors import ConflictError, LostError, NotFoundError, ShardfitError, TooLargeError, quoted
+from shardfit.messages.stores import StoreSettings, StoreSummary
+from shardfit.store.snapshot import Snapshot
+from shardfit.store.tensor_store import TensorStore
+from shardfit_aggregator.stores.log import StoreLog, StoreRecord
+from shardfit_aggregator.stores.store import UserStore
+from shardfit_service.storage.snapshot_log import Place
+
+MAX_STORES = 1000
+
+
+class Stores:
+    def __init__(self, place: Place, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._place = place
+        self._naming = asyncio.Lock()
+        logs = [StoreLog(place, record) for record in place.find_records(StoreRecord)]
+        self._stores = {log.record.name: UserStore(log, self._load(log)) for log in logs}
+
+    def all(self) -> list[StoreSummary]:
+        return [store.summarize() for store in reversed(self._stores.values())]
+
+    def find(self, name: str) -> UserStore:
+        if name not in self._stores:
+            raise NotFoundError(f"no such store as {quoted(name)}")
+        return self._stores[name]
+
+    async def create(self, name: str, settings: StoreSettings) -> UserStore:
+        """Every rank may call it. A setting that it leaves out need not match."""
+        async with self._naming:
+            if name not in self._stores:
+                await self._put(name, TensorStore(settings, self.max_bytes))
+            present = self._stores[name].store.settings
+            for field in sorted(settings.model_fields_set):
+                if (value := getattr(present, field)) != getattr(settings, field):
+                    raise ConflictError(f"store {quoted(name)} exists with {field}={value!r}: match that, or delete it")
+            return self._stores[name]
+
+    async def restore(self, name: str, content: bytes) -> UserStore:
+        """A store that exists keeps its settings."""
+        snapshot = await asyncio.to_thread(Snapshot.from_bytes, content)
+        async with self._naming:
+            settings = self._stores[name].settings if name in self._stores else snapshot.settings
+            await self._put(name, await asyncio.to_thread(TensorStore.restore, snapshot, settings, self.max_bytes))
+            return self._stores[name]
+
+    async def delete(self, name: str) -> None:
+        async with self._naming:
+            await self.find(name).erase()
+            del self._stores[name]
+
+    async def _put(self, name: str, store: TensorStore) -> None:
+        if name not in self._stores and len(self._stores) >= MAX_STORES:
+            raise TooLargeError(f"an aggregator holds at most {MAX_STORES:,} stores: delete one")
+        record = StoreRecord(name=name, settings=store.settings)
+        hosted = self._stores.get(name) or UserStore(StoreLog(self._place, record), store)
+        await hosted.replace(store)
+        self._stores[name] = hosted
+
+    def _load(self, log: StoreLog) -> TensorStore | LostError:
+        reason = "it is not durable, and the aggregator restarted"
+        if log.record.settings.durable:
+            try:
+                return log.load(self.max_bytes)
+            except (ShardfitError, FileNotFoundError):
+                reason = "its files are damaged"
+        return LostError(f"store {quoted(log.record.name)} is lost, since {reason}: restore a snapshot, or delete it")

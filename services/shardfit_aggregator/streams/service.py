@@ -1,0 +1,72 @@
+"""Streams by name, from creating to deleting."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from shardfit.errors import ConflictError, LostError, NotFoundError, ShardfitError, TooLargeError, quoted
+from shardfit.messages.streams import StreamInfo, StreamSettings
+from shardfit.streams.dedup import Ledger, SavedLedger
+from shardfit.streams.initial_model import check_match, open_model
+from shardfit_aggregator.models.registry import Models
+from shardfit_aggregator.streams.hosts import Hosts
+from shardfit_aggregator.streams.log import StreamLog, StreamRecord
+from shardfit_aggregator.streams.stream import LiveStream
+from shardfit_service.storage.snapshot_log import Place
+
+MAX_STREAMS = 1000
+
+
+class Streams:
+    def __init__(self, place: Place, hosts: Hosts, models: Models, log_bytes: int) -> None:
+        self.hosts = hosts
+        self._place, self._models, self._log_bytes = place, models, log_bytes
+        self._naming = asyncio.Lock()
+        self._streams: dict[str, LiveStream] = {}
+        self._damaged: set[str] = set()
+        for record in place.find_records(StreamRecord):
+            log, ledger = StreamLog(place, record), Ledger(SavedLedger())
+            try:
+                ledger = log.load().ledger
+            except (ShardfitError, FileNotFoundError):
+                self._damaged.add(record.name)
+            self._streams[record.name] = LiveStream(log, ledger, hosts, log_bytes)
+
+    def all(self) -> list[StreamInfo]:
+        return [stream.describe() for stream in reversed(self._streams.values())]
+
+    def find(self, name: str) -> LiveStream:
+        if name in self._damaged:
+            raise LostError(f"stream {quoted(name)} is lost, since its files are damaged: delete it")
+        if name not in self._streams:
+            raise NotFoundError(f"no such stream as {quoted(name)}")
+        return self._streams[name]
+
+    async def create(self, name: str, asked: StreamSettings) -> tuple[StreamInfo, bool]:
+        """With whether it is new. Every sender may call it."""
+        start = self._models.find(asked.init_model) if asked.init_model else None
+        origin = start.sha256 if start else None
+        async with self._naming:
+            if name in self._streams:
+                stream = self.find(name)
+                check_match(asked, stream.record.info)
+                if origin not in (None, stream.record.origin):
+                    raise ConflictError(f"stream {quoted(name)} exists, and did not begin with this model")
+                return stream.describe(), False
+            if len(self._streams) >= MAX_STREAMS:
+                raise TooLargeError(f"an aggregator holds at most {MAX_STREAMS:,} streams: delete one")
+            model, weight = open_model(asked, await self._models.load(start.id) if start else None)
+            about = {"learner": model.learner, "params": model.params, "task": model.task, "weight": weight}
+            info = StreamInfo.model_validate(about | {"name": name, "created_at": datetime.now(UTC)})
+            log, ledger = (
+                StreamLog(self._place, StreamRecord(name=name, info=info, origin=origin)),
+                Ledger(SavedLedger()),
+            )
+            await asyncio.to_thread(lambda: log.begin(model.to_bytes(), ledger))
+            self._streams[name] = LiveStream(log, ledger, self.hosts, self._log_bytes)
+            return info, True
+
+    async def delete(self, name: str) -> None:
+        async with self._naming:
+            await (self._streams[name] if name in self._damaged else self.find(name)).erase()
+            self._damaged.discard(name)
+            del self._streams[name]

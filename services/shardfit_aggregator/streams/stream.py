@@ -1,0 +1,161 @@
+"""One stream: its batches go to its host one at a time, and each is logged before it is acknowledged.
+
+So the log is the truth. Whenever a host might differ from it, the host is given up and another is built from it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from shardfit.errors import (
+    InvalidInputError,
+    NotFoundError,
+    RoundTimeoutError,
+    ShardfitError,
+    TooLargeError,
+    UnavailableError,
+    error_for_status,
+    explain,
+    quoted,
+)
+from shardfit.messages.streams import MAX_STAGED, Answers, Batch, StreamInfo
+from shardfit.streams.dedup import Ledger, Receipt, Ticket
+from shardfit_aggregator.condition import Signal
+from shardfit_aggregator.streams.hosts import Hosts, Lease
+from shardfit_aggregator.streams.log import StreamLog
+
+_log = logging.getLogger("shardfit.aggregator")
+
+Reply = TypeVar("Reply")
+
+_TURN_SECONDS = 10
+_STAGED_BYTES = 1 << 16  # a smaller batch is read sooner than a second call is made
+_ATTEMPTS = 3  # so that one batch cannot take down every worker
+
+
+class LiveStream:
+    def __init__(self, log: StreamLog, ledger: Ledger, hosts: Hosts, log_bytes: int) -> None:
+        self.record = log.record
+        self._log, self._ledger, self._hosts, self._log_bytes = log, ledger, hosts, log_bytes
+        self._lease: Lease | None = None
+        self._lock = asyncio.Lock()
+        self._learned = Signal()
+        self._waiting = 0
+        self._is_erased = False
+
+    def describe(self) -> StreamInfo:
+        worker = self._lease.worker.id if self._lease and self._hosts.is_live(self._lease) else None
+        now = {"examples": self._ledger.examples, "average_loss": self._ledger.average_loss, "worker": worker}
+        return self.record.info.model_copy(update=now)
+
+    async def send(self, batch: Batch, ticket: Ticket | None) -> Answers:
+        self._waiting += 1
+        try:
+            is_worth_it = 1 < self._waiting <= MAX_STAGED and len(batch.content) > _STAGED_BYTES
+            staged = await self._hosts.stage(self._lease, batch) if self._lease and is_worth_it else None
+            if ticket:
+                await self._await_turn(ticket)
+            async with self._lock:
+                earlier = self._ledger.earlier_answers(ticket) if ticket else None
+                with _learning_nothing():
+                    return earlier or await self._learn(batch, ticket, staged)
+        finally:
+            self._waiting -= 1
+
+    async def snapshot(self) -> bytes:
+        """The model's file, with every acknowledged example."""
+        async with self._lock:
+            return await self._snapshot()
+
+    async def erase(self) -> None:
+        async with self._lock:
+            await asyncio.to_thread(self._log.erase)
+            self._is_erased = True
+            self._give_up()
+
+    async def _await_turn(self, ticket: Ticket) -> None:
+        await self._learned.wait(lambda: not self._ledger.is_early(ticket), _TURN_SECONDS)
+        if self._ledger.is_early(ticket):
+            raise RoundTimeoutError(
+                f"sequence={ticket.sequence} was not learned, since batch {self._ledger.expected(ticket.sender)} of "
+                f"sender {quoted(ticket.sender)} has to come first"
+            )
+
+    async def _learn(self, batch: Batch, ticket: Ticket | None, staged: str | None) -> Answers:
+        if self._is_erased or not batch.learn:
+            return await self._answer(batch, staged)
+        if self._log.is_longer_than(self._log_bytes):
+            await self._snapshot()
+        preparing = asyncio.ensure_future(asyncio.to_thread(self._log.prepare, batch))
+        try:
+            receipt = Receipt(ticket=ticket, answers=await self._answer(batch, staged))
+        finally:
+            await asyncio.gather(preparing, return_exceptions=True)
+        try:
+            preparing.result()
+            await asyncio.to_thread(self._log.commit, batch, receipt)
+        except BaseException:
+            self._give_up()
+            raise
+        self._ledger.add(receipt)
+        self._learned.notify()
+        return receipt.answers
+
+    async def _answer(self, batch: Batch, staged: str | None) -> Answers:
+        return await self._ask(lambda lease: self._hosts.answer(lease, batch, staged))
+
+    async def _snapshot(self) -> bytes:
+        model = await self._ask(self._hosts.save)
+        await asyncio.to_thread(self._log.begin, model, self._ledger)
+        return model
+
+    async def _ask(self, call: Callable[[Lease], Awaitable[Reply]]) -> Reply:
+        if self._is_erased:
+            raise NotFoundError(f"stream {quoted(self.record.name)} was deleted")
+        if self._lease and not self._hosts.is_live(self._lease):
+            self._give_up()
+        lost: list[str] = []
+        for _ in range(_ATTEMPTS):
+            lease = self._lease or await self._hosts.lease(lost)
+            try:
+                if self._lease is None:
+                    await self._build(lease)
+                with suppress(NotFoundError):  # the worker has dropped it
+                    return await call(lease)
+            except (InvalidInputError, TooLargeError):  # which change no host
+                raise
+            except UnavailableError as error:
+                _log.warning("stream %s has lost its host: %s", self.record.name, error)
+                lost.append(lease.worker.id)
+            except BaseException:
+                self._give_up()
+                raise
+            self._give_up()
+        raise ShardfitError(f"{_ATTEMPTS} hosts in a row were lost: the stream may need more memory than they have")
+
+    async def _build(self, lease: Lease) -> None:
+        self._lease = lease
+        try:
+            history = await asyncio.to_thread(self._log.load)
+            await self._hosts.begin(lease, history.model, self.record.info.weight)
+            for batch in history.batches:
+                await self._hosts.answer(lease, batch)
+        except (InvalidInputError, TooLargeError) as error:
+            raise ShardfitError(f"the stream cannot be rebuilt from its log: {error}") from None
+
+    def _give_up(self) -> None:
+        if self._lease:
+            self._hosts.give_up(self._lease)
+        self._lease = None
+
+
+@contextmanager
+def _learning_nothing() -> Iterator[None]:
+    try:
+        yield
+    except (ShardfitError, OSError) as error:
+        if (known := explain(error)) is None:
+            raise
+        raise error_for_status(known.status)(f"{known}; nothing of this batch was learned") from None

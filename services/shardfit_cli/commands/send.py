@@ -1,0 +1,220 @@
+"""`shardfit send`: one thread reads and fills the window, and this one takes the answers."""
+
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardfit.client.streams.rest import StreamLink, Totals
+from shardfit.client.streams.window import Piece, Window
+from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, TooLargeError, quoted
+from shardfit.formats.io.sources import SourceFile, list_files
+from shardfit.formats.reading import files_with_content, find_format
+from shardfit.messages.codec import validate
+from shardfit.messages.datasets import ReadOptions
+from shardfit.messages.streams import Answers, StreamInfo, StreamSettings
+from shardfit.util.files import replacing
+from shardfit.util.progress import tell
+from shardfit_cli.commands.describe_export import load_model
+from shardfit_cli.commands.send_sources import describe_table, read_pipe, read_rows, read_text
+from shardfit_cli.output import check_destination, print_json
+
+_PATIENCE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Delivery:
+    data: str
+    options: ReadOptions
+    name: str
+    settings: StreamSettings
+    ignore: list[str]
+    init_model: Path | None
+    window: int
+    batch: int | None
+    learn: bool
+    out: Path | None
+    save: Path | None
+
+
+def run_sending(delivery: Delivery, url: str, as_json: bool) -> None:
+    files = _list_files(delivery)
+    _check_destinations(delivery, files)
+    with ExitStack() as stack:
+        link = StreamLink(url, os.environ.get("SHARDFIT_TOKEN"), delivery.name, _PATIENCE_SECONDS, _Away().tell)
+        stack.enter_context(closing(link))
+        window = stack.enter_context(closing(link.open_window(delivery.window, delivery.batch, delivery.learn)))
+        pieces = _read(delivery, files, _open_stream(link, delivery, files, url), window.batch)
+        out = stack.enter_context(io.FileIO(delivery.out or sys.stdout.fileno(), "w", closefd=bool(delivery.out)))
+        table, fate = _RunningTable(), "learned" if delivery.learn else "answered"
+        try:
+            with _stopping_gently(window) as signals:
+                _take_answers(window, pieces, table, out if delivery.out or not as_json else None)
+        except (InvalidInputError, TooLargeError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise ShardfitError(
+                f"{cause}; the first {table.totals.examples:,} example(s) were {fate}, and no others"
+            ) from None
+        table.end()
+        if signals:
+            tell(f"note: Stopped. The first {table.totals.examples:,} example(s) were {fate}, and no others.")
+        if delivery.save:
+            info, content = link.snapshot()
+            with replacing(delivery.save) as file:
+                file.write(content)
+            tell(f"Saved {info.id} to {delivery.save}")
+    if as_json:
+        print_json({"examples": table.totals.examples, "average_loss": table.totals.average_loss})
+    if signals:
+        sys.exit(128 + signals[0])
+
+
+def _list_files(delivery: Delivery) -> list[SourceFile]:
+    """None for a pipe."""
+    if delivery.data not in ("-", "/dev/stdin") and not Path(delivery.data).is_fifo():
+        return files_with_content(list_files([delivery.data]))
+    if delivery.options.format not in (None, "vw", "jsonl") or delivery.options.encoding != "utf-8":
+        raise InvalidInputError("a pipe takes Vowpal Wabbit's text or JSON Lines, in UTF-8: give others as files")
+    return []
+
+
+def _check_destinations(delivery: Delivery, files: list[SourceFile]) -> None:
+    for destination, flag in ((delivery.out, "--out"), (delivery.save, "--save")):
+        if destination:
+            check_destination(
+                destination, [*files, *([delivery.out] if delivery.out and flag == "--save" else [])], flag
+            )
+            if (
+                not files
+                and destination.is_file()
+                and os.path.samestat(destination.stat(), os.fstat(sys.stdin.fileno()))
+            ):
+                raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
+
+
+def _open_stream(link: StreamLink, delivery: Delivery, files: list[SourceFile], url: str) -> StreamInfo:
+    settings, existing = delivery.settings, None
+    start = load_model(delivery.init_model, url) if delivery.init_model else None
+    try:
+        existing = link.describe()
+    except NotFoundError:
+        if not (delivery.learn or start):
+            raise
+    lines = ("vw", "libsvm") if settings.label or delivery.ignore else ("vw", "libsvm", "jsonl")
+    is_table, known = any(find_format(file, delivery.options) not in lines for file in files), existing or start
+    if delivery.ignore and (not is_table or (known and {one.name for one in known.task.features} & {*delivery.ignore})):
+        raise InvalidInputError("--ignore chooses among a table's columns, when that table makes the stream")
+    if is_table and not known:
+        described = describe_table(files, delivery.options, settings, delivery.ignore)
+        settings = validate(StreamSettings, dict(settings) | described)
+    stream, is_new = link.create(settings, start.to_bytes() if start else None)
+    if is_new:
+        shown = ", ".join(f"{name}={stream.params[name]}" for name in ("solver", "loss", "bits"))
+        tell(f"Created the stream {quoted(stream.name)}, with {shown}.")
+    return stream
+
+
+def _read(delivery: Delivery, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[Piece]:
+    options = delivery.options
+    if not files:
+        yield from read_pipe(delivery.data, options, batch)
+    for file in files:
+        if (format := find_format(file, options)) == "vw" or (format == "jsonl" and not stream.task.is_table):
+            yield from read_text(file, options.model_copy(update={"format": format}), batch)
+        else:
+            yield from read_rows(file, options, stream, delivery.learn, batch)
+
+
+@contextmanager
+def _stopping_gently(window: Window) -> Iterator[list[int]]:
+    """At a first signal the batches in flight are awaited, so that what was learned is known."""
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        if received:
+            sys.exit(128 + number)
+        received.append(number)
+        threading.Thread(target=window.abandon).start()  # this one may be inside the window's lock
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _take_answers(window: Window, pieces: Iterator[Piece], table: "_RunningTable", out: io.FileIO | None) -> None:
+    failure = None
+    for answers in _exchange(window, pieces):
+        try:
+            unwritten = answers.as_lines().encode() if out and not failure else b""
+            while out and unwritten:
+                unwritten = unwritten[out.write(unwritten) :]
+        except OSError as error:
+            failure = error
+            window.abandon()
+        table.add(answers)
+    if failure:
+        raise failure
+
+
+def _exchange(window: Window, pieces: Iterator[Piece]) -> Iterator[Answers]:
+    failures: list[Exception] = []
+
+    def fill() -> None:
+        try:
+            all(map(window.put, pieces))
+        except Exception as error:
+            failures.append(error)
+        window.end()
+
+    threading.Thread(target=fill, name="reader", daemon=True).start()
+    yield from iter(window.take, None)
+    if failures:
+        raise failures[0]
+
+
+class _Away:
+    def __init__(self) -> None:
+        self._told = threading.Lock()
+
+    def tell(self, why: str) -> None:
+        if self._told.acquire(blocking=False):
+            tell(f"note: {why}. Trying again for 10 minutes.")
+
+
+class _RunningTable:
+    """A line each time that the number of examples has doubled."""
+
+    def __init__(self) -> None:
+        self.totals, self._shown = Totals(), Totals()
+
+    def add(self, answers: Answers) -> None:
+        start, count = 0, len(answers.predictions)
+        while start < count:
+            due = max(1, 2 * self._shown.examples)
+            stop = min(count, start + due - self.totals.examples)
+            self.totals.add(answers, slice(start, stop))
+            if self.totals.examples == due:
+                self._show()
+            start = stop
+
+    def end(self) -> None:
+        if self.totals.examples > self._shown.examples:
+            self._show()
+        if self.totals.average_loss is None:
+            tell(f"note: {'No example had a label.' if self.totals.examples else 'There were no examples.'}")
+
+    def _show(self) -> None:
+        now, then = self.totals, self._shown
+        if not then.examples:
+            tell(f"{'examples':>14}  {'average loss':>14}  {'since last':>14}")
+        losses = now.average_loss, Totals(0, now.loss - then.loss, now.weight - then.weight).average_loss
+        tell(f"{now.examples:>14,}  " + "  ".join(f"{'-' if loss is None else f'{loss:.6f}':>14}" for loss in losses))
+        self._shown = Totals(**vars(now))

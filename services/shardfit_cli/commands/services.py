@@ -1,0 +1,189 @@
+"""Commands that run services."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ValidationError
+from typer import Argument, Option
+
+from shardfit.errors import InvalidInputError
+from shardfit.messages.codec import describe_errors
+from shardfit.transport.connection import DEFAULT_PORT
+from shardfit_service.settings import (
+    AggregatorSettings,
+    DatasplitSettings,
+    ServeSettings,
+    ServiceSettings,
+    WorkerSettings,
+)
+
+Settings = TypeVar("Settings", bound=ServiceSettings)
+
+Host = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Where to listen. Any but the default, 127.0.0.1, needs SHARDFIT_TOKEN.")
+]
+State = Annotated[Path | None, Option(metavar="DIR", help="Where to keep state. By default, in ./shardfit-state.")]
+Allow = Annotated[
+    list[str] | None, Option(metavar="DIR|URI", help="A place whose files users may register. Repeatable.")
+]
+AllowWrite = Annotated[
+    list[str] | None, Option(metavar="DIR|URI", help="A place under which scoring jobs may write. Repeatable.")
+]
+Certificate = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this certificate.")]
+CertificateKey = Annotated[
+    Path | None, Option(metavar="PEM", help="The certificate's key, unless its file holds that.")
+]
+
+
+def _port(default: str) -> Any:
+    return Option(metavar="P", help=f"By default, {default}.")
+
+
+def up(
+    workers: Annotated[int | None, Option(min=0, max=256, metavar="N", help="By default, one for each core.")] = None,
+    port: Annotated[int | None, _port("8700")] = None,
+    host: Host = None,
+    state: Annotated[
+        Path, Option(metavar="DIR", envvar="SHARDFIT_STATE", help="Where to keep data sets, jobs and models.")
+    ] = Path("shardfit-state"),
+    allow: Allow = None,
+    allow_write: AllowWrite = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the services as actors of this Ray cluster.")
+    ] = None,
+) -> None:
+    """Run a whole cluster on this machine, or on Ray, until Ctrl-C."""
+    from shardfit_cli.launchers.local import LocalCluster
+    from shardfit_cli.launchers.ray import RayCluster
+
+    settings = _read_settings(AggregatorSettings, host=host, port=port)
+    if settings.tls_cert:
+        raise InvalidInputError("up serves plain HTTP: for TLS, start the three services by their own commands")
+    cluster = RayCluster(ray) if ray else LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
+    workers = cluster.count_cores() if workers is None else workers
+    try:
+        with suppress(KeyboardInterrupt):
+            cluster.start(workers, state, allow or [], settings.host, settings.port, allow_write or [])
+            print(cluster.url, flush=True)
+            print(
+                f"shardfit is up with {workers} worker(s), and its state in {state}. Ctrl-C stops it.", file=sys.stderr
+            )
+            while True:
+                time.sleep(0.2)
+                cluster.revive()
+    finally:
+        cluster.stop()
+
+
+def scale(
+    workers: Annotated[int, Argument(min=0, max=256, metavar="N", help="How many there should be.")],
+    ray: Annotated[str, Option(metavar="ADDRESS", help="The Ray cluster.")] = "auto",
+    port: Annotated[int, Option(metavar="P", envvar="SHARDFIT_PORT", help="That of `shardfit up`.")] = DEFAULT_PORT,
+) -> None:
+    """Change the number of workers of `shardfit up --ray`, even during a job."""
+    from shardfit_cli.launchers.ray import resize
+
+    resize(ray, port, workers)
+
+
+def datasplit(
+    port: Annotated[int | None, _port("8701")] = None,
+    host: Host = None,
+    state: State = None,
+    allow: Allow = None,
+    allow_write: AllowWrite = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
+) -> None:
+    """Run the service that reads files and serves their rows."""
+    from shardfit_datasplit.app import create_app
+    from shardfit_service.server import serve
+
+    listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+    serve(
+        create_app,
+        _read_settings(
+            DatasplitSettings, **listening, state=state, allow=allow or None, allow_write=allow_write or None
+        ),
+    )
+
+
+def aggregator(
+    port: Annotated[int | None, _port("8700")] = None,
+    host: Host = None,
+    state: State = None,
+    datasplit: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8701.")] = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
+) -> None:
+    """Run the service that users call, which owns jobs and models."""
+    from shardfit_aggregator.app import create_app
+    from shardfit_service.server import serve
+
+    listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+    serve(create_app, _read_settings(AggregatorSettings, **listening, state=state, datasplit=datasplit))
+
+
+def worker(
+    port: Annotated[int | None, _port("any free port")] = None,
+    host: Host = None,
+    aggregator: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8700.")] = None,
+    advertise: Annotated[
+        str | None, Option(metavar="URL", help="Where the aggregator reaches this worker, if not at its own address.")
+    ] = None,
+    memory_bytes: Annotated[
+        int | None, Option(metavar="N", help="Its budget for shards. By default, 3/4 of a core's share.")
+    ] = None,
+    threads: Annotated[
+        int | None, Option(metavar="N", help="For a job that it runs alone. By default, one for each core.")
+    ] = None,
+    scratch: Annotated[
+        Path | None, Option(metavar="DIR", help="For shards beyond the budget. By default, the temporary folder.")
+    ] = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
+) -> None:
+    """Run a worker, which computes a spread job on one core."""
+    from shardfit_service.server import serve
+    from shardfit_worker.app import create_app
+
+    listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+    room = {"memory_bytes": memory_bytes, "scratch": scratch, "threads": threads}
+    serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise, **room))
+
+
+def serve_model(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    port: Annotated[int | None, _port("8700")] = None,
+    host: Host = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
+) -> None:
+    """Answer POST /v1/models/NAME/predict from a model's file, with no cluster."""
+    from shardfit_cli.commands.serve import create_app
+    from shardfit_service.server import serve
+
+    serve(
+        partial(create_app, model),
+        _read_settings(ServeSettings, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key),
+    )
+
+
+def _read_settings(kind: type[Settings], **flags: Any) -> Settings:
+    """Flags that were given come before the environment."""
+    try:
+        return kind(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise InvalidInputError(describe_errors(error.errors())) from None
+
+
+def compile() -> None:
+    """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
+    from shardfit_cli.commands.compile import compile_kernels
+
+    compile_kernels()

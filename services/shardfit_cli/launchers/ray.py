@@ -1,0 +1,137 @@
+"""The three services as Ray actors. They last as long as the command that made them."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, ShardfitError, UnavailableError, quoted
+from shardfit.formats.io.remote import is_uri
+from shardfit.transport.connection import is_loopback
+from shardfit_cli.launchers.local import LOOPBACK, choose_ports
+from shardfit_service.addresses import http_url
+
+_NAMESPACE = "shardfit"
+_STOP_SECONDS = 8
+_ANY_ADDRESS = ("0.0.0.0", "::")
+
+
+def connect(address: str) -> Any:
+    """Returns the `ray` module."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise InvalidInputError("--ray needs pip install 'shardfit[ray]'") from None
+    if "://" in address or address == "local":
+        raise InvalidInputError("--ray takes HOST:PORT of a Ray cluster's head, or auto, on one of its nodes")
+    try:
+        ray.init(address, namespace=_NAMESPACE, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise UnavailableError(f"cannot join Ray at {quoted(address)}: {' '.join(str(error).split())}") from None
+    return ray
+
+
+def resize(address: str, port: int, workers: int) -> None:
+    ray = connect(address)
+    try:
+        ray.get(ray.get_actor(_name_size(port)).put.remote(workers))
+    except ValueError:
+        raise NotFoundError(f"no `shardfit up --ray` runs there with port {port}") from None
+
+
+class RayCluster:
+    """The aggregator and datasplit stay on this node, where their state is. Ray spreads the workers."""
+
+    def __init__(self, address: str) -> None:
+        self.url = ""
+        self._ray = connect(address)
+        self._servers: list[Any] = []
+        self._workers: list[Any] = []
+        self._environment = (
+            {"SHARDFIT_LOG_LEVEL": "warning"} | _variables("SHARDFIT_") | {"SHARDFIT_EXIT_WITH_STDIN": "0"}
+        )
+
+    def count_cores(self) -> int:
+        return int(self._ray.cluster_resources().get("CPU", 1))
+
+    def start(
+        self, workers: int, state: Path, allow: Sequence[str], host: str, port: int, allow_write: Sequence[str]
+    ) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        from shardfit_cli.launchers.ray_actors import Service, Size  # loads FastAPI
+
+        ray = self._ray
+        if is_loopback(host) and len({node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}) > 1:
+            raise InvalidInputError("workers on Ray's other machines need --host 0.0.0.0, and SHARDFIT_TOKEN set")
+        port, datasplit_port = choose_ports(host, port)
+        own_address = ray.util.get_node_ip_address() if host in _ANY_ADDRESS else host
+        self.url = http_url(own_address, port)
+        worker_host = LOOPBACK if is_loopback(own_address) else _ANY_ADDRESS[":" in own_address]
+        self._worker = {"host": worker_host, "port": 0, "aggregator": self.url, "advertise": None, "threads": 1}
+        here: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
+        here["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
+            ray.get_runtime_context().get_node_id(), soft=False
+        )
+        try:
+            self._size = ray.remote(Size).options(name=_name_size(port), max_task_retries=-1, **here).remote()
+        except ValueError:
+            raise ConflictError(f"another `shardfit up` has port {port} on this Ray cluster") from None
+        places = {"allow": [*map(_absolute, allow)], "allow_write": [*map(_absolute, allow_write)]}
+        servers: dict[str, dict[str, Any]] = {
+            "datasplit": {"port": datasplit_port} | {key: given for key, given in places.items() if given},
+            "aggregator": {"port": port, "datasplit": http_url(own_address, datasplit_port)},
+        }
+        for name, fields in servers.items():
+            fields |= {"host": host, "state": state.resolve() / name}
+            environment = self._environment | (_variables("AWS_") if name == "datasplit" else {})
+            self._servers.append(ray.remote(Service).options(**here).remote(name, fields, environment))
+        try:
+            ray.get([server.check.remote() for server in self._servers])
+        except ray.exceptions.RayError as error:
+            raise ShardfitError(f"a service did not start: {str(error).strip().splitlines()[-1]}") from None
+        self._worker_kind = ray.remote(Service).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
+        self._resize(workers)
+
+    def revive(self) -> None:
+        """Ray restarts what dies, so this only follows `shardfit scale`."""
+        if (wanted := self._ray.get(self._size.get.remote())) not in (None, len(self._workers)):
+            self._resize(wanted)
+            print(f"There are now {wanted} worker(s), as far as Ray has room.", file=sys.stderr)
+
+    def stop(self) -> None:
+        with suppress(self._ray.exceptions.RayError):
+            self._end(self._workers)
+            self._end(self._servers)
+        self._ray.shutdown()
+
+    def _resize(self, count: int) -> None:
+        self._end(self._workers[count:])
+        del self._workers[count:]
+        self._workers += [
+            self._worker_kind.remote("worker", self._worker, self._environment)
+            for _ in range(len(self._workers), count)
+        ]
+
+    def _end(self, actors: list[Any]) -> None:
+        if actors:
+            self._ray.wait([actor.stop.remote() for actor in actors], num_returns=len(actors), timeout=_STOP_SECONDS)
+        for actor in actors:
+            self._ray.kill(actor)
+
+
+def _name_size(port: int) -> str:
+    return f"workers-{port}"
+
+
+def _variables(prefix: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(prefix)}
+
+
+def _absolute(place: str) -> str:
+    """An actor has another working folder."""
+    return place if is_uri(place) else str(Path(place).resolve())

@@ -1,0 +1,155 @@
+"""Parsed rows on disk: a folder for each source file and way of reading it.
+
+A folder holds numbered chunks in the codec's Arrow form, and a manifest with their checksums. It is written
+under another name and renamed when whole. Nothing is synced, since the checksums catch what a crash loses.
+"""
+
+import hashlib
+import mmap
+import os
+import re
+import shutil
+import threading
+import time
+import zlib
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from shardfit.formats.chunks import PackedChunk, ReadSettings
+from shardfit.formats.io.sources import SourceFile
+from shardfit.formats.readers.hive_partitions import folder_cells
+from shardfit.formats.reading import Parsed
+from shardfit.formats.schema.unify import FileSummary
+from shardfit.messages.codec import ARROW, Message, decode, encode
+from shardfit_service.storage.documents import new_id
+
+# Part of every key. Raise it when the same file would give other chunks.
+# A data set keeps the version that it was made with.
+CACHE_VERSION = 3
+
+_MANIFEST = "manifest"
+
+Spared = Callable[[], set[str]]  # the keys that must not be evicted
+
+
+class Manifest(Message):
+    summary: FileSummary
+    checksums: list[int]
+
+
+class DamagedCacheError(Exception):
+    """A folder is gone, or not as it was written."""
+
+
+def cache_key(file: SourceFile, settings: ReadSettings, version: int = CACHE_VERSION) -> str:
+    source = [file.location, file.size, file.stamp, file.header, PurePath(file.name).suffixes, folder_cells(file)]
+    source += file.identify_reading()
+    identity = [version, *source, settings.model_dump_json(exclude_defaults=True)]
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+
+@dataclass
+class _Entry:
+    size: int
+    used: float  # when, in seconds since 1970
+    manifest: Manifest | None = None
+    verified: dict[int, tuple[int, ...]] = field(default_factory=dict)  # a chunk's stamp when its checksum held
+
+
+class Cache:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._lock = threading.RLock()
+        self._entries: dict[str, _Entry] = {}
+        folder.mkdir(exist_ok=True)
+        for path in filter(Path.is_dir, folder.iterdir()):
+            if path.name.startswith("draft-"):
+                shutil.rmtree(path, ignore_errors=True)
+            elif re.fullmatch("[0-9a-f]{32}", path.name):
+                self._entries[path.name] = _Entry(
+                    sum(one.stat().st_size for one in path.iterdir()), path.stat().st_mtime
+                )
+
+    def manifest(self, key: str) -> Manifest | None:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            entry.used = time.time()
+            if entry.manifest is None:
+                with suppress(FileNotFoundError):
+                    checksum, _, content = (self._folder / key / _MANIFEST).read_bytes().partition(b"\n")
+                    entry.manifest = decode(Manifest, content) if checksum == b"%08x" % zlib.crc32(content) else None
+            return entry.manifest
+
+    def write(self, key: str, file: SourceFile, chunks: Iterable[Parsed], spared: Spared) -> Manifest:
+        """Makes room as it goes."""
+        draft, entry = self._folder / new_id("draft"), _Entry(0, 0)
+        draft.mkdir()
+        try:
+            for number, parsed in enumerate(chunks):
+                entry.manifest = entry.manifest or Manifest(
+                    summary=FileSummary(reading=parsed.part.reading), checksums=[]
+                )
+                entry.manifest.summary.add(parsed.chunk, file)
+                content = encode(parsed.chunk.pack(), ARROW)
+                entry.size += len(content)
+                self._make_room(entry.size, spared)
+                (chunk := draft / f"{number}.arrow").write_bytes(content)
+                entry.manifest.checksums.append(zlib.crc32(content))
+                entry.verified[number] = _stamp(chunk.stat())
+            assert entry.manifest is not None
+            text = bytes(encode(entry.manifest))
+            entry.size += (draft / _MANIFEST).write_bytes(b"%08x\n%b" % (zlib.crc32(text), text))
+            with self._lock:
+                self.remove([key])
+                draft.rename(self._folder / key)
+                self._entries[key], entry.used = entry, time.time()
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return entry.manifest
+
+    def load(self, key: str, number: int) -> PackedChunk:
+        """Memory-mapped. A chunk's checksum is tested after a restart, and whenever its file has changed."""
+        with self._lock:
+            manifest = self.manifest(key)
+            if manifest is None or number >= len(manifest.checksums):
+                raise DamagedCacheError
+            verified = self._entries[key].verified
+            try:
+                with (self._folder / key / f"{number}.arrow").open("rb") as file:
+                    stamp = _stamp(os.fstat(file.fileno()))
+                    content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            except (FileNotFoundError, ValueError):  # ValueError: it is empty
+                raise DamagedCacheError from None
+        if verified.get(number) != stamp:
+            if zlib.crc32(content) != manifest.checksums[number]:
+                raise DamagedCacheError
+            verified[number] = stamp
+        return decode(PackedChunk, content, ARROW)
+
+    def count_bytes(self) -> int:
+        return sum(entry.size for entry in list(self._entries.values()))
+
+    def remove(self, keys: Collection[str]) -> None:
+        with self._lock:
+            for key in keys:
+                self._entries.pop(key, None)
+                shutil.rmtree(self._folder / key, ignore_errors=True)
+
+    def _make_room(self, incoming: int, spared: Spared) -> None:
+        """Evicts the least recently used. Spared entries stay, even if that leaves the cache over its limit."""
+        with self._lock:
+            excess = incoming + self.count_bytes() - self._max_bytes
+            if excess > 0:
+                for key in sorted(self._entries.keys() - spared(), key=lambda key: self._entries[key].used):
+                    excess -= self._entries[key].size
+                    self.remove([key])
+                    if excess <= 0:
+                        return
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,212 @@
+"""Reads a data set's files into the cache, and serves its rows from there."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import ConflictError, quoted
+from shardfit.formats.chunks import Chunk, PackedChunk, ReadSettings
+from shardfit.formats.io.sources import SourceFile
+from shardfit.formats.reading import Parsed, parse_files
+from shardfit.formats.schema.unify import FileSummary, unify
+from shardfit.formats.where.filter import read_where
+from shardfit.messages.codec import Message
+from shardfit.messages.datasets import Kind, ReadOptions, Schema
+from shardfit.scoring.inputs import Intake
+from shardfit_datasplit.access import Access
+from shardfit_datasplit.cache import Cache, DamagedCacheError, Spared, cache_key
+from shardfit_datasplit.uploads import SCHEME, Uploads
+
+Progress = Callable[[float], None]  # may raise, to stop the reading
+
+_STOP_SECONDS = 0.2  # between chances to stop while waiting
+_CHANGED = "the data set's files no longer hold the rows that they did: make it again"
+
+
+class Contents(Message):
+    """The files of a data set as they were when it was made, and how they are read."""
+
+    files: list[SourceFile]
+    settings: ReadSettings
+    where: str | None = None
+    """Apart from the settings, since the cache holds whole files."""
+    intake: Intake | None = None
+    """Of the model that is to score them."""
+
+    cache_version: int = 2
+    """Records that do not say are of version 2."""
+    settled: ReadOptions | None = None
+    """For a data set of an earlier version: the options with which this release parses the rows that it had."""
+
+    @property
+    def parse_settings(self) -> ReadSettings:
+        return (
+            self.settings.model_copy(update={"options": self.settled, "is_of_version_2": True})
+            if self.settled
+            else self.settings
+        )
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [cache_key(file, self.settings, self.cache_version) for file in self.files]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    summaries: list[FileSummary]
+    parsed_files: int
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Of the selected rows."""
+
+    counts: list[int]
+    load: Callable[[int], Chunk]
+
+
+class _Place(NamedTuple):
+    file: int
+    number: int
+    rows: int
+    kinds: dict[str, Kind | None]
+
+
+def _places(summaries: list[FileSummary]) -> list[_Place]:
+    return [
+        _Place(file, number, rows, summary.kinds)
+        for file, summary in enumerate(summaries)
+        for number, rows in enumerate(summary.chunk_rows)
+    ]
+
+
+class Ingester:
+    def __init__(self, cache: Cache, uploads: Uploads, access: Access, pinned: Spared) -> None:
+        self._cache = cache
+        self._uploads = uploads
+        self._access = access
+        self._pinned = pinned
+        self._claimed: set[str] = set()
+        self._released = threading.Condition()
+
+    def ingest(self, contents: Contents, progress: Progress = lambda share: None, refresh: bool = False) -> Ingested:
+        """Parses only the files that the cache lacks."""
+        summaries = {} if refresh else self._cached(contents.keys)
+        with self._claiming(set(contents.keys) - summaries.keys(), progress) as claimed:
+            summaries |= {} if refresh else self._cached(claimed)  # another reader may have just parsed them
+            lacking = [key for key in dict.fromkeys(contents.keys) if key not in summaries]
+            summaries |= self._parse(contents, lacking, progress)
+        return Ingested([summaries[key] for key in contents.keys], len(lacking))
+
+    def summarize(self, contents: Contents, progress: Progress, refresh: bool) -> tuple[Schema, int]:
+        """With the number of files that had to be parsed."""
+        ingested, where = self.ingest(contents, progress, refresh), read_where(contents.where)
+        summaries = ingested.summaries
+        for file, summary in zip(contents.files, summaries, strict=True) if contents.intake else ():
+            assert contents.intake
+            contents.intake.check(file, summary)
+        if where:
+            summaries = [summary.without_rows() for summary in summaries]
+            for place in _places(ingested.summaries):
+                progress(1.0)
+                summaries[place.file].add(where.select(self._unpack(contents, place)), contents.files[place.file])
+        return unify(
+            contents.files, summaries, contents.settings, where, may_be_empty=bool(contents.intake)
+        ), ingested.parsed_files
+
+    def chunks(self, schema: Schema, contents: Contents) -> Chunks:
+        places, where = _places(self.ingest(contents).summaries), read_where(contents.where)
+        counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in places]
+        if sum(counts) != schema.rows:
+            raise ConflictError(_CHANGED)
+
+        def load(number: int) -> Chunk:
+            chunk = self._unpack(contents, places[number])
+            return where.select(chunk) if where and counts[number] < places[number].rows else chunk
+
+        return Chunks(counts, load)
+
+    def count_shared_rows(self, one: Contents, other: Contents) -> int:
+        files = [{(file.location, file.stamp): at for at, file in enumerate(side.files)} for side in (one, other)]
+        places = [_places(self.ingest(side).summaries) for side in (one, other)]
+        shared = 0
+        for file in files[0].keys() & files[1].keys():
+            first, second = (
+                self._meet(side, [place for place in own if place.file == positions[file]])
+                for side, own, positions in zip((one, other), places, files, strict=True)
+            )
+            shared += int(np.count_nonzero(first[: len(second)] & second[: len(first)]))
+        return shared
+
+    def _meet(self, contents: Contents, places: list[_Place]) -> Array:
+        where = read_where(contents.where)
+        return np.concatenate(
+            [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in places]
+        )
+
+    def _unpack(self, contents: Contents, place: _Place) -> Chunk:
+        with suppress(DamagedCacheError):
+            if (rows := self._load(contents, contents.keys[place.file], place.number)).count == place.rows:
+                return rows.unpack(place.kinds)
+        raise ConflictError(_CHANGED)
+
+    def _cached(self, keys: Iterable[str]) -> dict[str, FileSummary]:
+        return {key: manifest.summary for key in keys if (manifest := self._cache.manifest(key))}
+
+    @contextmanager
+    def _claiming(self, keys: set[str], progress: Progress = lambda share: None) -> Iterator[set[str]]:
+        """Waits for whoever is parsing the same files, so that each is parsed once."""
+        with self._released:
+            while not self._released.wait_for(lambda: self._claimed.isdisjoint(keys), _STOP_SECONDS):
+                progress(0.0)
+            self._claimed |= keys
+        try:
+            yield keys
+        finally:
+            with self._released:
+                self._claimed -= keys
+                self._released.notify_all()
+
+    def _load(self, contents: Contents, key: str, number: int) -> PackedChunk:
+        with suppress(DamagedCacheError):
+            return self._cache.load(key, number)
+        with self._claiming({key}):
+            with suppress(DamagedCacheError):
+                return self._cache.load(key, number)  # another reader may have just repaired it
+            self._parse(contents, [key], lambda share: None)
+            return self._cache.load(key, number)
+
+    def _parse(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, FileSummary]:
+        files = dict(zip(contents.keys, contents.files, strict=True))
+        readable = [self._open(files[key]) for key in keys]
+        summaries = {}
+
+        def watched(chunks: Iterable[Parsed], key: str) -> Iterator[Parsed]:
+            for parsed in chunks:
+                progress(parsed.progress)
+                yield parsed
+            self._open(files[key])  # a file that changed meanwhile must not be committed
+
+        def spared() -> set[str]:
+            return self._pinned() | files.keys() | self._claimed
+
+        with closing(parse_files(readable, contents.parse_settings)) as parsing:
+            for position, chunks in groupby(parsing, lambda parsed: parsed.position):
+                key, file = keys[position], readable[position]
+                summaries[key] = self._cache.write(key, file, watched(chunks, key), spared).summary
+        return summaries
+
+    def _open(self, file: SourceFile) -> SourceFile:
+        if file.location.startswith(SCHEME):
+            return self._uploads.locate(file)
+        self._access.permit(file.location)
+        if not file.is_unchanged():
+            raise ConflictError(f"{quoted(file.name, 200)} has changed since the data set was made: make it again")
+        return file

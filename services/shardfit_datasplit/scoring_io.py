@@ -1,0 +1,159 @@
+"""Scoring jobs' rows and results. Only datasplit reaches the storage, so workers need no keys and no shared disk."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+from shardfit.errors import ConflictError, NotFoundError, quoted
+from shardfit.formats.io.destinations import Folder, writing
+from shardfit.formats.io.sources import as_path_or_uri
+from shardfit.messages.codec import Message
+from shardfit.messages.jobs import TableFormat
+from shardfit.scoring.protocol import Piece, ScoringOrder, ScoringRows, cut_parts, dataset_of, name_part
+from shardfit.util.files import is_draft
+from shardfit_datasplit.access import Access
+from shardfit_datasplit.catalog import Catalog
+from shardfit_service.settings import DatasplitSettings
+from shardfit_service.storage.documents import Records
+
+_SUCCESS = "_SUCCESS"
+
+
+class _Scoring(Message):
+    job: str
+    out: str | None
+    """Without it, the parts are in the state folder."""
+    format: TableFormat
+    parts: list[str] | None = None
+    """Once all are written."""
+
+
+class Scorings:
+    def __init__(self, settings: DatasplitSettings, records: Records, catalog: Catalog) -> None:
+        self._records, self._catalog = records, catalog
+        self._access = Access(settings.allow_write, writes=True)
+        self._results = settings.state / "results"
+        self._scorings = {one.job: one for one in records.all("scorings", _Scoring)}
+        self._changing = asyncio.Lock()
+
+    async def open(self, job: str, order: ScoringOrder) -> None:
+        """Harmless to repeat."""
+        async with self._changing:
+            if job not in self._scorings:
+                out = order.request.out and await asyncio.to_thread(self._claim, order.request.out)
+                await self._save(_Scoring(job=job, out=out, format=order.request.format))
+            if self._scorings[job].parts is None:
+                await self._catalog.register_for_scoring(dataset_of(job), order.request, order.intake)
+
+    async def await_rows(self, job: str, seconds: float) -> ScoringRows:
+        dataset = await self._catalog.wait(dataset_of(job), seconds)
+        counts = (await asyncio.to_thread(self._catalog.chunks, dataset.id)).counts if dataset.state == "ready" else []
+        return ScoringRows(dataset=dataset, chunk_rows=counts)
+
+    def read(self, job: str, chunk: int) -> Piece:
+        chunks = self._catalog.chunks(dataset_of(job))
+        if chunk >= len(chunks.counts):
+            raise NotFoundError(f"the job has no chunk {chunk}")
+        return Piece.unchecked(first_row=sum(chunks.counts[:chunk]), chunk=chunks.load(chunk).pack())
+
+    async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None:
+        scoring = self._find(job)
+        if part >= len(names := await asyncio.to_thread(self._name_parts, scoring)):
+            raise NotFoundError(f"the job has no part {part}")
+        self._results.mkdir(exist_ok=True)
+        with TemporaryFile(dir=self._results) as spool:  # so that a worker that stalls holds no thread
+            async for piece in content:
+                await asyncio.to_thread(spool.write, piece)
+            if self._find(job).parts is None:
+                await asyncio.to_thread(self._put, scoring, names[part], spool)
+        if job not in self._scorings:  # it was cancelled meanwhile
+            await asyncio.to_thread(self._folder(scoring).remove, [names[part]])
+
+    async def finish(self, job: str) -> None:
+        async with self._changing:
+            if (scoring := self._find(job)).parts is None:
+                names = await asyncio.to_thread(self._seal, scoring)
+                await self._save(scoring.model_copy(update={"parts": names}))
+            await self._forget_rows(job)
+
+    async def delete(self, job: str) -> None:
+        """A whole result under a user's prefix stays."""
+        async with self._changing:
+            if scoring := self._scorings.pop(job, None):
+                try:
+                    await asyncio.to_thread(self._erase, scoring)
+                finally:
+                    await asyncio.to_thread(self._records.delete, "scorings", job)
+            await self._forget_rows(job)
+
+    def locate(self, job: str, name: str) -> Path:
+        scoring = self._find(job)
+        if scoring.out:
+            raise ConflictError(f"job {job} writes its parts to {quoted(scoring.out, 200)}")
+        if scoring.parts is None:
+            raise ConflictError(f"job {job} has not finished")
+        if name not in scoring.parts:
+            raise NotFoundError(f"job {job} has no part {quoted(name)}: its `output` lists them")
+        return self._results / job / name
+
+    def _find(self, job: str) -> _Scoring:
+        if job not in self._scorings:
+            raise NotFoundError(f"no scoring job called {quoted(job)} is running or has succeeded")
+        return self._scorings[job]
+
+    def _claim(self, out: str) -> str:
+        place = as_path_or_uri(out)
+        self._access.permit(place.replace("\0", ""))
+        folder = Folder(place)
+        for other in list(self._scorings.values()):
+            if other.out == folder.place and other.parts is None:
+                raise ConflictError(f"job {other.job} is writing to {quoted(out, 200)}")
+        folder.make()
+        if folder.names():
+            raise ConflictError(f"{quoted(out, 200)} is not empty, and nothing is overwritten: name a new folder")
+        return folder.place
+
+    def _folder(self, scoring: _Scoring) -> Folder:
+        if scoring.out:
+            self._access.permit(scoring.out)
+        return Folder(scoring.out or str(self._results / scoring.job))
+
+    def _name_parts(self, scoring: _Scoring) -> list[str]:
+        parts = len(cut_parts(self._catalog.chunks(dataset_of(scoring.job)).counts))
+        return [name_part(part, parts, scoring.format) for part in range(parts)]
+
+    def _put(self, scoring: _Scoring, name: str, content: IO[bytes]) -> None:
+        (folder := self._folder(scoring)).make()
+        content.seek(0)
+        with writing(folder.locate(name)) as file:
+            shutil.copyfileobj(content, file)
+
+    def _seal(self, scoring: _Scoring) -> list[str]:
+        folder, names = self._folder(scoring), self._name_parts(scoring)
+        present = set(folder.names())
+        if lacking := [name for name in names if name not in present]:
+            raise ConflictError(f"{lacking[0]} was deleted while the job ran")
+        folder.remove([name for name in present if is_draft(name)])  # which a crash left
+        with writing(folder.locate(_SUCCESS)):
+            return names
+
+    def _erase(self, scoring: _Scoring) -> None:
+        if scoring.out is None:
+            shutil.rmtree(self._results / scoring.job, ignore_errors=True)
+        elif scoring.parts is None:
+            folder = self._folder(scoring)
+            own = re.compile(rf"part-\d+\.{scoring.format}|{_SUCCESS}")
+            folder.remove([name for name in folder.names() if own.fullmatch(name) or is_draft(name)])
+
+    async def _save(self, scoring: _Scoring) -> None:
+        await asyncio.to_thread(self._records.put, [("scorings", scoring.job, scoring)])
+        self._scorings[scoring.job] = scoring
+
+    async def _forget_rows(self, job: str) -> None:
+        with suppress(NotFoundError):
+            await self._catalog.delete(dataset_of(job))

@@ -1,0 +1,67 @@
+"""The FastAPI app that each service starts from."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+
+from shardfit._version import __version__
+from shardfit.messages.codec import Message
+from shardfit.messages.common import Health
+from shardfit_service.http.auth import Guard
+from shardfit_service.http.problems import handle_errors
+from shardfit_service.metrics import Metrics, Timing
+from shardfit_service.settings import ServiceSettings
+
+Lifespan = Callable[[FastAPI], AbstractAsyncContextManager[None]]
+
+
+class _Service(FastAPI):
+    unrouted_schemas: Sequence[type[Message]] = ()
+
+    def openapi(self) -> dict[str, Any]:
+        from shardfit_service.http.openapi import write_spec
+
+        self.openapi_schema = self.openapi_schema or write_spec(self, self.unrouted_schemas)
+        return self.openapi_schema
+
+
+def make_app(
+    name: str,
+    settings: ServiceSettings,
+    lifespan: Lifespan,
+    routers: Sequence[APIRouter],
+    unrouted_schemas: Sequence[type[Message]] = (),
+) -> FastAPI:
+    """`unrouted_schemas` are bodies that a route reads by itself, where FastAPI cannot see them."""
+    app = _Service(
+        title=f"shardfit {name}",
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.unrouted_schemas = unrouted_schemas
+    app.state.stall_seconds = settings.stall_seconds
+    app.add_middleware(Guard, token=settings.bearer, predict_token=settings.predict_bearer)
+    metrics = app.state.metrics = Metrics()
+    app.add_middleware(Timing, metrics=metrics)
+    handle_errors(app)
+    for router in routers:
+        app.include_router(router)
+
+    @app.get("/healthz", tags=["health"])
+    async def check_health() -> Health:
+        """Needs no token."""
+        return Health(service=name, release=__version__)
+
+    @app.get("/metrics", tags=["health"], response_class=PlainTextResponse)
+    async def get_metrics() -> PlainTextResponse:
+        """For Prometheus."""
+        return PlainTextResponse(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
+
+    return app

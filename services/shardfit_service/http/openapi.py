@@ -1,0 +1,97 @@
+"""A service's spec: FastAPI's own, in the form that client generators take without complaint."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, cast
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import Field, create_model
+from pydantic.json_schema import models_json_schema
+
+from shardfit.learners.registry import LEARNERS
+from shardfit.messages.codec import ARROW, JSON, Message
+from shardfit.messages.common import Problem
+from shardfit.messages.jobs import JobRequest
+from shardfit.transport.connection import PROBLEM
+from shardfit_service.http.openapi_examples import add_examples
+from shardfit_service.http.routing import TEXT_CONTENT
+
+Json = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{model}"
+_ABOUT = "Errors are RFC 9457 problem documents. Routes under /internal are private, and can change."
+_NOT_HTTP = "Not a whole HTTP request, or one whose URL is over 64 KiB"
+
+
+def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
+    spec = get_openapi(
+        title=app.title, version=app.version, description=_ABOUT, routes=app.routes, separate_input_output_schemas=False
+    )
+    operations = [operation for path in spec["paths"].values() for operation in path.values()]
+    submitting = spec["paths"].get("/v1/jobs", {}).get("post")
+    typed_jobs = _type_jobs(submitting) if submitting else []
+    extra: list[Any] = [(kind, "validation") for kind in (Problem, *unrouted, *typed_jobs)]
+    schemas = models_json_schema(extra, ref_template=_REFERENCE)[1]["$defs"] | spec["components"]["schemas"]
+    schemas = {name: schemas[name] for name in sorted(schemas) if "ValidationError" not in name}
+    spec["components"] = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+    spec["security"] = [{"token": []}, {}]
+    for operation in operations:
+        operation["summary"] = operation["summary"].capitalize()
+        _mention_arrow(operation)
+        _describe_errors(operation["responses"])
+        for parameter in operation.get("parameters", ()):
+            parameter["schema"].pop("title", None)
+    add_examples(spec)
+    asked = _referred_to([one.get("requestBody") for one in operations], schemas)
+    for name, schema in schemas.items():
+        schema["title"] = name
+        for field in schema.get("properties", {}).values():
+            field.pop("title", None)  # generators would give two fields' types one name
+            if name in asked:
+                _mention_default(field)
+    return spec
+
+
+def _type_jobs(operation: Json) -> list[type[Message]]:
+    """A request for each learner, with its own settings. The route itself takes any of them as a JobRequest."""
+    kinds = {
+        name: create_model(
+            learner.settings.__name__.replace("Settings", "JobRequest"),
+            __base__=JobRequest,
+            learner=(cast(Any, Literal)[name], name if name == JobRequest.model_fields["learner"].default else ...),
+            params=(learner.settings, Field(default_factory=dict)),
+        )
+        for name, learner in LEARNERS.items()
+    }
+    choices = [{"$ref": _REFERENCE.format(model=kind.__name__)} for kind in kinds.values()]
+    operation["requestBody"]["content"][JSON]["schema"] = {"oneOf": choices}
+    return list(kinds.values())
+
+
+def _mention_arrow(operation: Json) -> None:
+    """In words, since generators warn of a media type that they do not know."""
+    messages = [operation.get("requestBody", {}), *operation["responses"].values()]
+    if [message["content"].pop(ARROW) for message in messages if ARROW in message.get("content", {})]:
+        operation["description"] = f"{operation.get('description', '')} It also speaks {ARROW}.".strip()
+
+
+def _describe_errors(responses: Json) -> None:
+    content = {PROBLEM: {"schema": {"$ref": _REFERENCE.format(model="Problem")}}}
+    responses.pop("422", None)
+    responses["400"] = {"description": _NOT_HTTP, "content": content | TEXT_CONTENT["content"]}
+    responses["default"] = {"description": "An error", "content": content}
+
+
+def _mention_default(field: Json) -> None:
+    """In words, or a generated client would send it, and override the settings of a model to go on from."""
+    if (default := field.pop("default", None)) not in (None, [], {}):
+        field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
+
+
+def _referred_to(start: object, schemas: Json) -> set[str]:
+    found: set[str] = set()
+    while fresh := set(re.findall(r'"#/components/schemas/(.*?)"', json.dumps(start))) - found:
+        found, start = found | fresh, [schemas[name] for name in fresh]
+    return found

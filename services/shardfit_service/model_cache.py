@@ -1,0 +1,50 @@
+"""Scores rows with stored models. A model never changes, so recent ones are kept."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from shardfit.learners.model import Model
+from shardfit.messages.models import PredictReply, PredictRequest
+
+if TYPE_CHECKING:
+    from shardfit.learners.scorer import Scorer
+
+_KEPT_MODELS = 8
+
+
+@dataclass(frozen=True)
+class Loaded:
+    name: str
+    sha256: str
+    scorer: "Scorer"
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> "Loaded":
+        from shardfit.learners.scorer import Scorer  # loads numba
+
+        return cls(name, hashlib.sha256(content).hexdigest(), Scorer(Model.from_bytes(content)))
+
+    def predict(self, request: PredictRequest) -> PredictReply:
+        predictions, scored = self.scorer.score_records(request.rows, request.explain, request.decision)
+        return PredictReply(
+            model=self.name, sha256=self.sha256, predictions=predictions, notes=scored.notes(), **dict(scored.gaps)
+        )
+
+
+class ScorerCache:
+    def __init__(self, fetch: Callable[[str], bytes]) -> None:
+        self.load = lru_cache(_KEPT_MODELS)(lambda model: Loaded.of(model, fetch(model)))
+        self._used: WeakValueDictionary[str, Loaded] = WeakValueDictionary()
+
+    def is_ready(self, model: str) -> bool:
+        """Whether it is loaded, and its kernels are."""
+        return model in self._used
+
+    def predict(self, model: str, request: PredictRequest) -> PredictReply:
+        reply = (loaded := self.load(model)).predict(request)
+        self._used[model] = loaded
+        return reply

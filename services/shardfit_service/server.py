@@ -1,0 +1,120 @@
+"""Runs an app until it is told to stop, or its launcher dies."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from shardfit.errors import UnavailableError
+from shardfit_service.addresses import http_url, listen
+from shardfit_service.http.problems import error_response
+from shardfit_service.logs import start_logging
+from shardfit_service.settings import ServiceSettings
+
+Settings = TypeVar("Settings", bound=ServiceSettings)
+
+_GRACE_SECONDS = 1
+
+
+class Server:
+    """It listens once it is made, and answers while it runs."""
+
+    def __init__(self, create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
+        start_logging(settings.log_level)
+        self._listener = listen(settings.host, settings.port)
+        settings = settings.model_copy(update={"port": self._listener.getsockname()[1]})
+        app = create_app(settings)
+        config = uvicorn.Config(
+            _ending_quietly(app),
+            log_config=None,
+            access_log=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+            http=_expiring(settings.stall_seconds),
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,  # longer than clients keep theirs, so that they close first
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+        url = http_url(settings.host, settings.port, bool(settings.tls_cert))
+        logging.getLogger("shardfit").info("%s listens on %s", app.title, url)
+
+    def run(self) -> None:
+        with self._listener:
+            self._server.run([self._listener])
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+
+def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
+    server = Server(create_app, settings)
+    if settings.exit_with_stdin:
+        threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
+    server.run()
+
+
+def _expiring(seconds: float) -> type[HttpToolsProtocol]:
+    """uvicorn itself waits for ever for a request's headers."""
+
+    class Expiring(HttpToolsProtocol):
+        _expiry: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._expire(True)
+
+        def on_message_begin(self) -> None:
+            super().on_message_begin()
+            self._expire(True)
+
+        def on_headers_complete(self) -> None:
+            self._expire(False)
+            super().on_headers_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._expire(False)
+            super().connection_lost(exc)
+
+        def _expire(self, later: bool) -> None:
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = self.loop.call_later(seconds, self.transport.close) if later else None
+
+    return Expiring
+
+
+def _ending_quietly(app: ASGIApp) -> ASGIApp:
+    """At shutdown uvicorn cancels the calls that still wait. That is routine here, and their callers retry."""
+    logging.getLogger("uvicorn.error").addFilter(
+        lambda record: not str(record.msg).startswith(("Cancel ", "ASGI callable returned"))
+    )
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except asyncio.CancelledError:
+            with suppress(RuntimeError):  # the response has begun
+                await error_response(UnavailableError("the service is stopping"))(scope, receive, send)
+
+    return call
+
+
+def _stop_at_end_of_input(server: Server) -> None:
+    while os.read(sys.stdin.fileno(), 1024):
+        pass
+    server.stop()
+    time.sleep(4 * _GRACE_SECONDS)
+    os._exit(1)  # a thread is still inside a kernel or the compiler, and nobody is left to kill it

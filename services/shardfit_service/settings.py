@@ -1,0 +1,114 @@
+"""The services' settings. Each can come from the environment, as SHARDFIT_ and its name in capitals."""
+
+import os
+import ssl
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from shardfit.compute.threads import count_cores
+from shardfit.messages.codec import ARROW, JSON
+from shardfit.transport.connection import DEFAULT_PORT, DEFAULT_URL, client_options, is_loopback
+
+
+class ServiceSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SHARDFIT_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(0, ge=0, le=65535)
+    token: SecretStr | None = None
+    predict_token: SecretStr | None = None
+    """A second token, which may score rows and do nothing else."""
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    stall_seconds: float = Field(60.0, gt=0)
+    """For which a client may fall silent before its request is whole."""
+    exit_with_stdin: bool = False
+    """Stop once standard input closes, which is how a child learns that its launcher has died."""
+
+    @property
+    def bearer(self) -> str | None:
+        return self.token.get_secret_value() if self.token else None
+
+    @property
+    def predict_bearer(self) -> str | None:
+        return self.predict_token.get_secret_value() if self.predict_token else None
+
+    @model_validator(mode="after")
+    def _check_predict_token(self) -> Self:
+        if self.predict_token and (not self.bearer or self.token == self.predict_token):
+            raise ValueError("SHARDFIT_PREDICT_TOKEN limits nothing unless SHARDFIT_TOKEN is set to another secret")
+        client_options("http://localhost", self.predict_bearer)
+        return self
+
+    @model_validator(mode="after")
+    def _check_exposure(self) -> Self:
+        if not self.bearer and not is_loopback(self.host):
+            raise ValueError(f"host={self.host!r} is open to other machines: set SHARDFIT_TOKEN to a secret first")
+        client_options("http://localhost", self.bearer)
+        if self.tls_cert or self.tls_key:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.tls_cert or "", self.tls_key, password="")
+            except OSError:
+                raise ValueError("--tls-cert and --tls-key need a PEM certificate and its unencrypted key") from None
+        return self
+
+
+class DatasplitSettings(ServiceSettings):
+    port: int = Field(DEFAULT_PORT + 1, ge=0, le=65535)
+    state: Path = Path("shardfit-state/datasplit")
+    allow: Annotated[list[str], NoDecode] = []
+    """Folders and URI prefixes whose files users may register. In the environment, commas separate them."""
+    allow_write: Annotated[list[str], NoDecode] = []
+    """Those under which scoring jobs may write."""
+    max_upload_bytes: int = Field(64 << 30, ge=0)
+    max_cache_bytes: int = Field(64 << 30, ge=0)
+
+    @field_validator("allow", "allow_write", mode="before")
+    @classmethod
+    def _split(cls, allow: str | list[str]) -> list[str]:
+        return [root for root in (allow.split(",") if isinstance(allow, str) else allow) if root]
+
+
+class AggregatorSettings(ServiceSettings):
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+    state: Path = Path("shardfit-state/aggregator")
+    datasplit: str = f"http://127.0.0.1:{DEFAULT_PORT + 1}"
+    lease_seconds: float = Field(5.0, gt=0)
+    max_running_jobs: int | None = Field(None, ge=1)
+    checkpoint_seconds: float = Field(3.0, ge=0)
+    max_store_bytes: int = Field(4 << 30, ge=0)
+    stream_log_bytes: int = Field(64 << 20, ge=0)
+
+
+class ServeSettings(ServiceSettings):
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+
+    @property
+    def bearer(self) -> str | None:
+        """It does little but score, so the second token may be its only one."""
+        return super().bearer or self.predict_bearer
+
+
+def _share_of_memory() -> int:
+    """A machine runs a worker for each core."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
+    return memory * 3 // 4 // (os.cpu_count() or 1)
+
+
+class WorkerSettings(ServiceSettings):
+    memory_bytes: int = Field(default_factory=_share_of_memory, ge=0, le=2**53)
+    threads: int = Field(default_factory=count_cores, ge=1, le=4096)
+    scratch: DirectoryPath | None = None
+    """For shards that exceed the memory budget. By default, the system's temporary folder."""
+    aggregator: str = DEFAULT_URL
+    advertise: str | None = None
+    wire: Literal["arrow", "json"] = "arrow"
+    """How it exchanges batches and statistics. JSON is slow, and can be read by eye."""
+
+    @property
+    def media_type(self) -> str:
+        return ARROW if self.wire == "arrow" else JSON

@@ -1,0 +1,41 @@
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+from fastapi import FastAPI
+
+from shardfit.transport.connection import Connection
+from shardfit_service.app import make_app
+from shardfit_service.http.routing import MessageRoute
+from shardfit_service.model_cache import ScorerCache
+from shardfit_service.routes.predict import scoring_routes
+from shardfit_service.settings import WorkerSettings
+from shardfit_worker import scoring
+from shardfit_worker import streams as hosting
+from shardfit_worker.heartbeat import Membership
+from shardfit_worker.shard_storage import Shelf
+
+
+def create_app(settings: WorkerSettings) -> FastAPI:
+    shelf = Shelf(settings.memory_bytes, settings.scratch)
+    streams = hosting.HostedStreams()
+    membership = Membership(settings, shelf.keep, streams)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        aggregator = Connection(settings.aggregator, settings.bearer)
+        app.state.scorers = ScorerCache(
+            lambda model: aggregator.send("GET", f"/v1/models/{quote(model, safe='')}/file").content
+        )
+        app.state.part_scorer = scoring.PartScorer(settings, membership, app.state.scorers)
+        app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", membership.count_jobs)
+        app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(shelf.bytes_by_place), "place")
+        app.state.streams = streams
+        app.state.metrics.gauge("worker_streams", "Live learners that it hosts", lambda: len(streams.leases()))
+        beating = asyncio.create_task(membership.keep_up())
+        yield
+        await membership.leave(beating)
+        aggregator.close()
+
+    return make_app("worker", settings, lifespan, [hosting.router, scoring.router, scoring_routes(MessageRoute)])

@@ -1,0 +1,112 @@
+"""Heartbeats, which keep a worker's leases and tell it which jobs to run. No kernel can hold them up."""
+
+import asyncio
+import logging
+import platform
+import socket
+from contextlib import suppress
+
+import httpx
+
+from shardfit._version import __version__
+from shardfit.errors import ShardfitError
+from shardfit.learners.interfaces import Keep
+from shardfit.messages.cluster import Assignments, Heartbeat, WorkerInfo
+from shardfit.transport.connection import AsyncConnection, client_options, is_loopback
+from shardfit_service.addresses import http_url
+from shardfit_service.settings import WorkerSettings
+from shardfit_service.storage.documents import new_id
+from shardfit_worker.streams import HostedStreams
+from shardfit_worker.training import JobThread
+
+_log = logging.getLogger("shardfit.worker")
+
+_RETRY_SECONDS = 0.2
+_TIMEOUT_SECONDS = 10
+_SILENT_FAILURES = 25  # the aggregator may still be starting
+_FAILURES_PER_WARNING = 300
+
+
+class Membership:
+    def __init__(self, settings: WorkerSettings, keep: Keep, streams: HostedStreams) -> None:
+        self._settings, self._keep, self._streams = settings, keep, streams
+        self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
+        if settings.advertise:
+            client_options(settings.advertise, None)  # refuses what is not a URL
+        self.datasplit: str | None = None
+        self._id = new_id("worker")
+        self._info: WorkerInfo | None = None
+        self._jobs: dict[str, JobThread] = {}
+
+    async def keep_up(self) -> None:
+        joined, failures = False, 0
+        while True:
+            try:
+                self._follow(await self._beat())
+                if failures or not joined:
+                    _log.info("%s has joined %s", self._id, self._settings.aggregator)
+                joined, failures = True, 0
+            except (ShardfitError, OSError) as error:
+                failures += 1
+                if failures % _FAILURES_PER_WARNING == _SILENT_FAILURES:
+                    _log.warning("%s; trying again", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def count_jobs(self) -> int:
+        return len(self._jobs)
+
+    async def leave(self, beating: asyncio.Task[None]) -> None:
+        """Its shards move at once, without waiting for its leases to run out."""
+        with suppress(ShardfitError):
+            await self._aggregator.send("DELETE", f"/internal/workers/{self._id}", timeout=1)
+        beating.cancel()  # only now, since hanging up alone looks like dying
+        for thread in self._jobs.values():
+            thread.stop()
+        await self._aggregator.close()
+
+    async def _beat(self) -> Assignments:
+        self._info = self._info or await asyncio.to_thread(self._describe)
+        heartbeat = Heartbeat(worker=self._info, jobs=list(self._jobs), streams=self._streams.leases())
+        return await self._aggregator.call(
+            Assignments, "POST", "/internal/heartbeats", heartbeat, timeout=_TIMEOUT_SECONDS
+        )
+
+    def _follow(self, assignments: Assignments) -> None:
+        self._streams.drop(assignments.fenced)
+        for job in self._jobs.keys() - set(assignments.jobs):
+            self._jobs.pop(job).stop()
+        datasplit = self.datasplit = self._reach(assignments.datasplit)
+        for job in assignments.jobs:
+            if job not in self._jobs or not self._jobs[job].is_alive():
+                self._jobs[job] = JobThread(self._settings, self._id, job, datasplit, self._keep)
+                self._jobs[job].start()
+            self._jobs[job].datasplit = datasplit
+
+    def _reach(self, datasplit: str) -> str:
+        """A datasplit on another machine's loopback is reached through the aggregator, which has its routes."""
+        hidden = is_loopback(httpx.URL(datasplit).host) and not is_loopback(httpx.URL(self._settings.aggregator).host)
+        return self._settings.aggregator if hidden else datasplit
+
+    def _describe(self) -> WorkerInfo:
+        from llvmlite.binding import get_host_cpu_name  # slow to load
+
+        settings, cpu = self._settings, f"{platform.machine()} {get_host_cpu_name()}"
+        url = settings.advertise or http_url(self._own_address(), settings.port, bool(settings.tls_cert))
+        return WorkerInfo(
+            id=self._id,
+            url=url,
+            release=__version__,
+            cpu=cpu,
+            memory_bytes=settings.memory_bytes,
+            threads=settings.threads,
+        )
+
+    def _own_address(self) -> str:
+        if self._settings.host not in ("0.0.0.0", "::"):
+            return self._settings.host
+        # Connecting a datagram socket sends nothing, and picks the interface that faces the aggregator.
+        family = socket.AF_INET6 if self._settings.host == "::" else socket.AF_INET
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            aggregator = httpx.URL(self._settings.aggregator)
+            probe.connect((aggregator.host, aggregator.port or 80))
+            return str(probe.getsockname()[0])

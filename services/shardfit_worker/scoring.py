@@ -1,0 +1,57 @@
+"""A worker's part in a scoring job."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from tempfile import TemporaryFile
+from typing import Annotated
+
+from shardfit.errors import UnavailableError
+from shardfit.formats.chunks import Chunk
+from shardfit.messages.codec import ARROW
+from shardfit.messages.common import Id
+from shardfit.messages.jobs import Scored
+from shardfit.scoring.protocol import PartOrder, Piece
+from shardfit.scoring.writers import write_tables
+from shardfit.transport.connection import Connection
+from shardfit_service.http.routing import from_state, make_router
+from shardfit_service.model_cache import ScorerCache
+from shardfit_service.settings import WorkerSettings
+from shardfit_worker.heartbeat import Membership
+
+_SEND_BYTES = 1 << 20
+
+
+class PartScorer:
+    def __init__(self, settings: WorkerSettings, membership: Membership, scorers: ScorerCache) -> None:
+        self._settings, self._membership, self._scorers = settings, membership, scorers
+
+    def score(self, job: str, order: PartOrder) -> Scored:
+        from shardfit.scoring.tables import Tabulator  # loads numba
+
+        if (url := self._membership.datasplit) is None:
+            raise UnavailableError("the worker is still joining")
+        tabulator, path = Tabulator(self._scorers.load(order.model).scorer, order.layout), f"/internal/scorings/{job}"
+        with (
+            closing(Connection(url, self._settings.bearer, ARROW)) as datasplit,
+            TemporaryFile(dir=self._settings.scratch) as part,
+        ):
+
+            def chunks() -> Iterator[tuple[int, Chunk]]:
+                for chunk in order.chunks:
+                    piece = datasplit.call(Piece, "GET", f"{path}/chunks/{chunk}")
+                    yield piece.first_row, piece.chunk.unpack({})
+
+            write_tables(tabulator.tables(chunks()), part, order.layout.format)
+            part.seek(0)
+            datasplit.send("PUT", f"{path}/parts/{order.part}", content=iter(partial(part.read, _SEND_BYTES), b""))
+        return tabulator.scored
+
+
+router = make_router("/internal/scorings", "internal")
+
+
+@router.post("/{job}/parts")
+def score_part(scorer: Annotated[PartScorer, from_state("part_scorer")], job: Id, order: PartOrder) -> Scored:
+    """Answers once datasplit has stored the part."""
+    return scorer.score(job, order)

@@ -1,0 +1,79 @@
+"""Where a worker keeps its shards' bins: in memory while they fit its budget, and then in mapped files."""
+
+import logging
+import mmap
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import DiskFullError, explain
+from shardfit.learners.interfaces import keep_in_memory
+from shardfit_service.malloc import return_freed_memory
+
+_log = logging.getLogger("shardfit.worker")
+
+_SEGMENT_BYTES = 64 << 20  # shards share files, since each mapped one holds a descriptor
+_ALIGNMENT = 64
+
+
+class _Segment:
+    """A file with no name. The system frees it when its last array is gone, or the process is."""
+
+    def __init__(self, folder: Path | None, size: int) -> None:
+        self._file = TemporaryFile(dir=folder, prefix="shardfit-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._file.truncate(size)
+        self._mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ)
+        self.room = size
+
+    def add(self, array: Array) -> Array:
+        start = len(self._mapped) - self.room
+        self._file.seek(start)
+        self._file.write(array.data)  # not through the map, where a full disk would kill the process
+        self._file.flush()
+        self.room -= array.nbytes + -array.nbytes % _ALIGNMENT
+        return np.ndarray(array.shape, array.dtype, self._mapped, start)
+
+
+class Shelf:
+    def __init__(self, memory_bytes: int, folder: Path | None) -> None:
+        self._budget = memory_bytes // 2  # the rest is for what changes with every tree
+        self._folder = folder
+        self._lock = threading.RLock()
+        self._segment: _Segment | None = None
+        self.bytes_by_place = {"memory": 0, "disk": 0}
+
+    def keep(self, arrays: Sequence[Array]) -> list[Array]:
+        kept = keep_in_memory(arrays)
+        with self._lock:
+            fits = self.bytes_by_place["memory"] + sum(array.nbytes for array in kept) <= self._budget
+            if not fits:
+                kept = [self._spill(array) if array.size else array for array in kept]
+            for array in kept:
+                self._count("memory" if fits else "disk", array.nbytes)
+                weakref.finalize(array, self._count, "memory" if fits else "disk", -array.nbytes)
+        return_freed_memory()  # the gaps that raw rows leave between shards are too small to use again
+        return kept
+
+    def _spill(self, array: Array) -> Array:
+        try:
+            if self._segment is None:
+                _log.info("the shards exceed the memory budget, so more of them go to disk")
+            if self._segment is None or self._segment.room < array.nbytes:
+                self._segment = _Segment(self._folder, max(array.nbytes, _SEGMENT_BYTES))
+            return self._segment.add(array)
+        except OSError as error:
+            if explain(error):
+                raise DiskFullError("a worker's disk is full, and its shards exceed its memory budget") from None
+            raise
+
+    def _count(self, place: str, change: int) -> None:
+        with self._lock:
+            self.bytes_by_place[place] += change
+            if change < 0 and place == "disk" and not self.bytes_by_place["disk"]:
+                self._segment = None

@@ -1,0 +1,160 @@
+"""A worker's part in one job. Computing and calling share a thread, which saves two hops a round."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import TypeVar
+
+from shardfit.compute.threads import lending_threads
+from shardfit.errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
+from shardfit.learners.interfaces import Keep, Plan
+from shardfit.messages.codec import M, Message
+from shardfit.messages.datasets import BatchRequest
+from shardfit.messages.rows import SampleBatch
+from shardfit.training.protocol import Acknowledgement, Briefing, Failure, Handover, RoundReply
+from shardfit.training.shard_runner import Holder
+from shardfit.training.single import Solo
+from shardfit.transport.connection import persist
+from shardfit.transport.keepalive import Line
+from shardfit_service.malloc import return_freed_memory
+from shardfit_service.settings import WorkerSettings
+
+_log = logging.getLogger("shardfit.worker")
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.2
+_REFUSED_SECONDS = 2
+_BULLETIN_SECONDS = 0.2
+_DATASPLIT_PATIENCE_SECONDS = 120
+_READING_SECONDS = 300
+_SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class JobThread(threading.Thread):
+    def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str, keep: Keep) -> None:
+        super().__init__(name=job, daemon=True)
+        self.datasplit = datasplit  # each heartbeat says anew where it is
+        self._settings, self._worker, self._keep = settings, worker, keep
+        self._path = f"/internal/jobs/{job}"
+        self._aggregator = Line(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
+        self._connections: dict[str, Line] = {}
+        self._cleanup = ExitStack()
+        self._stopping = threading.Event()
+        self._plan: Plan | None = None
+        self._holder: Holder | None = None
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        _log.info("taking part", extra={"job": self.name})
+        with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
+            while True:
+                try:
+                    self._take_part(self._call(Briefing, "GET", ""))
+                except NotFoundError:
+                    pass  # the job has ended, or has yet to resume
+                except ShardfitError as error:
+                    _log.warning("%s; trying again", error, extra={"job": self.name})
+                    self._pause(_REFUSED_SECONDS)
+                self._pause(_RETRY_SECONDS)
+        self._holder = None
+        return_freed_memory()
+
+    def _take_part(self, briefing: Briefing) -> None:
+        """Returns when the job has ended or failed, or has gone on in another epoch."""
+        try:
+            if self._holder is None or briefing.plan != self._plan:
+                self._plan = briefing.plan
+                self._holder = Holder(
+                    self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing), self._keep
+                )
+            self._holder.enter(briefing.epoch, briefing.first_version)
+            (self._run_alone if briefing.placement == "single" else self._push_and_pull)(self._holder, briefing)
+        except ConflictError:
+            return
+        except (_StoppedError, NotFoundError, UnauthorizedError):
+            raise
+        except Exception as error:
+            self._holder = None  # a shard may be halfway through a step
+            self._report(briefing, error)
+
+    def _push_and_pull(self, holder: Holder, briefing: Briefing) -> None:
+        _give_way()
+        request = holder.ask()
+        while not self._stopping.is_set():
+            try:
+                reply = self._call(RoundReply, "POST", "/pushpull", request)
+            except ConflictError as refusal:
+                if refusal.wanted is None:
+                    raise
+                request = holder.ask()  # its leases moved while it computed
+                continue
+            if reply.finished:
+                return
+            del request  # or two rounds' statistics would be held at once
+            request = holder.answer(reply)
+
+    def _run_alone(self, holder: Holder, briefing: Briefing) -> None:
+        handover = self._call(Handover, "GET", f"/handover?worker={self._worker}&epoch={briefing.epoch}")
+        solo = Solo.take_over(holder, briefing.plan, briefing.epoch, handover)
+        with closing(solo.coordinator) as job, lending_threads(self._settings.threads):
+            while not job.finished:
+                due, was_prepared = time.monotonic() + _BULLETIN_SECONDS, job.report.prepared
+                while not job.finished and job.report.prepared == was_prepared and time.monotonic() < due:
+                    solo.advance()
+                self._pause(0)
+                bulletin = solo.next_bulletin()
+                job.checkpoint_room = self._call(Acknowledgement, "POST", "/bulletins", bulletin).checkpoint_room
+        self._holder = None
+        self._pause(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
+
+    def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
+        return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message))
+
+    def _fetch(self, briefing: Briefing, role: str, rows: BatchRequest) -> SampleBatch:
+        path = f"/v1/datasets/{briefing.datasets[role]}/rows"
+        try:
+            return self._persist(
+                lambda: self._to_datasplit().call(SampleBatch, "POST", path, rows), _DATASPLIT_PATIENCE_SECONDS
+            )
+        except (NotFoundError, UnauthorizedError) as error:
+            raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
+
+    def _to_datasplit(self) -> Line:
+        if (url := self.datasplit) not in self._connections:
+            connection = Line(url, self._settings.bearer, self._settings.media_type, _READING_SECONDS)
+            self._connections[url] = self._cleanup.enter_context(closing(connection))
+        return self._connections[url]
+
+    def _persist(self, call: Callable[[], T], patience: float = float("inf")) -> T:
+        """Repeating any of these calls is harmless."""
+        return persist(call, patience, self._pause)
+
+    def _pause(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
+            raise _StoppedError
+
+    def _report(self, briefing: Briefing, error: Exception) -> None:
+        detail = str(error)
+        if not isinstance(error, ShardfitError):
+            _log.error("the job failed", exc_info=error, extra={"job": self.name})
+            detail = f"{self._worker} failed: {error!r}"
+        away = isinstance(error, UnavailableError)
+        failure = Failure(worker=self._worker, epoch=briefing.epoch, detail=detail[:2000], from_datasplit=away)
+        self._persist(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
+
+
+def _give_way() -> None:
+    """Or on waking this thread would take the core of an aggregator that has other workers still to answer."""
+    with suppress(AttributeError, OSError):  # only Linux has it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -1,0 +1,350 @@
+"""A cluster, from a Python program."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+
+from shardfit.client.frames import Data, as_table, as_training_table, is_place, with_column
+from shardfit.client.model import Model, Options
+from shardfit.client.rest import ClusterClient, check_success
+from shardfit.client.session import Visit, watching
+from shardfit.client.train_request import Order, Source, find_files
+from shardfit.errors import InvalidInputError, quoted, warn_all
+from shardfit.formats.cells.casting import spell_value
+from shardfit.formats.cells.python_values import plain_cell, spell_cell
+from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.where.filter import Where
+from shardfit.messages import jobs as job_messages
+from shardfit.messages.cluster import WorkerInfo
+from shardfit.messages.codec import validate
+from shardfit.messages.datasets import DATASET_SCHEME, Cell, Dataset, DatasetRequest, ReadOptions
+from shardfit.messages.jobs import JobEvent, JobRequest, Placement, ScoringRequest
+from shardfit.messages.models import Alias, ModelInfo, PredictReply, PredictRequest
+from shardfit.transport.connection import DEFAULT_URL
+
+
+class Job:
+    """It runs on the cluster, whether or not this program waits for it."""
+
+    def __init__(self, cluster: ClusterClient, info: job_messages.Job, cleanup: ExitStack) -> None:
+        self._info = info
+        self._cluster, self._cleanup = cluster, cleanup
+        self._has_warned = False
+
+    def __repr__(self) -> str:
+        return f"<shardfit.Job {self.id} {self.info.state}>"
+
+    @property
+    def id(self) -> str:
+        return self._info.id
+
+    @property
+    def info(self) -> job_messages.Job:
+        """As last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
+        return self._info
+
+    def refresh(self) -> job_messages.Job:
+        return self._see(self._cluster.describe_job(self.id))
+
+    def events(self) -> list[JobEvent]:
+        return self._cluster.list_all(JobEvent, f"jobs/{self.id}/events")
+
+    def cancel(self) -> None:
+        self._see(self._cluster.cancel(self.id))
+
+    def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
+        """Return the model that it trained, or scored with. Its notes and warnings come as a ShardfitWarning each.
+
+        Raise JobFailedError, or TimeoutError, after which it runs on.
+        """
+        deadline = deadline_after(timeout)
+        with watching(self.info, progress) as show:
+            while not self.info.ended:
+                show(self._look(deadline))
+        self._warn_once()
+        return self._result()
+
+    def _look(self, deadline: float) -> job_messages.Job:
+        if not self._see(self._cluster.describe_job(self.id, waits=True)).ended and time.monotonic() >= deadline:
+            raise TimeoutError(f"job {self.id} is still {self.info.state}")
+        return self.info
+
+    def _see(self, info: job_messages.Job) -> job_messages.Job:
+        self._info = info
+        if info.ended:
+            self._cleanup.close()
+        return info
+
+    def _warn_once(self) -> None:
+        if self.info.state == "succeeded" and not self._has_warned:
+            self._has_warned = True
+            warn_all([*self.info.notes, *self.info.warnings], stacklevel=3)
+
+    def _result(self) -> Model:
+        return _fetch_model(self._cluster, check_success(self.info).model or "")
+
+
+class Client:
+    """`url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN. Replies have the fields of the REST API's."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self._url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
+        self._cluster = ClusterClient(self._url, token or os.environ.get("SHARDFIT_TOKEN"))
+
+    @property
+    def url(self) -> str:
+        return self._url
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cluster.close()
+
+    def train(
+        self,
+        /,
+        data: Data,
+        label: Any = None,
+        *,
+        learner: str = "gbt",
+        validation: Data = None,
+        weight: Any = None,
+        features: Iterable[str] | None = None,
+        ignore: Iterable[str] = (),
+        positive: Cell = None,
+        where: str | None = None,
+        validation_where: str | None = None,
+        init_model: Model | str | None = None,
+        placement: Placement = "auto",
+        shard_rows: int | None = None,
+        refresh: bool = False,
+        options: Options = None,
+        **params: Any,
+    ) -> Job:
+        """Uploads the data and submits a job. Other keywords are the learner's settings.
+
+        `label` and `weight` are columns' names, or have a value for each row. `validation` is then `(data, label)`
+        or `(data, label, weight)`. What was uploaded is deleted once the job is seen to have ended.
+        """
+        features, ignore = features if features is None else _names(features), _names(ignore)
+        compared = [name for text in (where, validation_where) if text for name in Where(text).columns]
+        used = features and [*features, *compared, *(name for name in (label, weight) if isinstance(name, str))]
+        to_table = partial(as_training_table, used=used, ignored=ignore)
+        source, label_name, weight_name = as_source(data, to_table, label, weight)
+        held_out = None
+        if isinstance(validation, list) and len(validation) == 1 and isinstance(validation[0], tuple):  # as in XGBoost
+            (validation,) = validation
+        if validation is not None:
+            rows, own_label, own_weight = (
+                (*validation, None)[:3] if isinstance(validation, tuple) else (validation, None, None)
+            )
+            held_out = as_source(rows, to_table, own_label, own_weight, label_name, weight_name)[0]
+        fields = {"dataset": "pending", "label": label_name, "weight": weight_name, "learner": learner}
+        columns = {"features": features, "ignore": ignore}
+        others = {
+            "positive": as_plain(positive),
+            "placement": placement,
+            "shard_rows": shard_rows,
+            "params": as_plain(params),
+        }
+        start = self.model(init_model) if isinstance(init_model, str) else init_model
+        order = Order(
+            source,
+            held_out,
+            validate(ReadOptions, options or {}),
+            validate(JobRequest, fields | columns | others),
+            start._model if start else None,
+            refresh=refresh,
+            where=where,
+            validation_where=validation_where,
+        )
+        with ExitStack() as cleanup:
+            visit = Visit(self._cluster, cleanup, shows_progress=False)
+            job = order.submit(visit, order.ingest(visit, order.list_files(with_uris=False)))
+            return Job(self._cluster, job, cleanup.pop_all())
+
+    def upload(
+        self,
+        data: Data,
+        *,
+        name: str | None = None,
+        where: str | None = None,
+        like: Dataset | None = None,
+        refresh: bool = False,
+        options: Options = None,
+    ) -> Dataset:
+        """A data set that stays until it is deleted, for several jobs to take as their `data` or `validation`.
+
+        If `data` is a data set itself, `where` and `options` are added to its own.
+        """
+        source = as_source(data, as_training_table)[0]
+        asked = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
+        request = validate(DatasetRequest, asked | {"sources": ["pending"], "refresh": refresh})
+        with ExitStack() as cleanup:
+            visit = Visit(self._cluster, cleanup, shows_progress=False)
+            request.sources = _sources(visit, source)
+            dataset = visit.read(request, is_kept=False)
+            cleanup.pop_all()
+        warn_all(dataset.notes, stacklevel=2)
+        return dataset
+
+    def score(
+        self,
+        model: Model | str,
+        data: Data,
+        out: str,
+        *,
+        keep: Iterable[str] = (),
+        where: str | None = None,
+        format: job_messages.TableFormat = "csv",
+        explain: bool = False,
+        decision: bool = False,
+        options: Options = None,
+    ) -> Job:
+        """Has the workers write predictions as part files under `out`, a place that the cluster may write to."""
+        name, keep = self._name(model), _names(keep)
+        also = [*keep, *(Where(where).columns if where else ())]
+        source = as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))[0]
+        asked = {
+            "model": name,
+            "out": out,
+            "keep": keep,
+            "explain": explain,
+            "decision": decision,
+            "where": where,
+            "format": format,
+            "options": options,
+        }
+        visit = Visit(self._cluster, cleanup := ExitStack(), shows_progress=False)
+        rows: dict[str, Any] = (
+            {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(visit, source)}
+        )
+        return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, asked | rows)), cleanup)
+
+    def predict(
+        self, model: Model | str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False, decision: bool = False
+    ) -> PredictReply:
+        """Score a few rows on the cluster. `model` is an id or an alias, as everywhere."""
+        request = validate(PredictRequest, {"rows": _as_json_rows(rows), "explain": explain, "decision": decision})
+        reply = self._cluster.predict(self._name(model), request)
+        warn_all(reply.notes, stacklevel=2)
+        return reply
+
+    def job(self, id: str) -> Job:
+        return Job(self._cluster, self._cluster.describe_job(id), ExitStack())
+
+    def model(self, name: str) -> Model:
+        return _fetch_model(self._cluster, name)
+
+    def upload_model(self, model: Model) -> ModelInfo:
+        return self._cluster.upload_model(model.to_bytes())
+
+    def set_alias(self, name: str, model: Model | str) -> Alias:
+        return self._cluster.point_alias(name, self._name(model))
+
+    def roll_back_alias(self, name: str) -> Alias:
+        return self._cluster.roll_back_alias(name)
+
+    def workers(self) -> list[WorkerInfo]:
+        return self._cluster.describe().workers
+
+    def datasets(self) -> list[Dataset]:
+        return self._cluster.list_all(Dataset, "datasets")
+
+    def jobs(self) -> list[job_messages.Job]:
+        return self._cluster.list_all(job_messages.Job, "jobs")
+
+    def models(self) -> list[ModelInfo]:
+        return self._cluster.list_all(ModelInfo, "models")
+
+    def aliases(self) -> list[Alias]:
+        return self._cluster.list_all(Alias, "aliases")
+
+    def delete(self, id: str | Dataset | Job | Model) -> None:
+        """A data set, a job or a model by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
+        self._cluster.delete(id if isinstance(id, str) else id.id or "a model from a file")
+
+    def _name(self, model: Model | str) -> str:
+        """A model that came from no cluster is uploaded first."""
+        return model if isinstance(model, str) else model.id or self.upload_model(model).id
+
+
+def as_source(
+    data: Data,
+    to_table: Callable[[Data], pa.Table],
+    label: Any = None,
+    weight: Any = None,
+    label_name: str | None = None,
+    weight_name: str | None = None,
+) -> tuple[Source, str | None, str | None]:
+    """With the names of the label and the weight."""
+    if is_place(data) or isinstance(data, Dataset):
+        if not (isinstance(label, str | None) and isinstance(weight, str | None)):
+            raise InvalidInputError("for a file or a data set, give the names of the label's and the weight's columns")
+        return data if isinstance(data, Dataset) else os.fspath(data), label, weight
+    table, label_name = with_column(to_table(data), label, "label", label_name)
+    if weight is None and weight_name and weight_name not in table.column_names:
+        weight = [1.0] * table.num_rows
+    table, weight_name = with_column(table, weight, "weight", weight_name)
+    return HeldRows.of(table), label_name, weight_name
+
+
+def _sources(visit: Visit, source: Source) -> list[str]:
+    if isinstance(source, Dataset):
+        return [DATASET_SCHEME + source.id]
+    return visit.upload(files) if (files := find_files(source)) else [str(source)]
+
+
+def _fetch_model(cluster: ClusterClient, name: str) -> Model:
+    info = cluster.describe_model(name)
+    return Model(cluster.download_model(info.id), info)
+
+
+def deadline_after(timeout: float | None) -> float:
+    return float("inf") if timeout is None else time.monotonic() + timeout
+
+
+def _as_json_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Cell]]:
+    if hasattr(rows, "columns") or not all(isinstance(row, Mapping) for row in rows):
+        raise InvalidInputError("give the rows as a list of dicts, such as frame.to_dict('records')")
+    return [{spell_key(key): _as_json_cell(key, value) for key, value in row.items()} for row in rows]
+
+
+def _as_json_cell(key: object, value: Any) -> Cell:
+    try:
+        cell = plain_cell(value)
+    except TypeError as error:
+        raise InvalidInputError(f"column {quoted(key)}: {error}") from None
+    return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell  # JSON has no infinity
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def as_plain(value: Any) -> Any:
+    """As JSON would hold it, with None for NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {spell_key(key): as_plain(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(as_plain, value)]
+    if isinstance(value, float) and value != value:
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else value
+
+
+def spell_key(key: Any) -> str:
+    """As a class is named."""
+    key = as_plain(key)
+    return spell_value(key, "numeric") if isinstance(key, float) else spell_cell(key)

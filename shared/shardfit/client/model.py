@@ -1,0 +1,240 @@
+"""A trained model in a Python program."""
+
+import os
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import orjson
+
+from shardfit.client.frames import Data, as_table, is_place, with_column
+from shardfit.compute.arrays import Array
+from shardfit.compute.threads import count_cores, lending_threads
+from shardfit.errors import InvalidInputError, quoted, warn_all
+from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.sources import SourceFile, list_files
+from shardfit.formats.where.filter import Where, read_where
+from shardfit.learners import model as model_file
+from shardfit.learners.exporting import export_model, save_export
+from shardfit.messages.codec import Message, validate
+from shardfit.messages.datasets import ReadOptions
+from shardfit.messages.jobs import Metrics, Scored, TaskKind
+from shardfit.messages.models import ExportFormat, ModelInfo
+from shardfit.messages.rows import SampleBatch
+from shardfit.scoring.inputs import Intake
+from shardfit.util.files import replacing
+
+if TYPE_CHECKING:
+    from shardfit.learners.scorer import Scorer
+
+
+FilePath = str | os.PathLike[str]
+Options = Mapping[str, Any] | None
+"""How to read a file, as in REST's `options`: `{"separator": ";", "kinds": {"zip": "categorical"}}`."""
+
+
+class _Settings(dict[str, Any]):
+    """A dict that cannot be changed, since a change would not reach the model."""
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError("a trained model's params cannot be changed: set model.threshold, or train again")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Model:
+    """It predicts in this process, with no cluster. Columns are matched by name, and a matrix's by position.
+
+    Only `threshold` can be assigned to. Notes on the rows, such as unseen categories, come as a ShardfitWarning.
+    """
+
+    def __init__(self, content: bytes, info: ModelInfo | None = None) -> None:
+        self._content, self._model = content, model_file.Model.from_bytes(content)
+        self._info = info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._content, self._info)
+
+    def __repr__(self) -> str:
+        return f"<shardfit.Model {self.learner} {self.task} of {self.label!r}>"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and name != "threshold" and (hasattr(type(self), name) or name in self.params):
+            raise AttributeError(f"a trained model's {name} cannot be changed: only its threshold can")
+        super().__setattr__(name, value)
+
+    @property
+    def info(self) -> ModelInfo | None:
+        """What a cluster's registry says of it, if it came from one and has not been changed."""
+        return self._info
+
+    @property
+    def id(self) -> str | None:
+        return self._info.id if self._info else None
+
+    @property
+    def metrics(self) -> Metrics | None:
+        return self._info.metrics if self._info else None
+
+    @property
+    def learner(self) -> str:
+        return self._model.learner
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return _Settings(deepcopy(self._model.params))
+
+    @property
+    def task(self) -> TaskKind:
+        return self._model.task.kind
+
+    @property
+    def label(self) -> str:
+        return self._model.task.label.name
+
+    @property
+    def threshold(self) -> float | None:
+        """The least probability at which the positive class is predicted. A change makes a new model, with no id."""
+        return self._model.threshold
+
+    @threshold.setter
+    def threshold(self, threshold: float | None) -> None:
+        if threshold != self.threshold:
+            self._model = self._model.with_threshold(threshold)
+            self._content, self._info = self._model.to_bytes(), None
+            self.__dict__.pop("_scorer", None)
+
+    @property
+    def features(self) -> list[str]:
+        task = self._model.task
+        return [one.name for one in (task.features if task.is_table else self._model.inputs())]
+
+    @property
+    def classes(self) -> list[str | bool | int | float]:
+        """In the order of `predict_proba`'s columns."""
+        return self._scorer.typed_classes()
+
+    @property
+    def importances(self) -> dict[str, float]:
+        """Of trees: each used feature's share of the gain, largest first."""
+        return {name: one.gain for name, one in self._model.parameters.importances().items()}
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        """The input that an export takes: what `export` writes to NAME.coding.json."""
+        coding: dict[str, Any] = orjson.loads(export_model(self._model, "coding").content)
+        return coding
+
+    def predict(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
+        """Return a class or a number for each row, or for each that meets the condition `where`."""
+        predictions = self._map(lambda batch: self._scorer.score(batch).predictions, data, options, where)
+        return np.array(self.classes)[predictions] if self._model.task.classes else predictions
+
+    def predict_proba(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
+        """Return float64[rows, classes]."""
+        if not self._scorer.has_probabilities:
+            raise InvalidInputError("this model gives no probabilities: use predict or decision_function")
+        return self._map(lambda batch: self._scorer.score(batch).probabilities, data, options, where)
+
+    def decision_function(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
+        """Return the margins: float64[rows], or with over two classes float64[rows, classes]."""
+        margins = self._map(lambda batch: self._scorer.score(batch).margins.T, data, options, where)
+        return margins[:, 0] if margins.shape[1] == 1 else margins
+
+    def explain(
+        self, data: Data, options: Options = None, *, where: str | None = None
+    ) -> tuple[dict[str, Array], Array]:
+        """Return trees' SHAP values by feature, and the bias. Each has the shape of the margins, which is their sum."""
+        values = self._map(self._scorer.explain, data, options, where)
+        *by_feature, bias = np.moveaxis(values[:, 0] if values.shape[1] == 1 else values, -1, 0)
+        return dict(zip(self._scorer.explained, by_feature, strict=True)), bias
+
+    def evaluate(
+        self,
+        data: Data,
+        label: Any = None,
+        options: Options = None,
+        *,
+        weight: Any = None,
+        threshold: float | None = None,
+        where: str | None = None,
+    ) -> dict[str, float]:
+        """Return metrics by name.
+
+        `label` has a value for each row, unless the data has the model's own label column. `weight` is a column's name,
+        or has a value for each row. `threshold` stands in for the model's own.
+        """
+        from shardfit.learners.scorer import Scorer  # loads numba
+        from shardfit.scoring.evaluation import evaluate_files
+
+        if isinstance(label, str) and label != self.label:
+            raise InvalidInputError(f"the model's label is {quoted(self.label)}: rename the column, or give its values")
+        scorer = self._scorer if threshold is None else Scorer(self._model.with_threshold(threshold))
+        condition = read_where(where)
+        files, weight_name = self._list_files(data, condition, label, weight)
+        with lending_threads(count_cores()):
+            evaluation, notes = evaluate_files(
+                scorer, files, validate(ReadOptions, options or {}), condition, weight_name
+            )
+        warn_all(notes, stacklevel=2)
+        return evaluation.metrics
+
+    def to_bytes(self) -> bytes:
+        return self._content
+
+    def save(self, path: FilePath) -> None:
+        with replacing(Path(path)) as file:
+            file.write(self._content)
+
+    def export(self, to: ExportFormat, path: FilePath) -> list[str]:
+        """Write the export, and its `coding` to PATH.coding.json. Return notes on what the format cannot hold."""
+        notes = save_export(self._model, validate(_Export, {"to": to}).to, Path(path))
+        warn_all(notes, stacklevel=2)
+        return notes
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        from shardfit.learners.scorer import Scorer  # loads numba
+
+        return Scorer(self._model)
+
+    def _map(self, work: Callable[[SampleBatch], Any], data: Data, options: Options, where: str | None) -> Array:
+        """Return the results of `work` on each batch of the data, end to end."""
+        condition, results, scored = read_where(where), [], Scored()
+        files, _ = self._list_files(data, condition)
+        intake = Intake(task=self._model.task, inputs=self._scorer.inputs)
+        with lending_threads(count_cores()):
+            for batch, notes in intake.batches(files, validate(ReadOptions, options or {}), condition):
+                results.append(work(batch))
+                scored = scored.plus(self._scorer.review(batch, notes))
+        warn_all(scored.notes(), stacklevel=3)
+        return np.concatenate(results)
+
+    def _list_files(
+        self, data: Data, where: Where | None, label: Any = None, weight: Any = None
+    ) -> tuple[list[SourceFile], str | None]:
+        """Return the data as files, and the name of its column of weights."""
+        if is_place(data):
+            if not (isinstance(label, str | None) and isinstance(weight, str | None)):
+                raise InvalidInputError("a file's labels and weights must be in the file")
+            return list_files([os.fspath(data)]), weight
+        also = [*(where.columns if where else ()), *([weight] if isinstance(weight, str) else ())]
+        unused = {one.name for one in self._model.task.features}.difference(one.name for one in self._scorer.inputs)
+        table, _ = with_column(as_table(data, self._model.task, also, unused), label, "label", self.label)
+        table, weight_name = with_column(table, weight, "weight")
+        return [HeldRows.of(table)], weight_name
+
+
+class _Export(Message):
+    to: ExportFormat
+
+
+def load(path: FilePath) -> Model:
+    """A model's file, from any of shardfit's ways of training."""
+    return Model(Path(path).read_bytes())

@@ -1,0 +1,148 @@
+"""The two places where a store can be: in this process, or on an aggregator."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import httpx
+
+from shardfit.errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
+from shardfit.messages.codec import ARROW, Message
+from shardfit.messages.stores import (
+    NAME_PATTERN,
+    Acknowledgement,
+    BarrierReply,
+    BarrierRequest,
+    BroadcastRequest,
+    InitRequest,
+    Optimizer,
+    OptimizerChanges,
+    Pulled,
+    PullRequest,
+    PushPullRequest,
+    PushRequest,
+    StoreInfo,
+    StoreSettings,
+)
+from shardfit.store.snapshot import Snapshot
+from shardfit.store.tensor_store import BARRIER, Command, TensorStore
+from shardfit.transport.connection import Connection, persist, read_reply
+
+
+class LocalLink:
+    """It has one part, so no call ever waits."""
+
+    def __init__(self, settings: StoreSettings) -> None:
+        self.store = TensorStore(settings)
+
+    def describe(self) -> StoreInfo:
+        return self.store.describe("local")
+
+    def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
+        if change := self.store.admit(request):
+            self.store.apply(change)
+        return self.store.acknowledge(request.values, change)
+
+    def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled:
+        if isinstance(request, PullRequest):
+            return self.store.read(request.keys, request.rows, request.versions())
+        if isinstance(request, PushPullRequest):
+            self.put(request)
+            return self.store.read(request.values, request.rows)
+        self.put(InitRequest(values=request.values))
+        return self.store.read(request.values, {})
+
+    def barrier(self, request: BarrierRequest) -> BarrierReply:
+        self._change(request)
+        return BarrierReply(version=self.store.barriers.version(BARRIER))
+
+    def set_optimizer(self, changes: OptimizerChanges | None) -> None:
+        self._change(changes)
+
+    def snapshot(self) -> bytes:
+        return self.store.snapshot().to_bytes()
+
+    def restore(self, content: bytes) -> None:
+        updater, self.store = self.store.updater, TensorStore.restore(Snapshot.from_bytes(content), self.store.settings)
+        self.store.updater = updater
+
+    def delete(self) -> None:
+        self.store = TensorStore(self.store.settings)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def _change(self, command: Command) -> None:
+        if change := self.store.admit(command):
+            self.store.apply(change)
+
+
+class RemoteLink:
+    """Every call is harmless to repeat, so it is repeated while the aggregator is away."""
+
+    def __init__(self, url: str, token: str | None, name: str, patience: float) -> None:
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise InvalidInputError(f"name={quoted(name)}: use up to 100 letters, digits, dots, dashes and underscores")
+        self._connection = Connection(url, token, ARROW)
+        self._path = f"/v1/stores/{name}"
+        self._patience = patience
+        self._process = os.getpid()
+
+    def create(self, settings: StoreSettings) -> StoreInfo:
+        """A lost store opens too, so that it can be restored or deleted."""
+        with suppress(LostError):
+            return self._connection.call(StoreInfo, "PUT", self._path, json=settings.model_dump(exclude_unset=True))
+        return self.describe()
+
+    def describe(self) -> StoreInfo:
+        return read_reply(StoreInfo, self._send("GET", ""))
+
+    def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
+        return read_reply(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
+
+    def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled:
+        return read_reply(Pulled, self._send("POST", _ROUTES[type(request)], request))
+
+    def barrier(self, request: BarrierRequest) -> BarrierReply:
+        return read_reply(BarrierReply, self._send("POST", "/barrier", request))
+
+    def set_optimizer(self, changes: OptimizerChanges | None) -> None:
+        method = "DELETE" if changes is None else "PUT" if isinstance(changes, Optimizer) else "PATCH"
+        self._send(method, "/optimizer", changes)
+
+    def snapshot(self) -> bytes:
+        return self._send("GET", "/snapshot").content
+
+    def restore(self, content: bytes) -> None:
+        self._send("PUT", "/snapshot", content=content)
+
+    def delete(self) -> None:
+        with suppress(NotFoundError):
+            self._send("DELETE", "")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _send(self, method: str, route: str, message: Message | None = None, **options: Any) -> httpx.Response:
+        if os.getpid() != self._process:
+            raise ConflictError("a store's client cannot cross a fork: open one in each process")
+
+        def pause(seconds: float) -> None:
+            if isinstance(message, PushRequest):
+                message.refuse_late = False  # the first attempt may have been counted
+            time.sleep(seconds)
+
+        send = partial(self._connection.send, method, self._path + route, message, **options)
+        return persist(send, self._patience, pause)
+
+
+_ROUTES = {
+    InitRequest: "/init",
+    PushRequest: "/push",
+    PullRequest: "/pull",
+    PushPullRequest: "/pushpull",
+    BroadcastRequest: "/broadcast",
+}

@@ -1,0 +1,253 @@
+"""The Python client of a parameter store."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from shardfit.client.store.backends import LocalLink, RemoteLink
+from shardfit.client.store.call_queue import CallQueue, Steps
+from shardfit.client.store.rank import Rank
+from shardfit.client.store.values import (
+    KeyNames,
+    UserKey,
+    check_outputs,
+    deliver,
+    outputs_of,
+    pushed_value,
+    row_ids,
+    tensor_of,
+)
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError, quoted
+from shardfit.messages.codec import validate
+from shardfit.messages.stores import Optimizer, OptimizerChanges, StoreSettings
+from shardfit.store.parameter import first_value
+from shardfit.store.row_sparse import RowSparse
+from shardfit.transport.connection import DEFAULT_URL
+from shardfit.util.files import replacing
+
+StoreType = Literal["local", "dist_sync", "dist_async"]
+ByKey = Mapping[Any, Any]  # keys are all strings or all integers
+FilePath = str | os.PathLike[str]
+
+
+class Store:
+    """Tensors by key, which ranks push to and pull from.
+
+    A call returns once it has finished. With `wait=False` it returns a `concurrent.futures.Future` instead, and joins
+    a queue in which a higher `priority` goes first. Calls on one key keep their order.
+    """
+
+    def __init__(
+        self,
+        type: StoreType = "local",
+        *,
+        name: str = "default",
+        url: str | None = None,
+        token: str | None = None,
+        rank: int = 0,
+        parts: int | None = None,
+        durable: bool | None = None,
+        max_staleness: int | None = None,
+        update_on_kvstore: bool | None = None,
+        timeout: float = 60,
+    ) -> None:
+        """Creates the store, or joins it. A setting that is left out takes its default, or what the store has."""
+        if type not in ("local", "dist_sync", "dist_async"):
+            raise InvalidInputError(f"type={quoted(type)}: use 'local', 'dist_sync' or 'dist_async'")
+        if not 0 < timeout <= 86_400:
+            raise InvalidInputError(f"timeout={timeout}: use more than 0 seconds, and at most 86,400")
+        given = {"parts": parts, "durable": durable, "max_staleness": max_staleness}
+        given["update_on_kvstore"] = update_on_kvstore
+        fields = {setting: value for setting, value in given.items() if value is not None}
+        settings = validate(StoreSettings, fields | {"type": "dist_sync" if type == "local" else type})
+        self._link: LocalLink | RemoteLink
+        if type == "local":
+            if settings.parts > 1 or url:
+                raise InvalidInputError("a local store has one part and no URL: use 'dist_sync' or 'dist_async'")
+            self._link = LocalLink(settings)
+        else:
+            url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
+            self._link = RemoteLink(url, token or os.environ.get("SHARDFIT_TOKEN"), name, timeout)
+            if rank and parts is not None and not 0 < rank < parts:
+                raise InvalidInputError(f"rank={rank}: with parts={parts}, use 0 to {parts - 1}")
+            if rank and parts is None:  # it can only join, so the store has to be there
+                self._link.describe()
+            settings = self._link.create(settings)
+        if not 0 <= rank < settings.parts:
+            raise InvalidInputError(f"rank={rank}: with parts={settings.parts}, use 0 to {settings.parts - 1}")
+        self.type, self.name, self.rank, self.parts = type, name, rank, settings.parts
+        self.update_on_kvstore = settings.update_on_kvstore
+        self._rank = Rank(self._link, rank, type != "dist_async", timeout)
+        self._names = KeyNames()
+        self._queue = CallQueue()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *error: object) -> None:
+        if kind is None:
+            self._queue.drain()
+        self._link.close()
+
+    def close(self) -> None:
+        """Waits for queued calls. The store stays on the aggregator."""
+        self.__exit__(None)
+
+    def init(self, values: ByKey, *, wait: bool = True) -> Any:
+        """Gives keys their first values, shapes and dtypes. Every rank may do so, with the same values."""
+        tensors = self._tensors(values, wait)
+        return self._call(lambda eager: _at_once(self._rank.init, tensors), tensors, 0, wait)
+
+    def broadcast(self, values: ByKey, *, out: ByKey | None = None, priority: int = 0, wait: bool = True) -> Any:
+        """Initialises keys with the values of rank 0, and pulls them on every rank."""
+        names, outputs = self._names.of(values), self._outputs(out, values)
+        tensors = self._tensors(values, wait) if self.rank == 0 else {}
+        for name, tensor in tensors.items():
+            first = first_value(name, tensor, None)
+            check_outputs(name, outputs.get(name, []), list(first.shape), first.dtype.name)
+
+        def steps(eager: bool) -> Steps[dict[UserKey, Array]]:
+            pulled = yield from self._rank.broadcast(list(names), tensors, eager)
+            self._rank.check_outputs(outputs)
+            return {key: deliver(name, pulled.values[name], outputs) for name, key in names.items()}
+
+        return self._call(steps, names, priority, wait)
+
+    def push(self, values: ByKey, *, priority: int = 0, wait: bool = True) -> Any:
+        """Each value is an array, a `RowSparse`, or a list of either, which is summed. It finishes once counted."""
+        pushes = self._pushes(values, wait)
+        return self._call(lambda eager: self._rank.push(pushes, eager), pushes, priority, wait)
+
+    def pull(
+        self,
+        keys: UserKey | Iterable[UserKey] | None = None,
+        *,
+        out: ByKey | None = None,
+        priority: int = 0,
+        wait: bool = True,
+    ) -> Any:
+        """Arrays by key, or for one bare key its array, once the rounds of this rank's pushes are complete.
+
+        `out` holds arrays, or lists of arrays, to fill in place. Without `keys`, it names the keys too.
+        """
+        is_bare = isinstance(keys, str) or not isinstance(keys, Iterable | None)
+        wanted: Any = [keys] if is_bare else list(out or ()) if keys is None else keys
+        names = self._names.of(wanted)
+        outputs = self._outputs(out, names.values())
+
+        def steps(eager: bool) -> Steps[Any]:
+            self._rank.check_outputs(outputs)
+            pulled = yield from self._rank.pull(list(names), {}, eager)
+            values = {key: deliver(name, pulled.values[name], outputs) for name, key in names.items()}
+            return values[wanted[0]] if is_bare else values
+
+        return self._call(steps, names, priority, wait)
+
+    def row_sparse_pull(self, rows: ByKey, *, priority: int = 0, wait: bool = True) -> Any:
+        """For row ids by key, a `RowSparse` by key, with each of those rows once, in ascending order."""
+        names = self._keys_of(rows)
+        ids = {name: np.unique(row_ids(name, rows[key])) for name, key in names.items()}
+
+        def steps(eager: bool) -> Steps[dict[UserKey, RowSparse]]:
+            pulled = yield from self._rank.pull(list(names), ids, eager)
+            return {key: RowSparse(ids[name], np.array(pulled.values[name])) for name, key in names.items()}
+
+        return self._call(steps, names, priority, wait)
+
+    def pushpull(self, values: ByKey, *, out: ByKey | None = None, priority: int = 0, wait: bool = True) -> Any:
+        """`push`, then `pull` of the same keys, in one request. For a `RowSparse` it pulls the rows pushed."""
+        names, pushes, outputs = self._names.of(values), self._pushes(values, wait), self._outputs(out, values)
+        sparse = {name: push for name, push in pushes.items() if isinstance(push, RowSparse)}
+        if sparse.keys() & outputs.keys():
+            raise InvalidInputError("out cannot take the rows of a row-sparse push: they are returned")
+
+        def steps(eager: bool) -> Steps[dict[UserKey, Array | RowSparse]]:
+            self._rank.check_outputs(outputs)
+            pulled = yield from self._rank.pushpull(pushes, eager)
+            results: dict[str, Any] = {name: deliver(name, pulled.values[name], outputs) for name in names}
+            for name, push in sparse.items():
+                rows, firsts = np.unique(push.rows, return_index=True)
+                results[name] = RowSparse(rows, results[name][firsts])
+            return {key: results[name] for name, key in names.items()}
+
+        return self._call(steps, names, priority, wait)
+
+    def barrier(self, *, wait: bool = True) -> Any:
+        """Finishes once every rank has called it, after all its earlier calls."""
+        return self._call(self._rank.barrier, None, 0, wait)
+
+    @property
+    def optimizer(self) -> dict[str, Any] | None:
+        """Its name and settings, as the store has them now."""
+        optimizer = self._alone(self._link.describe).optimizer
+        return optimizer.model_dump(exclude_none=True) if optimizer else None
+
+    def set_optimizer(self, name: str | None, **settings: float) -> None:
+        """'sgd', 'adam', 'adagrad' or 'ftrl', whose state is kept unless the name changes. None removes it."""
+        self._alone(self._link.set_optimizer, None if name is None else validate(Optimizer, settings | {"name": name}))
+
+    def change_optimizer(self, **settings: float) -> None:
+        """Changes these settings, such as `learning_rate`, and keeps the others and the state."""
+        self._alone(self._link.set_optimizer, validate(OptimizerChanges, settings))
+
+    def set_updater(self, updater: Callable[[Any, Array, Array], Any]) -> None:
+        """For a local store. `updater(key, pushed, stored)` changes `stored` in place, or returns its new value."""
+        if not isinstance(self._link, LocalLink) or not self.update_on_kvstore:
+            raise InvalidInputError("only a local store with update_on_kvstore takes a Python updater")
+        self.set_optimizer(None)
+        self._link.store.updater = lambda name, pushed, stored: updater(self._names.original(name), pushed, stored)
+
+    def save(self, path: FilePath) -> None:
+        """Writes a snapshot: values, versions, and the optimizer with its state."""
+        content = self._alone(self._link.snapshot)
+        with replacing(Path(path)) as file:
+            file.write(content)
+
+    def load(self, path: FilePath) -> None:
+        """Replaces all that the store holds with a snapshot. Other ranks should then pull."""
+        self._alone(self._link.restore, Path(path).read_bytes())
+        self._rank.forget()
+
+    def delete(self) -> None:
+        """Deletes the store, for every rank."""
+        self._alone(self._link.delete)
+        self._rank.forget()
+
+    def _tensors(self, values: ByKey, wait: bool) -> dict[str, Array]:
+        return {name: tensor_of(name, values[key], self._copies(wait)) for name, key in self._keys_of(values).items()}
+
+    def _pushes(self, values: ByKey, wait: bool) -> dict[str, Array | RowSparse]:
+        copy = self._copies(wait)
+        return {name: pushed_value(name, values[key], copy) for name, key in self._keys_of(values).items()}
+
+    def _keys_of(self, values: ByKey) -> dict[str, UserKey]:
+        if not isinstance(values, Mapping):
+            raise InvalidInputError("give values by key, such as {'w': array}")
+        return self._names.of(values, settles=True)
+
+    def _copies(self, wait: bool) -> bool:
+        """The caller may change its arrays as soon as the call returns."""
+        return not wait or self.type == "local"
+
+    def _outputs(self, out: ByKey | None, keys: Iterable[UserKey]) -> dict[str, list[Array]]:
+        if out is not None and not (isinstance(out, Mapping) and out.keys() <= set(keys)):
+            raise InvalidInputError("out: give arrays by key, and only for the keys of this call")
+        return outputs_of(out)
+
+    def _call(self, start: Callable[[bool], Steps[Any]], keys: Iterable[str] | None, priority: int, wait: bool) -> Any:
+        if not isinstance(priority, int | np.integer):
+            raise InvalidInputError(f"priority={quoted(priority)}: use a whole number")
+        send = self._queue.run if wait else self._queue.submit
+        return send(start, None if keys is None else frozenset(keys), priority)
+
+    def _alone(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        return self._call(lambda eager: _at_once(call, *arguments), None, 0, True)
+
+
+def _at_once(call: Callable[..., Any], *arguments: Any) -> Steps[Any]:
+    yield from ()
+    return call(*arguments)

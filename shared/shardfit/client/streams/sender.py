@@ -1,0 +1,164 @@
+"""The Python client of streams."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+from shardfit.client.streams.rest import DEFAULT_WINDOW, StreamLink, Totals
+from shardfit.client.streams.window import Piece, Window
+from shardfit.errors import InvalidInputError
+from shardfit.formats.cells.python_values import plain_cell
+from shardfit.messages.codec import validate
+from shardfit.messages.streams import StreamSettings
+from shardfit.transport.connection import DEFAULT_URL
+from shardfit.util.files import replacing
+
+Example = str | bytes | Mapping[str, Any]
+
+
+class Answer(NamedTuple):
+    prediction: float | str
+    tag: str | None
+    loss: float | None
+
+
+class Sender:
+    """Streams examples to a live learner, which predicts each before it learns it.
+
+        with Sender("clicks", params={"loss": "logistic"}) as sender:
+            for answer in sender.answers(["1 | a b", {"label": -1, "a": 2}]):
+                print(answer.prediction)
+
+    An example is one of Vowpal Wabbit's lines, or a mapping of names to values. The stream is made if need be, which
+    `created` tells. For one that exists, the settings given must match.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        classes: int | Sequence[object] | None = None,
+        columns: Mapping[str, str] | None = None,
+        label: str | None = None,
+        weight: str | None = None,
+        init_model: str | os.PathLike[str] | None = None,
+        window: int = DEFAULT_WINDOW,
+        batch: int | None = None,
+        patience: float = 600,
+    ) -> None:
+        """At most `window` examples are unanswered. `patience` is the seconds for which the cluster may be away."""
+        names = classes if classes is None or isinstance(classes, int) else [_spell(one) for one in classes]
+        asked = {"params": dict(params or {}), "classes": names, "columns": columns, "label": label, "weight": weight}
+        settings, model = validate(StreamSettings, asked), Path(init_model).read_bytes() if init_model else None
+        url, token = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, token or os.environ.get("SHARDFIT_TOKEN")
+        self._link, self._sizes, self._totals = StreamLink(url, token, name, patience), (window, batch), Totals()
+        self._link.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
+        self.created = self._link.create(settings, model)[1]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The stream stays."""
+        self._link.close()
+
+    @property
+    def examples(self) -> int:
+        """Those of the latest call that have been answered."""
+        return self._totals.examples
+
+    @property
+    def average_loss(self) -> float | None:
+        """Over those of them that have a label."""
+        return self._totals.average_loss
+
+    def send(self, examples: Iterable[Example], *, learn: bool = True) -> float | None:
+        """Returns the average loss, once every example is acknowledged."""
+        for _ in self.answers(examples, learn=learn):
+            pass
+        return self.average_loss
+
+    def answers(self, examples: Iterable[Example], *, learn: bool = True) -> Iterator[Answer]:
+        """In order. If an example is faulty, or `examples` raises, all before it are learned and answered first."""
+        if isinstance(examples, str | bytes | Mapping) or hasattr(examples, "columns"):
+            raise InvalidInputError(
+                "give an iterable of examples, such as a list, an open file or frame.to_dict('records')"
+            )
+        self._totals, failure = Totals(), None
+        with closing(self._link.open_window(*self._sizes, learn)) as window:
+            pieces = (_as_piece(example, number) for number, example in enumerate(examples, 1))
+            while failure is None:
+                while window.is_full or window.has_answers:
+                    yield from self._take(window) or ()
+                try:
+                    window.put(next(pieces))
+                except Exception as error:
+                    failure = error
+            window.end()
+            while (answers := self._take(window)) is not None:
+                yield from answers
+        if not isinstance(failure, StopIteration):
+            raise failure
+
+    def snapshot(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Makes a model of every acknowledged example, and returns its id. With a path, also saves its file."""
+        info, content = self._link.snapshot()
+        if path is not None:
+            with replacing(Path(path)) as file:
+                file.write(content)
+        return info.id
+
+    def delete(self) -> None:
+        """The stream, but not its snapshots."""
+        self._link.delete()
+
+    def _take(self, window: Window) -> Iterator[Answer] | None:
+        if (answers := window.take()) is None:
+            return None
+        self._totals.add(answers)
+        return map(Answer, answers.predictions, answers.tags, answers.losses)
+
+
+def _spell(name: object) -> str:
+    return str(name).lower() if isinstance(name, bool) else str(name)
+
+
+def _as_piece(example: Example, number: int) -> Piece:
+    if isinstance(example, str | bytes):
+        line = (example.encode() if isinstance(example, str) else example).rstrip(b"\r\n")
+        if b"\n" in line or b"\r" in line:
+            raise InvalidInputError(f"example {number} has several lines: give each by itself")
+        return Piece("vw", line + b"\n", 1, "example", number)
+    return row_piece(example, "example", number)
+
+
+def row_piece(row: object, source: str, number: int) -> Piece:
+    if not hasattr(row, "items"):
+        raise InvalidInputError(f"{source} {number} is a {type(row).__name__}, and not a line or a mapping")
+    try:
+        cells = {str(key): _as_cell(key, value) for key, value in row.items()}
+        return Piece("json", orjson.dumps(cells), 1, source, number)
+    except (ValueError, orjson.JSONEncodeError) as error:
+        raise InvalidInputError(f"{source} {number}: {error}") from None
+
+
+def _as_cell(key: object, value: Any) -> object:
+    try:
+        cell = plain_cell(value)
+    except TypeError:
+        raise ValueError(
+            f"{key!r} is a {type(value).__name__}: use numbers and text, and write a namespace as 'space^name'"
+        ) from None
+    if isinstance(cell, float) and abs(cell) == float("inf"):  # which JSON would turn into a gap
+        raise ValueError(f"{key!r} is {cell}, and a stream needs finite values")
+    return cell

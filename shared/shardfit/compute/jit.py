@@ -1,0 +1,150 @@
+"""numba as the kernels use it, and the few machine instructions that it does not expose.
+
+Each instruction has a plain Python body, which runs under NUMBA_DISABLE_JIT=1.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import is_jitted, lower_builtin, type_callable
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.kernel_cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba tests every signed index for wraparound, so hot loops index with this.
+unsigned: Callable[[Any], Any] = np.uint64
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+
+_INT32 = ir.IntType(32)
+
+
+def kernel(function: Function) -> Function:
+    """Compiled on first use, cached on disk, and run without the GIL."""
+    return _compile_lazily(function)
+
+
+def lean_kernel(function: Function) -> Function:
+    """One that makes no array. It counts no references, which in branching loops is a third of the time."""
+    return _compile_lazily(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """A helper of kernels. Inlining it lets the loop around it vectorise."""
+    return cast(Function, njit(inline="always", error_model="numpy")(function))
+
+
+def _compile_lazily(function: Function, **options: bool) -> Function:
+    dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
+    if is_jitted(dispatcher):  # it is the plain function under NUMBA_DISABLE_JIT=1
+        dispatcher._cache = KernelCache(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`returns` is a type, or a function of the arguments' types."""
+
+    def register(function: Function) -> Function:
+        @wraps(function)
+        def result_type(*arguments: Any) -> Any:
+            return returns if isinstance(returns, types.Type) else returns(*arguments)
+
+        type_callable(function)(lambda context: result_type)
+        lower_builtin(function, types.VarArg(types.Any))(emit)
+        vars(function)["compiled_from"] = (_instruction, returns, emit)  # for the fingerprints of its callers
+        return function
+
+    return register
+
+
+def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+def _emit_add_pair(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    lanes = ir.VectorType(ir.IntType(64), 2)
+    address = builder.bitcast(_element_address(context, builder, signature, arguments), lanes.as_pointer())
+    addend = ir.Constant(lanes, ir.Undefined)
+    for lane in range(2):
+        addend = builder.insert_element(addend, arguments[2 + lane], _INT32(lane))
+    builder.store(builder.add(builder.load(address, align=8), addend), address, align=8)
+    return context.get_dummy_value()
+
+
+def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pointer = ir.IntType(8).as_pointer()
+    address = builder.bitcast(_element_address(context, builder, signature, arguments), pointer)
+    prototype = ir.FunctionType(ir.VoidType(), [pointer, _INT32, _INT32, _INT32])
+    for_reading, every_cache_level, data_cache = _INT32(0), _INT32(3), _INT32(1)
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], prototype)
+    builder.call(function, [address, for_reading, every_cache_level, data_cache])
+    return context.get_dummy_value()
+
+
+def _emit_load_word(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _element_address(context, builder, signature, arguments)
+    return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+
+def _emit_count_zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+
+def _emit_bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+def _emit_view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    view = context.make_array(signature.return_type)(context, builder)
+    width = context.get_constant(types.intp, signature.return_type.dtype.bitwidth // 8)
+    size = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    data = builder.inttoptr(arguments[0], view.data.type)
+    context.populate_array(view, data=data, shape=[size], strides=[width], itemsize=width, meminfo=None)
+    return view._getvalue()
+
+
+@_instruction(types.void, _emit_add_pair)
+def add_pair(array: Array, index: int, first: int, second: int) -> None:
+    """Add to two neighbouring elements of a flat int64 array with one vector add."""
+    array[index : index + 2] += (first, second)
+
+
+@_instruction(types.void, _emit_prefetch)
+def prefetch(array: Array, index: int) -> None:
+    """Start loading an element of a flat array into the cache."""
+
+
+@_instruction(types.int64, _emit_load_word)
+def word_at(text: Array, position: int) -> int:
+    """Eight bytes, with the first lowest."""
+    return int.from_bytes(text[position : position + 8].tobytes(), "little", signed=True)
+
+
+@_instruction(types.int64, _emit_count_zeros)
+def lowest_bit(word: int) -> int:
+    """The position of the lowest 1 in a 64-bit word that has one."""
+    return (int(word) & -int(word)).bit_length() - 1
+
+
+@_instruction(types.int64, _emit_bitcast)
+def bits_of(number: float) -> int:
+    return int(np.float64(number).view(np.int64))
+
+
+@_instruction(types.float64, _emit_bitcast)
+def float_of(bits: int) -> float:
+    return float(np.int64(bits).view(np.float64))
+
+
+@_instruction(lambda address, size, element: element.dtype[::1], _emit_view)
+def array_at(address: int, size: int, element: Any) -> Array:
+    """A view of memory that the caller keeps alive."""
+    memory = (ctypes.c_char * (int(size) * np.dtype(element).itemsize)).from_address(int(address))
+    return np.frombuffer(memory, element) if size else np.empty(0, element)

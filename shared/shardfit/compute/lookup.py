@@ -1,0 +1,40 @@
+"""From a slot, which is any number below 2^32, to its position in a list, in memory that follows the list."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import inlined, kernel, signed, unsigned
+
+ABSENT = -1
+
+
+def empty_lookup(capacity: int) -> Array:
+    """int64[2^n, 2]: a slot and its position, or ABSENT twice. It stays at most half full."""
+    return np.full((1 << (2 * capacity).bit_length(), 2), ABSENT, np.int64)
+
+
+def lookup_of(slots: Array) -> Array:
+    _fill(lookup := empty_lookup(len(slots)), slots.copy())
+    return lookup
+
+
+@inlined
+def place_of(lookup: Array, slot: int) -> int:
+    """Where the slot is, or would be put."""
+    last = len(lookup) - 1
+    place = signed(unsigned(slot) * unsigned(0x9E3779B1) >> unsigned(16)) & last
+    while lookup[unsigned(place), 0] != slot and lookup[unsigned(place), 0] != ABSENT:
+        place = (place + 1) & last
+    return place
+
+
+@inlined
+def position_of(lookup: Array, slot: int) -> int:
+    return signed(lookup[unsigned(place_of(lookup, slot)), 1])
+
+
+@kernel
+def _fill(lookup: Array, slots: Array) -> None:
+    for position in range(slots.size):
+        place = place_of(lookup, slots[position])
+        lookup[place, 0], lookup[place, 1] = slots[position], position

@@ -1,0 +1,92 @@
+"""Threads for kernels. Work runs on one unless its caller lends more, and no result depends on how many."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import pairwise
+from queue import SimpleQueue
+from threading import Thread
+from typing import TypeVar
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+Chores = SimpleQueue[Callable[[], None] | None]
+
+_LEAST_COST = 200_000  # in steps of about a nanosecond; less is done before a thread has woken
+
+_lent: ContextVar[tuple[int, Chores | None]] = ContextVar("lent", default=(1, None))
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_threads() -> int:
+    return _lent.get()[0]
+
+
+@contextmanager
+def lending_threads(count: int) -> Iterator[None]:
+    """The count includes the calling thread. An executor's futures would cost as much as a small round's work."""
+    chores: Chores = SimpleQueue()
+
+    def serve() -> None:
+        while chore := chores.get():
+            chore()
+            del chore
+
+    for _ in range(count - 1):
+        Thread(target=serve, name="shardfit-kernel", daemon=True).start()
+    token = _lent.set((count, chores))
+    try:
+        yield
+    finally:
+        _lent.reset(token)
+        for _ in range(count - 1):
+            chores.put(None)
+
+
+def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: float = np.inf) -> list[Result]:
+    """Each thread takes the next piece that is left. Work within a piece has one thread."""
+    count, chores = _lent.get()
+    if chores is None or (helpers := min(count, len(pieces)) - 1) < 1 or cost < 2 * _LEAST_COST:
+        return [*map(work, pieces)]
+    left, results, errors = enumerate(pieces), dict[int, Result](), dict[int, BaseException]()
+    done: SimpleQueue[None] = SimpleQueue()
+
+    def take_pieces() -> None:
+        for number, piece in left:
+            try:
+                results[number] = work(piece)
+            except BaseException as error:
+                errors[number] = error
+            if errors:
+                break
+        done.put(None)
+
+    for _ in range(helpers):
+        chores.put(take_pieces)
+    token = _lent.set((1, None))
+    try:
+        take_pieces()
+    finally:
+        _lent.reset(token)
+    for _ in range(helpers + 1):
+        done.get()
+    if errors:
+        raise errors[min(errors)]  # the one that a single thread would have met
+    return [results[number] for number in range(len(pieces))]
+
+
+def even_runs(costs: Array, each: int = 1) -> list[slice]:
+    """Runs of items that cost about the same: up to `each` for each thread, and only one if that is quick."""
+    if (threads := count_threads()) == 1 or (runs := min(each * threads, int(costs.sum()) // _LEAST_COST)) < 2:
+        return [slice(0, len(costs))]
+    reached = np.cumsum(costs)
+    cuts = np.searchsorted(reached - costs / 2, reached[-1] * np.arange(1, runs) / runs).tolist()
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(costs)]) if start < stop]

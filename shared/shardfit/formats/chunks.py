@@ -1,0 +1,87 @@
+"""What every reader is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from shardfit.compute.arrays import Array, UInt8s
+from shardfit.messages.codec import Message
+from shardfit.messages.datasets import Kind, Reading, ReadOptions, ReadRules
+from shardfit.messages.rows import Column, Rows
+
+
+class ReadSettings(Message):
+    options: ReadOptions
+    expected: dict[str, Kind] = {}
+    """The columns of a model or of another data set. A file's columns take their names and kinds."""
+    only_expected: bool = False
+    verbatim: list[str] = []
+    """For a model without rules: the columns in which NA is a category. One that it does not know counts as missing."""
+    also: list[str] = []
+    """Columns that are read in spite of `only_expected`."""
+    keep: list[str] = []
+    """Columns whose cells are wanted as the file has them."""
+    rules: ReadRules | None = None
+    """How that model's or data set's cells were read."""
+    known_numbers: list[str] = []
+    """Its numeric columns. Even those that are not read can show a file's decimal mark."""
+    is_of_version_2: bool = False
+    """Whether the rows must come out as they did for a data set of cache version 2."""
+    is_scored: bool = False
+    """Whether a user expects a result for each row."""
+
+
+@dataclass
+class Chunk:
+    """The rows of one part of a file."""
+
+    rows: Rows
+    names: Sequence[str]  # all of the part's columns, read or not
+    kinds: dict[str, Kind | None] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    kept: dict[str, pa.Array] = field(default_factory=dict)  # by the names in `keep`
+    rules: ReadRules = field(default_factory=ReadRules)
+    doubtful_number: str | None = None  # as in Schema
+
+    @classmethod
+    def begin(cls, count: int, names: Sequence[str], notes: Sequence[str] = ()) -> "Chunk":
+        return cls(Rows(count=count, columns={}), names, notes=list(notes))
+
+    def put(self, name: str, column: Column, kind: Kind | None) -> None:
+        self.rows.columns[name], self.kinds[name] = column, kind
+
+    def take(self, rows: Array) -> "Chunk":
+        kept = {name: cells.take(rows) for name, cells in self.kept.items()}
+        return replace(self, rows=self.rows.take(rows), kept=kept)
+
+    def pack(self) -> "PackedChunk":
+        if not self.kept:
+            return PackedChunk.unchecked(count=self.rows.count, columns=self.rows.columns)
+        batch, sink = pa.record_batch(self.kept), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        kept = np.frombuffer(sink.getvalue(), np.uint8)
+        return PackedChunk.unchecked(count=self.rows.count, columns=self.rows.columns, kept=kept)
+
+
+class PackedChunk(Rows):
+    """For the cache and the wire."""
+
+    kept: UInt8s | None = None
+    """An Arrow IPC stream."""
+
+    def unpack(self, kinds: Mapping[str, Kind | None]) -> Chunk:
+        chunk = Chunk(self, list(self.columns), {name: kinds.get(name) for name in self.columns})
+        if self.kept is not None:
+            batch = pa.ipc.open_stream(pa.py_buffer(self.kept)).read_next_batch()
+            chunk.kept = dict(zip(batch.schema.names, batch.columns, strict=True))
+        return chunk
+
+
+@dataclass(frozen=True)
+class Part:
+    parse: Callable[[], Chunk]  # runs in any thread
+    reading: Reading
+    consumed: int  # bytes of the file up to its end

@@ -1,0 +1,105 @@
+"""Cuts text into parts that hold whole records, so that they can be parsed in parallel.
+
+Part k holds the records that end within bytes k * part_bytes up to (k + 1) * part_bytes. The cuts are found in
+order, since only the bytes before a line end tell whether it is inside quotes.
+"""
+
+import codecs
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from shardfit.errors import InvalidInputError, TooLargeError
+from shardfit.formats.io.decompress import open_stream
+from shardfit.formats.io.sources import SourceFile
+
+PART_BYTES = 4 << 20
+MAX_RECORD_BYTES = 8 << 20
+_HEAD_BYTES = 1 << 18
+_HEAD_LINES = 20
+
+RecordsEnd = Callable[[bytes], int]  # the length of the whole records that some text begins with
+
+
+@dataclass(frozen=True)
+class TextPart:
+    offset: int  # in the unpacked UTF-8 text
+    text: bytes
+
+    def after_lines(self, count: int) -> "TextPart":
+        skipped = sum(map(len, self.text.splitlines(keepends=True)[:count])) if count else 0
+        return TextPart(self.offset + skipped, self.text[skipped:])
+
+
+class LineError(InvalidInputError):
+    """A fault on a line of a part, counted from 1. Only when there is one are the earlier lines counted."""
+
+    def __init__(self, offset: int, line: int, detail: str) -> None:
+        super().__init__(detail)
+        self.offset = offset
+        self.line = line
+
+    def line_in(self, file: SourceFile, encoding: str) -> int:
+        line, unread, previous = self.line, self.offset, b""
+        with open_stream(file, encoding) as stream:
+            while unread and (text := stream.read(min(unread, PART_BYTES))):
+                line += count_line_ends(text) - (previous.endswith(b"\r") and text.startswith(b"\n"))
+                unread, previous = unread - len(text), text
+        return line
+
+
+class RecordTooLongError(LineError):
+    status, code = TooLargeError.status, TooLargeError.code
+
+    def __init__(self, offset: int) -> None:
+        detail = f"a record is over {MAX_RECORD_BYTES >> 20} MiB long, or a quote is never closed"
+        super().__init__(offset, 1, detail)
+
+
+def count_line_ends(text: bytes) -> int:
+    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def lines_end(text: bytes) -> int:
+    # A final CR may be half of a CRLF.
+    after_newline = text.rfind(b"\n") + 1
+    return max(after_newline, text.rfind(b"\r", after_newline, len(text) - 1) + 1)
+
+
+def read_head(file: SourceFile, encoding: str) -> TextPart:
+    """Whole lines from the top, after any byte-order mark: enough of them to go by, however wide they are."""
+    with open_stream(file, encoding) as stream:
+        head = stream.read(_HEAD_BYTES)
+        while following := stream.read(len(head) or 1):
+            if len(head) > MAX_RECORD_BYTES or len(head.splitlines()) > _HEAD_LINES:
+                head = head[: lines_end(head)]
+                if not head:
+                    raise RecordTooLongError(0)
+                break
+            head += following
+    text = head.removeprefix(codecs.BOM_UTF8)
+    return TextPart(len(head) - len(text), text)
+
+
+def cut_parts(
+    read: Callable[[int], bytes], records_end: RecordsEnd, offset: int = 0, part_bytes: int | None = None
+) -> Iterator[TextPart]:
+    """The text that `read` gives, which begins a record at `offset`."""
+    part_bytes = part_bytes or PART_BYTES
+    text = read(part_bytes)
+    while following := read(part_bytes):
+        if end := records_end(text):
+            yield TextPart(offset, text[:end])
+            offset += end
+        if len(text) - end > MAX_RECORD_BYTES:
+            raise RecordTooLongError(offset)
+        text = text[end:] + following
+    yield TextPart(offset, text)
+
+
+def decode_part(part: TextPart) -> str:
+    try:
+        return part.text.decode()
+    except UnicodeDecodeError as error:
+        line = 1 + count_line_ends(part.text[: error.start])
+        detail = "the text is not UTF-8: give its encoding, such as --encoding cp1252 or --encoding utf-16"
+        raise LineError(part.offset, line, detail) from None

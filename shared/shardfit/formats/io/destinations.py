@@ -1,0 +1,46 @@
+"""Writing to a path or a URI."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import BinaryIO
+
+from shardfit.errors import InvalidInputError, quoted
+from shardfit.formats.io.locations import fixed_prefix, is_uri, parse_member
+from shardfit.formats.io.remote import create_remote, find_remote, remove_remote
+from shardfit.util.files import replacing
+
+
+def writing(place: str) -> AbstractContextManager[BinaryIO]:
+    """A file that is whole or not there."""
+    return create_remote(place) if is_uri(place) else replacing(Path(place))
+
+
+class Folder:
+    def __init__(self, place: str) -> None:
+        if "\0" in place or parse_member(place) or (is_uri(place) and fixed_prefix(place) != place):
+            raise InvalidInputError(f"{quoted(place, 200)} is not a folder or a prefix")
+        self.place = place.rstrip("/") if is_uri(place) else str(Path(place).resolve())
+
+    def make(self) -> None:
+        if not is_uri(self.place):
+            try:
+                Path(self.place).mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InvalidInputError(f"cannot make the folder {quoted(self.place, 200)}: {error.strerror}") from None
+
+    def names(self) -> list[str]:
+        """Of all that is in it."""
+        if is_uri(self.place):
+            found = find_remote(self.place).items()  # an empty object may stand for the folder itself
+            return [uri.removeprefix(self.locate("")) for uri, status in found if uri != self.place or status.size]
+        return [path.name for path in Path(self.place).iterdir()] if Path(self.place).is_dir() else []
+
+    def locate(self, name: str) -> str:
+        return f"{self.place}/{name}"
+
+    def remove(self, names: list[str]) -> None:
+        if is_uri(self.place):
+            remove_remote(map(self.locate, names))
+        else:
+            for name in names:
+                Path(self.locate(name)).unlink(missing_ok=True)

@@ -1,0 +1,34 @@
+"""Rows that a Python program holds, in the place of a file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+
+from shardfit.errors import InvalidInputError
+from shardfit.formats.io.sources import SourceFile
+
+_NAME = "rows in memory"
+
+
+class HeldRows(SourceFile):
+    table: Any
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "HeldRows":
+        return cls(location=_NAME, name=_NAME, size=1, stamp="", table=table)
+
+    @contextmanager
+    def saved(self) -> Iterator[SourceFile]:
+        """As a file that reads the same."""
+        import pyarrow.parquet
+
+        with TemporaryDirectory(prefix="shardfit-") as folder:
+            try:
+                pyarrow.parquet.write_table(self.table, path := Path(folder) / "rows.parquet", write_statistics=False)
+            except pa.ArrowException as error:
+                raise InvalidInputError(f"the rows cannot be sent: {error}") from None
+            yield SourceFile(location=str(path), name=_NAME, size=path.stat().st_size, stamp="")

@@ -1,0 +1,240 @@
+"""CSV, TSV and the like.
+
+Arrow parses a part whenever it is tidy. A part that is not, or that has an error to place, goes through
+Python's csv module, which accepts all that Arrow does, with the same values.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from shardfit.errors import InvalidInputError
+from shardfit.formats.cells.casting import BadValueError
+from shardfit.formats.cells.inference import SAMPLE_CELLS
+from shardfit.formats.cells.names import match_names
+from shardfit.formats.chunks import Chunk, Part, ReadSettings
+from shardfit.formats.io.byte_ranges import LineError, TextPart, cut_parts, decode_part, lines_end, read_head
+from shardfit.formats.io.decompress import open_stream
+from shardfit.formats.io.sources import SourceFile
+from shardfit.formats.readers.csv_dialect import BLANK_ROWS_NOTE, Dialect, Record, find_dialect, read_records
+from shardfit.formats.readers.totals import describe_totals, may_end_in_totals
+from shardfit.formats.schema.column_plan import ColumnPlan
+from shardfit.formats.schema.source_plan import SourcePlan, add_column
+from shardfit.messages.datasets import TEXT_KINDS, Reading
+from shardfit.messages.rows import Rows, TextColumn, as_numbers
+
+_SMALL_PART = 1 << 18  # below this, Python checks quotes sooner than numba loads
+_LONG_CELL = 6  # lines
+
+
+def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
+    options = settings.options
+    head = read_head(file, options.encoding)
+    sample = decode_part(head)
+    if "\0" in sample:
+        raise InvalidInputError("it is not UTF-8 text: if it is text, give its encoding, such as --encoding utf-16")
+    dialect = find_dialect(
+        sample, options, [*settings.expected, *settings.also, *settings.keep, *options.kinds, "label"], file.header
+    )
+    rows = head.after_lines(dialect.lines_before_rows)
+    parser = _Parser(dialect, settings, rows)
+
+    with open_stream(file, options.encoding) as stream:
+        reading = Reading(
+            format="csv",
+            compression=stream.compression,
+            encoding=options.encoding,
+            separator=dialect.separator,
+            decimal=parser.spelling.decimal,
+            date_order=parser.date_order,
+            header=dialect.header is not None,
+            skip_lines=dialect.title_lines,
+        )
+        stream.read(rows.offset)
+        for part in cut_parts(stream.read, parser.records_end, rows.offset):
+            yield Part(partial(parser.parse, part), reading, stream.consumed())
+
+
+class _Parser:
+    def __init__(self, dialect: Dialect, settings: ReadSettings, sample: TextPart) -> None:
+        self._dialect = dialect
+        self._quotes = settings.options.quotes
+        self._top = sample.offset
+        self._positions = {name: position for position, name in enumerate(dialect.names)}
+        self._kept = {name: self._positions[own] for name, own in match_names(settings.keep, dialect.names).items()}
+        self._tells_of_blanks = settings.is_scored
+        records = read_records(decode_part(sample), dialect.separator, self._quotes)
+        rows = list(islice(self._rows(sample, (record for record in records if record.closed)), SAMPLE_CELLS))
+        self._is_of_version_2 = settings.is_of_version_2
+        self._drop_totals(rows, are_all_rows=True)
+        self._source = SourcePlan(dialect.names, partial(self._cells, rows), settings, dialect.separator)
+        if dialect.title_lines and settings.options.skip_lines is None:
+            self._source.notes.insert(0, f"Passed over a title of {dialect.title_lines} line(s) above the table.")
+        self.spelling, self._plans = self._source.spelling, self._source.columns
+        self.date_order = next(filter(None, (plan.spelling.date_order for plan in self._plans)), None)
+
+    def records_end(self, text: bytes) -> int:
+        if self._quotes is False or b'"' not in text:
+            return lines_end(text)
+        from shardfit.formats.readers.csv_kernels import scan_quoted
+
+        return scan_quoted(text, self._dialect.separator)[0]
+
+    def parse(self, part: TextPart) -> Chunk:
+        chunk = self._parse_with_arrow_if_tidy(part)
+        if self._tells_of_blanks and (not chunk or len(self._dialect.names) == 1) and self._has_blank_row(part.text):
+            chunk = chunk or self._parse_with_python(part)
+            chunk.notes.append(BLANK_ROWS_NOTE)
+        return chunk or self._parse_with_python(part)
+
+    def _has_blank_row(self, text: bytes) -> bool:
+        """Return whether what may be a row of missing values stands above other rows, whose places it would shift."""
+        separator = re.escape(self._dialect.separator.encode())
+        blank = rb"\r?" if len(self._dialect.names) == 1 else rb'[ "]*%b[%b "]*\r?' % (separator, separator)
+        return re.search(rb"(?m)^%b\n" % blank, text.rstrip(b' "\r\n' + self._dialect.separator.encode())) is not None
+
+    def _parse_with_arrow_if_tidy(self, part: TextPart) -> Chunk | None:
+        if self._has_tidy_quotes(part.text) and not may_end_in_totals(part.text):
+            for typed_numbers in (True, False):
+                try:
+                    if chunk := self._parse_with_arrow(part, typed_numbers):
+                        return chunk
+                    break
+                except (pa.ArrowInvalid, BadValueError):
+                    continue
+        return None
+
+    def _has_tidy_quotes(self, text: bytes) -> bool:
+        """Arrow takes a quote after a space as text, and lets an open one swallow the rest."""
+        if self._quotes is False or b'"' not in text:
+            return True
+        if len(text) < _SMALL_PART or text.startswith(b' "'):
+            return False
+        from shardfit.formats.readers.csv_kernels import scan_quoted
+
+        separator = self._dialect.separator
+        spaced = b' "' in text and any(f'{before} "'.encode() in text for before in (separator, " ", "\n", "\r"))
+        return not spaced and not scan_quoted(text, separator, 1 if self._quotes else self._dialect.fields)[1]
+
+    def _parse_with_arrow(self, part: TextPart, typed_numbers: bool) -> Chunk | None:
+        """None if only the text can tell whether a row is blank or a header, or a kept cell begins with a space."""
+        dialect = self._dialect
+        markers = {"", *(marker for plan in self._plans if plan.kind == "numeric" for marker in plan.spelling.missing)}
+        types = {str(position): pa.null() for position in range(len(dialect.names), dialect.fields)}
+        for plan in self._plans:
+            types[str(self._positions[plan.source])] = _arrow_type(plan, typed_numbers)
+        types |= {str(position): pa.string() for position in self._kept.values()}
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(part.text),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=[str(n) for n in range(dialect.fields)]),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=self._quotes is not False and '"',
+                newlines_in_values=b'"' in part.text,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[*markers, *(f" {marker}" for marker in markers)],
+                decimal_point=self.spelling.decimal,
+            ),
+        )
+        chunk = self._source.begin_chunk(table.num_rows, dialect.names)
+        chunk.kept = {name: table[str(position)].combine_chunks() for name, position in self._kept.items()}
+        if any(pc.any(pc.starts_with(cells, " ")).as_py() for cells in chunk.kept.values()):
+            return None
+        for plan in self._plans:
+            add_column(chunk, plan, table[str(self._positions[plan.source])].combine_chunks())
+        return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
+
+    def _may_hold_header(self, rows: Rows) -> bool:
+        header = self._dialect.header
+        return header is not None and all(
+            isinstance(column, TextColumn) and header[self._positions[plan.source]].strip() in column.levels
+            for plan, column in zip(self._plans, rows.columns.values(), strict=True)
+        )
+
+    def _parse_with_python(self, part: TextPart) -> Chunk:
+        text, is_one_column = decode_part(part), len(self._dialect.names) == 1 and not self._is_of_version_2
+        rows = list(self._rows(part, read_records(text, self._dialect.separator, self._quotes, is_one_column)))
+        for row in rows if self._quotes is None else ():
+            if row.last_line > row.line and self._is_several_rows(row):
+                detail = (
+                    f"a quote here encloses {row.last_line - row.line:,} more line(s) that look like rows: "
+                    "give --no-quotes if they are, or --quotes if it is one cell"
+                )
+                raise LineError(part.offset, row.line, detail)
+        notes = self._drop_totals(rows, are_all_rows=part.offset == self._top)
+        chunk = self._source.begin_chunk(len(rows), self._dialect.names)
+        chunk.notes += notes
+        chunk.kept = {name: pa.array([row.cells[at] for row in rows], pa.string()) for name, at in self._kept.items()}
+        for plan in self._plans:
+            try:
+                add_column(chunk, plan, self._cells(rows, plan.source))
+            except BadValueError as error:
+                at_top = part.offset == self._top and error.row < 3 and not error.flag
+                advice = "; if the table begins further down, give --skip-lines" if at_top else ""
+                raise LineError(part.offset, rows[error.row].line, f"{error}{advice}") from None
+        return chunk
+
+    def _drop_totals(self, rows: list[Record], are_all_rows: bool) -> list[str]:
+        """Remove a last row of totals from the list, and return the note that says so."""
+        if self._is_of_version_2 or not (note := describe_totals([row.cells for row in rows], are_all_rows)):
+            return []
+        rows.pop()
+        return [note]
+
+    def _is_several_rows(self, record: Record) -> bool:
+        """Whether its lines, with their quotes taken as text, would all fit the table."""
+        separator = self._dialect.separator
+        lines = [line.split(separator) for line in separator.join(record.cells).splitlines()]
+        rows = [Record(record.line, record.line, cells) for cells in lines]
+        typed = [plan for plan in self._plans if plan.kind not in (None, *TEXT_KINDS)]
+        if any(len(cells) != self._dialect.fields for cells in lines) or len(lines) < (2 if typed else _LONG_CELL):
+            return False
+        try:
+            for plan in typed:
+                plan.convert(self._cells(rows, plan.source), [])
+        except BadValueError:
+            return False
+        return True
+
+    def _rows(self, part: TextPart, records: Iterator[Record]) -> Iterator[Record]:
+        dialect = self._dialect
+        width = len(dialect.names)
+        for record in records:
+            cells = record.cells
+            if not record.closed:
+                raise LineError(part.offset, record.line, "a quote is never closed: if it is text, give --no-quotes")
+            if dialect.header and cells[:width] == dialect.header:  # files joined end to end repeat it
+                continue
+            if len(cells) != width and (len(cells) != dialect.fields or "".join(cells[width:]).strip()):
+                above = "the header has" if dialect.header else "the first row has"
+                detail = f"{len(cells)} field(s) where {above} {width}, with {dialect.separator!r} as the separator"
+                raise LineError(part.offset, record.line, detail)
+            yield record
+
+    def _cells(self, rows: list[Record], name: str) -> pa.Array:
+        position = self._positions[name]
+        return pa.array([row.cells[position] for row in rows], pa.string())
+
+
+def _arrow_type(plan: ColumnPlan, typed_numbers: bool) -> pa.DataType:
+    if plan.kind in TEXT_KINDS:
+        return pa.dictionary(pa.int32(), pa.string())
+    return pa.float64() if plan.kind == "numeric" and typed_numbers else pa.string()
+
+
+def _may_hold_blanks(rows: Rows) -> bool:
+    blank = np.ones(rows.count, np.bool_)
+    for column in rows.columns.values():
+        blank &= column.codes < 0 if isinstance(column, TextColumn) else np.isnan(as_numbers(column))
+        if not blank.any():
+            return False
+    return True

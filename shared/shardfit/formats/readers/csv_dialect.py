@@ -1,0 +1,192 @@
+"""How a delimited file is laid out: its separator, any title, and its header."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from shardfit.errors import InvalidInputError
+from shardfit.formats.cells.casting import Spelling
+from shardfit.formats.cells.inference import guess_kind, present_cells
+from shardfit.formats.cells.names import match_names, tidy_names
+from shardfit.formats.io.byte_ranges import MAX_RECORD_BYTES
+from shardfit.formats.io.sources import HEADER_FILE
+from shardfit.messages.datasets import TEXT_KINDS, ReadOptions
+
+BLANK_ROWS_NOTE = "Rows in which every cell is empty were passed over, and have no prediction."
+
+_SEPARATORS = "\t;|,"  # in order of preference, since a comma may also be a decimal mark
+_LAYOUT_RECORDS = 200
+_MAX_TITLE_RECORDS = 30
+_VOTING_COLUMNS = 40
+_END = "\0end"
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int  # its first, from 1
+    last_line: int
+    cells: list[str]
+    closed: bool = True  # False if the text ends inside its quotes
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    names: list[str]
+    fields: int  # in a row: one more than `names` where rows end with a separator
+    header: list[str] | None
+    title_lines: int
+    lines_before_rows: int
+
+
+def read_records(
+    text: str, separator: str, quotes: bool | None = None, is_one_column: bool = False
+) -> Iterator[Record]:
+    """Yield the records that have anything in them but spaces and separators.
+
+    In a file of one column `""` is a record too, since that is how pandas writes a missing value there.
+    """
+    lines = chain(io.StringIO(text, newline=""), [_END])
+    all_lines = io.StringIO(text, newline="").readlines() if is_one_column else []
+    quoting: Any = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
+    line = 1
+    for cells in reader:
+        is_missing_value = is_one_column and cells == [""] and all_lines[line - 1].strip() == '""'
+        if cells != [_END] and ("".join(cells).strip() or is_missing_value):
+            yield Record(line, reader.line_num, cells, closed=not cells[-1].endswith(_END))
+        line = reader.line_num + 1
+
+
+def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], header_line: str | None) -> Dialect:
+    """`known_names` are columns that the user or a model expects, which give a header away.
+
+    `header_line` holds the names, if they are kept in a file of their own.
+    """
+    separator = options.separator or max(_SEPARATORS, key=lambda one: _evenness(_top(sample, one, options)))
+    records = _top(sample, separator, options)
+    if not records:
+        raise InvalidInputError("the file has no rows")
+    spelling = Spelling.stated_in(options)
+    first = 0 if options.skip_lines is not None else _count_title(records, spelling, known_names)
+    top, *body = records[first:]
+    has_header, stated, stated_in = options.header, options.names, "--names"
+    if header_line and not stated:
+        stated, stated_in = [cell for one in read_records(header_line, separator) for cell in one.cells], HEADER_FILE
+        has_header = has_header or top.cells == stated
+    if has_header is None:
+        has_header = _is_header(top, body, spelling, known_names)
+    if has_header is None:  # text throughout: names do not recur as values
+        has_header = not any(a == b != "" for row in body for a, b in zip(top.cells, row.cells, strict=False))
+
+    rows = body if has_header else [top, *body]
+    width = len(top.cells)
+    while width > len(stated or [""]) and _are_empty([top, *body], width - 1):
+        width -= 1  # a trailing separator makes no column
+    names = top.cells[:width] if has_header else [""] * width
+    if stated:
+        if len(stated) != width:
+            raise InvalidInputError(f"{stated_in} gives {len(stated)} names, and the file has {width} columns")
+        names = stated
+    fields = _commonest_width(rows) if rows else width
+    return Dialect(
+        separator=separator,
+        names=tidy_names(names),
+        fields=fields if fields > width and _are_empty(rows, width) else width,
+        header=top.cells[:width] if has_header else None,
+        title_lines=records[first - 1].last_line if first else options.skip_lines or 0,
+        lines_before_rows=top.last_line if has_header else top.line - 1,
+    )
+
+
+def _top(sample: str, separator: str, options: ReadOptions) -> list[Record]:
+    skipped = options.skip_lines or 0
+    lines = io.StringIO(sample, newline="")
+    for _ in range(skipped):
+        lines.readline()
+    records = list(islice(read_records(lines.read(), separator, options.quotes), _LAYOUT_RECORDS))
+    if len(records) > 1 and not records[-1].closed:  # the sample ends there
+        records.pop()
+    return [Record(one.line + skipped, one.last_line + skipped, one.cells) for one in records]
+
+
+def _are_empty(rows: Sequence[Record], start: int) -> bool:
+    return not any("".join(row.cells[start:]).strip() for row in rows)
+
+
+def _commonest_width(records: Sequence[Record]) -> int:
+    widths = Counter(len(record.cells) for record in records)
+    return max(widths, key=lambda width: (widths[width], width > 1))
+
+
+def _evenness(records: Sequence[Record]) -> int:
+    """How many records a separator cuts into the same number of cells, if that is more than one."""
+    width = _commonest_width(records) if records else 1
+    return sum(len(record.cells) in (width, width - 1) and len(record.cells) > 1 for record in records) * (width > 1)
+
+
+def _count_title(records: list[Record], spelling: Spelling, known_names: Sequence[str]) -> int:
+    """Records above the table. One that could be part of it is a title only if a sure header follows."""
+    width = _commonest_width(records)
+    candidates = records[: min(_MAX_TITLE_RECORDS, len(records) - 1)]
+    if width == 1:
+        return 0
+
+    def count_while(is_title: list[bool]) -> int:
+        return [*is_title, False].index(False)
+
+    lone_cells = count_while(
+        [len(one.cells) == 1 or (one.cells[0].startswith("#") and len(one.cells) != width) for one in candidates]
+    )
+    unlike_rows = count_while([len(one.cells) != width or 2 * one.filled <= width for one in candidates])
+    for count in range(unlike_rows, lone_cells, -1):
+        top = records[count]
+        if 2 * top.filled > width and _is_header(top, records[count + 1 :], spelling, known_names):
+            return count
+    return lone_cells
+
+
+def _is_header(top: Record, body: list[Record], spelling: Spelling, known_names: Sequence[str]) -> bool | None:
+    """A name is not a value of its column's kind. None where no column of numbers, dates or booleans can tell."""
+    cells = [cell.strip() for cell in top.cells]
+    if match_names(known_names, cells) or (len(cells) > 2 and cells == [str(n) for n in range(len(cells))]):
+        return True  # 0,1,2 is what pandas writes for unnamed columns
+    if not body:
+        body = [top]
+    elif _has_run_of_years(cells) and not any(_has_run_of_years(row.cells) for row in body):
+        return True
+    names, values, has_fraction = 0, 0, False
+    for position in sorted({*range(len(cells))[:_VOTING_COLUMNS], len(cells) - 1}):
+        own = present_cells(pa.array([cells[position]], pa.string()), spelling.missing)
+        column = pa.array([row.cells[position] for row in body if position < len(row.cells)], pa.string())
+        kind = _kind_with_either_mark(present_cells(column, spelling.missing)) if len(own) else None
+        if kind is not None:
+            fits = _kind_with_either_mark(own) == kind
+            names, values = names + (not fits), values + fits
+            has_fraction |= fits and bool(re.search(r"\d[.,]\d", cells[position]))
+    if has_fraction and names < values:  # a row with one misfit, which is then reported
+        return False
+    return None if not names and not values else names > 0
+
+
+def _has_run_of_years(cells: list[str]) -> bool:
+    years = [int(cell) if re.fullmatch(r"\s*(19|20)[0-9][0-9]\s*", cell) else 0 for cell in cells]
+    return any(one + 1 == following for one, following in pairwise(years))
+
+
+def _kind_with_either_mark(present: pa.Array) -> str | None:
+    kinds = (guess_kind("", present, Spelling(decimal=mark)).kind for mark in ".,")
+    return next((kind for kind in kinds if kind not in TEXT_KINDS), None)

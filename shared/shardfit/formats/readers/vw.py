@@ -1,0 +1,219 @@
+"""Vowpal Wabbit text: `[label [weight [base]]] [tag]|namespace[:scale] name[:value]...`. Importing it loads numba.
+
+Where Vowpal Wabbit warns and drops the rest of a line, or reads a word as the number 0, this refuses the line.
+"""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, offsets_of
+from shardfit.compute.jit import inlined, kernel, lean_kernel, unsigned
+from shardfit.formats.chunks import Chunk
+from shardfit.formats.io.byte_ranges import TextPart
+from shardfit.formats.readers.tokens import (
+    BAR,
+    COLON,
+    MINUS,
+    PLUS,
+    POINT,
+    SPACE,
+    TAB,
+    ZERO,
+    Tokens,
+    byte_at,
+    ends_line,
+    few_digits,
+    is_digit,
+    narrowed,
+    narrowed_entries,
+    put_span,
+    short_number,
+    skip_blanks,
+    token_end,
+)
+from shardfit.formats.readers.vw_hash import hash_name, murmur3
+from shardfit.messages.rows import NumberColumn
+from shardfit.messages.sparse import BASE, FEATURES, TAG, HashNames, SparseColumn
+
+_APOSTROPHE, _CARET = b"'^"
+_LOW = 0xFFFFFFFF
+_RECENT_HASHES = 1 << 17
+_NAME_FIELDS = 5  # an entry, the span of its namespace, and that of its name
+_INFINITY, _NAN = tuple(b"infinity"), tuple(b"nan")
+_HEAD_NUMBERS = {"label": np.nan, "weight": 1.0, BASE: 0.0}  # with their defaults
+_TAG = len(_HEAD_NUMBERS)
+_FINE, _LONG_HEAD, _NO_VALUE, _NO_NAMESPACE = range(4)
+_COMPLAINTS = {
+    _LONG_HEAD: "follows a label, a weight and a base: a tag begins with ' or touches the |",
+    _NO_VALUE: "has nothing after its colon",
+    _NO_NAMESPACE: "scales a namespace that has no name",
+}
+
+
+def parse_vw(part: TextPart, named: bool = True) -> Chunk:
+    tokens = Tokens(part)
+    heads, offsets, scales = tokens.by_line(_TAG + 1, 2), tokens.by_line(dtype=np.int64), tokens.by_token(2)
+    indices, namespaces, values = (tokens.by_token(dtype=dtype) for dtype in (np.uint32, np.uint8, np.float64))
+    unread, scaled_by, names = tokens.by_token(3), tokens.by_token(), tokens.by_token(_NAME_FIELDS)
+    recent = ~np.arange(min(_RECENT_HASHES, 1 << len(indices).bit_length()) if named else 0, dtype=np.uint32)
+    written = heads, offsets, indices, namespaces, values, unread, scaled_by, scales, recent, names
+    rows, unread_count, scale_count, name_count, fault, position = _scan(tokens.text, *written)
+    if fault:
+        raise tokens.fault(position, _COMPLAINTS[fault])
+
+    chunk, entries = Chunk.begin(rows, [*_HEAD_NUMBERS, TAG, FEATURES]), offsets[rows]
+    for slot, (name, default) in enumerate(_HEAD_NUMBERS.items()):
+        chunk.put(name, NumberColumn(values=narrowed(tokens.numbers(heads[:rows, slot], default, name))), "numeric")
+    chunk.put(TAG, tokens.words(heads[:rows, _TAG]), "text")
+    numbers, unread, scales = values[:entries], unread[:unread_count], scales[:scale_count]
+    if unread_count:
+        numbers[unread[:, 2]] = tokens.numbers(unread[:, :2], 1.0, "value")
+    if scale_count:
+        factors = np.append(tokens.numbers(scales, 1.0, "scale"), 1.0)
+        with np.errstate(all="ignore"):
+            numbers *= factors[scaled_by[:entries]]
+    if unread_count or scale_count:
+        numbers[np.isnan(numbers)] = 0
+    with np.errstate(over="ignore"):
+        numbers = numbers.astype(np.float32)  # as in Vowpal Wabbit
+    features = SparseColumn(
+        offsets=offsets[: rows + 1],
+        indices=indices[:entries],
+        values=narrowed_entries(numbers),
+        namespaces=namespaces[:entries],
+        names=[_spell_names(tokens.text, names[:name_count], indices)] if named else [],
+    )
+    chunk.put(FEATURES, features.only(features.values != 0), "hashed")
+    return chunk
+
+
+def _spell_names(text: Array, names: Array, indices: Array) -> HashNames:
+    """As Vowpal Wabbit shows them: namespace^name."""
+    offsets = offsets_of(names[:, 2] - names[:, 1] + (names[:, 2] > names[:, 1]) + names[:, 4] - names[:, 3])
+    spelled = np.empty(offsets[-1], np.uint8)
+    _join_names(text, names, spelled)
+    return HashNames(hashes=indices[names[:, 0]], offsets=offsets, text=spelled)
+
+
+@kernel
+def _join_names(text: Array, names: Array, out: Array) -> None:
+    filled = 0
+    for name in range(len(names)):
+        for span in (1, 3):
+            for position in range(names[name, span], names[name, span + 1]):
+                out[filled], filled = text[position], filled + 1
+            if span == 1 and names[name, 2] > names[name, 1]:
+                out[filled], filled = _CARET, filled + 1
+
+
+@inlined
+def _spells(text: Array, start: int, stop: int, word: tuple[int, ...]) -> bool:
+    """Whether the span is the beginning of `word`, in either case."""
+    at = start
+    while at < stop and at - start < len(word) and byte_at(text, at) | 32 == word[at - start]:
+        at += 1
+    return at == stop
+
+
+@inlined
+def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
+    at += (byte_at(text, at) == PLUS) | (byte_at(text, at) == MINUS)
+    if is_digit(byte_at(text, at + (byte_at(text, at) == POINT))):
+        return True
+    if stop - at == len(_NAN):
+        return _spells(text, at, stop, _NAN) or _spells(text, at, stop, _INFINITY)
+    return stop - at == len(_INFINITY) and _spells(text, at, stop, _INFINITY)
+
+
+@lean_kernel
+def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
+    """Writes the spans of the numbers and the tag. Returns where the head ends, or a fault and its position."""
+    end, after_tab = at, at
+    while byte_at(text, end) != BAR and not ends_line(byte_at(text, end)):
+        end += 1
+        if after_tab == at and byte_at(text, end - 1) == TAB:  # what comes before a first tab is not read
+            after_tab = end
+    for slot in range(_TAG + 1):
+        put_span(head, slot, 0, 0)
+    at, numbers = skip_blanks(text, after_tab), 0
+    while at < end:
+        stop = token_end(text, at, BAR, BAR)
+        following, quoted = skip_blanks(text, stop), byte_at(text, at) == _APOSTROPHE
+        if following == end and (quoted or stop == end):
+            put_span(head, _TAG, at + quoted, stop)
+        elif numbers == _TAG:
+            return at, _LONG_HEAD
+        else:
+            put_span(head, numbers, at, stop)
+            numbers += 1
+        at = following
+    return end, _FINE
+
+
+@lean_kernel
+def _scan(
+    text: Array,
+    heads: Array,  # this and the rest are written: spans, int32[rows, 4, 2]
+    offsets: Array,
+    indices: Array,
+    namespaces: Array,
+    values: Array,
+    unread: Array,  # the span of each value that needs a full parser, and its entry
+    scaled_by: Array,  # by entry, a position in `scales`, or -1
+    scales: Array,  # spans
+    recent: Array,  # the latest hash to end in each position, so that few names are listed twice; or empty, for none
+    names: Array,
+) -> tuple[int, int, int, int, int, int]:
+    """The numbers of rows, of unread values, of scales and of names, and any fault with its position."""
+    at = rows = entries = unread_count = scale_count = name_count = offsets[0] = 0
+    while at < text.size:
+        if ends_line(byte_at(text, skip_blanks(text, at))):
+            at = skip_blanks(text, at) + 1
+            continue
+        at, fault = _scan_head(text, at, heads[rows])
+        if fault:
+            return rows, 0, 0, 0, fault, at
+        while byte_at(text, at) == BAR:
+            bar, stop = at, token_end(text, at + 1, COLON, BAR)
+            seed, namespace = hash_name(text, bar + 1, stop, 0), byte_at(text, bar + 1) if stop > bar + 1 else SPACE
+            at, scale, nameless, namespace_end = stop, -1, 0, stop
+            if byte_at(text, stop) == COLON:
+                at = token_end(text, stop, BAR, BAR)
+                if stop == bar + 1 or at == stop + 1:
+                    return rows, 0, 0, 0, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
+                put_span(scales, scale_count, stop + 1, at)
+                scale, scale_count = scale_count, scale_count + 1
+
+            at = skip_blanks(text, at)
+            while byte_at(text, at) != BAR and not ends_line(byte_at(text, at)):
+                name, value, slot = at, 1.0, unsigned(entries)
+                index, at = few_digits(text, at)
+                while is_digit(byte_at(text, at)):  # the commonest names are read in one pass
+                    index, at = (10 * index + byte_at(text, at) - ZERO) & _LOW, at + 1
+                stop, scaled_by[slot] = token_end(text, at, COLON, BAR), scale
+                index, at = (index + seed) & _LOW if stop == at else murmur3(text, name, stop, seed), stop
+                if byte_at(text, stop) == COLON:
+                    start = skip_blanks(text, stop + 1)
+                    value, end = short_number(text, start)
+                    at = token_end(text, end, BAR, BAR)
+                    if at == start:
+                        return rows, 0, 0, 0, _NO_VALUE, name
+                    if (at > end or np.isnan(value)) and _is_meant_as_number(text, start, at):
+                        put_span(unread, unread_count, start, at)
+                        unread[unread_count, 2], unread_count = entries, unread_count + 1
+                    elif at > end or np.isnan(value):  # a category, which a bar does not end
+                        at = stop = token_end(text, start, SPACE, SPACE)
+                        index, value, scaled_by[slot] = hash_name(text, start, at, index), 1.0, -1
+                if name == stop:
+                    index, nameless = (seed + nameless) & _LOW, nameless + 1
+                indices[slot], namespaces[slot], values[slot] = index, namespace, value
+                if recent.size and recent[unsigned(index & (recent.size - 1))] != index:
+                    recent[unsigned(index & (recent.size - 1))] = index
+                    for field, number in enumerate((entries, bar + 1, namespace_end, name, stop)):
+                        names[name_count, field] = number
+                    name_count += 1
+                entries += 1
+                at = skip_blanks(text, at)
+        rows += 1
+        offsets[rows] = entries
+        at += 1
+    return rows, unread_count, scale_count, name_count, _FINE, 0

@@ -1,0 +1,162 @@
+"""What a job first asks of its columns: which hold unique ids or give the label away, and their spellings.
+
+Rows are drawn by their position, so the answers do not depend on files, formats or chunks.
+"""
+
+import re
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.formats.cells.casting import spell_value
+from shardfit.formats.cells.categories import collect_spellings
+from shardfit.formats.table import Table
+from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, BatchRequest, ColumnInfo, Profile
+from shardfit.messages.rows import Column, Rows, TextColumn, as_numbers, as_text
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 4000, 400_000
+_LEAST_ROWS = 40
+_LEAST_CLASS_ROWS = 5
+_MOST_NUMBERED_CLASSES = 20
+_REPEATS = 0.01  # the share of ids that may recur, as rows that were exported twice do
+_CHANCE_REPEATS = 250  # numbers that chance would repeat this often are unique by design
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index|rowid|rownum)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
+_TELLING_SKILL = 0.9
+
+
+def profile_columns(table: Table, label: str) -> Profile:
+    profile = _find_ids_and_leaks(table, label)
+    names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
+    profile.spellings = collect_spellings((chunk for _, chunk in table.chunks()), names)
+    return profile
+
+
+def _find_ids_and_leaks(table: Table, label: str) -> Profile:
+    profile, kinds = Profile(labels=table.count_values(label)), {one.name: one.kind for one in table.schema.columns}
+    columns = [one for one in table.schema.columns if one.name != label and one.kind != "text"]
+    counts = profile.labels.counts
+    if not set(SPARSE_KINDS).isdisjoint(kinds.values()) or (counts is None and kinds[label] in TEXT_KINDS):
+        return profile
+    are_classes = counts is not None and (kinds[label] in TEXT_KINDS or len(counts) <= _MOST_NUMBERED_CLASSES)
+    size = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // len(kinds), 5 * _LEAST_ROWS))
+    drawn = _draw_by_class(table, label, counts, size) if counts and are_classes else _draw(table.schema.rows, size)
+    sample = _read(table, [label, *(one.name for one in columns)], drawn)
+    profile.ids = _find_ids(table, [one for one in columns if _may_be_id(one, sample.column(one.name))])
+    labels = _as_values(sample.column(label))
+    if (
+        len(labelled := np.flatnonzero(~np.isnan(labels))) >= _LEAST_ROWS
+        and (labels[labelled] != labels[labelled[0]]).any()
+    ):
+        judge = _Judge(labels[labelled], are_classes)
+        profile.telling = [
+            one.name for one in columns if judge.skill(sample.column(one.name).take(labelled)) >= _TELLING_SKILL
+        ]
+    return profile
+
+
+def _draw(rows: int, size: int) -> Array:
+    return np.arange(rows) if rows <= size else np.unique((_scatter(np.arange(size)) * rows).astype(np.int64))
+
+
+def _scatter(row_ids: Array) -> Array:
+    """Evenly over 0 to 1, and in step with no period of the rows."""
+    return np.asarray(row_ids * 0.6180339887498949 % 1)
+
+
+def _draw_by_class(table: Table, label: str, counts: dict[str, int], size: int) -> Array:
+    """Equally many of each, so that a rare one is seen."""
+    kind = next(one.kind for one in table.schema.columns if one.name == label)
+    rates = {name: size / len(counts) / count for name, count in counts.items() if count >= _LEAST_CLASS_ROWS}
+    drawn = []
+    for first, chunk in table.chunks():
+        if isinstance(column := chunk.column(label), TextColumn):
+            names, codes = column.levels, column.codes
+        else:
+            numbers = np.unique(as_numbers(column))
+            names, codes = (
+                [spell_value(one, kind) if one == one else "" for one in numbers.tolist()],
+                np.searchsorted(numbers, as_numbers(column)),
+            )
+        row_ids = np.arange(first, first + chunk.count)
+        drawn.append(row_ids[_scatter(row_ids) < np.array([*(rates.get(name, 0) for name in names), 0])[codes]])
+    return np.concatenate(drawn)
+
+
+def _read(table: Table, columns: list[str], row_ids: Array) -> Rows:
+    return table.read(BatchRequest(start=0, stop=table.schema.rows, columns=columns, row_ids=row_ids))
+
+
+def _as_values(column: Column) -> Array:
+    return np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, TextColumn) else as_numbers(column)
+
+
+def _may_be_id(info: ColumnInfo, sample: Column) -> bool:
+    values = _as_values(sample)
+    values = values[~np.isnan(values)]
+    are_whole = bool(np.isfinite(values).all() and (values == np.floor(values)).all())
+    return info.kind in ("numeric", "categorical") and are_whole and len(np.unique(values)) >= 0.9 * len(values)
+
+
+def _find_ids(table: Table, columns: list[ColumnInfo]) -> list[str]:
+    """Some rows' values are counted in all rows, since a customer's id may be unique in each day's file."""
+    rows, wanted = table.schema.rows, dict[str, set[str] | Array]()
+    sample = _read(table, [one.name for one in columns], _draw(rows, _SAMPLE_ROWS)) if columns else None
+    for info in columns:
+        assert sample is not None
+        column = sample.column(info.name)
+        if len(column) - column.count_missing() < _LEAST_ROWS:
+            continue
+        if info.kind == "categorical":
+            wanted[info.name] = set(as_text(column).present_levels())
+            continue
+        numbers = np.unique(as_numbers(column)[~np.isnan(as_numbers(column))]).astype(np.float64)
+        if _ID_NAME.search(info.name) or (rows - info.missing) ** 2 >= 2 * _CHANCE_REPEATS * np.ptp(numbers):
+            wanted[info.name] = numbers
+    room = {name: len(values) * (1 + _REPEATS) for name, values in wanted.items()}
+    for _, chunk in table.chunks() if room else ():
+        room = {name: left for name in room if (left := room[name] - _count(chunk.column(name), wanted[name])) >= 0}
+    return list(room)
+
+
+def _count(column: Column, values: set[str] | Array) -> int:
+    if isinstance(values, set):
+        text = as_text(column)
+        return int(text.level_counts()[np.fromiter(map(values.__contains__, text.levels), np.bool_)].sum())
+    numbers = as_numbers(column)
+    return int(np.count_nonzero(values[np.searchsorted(values[:-1], numbers)] == numbers))
+
+
+class _Judge:
+    """Guesses each row's label from the other rows with its value, or else from those with the nearest number."""
+
+    def __init__(self, labels: Array, are_classes: bool) -> None:
+        _, self._codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        self._classes = len(counts) if are_classes else 0
+        self._weights = 1 / counts[self._codes]
+        ranks = (np.cumsum(counts) - counts / 2)[self._codes]
+        self._ranks = ranks - ranks.mean()
+
+    def skill(self, column: Column) -> float:
+        """0 for chance, and 1 if every guess is right."""
+        values = _as_values(column)
+        distinct, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+        asked = groups
+        if not isinstance(column, TextColumn) and len(distinct) > 1:
+            with np.errstate(over="ignore"):
+                gaps = np.r_[
+                    np.inf, np.nan_to_num(np.diff(distinct.astype(np.float64)), nan=np.finfo(float).max), np.inf
+                ]
+            asked = np.where(sizes[groups] > 1, groups, groups + np.where(gaps[1:] < gaps[:-1], 1, -1)[groups])
+        is_own, is_alone = asked == groups, (asked == groups) & (sizes[groups] == 1)
+        if not self._classes:
+            sums = np.bincount(groups, self._ranks)[asked] - is_own * self._ranks
+            guesses = sums / np.maximum(sizes[asked] - is_own, 1)
+            return float(1 - np.square(self._ranks - guesses).sum() / np.square(self._ranks).sum())
+        chance, own = 1 / self._classes, is_own * self._weights
+        votes = np.bincount(groups * self._classes + self._codes, self._weights, len(sizes) * self._classes)
+        agreeing, voting = (
+            votes[asked * self._classes + self._codes] - own,
+            np.bincount(groups, self._weights)[asked] - own,
+        )
+        hits = np.divide(agreeing, voting, out=np.full(len(values), chance), where=~is_alone)
+        return float((np.average(hits, weights=self._weights) - chance) / (1 - chance))

@@ -1,0 +1,109 @@
+"""A data set as numbered rows, whatever files and chunks they came from."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError, TooLargeError, quoted, suggestion
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.sources import SourceFile
+from shardfit.formats.schema.unify import summarize
+from shardfit.formats.schema.value_counts import ValueCounter
+from shardfit.formats.where.filter import Where
+from shardfit.messages.datasets import TEXT_KINDS, BatchRequest, Schema, ValueCounts
+from shardfit.messages.rows import Column, Rows, SampleBatch, as_text, join_columns
+from shardfit.messages.sparse import FEATURES, SparseColumn
+
+MAX_BATCH_CELLS = 1 << 27
+
+
+def most_shard_rows(row_cells: int) -> int:
+    return max(1, min(1 << 18, (1 << 23) // max(row_cells, 1)))  # a model with no split reads no column
+
+
+def default_shard_rows(schema: Schema) -> int:
+    """Shards come in multiples of 24 where the data is large, which 2, 3, 4, 6, 8 or 12 workers share evenly."""
+    row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // max(schema.rows, 1)
+    most = most_shard_rows(row_cells)
+    shards = 24 * max(math.ceil(schema.rows / (24 * most)), 1)
+    return max(math.ceil(schema.rows / shards), min(1 << 15, most))
+
+
+class Table:
+    def __init__(self, schema: Schema, chunk_rows: Sequence[int], load: Callable[[int], Rows]) -> None:
+        self.schema = schema
+        self._kinds = {column.name: column.kind for column in schema.columns}
+        self._starts = [0, *accumulate(chunk_rows)]
+        self._load = load
+
+    @classmethod
+    def in_memory(cls, files: Sequence[SourceFile], settings: ReadSettings, where: Where | None = None) -> "Table":
+        chunks: list[Rows] = []
+        schema = summarize(files, settings, lambda parsed: chunks.append(parsed.chunk.rows), where)
+        return cls(schema, [chunk.count for chunk in chunks], chunks.__getitem__)
+
+    def read(self, request: BatchRequest) -> SampleBatch:
+        names = list(self._kinds) if request.columns is None else request.columns
+        for name in names:
+            self._check_name(name)
+        if request.stop > self.schema.rows:
+            raise InvalidInputError(f"stop={request.stop}: the data set has {self.schema.rows} rows")
+        count = request.stop - request.start if request.row_ids is None else len(request.row_ids)
+        cells = count * (len(names) + 1)
+        _check_size(cells)
+
+        pieces: dict[str, list[Column]] = {name: [] for name in names}
+        for chunk, rows in self._locate(request):
+            for name, column in pieces.items():
+                column.append(piece := chunk.column(name) if rows is None else chunk.column(name).take(rows))
+                cells += len(piece.indices) if isinstance(piece, SparseColumn) else 0
+            _check_size(cells)
+        row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
+        columns = {name: self._join(name, pieces[name]) for name in names}
+        if isinstance(sparse := columns.get(FEATURES), SparseColumn) and not request.names:
+            columns[FEATURES] = sparse.model_copy(update={"names": []})
+        return SampleBatch(count=count, columns=columns, row_ids=row_ids)
+
+    def chunks(self) -> Iterator[tuple[int, Rows]]:
+        """Each with the id of its first row."""
+        return ((start, self._load(number)) for number, start in enumerate(self._starts[:-1]))
+
+    def count_values(self, name: str) -> ValueCounts:
+        self._check_name(name)
+        counter = ValueCounter()
+        for _, chunk in self.chunks():
+            counter.add(chunk.column(name))
+            if counter.overflowed:
+                break
+        return counter.result(self._kinds[name])
+
+    def _locate(self, request: BatchRequest) -> Iterator[tuple[Rows, Array | slice | None]]:
+        """The chunks that hold the requested rows, and which of their rows those are, or None for all."""
+        for number in range(bisect_right(self._starts, request.start) - 1, len(self._starts) - 1):
+            first, after = self._starts[number : number + 2]
+            if first >= request.stop:
+                return
+            if request.row_ids is None:
+                whole = request.start <= first and after <= request.stop
+                yield self._load(number), None if whole else slice(max(request.start - first, 0), request.stop - first)
+            else:
+                low, high = np.searchsorted(request.row_ids, [first, after])
+                if low < high:
+                    yield self._load(number), request.row_ids[low:high] - first
+
+    def _join(self, name: str, pieces: list[Column]) -> Column:
+        joined = join_columns(pieces or [self._load(0).column(name).take(slice(0))])
+        return as_text(joined) if self._kinds[name] in TEXT_KINDS else joined
+
+    def _check_name(self, name: str) -> None:
+        if name not in self._kinds:
+            raise InvalidInputError(f"{quoted(name)} is not a column: {suggestion(name, self._kinds)}")
+
+
+def _check_size(cells: int) -> None:
+    if cells > MAX_BATCH_CELLS:
+        raise TooLargeError(f"a batch holds at most {MAX_BATCH_CELLS:,} cells: ask for fewer rows at a time")

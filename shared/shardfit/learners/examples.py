@@ -1,0 +1,109 @@
+"""Labels and weights as learners take them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.numerics import hash_to_unit, stream, unit_weights
+from shardfit.errors import RowError, listing, quoted
+from shardfit.formats.cells.casting import spell_value
+from shardfit.learners.features import row_number
+from shardfit.learners.interfaces import Plan
+from shardfit.messages.datasets import TEXT_KINDS
+from shardfit.messages.models import Task
+from shardfit.messages.rows import Rows, SampleBatch, as_numbers, as_text, positions_of
+
+# Beyond these, weighted squares overflow float64.
+MAX_LABEL = 1e100
+MAX_WEIGHT = 1e30
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The rows of a batch that have a label and a weight above 0."""
+
+    kept: Array | slice  # selects them from the batch
+    targets: Array  # float64: the label, or the position of its class
+    weights: Array  # float64
+    unlabelled: int
+
+
+def read_examples(
+    batch: SampleBatch, task: Task, weight: str | None, among: Array | None = None, largest: float = MAX_LABEL
+) -> Examples:
+    targets = read_targets(batch, task, largest)
+    among = np.ones(batch.count, np.bool_) if among is None else among
+    usable = among & ~np.isnan(targets)
+    unlabelled = int(np.count_nonzero(among) - np.count_nonzero(usable))
+    weights = None if weight is None else read_weights(batch, weight, usable)
+    if weights is not None:
+        usable &= weights > 0
+    kept = slice(None) if usable.all() else np.flatnonzero(usable)
+    targets = targets[kept]
+    return Examples(kept, targets, unit_weights(len(targets)) if weights is None else weights[kept], unlabelled)
+
+
+def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = MAX_LABEL) -> Examples:
+    """Those of one role, with the weights that the plan gives them."""
+    among = None
+    if plan.holdout:
+        hashes = hash_to_unit(stream(plan.params["seed"], "holdout"), batch.row_ids)
+        among = ((plan.holdout[0] <= hashes) & (hashes < plan.holdout[1])) == (role == "validation")
+    examples = read_examples(batch, plan.task, plan.weight, among, largest)
+    if role == "validation" or not plan.class_weights:
+        return examples
+    return replace(examples, weights=examples.weights * np.take(plan.class_weights, examples.targets.astype(np.intp)))
+
+
+def refuse_negative_labels(batch: SampleBatch, name: str, rule: str) -> None:
+    labels = as_numbers(batch.columns[name])
+    _refuse(batch, name, labels, labels < 0, rule)
+
+
+def read_targets(rows: Rows, task: Task, largest: float) -> Array:
+    """float64: the label or the position of its class, or NaN."""
+    if task.classes:
+        return _read_classes(rows, task)
+    labels = as_numbers(rows.column(task.label.name)).astype(np.float64)
+    _refuse(rows, task.label.name, labels, np.abs(labels) > largest, f"a label must be within ±{largest:g}")
+    return labels
+
+
+def _read_classes(rows: Rows, task: Task) -> Array:
+    labels = rows.column(task.label.name)
+    if task.label.kind in TEXT_KINDS:
+        text = as_text(labels)
+        positions = text.recode(positions_of(task.classes))
+        present = text.codes >= 0
+        unknown = text.take(positions < 0).present_levels()
+    else:
+        numbers = as_numbers(labels).astype(np.float64)
+        positions = np.full(len(numbers), -1)
+        for position, number in enumerate(task.class_numbers()):
+            positions[numbers == number] = position
+        present = ~np.isnan(numbers)
+        others = np.unique(numbers[(positions < 0) & present])
+        unknown = [spell_value(number, task.label.kind) for number in others.tolist()]
+    if unknown:
+        raise RowError(
+            row_number(rows, int((present & (positions < 0)).argmax())),
+            f"label {quoted(task.label.name)} holds {listing(unknown, 5)}, which the model does not know: "
+            f"its classes are {listing(task.classes)}",
+        )
+    return np.where(positions < 0, np.nan, positions)
+
+
+def read_weights(batch: Rows, name: str, labelled: Array) -> Array:
+    weights = as_numbers(batch.columns[name]).astype(np.float64)
+    _refuse(batch, name, weights, weights < 0, "a weight cannot be negative")
+    _refuse(batch, name, weights, weights > MAX_WEIGHT, f"a weight can be at most {MAX_WEIGHT:g}")
+    _refuse(batch, name, weights, np.isnan(weights) & labelled, "a row with a label needs a weight")
+    return weights
+
+
+def _refuse(batch: Rows, name: str, values: Array, wrong: Array, rule: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        value = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+        raise RowError(row_number(batch, row), f"column {quoted(name)} is {value}: {rule}")

@@ -1,0 +1,42 @@
+"""A model for another program: the export, the coding of its input, and notes on what they cannot hold."""
+
+from pathlib import Path
+
+from shardfit.errors import listing
+from shardfit.learners.interfaces import Export, zones_of
+from shardfit.learners.model import Model
+from shardfit.messages.models import ExportFormat
+from shardfit.util.files import replacing
+
+
+def export_model(model: Model, to: ExportFormat) -> Export:
+    export = model.parameters.export(model.task, to)
+    if to in ("text", "coding"):
+        return export
+    notes = list(export.notes)
+    if model.threshold is not None:
+        notes.append(f"An export holds no threshold: compare its probabilities with {model.threshold}.")
+    if zoned := [column.name for column in model.inputs() if column.name in zones_of(model.task)]:
+        notes.append(f"The times of {listing(zoned)} are not in UTC: the coding's time_zones says how to take them.")
+    return Export(export.content, notes)
+
+
+def export_paths(to: ExportFormat, path: Path) -> dict[Path, ExportFormat]:
+    """Return the files that an export consists of. Its coding goes beside it, in NAME.coding.json."""
+    if to in ("text", "coding") or not path.name:
+        return {path: to}
+    return {path: to, path.with_name(f"{path.name}.coding.json"): "coding"}
+
+
+def save_export(model: Model, to: ExportFormat, path: Path) -> list[str]:
+    """Write the export and its coding, and return the notes."""
+    exports = {destination: export_model(model, form) for destination, form in export_paths(to, path).items()}
+    for destination, export in exports.items():
+        with replacing(destination) as file:
+            file.write(export.content)
+    if to == "xgboost" and path.suffix != ".json":
+        return [
+            "XGBoost goes by a file's name, and reads this format from one that ends in .json.",
+            *exports[path].notes,
+        ]
+    return exports[path].notes

@@ -1,0 +1,97 @@
+"""Features by name, whether each is a column of its own or an index of a sparse one."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, offsets_of
+from shardfit.errors import RowError, quoted
+from shardfit.messages.models import Task
+from shardfit.messages.rows import Column, NumberColumn, Rows, SampleBatch, as_numbers
+from shardfit.messages.sparse import BASE, FEATURES, SparseColumn, index_of_name, name_of_index
+
+MAX_VALUE = 1e30  # for learners that multiply values, whose products must stay finite
+
+
+def holds_feature(rows: Rows, name: str) -> bool:
+    return name in rows.columns or (_indexed(rows) is not None and index_of_name(name) is not None)
+
+
+def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
+    """One at a time, so that sparse rows are never all dense at once."""
+    sparse = _indexed(rows)
+    if sparse is None:
+        yield from map(rows.column, names)
+        return
+    order = np.argsort(sparse.indices)
+    indices, values = sparse.indices[order].astype(np.int64), sparse.values[order]
+    positions = sparse.entry_rows()[order]
+    for name in names:
+        if (index := index_of_name(name)) is None:
+            yield rows.column(name)
+            continue
+        start, stop = np.searchsorted(indices, [index, index + 1])
+        dense = np.zeros(rows.count, np.promote_types(values.dtype, np.float32))
+        dense[positions[start:stop]] = values[start:stop]
+        yield NumberColumn(values=dense)
+
+
+def sparse_features(rows: Rows) -> SparseColumn:
+    """The sparse column, or the one that columns such as f7 stand for."""
+    if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
+        return sparse
+    named = sorted((index, name) for name in rows.columns if (index := index_of_name(name)) is not None)
+    cells = (
+        np.array([as_numbers(rows.columns[name]) for _, name in named], np.float64).reshape(len(named), rows.count).T
+    )
+    positions, columns = np.nonzero(cells)
+    indices = np.array([index for index, _ in named], np.uint32)[columns]
+    offsets = offsets_of(np.bincount(positions, minlength=rows.count))
+    return SparseColumn(offsets=offsets, indices=indices, values=cells[positions, columns])
+
+
+def checked_sparse(rows: Rows, ignored: Sequence[int]) -> SparseColumn:
+    """Without zeros, gaps and the ignored indices."""
+    features = sparse_features(rows)
+    values = features.values
+    if (
+        not ignored
+        and values.all()
+        and -MAX_VALUE <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= MAX_VALUE
+    ):
+        return features
+    features = features.only((np.abs(values) > 0) & ~np.isin(features.indices, ignored))  # which NaN is not
+    if (too_large := np.abs(features.values) > MAX_VALUE).any():
+        entry = int(too_large.argmax())
+        name = (
+            f"feature {name_of_index(int(features.indices[entry]))!r}" if features.namespaces is None else "a feature"
+        )
+        cause = f"{name} is {features.values[entry]:g}, and this learner needs values within ±{MAX_VALUE:g}"
+        raise RowError(row_number(rows, int(features.entry_rows()[entry])), cause)
+    return features
+
+
+def checked_numbers(rows: Rows, name: str) -> Array:
+    """A float64 copy of a column."""
+    values = as_numbers(rows.column(name)).astype(np.float64)
+    if (too_large := np.abs(values) > MAX_VALUE).any():
+        row = int(too_large.argmax())
+        cause = f"column {quoted(name)} is {values[row]:g}, and this learner needs values within ±{MAX_VALUE:g}"
+        raise RowError(row_number(rows, row), cause)
+    return values
+
+
+def read_bases(rows: Rows, task: Task) -> Array:
+    """The predictions that Vowpal Wabbit's rows start from."""
+    if task.is_table or BASE not in rows.columns:
+        return np.zeros(rows.count)
+    return np.nan_to_num(checked_numbers(rows, BASE))
+
+
+def row_number(rows: Rows, position: int) -> int:
+    return int(rows.row_ids[position]) if isinstance(rows, SampleBatch) else position
+
+
+def _indexed(rows: Rows) -> SparseColumn | None:
+    column = rows.columns.get(FEATURES)
+    return column if isinstance(column, SparseColumn) and column.namespaces is None else None

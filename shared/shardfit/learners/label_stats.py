@@ -1,0 +1,63 @@
+"""What every learner first asks of its rows: how many there are, and of which classes."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.numerics import hash_to_unit, stream
+from shardfit.errors import InvalidInputError, quoted
+from shardfit.learners.examples import Examples
+from shardfit.learners.interfaces import Plan
+from shardfit.learners.metrics import tally_errors
+from shardfit.stats.results import Tally, WorkerResult
+
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 16_000_000
+_SAMPLED_AS_A_TABLE = 1000  # features of LIBSVM data, so that the same rows as CSV give the same trees
+
+
+def sample_rate(plan: Plan) -> float:
+    """The share of the training rows from which bins or scales are chosen."""
+    indices = plan.task.indices
+    cells = indices.width if indices and indices.width <= _SAMPLED_AS_A_TABLE else plan.row_cells
+    return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells, 1)) / plan.train_rows)
+
+
+def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
+    drawn: Array = row_ids[hash_to_unit(stream(plan.params["seed"], "bins"), row_ids) < rate]
+    return drawn
+
+
+def count_examples(examples: Examples, plan: Plan) -> Tally:
+    targets, weights = examples.targets, examples.weights
+    classes = np.unique(targets).astype(int) if plan.task.classes else ()
+    tally = tally_errors(weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes})
+    tally.unlabelled = examples.unlabelled
+    return tally
+
+
+def in_role(role: str, tally: Tally) -> WorkerResult:
+    return WorkerResult(train=tally) if role == "train" else WorkerResult(validation=tally)
+
+
+class Census:
+    """Refuses rows that cannot be learned from, and notes what is left out."""
+
+    def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
+        assert result.train is not None
+        self.rows, weight, sums = result.train.rows, float(result.train.weight), result.train.errors
+        if not self.rows:
+            raise InvalidInputError("no training row has both a label and a weight above 0")
+        classes = range(len(plan.task.classes))
+        self.class_shares = np.array([float(sums[str(k)]) / weight if str(k) in sums else 0.0 for k in classes])
+        self.mean_label = float(sums["label"]) / weight
+        tallies = {"train": result.train, "validation": result.validation}
+        self.total_weights = {role: float(tally.weight) for role, tally in tallies.items() if tally}
+        for role, tally in (("training", result.train), ("validation", result.validation)):
+            if tally and tally.unlabelled:
+                notes.append(f"Left out for lack of a label: {tally.unlabelled:,} {role} rows.")
+        if plan.holdout and plan.holdout[0] < 1 and not self.total_weights["validation"]:
+            raise InvalidInputError("no row was drawn for validation: raise validation_fraction, or lower cv")
+        if np.count_nonzero(self.class_shares) == 1 and not plan.start:
+            name = quoted(plan.task.classes[self.class_shares.argmin()])
+            fate = "was held out, or has weight 0" if plan.holdout else "has weight 0"
+            raise InvalidInputError(f"every row of class {name} {fate}, which leaves one class")

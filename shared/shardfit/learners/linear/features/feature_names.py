@@ -1,0 +1,55 @@
+"""What slots are called: each takes the name of the first term that falls in it."""
+
+from collections.abc import Iterable
+from itertools import groupby, islice
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import kernel
+from shardfit.compute.lookup import ABSENT, lookup_of, position_of
+from shardfit.learners.interfaces import Reread
+from shardfit.learners.linear.features.hasher import Coder
+from shardfit.learners.linear.features.terms import Hashed, expand, factors_of_terms, make_room
+
+
+def find_names(coder: Coder, batches: Iterable[tuple[Hashed, Reread]], slots: Array) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for rows, reread in batches:
+        if not len(slots):
+            break
+        sightings = _find_first(rows, lookup_of(slots), len(slots))
+        found = sightings[:, 0] != ABSENT
+        if not found.any():
+            continue
+        factors = _read_factors(rows, sorted(zip(*sightings[found].T.tolist(), slots[found].tolist(), strict=True)))
+        hashes = np.array([factor for one in factors.values() for factor in one], np.uint32)
+        known = coder.names(reread(np.unique(sightings[found, 0])), hashes)
+        names |= {slot: "*".join(known.get(one, "?") for one in factors[slot]) for slot in factors if factors[slot]}
+        names |= {slot: "Constant" for slot in factors if not factors[slot]}
+        slots = slots[~found]
+    return names
+
+
+def _read_factors(rows: Hashed, sightings: list[tuple[int, int, int]]) -> dict[int, list[int]]:
+    factors = {}
+    for row, in_row in groupby(sightings, lambda sighting: sighting[0]):
+        terms, passed = factors_of_terms(rows, row), 0
+        for _, term, slot in in_row:
+            factors[slot], passed = list(next(islice(terms, term - passed, None))), term + 1
+    return factors
+
+
+@kernel
+def _find_first(rows: Hashed, lookup: Array, wanted: int) -> Array:
+    """int64[wanted, 2]: a row and one of its terms."""
+    sightings, room = np.full((wanted, 2), ABSENT, np.int64), make_room(rows)
+    for row in range(rows.offsets.size - 1):
+        for term in range(expand(rows, row, room)):
+            position = position_of(lookup, room.slots[term])
+            if position != ABSENT and sightings[position, 0] == ABSENT:
+                sightings[position, 0], sightings[position, 1] = row, term
+                wanted -= 1
+        if not wanted:
+            break
+    return sightings

@@ -1,0 +1,122 @@
+"""From any rows to hashed features. A table's row gets the hashes of `| age:31 city:Oslo |review its words`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
+from shardfit.errors import RowError
+from shardfit.formats.readers.vw_hash import hash_names
+from shardfit.learners.features import checked_numbers, checked_sparse, row_number, sparse_features
+from shardfit.learners.linear.features.interactions import ANY, UNNAMED, read_interactions, resolve
+from shardfit.learners.linear.features.terms import NO_THIRD, Hashed, count_crossed
+from shardfit.learners.linear.model.weights import Coding, UsedColumn
+from shardfit.messages.datasets import TEXT_KINDS
+from shardfit.messages.models import Task
+from shardfit.messages.rows import Rows, as_text
+from shardfit.messages.sparse import SparseColumn, name_of_index
+
+MAX_TERMS = 1 << 24  # of one row
+
+_BETWEEN_WORDS = r"[^\pL\pM\pN]+"
+
+
+@dataclass(frozen=True)
+class _Entries:
+    """Those of one column. Each is one of the column's features."""
+
+    rows: Array
+    features: Array
+    values: Array
+    hashes: Array  # by feature, as are the names
+    names: list[str]
+
+
+class Coder:
+    def __init__(self, coding: Coding, task: Task) -> None:
+        self.coding = coding
+        self._task = task
+        self._crosses, crossed = read_interactions(coding.interactions, task)
+        self._namespaces = {name: number for number, name in enumerate(crossed, 1)}
+
+    def hash(self, rows: Rows) -> Hashed:
+        features = self._hash_table(rows) if self._task.is_table else checked_sparse(rows, self.coding.ignored_indices)
+        namespaces = features.namespaces
+        namespaces = frozen(np.full(len(features.values), UNNAMED, np.uint8) if namespaces is None else namespaces)
+        has_wildcard = any(ANY in cross for cross in self._crosses)
+        resolved = resolve(self._crosses, np.flatnonzero(np.bincount(namespaces)).tolist() if has_wildcard else [])
+        crosses = np.array([(*cross, NO_THIRD)[:3] for cross in resolved], np.int64).reshape(-1, 3)
+        terms = np.diff(features.offsets) + (count_crossed(features.offsets, namespaces, crosses) if resolved else 0)
+        if (most := int(terms.max(initial=0))) > MAX_TERMS:
+            cause = f"the interactions give it over {MAX_TERMS:,} terms, which is the limit"
+            raise RowError(row_number(rows, int((terms > MAX_TERMS).argmax())), cause)
+        hashes = frozen(features.indices.astype(np.uint32, copy=False))
+        is_wide = features.values.dtype == np.float64
+        wide = frozen(features.values if is_wide else np.empty(0))
+        narrow = frozen(features.values[: 0 if is_wide else None].astype(np.float32, copy=False))
+        mask = (1 << self.coding.bits) - 1
+        return Hashed(features.offsets, hashes, wide, narrow, namespaces, crosses, mask, self.coding.constant, most + 1)
+
+    def names(self, rows: Rows, hashes: Array) -> dict[int, str]:
+        """Of those of the hashes that are in the rows."""
+        names: dict[int, str] = {}
+        if self._task.is_table:
+            for _, entries in self._entries(rows):
+                for at in np.flatnonzero(np.isin(entries.hashes, hashes)).tolist():
+                    names.setdefault(int(entries.hashes[at]), entries.names[at])
+        elif (features := sparse_features(rows)).namespaces is None:
+            names = {index: name_of_index(index) for index in hashes.tolist()}
+        else:
+            for listed in features.names:
+                names = listed.find(hashes) | names
+        return names
+
+    def _hash_table(self, rows: Rows) -> SparseColumn:
+        pieces = [(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint8))]
+        for column, entries in self._entries(rows):
+            namespaces = np.full(len(entries.rows), self._namespaces.get(column.name, 0), np.uint8)
+            pieces.append((entries.rows, entries.hashes[entries.features], entries.values, namespaces))
+        positions, hashes, values, namespaces = map(np.concatenate, zip(*pieces, strict=True))
+        order, offsets = np.argsort(positions, kind="stable"), offsets_of(np.bincount(positions, minlength=rows.count))
+        return SparseColumn(offsets=offsets, indices=hashes[order], values=values[order], namespaces=namespaces[order])
+
+    def _entries(self, rows: Rows) -> Iterator[tuple[UsedColumn, _Entries]]:
+        columns = self.coding.columns
+        for column, seed in zip(columns, hash_names([one.name for one in columns]).tolist(), strict=True):
+            for entries in (_read_text if column.kind in TEXT_KINDS else _read_numbers)(rows, column, seed):
+                yield column, entries
+
+
+def hash_levels(levels: list[str], seed: int) -> Array:
+    """Vowpal Wabbit would take 007 for 7."""
+    return hash_names([f"'{one}" if one[:1] == "0" and one[1:].isdigit() else one for one in levels], seed)
+
+
+def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
+    values = checked_numbers(rows, column.name)
+    gaps = np.flatnonzero(np.isnan(values))
+    values[gaps] = column.fill
+    kept = np.flatnonzero(values)
+    yield _Entries(kept, 0 * kept, values[kept], np.array([seed], np.uint32), [column.name])
+    if len(gaps):
+        yield _Entries(gaps, 0 * gaps, np.ones(len(gaps)), hash_names(["missing"], seed), [f"{column.name}:missing"])
+
+
+def _read_text(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
+    text = as_text(rows.column(column.name))
+    present = np.flatnonzero(text.codes >= 0)
+    features, spellings, mark = text.codes[present], text.levels, ":"
+    if column.kind == "text":
+        texts = pc.split_pattern_regex(pc.utf8_lower(pa.array(text.levels, pa.large_string())), _BETWEEN_WORDS)
+        words, offsets = texts.values.dictionary_encode(), np.asarray(texts.offsets, np.int64)
+        starts, stops = offsets[features], offsets[features + 1]
+        present, features = np.repeat(present, stops - starts), np.asarray(words.indices)[ranges(starts, stops)]
+        spellings, mark = words.dictionary.to_pylist(), "^"
+        if "" in spellings:  # from punctuation at either end
+            is_word = features != spellings.index("")
+            present, features = present[is_word], features[is_word]
+    names = [f"{column.name}{mark}{spelling}" for spelling in spellings]
+    yield _Entries(present, features, np.ones(len(present)), hash_levels(spellings, seed), names)

@@ -1,0 +1,77 @@
+"""What L-BFGS asks of a shard's rows: which slots they have, and the gradient of their loss."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, frozen
+from shardfit.compute.jit import kernel, unsigned
+from shardfit.compute.lookup import ABSENT, empty_lookup, place_of
+from shardfit.errors import TooLargeError
+from shardfit.learners.linear.features.terms import Hashed, expand, make_room
+from shardfit.learners.linear.losses import SQUARED, label_for, loss_of, slope_of
+from shardfit.learners.linear.model.predictor import locate, weighted_sum
+
+MAX_WEIGHTS = 1 << 24
+
+
+def check_size(slots: int, margins: int) -> None:
+    if slots * margins > MAX_WEIGHTS:
+        bits = (MAX_WEIGHTS // margins).bit_length() - 1
+        raise TooLargeError(f"solver=lbfgs takes at most {MAX_WEIGHTS:,} weights: set bits={bits}, or solver=sgd")
+
+
+def find_moments(rows: Hashed, importances: Array) -> tuple[Array, Array]:
+    """The slots that occur, ascending, and float64[slots, 2]: their weighted sums of values and of squares."""
+    capacity = 1 << 12
+    while True:
+        slots, moments = np.empty(capacity, np.int64), np.zeros((capacity, 2))
+        count = _add_moments(rows, frozen(importances), empty_lookup(capacity), slots, moments)
+        if count != ABSENT:
+            order = np.argsort(slots[:count])
+            return slots[order], moments[order]
+        check_size(capacity + 1, 1)
+        capacity *= 8
+
+
+@kernel
+def _add_moments(rows: Hashed, importances: Array, lookup: Array, slots: Array, moments: Array) -> int:
+    """The number of slots, or ABSENT if there is no room for them."""
+    count, room = 0, make_room(rows)
+    for row in range(importances.size):
+        for term in range(expand(rows, row, room)):
+            slot, value = room.slots[unsigned(term)], room.values[unsigned(term)]
+            place = place_of(lookup, slot)
+            if lookup[place, 0] == ABSENT:
+                if count == slots.size:
+                    return ABSENT
+                lookup[place, 0], lookup[place, 1], slots[count] = slot, count, slot
+                count += 1
+            moments[lookup[place, 1], 0] += importances[row] * value
+            moments[lookup[place, 1], 1] += importances[row] * value * value
+    return count
+
+
+@kernel
+def differentiate(
+    rows: Hashed,
+    targets: Array,
+    importances: Array,
+    bases: Array,
+    lookup: Array,
+    weights: Array,
+    intercepts: Array,
+    loss: int,
+    classifies: bool,
+) -> Array:
+    """float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss. Squares are halved."""
+    sums, room = np.zeros((len(weights) + 2, intercepts.size)), make_room(rows)
+    for row in range(targets.size):
+        count, importance = locate(rows, row, room, lookup), importances[row] * (0.5 if loss == SQUARED else 1.0)
+        for margin in range(intercepts.size):
+            prediction = weighted_sum(room, count, weights, margin) + intercepts[margin] + bases[row]
+            label = label_for(targets[row], margin, intercepts.size, classifies)
+            slope = importance * slope_of(loss, 0.5, prediction, label)
+            for term in range(count):
+                sums[unsigned(room.slots[unsigned(term)]), unsigned(margin)] += slope * room.values[unsigned(term)]
+            sums[-2, margin] += slope
+            sums[-1, margin] += importance * loss_of(loss, 0.5, prediction, label)
+    return sums

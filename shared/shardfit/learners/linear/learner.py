@@ -1,0 +1,47 @@
+"""The linear learner, as the registry lists it."""
+
+from typing import Any
+
+from shardfit.learners.interfaces import Learner, Live, LiveLearner, Parameters, Plan, ShardHalf, UpdateHalf
+from shardfit.learners.linear.model.initial_weights import begin_stream
+from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.settings import LinearSettings
+from shardfit.learners.linear.steps import LinearStep, SavedLinear
+from shardfit.messages.models import Task
+
+_ENTRY_BYTES, _ROW_BYTES = 13, 32
+
+
+def _count_bytes(plan: Plan) -> int:
+    return int(plan.held_rows * (plan.row_cells * _ENTRY_BYTES + _ROW_BYTES))
+
+
+def _shard_half(plan: Plan) -> ShardHalf:
+    from shardfit.learners.linear.shard_half import LinearShardHalf
+
+    return LinearShardHalf(plan)
+
+
+def _update_half(plan: Plan) -> UpdateHalf:
+    from shardfit.learners.linear.lbfgs.trainer import FullBatch
+    from shardfit.learners.linear.online.trainer import Passes
+
+    return (FullBatch if plan.params["solver"] == "lbfgs" else Passes)(plan)
+
+
+def _resume(params: dict[str, Any], task: Task, start: Parameters) -> LiveLearner:
+    from shardfit.learners.linear.online.stream import LiveLinear
+
+    return LiveLinear(params, task, start)
+
+
+LINEAR = Learner(
+    LinearSettings,
+    LinearStep,
+    SavedLinear,
+    Weights,
+    _count_bytes,
+    _shard_half,
+    _update_half,
+    Live(begin_stream, _resume),
+)

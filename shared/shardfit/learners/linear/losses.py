@@ -1,0 +1,85 @@
+"""The losses of one prediction, and how far an online update moves it. Classes are -1 and 1."""
+
+from typing import get_args
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import inlined, kernel
+from shardfit.compute.numerics import decay, exp, log, log_loss
+from shardfit.learners.linear.model.weights import LossName
+
+LOSS_CODES = {name: code for code, name in enumerate(get_args(LossName))}
+SQUARED, LOGISTIC, HINGE, QUANTILE = LOSS_CODES.values()
+
+_SMALL_STEP = 1e-6
+
+
+@inlined
+def label_for(target: float, margin: int, margins: int, classifies: bool) -> float:
+    """One margin tells the second class from the first, and each of more tells its own from all others."""
+    if not classifies:
+        return target
+    return 1.0 if target == (margin if margins > 1 else 1) else -1.0
+
+
+@kernel
+def loss_of(loss: int, alpha: float, prediction: float, label: float) -> float:
+    if loss == SQUARED:
+        return (prediction - label) * (prediction - label)
+    if loss == LOGISTIC:
+        return log_loss(prediction * label, 1.0, decay(abs(prediction)))
+    if loss == HINGE:
+        return max(0.0, 1.0 - label * prediction)
+    return max(alpha * (label - prediction), (1.0 - alpha) * (prediction - label))
+
+
+@kernel
+def slope_of(loss: int, alpha: float, prediction: float, label: float) -> float:
+    if loss == SQUARED:
+        return 2.0 * (prediction - label)
+    if loss == LOGISTIC:
+        return -label / (1.0 + exp(label * prediction))
+    if loss == HINGE:
+        return -label if label * prediction < 1.0 else 0.0
+    return 0.0 if label == prediction else -alpha if label > prediction else 1.0 - alpha
+
+
+@kernel
+def step_of(loss: int, alpha: float, prediction: float, label: float, rate: float, response: float) -> float:
+    """The sum of many tiny gradient steps, each from where the last ended, so that no importance overshoots.
+
+    A step of 1 moves the prediction by `response`. The method is Karampatziakis and Langford's (2011).
+    """
+    plain = -rate * slope_of(loss, alpha, prediction, label)
+    if loss >= HINGE:
+        return plain if abs(plain) * response < abs(label - prediction) else (label - prediction) / response
+    if rate * response < _SMALL_STEP:
+        return plain
+    if loss == SQUARED:  # rounded as in Vowpal Wabbit, which shows with labels in the thousands
+        return (label - prediction) * (1.0 - float(np.float32(decay(2.0 * rate * response)))) / response
+    power = rate * response + label * prediction + exp(label * prediction)
+    return -(label * _lambert_excess(power) + prediction) / response
+
+
+@inlined
+def _lambert_excess(power: float) -> float:
+    """W(exp(power)) - power, by one of Fritsch's steps from Vowpal Wabbit's first guess, whose error it shares."""
+    if power > 1e9:  # where the difference would cancel
+        return -log(power)
+    guess = 0.86 * power + 0.01 if power >= 1.0 else exp(0.8 * power - 0.65)
+    shortfall = power - log(guess) - guess
+    above = 1.0 + guess
+    curve = 2.0 * above * (above + 2.0 * shortfall / 3.0)
+    return guess * (1.0 + shortfall / above * (curve - shortfall) / (curve - 2.0 * shortfall)) - power
+
+
+@kernel
+def row_losses(loss: int, alpha: float, margins: Array, targets: Array, classifies: bool) -> Array:
+    """Summed over float64[margins, rows]."""
+    losses = np.zeros(targets.size)
+    for margin in range(len(margins)):
+        for row in range(targets.size):
+            label = label_for(targets[row], margin, len(margins), classifies)
+            losses[row] += loss_of(loss, alpha, margins[margin, row], label)
+    return losses

@@ -1,0 +1,76 @@
+"""Margins from fixed weights."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, frozen
+from shardfit.compute.jit import inlined, kernel, unsigned
+from shardfit.compute.lookup import ABSENT, lookup_of, position_of
+from shardfit.errors import InvalidInputError
+from shardfit.learners.features import read_bases
+from shardfit.learners.linear.features.hasher import Coder
+from shardfit.learners.linear.features.terms import Hashed, Room, expand, make_room
+from shardfit.learners.linear.losses import LOSS_CODES, row_losses
+from shardfit.learners.linear.model.weights import Weights
+from shardfit.messages.models import Task
+from shardfit.messages.rows import Rows
+
+_OWN_METRICS = {"hinge": "hinge", "quantile": "pinball"}
+
+
+class LinearPredictor:
+    calibrate: Callable[[Array], Array] | None = None
+
+    def __init__(self, weights: Weights, task: Task) -> None:
+        self.link = weights.link
+        self.explained: list[str] = []
+        self.lookup = lookup_of(weights.slots)
+        self._weights, self._task = weights, task
+        self._coder = Coder(weights.coding, task)
+
+    def margins(self, rows: Rows) -> Array:
+        return self.margins_of(self._coder.hash(rows), read_bases(rows, self._task))
+
+    def margins_of(self, rows: Hashed, bases: Array) -> Array:
+        weights = self._weights
+        margins: Array = _add_up(rows, self.lookup, frozen(weights.matrix())) + weights.intercepts[:, None] + bases
+        return np.clip(margins, *weights.online.label_range) if weights.online and not self._task.classes else margins
+
+    def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
+        if (loss := self._weights.loss) not in _OWN_METRICS:
+            return {}
+        alpha, classifies = self._weights.quantile_alpha, bool(self._task.classes)
+        return {_OWN_METRICS[loss]: row_losses(LOSS_CODES[loss], alpha, margins, frozen(targets), classifies)}
+
+    def explain(self, rows: Rows) -> Array:
+        raise InvalidInputError("only trees give contributions: `shardfit describe` lists a linear model's weights")
+
+
+@inlined
+def locate(rows: Hashed, row: int, room: Room, lookup: Array) -> int:
+    """As `expand`, but with positions for slots, and without the terms that have none."""
+    kept = 0
+    for term in range(expand(rows, row, room)):
+        position = position_of(lookup, room.slots[unsigned(term)])
+        room.slots[unsigned(kept)], room.values[unsigned(kept)] = position, room.values[unsigned(term)]
+        kept += position != ABSENT
+    return kept
+
+
+@inlined
+def weighted_sum(room: Room, count: int, weights: Array, margin: int) -> float:
+    total = 0.0
+    for term in range(count):
+        total += weights[unsigned(room.slots[unsigned(term)]), unsigned(margin)] * room.values[unsigned(term)]
+    return total
+
+
+@kernel
+def _add_up(rows: Hashed, lookup: Array, weights: Array) -> Array:
+    margins, room = np.empty((weights.shape[1], rows.offsets.size - 1)), make_room(rows)
+    for row in range(margins.shape[1]):
+        count = locate(rows, row, room, lookup)
+        for margin in range(len(margins)):
+            margins[margin, row] = weighted_sum(room, count, weights, margin)
+    return margins

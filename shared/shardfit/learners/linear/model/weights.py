@@ -1,0 +1,161 @@
+"""A linear model as its file holds it."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from shardfit.compute.arrays import Array, Float64s, Int64s, require, within
+from shardfit.learners.interfaces import Link, Parameters, Predictor
+from shardfit.learners.linear.features.interactions import read_interactions
+from shardfit.messages.codec import Message
+from shardfit.messages.datasets import MAX_COLUMNS, CellKind
+from shardfit.messages.models import NamedColumn, Task
+from shardfit.messages.sparse import name_of_index
+
+Solver = Literal["sgd", "ftrl", "lbfgs"]
+LossName = Literal["squared", "logistic", "hinge", "quantile"]
+
+LANES = 3
+NAMED_WEIGHTS = 1000
+
+
+class UsedColumn(Message):
+    name: str
+    kind: CellKind
+    fill: float = 0.0
+    """For a missing number."""
+
+
+class Coding(Message):
+    """From rows to terms: a slot and a value each."""
+
+    bits: int = Field(ge=1, le=32)
+    """A slot is this many of a hash's low bits."""
+    interactions: list[str]
+    constant: bool
+    """Whether every row has Vowpal Wabbit's constant feature."""
+    columns: list[UsedColumn] = []
+    ignored_indices: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
+
+
+class Online(Message):
+    """All that learning on from here needs."""
+
+    lanes: Float64s
+    """By slot and margin: the weight, its sum of squared gradients, and the largest value (sgd) or z (ftrl)."""
+    totals: Float64s
+    """By margin: the importance that sgd has learned from, and its sum of normalised squared values."""
+    label_range: tuple[float, float]
+    gravity: float = Field(0.0, ge=0)
+    contraction: float = Field(1.0, gt=0, le=1)
+    """sgd's penalties, which are yet to move each weight towards 0 by `gravity` and then multiply it by this."""
+    awaits_negative: bool = False
+    """A stream of two classes has yet to see whether its first is written 0 or -1."""
+
+
+class Weights(Parameters):
+    """A margin is its intercept, plus any base, plus each term's value times the weight of its slot."""
+
+    solver: Solver
+    loss: LossName
+    quantile_alpha: float = Field(0.5, gt=0, lt=1)
+    link: Link
+    coding: Coding
+    slots: Int64s
+    values: Float64s
+    """By slot and margin."""
+    intercepts: Float64s
+    named_slots: list[int] = []
+    names: list[str] = []
+    online: Online | None = None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        require(self.margins and len(self.values) == len(self.slots) * self.margins, "a slot lacks a weight")
+        ascend = (self.slots[1:] > self.slots[:-1]).all()
+        require(ascend and within(self.slots, 0, 1 << self.coding.bits), "slots must ascend, and fit the bits")
+        require(np.isfinite(self.values).all() and np.isfinite(self.intercepts).all(), "a weight is not finite")
+        are_named = len(self.names) == len(self.named_slots) and np.isin(self.named_slots, self.slots).all()
+        require(are_named, "a name has no slot")
+        require((self.online is None) == (self.solver == "lbfgs"), "the state does not fit the solver")
+        if online := self.online:
+            fits = len(online.lanes) == LANES * len(self.values) and len(online.totals) == 2 * self.margins
+            require(fits and np.isfinite(online.lanes).all(), "the state does not fit the weights")
+        return self
+
+    @property
+    def margins(self) -> int:
+        return len(self.intercepts)
+
+    def matrix(self) -> Array:
+        """float64[slots, margins]"""
+        return self.values.reshape(-1, self.margins)
+
+    def check_task(self, task: Task) -> None:
+        require(task.features and self.margins == task.margins, "the margins do not fit the classes")
+        require(self.link in (link_for(task, True), link_for(task, False)), "the link does not fit the classes")
+        known = {(feature.name, feature.kind) for feature in task.features}
+        require(all((one.name, one.kind) in known for one in self.coding.columns), "a column is not one of the task's")
+        read_interactions(self.coding.interactions, task)
+
+    def inputs(self, task: Task) -> list[NamedColumn]:
+        if task.indices and task.indices.width <= MAX_COLUMNS:  # so that a table can stand in
+            indices = np.setdiff1d(task.indices.base + np.arange(task.indices.width), self.coding.ignored_indices)
+            weighs = np.isin(indices % (1 << self.coding.bits), self.slots[self.matrix().any(axis=1)])
+            used = indices if self.coding.interactions else indices[weighs]
+            return [NamedColumn(name=name_of_index(index), kind="numeric") for index in used.tolist()]
+        if not task.is_table:
+            return task.features
+        return [NamedColumn(name=column.name, kind=column.kind) for column in self.coding.columns]
+
+    def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
+        """It keeps no names, so it knows those whose slot it has learned."""
+        from shardfit.formats.readers.vw_hash import hash_names  # loads numba
+        from shardfit.learners.linear.features.hasher import hash_levels
+
+        seed, mask = int(hash_names([column])[0]), (1 << self.coding.bits) - 1
+        slots = np.append(self.slots, mask + 1)
+
+        def test(levels: list[str]) -> list[bool]:
+            asked = hash_levels(levels, seed).astype(np.int64) & mask
+            return list(slots[np.searchsorted(slots, asked)] == asked)
+
+        return test
+
+    def largest_slots(self) -> Array:
+        sizes = np.abs(self.matrix()).max(axis=1)
+        least = np.partition(sizes, -NAMED_WEIGHTS)[-NAMED_WEIGHTS] if len(sizes) > NAMED_WEIGHTS else 0
+        chosen = np.flatnonzero((sizes >= least) & (sizes > 0))
+        slots: Array = self.slots[chosen[np.argsort(-sizes[chosen], kind="stable")[:NAMED_WEIGHTS]]]
+        return slots
+
+    def known_names(self) -> dict[int, str]:
+        return dict(zip(self.named_slots, self.names, strict=True))
+
+    def with_names(self, found: dict[int, str]) -> "Weights":
+        names = found | self.known_names()
+        slots = [slot for slot in self.largest_slots().tolist() if slot in names]
+        return self.model_copy(update={"named_slots": slots, "names": [names[slot] for slot in slots]})
+
+    def top_weights(self) -> dict[str, list[float]]:
+        names, slots = self.known_names(), self.largest_slots()
+        listed = {"Constant": self.intercepts.tolist()} if self.intercepts.any() else {}
+        for slot, weights in zip(
+            slots.tolist(), self.matrix()[np.searchsorted(self.slots, slots)].tolist(), strict=True
+        ):
+            name = names.get(slot, "")
+            listed[name if name and name not in listed else f"{name}#{slot}"] = weights
+        return dict(sorted(listed.items(), key=lambda entry: -max(map(abs, entry[1]))))
+
+    def predictor(self, task: Task) -> Predictor:
+        from shardfit.learners.linear.model.predictor import LinearPredictor
+
+        return LinearPredictor(self, task)
+
+
+def link_for(task: Task, is_logistic: bool) -> Link:
+    if not task.classes:
+        return "sigmoid" if is_logistic else "identity"
+    return "decision" if not is_logistic else "logistic" if len(task.classes) == 2 else "one_against_all"

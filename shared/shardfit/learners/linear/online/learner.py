@@ -1,0 +1,87 @@
+"""An online learner in memory, and the averaging of several."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, frozen
+from shardfit.learners.interfaces import REGRESSION_LINKS
+from shardfit.learners.linear.features.terms import Hashed
+from shardfit.learners.linear.losses import LOSS_CODES, row_losses
+from shardfit.learners.linear.model.weights import LANES, Online, Weights
+from shardfit.learners.linear.online.updates import (
+    CELL,
+    CONTRACTION,
+    GRAVITY,
+    SQUARES,
+    WEIGHT,
+    Rule,
+    apply_penalties,
+    choose_leaders,
+    find_used,
+    learn_rows,
+)
+from shardfit.learners.linear.settings import LinearSettings
+
+
+def rule_of(settings: LinearSettings, weights: Weights) -> Rule:
+    loss, classifies = LOSS_CODES[weights.loss], weights.link not in REGRESSION_LINKS
+    rates = float(settings.learning_rate or 0), float(settings.beta or 0), *map(float, settings.penalties())
+    return Rule(weights.solver == "ftrl", loss, weights.quantile_alpha, classifies, *rates)
+
+
+class OnlineLearner:
+    def __init__(self, settings: LinearSettings, start: Weights) -> None:
+        assert start.online
+        online, self._start, self._rule = start.online, start, rule_of(settings, start)
+        self._cells = np.zeros((1 << start.coding.bits, start.margins, CELL))
+        self._cells[start.slots, :, :LANES] = online.lanes.reshape(-1, start.margins, LANES)
+        self._table, self._totals = self._cells.reshape(-1), online.totals.reshape(-1, 2).copy()
+        self._shared = np.array([*online.label_range, online.gravity, online.contraction])
+
+    def learn(self, rows: Hashed, targets: Array, importances: Array, bases: Array) -> Array:
+        """float64[margins, rows], each predicted before its row was learned. A target of NaN is only predicted."""
+        by_row = frozen(targets), frozen(importances), frozen(bases)
+        return learn_rows(rows, *by_row, self._rule, self._table, self._totals, self._shared)
+
+    def losses(self, margins: Array, targets: Array) -> Array:
+        """As Vowpal Wabbit counts them: with over two classes, 1 for a wrong one."""
+        if len(margins) > 1:
+            return np.asarray(margins.argmax(axis=0) != targets, np.float64)
+        return row_losses(self._rule.loss, self._rule.alpha, margins, frozen(targets), self._rule.classifies)
+
+    def end_pass(self) -> None:
+        if self._shared[GRAVITY] or self._shared[CONTRACTION] < 1:
+            apply_penalties(self._table, self._shared)
+
+    def weights(self) -> Weights:
+        slots = np.flatnonzero(find_used(self._table, self._start.margins))
+        low, high, gravity, contraction = self._shared.tolist()
+        lanes = self._cells[slots, :, :LANES].ravel()
+        online = Online(
+            lanes=lanes,
+            totals=self._totals.flatten(),
+            label_range=(low, high),
+            gravity=gravity,
+            contraction=contraction,
+        )
+        return with_state(self._start, slots, online)
+
+
+def with_state(weights: Weights, slots: Array, online: Online) -> Weights:
+    raw = online.lanes[WEIGHT::LANES]
+    values = np.sign(raw) * np.maximum(np.abs(raw) - online.gravity, 0) * online.contraction
+    return weights.model_copy(update={"slots": frozen(slots), "values": frozen(values), "online": online})
+
+
+def weigh(lanes: Array) -> Array:
+    """float64[cells, LANES + 1]: what replicas add up, so that each counts by its sum of squared gradients."""
+    lanes = lanes.reshape(-1, LANES)
+    return np.column_stack([lanes * lanes[:, SQUARES, None], lanes[:, SQUARES]])
+
+
+def average(sums: Array, rule: Rule) -> Array:
+    """The lanes, from the sum of what `weigh` gave."""
+    sums = sums.reshape(-1, LANES + 1)
+    lanes = sums[:, :LANES] / np.where(sums[:, LANES:] > 0, sums[:, LANES:], 1)
+    if rule.is_ftrl:
+        choose_leaders(lanes, rule)
+    return lanes.ravel()

@@ -1,0 +1,92 @@
+"""The linear learner behind a stream."""
+
+from typing import Any
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import RowError
+from shardfit.learners.conversion import Conversion
+from shardfit.learners.examples import read_targets, read_weights
+from shardfit.learners.features import MAX_VALUE, read_bases
+from shardfit.learners.interfaces import Parameters, Reread
+from shardfit.learners.linear.features.feature_names import find_names
+from shardfit.learners.linear.features.hasher import Coder
+from shardfit.learners.linear.features.terms import Hashed
+from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.online.learner import OnlineLearner
+from shardfit.learners.linear.settings import LinearSettings
+from shardfit.learners.metrics import respond
+from shardfit.messages.datasets import TEXT_KINDS
+from shardfit.messages.models import Task
+from shardfit.messages.rows import Rows, TextColumn, as_numbers
+from shardfit.messages.sparse import TAG
+from shardfit.messages.streams import Answers
+
+
+class LiveLinear:
+    def __init__(self, params: dict[str, Any], task: Task, start: Parameters) -> None:
+        assert isinstance(start, Weights)
+        assert start.online
+        self._settings, self._task = LinearSettings(**params), task
+        self._learner, self._coder = OnlineLearner(self._settings, start), Coder(start.coding, task)
+        self._conversion = Conversion(task)
+        self._awaits_negative = start.online.awaits_negative
+        self._names = start.known_names()
+        self._unnamed: list[tuple[Hashed, Reread]] = []  # since the last save, which the stream's log limits
+
+    def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
+        rows = self._conversion.apply(rows)
+        task, awaits_negative = self._settle_classes(rows)
+        try:
+            targets = read_targets(rows, task, MAX_VALUE)
+        except RowError as error:
+            advice = "; a stream's classes are named when it is made (--classes)" if task.classes else ""
+            raise RowError(error.row, error.cause + advice) from None
+        labelled = ~np.isnan(targets)
+        importances = read_weights(rows, weight, labelled) if weight in rows.columns else np.ones(rows.count)
+        hashed, bases = self._coder.hash(rows), read_bases(rows, task)
+
+        margins = self._learner.learn(hashed, targets if learn else np.full(rows.count, np.nan), importances, bases)
+        if learn:
+            self._task, self._awaits_negative = task, awaits_negative
+            self._unnamed.append((hashed, reread))
+        losses = self._learner.losses(margins, np.nan_to_num(targets)).astype(object)
+        losses[~labelled] = None
+        return Answers(
+            predictions=self._predictions(margins),
+            tags=_read_tags(rows),
+            losses=losses.tolist(),
+            weights=np.nan_to_num(importances).tolist(),
+        )
+
+    def save(self) -> tuple[Task, Weights]:
+        weights = self._learner.weights()
+        assert weights.online
+        weights.online.awaits_negative = self._awaits_negative
+        wanted = np.setdiff1d(weights.largest_slots(), list(self._names)).astype(np.int64)
+        weights = weights.with_names(self._names | find_names(self._coder, self._unnamed, wanted))
+        self._names, self._unnamed = weights.known_names(), []
+        return self._task, weights
+
+    def _settle_classes(self, rows: Rows) -> tuple[Task, bool]:
+        if not self._awaits_negative:
+            return self._task, False
+        labels = as_numbers(rows.column(self._task.label.name))
+        negatives = labels[(labels == 0) | (labels == -1)]
+        if not len(negatives) or negatives[0] == -1:
+            return self._task, not len(negatives)
+        return self._task.model_copy(update={"classes": ["0", "1"]}), False
+
+    def _predictions(self, margins: Array) -> list[Any]:
+        if len(margins) > 1:
+            classes = self._task.classes if self._task.label.kind in TEXT_KINDS else self._task.class_numbers()
+            return [classes[position] for position in margins.argmax(axis=0).tolist()]
+        return list((respond("logistic", margins)[1] if self._settings.link == "logistic" else margins[0]).tolist())
+
+
+def _read_tags(rows: Rows) -> list[str | None]:
+    if not isinstance(tags := rows.columns.get(TAG), TextColumn):
+        return [None] * rows.count
+    levels = [*(" ".join(level.splitlines()) for level in tags.levels), None]
+    return [levels[code] for code in tags.codes.tolist()]

@@ -1,0 +1,183 @@
+"""Vowpal Wabbit's two online updates: its default, which is adaptive, normalised and aware of importance, and FTRL.
+
+A table has a cell of four lanes for each slot and margin. Terms are taken one by one, since two may share a slot.
+A row's sums are float32, as Vowpal Wabbit's are, since over thousands of terms their rounding shows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import inlined, kernel, prefetch, unsigned
+from shardfit.learners.linear.features.terms import Hashed, expand, make_room
+from shardfit.learners.linear.losses import LOGISTIC, label_for, loss_of, slope_of, step_of
+
+CELL = 4
+WEIGHT, SQUARES, SCALE, RATE = range(CELL)
+LINEAR = SCALE  # FTRL's z
+LOW, HIGH, GRAVITY, CONTRACTION = range(4)
+
+_LEAST_VALUE = 1.084202e-19  # as in Vowpal Wabbit
+_LEAST_LOG_LOSS = 2.0**-24  # its float32 takes less for none
+_LEAST_SQUARE = 1e-200
+
+
+class Rule(NamedTuple):
+    is_ftrl: bool
+    loss: int
+    alpha: float
+    classifies: bool
+    learning_rate: float
+    beta: float
+    l1: float
+    l2: float
+
+
+@kernel
+def learn_rows(
+    rows: Hashed,
+    targets: Array,  # NaN where a row is only predicted
+    importances: Array,
+    bases: Array,
+    rule: Rule,
+    table: Array,  # this and the rest are changed: flat cells
+    totals: Array,  # float64[margins, 2]
+    shared: Array,  # LOW, HIGH, GRAVITY and CONTRACTION
+) -> Array:
+    """float64[margins, rows]: predictions, each from before its row was learned."""
+    margins, room = len(totals), make_room(rows)
+    predictions, cells, values = np.empty((margins, targets.size)), room.slots, room.values
+    for row in range(targets.size):
+        count, importance = expand(rows, row, room), importances[row]
+        for term in range(count):
+            cells[unsigned(term)] *= margins * CELL
+            prefetch(table, cells[unsigned(term)])
+        for margin in range(margins):
+            first, total = margin * CELL, bases[row]
+            total = _add_terms(table, cells, values, count, first, total, shared[GRAVITY]) * shared[CONTRACTION]
+            label = label_for(targets[row], margin, margins, rule.classifies)
+            narrowly = min(max(total, shared[LOW]), shared[HIGH])
+            if not math.isnan(targets[row]):
+                shared[LOW], shared[HIGH] = min(shared[LOW], label), max(shared[HIGH], label)
+            clipped = min(max(total, shared[LOW]), shared[HIGH])
+            # As in Vowpal Wabbit, the label widens the range in time for sgd's prediction, but not for FTRL's.
+            predictions[margin, row] = narrowly if rule.is_ftrl else clipped
+            if math.isnan(targets[row]) or not importance > 0:
+                continue
+            slope, loss = (
+                slope_of(rule.loss, rule.alpha, clipped, label),
+                loss_of(rule.loss, rule.alpha, clipped, label),
+            )
+            if rule.is_ftrl:
+                _follow_leader(table, cells, values, count, first, slope * importance, rule)
+            elif (
+                loss > (_LEAST_LOG_LOSS if rule.loss == LOGISTIC else 0) and slope * slope * importance > _LEAST_SQUARE
+            ):
+                response, norm = _adapt(table, cells, values, count, first, slope * slope * importance)
+                totals[margin, 0] += importance
+                totals[margin, 1] += importance * norm
+                if response > 0:
+                    damping, rate = math.sqrt(totals[margin, 0] / totals[margin, 1]), rule.learning_rate * importance
+                    step = step_of(rule.loss, rule.alpha, clipped, label, rate, response * damping)
+                    _move(table, cells, values, count, first, _penalise(step, slope, rule, shared) * damping)
+                if shared[CONTRACTION] < 1e-9 or shared[GRAVITY] > 1e3:
+                    apply_penalties(table, shared)
+    return predictions
+
+
+@inlined
+def _shrunk(weight: float, gravity: float) -> float:
+    return math.copysign(max(abs(weight) - gravity, 0.0), weight)
+
+
+@inlined
+def _add_terms(
+    table: Array, cells: Array, values: Array, count: int, first: int, total: float, gravity: float
+) -> float:
+    added = np.float32(total)
+    for term in range(count):
+        added += np.float32(_shrunk(table[unsigned(cells[unsigned(term)] + first)], gravity) * values[unsigned(term)])
+    return 0.0 if math.isnan(added) else float(added)
+
+
+@inlined
+def _adapt(table: Array, cells: Array, values: Array, count: int, first: int, square: float) -> tuple[float, float]:
+    """Sets each weight's rate. Returns how far a step of 1 moves the prediction, and the row's normalised norm."""
+    response, norm = np.float32(0), 0.0
+    for term in range(count):
+        cell, size = cells[unsigned(term)] + first, max(abs(values[unsigned(term)]), _LEAST_VALUE)
+        squares, scale = table[unsigned(cell + SQUARES)] + square * size * size, table[unsigned(cell + SCALE)]
+        if size > scale:
+            table[unsigned(cell + WEIGHT)] *= scale / size
+            table[unsigned(cell + SCALE)] = scale = size
+        root = math.sqrt(squares)
+        rate = 1.0 / (scale * root)
+        table[unsigned(cell + SQUARES)], table[unsigned(cell + RATE)] = squares, rate
+        share = size * rate * root  # size / scale, without another division
+        response, norm = response + np.float32(size * size * rate), norm + share * share
+    return float(response), norm
+
+
+@inlined
+def _penalise(step: float, slope: float, rule: Rule, shared: Array) -> float:
+    """Penalties gather in two numbers, so that a row costs only its own terms."""
+    if (rule.l1 > 0 or rule.l2 > 0) and abs(step) > 1e-8:
+        if abs(slope) > 1e-8:
+            shared[CONTRACTION] *= min(max(1.0 + rule.l2 * step / slope, 1e-10), 1.0)
+            shared[GRAVITY] += max(-rule.l1 * step / slope, 0.0)
+        step /= shared[CONTRACTION]
+    return step
+
+
+@inlined
+def _move(table: Array, cells: Array, values: Array, count: int, first: int, step: float) -> None:
+    for term in range(count):
+        cell = cells[unsigned(term)] + first
+        table[unsigned(cell + WEIGHT)] += step * values[unsigned(term)] * table[unsigned(cell + RATE)]
+
+
+@inlined
+def _leader(linear: float, root: float, rule: Rule) -> float:
+    curvature = rule.l2 + (rule.beta + root) / rule.learning_rate
+    return -_shrunk(linear, rule.l1) / curvature if abs(linear) > rule.l1 and curvature > 0 else 0.0
+
+
+@inlined
+def _follow_leader(table: Array, cells: Array, values: Array, count: int, first: int, slope: float, rule: Rule) -> None:
+    for term in range(count):
+        cell, gradient = cells[unsigned(term)] + first, slope * values[unsigned(term)]
+        before = table[unsigned(cell + SQUARES)]
+        squares = before + gradient * gradient
+        root = math.sqrt(squares)
+        pull = table[unsigned(cell + WEIGHT)] * (root - math.sqrt(before)) / rule.learning_rate
+        linear = table[unsigned(cell + LINEAR)] + gradient - pull
+        table[unsigned(cell + SQUARES)], table[unsigned(cell + LINEAR)] = squares, linear
+        table[unsigned(cell + WEIGHT)] = _leader(linear, root, rule)
+
+
+@kernel
+def choose_leaders(lanes: Array, rule: Rule) -> None:
+    """Sets FTRL's weights from the other two of float64[cells, 3]."""
+    for cell in range(len(lanes)):
+        lanes[cell, WEIGHT] = _leader(lanes[cell, LINEAR], math.sqrt(lanes[cell, SQUARES]), rule)
+
+
+@kernel
+def apply_penalties(table: Array, shared: Array) -> None:
+    for cell in range(0, table.size, CELL):
+        if table[cell] != 0:  # so that untouched pages stay unallocated
+            table[cell] = _shrunk(table[cell], shared[GRAVITY]) * shared[CONTRACTION]
+    shared[GRAVITY], shared[CONTRACTION] = 0.0, 1.0
+
+
+@kernel
+def find_used(table: Array, margins: int) -> Array:
+    """bool[slots]"""
+    used = np.zeros(table.size // (CELL * margins), np.bool_)
+    for slot in range(used.size):
+        for cell in range(slot * margins * CELL, (slot + 1) * margins * CELL, CELL):
+            if table[cell + SQUARES] != 0:
+                used[slot] = True
+    return used

@@ -1,0 +1,184 @@
+"""Settings of the linear learner, under scikit-learn's and Vowpal Wabbit's names."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from shardfit.compute.arrays import require
+from shardfit.errors import InvalidInputError, quoted
+from shardfit.learners.interfaces import AskedTask, Parameters, Settings, advise
+from shardfit.learners.linear.features.interactions import read_interactions
+from shardfit.learners.linear.model.weights import LossName, Solver, Weights
+from shardfit.messages.datasets import Kind, ShardRows
+from shardfit.messages.models import Task
+
+DEFAULT_BITS = 18
+MAX_ONLINE_BITS = 28  # its table takes 32 bytes for each
+
+Penalty = Annotated[float, Field(ge=0, le=1e30)]
+
+_SYNONYMS = {"squared_error": "squared", "log_loss": "logistic"}
+_DEFAULTS: dict[Solver, dict[str, Any]] = {  # of the settings that only some solvers have
+    "sgd": {"learning_rate": 0.5, "passes": 1, "replicas": 1},
+    "ftrl": {"learning_rate": 0.5, "beta": 1.0, "passes": 1, "replicas": 1},
+    "lbfgs": {"C": None, "l1_ratio": None, "max_iter": 1000, "tol": 1e-6},
+}
+_KEPT_BY_A_MODEL = ("solver", "loss", "bits", "interactions", "fit_intercept")
+
+
+class LinearSettings(Settings):
+    advice_by_name = advise(
+        {
+            "use seed": "random_state random_seed",
+            "use bits": "b bit_precision",
+            "use interactions, such as interactions=ab,abc": "q quadratic cubic",
+            "use loss": "loss_function",
+            "use quantile_alpha": "quantile_tau quantile",
+            "use learning_rate": "l ftrl_alpha eta0",
+            "use beta": "ftrl_beta",
+            "use solver=ftrl": "ftrl",
+            "use solver=lbfgs": "bfgs",
+            "use fit_intercept=false": "noconstant",
+            "use l1, l2 or C": "alpha penalty reg_lambda reg_alpha",
+            "use passes, or with solver=lbfgs max_iter": "epochs n_estimators",
+            "use task=classification, or for a stream --classes": "oaa classes",
+        }
+    )
+
+    solver: Solver | None = None
+    loss: LossName | None = None
+    link: Literal["identity", "logistic"] = "identity"
+    quantile_alpha: float = Field(0.5, gt=0, lt=1)
+    bits: int | None = Field(None, ge=1, le=32)
+    interactions: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=1000)
+    fit_intercept: bool = True
+    l1: Penalty | None = None
+    l2: Penalty | None = None
+    C: float | None = Field(None, ge=1e-30, le=1e30)
+    l1_ratio: float | None = Field(None, ge=0, le=1)
+    max_iter: int | None = Field(None, ge=1, le=100_000)
+    tol: float | None = Field(None, gt=0, lt=1)
+    learning_rate: float | None = Field(None, ge=1e-12, le=1e6)
+    beta: Penalty | None = None
+    passes: int | None = Field(None, ge=1, le=10_000)
+    replicas: int | None = Field(None, ge=1, le=1024)
+    shard_rows: ShardRows | None = None
+    """It decides the order in which floats are added, and so their last digits."""
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _read_synonym(cls, loss: object) -> object:
+        return _SYNONYMS.get(loss, loss) if isinstance(loss, str) else loss
+
+    @field_validator("interactions", mode="before")
+    @classmethod
+    def _split_interactions(cls, given: object) -> object:
+        if isinstance(given, str | int):
+            return [one.strip() for one in str(given).split(",") if one.strip()]
+        return given
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        require(self.quantile_alpha == 0.5 or self.loss == "quantile", "quantile_alpha needs loss=quantile")
+        by_ratio = self.C is not None or self.l1_ratio is not None
+        require(not by_ratio or (self.l1, self.l2) == (None, None), "give C and l1_ratio, or l1 and l2, but not both")
+        if self.solver:
+            self._check_solver(self.solver, "")
+        return self
+
+    def _check_solver(self, solver: Solver, why: str) -> None:
+        for name in {name: None for own in _DEFAULTS.values() for name in own if name not in _DEFAULTS[solver]}:
+            if getattr(self, name) is not None:
+                others = " or ".join(other for other, own in _DEFAULTS.items() if name in own)
+                raise InvalidInputError(f"{name} needs solver={others}, not {solver}{why}")
+        if solver == "lbfgs" and self.loss in ("hinge", "quantile"):
+            raise InvalidInputError(f"solver=lbfgs needs a smooth loss: for loss={self.loss} use solver=sgd or ftrl")
+        if solver != "lbfgs" and (self.bits or 0) > MAX_ONLINE_BITS:
+            raise InvalidInputError(f"bits={self.bits}: with solver={solver} use at most {MAX_ONLINE_BITS}")
+
+    def for_input(self, kind: Kind) -> Self:
+        online = kind == "hashed" or self.loss in ("hinge", "quantile")
+        solver = self.solver or ("sgd" if online else "lbfgs")
+        self._check_solver(solver, ", which is the default here")
+        return self.model_copy(
+            update={"solver": solver, "loss": self.loss or ("squared" if kind == "hashed" else None)}
+        )
+
+    def asked_task(self) -> AskedTask | None:
+        if self.loss is None or (self.loss == "squared" and self.task):  # classes are then learned as -1 and 1
+            return super().asked_task()
+        return AskedTask(
+            "classification" if self.loss in ("logistic", "hinge") else "regression", f"loss={self.loss!r}"
+        )
+
+    def named_features(self) -> list[str]:
+        return [name.strip() for interaction in self.interactions for name in interaction.split("*")]
+
+    def gives_probabilities(self) -> bool:
+        return self.loss == "logistic"
+
+    def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
+        assert self.solver
+        read_interactions(self.interactions, task)
+        defaults = _DEFAULTS[self.solver] | {
+            "loss": "logistic" if task.classes else "squared",
+            "bits": self._default_bits(task),
+            "shard_rows": shard_rows,
+        }
+        if self.solver == "lbfgs" and (self.l1, self.l2) == (None, None):
+            defaults |= {"C": 1.0, "l1_ratio": 0.0}
+        else:
+            defaults |= {"l1": 0.0, "l2": 0.0}
+        settled = self.model_copy(
+            update={name: value for name, value in defaults.items() if getattr(self, name) is None}
+        )
+        if settled.slot_bits(task) < 1:
+            raise InvalidInputError(
+                f"bits={self.bits} leaves no room for {len(task.classes)} classes, which share them"
+            )
+        if (self.replicas or 1) > rows:
+            raise InvalidInputError(f"replicas={self.replicas}: there are only {rows} rows")
+        return settled
+
+    def _default_bits(self, task: Task) -> int:
+        if task.features[0].kind == "hashed":
+            return DEFAULT_BITS
+        if self.solver == "lbfgs":  # whose memory follows the features that occur
+            return 32
+        highest = task.indices.base + task.indices.width - 1 if task.indices else 0
+        return min(max(DEFAULT_BITS, highest.bit_length()) + _class_bits(task), MAX_ONLINE_BITS)
+
+    def slot_bits(self, task: Task) -> int:
+        """Classes share the 2^bits weights, as they do in Vowpal Wabbit."""
+        assert self.bits
+        return self.bits - (0 if self.solver == "lbfgs" else _class_bits(task))
+
+    def penalties(self) -> tuple[float, float]:
+        """L1 and L2."""
+        if self.C is None:
+            return self.l1 or 0.0, self.l2 or 0.0
+        return (self.l1_ratio or 0.0) / self.C, (1 - (self.l1_ratio or 0.0)) / self.C
+
+    def cut_training_rows(self, rows: int, shard_rows: int) -> Sequence[int]:
+        if self.replicas is None:
+            return super().cut_training_rows(rows, shard_rows)
+        return [replica * rows // self.replicas for replica in range(self.replicas)]
+
+    def continuing(self, start: Parameters, params: dict[str, Any], task: Task) -> dict[str, Any]:
+        assert isinstance(start, Weights)
+        if start.online is None:
+            raise InvalidInputError(
+                "a model of solver=lbfgs is the optimum of its rows, and cannot go on: train on all the rows, or begin "
+                "with solver=sgd or ftrl"
+            )
+        for name in _KEPT_BY_A_MODEL:
+            if getattr(self, name) != params.get(name):
+                raise InvalidInputError(
+                    f"{name}={quoted(getattr(self, name))}: the model to go on from has {quoted(params.get(name))}"
+                )
+        return {"passes": self.passes}
+
+
+def _class_bits(task: Task) -> int:
+    return (task.margins - 1).bit_length()

@@ -1,0 +1,60 @@
+"""What the update half tells the shards, and what it saves. Each step holds all that a shard needs.
+
+survey      count the labels, and find each column's range and mean
+moments     for L-BFGS: the slots that occur, and their sizes
+gradient    for L-BFGS, at the step's weights
+pass        each replica learns its rows in order, from the step's weights
+finish      every metric, and the names of the largest weights
+"""
+
+from typing import Literal
+
+from shardfit.compute.arrays import Float64s
+from shardfit.learners.interfaces import Transient
+from shardfit.learners.linear.model.weights import Weights
+from shardfit.messages.codec import Message
+
+
+class Labels(Message):
+    rows: int
+    mean: float
+    lowest: float
+    highest: float
+    shares: list[float]
+    """Of the classes."""
+    total_weights: dict[str, float]
+    """Of the training and of the validation rows."""
+
+
+class LinearStep(Transient):
+    type: Literal["linear"] = "linear"
+    asks: Literal["survey", "moments", "gradient", "pass", "finish"]
+    labels: Labels | None = None
+    weights: Weights | None = None
+
+
+class Descent(Message):
+    """L-BFGS between two trials. Its fields are replaced, and never changed in place."""
+
+    trial: Float64s
+    point: Float64s
+    """The best so far, whose objective and gradient follow."""
+    objective: float | None = None
+    gradient: Float64s
+    direction: Float64s
+    length: float = 1.0
+    moves: list[Float64s] = []
+    turns: list[Float64s] = []
+    """How the gradient changed with each of the latest moves."""
+
+
+class SavedLinear(Message):
+    type: Literal["linear"] = "linear"
+    step: LinearStep
+    iteration: int = 0
+    progressive: dict[str, float] = {}
+    """The latest pass's metrics, of rows that were each predicted before they were learned."""
+    closeness: float = 0.0
+    centres: Float64s | None = None
+    scales: Float64s | None = None
+    descent: Descent | None = None

@@ -1,0 +1,116 @@
+"""What the update halves of the linear learner share: the first round and the last."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from shardfit.errors import InvalidInputError, listing, quoted
+from shardfit.learners.interfaces import Plan, Report
+from shardfit.learners.label_stats import Census
+from shardfit.learners.linear.model.initial_weights import first_weights
+from shardfit.learners.linear.model.weights import UsedColumn, Weights
+from shardfit.learners.linear.settings import LinearSettings
+from shardfit.learners.linear.steps import Labels, LinearStep, SavedLinear
+from shardfit.learners.metrics import summarize
+from shardfit.learners.model import Model
+from shardfit.messages.datasets import TEXT_KINDS
+from shardfit.messages.jobs import Metrics
+from shardfit.stats.float_sums import total
+from shardfit.stats.results import WorkerResult
+
+
+class LinearTrainer(ABC):
+    def __init__(self, plan: Plan) -> None:
+        self.report = Report()
+        self._plan, self._settings = plan, LinearSettings(**plan.params)
+        self._saved = SavedLinear(step=LinearStep(asks="survey"))
+
+    def first_step(self) -> LinearStep:
+        return self._saved.step
+
+    def update(self, result: WorkerResult) -> LinearStep | Weights:
+        step = self._saved.step
+        if step.weights is None or step.labels is None:
+            self._prepare(result)
+        elif step.asks == "finish":
+            self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
+            self._finish(self.report.metrics)
+            self._warn_if_nothing_was_learned(step.weights, step.labels)
+            return step.weights.with_names({int(slot): seen.name for slot, seen in result.sightings.items()})
+        else:
+            self._go_on(step.weights, step.labels, result)
+        return self._saved.step
+
+    def save(self) -> SavedLinear:
+        return self._saved
+
+    def count_saved_bytes(self) -> int:
+        return self._saved.count_array_bytes()
+
+    def restore(self, saved: SavedLinear) -> None:
+        self._saved = saved
+
+    @abstractmethod
+    def _begin(self, weights: Weights) -> None: ...
+
+    @abstractmethod
+    def _go_on(self, weights: Weights, labels: Labels, result: WorkerResult) -> None: ...
+
+    @abstractmethod
+    def _finish(self, metrics: Metrics) -> None: ...
+
+    def _ask(self, asks: str, weights: Weights, **saved: Any) -> None:
+        step = self._saved.step.model_copy(update={"asks": asks, "weights": weights})
+        self._saved = self._saved.model_copy(update=saved | {"step": step})
+
+    def _warn_if_nothing_was_learned(self, weights: Weights, labels: Labels) -> None:
+        settings = self._settings
+        if labels.lowest == labels.highest and not self._plan.start:
+            name = quoted(self._plan.task.label.name)
+            self.report.warnings.append(
+                f"The model has learned nothing from the features: the label {name} is constant."
+            )
+        elif not weights.values.any():
+            if not settings.penalties()[0]:
+                cause = "no feature helps to predict the label"
+            elif settings.C is not None:
+                cause = f"no feature outweighs the L1 penalty of C={settings.C:g} and l1_ratio={settings.l1_ratio:g}"
+            else:
+                repeats = ", which sgd applies again with each row" if settings.solver == "sgd" else ""
+                cause = f"no feature outweighs l1={settings.l1:g}{repeats}"
+            self.report.warnings.append(f"Every weight is 0, so every row gets the same prediction: {cause}.")
+
+    def _prepare(self, result: WorkerResult) -> None:
+        plan, census = self._plan, Census(self._plan, result, self.report.notes)
+        bounds = result.highest["bounds"].reshape(-1, 2) * (-1, 1)
+        labels = Labels(
+            rows=census.rows,
+            mean=census.mean_label,
+            lowest=bounds[0, 0],
+            highest=bounds[0, 1],
+            shares=census.class_shares.tolist(),
+            total_weights=census.total_weights,
+        )
+        self._saved = SavedLinear(step=LinearStep(asks="survey", labels=labels))
+        self.report.prepared, self.report.rows = True, census.rows
+        start = Model.from_bytes(plan.start.encode()).parameters if plan.start else None
+        assert start is None or isinstance(start, Weights)
+        columns = self._choose_columns(result, bounds[1:].tolist(), start) if plan.task.is_table else []
+        self._begin(first_weights(self._settings, plan.task, columns, plan.ignored_indices, start))
+
+    def _choose_columns(
+        self, result: WorkerResult, bounds: list[list[float]], start: Weights | None
+    ) -> list[UsedColumn]:
+        columns, unused = [], []
+        known = {column.name for column in start.coding.columns} if start else set()
+        sums = total(result.sums["columns"]).values.tolist()
+        for feature, (low, high), (weighted, weight, gaps) in zip(self._plan.task.features, bounds, sums, strict=True):
+            if low < high or (low == high and gaps):
+                fill = 0.0 if feature.kind in TEXT_KINDS else weighted / weight
+                columns.append(UsedColumn.model_validate(feature.model_dump() | {"fill": fill}))
+            elif feature.name not in known:
+                unused.append(feature.name)
+        if not (columns or known):
+            raise InvalidInputError("nothing to learn from: no feature has two different values")
+        if unused:
+            self.report.notes.append(f"Not used, being constant or empty: {listing(unused)}.")
+        return columns

@@ -1,0 +1,199 @@
+"""Metrics from sums that add exactly across shards."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, frozen
+from shardfit.compute.jit import kernel
+from shardfit.compute.numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
+from shardfit.learners.interfaces import REGRESSION_LINKS, Link, Plan
+from shardfit.messages.jobs import CONFUSION
+from shardfit.stats.results import Ranked, Tally
+
+# With more rows than this, a job would be slowed by sending each one's margin, so those in one band count as tied.
+_MOST_RANKED_ROWS = 500_000
+_BANDS = 1 << 14
+_BANDED_RANGE = 16.0
+_LEAST_CHANCE = 1e-15  # a forest may give a class none, which would make the log loss infinite
+_MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge", "progressive")
+
+Calibrate = Callable[[Array], Array]
+
+
+def respond(link: Link, margins: Array) -> Array:
+    """From float64[margins, rows] to predictions[rows], or to probabilities[classes, rows].
+
+    With the link `decision`, these only rank the classes.
+    """
+    if link == "sigmoid":
+        return np.asarray(respond("logistic", margins)[1])
+    if link in REGRESSION_LINKS:
+        return exponentials(margins[0]) if link == "exp" else margins[0]
+    if len(margins) == 1:
+        margins = np.concatenate([1 - margins if link == "probability" else np.zeros_like(margins), margins])
+    if link == "one_against_all":
+        chances = 1 / (1 + exponentials(-margins.ravel()).reshape(margins.shape))
+        return np.asarray(chances / sum(chances))  # class by class, whatever the number of rows
+    return margins if link in ("probability", "decision") else softmax(margins)
+
+
+def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
+    if link in REGRESSION_LINKS:
+        return _regression_errors(respond(link, margins), targets, weights, centre)
+    if link == "decision":
+        return {"accuracy": weights * (respond(link, margins).argmax(axis=0) == targets)}
+    losses, hits = np.empty(len(targets)), np.empty(len(targets))
+    if link == "logistic":
+        _score_log_odds(margins[0], targets, weights, losses, hits)
+    else:
+        _score_chances(frozen(respond(link, margins)), frozen(targets), frozen(weights), losses, hits)
+    return {"logloss": losses, "accuracy": hits}
+
+
+def pick_classes(
+    link: Link, margins: Array, threshold: float | None = None, calibrate: Calibrate | None = None
+) -> Array:
+    """Each row's position of a class."""
+    if threshold is not None:
+        return np.asarray((calibrate(margins) if calibrate else respond(link, margins))[1] >= threshold, np.intp)
+    if len(margins) == 1:
+        return np.asarray(margins[0] > (0.5 if link == "probability" else 0), np.intp)
+    return np.asarray(respond(link, margins).argmax(axis=0))
+
+
+def confusion(picked: Array, targets: Array, weights: Array) -> dict[str, Array]:
+    """Of two classes. Each row's weight is in one of the four, and in `accuracy` if that is right."""
+    cells = picked + 2 * (targets > 0)
+    return {"accuracy": weights[picked == targets]} | {name: weights[cells == at] for at, name in enumerate(CONFUSION)}
+
+
+def log_odds(link: Link, margins: Array) -> Array | None:
+    """None unless there are two classes. Decision values rank rows alike, so they stand in."""
+    if link == "decision" and len(margins) == 1:
+        return np.asarray(margins[0])
+    if link != "probability" or len(margins) > 1:
+        return margins[0] if link == "logistic" else None
+    chances = np.clip(margins[0], _LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    logits: Array = np.log(chances / (1 - chances))
+    return logits
+
+
+def _regression_errors(margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
+    """`centre` is near the labels' mean, so that their variance does not cancel away."""
+    residuals, offsets = np.abs(margins - targets), targets - centre
+    return {
+        "squared": weights * (residuals * residuals),
+        "mae": weights * residuals,
+        "offset": weights * offsets,
+        "squared_offset": weights * (offsets * offsets),
+    }
+
+
+def tally_errors(weights: Array, errors: dict[str, Array]) -> Tally:
+    sums = {name: exact_sum(terms) for name, terms in errors.items()}
+    return Tally(rows=len(weights), weight=exact_sum(weights), errors=sums)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """How all the rows of one role are measured."""
+
+    link: Link
+    centre: float
+    total_weight: float
+    threshold: float | None
+    calibrate: Calibrate | None = None
+    ranks_exactly: bool = True
+
+    @classmethod
+    def of(
+        cls, plan: Plan, role: str, link: Link, centre: float, total_weight: float, calibrate: Calibrate | None = None
+    ) -> "Gauge":
+        return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= _MOST_RANKED_ROWS)
+
+    def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> Tally:
+        """The sums behind every metric, for some of those rows."""
+        errors = losses | row_errors(self.link, margins, targets, weights, self.centre)
+        if (logits := log_odds(self.link, margins)) is None:
+            return tally_errors(weights, errors)
+        picked = pick_classes(self.link, margins, self.threshold, self.calibrate)
+        tally = tally_errors(weights, errors | confusion(picked, targets, weights))
+        scale = math.ldexp(1.0, fixed_point_exponent(self.total_weight))
+        if self.ranks_exactly:
+            signed = (weights * scale + 0.5).astype(np.int64) * np.where(targets > 0, 1, -1)
+            tally.ranked = Ranked(margins=margins[0].copy(), weights=signed)
+        else:
+            _fill_bands(logits, targets, weights, scale, scores := np.zeros((2, _BANDS), np.int64))
+            tally.scores = scores
+        return tally
+
+
+def _rank(ranked: Ranked) -> Array:
+    """int64[2, distinct margins]: each class's weight by margin."""
+    order = np.argsort(ranked.margins)
+    margins, weights = ranked.margins[order], ranked.weights[order]
+    firsts = np.flatnonzero(np.r_[True, margins[1:] != margins[:-1]])
+    return np.add.reduceat(np.maximum([-weights, weights], 0), firsts, axis=1)
+
+
+def summarize(tally: Tally | None) -> dict[str, float]:
+    """The metrics that the tally's sums allow. One that is undefined, like AUC for one class, is left out."""
+    if tally is None or not float(tally.weight):
+        return {}
+    weight = float(tally.weight)
+    means = {name: float(total) / weight for name, total in tally.errors.items()}
+    metrics: dict[str, float] = {}
+    if (scores := _rank(tally.ranked) if tally.ranked else tally.scores) is not None and scores.any(axis=1).all():
+        metrics |= {"auc": _area_under_curve(scores), "average_precision": _average_precision(scores)}
+    if "squared" in means:
+        metrics["rmse"] = math.sqrt(means["squared"])
+    metrics |= {name: means[name] for name in _MEANS if name in means}
+    if "offset" in means:
+        variance = means["squared_offset"] - means["offset"] ** 2
+        if variance > 1e-12 * means["squared_offset"]:
+            metrics["r2"] = 1 - means["squared"] / variance
+    if CONFUSION[0] in means:
+        cells = {name: float(tally.errors[name]) for name in CONFUSION}
+        _, alarms, misses, hits = cells.values()
+        wholes = {"precision": hits + alarms, "recall": hits + misses, "f1": hits + (alarms + misses) / 2}
+        metrics |= {name: hits / whole for name, whole in wholes.items() if whole} | cells
+    return metrics
+
+
+def _average_precision(scores: Array) -> float:
+    negatives, positives = scores[:, ::-1]
+    hits = np.cumsum(positives)
+    return min(float((positives / hits[-1] * (hits / np.maximum(hits + np.cumsum(negatives), 1))).sum()), 1.0)
+
+
+def _area_under_curve(scores: Array) -> float:
+    negatives, positives = scores / scores.sum(axis=1, keepdims=True)
+    return min(float((positives * (np.cumsum(negatives) - negatives / 2)).sum()), 1.0)
+
+
+@kernel
+def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+    for row in range(margins.size):
+        margin = margins[row]
+        losses[row] = weights[row] * log_loss(margin, targets[row], decay(abs(margin)))
+        hits[row] = weights[row] if (margin > 0) == (targets[row] > 0) else 0.0
+
+
+@kernel
+def _score_chances(chances: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+    for row in range(targets.size):
+        target, likeliest = int(targets[row]), 0
+        for k in range(len(chances)):
+            likeliest = k if chances[k, row] > chances[likeliest, row] else likeliest
+        losses[row] = -weights[row] * math.log(max(chances[target, row], _LEAST_CHANCE))
+        hits[row] = weights[row] if likeliest == target else 0.0
+
+
+@kernel
+def _fill_bands(margins: Array, targets: Array, weights: Array, scale: float, scores: Array) -> None:
+    for row in range(margins.size):
+        band = min(max((margins[row] / _BANDED_RANGE + 1.0) * (_BANDS / 2), 0.0), _BANDS - 1.0)
+        scores[int(targets[row]), int(band)] += int(weights[row] * scale + 0.5)

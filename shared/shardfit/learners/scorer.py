@@ -1,0 +1,178 @@
+"""Predictions and metrics from a model, for any learner."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
+from shardfit.formats.cells.casting import MISSING_MARKERS
+from shardfit.formats.chunks import Chunk
+from shardfit.formats.readers.json_rows import Records, read_fields, read_hashed, read_indexed, with_known_keys
+from shardfit.learners import metrics as metrics_module
+from shardfit.learners.conversion import Conversion, read_settings_for
+from shardfit.learners.examples import read_examples
+from shardfit.learners.model import Model
+from shardfit.messages.datasets import Cell, ReadOptions
+from shardfit.messages.jobs import Gaps, Scored
+from shardfit.messages.models import Contributions, NamedColumn, Prediction
+from shardfit.messages.rows import Rows, SampleBatch, as_text
+from shardfit.messages.sparse import BASE, FEATURES, TAG
+
+_MAX_CONTRIBUTIONS = 2_000_000  # in one reply
+_BASE = NamedColumn(name=BASE, kind="numeric")
+
+
+@dataclass(frozen=True)
+class Scores:
+    predictions: Array  # float64 values, or positions of classes
+    probabilities: Array | None  # float64[rows, classes]
+    margins: Array  # float64[margins, rows]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: int  # with a label
+    unlabelled: int
+    metrics: dict[str, float]
+
+
+class Scorer:
+    def __init__(self, model: Model) -> None:
+        self.task, self._predictor = model.task, model.parameters.predictor(model.task)
+        self.inputs, self.threshold = model.inputs(), model.threshold
+        if self.threshold is not None and not self.has_probabilities:
+            raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
+        self._conversion = Conversion(model.task, model.parameters)
+        self._record_settings = read_settings_for(
+            model.task, self.inputs if model.task.is_table else [_BASE], ReadOptions()
+        )
+        categorical = [one.name for one in self.inputs if one.kind == "categorical"]
+        self._category_tests = {name: model.parameters.category_test(name) for name in categorical}
+
+    @property
+    def explained(self) -> list[str]:
+        return self._predictor.explained
+
+    @property
+    def has_probabilities(self) -> bool:
+        return bool(self.task.classes) and (self._predictor.link != "decision" or bool(self._predictor.calibrate))
+
+    @property
+    def margin_classes(self) -> list[str | None]:
+        """The class that each margin is of."""
+        classes = self.task.classes
+        return [*classes[len(classes) == 2 :]] or [None]
+
+    def score(self, rows: Rows) -> Scores:
+        margins = self._predictor.margins(self._conversion.apply(rows))
+        link, calibrate = self._predictor.link, self._predictor.calibrate
+        if not self.task.classes:
+            return Scores(metrics_module.respond(link, margins), None, margins)
+        chances = (calibrate(margins) if calibrate else metrics_module.respond(link, margins)).T
+        picked = metrics_module.pick_classes(link, margins, self.threshold, calibrate)
+        return Scores(picked, chances if self.has_probabilities else None, margins)
+
+    def explain(self, rows: Rows) -> Array:
+        """float64[rows, margins, explained + 1]: contributions, then the bias."""
+        return self._predictor.explain(self._conversion.apply(rows))
+
+    @property
+    def explanation_size(self) -> int:
+        return len(self.margin_classes) * (len(self.explained) + 1)
+
+    def review(self, rows: Rows, notes: Sequence[str] = ()) -> Scored:
+        """Return what a user should know of these rows. `notes` are those of their reader."""
+        remarks = sorted({*notes, *self._conversion.find_doubts(rows)})
+        return Scored(rows=rows.count, gaps=self._count_gaps(rows), remarks=remarks)
+
+    def _count_gaps(self, rows: Rows) -> Gaps:
+        rows, gaps = self._conversion.apply(rows), Gaps()
+        for name in (one.name for one in self.inputs if self.task.is_table):
+            missing, unseen = (column := rows.column(name)).count_missing(), 0
+            if (test := self._category_tests.get(name)) and missing < rows.count:
+                text = as_text(column)
+                if not all(known := test(text.levels)):
+                    counts = dict(
+                        compress(zip(text.levels, text.level_counts().tolist(), strict=True), ~np.array(known))
+                    )
+                    missing += sum(counts.pop(marker, 0) for marker in MISSING_MARKERS)  # unless NA is a category
+                    unseen = sum(counts.values())
+            gaps.missing |= {name: missing} if missing else {}
+            gaps.unseen |= {name: unseen} if unseen else {}
+        return gaps
+
+    def score_records(
+        self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
+    ) -> tuple[list[Prediction], Scored]:
+        if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
+            raise TooLargeError(f"this model explains at most {most:,} rows in a call")
+        try:
+            chunk = self._read_records(records)
+            scores = self.score(rows := chunk.rows)
+        except RowError as error:
+            raise InvalidInputError(f"rows.{error.row}: {error.cause}") from None
+        labels, names = self.typed_classes(), self.task.classes
+        answers = [
+            Prediction(prediction=labels[one], label=names[one]) if names else Prediction(prediction=one, value=one)
+            for one in scores.predictions.tolist()
+        ]
+        for answer, chances in (
+            () if scores.probabilities is None else zip(answers, scores.probabilities.tolist(), strict=True)
+        ):
+            answer.probabilities = dict(zip(names, chances, strict=True))
+        for answer, margins in zip(answers, scores.margins.T.tolist(), strict=True) if decision else ():
+            answer.decision = margins
+        for answer, margins in zip(answers, self.explain(rows).tolist(), strict=True) if explain else ():
+            answer.contributions = [
+                Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
+                for name, (*values, bias) in zip(self.margin_classes, margins, strict=True)
+            ]
+        return answers, self.review(rows, chunk.notes)
+
+    def evaluate(self, batches: Iterable[SampleBatch], weight: str | None = None) -> Evaluation:
+        """Measure the model on the rows that have a label, weighted by the column `weight` if there is one."""
+        scored, read = [], []
+        for batch in map(self._conversion.apply, batches):
+            read.append(examples := read_examples(batch, self.task, weight))
+            scored.append(self._predictor.margins(batch)[:, examples.kept])
+        if not sum(len(examples.targets) for examples in read):
+            weighing = " and a weight above 0" if weight else ""
+            raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}{weighing}")
+        margins = np.ascontiguousarray(np.concatenate(scored, axis=1))
+        targets = np.concatenate([examples.targets for examples in read])
+        weights = np.concatenate([examples.weights for examples in read])
+        losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
+        centre, predictor = float(np.average(targets, weights=weights)), self._predictor
+        gauge = metrics_module.Gauge(predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate)
+        tally = gauge.measure(margins, targets, weights, losses)
+        return Evaluation(tally.rows, sum(examples.unlabelled for examples in read), metrics_module.summarize(tally))
+
+    def _read_records(self, records: Records) -> Chunk:
+        if self.task.indices:
+            chunk = Chunk.begin(len(records), [FEATURES])
+            chunk.put(FEATURES, read_indexed(records), "sparse")
+            return chunk
+        if not self.task.is_table:
+            chunk = read_fields(records, self._record_settings)
+            chunk.put(FEATURES, read_hashed(records, {self.task.label.name, "weight", BASE, TAG}), "hashed")
+            return chunk
+        records = with_known_keys(records, [feature.name for feature in self.inputs])
+        for feature in self.inputs:
+            for row, record in enumerate(records):
+                if feature.name not in record:
+                    raise RowError(
+                        row, f"{quoted(feature.name)} is absent, and the model uses it: send null if it is missing"
+                    )
+        return read_fields(records, self._record_settings)
+
+    def typed_classes(self) -> list[str | bool | int | float]:
+        """The classes as the label column held them."""
+        if self.task.label.kind == "boolean":
+            return [bool(number) for number in self.task.class_numbers()]
+        if self.task.label.kind == "numeric":
+            numbers = self.task.class_numbers()
+            return [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
+        return list(self.task.classes)

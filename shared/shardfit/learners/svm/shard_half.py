@@ -1,0 +1,209 @@
+"""The shard half of the SVM. A shard keeps its vectors, its rows of the factor, and their variables."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.numerics import hash_to_unit, logarithms, stream
+from shardfit.errors import RowError
+from shardfit.learners import metrics
+from shardfit.learners.examples import select_examples
+from shardfit.learners.interfaces import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners.label_stats import count_examples, draw_sample, in_role
+from shardfit.learners.svm.features import code_rows
+from shardfit.learners.svm.kernels import Vectors, blocks_of, compare, diagonal, weigh
+from shardfit.learners.svm.model.parameters import Coding, Kernel
+from shardfit.learners.svm.model.predictor import SvmPredictor, signs_for
+from shardfit.learners.svm.solver.cholesky import ROUNDING, first_drawn
+from shardfit.learners.svm.solver.ipm_rows import Interior
+from shardfit.learners.svm.solver.linalg import one_thread, solve_lower
+from shardfit.learners.svm.steps import KEY, TARGET, WEIGHT, Pivots, SvmStep
+from shardfit.messages.rows import Column, NumberColumn, SampleBatch
+from shardfit.messages.sparse import FEATURES, SparseColumn
+from shardfit.stats.float_sums import Subtree
+from shardfit.stats.results import WorkerResult, combine
+
+_LARGEST_KERNEL = 1e60
+
+
+class SvmShard:
+    _kernel: Kernel
+    _vectors: Vectors
+    _factor: Array  # float64[rows, 1 + rank]: 1, and then the columns so far
+    _lacking: Array  # of each row's kernel with itself
+    _interior: Interior
+    _sampled: Array
+
+    def __init__(self, plan: Plan, number: int, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
+        self.role = shard.role
+        self._plan, self._number, self._read, self._keep = plan, number, read, keep
+        self._examples = select_examples(read(plan.example_columns), plan, shard.role)
+        self._row_ids = np.arange(shard.start, shard.stop)[self._examples.kept]
+        self._rows: SparseColumn | None = None
+        self.rewind()
+
+    def rewind(self) -> None:
+        """The job chooses the same coding again, so the coded rows stay."""
+        self._rank = self._blocks = 0
+        self._coefficients: list[Array] = []
+
+    def apply(self, step: SvmStep) -> None:
+        if step.coding:
+            self._code(step.coding, step.rates)
+        if self.role == "validation":
+            return
+        with one_thread():
+            if step.kernel:
+                self._begin_factor(step.kernel)
+            if step.pivots:
+                self._extend_factor(step.pivots)
+            if step.begins is not None:
+                self._begin_margin(step.begins)
+            elif step.asks == "system":
+                self._interior.advance(step.length)
+            elif step.asks == "predict" and step.direction is not None:
+                self._interior.predict(step.direction)
+            elif step.asks == "correct" and step.direction is not None:
+                self._interior.correct(step.direction, step.target)
+            elif step.asks == "curvature":
+                self._coefficients.append(self._interior.coefficients)
+
+    def survey(self, step: SvmStep) -> WorkerResult:
+        plan, result = self._plan, in_role(self.role, count_examples(self._examples, self._plan))
+        if self.role == "train":
+            classes = np.bincount(self._examples.targets.astype(np.intp), minlength=len(plan.task.classes))
+            result.sums = self._sums(classes=classes).sums
+            if step.rates and len(drawn := draw_sample(plan, self._row_ids, step.rates[0])):
+                result.sample = self._read([one.name for one in plan.task.features if one.kind != "text"], drawn)
+        return result
+
+    def sizes(self, step: SvmStep) -> WorkerResult:
+        assert self._rows is not None
+        result = self._sums(sizes=[self._rows.values.sum(), np.square(self._rows.values).sum()])
+        result.sample = self._send(self._sampled, {TARGET: self._examples.targets, WEIGHT: self._examples.weights})
+        return result
+
+    def pivots(self, step: SvmStep) -> WorkerResult:
+        """The least keys of all shards are a draw without replacement, in proportion to what each row lacks."""
+        draws = 1 - hash_to_unit(stream(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
+        open_rows, keys = np.flatnonzero(self._lacking), np.zeros(len(draws))
+        keys[open_rows] = -logarithms(draws[open_rows]) / self._lacking[open_rows]
+        result = self._sums(lacking=[self._lacking.sum()])
+        result.sample = self._send(
+            open_rows[np.argsort(keys[open_rows], kind="stable")[: step.candidates]], {KEY: keys}
+        )
+        return result
+
+    def system(self, step: SvmStep) -> WorkerResult:
+        gram, terms = self._interior.system()
+        return self._sums(gram=gram, terms=terms)
+
+    def predict(self, step: SvmStep) -> WorkerResult:
+        side, terms = self._interior.correction()
+        return self.correct(step).model_copy(update={"sums": self._sums(side=side, terms=terms).sums})
+
+    def correct(self, step: SvmStep) -> WorkerResult:
+        return WorkerResult(highest={"steepness": np.array([self._interior.steepness()])})
+
+    def curvature(self, step: SvmStep) -> WorkerResult:
+        support = self._support()
+        result = self._sums(
+            gram=self._interior.curvature(), support=[len(support), np.diff(self._vectors.offsets)[support].sum()]
+        )
+        result.sample = self._send(self._sampled, {KEY: self._coefficients[-1]}, with_vectors=False)
+        return result
+
+    def exact(self, step: SvmStep) -> WorkerResult:
+        assert step.sample is not None
+        support = self._support()
+        blocks = blocks_of(self._vectors.rows().take(support), self._kernel)
+        coefficients = np.column_stack(self._coefficients)[support]
+        exact = weigh(Vectors.of(step.sample, self._kernel), blocks, coefficients, self._kernel)
+        return self._sums(exact=exact, support=[len(support)])
+
+    def vectors(self, step: SvmStep) -> WorkerResult:
+        by_margin = {str(margin): own for margin, own in enumerate(self._coefficients)}
+        return WorkerResult(sample=self._send(self._support(), by_margin))
+
+    def finish(self, predictor: SvmPredictor, total_weight: float) -> WorkerResult:
+        assert self._rows is not None
+        margins, targets, weights = predictor.margins_of(self._rows), self._examples.targets, self._examples.weights
+        losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
+        gauge = metrics.Gauge.of(self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate)
+        return in_role(self.role, gauge.measure(margins, targets, weights, losses))
+
+    def _code(self, coding: Coding, rates: list[float]) -> None:
+        if self._rows is None:
+            columns = [column.name for column in coding.columns] or [FEATURES]
+            rows = code_rows(self._read(columns).take(self._examples.kept), coding)
+            offsets, indices, values = self._keep([rows.offsets, rows.indices, rows.values])
+            self._rows = rows.model_copy(update={"offsets": offsets, "indices": indices, "values": values})
+        draws = hash_to_unit(stream(self._plan.params["seed"], "judges"), self._row_ids)
+        self._sampled = np.flatnonzero(draws < np.take(rates, self._examples.targets.astype(np.intp)))
+
+    def _begin_factor(self, function: Kernel) -> None:
+        assert self._rows is not None
+        self._kernel, self._vectors = function, Vectors.of(self._rows, function)
+        self._whole = diagonal(self._vectors, function)
+        if (too_large := self._whole > _LARGEST_KERNEL).any():
+            cause = f"its kernel with itself is over {_LARGEST_KERNEL:g}: lower gamma or degree, or set normalize=true"
+            raise RowError(int(self._row_ids[too_large.argmax()]), cause)
+        self._lacking = self._whole.copy()
+        self._factor = np.empty((len(self._row_ids), 1 + self._plan.params["rank"]))
+        self._factor[:, 0] = 1
+
+    def _extend_factor(self, pivots: Pivots) -> None:
+        rank, count = self._rank, len(pivots.vectors)
+        kernels = compare(self._vectors, [*blocks_of(pivots.vectors, self._kernel)], self._kernel)
+        kernels -= self._factor[:, 1 : 1 + rank] @ pivots.factor[:, :rank].T
+        columns = solve_lower(pivots.factor[:, rank:], kernels.T)
+        self._factor[:, 1 + rank : 1 + rank + count] = columns.T
+        lacking = self._lacking - np.square(columns).sum(axis=0)
+        self._lacking = np.where(lacking > ROUNDING * self._whole, lacking, 0)
+        self._rank, self._blocks = rank + count, self._blocks + 1
+
+    def _begin_margin(self, margin: int) -> None:
+        if not margin:
+            (self._factor,) = self._keep([self._factor[:, : 1 + self._rank]])
+        signs = signs_for(self._examples.targets, self._plan.task.margins)[margin]
+        self._interior = Interior(self._factor, signs, self._plan.params["C"] * self._examples.weights)
+
+    def _support(self) -> Array:
+        return np.flatnonzero(np.any(self._coefficients, axis=0))
+
+    def _sums(self, **named: Array | list[float]) -> WorkerResult:
+        trees = {
+            name: Subtree(first=self._number, values=np.atleast_2d(np.asarray(one, np.float64)))
+            for name, one in named.items()
+        }
+        return WorkerResult(sums={name: [tree] for name, tree in trees.items()})
+
+    def _send(self, rows: Array, numbers: dict[str, Array], with_vectors: bool = True) -> SampleBatch | None:
+        assert self._rows is not None
+        columns: dict[str, Column] = {name: NumberColumn(values=values[rows]) for name, values in numbers.items()}
+        columns |= {FEATURES: self._rows.take(rows)} if with_vectors else {}
+        return SampleBatch(count=len(rows), columns=columns, row_ids=self._row_ids[rows]) if len(rows) else None
+
+
+class SvmShardHalf:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> SvmShard:
+        return SvmShard(self._plan, shard.start // self._plan.params["shard_rows"], shard, read, keep)
+
+    def statistics(self, step: SvmStep, shards: Iterable[SvmShard]) -> WorkerResult:
+        if step.machine:
+            predictor = SvmPredictor(step.machine)
+            return combine([shard.finish(predictor, step.total_weights[shard.role]) for shard in shards])
+        sums, results = WorkerResult(), []
+        with one_thread():
+            for shard in shards:
+                if shard.role == "train" or step.asks == "survey":
+                    results.append(own := getattr(shard, step.asks)(step))
+                    sums, own.sums = combine([sums, WorkerResult(sums=own.sums)]), {}  # so that few matrices are held
+        result = combine([sums, *results])
+        if step.asks == "pivots" and result.sample:
+            result.sample = first_drawn(result.sample, step.candidates)
+        return result

@@ -1,0 +1,65 @@
+"""Choosing pivots: randomly pivoted Cholesky, a block at a time (Epperly, Tropp and Webber, 2024).
+
+Shards draw candidates in proportion to what the factor lacks of them. Here each is taken with the chance that it
+would still have after the ones before it, so a block has no near repeats, and is drawn as single pivots would be.
+"""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.numerics import hash_to_unit, stream
+from shardfit.learners.svm.kernels import Vectors, blocks_of, compare
+from shardfit.learners.svm.model.parameters import Kernel
+from shardfit.learners.svm.solver.linalg import solve_lower
+from shardfit.learners.svm.steps import KEY, Pivots
+from shardfit.messages.rows import SampleBatch, as_numbers
+from shardfit.messages.sparse import FEATURES, SparseColumn, join_sparse
+
+ROUNDING = 1e-10  # of a row's kernel with itself
+
+
+def first_drawn(candidates: SampleBatch, count: int) -> SampleBatch:
+    return candidates.take(np.lexsort((candidates.row_ids, as_numbers(candidates.columns[KEY])))[:count])
+
+
+def vectors_in(batch: SampleBatch) -> SparseColumn:
+    vectors = batch.columns[FEATURES]
+    assert isinstance(vectors, SparseColumn)
+    return vectors
+
+
+def all_pivots(blocks: list[Pivots]) -> tuple[SparseColumn, Array]:
+    """With their rows of the factor, which are lower triangular."""
+    rank = blocks[-1].factor.shape[1]
+    rows = [np.pad(block.factor, ((0, 0), (0, rank - block.factor.shape[1]))) for block in blocks]
+    return join_sparse([block.vectors for block in blocks]), np.vstack(rows)
+
+
+def factor_rows(vectors: Vectors, blocks: list[Pivots], function: Kernel) -> Array:
+    """float64[vectors, rank]"""
+    if not blocks:
+        return np.empty((len(vectors.norms), 0))
+    pivots, lower = all_pivots(blocks)
+    return solve_lower(lower, compare(vectors, [*blocks_of(pivots, function)], function).T).T
+
+
+def choose_block(
+    candidates: SampleBatch, blocks: list[Pivots], function: Kernel, most: int, seed: int
+) -> Pivots | None:
+    rows = vectors_in(candidates)
+    vectors = Vectors.of(rows, function)
+    known, kernels = factor_rows(vectors, blocks, function), compare(vectors, [*blocks_of(rows, function)], function)
+    lacking = kernels - known @ known.T
+    chances = hash_to_unit(stream(seed, "accept", len(blocks)), candidates.row_ids)
+    needed = np.maximum(chances * lacking.diagonal(), ROUNDING / 2 * kernels.diagonal())
+    columns, chosen = np.zeros((most, candidates.count)), list[int]()
+    for candidate in range(candidates.count):
+        earlier = columns[: len(chosen)]
+        left = lacking[candidate, candidate] - earlier[:, candidate] @ earlier[:, candidate]
+        if left > needed[candidate] and len(chosen) < most:
+            columns[len(chosen)] = (lacking[candidate] - earlier[:, candidate] @ earlier) / np.sqrt(left)
+            chosen.append(candidate)
+    if not chosen:
+        return None
+    factor = np.hstack([known[chosen], np.tril(columns[: len(chosen), chosen].T)])
+    return Pivots(vectors=rows.take(np.array(chosen)), factor=factor)

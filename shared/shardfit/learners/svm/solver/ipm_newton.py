@@ -1,0 +1,51 @@
+"""The centre's side of the interior-point method. `_interior` has the equations."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.learners.svm.solver.linalg import solve_lower, solve_upper
+from shardfit.learners.svm.steps import Newton
+
+_TO_BOUNDARY = 0.99
+
+
+def duality_gap(point: Array, gram: Array, sums: Array) -> float:
+    """As a share of the objective. Until Σyα is 0, the dual's bound holds only for the present intercept."""
+    alphas, hinge, _, _ = sums
+    weights, of_alphas = point[1:], gram[-3]
+    primal, dual = weights @ weights / 2 + hinge, alphas - of_alphas[1:] @ of_alphas[1:] / 2
+    return float(abs(primal - dual) + (1 + abs(point[0])) * abs(of_alphas[0])) / float(primal)
+
+
+def factorise(gram: Array) -> Array | None:
+    """The Cholesky factor of I₀ + GᵀDG, unless rounding has left it with none."""
+    matrix = gram[: gram.shape[1]].copy()
+    np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-14) + (np.arange(len(matrix)) > 0))
+    try:
+        return np.linalg.cholesky(matrix) if np.isfinite(gram).all() else None
+    except np.linalg.LinAlgError:
+        return None
+
+
+def predict(newton: Newton, lower: Array, gram: Array, sums: Array) -> tuple[Newton, Array]:
+    side = gram[-3] + gram[-2] - np.append(0, newton.point[1:])
+    known = {"lower": lower, "sides": np.stack([side, gram[-1]]), "complementarity": sums[2], "bounds": sums[3]}
+    return newton.model_copy(update=known), _solve(lower, side)
+
+
+def correct(newton: Newton, side: Array, terms: Array, steepness: float) -> tuple[Array, float]:
+    """The direction and its target, which is the lower the further the affine direction got."""
+    assert newton.lower is not None
+    assert newton.sides is not None
+    length, now = 1 / max(steepness, 1), newton.complementarity
+    then = max(now + length * terms[0] + length * length * terms[1], 0)
+    target = float(min(then / now, 1) ** 3 * now / newton.bounds)
+    return _solve(newton.lower, newton.sides[0] + target * newton.sides[1] + side), target
+
+
+def step_length(steepness: float) -> float:
+    return min(1.0, _TO_BOUNDARY / max(steepness, _TO_BOUNDARY))
+
+
+def _solve(lower: Array, side: Array) -> Array:
+    return solve_upper(lower, solve_lower(lower, side[:, None]))[:, 0]

@@ -1,0 +1,85 @@
+"""The rows' side of Mehrotra's interior-point method, for one margin.
+
+With the factor G, whose first column is 1, a point u gives the decision values Gu. The conditions of the optimum are
+
+    u[1:] = Gᵀ(yα)[1:]     Σyα = 0     y·Gu - 1 = surplus - slack     α·surplus = 0     (C - α)·slack = 0
+
+Newton's step for them reduces to (I₀ + GᵀDG)Δu = Gᵀy(α + Dz) - I₀u, where I₀ is the identity but for the intercept,
+and then Δα = D(z - y·GΔu). That is PSVM's use of Woodbury's identity, with the intercept as one more unknown.
+"""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.learners.svm.solver.linalg import weighted_gram
+
+_SMOOTHING = 0.1  # of the hinge, in units of the margin
+_CLEAR_OF_THE_MARGIN = 0.01
+
+
+class Interior:
+    def __init__(self, factor: Array, signs: Array, bounds: Array) -> None:
+        self._factor, self._signs, self._bounds = factor, signs, bounds
+        # α and C - α, and what each is complementary to. C - α is kept, since it would cancel near the bound.
+        self._primal = np.stack([bounds / 2, bounds / 2])
+        self._dual = np.ones_like(self._primal)
+        self.values = np.zeros(len(signs))
+        self._weigh_rows()
+
+    @property
+    def coefficients(self) -> Array:
+        """yα, without the traces that the barrier leaves in rows that are no support vectors."""
+        return np.where(self._shortfall > -_CLEAR_OF_THE_MARGIN, self._signs * self._primal[0], 0.0)
+
+    def system(self) -> tuple[Array, Array]:
+        """GᵀDG over three sides, and the sums of α, of the hinge loss and of complementarity."""
+        alpha, room = self._primal
+        sides = [alpha, self._weights * self._shortfall, self._weights * self._bounds * (1 / alpha - 1 / room)]
+        sums = alpha.sum(), (self._bounds * np.maximum(self._shortfall, 0)).sum(), (self._primal * self._dual).sum()
+        gram = weighted_gram(self._factor, self._weights, [self._signs * side for side in sides])
+        return gram, np.array([*sums, 2 * self._bounds.sum()])
+
+    def predict(self, direction: Array) -> None:
+        self._aim(direction, np.zeros_like(self._primal))
+        self._second_order = self._primal_change * self._dual_change
+
+    def correction(self) -> tuple[Array, Array]:
+        """Its side of the system, and complementarity's terms in the step's length and in its square."""
+        scaled = self._second_order / self._primal
+        side = (self._signs * self._weights * (scaled[1] - scaled[0])) @ self._factor
+        linear = (self._primal * self._dual_change + self._dual * self._primal_change).sum()
+        return side, np.array([linear, self._second_order.sum()])
+
+    def correct(self, direction: Array, target: float) -> None:
+        """Each row's target is in proportion to its bound, so that a weight acts as that many rows would."""
+        self._aim(direction, target * self._bounds - self._second_order)
+
+    def steepness(self) -> float:
+        """One over the longest step that keeps every variable positive."""
+        changes = self._primal_change / self._primal, self._dual_change / self._dual
+        return -min(float(change.min(initial=0)) for change in changes)
+
+    def advance(self, length: float) -> None:
+        self._primal = self._primal + length * self._primal_change
+        self._dual = self._dual + length * self._dual_change
+        self.values = self.values + length * self._value_change
+        self._weigh_rows()
+
+    def curvature(self) -> Array:
+        return weighted_gram(self._factor, smoothed_curvatures(self._shortfall, self._bounds), [])
+
+    def _weigh_rows(self) -> None:
+        self._shortfall = 1 - self._signs * self.values
+        self._weights = 1 / (self._dual / self._primal).sum(axis=0)
+
+    def _aim(self, direction: Array, targets: Array) -> None:
+        self._value_change, pulls = self._factor @ direction, targets / self._primal
+        change = self._weights * (self._shortfall + pulls[0] - pulls[1] - self._signs * self._value_change)
+        self._primal_change = np.stack([change, -change])
+        self._dual_change = pulls - self._dual * (1 + self._primal_change / self._primal)
+
+
+def smoothed_curvatures(shortfalls: Array, bounds: Array) -> Array:
+    """Of the loss, were the hinge's corner rounded."""
+    curvatures: Array = bounds / (4 * _SMOOTHING) / np.square(1 + np.square(shortfalls / (2.5 * _SMOOTHING)))
+    return curvatures

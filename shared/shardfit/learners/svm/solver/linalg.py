@@ -1,0 +1,78 @@
+"""Linear algebra whose result is the same in every process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import kernel
+
+_BLOCK_ROWS = 1024  # their scaled copy stays in the cache
+
+
+class _Pin:
+    """BLAS's result changes with its threads. Their number is the process's, so jobs share one limit."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.close()
+
+
+one_thread = _Pin()
+_controller = cache(ThreadpoolController)
+
+
+def weighted_gram(factor: Array, weights: Array, sides: list[Array]) -> Array:
+    """factorᵀ·diag(weights)·factor, and below it a row of sideᵀ·factor for each side, from one pass over the factor."""
+    width, roots = factor.shape[1], np.sqrt(weights)
+    scaled = np.empty((min(len(factor), _BLOCK_ROWS), width + len(sides)))
+    sums, beside = np.zeros((scaled.shape[1],) * 2), np.array(sides).reshape(len(sides), len(factor)).T / roots[:, None]
+    for start in range(0, len(factor), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        block = scaled[: len(roots[rows])]
+        np.multiply(factor[rows], roots[rows, None], out=block[:, :width])
+        block[:, width:] = beside[rows]
+        sums += block.T @ block
+    return np.ascontiguousarray(sums[:, :width])
+
+
+def solve_lower(lower: Array, sides: Array) -> Array:
+    """lower⁻¹·sides, for float64[size, count]."""
+    solved = np.array(sides, order="C")
+    for start in range(0, len(lower), 64):
+        block = slice(start, start + 64)
+        solved[block] -= lower[block, :start] @ solved[:start]
+        _substitute(lower[block, block].copy(), solved[block])
+    return solved
+
+
+def solve_upper(lower: Array, sides: Array) -> Array:
+    """lower⁻ᵀ·sides"""
+    return np.ascontiguousarray(solve_lower(np.ascontiguousarray(lower.T[::-1, ::-1]), sides[::-1])[::-1])
+
+
+@kernel
+def _substitute(lower: Array, sides: Array) -> None:
+    for row in range(len(lower)):
+        for earlier in range(row):
+            for column in range(sides.shape[1]):
+                sides[row, column] -= lower[row, earlier] * sides[earlier, column]
+        for column in range(sides.shape[1]):
+            sides[row, column] /= lower[row, row]

@@ -1,0 +1,100 @@
+"""What the update half tells the shards, round by round, and what it saves.
+
+survey      count the labels, and for a table send a sample of rows
+sizes       with the coding: the sums behind gamma, and the sample that judges predictors
+pivots      with the kernel, and then with each block of the factor: rows that may be pivots next
+system      for each margin in turn, these three make an iteration: the Newton system,
+predict     how far the affine direction gets, and what corrects it,
+correct     and how far the corrected one may go
+curvature   once a margin is solved: what estimates its leave-one-out values
+exact       the sample's decision values by the exact kernel
+vectors     the support vectors, if the model needs them
+finish      every metric
+"""
+
+from typing import Literal
+
+from shardfit.compute.arrays import Float64Matrix, Float64s
+from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine
+from shardfit.messages.codec import Message
+from shardfit.messages.rows import SampleBatch
+from shardfit.messages.sparse import SparseColumn
+
+Ask = Literal["survey", "sizes", "pivots", "system", "predict", "correct", "curvature", "exact", "vectors", "finish"]
+
+# Columns of the rows that shards send, beside their features.
+KEY, TARGET, WEIGHT = "key", "target", "weight"
+
+
+class Pivots(Message):
+    vectors: SparseColumn
+    factor: Float64Matrix
+    """Their rows of the factor, whose last columns are the new ones, and lower triangular."""
+
+
+class SvmStep(Message):
+    type: Literal["svm"] = "svm"
+    asks: Ask
+    rates: list[float] = []
+    """The share of the rows to sample: one, or one for each class."""
+    coding: Coding | None = None
+    kernel: Kernel | None = None
+    pivots: Pivots | None = None
+    candidates: int = 0
+    begins: int | None = None
+    """The margin to solve next."""
+    direction: Float64s | None = None
+    """Of the intercept, and then of the weights of the factor's columns."""
+    target: float = 0.0
+    """The complementarity that the direction aims at."""
+    length: float = 0.0
+    sample: SparseColumn | None = None
+    machine: Machine | None = None
+    total_weights: dict[str, float] = {}
+
+
+class Newton(Message):
+    """One margin's solver between two rounds."""
+
+    point: Float64s
+    """The intercept, and then the weights."""
+    iteration: int = 0
+    gap: float = 1.0
+    complementarity: float = 0.0
+    bounds: float = 0.0
+    """Twice the sum of every row's C."""
+    lower: Float64Matrix | None = None
+    sides: Float64Matrix | None = None
+    """The right-hand side with a target of 0, and its change for a target of 1."""
+
+
+class Solved(Message):
+    point: Float64s
+    left_out: Float64s
+    """The sample's decision values, each as if its row had not been learned."""
+    coefficients: Float64s
+    """The sample's own."""
+
+
+class SavedSvm(Message):
+    """Its fields are replaced, and never changed in place."""
+
+    type: Literal["svm"] = "svm"
+    step: SvmStep
+    rows: int = 0
+    total_weights: dict[str, float] = {}
+    coding: Coding | None = None
+    kernel: Kernel | None = None
+    rates: list[float] = []
+    sample: SampleBatch | None = None
+    blocks: list[Pivots] = []
+    trace: float = 0.0
+    residual: float = 1.0
+    """The share of the kernel matrix's trace that the factor lacks."""
+    newton: Newton | None = None
+    solved: list[Solved] = []
+    exact_share: float = 0.0
+    shifts: list[float] = []
+    exact: Float64Matrix | None = None
+    iterations: int = 0
+    progress: float = 0.0

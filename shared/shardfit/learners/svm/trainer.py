@@ -1,0 +1,235 @@
+"""The update half of the SVM. Each method takes the answer to the step of its name."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError
+from shardfit.learners.interfaces import Iteration, Plan, Report
+from shardfit.learners.label_stats import Census, sample_rate
+from shardfit.learners.metrics import summarize
+from shardfit.learners.svm.features import choose_columns
+from shardfit.learners.svm.model.builder import Assembly
+from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine
+from shardfit.learners.svm.settings import SvmSettings
+from shardfit.learners.svm.solver import ipm_newton
+from shardfit.learners.svm.solver.cholesky import choose_block, first_drawn
+from shardfit.learners.svm.solver.linalg import one_thread
+from shardfit.learners.svm.steps import KEY, Ask, Newton, SavedSvm, SvmStep
+from shardfit.messages.jobs import Metrics
+from shardfit.messages.rows import as_numbers
+from shardfit.stats.float_sums import total
+from shardfit.stats.results import WorkerResult
+
+_JUDGES = 3000  # rows
+_BLOCKS, _LEAST_CANDIDATES, _MOST_CANDIDATES = 4, 16, 256
+_MOST_SUPPORT = 20_000, 5_000_000  # vectors, and their entries
+_LOW_RANK = 0.25  # a residual trace above it is worth a note
+_FULL_RANK = 1e-6
+_ROUNDED_AWAY = 1e9  # terms so much larger than what matters leave it few digits
+_FACTOR_PROGRESS = 0.1
+
+
+class SvmTrainer:
+    def __init__(self, plan: Plan) -> None:
+        self.report = Report()
+        self._plan, self._settings = plan, SvmSettings(**plan.params)
+        self._most_rank: int = plan.params["rank"]
+        self._saved = SavedSvm(step=SvmStep(asks="survey", rates=[sample_rate(plan)] * plan.task.is_table))
+
+    def first_step(self) -> SvmStep:
+        return self._saved.step
+
+    def update(self, result: WorkerResult) -> SvmStep | Machine:
+        step = self._saved.step
+        if step.machine:
+            self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
+            return step.machine
+        with one_thread():
+            getattr(self, f"_{step.asks}")(result, **{name: total(one).values for name, one in result.sums.items()})
+        return self._saved.step
+
+    def save(self) -> SavedSvm:
+        return self._saved
+
+    def count_saved_bytes(self) -> int:
+        return self._saved.count_array_bytes()
+
+    def restore(self, saved: SavedSvm) -> None:
+        self._saved = saved
+
+    def _keep(self, **fields: Any) -> None:
+        self._saved = self._saved.model_copy(update=fields)
+
+    def _ask(self, asks: Ask, **fields: Any) -> None:
+        self._keep(step=SvmStep(asks=asks, **fields))
+
+    @property
+    def _rank(self) -> int:
+        return sum(len(block.vectors) for block in self._saved.blocks)
+
+    @cached_property
+    def _assembly(self) -> Assembly:
+        """Once the factor is whole."""
+        return Assembly(self._plan, self._settings, self._saved)
+
+    def _survey(self, result: WorkerResult, classes: Array) -> None:
+        plan, census = self._plan, Census(self._plan, result, self.report.notes)
+        if len(absent := np.flatnonzero(classes[0] == 0)):
+            name = plan.task.classes[absent[0]]
+            raise InvalidInputError(f"every row of class {name!r} has weight 0, or was held out for validation or cv")
+        coding = Coding(ignored_indices=plan.ignored_indices)
+        if plan.task.is_table:
+            if result.sample is None:
+                raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
+            where = " in the sampled rows" if sample_rate(plan) < 1 else ""
+            coding.columns = choose_columns(
+                result.sample, plan.task, self._settings.standardize, where, self.report.notes
+            )
+        # A rare class gets its share of the sample, and others what it leaves.
+        quota = max(max(_JUDGES // classes.size, 20), _JUDGES * (census.rows <= _JUDGES))
+        rates = np.maximum(quota / classes[0], _JUDGES / 2 / census.rows).clip(max=1).tolist()
+        self._keep(rows=census.rows, total_weights=census.total_weights, coding=coding, rates=rates)
+        self._ask("sizes", coding=coding, rates=rates)
+
+    def _sizes(self, result: WorkerResult, sizes: Array) -> None:
+        settings, saved, indices = self._settings, self._saved, self._plan.task.indices
+        assert saved.coding
+        width = (
+            indices.width - len(saved.coding.ignored_indices)
+            if indices
+            else sum(one.width for one in saved.coding.columns)
+        )
+        if not sizes[0, 1]:
+            raise InvalidInputError("nothing to learn from: every feature is 0")
+        mean, square = sizes[0] / (saved.rows * (width := max(width, 1)))
+        variance = square - mean * mean
+        gammas = {"auto": 1 / width, "scale": 1 / (width * variance) if variance > 1e-12 * square else 1.0}
+        gamma = gammas[settings.gamma] if isinstance(settings.gamma, str) else settings.gamma
+        is_plain_product = settings.kernel == "linear" and not settings.normalize
+        if (settings.kernel == "rbf" or is_plain_product) and (
+            square * width * (settings.C if is_plain_product else gamma) > _ROUNDED_AWAY
+        ):
+            self.report.notes.append("Some features are so large that rounding may hide others: centre and scale them.")
+        shape = settings.model_dump(include={"degree", "coef0", "normalize"})
+        self._keep(kernel=Kernel(name=settings.kernel, gamma=gamma, **shape), sample=result.sample)
+        self._ask("pivots", kernel=self._saved.kernel, candidates=_LEAST_CANDIDATES)
+
+    def _pivots(self, result: WorkerResult, lacking: Array) -> None:
+        self.report.prepared, self.report.rows = True, self._saved.rows
+        trace = self._saved.trace or float(lacking[0, 0])
+        self._keep(trace=trace, residual=float(lacking[0, 0]) / (trace or 1.0))
+        saved, room, block = self._saved, self._most_rank - self._rank, None
+        assert saved.kernel
+        if saved.blocks:
+            self._note_progress(_FACTOR_PROGRESS * self._rank / self._most_rank)
+        # One large row or column can be nearly all of the trace. What is left matters through α, which C bounds.
+        bound = self._settings.C * saved.total_weights["train"] / saved.rows
+        is_negligible = saved.residual < 1e-8 and saved.residual * trace * bound < 1e-4
+        if result.sample and room and saved.residual > self._settings.factor_tol and not is_negligible:
+            candidates = first_drawn(result.sample, saved.step.candidates)
+            block = choose_block(candidates, saved.blocks, saved.kernel, room, self._settings.seed)
+        if block:
+            self._keep(blocks=[*saved.blocks, block])
+            wanted = min(max(self._most_rank // _BLOCKS, _LEAST_CANDIDATES), _MOST_CANDIDATES)
+            self._ask("pivots", pivots=block, candidates=wanted if len(block.vectors) < room else 0)
+            return
+        if not saved.blocks:
+            raise InvalidInputError("nothing to learn from: the kernel is 0 in every row")
+        if saved.residual > max(_LOW_RANK, self._settings.factor_tol):
+            self.report.notes.append(
+                f"At rank {self._rank:,} the factor lacks {saved.residual:.0%} of the kernel matrix's trace, which may "
+                "cost accuracy: raise rank, or lower gamma."
+            )
+        self._begin_margin()
+
+    def _begin_margin(self) -> None:
+        self._keep(newton=Newton(point=np.zeros(1 + self._rank)))
+        self._ask("system", begins=len(self._saved.solved))
+
+    def _system(self, result: WorkerResult, gram: Array, terms: Array) -> None:
+        newton, settings = self._saved.newton, self._settings
+        assert newton
+        gap = ipm_newton.duality_gap(newton.point, gram, terms[0])
+        if not math.isfinite(gap):
+            raise InvalidInputError("the solver's numbers overflowed: scale the features, or lower C")
+        closeness = min(max(math.log(max(gap, 1e-300)) / math.log(settings.tol), 0), 1)
+        done = (len(self._saved.solved) + closeness) / self._plan.task.margins
+        self._note_progress(_FACTOR_PROGRESS + (0.95 - _FACTOR_PROGRESS) * done, duality_gap=gap)
+        # Once complementarity is far below the gap, what is left of that is rounding, which no step removes.
+        is_spent = terms[0, 2] < 1e-4 * settings.tol * terms[0, 0] and gap > newton.gap / 2
+        goes_on = gap > settings.tol and newton.iteration < settings.max_iter and not is_spent
+        if goes_on and (lower := ipm_newton.factorise(gram)) is not None:
+            newton, direction = ipm_newton.predict(newton.model_copy(update={"gap": gap}), lower, gram, terms[0])
+            self._keep(newton=newton)
+            self._ask("predict", direction=direction)
+            return
+        if gap > (settings.tol if newton.iteration == settings.max_iter else max(settings.tol, 1e-3)):
+            classes, margin = self._plan.task.classes, len(self._saved.solved)
+            which = f" for class {classes[margin]!r}" if len(classes) > 2 else ""
+            advice = "raise max_iter" if newton.iteration == settings.max_iter else "scale the features, or lower C"
+            self.report.notes.append(
+                f"The solver had not converged{which} after {newton.iteration:,} iteration(s), with a duality gap of "
+                f"{gap:.2g}: {advice}."
+            )
+        self._ask("curvature")
+
+    def _predict(self, result: WorkerResult, side: Array, terms: Array) -> None:
+        assert self._saved.newton
+        direction, target = ipm_newton.correct(self._saved.newton, side[0], terms[0], result.highest["steepness"][0])
+        self._ask("correct", direction=direction, target=target)
+
+    def _correct(self, result: WorkerResult) -> None:
+        newton, direction = self._saved.newton, self._saved.step.direction
+        assert newton
+        assert direction is not None
+        length = ipm_newton.step_length(float(result.highest["steepness"][0]))
+        self._keep(
+            newton=Newton(point=newton.point + length * direction, iteration=newton.iteration + 1, gap=newton.gap)
+        )
+        self._ask("system", length=length)
+
+    def _curvature(self, result: WorkerResult, gram: Array, support: Array) -> None:
+        saved = self._saved
+        assert saved.newton
+        assert result.sample
+        coefficients = as_numbers(result.sample.columns[KEY])
+        solved = self._assembly.solved(len(saved.solved), saved.newton.point, coefficients, ipm_newton.factorise(gram))
+        self._keep(solved=[*saved.solved, solved], newton=None)
+        if len(self._saved.solved) < self._plan.task.margins:
+            self._begin_margin()
+        elif support[0, 0] < self._rank if saved.residual <= _FULL_RANK else (support[0] <= _MOST_SUPPORT).all():
+            self._ask("exact", sample=self._assembly.judges)
+        else:
+            self._vectors(WorkerResult())
+
+    def _exact(self, result: WorkerResult, exact: Array, support: Array) -> None:
+        if self._saved.residual <= _FULL_RANK:  # the support vectors are fewer, and serve if they give the same values
+            self._keep(exact_share=float(self._assembly.agrees(self._saved.solved, exact)))
+        else:
+            share, shifts = self._assembly.choose_share(self._saved.solved, exact, 1 + support[0, 0] / self._rank)
+            self._keep(exact_share=share, shifts=shifts, exact=exact)
+        self._ask("vectors") if self._saved.exact_share else self._vectors(WorkerResult())
+
+    def _vectors(self, result: WorkerResult) -> None:
+        machine = self._assembly.machine(self._saved, result.sample)
+        if any(slope == 0 for slope, _ in machine.calibration):
+            self.report.notes.append(
+                "The decision values say nothing of rows that were left out, so a probability is only its class's "
+                "share: add rows, or change gamma or C."
+            )
+        if self._assembly.is_constant(self._saved):
+            self.report.warnings.append(
+                "The decision values are all but equal, so every row gets the same prediction: no feature helps with "
+                f"kernel={self._settings.kernel} and C={self._settings.C:g}."
+            )
+        self._ask("finish", machine=machine, total_weights=self._saved.total_weights)
+
+    def _note_progress(self, progress: float, **metrics: float) -> None:
+        saved = self._saved
+        self._keep(iterations=saved.iterations + 1, progress=max(progress, saved.progress + 1e-9))
+        train = metrics | {"residual_trace": saved.residual}
+        self.report.iterations.append(Iteration(self._saved.iterations, self._saved.progress, Metrics(train=train)))

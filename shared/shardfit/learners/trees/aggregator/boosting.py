@@ -1,0 +1,171 @@
+"""The update half of gradient boosting."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError, quoted
+from shardfit.learners.examples import select_examples
+from shardfit.learners.interfaces import Plan
+from shardfit.learners.model import Model
+from shardfit.learners.trees.aggregator.checkpoint import Best
+from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
+from shardfit.learners.trees.aggregator.grower import Habit, part_bounds
+from shardfit.learners.trees.aggregator.trainer import TreeTrainer
+from shardfit.learners.trees.binning.choose_features import Survey
+from shardfit.learners.trees.kernels import quantiles
+from shardfit.learners.trees.kernels.splitting import NEWTON, Rules, leaf_values
+from shardfit.learners.trees.losses import ERROR_NAMES
+from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
+from shardfit.learners.trees.model.features import table_features
+from shardfit.learners.trees.settings import POISSON_STEP, BoostingSettings
+from shardfit.learners.trees.steps import Planting, Probe, Splits, TreeStep
+from shardfit.messages.jobs import Metrics
+from shardfit.messages.sparse import index_of_name
+from shardfit.stats.histograms import pack_histograms
+from shardfit.stats.results import NodeStats, WorkerResult
+
+_LEAST_SHARE = 1e-15  # of a class
+_FEW_FULL_STEPS = 0.1  # of Newton's method, in all of a model's trees together
+_LOWER_IS_BETTER = ("logloss", "rmse", "mae")
+
+
+class Booster(TreeTrainer):
+    def __init__(self, plan: Plan) -> None:
+        self._settings = BoostingSettings(**plan.params)
+        super().__init__(plan, self._settings)
+        self._loss = self._settings.loss_for(plan.task)
+        self._margins = len(plan.task.classes) if self._loss.name == "softmax" else 1
+        start = Model.from_bytes(plan.start.encode()).parameters if plan.start else None
+        self._start = [start] if isinstance(start, Ensemble) else []
+        self._first_iteration = sum(one.iterations for one in self._start)
+        self._goal = max(self._goal, self._first_iteration + 1)
+
+    def update(self, result: WorkerResult) -> TreeStep | Ensemble:
+        if self._progress.probe and result.node_stats:
+            return self._narrow_down(self._progress.probe, result.node_stats)
+        return super().update(result)
+
+    @property
+    def _iteration(self) -> int:
+        return self._first_iteration + self._assembly.trees // self._margins
+
+    def _centre(self, survey: Survey) -> list[float]:
+        if self._start:
+            return self._start[0].base_margins
+        if (level := quantiles.level_of(self._loss)) is not None:
+            examples = select_examples(survey.sample, self._plan, "train")
+            return [quantiles.weighted_quantile(examples.targets, examples.weights, level)]
+        if self._loss.link == "exp" and not survey.mean_label:
+            raise InvalidInputError(f"label {quoted(self._plan.task.label.name)} is 0 in every training row")
+        if not self._plan.task.classes:
+            return [math.log(survey.mean_label) if self._loss.link == "exp" else survey.mean_label]
+        logs = [math.log(max(share, _LEAST_SHARE)) for share in survey.class_shares]
+        return logs if self._margins > 1 else [logs[1] - logs[0]]
+
+    def _choose_habit(self) -> Habit:
+        settings, sources = self._settings, self._binning.sources
+        positions = {feature.name: at for at, feature in enumerate(table_features(self._plan.task))}
+        monotone = np.zeros(len(sources), np.int8)
+        for name, direction in settings.monotone_constraints.items():
+            monotone[sources == positions.get(name, index_of_name(name))] = direction
+        shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
+        return Habit(
+            seed=settings.seed,
+            layout=self._binning.layout,
+            lanes=2,
+            max_depth=settings.max_depth,
+            root_cells=self._plan.train_rows * self._plan.row_cells,
+            monotone=monotone,
+            max_leaves=settings.max_leaves,
+            depthwise=settings.grow_policy == "depthwise",
+            largest_value=settings.largest_step() or np.inf,
+            feature_shares=shares,
+        )
+
+    def _next_planting(self) -> Planting:
+        return Planting(first_tree=self._iteration * self._margins, trees=self._margins)
+
+    def _rules(self) -> Rules:
+        settings = self._settings
+        penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
+        return Rules(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
+
+    def _finish_trees(self, splits: Splits | None) -> TreeStep:
+        levels, sums, level = self._grower.levels(), self._grower.sums, quantiles.level_of(self._loss)
+        if level is None or not sums[0, 1]:  # or the tree drew no row
+            values = self._settings.learning_rate * leaf_values(sums, self._grower.nodes["bounds"], self._rules())
+            return self._keep_trees(splits, levels, values[:, None])
+        leaves = self._leaves_of(levels).astype(np.int32)
+        weights = sums[leaves, 1]
+        self._progress.ranks = np.clip(np.ceil(level * weights).astype(np.int64), 1, weights)
+        self._progress.probe = Probe(nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64))
+        return TreeStep(splits=splits, probe=self._progress.probe)
+
+    def _narrow_down(self, probe: Probe, stats: NodeStats) -> TreeStep:
+        progress, steps, packed = self._progress, np.zeros(len(probe.nodes)), pack_histograms([stats.histograms()])
+        if probe.digit < quantiles.DIGITS:
+            assert progress.ranks is not None
+            digits, progress.ranks = quantiles.next_digits(packed, progress.ranks)
+            prefixes = quantiles.extend(probe.prefixes, digits)
+            probe = Probe(nodes=probe.nodes, trees=probe.trees, digit=probe.digit + 1, prefixes=prefixes)
+            if probe.digit < quantiles.DIGITS or self._loss.name == "huber":
+                progress.probe = probe
+                return TreeStep(probe=probe)
+        else:
+            steps = packed.sums[:, 0] / packed.sums[:, 1] * (self._units()[0] / self._units()[1])
+        progress.probe = progress.ranks = None
+        levels, values = self._grower.levels(), np.zeros(len(self._grower.nodes))
+        values[probe.nodes] = quantiles.number_of(probe.prefixes) + steps
+        return self._keep_trees(None, levels, self._settings.learning_rate * self._constrain(levels, values)[:, None])
+
+    def _constrain(self, levels: list[Array], values: Array) -> Array:
+        """From the leaves' values to all nodes', within the bounds that the settings put on them."""
+        nodes, weights, largest = self._grower.nodes, self._grower.sums[:, 1], self._habit.largest_value
+        families = [(one[nodes["left"][one] != LEAF], below.reshape(-1, 2)) for one, below in pairwise(levels)]
+        for parents, children in reversed(families):
+            values[parents] = (values[children] * weights[children]).sum(axis=1) / weights[parents]
+        bounds = np.tile([-largest, largest], (len(values), 1))
+        for parents, children in families:
+            parted = np.repeat(bounds[parents, None], 2, axis=1)
+            middles = np.clip(values[children].mean(axis=1), *bounds[parents].T)
+            part_bounds(parted, self._habit.monotone[nodes["feature"][parents]], middles)
+            bounds[children] = parted
+        constrained: Array = np.clip(values, *bounds.T)
+        return constrained
+
+    def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
+        if not (patience := self._settings.early_stopping_rounds) or result.validation is None:
+            return False
+        loss, best = float(result.validation.errors[ERROR_NAMES[self._loss.name]]), self._progress.best
+        if name := self._settings.eval_metric:
+            if name not in metrics.validation:
+                raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
+            loss = metrics.validation[name] * (1 if name in _LOWER_IS_BETTER else -1)
+        if best is None or loss < best.loss:
+            best = self._progress.best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
+        return self._iteration >= best.iteration + patience
+
+    def _finish_model(self) -> Ensemble:
+        settings = self._settings
+        step = settings.largest_step()
+        full_steps = settings.n_estimators * settings.learning_rate * math.exp(-step)
+        if self._loss.name == "poisson" and step > POISSON_STEP and full_steps < _FEW_FULL_STEPS:
+            self.report.warnings.append(
+                f"With loss=poisson, max_delta_step={step:g} also divides each leaf by exp({step:g}), so the model "
+                "has hardly moved from the mean: lower it, or use 0 for no limit."
+            )
+        return super()._finish_model()
+
+    def _ensemble(self) -> Ensemble:
+        kept = self._iteration
+        if best := self._progress.best:
+            self.report.metrics, self.report.best_iteration, kept = best.metrics, best.iteration, best.iteration
+        if kept == self._first_iteration:
+            return self._start[0]
+        trees = (kept - self._first_iteration) * self._margins
+        return join_ensembles(
+            [*self._start, self._assembly.ensemble(trees, self._plan.task, self._binning, self._loss)]
+        )

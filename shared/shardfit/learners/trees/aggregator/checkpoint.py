@@ -1,0 +1,63 @@
+"""The update half between two rounds, as a job's checkpoint holds it."""
+
+from typing import Literal
+
+from shardfit.compute.arrays import Float64s, Int32s, Int64Matrix, Int64s, UInt8s
+from shardfit.learners.trees.steps import Binning, Planting, Probe, Scales
+from shardfit.messages.codec import Message
+from shardfit.messages.jobs import Metrics
+
+
+class SavedRequest(Message):
+    nodes: Int64s
+    entries: Int64s
+    siblings: Int64s
+    parents: tuple[Int64Matrix, Int32s, Int64Matrix] | None
+
+
+class SavedGrower(Message):
+    planting: Planting
+    nodes: UInt8s
+    """The bytes of its table."""
+    sums: Int64Matrix
+    listed: Int32s
+    requests: list[SavedRequest]
+
+
+class SavedAssembly(Message):
+    tree_sizes: Int64s
+    nodes: UInt8s
+    """The bytes of its table."""
+    values: Float64s
+    listed: Int32s
+
+
+class Best(Message):
+    loss: float
+    iteration: int
+    metrics: Metrics
+
+
+class Progress(Message):
+    """Its fields are replaced, and never changed in place."""
+
+    binning: Binning | None = None
+    rows: int = 0
+    scales: Scales | None = None
+    noise: float = 0.0
+    reviewed: int = 0
+    """The latest iteration whose metrics were reported."""
+    best: Best | None = None
+    probe: Probe | None = None
+    ranks: Int64s | None = None
+    """With a probe: the weight that is still to be passed in each leaf."""
+    has_constant_label: bool = False
+    blocking_constraints: list[str] = []
+    """What kept the first trees from splitting, if anything did."""
+
+
+class SavedTrees(Message):
+    type: Literal["trees"] = "trees"
+    progress: Progress
+    assembly: SavedAssembly | None = None
+    grower: SavedGrower | None = None

@@ -1,0 +1,133 @@
+"""Turns grown trees, which split on bins, into an ensemble that splits on values."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, offsets_of
+from shardfit.errors import TooLargeError
+from shardfit.learners.trees.aggregator.checkpoint import SavedAssembly
+from shardfit.learners.trees.aggregator.grower import Grower
+from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
+from shardfit.learners.trees.model.features import TreeFeature, indexed_feature, table_features
+from shardfit.learners.trees.steps import Binning
+from shardfit.messages.models import Task
+from shardfit.messages.rows import positions_of
+
+MAX_NUMBERS = 40_000_000  # in a model: 3 for each node, and its values and categories
+
+_NODE = np.dtype(
+    [
+        ("gain", np.float64),
+        ("cover", np.float64),
+        *((name, np.int32) for name in ("feature", "left", "cut", "listed")),
+        ("missing_left", np.uint8),
+    ]
+)
+
+
+class Assembly:
+    """Each tree's nodes are in order of depth, however they were reached."""
+
+    def __init__(self) -> None:
+        self.trees = self._numbers = 0
+        self.has_split = False
+        self._pieces: list[tuple[Array, ...]] = [
+            (np.empty(0, np.int64), np.empty(0, _NODE), np.empty(0), np.empty(0, np.int32))
+        ]
+
+    def add(self, grower: Grower, levels: list[Array], values: Array, hessian_unit: float) -> None:
+        """`values` is float64[the grower's nodes, leaf width]."""
+        order = np.concatenate(levels)
+        order = order[np.argsort(grower.nodes["tree"][order], kind="stable")]
+        grown, places = grower.nodes.take(order), np.zeros(len(grower.nodes), np.int64)
+        sizes, splits = np.bincount(grown["tree"]), grown["left"] != LEAF
+        places[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
+        nodes = np.zeros(len(order), _NODE)
+        for name in ("gain", "cut", "listed", "missing_left"):
+            nodes[name] = grown[name] * splits
+        nodes["feature"], nodes["left"] = np.where(splits, grown["feature"], LEAF), places[grown["left"]] * splits
+        nodes["cover"] = grower.sums[order, -1] * hessian_unit
+        self._append(sizes, nodes, values[order].ravel(), grower.listed(grown.take(np.flatnonzero(nodes["listed"]))))
+
+    def count_bytes(self) -> int:
+        return 10 * self._numbers
+
+    def save(self) -> SavedAssembly:
+        sizes, nodes, values, listed = self._joined()
+        return SavedAssembly(tree_sizes=sizes, nodes=nodes.view(np.uint8), values=values, listed=listed)
+
+    def restore(self, saved: SavedAssembly) -> None:
+        self._append(saved.tree_sizes, saved.nodes.view(_NODE), saved.values, saved.listed)
+
+    def ensemble(self, trees: int, task: Task, binning: Binning, loss: Loss | None) -> Ensemble:
+        """Of its first trees."""
+        sizes, nodes, values, listed = self._joined()
+        nodes, values = nodes[: sizes[:trees].sum()], values.reshape(len(nodes), -1)[: sizes[:trees].sum()]
+        used, table = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:]), table_features(task)
+        features = [
+            (table[source] if table else indexed_feature(source)).model_copy(
+                update={"levels": binning.levels.get(str(at), [])}
+            )
+            for at, source in zip(used.tolist(), binning.sources[used].tolist(), strict=True)
+        ]
+        edges = binning.offsets[:-1][nodes["feature"]] + nodes["cut"] - 1
+        owners = np.repeat(np.arange(len(nodes)), nodes["listed"])
+        listed, places = listed[: len(owners)], np.full(len(binning.sources) + 1, LEAF, np.int32)
+        places[used] = np.arange(len(used))
+        unsorted = Ensemble.unchecked(
+            loss=loss,
+            base_margins=binning.centre if loss else [0.0] * len(binning.centre),
+            features=features,
+            tree_offsets=offsets_of(sizes[:trees]),
+            feature=places[nodes["feature"]],
+            threshold=np.where(nodes["cut"] > 0, binning.edges[edges], 0.0),
+            too_fine=binning.too_fine[edges] * (nodes["cut"] > 0),
+            category_offsets=offsets_of(nodes["listed"]),
+            categories=(np.sort(owners << 16 | listed) % (1 << 16) - 1).astype(np.int32),
+            value=values.ravel(),
+            **{name: nodes[name] for name in ("left", "missing_left", "gain", "cover")},
+        )
+        return join_ensembles([unsorted])
+
+    def _append(self, sizes: Array, nodes: Array, values: Array, listed: Array) -> None:
+        self._pieces.append((sizes, nodes, values, listed))
+        self.has_split |= len(nodes) > len(sizes)
+        self.trees, self._numbers = (
+            self.trees + len(sizes),
+            self._numbers + 3 * len(nodes) + len(values) + len(listed) // 4,
+        )
+        if self._numbers > MAX_NUMBERS:
+            raise TooLargeError(
+                f"the model outgrew the limit on its size at {self.trees:,} trees: lower max_depth or n_estimators"
+            )
+
+    def _joined(self) -> tuple[Array, ...]:
+        self._pieces = [tuple(map(np.concatenate, zip(*self._pieces, strict=True)))]
+        return self._pieces[0]
+
+
+def join_ensembles(parts: list[Ensemble]) -> Ensemble:
+    """Their trees in turn, on the first one's base margins and with the last one's loss."""
+    merged: dict[str, TreeFeature] = {}
+    for feature in (feature for part in parts for feature in part.features):
+        levels = sorted({*merged.get(feature.name, feature).levels, *feature.levels})
+        merged[feature.name] = feature.model_copy(update={"levels": levels})
+    places = positions_of(sorted(merged))
+    features, categories = [], []
+    for part in parts:
+        features.append(np.array([*(places[feature.name] for feature in part.features), LEAF], np.int32)[part.feature])
+        codes = [
+            np.array([*map(positions_of(merged[one.name].levels).get, one.levels)], np.int32) for one in part.features
+        ]
+        firsts = np.repeat(offsets_of([*map(len, codes)])[part.feature], np.diff(part.category_offsets))
+        categories.append(np.concatenate([np.empty(0, np.int32), *codes])[firsts + part.categories])
+    by_node = ("left", "threshold", "too_fine", "missing_left", "value", "gain", "cover")
+    return Ensemble(
+        loss=parts[-1].loss,
+        base_margins=parts[0].base_margins,
+        features=[merged[name] for name in places],
+        tree_offsets=offsets_of(np.concatenate([np.diff(part.tree_offsets) for part in parts])),
+        feature=np.concatenate(features),
+        category_offsets=offsets_of(np.concatenate([np.diff(part.category_offsets) for part in parts])),
+        categories=np.concatenate(categories),
+        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in by_node},
+    )

@@ -1,0 +1,73 @@
+"""The update half of random forests."""
+
+import numpy as np
+
+from shardfit.learners.interfaces import Plan
+from shardfit.learners.trees.aggregator.grower import Habit
+from shardfit.learners.trees.aggregator.trainer import TreeTrainer
+from shardfit.learners.trees.binning.choose_features import Survey
+from shardfit.learners.trees.kernels.splitting import ENTROPY, GINI, NEWTON, Rules
+from shardfit.learners.trees.model.ensemble import Ensemble
+from shardfit.learners.trees.sampling import MOST_DRAWS
+from shardfit.learners.trees.settings import ForestSettings, trees_at_once
+from shardfit.learners.trees.steps import Planting, Splits, TreeStep
+
+
+class Forest(TreeTrainer):
+    _headroom = MOST_DRAWS
+
+    def __init__(self, plan: Plan) -> None:
+        self._settings = ForestSettings(**plan.params)
+        self._classes = len(plan.task.classes)
+        super().__init__(plan, self._settings)
+
+    @property
+    def _iteration(self) -> int:
+        return self._assembly.trees
+
+    def _centre(self, survey: Survey) -> list[float]:
+        return survey.class_shares.tolist() if self._classes > 2 else [survey.mean_label]
+
+    def _choose_habit(self) -> Habit:
+        settings, features = self._settings, len(self._binning.sources)
+        drawn = settings.count_drawn(features, self._plan.task)
+        is_weighted = self._plan.weight or self._plan.class_weights
+        return Habit(
+            seed=settings.seed,
+            layout=self._binning.layout,
+            lanes=max(2, self._classes),
+            max_depth=settings.max_depth,
+            root_cells=self._plan.train_rows * self._plan.row_cells,
+            monotone=np.zeros(features, np.int8),
+            least_weight=0.0 if is_weighted else 2.0,
+            of_classes=self._classes > 0,
+            draws_ties=True,
+            drawn_features=drawn if drawn < features else 0,
+        )
+
+    def _next_planting(self) -> Planting:
+        trees = min(trees_at_once(self._plan.train_rows), self._goal - self._iteration)
+        return Planting(first_tree=self._iteration, trees=trees)
+
+    def _rules(self) -> Rules:
+        settings, noise, shares = self._settings, self._progress.noise, np.array(self._binning.centre)
+        mean_weight = self._binning.total_weights["train"] / self._progress.rows
+        least = (settings.min_samples_leaf - 1e-9) * mean_weight if settings.min_samples_leaf > 1 else 0.0
+        criterion = ENTROPY if settings.criterion == "entropy" else GINI if self._classes > 2 else NEWTON
+        if self._classes:
+            noise = mean_weight * (0.5 if criterion == ENTROPY else float((shares * (1 - shares)).mean()))
+        # Drawing a row twice doubles its part in chance gains.
+        return Rules(criterion, *self._units(), least, noise=noise * (1 + settings.bootstrap * settings.max_samples))
+
+    def _finish_trees(self, splits: Splits | None) -> TreeStep:
+        (unit, weight_unit), sums = self._units(), self._grower.sums
+        parts, weights = sums[:, :-1], sums[:, -1:]
+        if self._classes > 2:
+            parts = np.column_stack([weights[:, 0] - parts.sum(axis=1), parts])
+        values = parts / np.maximum(weights, 1) * (unit / weight_unit) + (
+            0 if self._classes else self._binning.mean_label
+        )
+        return self._keep_trees(splits, self._grower.levels(), np.where(weights > 0, values, self._binning.centre))
+
+    def _ensemble(self) -> Ensemble:
+        return self._assembly.ensemble(self._iteration, self._plan.task, self._binning, None)

@@ -1,0 +1,171 @@
+"""What the update halves of boosted trees and of forests share: the order of the rounds."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.learners.interfaces import Iteration, Plan, Report
+from shardfit.learners.label_stats import sample_rate
+from shardfit.learners.metrics import summarize
+from shardfit.learners.trees.aggregator.checkpoint import Progress, SavedTrees
+from shardfit.learners.trees.aggregator.ensemble_builder import Assembly
+from shardfit.learners.trees.aggregator.grower import Grower, Habit
+from shardfit.learners.trees.aggregator.no_split import explain_no_split
+from shardfit.learners.trees.binning.choose_features import Survey
+from shardfit.learners.trees.fixed_point import choose_scales, estimate_noise
+from shardfit.learners.trees.kernels.splitting import Rules
+from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
+from shardfit.learners.trees.settings import TreeSettings
+from shardfit.learners.trees.steps import Binning, Leaves, Planting, Splits, TreeStep
+from shardfit.messages.jobs import Metrics
+from shardfit.stats.results import WorkerResult
+
+
+class TreeTrainer(ABC):
+    _headroom = 1.0  # the most that a row's terms are multiplied by
+    _first_iteration = 0
+    _binning: Binning
+    _habit: Habit
+    _grower: Grower
+
+    def __init__(self, plan: Plan, settings: TreeSettings) -> None:
+        self.report = Report()
+        self._plan = plan
+        self._goal, self._max_bin = settings.n_estimators, settings.max_bin
+        self._progress = Progress()
+        self._assembly = Assembly()
+
+    def first_step(self) -> TreeStep:
+        return TreeStep(sample_rate=sample_rate(self._plan))
+
+    def update(self, result: WorkerResult) -> TreeStep | Ensemble:
+        progress = self._progress
+        if progress.binning is None:
+            return self._prepare(Survey(self._plan, result, self.report.notes))
+        self.report.prepared, self.report.rows = True, progress.rows
+        if result.train is not None:  # it comes when trees begin, and once more after the last
+            if self._review(result):
+                return self._finish_model()
+            if "gradient" in result.train.errors:
+                progress.noise = estimate_noise(result.train)
+                if (scales := choose_scales(result.train, self._headroom)) != progress.scales:
+                    progress.scales = scales
+                    return TreeStep(scales=scales, wanted=self._grower.wanted())
+        assert result.node_stats is not None
+        splits = self._grower.grow(result.node_stats, self._rules())
+        if not (progress.blocking_constraints or self._has_split()):
+            progress.blocking_constraints = self._grower.find_blocking_constraints(result.node_stats, self._rules())
+        return (
+            self._finish_trees(splits)
+            if self._grower.finished
+            else TreeStep.unchecked(splits=splits, wanted=self._grower.wanted())
+        )
+
+    def save(self) -> SavedTrees:
+        saved = SavedTrees(progress=self._progress.model_copy())
+        if self._progress.binning:
+            saved.assembly, saved.grower = self._assembly.save(), self._grower.save()
+        return saved
+
+    def count_saved_bytes(self) -> int:
+        return self._assembly.count_bytes() + self._grower.count_bytes() if self._progress.binning else 0
+
+    def restore(self, saved: SavedTrees) -> None:
+        self._progress = saved.progress.model_copy()
+        if saved.progress.binning and saved.assembly and saved.grower:
+            self._binning = saved.progress.binning
+            self._habit = self._choose_habit()
+            self._assembly.restore(saved.assembly)
+            self._grower = Grower(self._habit, saved.grower.planting)
+            self._grower.restore(saved.grower)
+
+    @property
+    @abstractmethod
+    def _iteration(self) -> int:
+        """How many are done."""
+
+    @abstractmethod
+    def _centre(self, survey: Survey) -> list[float]: ...
+
+    @abstractmethod
+    def _choose_habit(self) -> Habit: ...
+
+    @abstractmethod
+    def _next_planting(self) -> Planting: ...
+
+    @abstractmethod
+    def _rules(self) -> Rules: ...
+
+    @abstractmethod
+    def _finish_trees(self, splits: Splits | None) -> TreeStep:
+        """Ends in `_keep_trees`, in this round or a later one."""
+
+    @abstractmethod
+    def _ensemble(self) -> Ensemble: ...
+
+    def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
+        return False
+
+    def _units(self) -> tuple[float, float]:
+        assert self._progress.scales is not None
+        return math.ldexp(1.0, -self._progress.scales.gradient), math.ldexp(1.0, -self._progress.scales.hessian)
+
+    def _prepare(self, survey: Survey) -> TreeStep:
+        self._binning = self._progress.binning = Binning(
+            **survey.choose_bins(self._max_bin),
+            centre=self._centre(survey),
+            mean_label=survey.mean_label,
+            total_weights=survey.total_weights,
+        )
+        self._progress.rows, self._progress.reviewed = (
+            survey.rows,
+            self._first_iteration - 1 if self._first_iteration else 0,
+        )
+        self._progress.has_constant_label = survey.has_constant_label
+        self._habit = self._choose_habit()
+        self._grower = Grower(self._habit, self._next_planting())
+        return TreeStep(binning=self._binning, planting=self._grower.planting)
+
+    def _review(self, result: WorkerResult) -> bool:
+        """Report the latest iteration, and say whether it is the last."""
+        if self._iteration <= self._progress.reviewed:
+            return False
+        self._progress.reviewed = self._iteration
+        tallies = {"train": result.train, "validation": result.validation, "out_of_bag": result.out_of_bag}
+        self.report.metrics = metrics = Metrics(**{role: summarize(tally) for role, tally in tallies.items()})
+        if done := self._iteration - self._first_iteration:
+            self.report.iterations.append(
+                Iteration(self._iteration, done / (self._goal - self._first_iteration), metrics)
+            )
+        return self._stops_early(result, metrics) or self._iteration >= self._goal
+
+    def _has_split(self) -> bool:
+        return self._assembly.has_split or len(self._grower.nodes) > self._grower.planting.trees
+
+    def _finish_model(self) -> Ensemble:
+        """Return the model, and warn if it has no split."""
+        ensemble = self._ensemble()
+        if not ensemble.features:
+            progress = self._progress
+            warning = explain_no_split(self._plan, progress.blocking_constraints, progress.has_constant_label)
+            self.report.warnings.append(warning)
+        return ensemble
+
+    def _leaves_of(self, levels: list[Array]) -> Array:
+        numbers = np.concatenate(levels)
+        leaves: Array = numbers[self._grower.nodes["left"][numbers] == LEAF]
+        return leaves
+
+    def _keep_trees(self, splits: Splits | None, levels: list[Array], values: Array) -> TreeStep:
+        """`values` is float64[nodes, leaf width]."""
+        numbers, trees = self._leaves_of(levels), self._grower.nodes["tree"]
+        numbers = numbers[np.argsort(trees[numbers], kind="stable")]  # a forest's leaves then add up as in its model
+        leaves = Leaves.of_arrays(numbers.astype(np.int32), trees[numbers], values[numbers])
+        self._assembly.add(self._grower, levels, values, self._units()[1])
+        if self._iteration == self._goal:
+            return TreeStep(splits=splits, leaves=leaves)
+        self._grower = Grower(self._habit, self._next_planting())
+        planting, wanted = self._grower.planting, self._grower.wanted()
+        return TreeStep.unchecked(splits=splits, leaves=leaves, planting=planting, wanted=wanted)

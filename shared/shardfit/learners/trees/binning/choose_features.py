@@ -1,0 +1,103 @@
+"""The first round's decisions: which features can be split, and where."""
+
+from typing import Any
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, offsets_of, ranges
+from shardfit.errors import InvalidInputError, listing
+from shardfit.learners.interfaces import Plan
+from shardfit.learners.label_stats import Census, sample_rate
+from shardfit.learners.trees.binning import edges as binning
+from shardfit.learners.trees.model.features import read_features, table_features
+from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS
+from shardfit.messages.rows import SampleBatch, as_numbers, as_text
+from shardfit.messages.sparse import FEATURES, SparseColumn
+from shardfit.stats.results import WorkerResult
+
+_DENSE_SHARE = 0.25  # of rows; above it, a byte a row is about as small as a list of entries, and faster
+
+
+class Survey(Census):
+    def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
+        super().__init__(plan, result, notes)
+        self._plan, self._notes = plan, notes
+        self._where = " in the sampled rows" if sample_rate(plan) < 1 else ""
+        if result.sample is None:
+            raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
+        self.sample = result.sample
+        negated_lowest, highest = result.highest["label"]
+        self.has_constant_label = bool(-negated_lowest == highest)
+
+    def choose_bins(self, max_bin: int) -> dict[str, Any]:
+        """The fields of a Binning that describe features."""
+        sparse = self.sample.columns.get(FEATURES) if self._plan.task.indices else None
+        if isinstance(sparse, SparseColumn):
+            fields = self._bin_sparse(sparse, max_bin)
+        else:
+            fields = self._bin_table(self.sample, max_bin)
+        if not len(fields["sources"]):
+            raise InvalidInputError(f"nothing to learn from: no feature has two different values{self._where}")
+        return fields
+
+    def _bin_table(self, sample: SampleBatch, max_bin: int) -> dict[str, Any]:
+        features, levels, pieces, kinds_of_value = table_features(self._plan.task), {}, [], []
+        crowded = []
+        for source, (feature, column) in enumerate(zip(features, read_features(sample, features), strict=True)):
+            if feature.kind == "categorical":
+                levels[source] = binning.choose_levels(as_text(column))
+                lumped = len(as_text(column).present_levels()) > len(levels[source])
+                crowded += [feature.name] * lumped
+                pieces.append(binning.distinct_in_column(np.empty(0)))
+                kinds_of_value.append(len(levels[source]) + (lumped or column.count_missing() > 0))
+            else:
+                pieces.append(binning.distinct_in_column(as_numbers(column)))
+                kinds_of_value.append(len(pieces[-1].values) + (column.count_missing() > 0))
+        usable = np.array(kinds_of_value) > 1
+        unused = [
+            one.name
+            for one, used in zip(features, usable, strict=True)
+            if not (used or one.part or one.name in crowded)
+        ]
+        texts = [one.name for one in self._plan.task.features if one.kind == "text"]
+        if texts:
+            self._notes.append(
+                f"Not used, being free text: {listing(texts)}. --learner linear can learn from its words, and "
+                "--kind COLUMN=categorical takes each text as a category."
+            )
+        if unused:
+            self._notes.append(f"Not used, being constant or empty{self._where}: {listing(unused)}.")
+        if crowded:
+            self._notes.append(f"The rarest categories count as missing in {listing(crowded)}.")
+
+        edges = binning.choose_edges(binning.join_distinct(pieces), max_bin - 1)
+        sizes = edges.counts + 2
+        sizes[list(levels)] = [len(names) + 1 for names in levels.values()]
+        sources = np.flatnonzero(usable)
+        return _lay_out(sizes[usable], edges, usable) | {
+            "sources": sources,
+            "levels": {str(at): levels[source] for at, source in enumerate(sources.tolist()) if source in levels},
+            "implied": np.where(sizes[usable] > NARROW_BINS, MISSING_BIN, DENSE).astype(np.int32),
+        }
+
+    def _bin_sparse(self, sample: SparseColumn, max_bin: int) -> dict[str, Any]:
+        indices, entries, distinct = binning.distinct_in_sparse(sample, self._plan.ignored_indices)
+        has_gaps = np.diff(offsets_of(distinct.counts)[distinct.offsets]) < len(sample)
+        usable = np.diff(distinct.offsets) + has_gaps > 1
+        assert self._plan.task.indices is not None
+        if (unused := self._plan.task.indices.width - len(self._plan.ignored_indices) - usable.sum()) > 0:
+            self._notes.append(f"Not used, being constant or empty{self._where}: {unused:,} features.")
+        edges = binning.choose_edges(distinct, max_bin - 1)
+        bin_of_zero = 1 + np.diff(offsets_of(edges.values < 0)[offsets_of(edges.counts)])
+        implied = np.where(entries > _DENSE_SHARE * len(sample), DENSE, bin_of_zero)[usable].astype(np.int32)
+        fields = {"sources": indices[usable], "levels": {}, "implied": implied}
+        return _lay_out(edges.counts[usable] + 2, edges, usable) | fields
+
+
+def _lay_out(sizes: Array, edges: binning.Edges, usable: Array) -> dict[str, Any]:
+    """A feature that is not usable has no edge."""
+    offsets = offsets_of(sizes)
+    places = ranges(offsets[:-1] + 1, offsets[:-1] + 1 + edges.counts[usable])
+    values, too_fine = np.full(offsets[-1], np.inf), np.zeros(offsets[-1], np.uint8)
+    values[places], too_fine[places] = edges.values, edges.too_fine
+    return {"offsets": offsets, "edges": values, "too_fine": too_fine}

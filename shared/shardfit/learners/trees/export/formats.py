@@ -1,0 +1,51 @@
+"""Trees for other programs, which take a matrix of numbers. The coding says how to make that matrix."""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError
+from shardfit.learners.interfaces import Export, describe_input
+from shardfit.learners.trees.export.text import dump_trees
+from shardfit.learners.trees.export.xgboost import float32_notes, to_xgboost
+from shardfit.learners.trees.model.ensemble import Ensemble
+from shardfit.learners.trees.model.features import table_features
+from shardfit.messages.models import ExportFormat, Task
+from shardfit.messages.rows import positions_of
+from shardfit.messages.sparse import index_of_name
+
+
+def export_trees(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
+    if to == "text":
+        return Export(dump_trees(ensemble, task).encode())
+    if to == "coding":
+        return _describe_coding(ensemble, task)
+    columns, width = _place_features(ensemble, task)
+    if to == "xgboost":
+        return Export(to_xgboost(ensemble, task, columns, width), float32_notes(ensemble))
+    try:
+        from shardfit.learners.trees.export.onnx import runtime_notes, to_onnx
+    except ImportError:
+        raise InvalidInputError("exporting to ONNX needs an extra: pip install 'shardfit[onnx]'") from None
+    return Export(to_onnx(ensemble, task, columns, width), runtime_notes(ensemble))
+
+
+def _place_features(ensemble: Ensemble, task: Task) -> tuple[Array, int]:
+    """Each node's column of the matrix, and the matrix's width."""
+    if task.indices:
+        places = [(index_of_name(feature.name) or 0) - task.indices.base for feature in ensemble.features]
+        width = task.indices.width
+    else:
+        positions = positions_of([feature.name for feature in table_features(task)])
+        places, width = [positions[feature.name] for feature in ensemble.features], len(positions)
+    return np.array([*places, 0])[ensemble.feature], width
+
+
+def _describe_coding(ensemble: Ensemble, task: Task) -> Export:
+    levels = {feature.name: feature.levels for feature in ensemble.features}
+    columns = [
+        {"name": one.name, "column": one.column, "kind": one.kind}
+        | ({"part": one.part} if one.part else {})
+        | ({"categories": levels.get(one.name, [])} if one.kind == "categorical" else {})
+        for one in table_features(task)
+    ]
+    return describe_input(task, columns, xgboost_notes=float32_notes(ensemble))

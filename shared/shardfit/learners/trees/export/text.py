@@ -1,0 +1,64 @@
+"""Trees as text for people."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import numpy as np
+
+from shardfit.errors import listing, quoted
+from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
+from shardfit.messages.models import Task
+
+_SHOWN_CATEGORIES = 30
+_LAST_SECOND = 253402300799  # of the year 9999
+
+
+def dump_trees(ensemble: Ensemble, task: Task) -> str:
+    return "\n".join(_lines(ensemble, task)) + "\n"
+
+
+def _lines(ensemble: Ensemble, task: Task) -> Iterator[str]:
+    lefts, values = ensemble.lefts().tolist(), ensemble.values().tolist()
+    meaning = {
+        "identity": "The prediction",
+        "exp": "The logarithm of the prediction",
+        "logistic": f"The log-odds of {listing(task.classes[1:])}",
+        "softmax": "A class's score",
+        "probability": f"The probability of {listing(task.classes[len(task.classes) == 2 :], 1000)}",
+    }[ensemble.link(task)]
+    base = ", ".join(f"{margin:.6g}" for margin in ensemble.base_margins)
+    yield f"{meaning} is {f'{base} plus the sum' if ensemble.loss else 'the mean'} of one leaf in each tree."
+    for tree, (root, margin) in enumerate(zip(ensemble.tree_offsets.tolist(), ensemble.first_margins(), strict=False)):
+        yield f"\ntree {tree}" + (f", class {quoted(task.classes[margin])}" if ensemble.link(task) == "softmax" else "")
+        pending = [(root, "  ", "")]
+        while pending:
+            node, indent, answer = pending.pop()
+            cover = f"cover {ensemble.cover[node]:.6g}"
+            if lefts[node] == LEAF:
+                yield f"{indent}{answer}leaf {', '.join(f'{value:.6g}' for value in values[node])}  ({cover})"
+                continue
+            question, yes = _question(ensemble, node)
+            yield f"{indent}{answer}{question}?  (gain {ensemble.gain[node]:.6g}, {cover})"
+            pending += [(lefts[node] + 1 - yes, indent + "  ", "no: "), (lefts[node] + yes, indent + "  ", "yes: ")]
+
+
+def _question(ensemble: Ensemble, node: int) -> tuple[str, int]:
+    """And which child the answer yes leads to."""
+    feature, threshold = ensemble.features[ensemble.feature[node]], float(ensemble.threshold[node])
+    name, missing_left = feature.name if feature.name.isprintable() else repr(feature.name), ensemble.missing_left[node]
+    if feature.kind == "categorical":
+        levels = [feature.levels[code] for code in ensemble.categories_of(node)]
+        return f"{name} is one of {listing(levels, _SHOWN_CATEGORIES)}", int(missing_left)
+    if threshold == float("inf") and not missing_left:
+        return f"{name} is missing", 1
+    threshold = threshold if ensemble.too_fine[node] else _shorten(threshold)
+    is_date = feature.kind == "timestamp" and not feature.part and 0 <= threshold < _LAST_SECOND
+    limit = datetime.fromtimestamp(threshold, UTC).isoformat() if is_date else repr(threshold)
+    return f"{name} <= {limit}{' or missing' if missing_left else ''}", 0
+
+
+def _shorten(threshold: float) -> float:
+    """Most thresholds are the largest number that rounds to some float32, whose digits are fewer."""
+    with np.errstate(over="ignore"):
+        single, following = np.array([threshold, np.nextafter(threshold, np.inf)]).astype(np.float32)
+    return threshold if single == following else float(str(single))

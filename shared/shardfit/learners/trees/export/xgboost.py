@@ -1,0 +1,118 @@
+"""Trees in XGBoost's JSON model format."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+
+from shardfit.compute.arrays import Array, offsets_of, ranges
+from shardfit.errors import InvalidInputError, listing
+from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, breadth_first
+from shardfit.messages.models import Task
+
+_LARGEST = float(np.finfo(np.float32).max)
+_NO_PARENT = 2**31 - 1
+
+
+def float32_notes(ensemble: Ensemble) -> list[str]:
+    if not (count := np.count_nonzero(ensemble.too_fine)):
+        return []
+    names = [ensemble.features[feature].name for feature in np.unique(ensemble.feature[ensemble.too_fine > 0])]
+    return [
+        f"XGBoost rounds values to float32, which cannot hold {count:,} threshold(s) of {listing(names)}. Rows near "
+        "them may get other predictions. ONNX keeps them exactly."
+    ]
+
+
+def to_xgboost(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes:
+    """The base margins go into the first trees' leaves, since releases of XGBoost differ in what a base score is."""
+    margins, link = len(ensemble.base_margins), ensemble.link(task)
+    if max(np.abs(ensemble.value).max(), *map(abs, ensemble.base_margins)) > _LARGEST / 2:
+        raise InvalidInputError("the model's leaves are too large for XGBoost's float32: export to ONNX")
+    nodes = _Nodes(ensemble, columns)
+    trees: list[dict[str, Any]] = []
+    for root in ensemble.tree_offsets[:-1]:
+        order = nodes.order(root)
+        for values in ensemble.values()[order].T / ensemble.divisor():
+            base = ensemble.base_margins[len(trees)] / ensemble.divisor() if len(trees) < margins else 0.0
+            trees.append(nodes.describe(order, values + base, len(trees), width))
+
+    kinds = np.full(width, "float")
+    kinds[columns[ensemble.is_categorical()]] = "c"
+    objective = {
+        "logistic": {"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}},
+        "softmax": {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(margins)}},
+        "exp": {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}},
+    }.get(link, {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}})
+    model = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": list(range(0, len(trees) + 1, margins)),
+        "tree_info": [tree % margins for tree in range(len(trees))],
+        "trees": trees,
+    }
+    learner = {
+        "attributes": {},
+        "feature_names": [],
+        "feature_types": kinds.tolist() if "c" in kinds else [],
+        "gradient_booster": {"name": "gbtree", "model": model},
+        "learner_model_param": {
+            "base_score": {"logistic": "5E-1", "exp": "1E0"}.get(link, "0E0"),
+            "boost_from_average": "0",
+            "num_class": str(margins if link == "softmax" else 0),
+            "num_feature": str(width),
+            "num_target": str(1 if link == "softmax" else margins),
+        },
+        "objective": objective,
+    }
+    return orjson.dumps({"learner": learner, "version": [2, 0, 0]}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+class _Nodes:
+    """XGBoost sends a number left if it is below the condition, and a listed category right."""
+
+    def __init__(self, ensemble: Ensemble, columns: Array) -> None:
+        self._ensemble, self._columns, self._categorical = ensemble, columns, ensemble.is_categorical()
+        lefts, thresholds = ensemble.lefts(), ensemble.threshold
+        takes_every_number = ~self._categorical & (thresholds >= _LARGEST)
+        swapped = (lefts != LEAF) & (takes_every_number | (self._categorical & (ensemble.missing_left == 0)))
+        self._lefts, self._rights = lefts + swapped, lefts + ~swapped
+        self._default_left = ensemble.missing_left ^ swapped
+        nearest = _single(np.where(takes_every_number, 0, thresholds))
+        above = np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
+        self._conditions = np.where(takes_every_number, -_LARGEST, above)
+
+    def order(self, root: int) -> Array:
+        return np.concatenate(breadth_first(self._lefts, self._rights, np.array([root])))
+
+    def describe(self, order: Array, values: Array, number: int, width: int) -> dict[str, Any]:
+        ensemble, splits, lists = self._ensemble, self._lefts[order] != LEAF, self._categorical[order]
+        lefts = np.where(splits, 2 * np.cumsum(splits) - 1, -1)
+        starts, stops = ensemble.category_offsets[order[lists]], ensemble.category_offsets[order[lists] + 1]
+        return {
+            "id": number,
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(width),
+                "num_nodes": str(len(order)),
+                "size_leaf_vector": "1",
+            },
+            "left_children": lefts,
+            "right_children": lefts + splits,
+            "parents": np.append(_NO_PARENT, np.repeat(np.flatnonzero(splits), 2)),
+            "split_indices": self._columns[order],
+            "split_conditions": _single(np.where(splits, self._conditions[order], values)),
+            "split_type": lists.astype(np.uint8),
+            "default_left": self._default_left[order],
+            "categories": ensemble.categories[ranges(starts, stops)],
+            "categories_nodes": np.flatnonzero(lists),
+            "categories_segments": offsets_of(stops - starts)[:-1],
+            "categories_sizes": stops - starts,
+            "base_weights": _single(values),
+            "loss_changes": _single(ensemble.gain[order]),
+            "sum_hessian": _single(np.maximum(ensemble.cover[order], 1e-30)),
+        }
+
+
+def _single(numbers: Array) -> Array:
+    singles: Array = np.clip(numbers, -_LARGEST, _LARGEST).astype(np.float32)
+    return singles

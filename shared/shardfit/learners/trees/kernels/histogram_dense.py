@@ -1,0 +1,138 @@
+"""Histograms of boosted trees' large nodes. Most of training's time is spent here.
+
+Sums are made in a flat array of every bin, in which `slots[f] + 2 * b` is dense feature f's pair for bin b.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import add_pair, array_at, inlined, lean_kernel, prefetch, signed, unsigned
+from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, pairs_of, rows_of
+from shardfit.learners.trees.steps import NARROW_BINS, Layout
+from shardfit.stats.histograms import Histograms
+
+_LOOK_AHEAD = 16  # rows
+_TILE = 64  # features whose bins stay in the second-level cache
+_GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
+
+
+def sum_every_bin(sources: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
+    """Narrow nodes are built in groups, which share a shard's rows while they are cached. Wide ones go tile by tile."""
+    numbers = 2 * len(layout.feature_of_bin)
+    group = min(_GROUP_BYTES // (8 * numbers), len(nodes))
+    if group < 2 and layout.slots.size == layout.column.size > _TILE:
+        _sum_by_tile(sources, layout.slots, nodes, trees, numbers, np.zeros(2 * NARROW_BINS * _TILE, np.int64), out)
+    else:
+        _sum_by_group(sources, layout.slots, nodes, trees, np.zeros((max(group, 1), numbers), np.int64), out)
+
+
+@lean_kernel
+def _sum_by_group(sources: Array, slots: Array, nodes: Array, trees: Array, sums: Array, out: Histograms) -> None:
+    filled = out.spans[0, 0]
+    for start in range(0, len(nodes), len(sums)):
+        group = nodes[start : start + len(sums)]
+        for shard in range(len(sources)):
+            source = sources[shard]
+            for at in range(group.size):
+                _add_entries(source, group[at], trees[start + at], sums[at])
+                for first in range(0, slots.size, _TILE):
+                    _add_tile(source, group[at], trees[start + at], slots, first, signed(0), sums[at])
+        for at in range(group.size):
+            out.spans[start + at, 0] = filled
+            out.spans[start + at, 1] = filled = _move_out(sums[at], 0, out, filled)
+
+
+@lean_kernel
+def _sum_by_tile(
+    sources: Array, slots: Array, nodes: Array, trees: Array, numbers: int, sums: Array, out: Histograms
+) -> None:
+    filled = out.spans[0, 0]
+    for at in range(len(nodes)):
+        out.spans[at, 0] = filled
+        for first in range(0, slots.size, _TILE):
+            start = signed(slots[first])
+            stop = signed(slots[first + _TILE]) if first + _TILE < slots.size else numbers
+            for shard in range(len(sources)):
+                _add_tile(sources[shard], nodes[at], trees[at], slots, first, start, sums)
+            filled = _move_out(sums[: stop - start], start // 2, out, filled)
+        out.spans[at, 1] = filled
+
+
+@lean_kernel
+def _add_tile(source: Any, node: int, tree: int, slots: Array, first: int, shift: int, sums: Array) -> None:
+    """`sums` begins at slot `shift`."""
+    rows, pairs, tile = rows_of(source, node), pairs_of(source, tree), slots[first : first + _TILE]
+    if rows.size == source["count"]:
+        _add_all_rows(source, first, tile, unsigned(shift), pairs, sums)
+    else:
+        _add_some_rows(source, first, tile, unsigned(shift), pairs, rows, sums)
+
+
+@inlined
+def _add_all_rows(source: Any, first: int, slots: Array, shift: int, pairs: Array, sums: Array) -> None:
+    """Four features at a time, since that many features' bins stay in the first-level cache."""
+    one, two, in_fours = unsigned(1), unsigned(2), slots.size - slots.size % 4
+    for f in range(0, in_fours, 4):
+        bins0, bins1 = column_of(source, first + f), column_of(source, first + f + 1)
+        bins2, bins3 = column_of(source, first + f + 2), column_of(source, first + f + 3)
+        sums0, sums1 = sums[slots[f] - shift :], sums[slots[f + 1] - shift :]
+        sums2, sums3 = sums[slots[f + 2] - shift :], sums[slots[f + 3] - shift :]
+        for row in range(bins0.size):
+            gradient, hessian = pairs[two * unsigned(row)], pairs[two * unsigned(row) + one]
+            add_pair(sums0, two * unsigned(bins0[row]), gradient, hessian)
+            add_pair(sums1, two * unsigned(bins1[row]), gradient, hessian)
+            add_pair(sums2, two * unsigned(bins2[row]), gradient, hessian)
+            add_pair(sums3, two * unsigned(bins3[row]), gradient, hessian)
+    for f in range(in_fours, slots.size):
+        bins0, sums0 = column_of(source, first + f), sums[slots[f] - shift :]
+        for row in range(bins0.size):
+            add_pair(sums0, two * unsigned(bins0[row]), pairs[two * unsigned(row)], pairs[two * unsigned(row) + one])
+
+
+@inlined
+def _add_some_rows(source: Any, first: int, slots: Array, shift: int, pairs: Array, rows: Array, sums: Array) -> None:
+    """Two at a time, so that they share the work of finding each feature."""
+    one, two, width, last = unsigned(1), unsigned(2), unsigned(source["width"]), rows.size - 1
+    cells = array_at(source["cells"] + first, source["count"] * source["width"] - first, np.uint8)
+    for position in range(0, rows.size, 2):
+        for offset in range(2):
+            ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
+            prefetch(cells, ahead * width)
+            prefetch(cells, ahead * width + unsigned(slots.size) - one)
+            prefetch(pairs, ahead * two)
+        a, b = unsigned(rows[unsigned(position)]), unsigned(rows[unsigned(min(position + 1, last))])
+        gradient_a, hessian_a = pairs[a * two], pairs[a * two + one]
+        gradient_b, hessian_b = pairs[b * two], pairs[b * two + one]
+        if position == last:  # an odd row out
+            gradient_b, hessian_b = 0, 0
+        for feature in range(slots.size):
+            slot = slots[feature] - shift
+            slot_a = slot + two * unsigned(cells[a * width + unsigned(feature)])
+            slot_b = slot + two * unsigned(cells[b * width + unsigned(feature)])
+            add_pair(sums, slot_a, gradient_a, hessian_a)
+            add_pair(sums, slot_b, gradient_b, hessian_b)
+
+
+@inlined
+def _add_entries(source: Any, node: int, tree: int, sums: Array) -> None:
+    """The features that are not dense."""
+    one, two, rows, pairs = unsigned(1), unsigned(2), rows_of(source, node), pairs_of(source, tree)
+    for position in range(rows.size if source["entries"] else 0):
+        row = unsigned(rows[position])
+        gradient, hessian, entries = pairs[row * two], pairs[row * two + one], entries_of(source, row)
+        for entry in range(entries.size):
+            add_pair(sums, two * unsigned(entries[entry]), gradient, hessian)
+
+
+@inlined
+def _move_out(sums: Array, first_bin: int, out: Histograms, filled: int) -> int:
+    """Lists the bins that hold rows. It writes one entry more."""
+    one, two, to = unsigned(1), unsigned(2), unsigned(filled)
+    for code in range(sums.size // 2):
+        gradient, hessian = sums[two * unsigned(code)], sums[two * unsigned(code) + one]
+        sums[two * unsigned(code)] = sums[two * unsigned(code) + one] = 0
+        out.bins[to], out.sums[to, 0], out.sums[to, 1] = first_bin + code, gradient, hessian
+        to += unsigned(hessian != 0)
+    return signed(to)

@@ -1,0 +1,135 @@
+"""Which of a shard's rows are in which node.
+
+`rows` lists the rows grouped by node, ascending within each, and a node is a span of it. With several trees, their
+roots' rows lie end to end. Splitting one root so that rows 1 and 4 go left:
+
+    rows  0 1 2 3 4     spans  node 0: [0, 5)
+    rows  1 4 0 2 3     spans  node 0: [0, 5)   node 1: [0, 2)   node 2: [2, 5)
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, address_of, frozen, offsets_of, require, within
+from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
+from shardfit.learners.trees.binning.bin_rows import Binned
+from shardfit.learners.trees.steps import MAX_BINS, Layout, Splits
+from shardfit.stats.histograms import spans_of
+
+
+class Partition:
+    def __init__(self, roots: Sequence[Array]) -> None:
+        """Each root's rows."""
+        offsets = offsets_of([len(rows) for rows in roots])
+        require(offsets[-1] < 2**32, "a shard has too many rows for this many classes: lower shard_rows")
+        self.rows: Array = np.concatenate(roots, dtype=np.uint32, casting="unsafe")
+        self._longest = int(np.diff(offsets).max())
+        self._spans, self.nodes = spans_of(offsets).astype(np.uint32), len(roots)
+        self.addresses = address_of(self.rows), address_of(self._spans)
+
+    def spans(self, nodes: Array) -> Array:
+        """uint32[nodes, 2]"""
+        return self._spans[: self.nodes].take(nodes, axis=0)
+
+    def split(self, splits: Splits, binned: Binned, layout: Layout) -> None:
+        require(splits.highest[0] < self.nodes and splits.highest[1] < len(layout.column), "no such node or feature")
+        nodes = self.nodes + 2 * len(splits.nodes)
+        if nodes > len(self._spans):
+            more = np.empty((max(nodes // 2, nodes - len(self._spans), 128), 2), np.uint32)
+            self._spans = np.concatenate([self._spans, more])
+            self.addresses = self.addresses[0], address_of(self._spans)
+        rules = splits.nodes, splits.features, splits.cuts, splits.missing_left, splits.listed_offsets, splits.listed
+        is_listed = np.zeros(MAX_BINS if splits.listed.size else 0, np.uint8)
+        _split(binned, layout, rules, self._spans, self.nodes, self.rows, np.empty(self._longest, np.uint32), is_listed)
+        self.nodes = nodes
+
+    def add_leaves(self, nodes: Array, firsts: Array, values: Array, margins: Array) -> None:
+        """Add `values[leaf]` to each of its rows' margins from `firsts[leaf]` on."""
+        require(within(firsts, 0, len(margins) - values.shape[1] + 1), "a leaf names no margin")
+        _add_by_span(self.rows, self.spans(nodes), frozen(firsts), frozen(values), margins)
+
+
+@inlined
+def _listed_bin(binned: Binned, row: int, first: int, stop: int, implied: int) -> int:
+    low, end = binned.starts[row], binned.starts[row + 1]
+    high = end
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if binned.entries[middle] < first else (low, middle)
+    code: int = binned.entries[low] - first if low < end and binned.entries[low] < stop else implied
+    return code
+
+
+@inlined
+def _place(rows: Array, spare: Array, position: int, lefts: int, goes_left: bool) -> int:
+    """Write to both sides and advance one, since a branch here would be a coin toss."""
+    rows[lefts] = spare[unsigned(position) - lefts] = rows[position]
+    after: int = lefts + unsigned(goes_left)
+    return after
+
+
+@lean_kernel
+def _part_by_cut(column: Array, lowest: int, width: int, rows: Array, spare: Array) -> int:
+    lefts: int = unsigned(0)
+    for position in range(rows.size):
+        above = unsigned(signed(column[rows[position]]) - lowest)  # huge for a bin below it
+        lefts = _place(rows, spare, position, lefts, above < unsigned(width))
+    return lefts
+
+
+@lean_kernel
+def _part_by_list(column: Array, is_listed: Array, missing_left: int, rows: Array, spare: Array) -> int:
+    lefts: int = unsigned(0)
+    for position in range(rows.size):
+        lefts = _place(rows, spare, position, lefts, is_listed[column[rows[position]]] != missing_left)
+    return lefts
+
+
+@lean_kernel
+def _split(
+    binned: Binned,
+    layout: Layout,
+    rules: tuple[Array, ...],
+    spans: Array,  # the children's are added from `child` on
+    child: int,
+    all_rows: Array,
+    spare: Array,
+    is_listed: Array,
+) -> None:
+    nodes, features, cuts, missing_lefts, listed_offsets, listed = rules
+    for split in range(nodes.size):
+        start, stop = signed(spans[nodes[split], 0]), signed(spans[nodes[split], 1])
+        rows, lefts = all_rows[start:stop], unsigned(0)
+        if start < stop:
+            feature, missing_left = features[split], missing_lefts[split]
+            own, column = listed[listed_offsets[split] : listed_offsets[split + 1]], layout.column[feature]
+            lowest = 1 - signed(missing_left)
+            for at in range(own.size):
+                is_listed[own[at]] = 1
+            if column >= 0 and own.size:
+                lefts = _part_by_list(binned.columns[column], is_listed, missing_left, rows, spare)
+            elif column >= 0:
+                lefts = _part_by_cut(binned.columns[column], lowest, cuts[split] - lowest, rows, spare)
+            else:
+                first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
+                for position in range(rows.size):
+                    code = _listed_bin(binned, rows[position], first, after, implied)
+                    goes_left = is_listed[code] != missing_left if own.size else lowest <= code < cuts[split]
+                    lefts = _place(rows, spare, position, lefts, goes_left)
+            rights = rows[lefts:]
+            for moved in range(rights.size):
+                rights[moved] = spare[moved]
+            for at in range(own.size):
+                is_listed[own[at]] = 0
+        spans[child + 2 * split, 0], spans[child + 2 * split, 1] = start, start + signed(lefts)
+        spans[child + 2 * split + 1, 0], spans[child + 2 * split + 1, 1] = start + signed(lefts), stop
+
+
+@lean_kernel
+def _add_by_span(rows: Array, spans: Array, firsts: Array, values: Array, margins: Array) -> None:
+    for leaf in range(len(values)):
+        for step in range(values.shape[1]):
+            value, margin = values[leaf, step], unsigned(firsts[leaf] + step)
+            for position in range(unsigned(spans[leaf, 0]), unsigned(spans[leaf, 1])):
+                margins[margin, rows[position]] += value

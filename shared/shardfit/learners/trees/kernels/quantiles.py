@@ -1,0 +1,76 @@
+"""Leaves that are quantiles of their rows' residuals, for losses whose hessian says nothing.
+
+A residual's bits are read as a number in base 4096 that sorts as the residuals do. Each round finds one more digit of
+every leaf's quantile, from a histogram of that digit. Huber's loss then takes one step from the median, by the mean
+of the clipped residuals about it (Friedman, 2001).
+"""
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, frozen, ranges
+from shardfit.learners.trees.binning.bin_rows import Binned
+from shardfit.learners.trees.kernels.shard_pointers import Source, Terms
+from shardfit.learners.trees.model.ensemble import Loss
+from shardfit.learners.trees.steps import Layout, Probe
+from shardfit.stats.histograms import Histograms
+
+DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
+
+_BITS = 12
+_ELSEWHERE = 1 << _BITS  # the bin of rows whose earlier digits differ
+_SIGN = np.uint64(1 << 63)
+_ZERO = 1 << (_BITS * DIGITS - 1)
+
+DIGIT_LAYOUT = Layout.of(np.array([0, _ELSEWHERE + 1], np.int64), np.zeros(1, np.bool_), np.zeros(1, np.int32))
+
+
+def level_of(loss: Loss) -> float | None:
+    """The quantile that the loss's leaves start from, if they do."""
+    return {"absolute": 0.5, "huber": 0.5, "quantile": loss.shape}.get(loss.name)
+
+
+def weighted_quantile(values: Array, weights: Array, level: float) -> float:
+    order = np.lexsort((weights, values))
+    reached = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(reached, level * reached[-1])]])
+
+
+def digits_of(probe: Probe, source: Source, residuals: Array, weights: Array, slope: float) -> Source:
+    """The shard as a probe sees it: one feature, the digit. `weights` are scaled as gradients are."""
+    spans, count = source.partition.spans(probe.nodes).astype(np.int64), len(residuals)
+    prefixes = np.full(count, _ZERO)  # for the rows that the tree did not draw
+    prefixes[source.partition.rows[ranges(*spans.T)]] = np.repeat(probe.prefixes, spans[:, 1] - spans[:, 0])
+    pairs = source.terms.pairs.copy()
+    if probe.digit < DIGITS:
+        bits = (residuals + 0.0).view(np.uint64)
+        known = (np.where(bits >= _SIGN, ~bits, bits | _SIGN) >> np.uint64(64 - _BITS * (probe.digit + 1))).view(
+            np.int64
+        )
+        digits = np.where(known >> _BITS == prefixes, known % _ELSEWHERE, _ELSEWHERE).astype(np.int32)
+    else:
+        digits = np.zeros(count, np.int32)
+        pairs[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -slope, slope))
+    binned = Binned(frozen(np.empty((0, count), np.uint8)), frozen(np.arange(count + 1)), frozen(digits))
+    return Source(binned, np.empty(0, np.uint8), Terms(pairs), source.partition)
+
+
+def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:
+    """Each leaf's digit at which its weight reaches `ranks`, and how much of the rank is left within that digit."""
+    reached = np.cumsum(stats.sums[:, 1])
+    before = np.append(0, reached)
+    goals = before[stats.spans[:, 0]] + ranks
+    entries = np.searchsorted(reached, goals)
+    return stats.bins[entries], goals - before[entries]
+
+
+def extend(prefixes: Array, digits: Array) -> Array:
+    longer: Array = prefixes << _BITS | digits
+    return longer
+
+
+def number_of(prefixes: Array) -> Array:
+    """Of the numbers with all these digits, the one nearest to 0."""
+    keys = prefixes.astype(np.uint64) << np.uint64(64 - _BITS * DIGITS)
+    rest = np.uint64((1 << (64 - _BITS * DIGITS)) - 1)
+    numbers: Array = np.where(keys >= _SIGN, keys ^ _SIGN, ~(keys | rest)).view(np.float64)
+    return numbers

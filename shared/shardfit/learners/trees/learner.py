@@ -1,0 +1,63 @@
+"""The tree learners, as the registry lists them."""
+
+import math
+from functools import partial
+
+from shardfit.learners.interfaces import Learner, Plan, ShardHalf, UpdateHalf
+from shardfit.learners.trees.aggregator.checkpoint import SavedTrees
+from shardfit.learners.trees.model.ensemble import Ensemble
+from shardfit.learners.trees.settings import BoostingSettings, ForestSettings, trees_at_once
+from shardfit.learners.trees.steps import TreeStep
+
+# Rows for each leaf and level. With fewer, sending histograms costs a third as much as building them, however wide.
+_SPREAD_ROWS = 45_000
+_MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
+
+
+def _is_worth_spreading(plan: Plan) -> bool:
+    by_depth = 2 ** min(plan.params["max_depth"] or 32, 32)
+    leaves = min(by_depth, plan.params.get("max_leaves") or by_depth, _MOST_LEAVES)
+    return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * max(leaves, 16))
+
+
+def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
+    return int(
+        plan.held_rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + plan.task.margins * margin + row)
+    )
+
+
+def _boosting_bytes(plan: Plan) -> int:
+    return _count_bytes(plan, dense_cell=2, margin=28, row=16)
+
+
+def _forest_bytes(plan: Plan) -> int:
+    return _count_bytes(plan, dense_cell=1, margin=16, row=40 + 8 * trees_at_once(plan.train_rows))
+
+
+def _boosting_shards(plan: Plan) -> ShardHalf:
+    from shardfit.learners.trees.worker.boosting import BoostingShardHalf
+
+    return BoostingShardHalf(plan)
+
+
+def _booster(plan: Plan) -> UpdateHalf:
+    from shardfit.learners.trees.aggregator.boosting import Booster
+
+    return Booster(plan)
+
+
+def _forest_shards(plan: Plan) -> ShardHalf:
+    from shardfit.learners.trees.worker.forest import ForestShardHalf
+
+    return ForestShardHalf(plan)
+
+
+def _forest(plan: Plan) -> UpdateHalf:
+    from shardfit.learners.trees.aggregator.forest import Forest
+
+    return Forest(plan)
+
+
+_trees = partial(Learner, is_worth_spreading=_is_worth_spreading, uses_threads=True, depends_on_shards=False)
+BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
+RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)

@@ -1,0 +1,175 @@
+"""Trees as a model file holds them."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from shardfit.compute.arrays import Array, Float64s, Int32s, Int64s, UInt8s, are_offsets, require, within
+from shardfit.learners.interfaces import Export, Importance, Link, Parameters, Predictor
+from shardfit.learners.trees.model.features import TreeFeature, table_features
+from shardfit.messages.codec import Message
+from shardfit.messages.models import ExportFormat, NamedColumn, Task
+from shardfit.messages.sparse import index_of_name
+
+LEAF = -1
+
+LossName = Literal["logistic", "softmax", "squared", "absolute", "huber", "quantile", "poisson", "tweedie"]
+
+_LINKS: dict[str, Link] = {"logistic": "logistic", "softmax": "softmax", "poisson": "exp", "tweedie": "exp"}
+
+
+class Loss(Message):
+    name: LossName
+    shape: float = 0.0
+    """Huber's slope, the quantile, or Tweedie's power."""
+
+    @property
+    def link(self) -> Link:
+        return _LINKS.get(self.name, "identity")
+
+
+class Ensemble(Parameters):
+    """All trees' nodes end to end: tree t is nodes `tree_offsets[t]` up to `tree_offsets[t + 1]`, root first.
+
+    At a split, a missing value goes left if `missing_left`. A number goes left if it is at most `threshold`. A
+    category goes where missing values go, unless it is among the node's `categories`.
+    """
+
+    loss: Loss | None
+    """Boosted trees add their leaves to the margins in turn. A forest has no loss, and averages its leaves."""
+    base_margins: list[float] = Field(min_length=1)
+    features: list[TreeFeature]
+    """Those that splits use, in order of name."""
+    tree_offsets: Int64s
+    feature: Int32s
+    """A position among `features`, or -1 at a leaf."""
+    left: Int32s
+    """The left child, counted from the tree's root. The right child follows it."""
+    threshold: Float64s
+    too_fine: UInt8s
+    """Whether rounding to float32 could take a training value across the threshold."""
+    missing_left: UInt8s
+    category_offsets: Int64s
+    categories: Int32s
+    value: Float64s
+    """One a node, or in a forest one for each margin."""
+    gain: Float64s
+    cover: Float64s
+    """The sum of the hessians of the node's training rows, or in a forest of their weights."""
+
+    @model_validator(mode="after")
+    def _check_structure(self) -> Self:
+        nodes = len(self.feature)
+        by_node = (self.left, self.threshold, self.too_fine, self.missing_left, self.gain, self.cover)
+        alike = all(len(array) == nodes for array in by_node) and len(self.value) == nodes * self.leaf_width
+        require(alike, "the arrays of nodes differ in length")
+        require(nodes and are_offsets(self.tree_offsets, nodes), "tree_offsets do not cover the nodes")
+        sizes = np.diff(self.tree_offsets)
+        require(sizes.all(), "a tree has no root")
+        require(not self.loss or len(sizes) % len(self.base_margins) == 0, "an iteration lacks a tree")
+        require(within(self.feature, LEAF, len(self.features)), "a split names no feature")
+        require(len({feature.name for feature in self.features}) == len(self.features), "a feature is listed twice")
+        require(within(self.missing_left, 0, 2), "missing_left must be 0 or 1")
+        numbers = (np.abs(self.value), np.abs(self.gain), self.cover)
+        require(all(within(array, 0, 1e300) for array in numbers), "a node's numbers are out of range")
+        require(not np.isnan(self.threshold).any(), "a threshold is not a number")
+
+        splits = np.flatnonzero(self.feature != LEAF)
+        lefts, ends = self.lefts()[splits], np.repeat(self.tree_offsets[1:], sizes)[splits]
+        require(((lefts > splits) & (lefts + 1 < ends)).all(), "a child is not below its parent in the same tree")
+        entered = np.bincount(np.concatenate([self.tree_offsets[:-1], lefts, lefts + 1]), minlength=nodes)
+        require((entered == 1).all(), "a node has no parent, or two")
+
+        covered = are_offsets(self.category_offsets, len(self.categories))
+        require(covered and len(self.category_offsets) == nodes + 1, "category_offsets do not cover the nodes")
+        level_counts = np.array([*(len(feature.levels) for feature in self.features), 0])[self.feature]
+        known = self.categories < np.repeat(level_counts, np.diff(self.category_offsets))
+        require((known & (self.categories >= 0)).all(), "a split names no category")
+        return self
+
+    @property
+    def trees(self) -> int:
+        return len(self.tree_offsets) - 1
+
+    @property
+    def iterations(self) -> int:
+        return self.trees // len(self.base_margins) if self.loss else self.trees
+
+    @property
+    def leaf_width(self) -> int:
+        return 1 if self.loss else len(self.base_margins)
+
+    def link(self, task: Task) -> Link:
+        return self.loss.link if self.loss else "probability" if task.classes else "identity"
+
+    def lefts(self) -> Array:
+        """int64[nodes]: each left child among all nodes, or LEAF."""
+        roots = np.repeat(self.tree_offsets[:-1], np.diff(self.tree_offsets))
+        return np.where(self.feature == LEAF, LEAF, roots + self.left)
+
+    def first_margins(self) -> Array:
+        """int64[trees]: the margin that each adds its first value to."""
+        return np.arange(self.trees) % len(self.base_margins) if self.loss else np.zeros(self.trees, np.int64)
+
+    def values(self) -> Array:
+        """float64[nodes, leaf_width]"""
+        return self.value.reshape(-1, self.leaf_width)
+
+    def divisor(self) -> int:
+        return 1 if self.loss else self.trees
+
+    def is_categorical(self) -> Array:
+        """bool[nodes]"""
+        chosen: Array = np.array([*(feature.kind == "categorical" for feature in self.features), False])[self.feature]
+        return chosen
+
+    def categories_of(self, node: int) -> Array:
+        return self.categories[self.category_offsets[node] : self.category_offsets[node + 1]]
+
+    def check_task(self, task: Task) -> None:
+        classes = len(task.classes)
+        require(len(self.base_margins) == (classes if classes > 2 else 1), "the margins do not fit the classes")
+        links = ("identity", "exp") if not classes else ("probability", "logistic" if classes == 2 else "softmax")
+        require(self.link(task) in links, "the loss does not fit the classes")
+        known = {(one.column, one.kind, one.part) for one in table_features(task)}
+        indices = range(task.indices.base, task.indices.base + task.indices.width) if task.indices else range(0)
+        for one in self.features:
+            index = index_of_name(one.name) if one.kind == "numeric" else None
+            is_known = (one.column, one.kind, one.part) in known or (index is not None and index in indices)
+            require(is_known, "a feature is not one of the task's")
+            require(one.kind == "categorical" or not one.levels, "a feature of numbers has levels")
+
+    def inputs(self, task: Task) -> list[NamedColumn]:
+        used = {feature.column: NamedColumn(name=feature.column, kind=feature.kind) for feature in self.features}
+        return list(used.values()) if task.indices else [one for one in task.features if one.name in used]
+
+    def categories_by_column(self) -> dict[str, list[str]]:
+        return {feature.column: feature.levels for feature in self.features if feature.kind == "categorical"}
+
+    def importances(self) -> dict[str, Importance]:
+        gains = np.bincount(self.feature + 1, np.abs(self.gain), len(self.features) + 1)[1:]
+        splits = np.bincount(self.feature + 1, minlength=len(self.features) + 1)[1:]
+        shares = gains / (gains.sum() or 1.0)
+        return {
+            self.features[one].name: Importance(float(shares[one]), int(splits[one]))
+            for one in np.argsort(-gains, kind="stable")
+        }
+
+    def predictor(self, task: Task) -> Predictor:
+        from shardfit.learners.trees.model.predictor import TreePredictor
+
+        return TreePredictor(self, task)
+
+    def export(self, task: Task, to: ExportFormat) -> Export:
+        from shardfit.learners.trees.export.formats import export_trees
+
+        return super().export(task, to) if to == "libsvm" else export_trees(self, task, to)
+
+
+def breadth_first(lefts: Array, rights: Array, roots: Array) -> list[Array]:
+    """The nodes at each depth, with siblings side by side. `lefts` is LEAF at a leaf."""
+    levels = [roots]
+    while len(parents := levels[-1][lefts[levels[-1]] != LEAF]):
+        levels.append(np.column_stack([lefts[parents], rights[parents]]).ravel())
+    return levels

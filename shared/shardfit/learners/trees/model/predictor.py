@@ -1,0 +1,76 @@
+"""Walks rows down an ensemble's trees."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.compute.numerics import unit_weights
+from shardfit.compute.threads import in_parallel
+from shardfit.learners.trees.losses import row_losses
+from shardfit.learners.trees.model.ensemble import Ensemble
+from shardfit.learners.trees.model.features import read_features, table_features
+from shardfit.learners.trees.model.predict_kernels import Trees, add_leaves
+from shardfit.learners.trees.model.shap import Explainer
+from shardfit.messages.models import Task
+from shardfit.messages.rows import Rows, as_numbers, as_text, positions_of
+from shardfit.messages.sparse import index_of_name
+
+_CELLS_AT_ONCE = 1 << 24
+_ROWS_AT_ONCE = 20_000
+
+
+class TreePredictor:
+    calibrate: Callable[[Array], Array] | None = None
+
+    def __init__(self, ensemble: Ensemble, task: Task) -> None:
+        self.link = ensemble.link(task)
+        used = sorted((feature.name for feature in ensemble.features), key=lambda name: index_of_name(name) or 0)
+        self.explained = used if task.indices else [feature.name for feature in table_features(task)]
+        self._ensemble = ensemble
+        self._trees, self._base_margins = Trees.of(ensemble), np.array(ensemble.base_margins)[:, None]
+        self._positions = [positions_of(feature.levels) for feature in ensemble.features]
+
+    def margins(self, rows: Rows) -> Array:
+        def score(piece: Rows) -> Array:
+            margins = np.repeat(self._base_margins, piece.count, axis=1)
+            add_leaves(self._trees, self._cells(piece), margins)
+            return margins
+
+        cost = rows.count * len(self._trees.roots)
+        margins: Array = np.concatenate(in_parallel(score, self._pieces(rows), cost), axis=1) / self._ensemble.divisor()
+        return margins
+
+    def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
+        if self.link == "exp" and (targets < 0).any():
+            return {}
+        return row_losses(self._ensemble.loss, margins, targets, unit_weights(len(targets)))
+
+    def explain(self, rows: Rows) -> Array:
+        places = positions_of(self.explained)
+        columns = [*(places[feature.name] for feature in self._ensemble.features), len(places)]
+        explanations = np.zeros((rows.count, len(self._ensemble.base_margins), len(places) + 1))
+        explanations[:, :, columns] = np.concatenate(
+            [self._explainer.explain(self._cells(piece)) for piece in self._pieces(rows)]
+        )
+        return explanations
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._ensemble, self._trees)
+
+    def _pieces(self, rows: Rows) -> list[Rows]:
+        """Sparse rows can be many and wide."""
+        step = min(_ROWS_AT_ONCE, max(1, _CELLS_AT_ONCE // max(1, len(self._ensemble.features))))
+        if rows.count <= step:
+            return [rows]
+        return [rows.take(slice(start, start + step)) for start in range(0, rows.count, step)]
+
+    def _cells(self, rows: Rows) -> Array:
+        """float64[features, rows]"""
+        features = self._ensemble.features
+        cells, columns = np.empty((len(features), rows.count)), read_features(rows, features)
+        for out, column, feature, positions in zip(cells, columns, features, self._positions, strict=True):
+            out[:] = as_text(column).recode(positions) if feature.kind == "categorical" else as_numbers(column)
+        return cells

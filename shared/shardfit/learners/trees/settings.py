@@ -1,0 +1,236 @@
+"""Settings of the tree learners, under XGBoost's and scikit-learn's names."""
+
+import math
+from statistics import fmean
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from shardfit.compute.arrays import require
+from shardfit.errors import InvalidInputError, listing, quoted, suggestion
+from shardfit.learners.interfaces import AskedTask, ClassWeight, Parameters, Settings
+from shardfit.learners.trees import foreign_settings
+from shardfit.learners.trees.model.ensemble import Ensemble, Loss, LossName
+from shardfit.learners.trees.model.features import table_features
+from shardfit.messages.datasets import TEXT_KINDS
+from shardfit.messages.models import Task
+from shardfit.messages.sparse import index_of_name
+
+MAX_TREES = 100_000
+POISSON_STEP = 0.7  # XGBoost's and LightGBM's guard against overshooting
+
+Share = Annotated[float, Field(gt=0, le=1)]
+Amount = Annotated[float, Field(ge=0, le=1e30)]
+EvalMetric = Literal["logloss", "accuracy", "auc", "average_precision", "f1", "rmse", "mae", "r2"]
+
+_SYNONYMS = {"squared_error": "squared", "absolute_error": "absolute", "logistic": "log_loss", "softmax": "log_loss"}
+_METRIC_SYNONYMS = {
+    "aucpr": "average_precision",
+    "roc_auc": "auc",
+    "error": "accuracy",
+    "merror": "accuracy",
+    "mlogloss": "logloss",
+    "log_loss": "logloss",
+}
+_METRICS_BY_CLASSES = {
+    0: ("rmse", "mae", "r2"),
+    2: ("logloss", "accuracy", "auc", "average_precision", "f1"),
+    3: ("logloss", "accuracy"),
+}
+
+
+def trees_at_once(rows: int) -> int:
+    """Of a forest. More take fewer rounds, and more of the workers' memory."""
+    return min(max(8_000_000 // rows, 2), 25)
+
+
+class TreeSettings(Settings):
+    n_estimators: int = Field(100, ge=1, le=MAX_TREES)
+    max_depth: int = Field(ge=0, le=64)
+    """0 sets no limit."""
+    max_bin: int = Field(256, ge=3, le=256)
+    """Bins of a feature of numbers, one of which is for missing values."""
+
+    @field_validator("max_depth", mode="before")
+    @classmethod
+    def _read_no_limit(cls, depth: object) -> object:
+        """As scikit-learn and LightGBM write it."""
+        return 0 if depth in (None, "None", -1) else depth
+
+    def check_task(self, task: Task, validates: bool) -> None:
+        if any(feature.kind == "hashed" for feature in task.features):
+            raise InvalidInputError(
+                "trees cannot split on Vowpal Wabbit's hashed features: use --learner linear, or if the file is a "
+                "table, give --format csv"
+            )
+        if all(feature.kind == "text" for feature in task.features):
+            raise InvalidInputError(
+                "trees cannot split on free text, and no other column is left: try --learner linear"
+            )
+
+
+class BoostingSettings(TreeSettings):
+    advice_by_name = foreign_settings.FOR_BOOSTING
+
+    max_depth: int = Field(6, ge=0, le=64)
+    """0 sets no limit, and is the default with `max_leaves`."""
+    max_leaves: int = Field(0, ge=0, le=1 << 16)
+    """0 sets no limit."""
+    grow_policy: Literal["lossguide", "depthwise"] = "lossguide"
+    """Which splits come first under `max_leaves`: those that gain most, or those nearest the root."""
+    learning_rate: Share = 0.1
+    loss: Literal["log_loss", "squared", "absolute", "huber", "quantile", "poisson", "tweedie"] | None = None
+    huber_slope: float = Field(1.0, gt=0, le=1e100)
+    quantile_alpha: float = Field(0.5, gt=0, lt=1)
+    tweedie_variance_power: float = Field(1.5, gt=1, lt=2)
+    reg_alpha: Amount = 0.0
+    """L1 penalty on leaf values."""
+    reg_lambda: Amount = 1.0
+    """L2 penalty on leaf values."""
+    gamma: Amount = 0.0
+    """The least gain of a split."""
+    min_child_weight: Amount = 1.0
+    """The least sum of hessians in a leaf."""
+    max_delta_step: Amount | None = None
+    """The largest leaf value, before the learning rate. 0 sets no limit. By default 0.7 for Poisson loss."""
+    subsample: Share = 1.0
+    colsample_bytree: Share = 1.0
+    colsample_bylevel: Share = 1.0
+    colsample_bynode: Share = 1.0
+    monotone_constraints: dict[str, Literal[-1, 0, 1]] = {}
+    """By feature: 1 if the margin may only rise with it, -1 if it may only fall."""
+    scale_pos_weight: ClassWeight = 1.0
+    early_stopping_rounds: int | None = Field(None, ge=1, le=MAX_TREES)
+    eval_metric: EvalMetric | None = None
+    """The validation metric that early stopping goes by. By default, the loss."""
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _read_synonym(cls, loss: object) -> object:
+        return _SYNONYMS.get(loss, loss) if isinstance(loss, str) else loss
+
+    @field_validator("eval_metric", mode="before")
+    @classmethod
+    def _read_metric_synonym(cls, metric: object) -> object:
+        return _METRIC_SYNONYMS.get(metric, metric) if isinstance(metric, str) else metric
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.max_leaves and "max_depth" not in self.model_fields_set:
+            self.max_depth = 0
+        require(self.max_depth or self.max_leaves, "max_depth=0 sets no limit, so give max_leaves too")
+        require(self.max_leaves != 1, "max_leaves=1: use at least 2, or 0 for no limit")
+        for name, loss in (
+            ("huber_slope", "huber"),
+            ("quantile_alpha", "quantile"),
+            ("tweedie_variance_power", "tweedie"),
+        ):
+            is_default = getattr(self, name) == type(self).model_fields[name].default
+            require(is_default or self.loss == loss, f"{name} needs loss={loss}")
+        return self
+
+    def asked_task(self) -> AskedTask | None:
+        if self.loss is None:
+            return super().asked_task()
+        return AskedTask("classification" if self.loss == "log_loss" else "regression", f"loss={self.loss!r}")
+
+    def loss_for(self, task: Task) -> Loss:
+        if task.classes:
+            return Loss(name="logistic" if len(task.classes) == 2 else "softmax")
+        name: LossName = "squared" if self.loss is None or self.loss == "log_loss" else self.loss
+        shapes = {"huber": self.huber_slope, "quantile": self.quantile_alpha, "tweedie": self.tweedie_variance_power}
+        return Loss(name=name, shape=shapes.get(name, 0.0))
+
+    def largest_step(self) -> float:
+        """Return `max_delta_step`, or its default for the loss."""
+        if self.max_delta_step is not None:
+            return self.max_delta_step
+        return POISSON_STEP if self.loss == "poisson" else 0.0
+
+    def named_features(self) -> list[str]:
+        return list(self.monotone_constraints)
+
+    def factors_on(self, classes: int) -> list[float]:
+        return [1.0, self.scale_pos_weight] if classes == 2 else [1.0] * classes
+
+    def check_task(self, task: Task, validates: bool) -> None:
+        super().check_task(task, validates)
+        if self.early_stopping_rounds and not validates:
+            raise InvalidInputError("early_stopping_rounds needs validation data, validation_fraction or cv")
+        if self.eval_metric not in (None, *(metrics := _METRICS_BY_CLASSES[min(len(task.classes), 3)])):
+            raise InvalidInputError(f"eval_metric={self.eval_metric!r} does not fit the task: use {listing(metrics)}")
+        if self.scale_pos_weight != 1 and len(task.classes) != 2:
+            advice = ": for more, use class_weight" if task.classes else ", and the task is regression"
+            raise InvalidInputError(f"scale_pos_weight needs two classes{advice}")
+        ordered = [feature.name for feature in table_features(task) if feature.kind not in TEXT_KINDS]
+        for name in self.monotone_constraints:
+            if len(task.classes) > 2:
+                raise InvalidInputError("monotone_constraints cannot hold the probabilities of more than two classes")
+            if name not in ordered and not (task.indices and index_of_name(name) is not None):
+                advice = "name it like f7" if task.indices else suggestion(name, ordered)
+                raise InvalidInputError(f"monotone_constraints: {quoted(name)} is not a feature of numbers: {advice}")
+
+    def continuing(self, start: Parameters, params: dict[str, Any], task: Task) -> dict[str, Any]:
+        assert isinstance(start, Ensemble)
+        for name in (feature.name for feature in start.features):
+            if self.monotone_constraints.get(name, 0) not in (0, params.get("monotone_constraints", {}).get(name)):
+                raise InvalidInputError(
+                    f"monotone_constraints: the model to go on from splits on {quoted(name)} without this constraint"
+                )
+        if start.loss is None or start.loss.link != self.loss_for(task).link:
+            raise InvalidInputError(f"loss={self.loss!r} works on another scale than the model to go on from")
+        if (total := start.iterations + self.n_estimators) > MAX_TREES:
+            raise InvalidInputError(f"the model would have {total:,} iterations, over the limit of {MAX_TREES:,}")
+        return {"n_estimators": total}
+
+    def after_folds(self, best_iterations: list[int]) -> dict[str, Any]:
+        return {"n_estimators": math.ceil(fmean(best_iterations)), "early_stopping_rounds": None}
+
+
+class ForestSettings(TreeSettings):
+    advice_by_name = foreign_settings.FOR_FORESTS
+
+    max_depth: int = Field(16, ge=0, le=64)
+    """0 sets no limit."""
+    criterion: Literal["gini", "entropy", "variance"] | None = None
+    max_features: Literal["auto", "all", "sqrt", "log2"] | int | float = "auto"
+    """Drawn for each node: a rule, a number, or a share such as 0.5. auto is sqrt for classes, otherwise all."""
+    min_samples_leaf: int = Field(1, ge=1, le=2**40)
+    """A row counts as often as it was drawn, and by its weight over the mean weight."""
+    bootstrap: bool = True
+    max_samples: Share = 1.0
+    """How often a tree draws each row, on average."""
+
+    @field_validator("criterion", mode="before")
+    @classmethod
+    def _read_synonym(cls, name: object) -> object:
+        return {"squared_error": "variance", "log_loss": "entropy"}.get(name, name) if isinstance(name, str) else name
+
+    @field_validator("max_features", mode="before")
+    @classmethod
+    def _check_max_features(cls, given: object) -> object:
+        if given in (None, "None"):
+            return "all"  # as in scikit-learn
+        is_number = (type(given) is int and 0 < given < 2**32) or (type(given) is float and 0 < given <= 1)
+        require(
+            is_number or given in ("auto", "all", "sqrt", "log2"), "use all, sqrt, log2, a share up to 1.0, or a count"
+        )
+        return given
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        require(self.bootstrap or self.max_samples == 1, "max_samples needs bootstrap")
+        return self
+
+    def asked_task(self) -> AskedTask | None:
+        if self.criterion is None:
+            return super().asked_task()
+        return AskedTask(
+            "regression" if self.criterion == "variance" else "classification", f"criterion={self.criterion!r}"
+        )
+
+    def count_drawn(self, features: int, task: Task) -> int:
+        rule = ("sqrt" if task.classes else "all") if self.max_features == "auto" else self.max_features
+        if isinstance(rule, str):
+            rule = int({"all": features, "sqrt": math.sqrt(features), "log2": math.log2(features)}[rule])
+        return min(max(1, rule if isinstance(rule, int) else int(rule * features)), features)

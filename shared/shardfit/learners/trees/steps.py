@@ -1,0 +1,195 @@
+"""What the update half tells the shards, round by round.
+
+survey          count the labels, and send a sample of rows
+binning         with the first planting, whose gradients' size sets the scales
+scales          and the roots whose histograms are wanted
+within trees    splits, and the nodes that are wanted next
+probes          for losses whose leaves are quantiles
+between trees   the last splits, the leaves, then the next planting and its roots
+last round      the last splits and leaves, then every metric
+"""
+
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from shardfit.compute.arrays import (
+    Array,
+    Float64Matrix,
+    Float64s,
+    Int32s,
+    Int64s,
+    UInt8s,
+    are_offsets,
+    frozen,
+    require,
+    within,
+)
+from shardfit.messages.codec import Message
+
+NARROW_BINS = 256
+MAX_BINS = 1 << 16
+MISSING_BIN = 0
+DENSE = -1
+
+
+class Layout(NamedTuple):
+    """Where features lie in a histogram and in a shard."""
+
+    offsets: Array  # int64[features + 1]
+    feature_of_bin: Array  # int32[bins]
+    categorical: Array  # bool[features]
+    implied: Array  # int32[features], as in Binning
+    column: Array  # int32[features]: its place among the dense ones, or -1
+    slots: Array  # uint64[dense features]: twice their offsets
+    every_feature: Array  # int32[1, features]
+
+    @classmethod
+    def of(cls, offsets: Array, categorical: Array, implied: Array) -> "Layout":
+        features, dense = np.arange(len(implied), dtype=np.int32), implied == DENSE
+        column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
+        feature_of_bin, slots = np.repeat(features, np.diff(offsets)), (2 * offsets[:-1][dense]).astype(np.uint64)
+        return cls(frozen(offsets), feature_of_bin, categorical, frozen(implied), column, slots, features[None])
+
+
+class Binning(Message):
+    """The features that can be split. Later steps count features within these, and a feature's bins from 0.
+
+    Bin 0 holds missing values. Bin b holds `levels[b - 1]`, or the numbers above the previous bin's edge and up to
+    its own.
+    """
+
+    sources: Int64s
+    """Each one's position among the table's features, or its LIBSVM index."""
+    offsets: Int64s
+    edges: Float64s
+    too_fine: UInt8s
+    """For each edge, as in a model."""
+    levels: dict[str, list[str]]
+    """By the feature's position here."""
+    implied: Int32s
+    """-1 for a feature that shards keep as a byte a row. Otherwise they list the rows that are not in this bin."""
+    centre: list[float]
+    """The margins before any tree."""
+    mean_label: float
+    total_weights: dict[str, float]
+    """Of the training and of the validation rows."""
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        require(are_offsets(self.offsets, len(self.edges)), "offsets do not cover the edges")
+        sizes = np.diff(self.offsets)
+        require(len(sizes) == len(self.sources) == len(self.implied), "the arrays of features differ in length")
+        most = np.where(self.implied == DENSE, NARROW_BINS, MAX_BINS)
+        require(
+            ((sizes > np.maximum(self.implied, 1)) & (sizes <= most)).all(), "a feature has too many bins, or too few"
+        )
+        require(
+            all(len(names) + 1 == sizes[int(at)] for at, names in self.levels.items()), "levels do not fit their bins"
+        )
+        return self
+
+    @cached_property
+    def layout(self) -> Layout:
+        categorical = np.isin(np.arange(len(self.sources)), [*map(int, self.levels)])
+        return Layout.of(self.offsets, categorical, self.implied)
+
+
+class Planting(Message):
+    """Begins trees that grow side by side: one for each margin, or some of a forest's. Node t is the root of tree t."""
+
+    first_tree: int = Field(ge=0)
+    trees: int = Field(ge=1)
+
+
+class Scales(Message):
+    """Gradients and hessians are multiplied by these powers of two, then rounded."""
+
+    gradient: int
+    hessian: int
+
+
+class Splits(Message):
+    """Each split adds two nodes, numbered in order: its left child, then its right.
+
+    Bins from 1 and below `cuts` go left. For categories, the `listed` bins go the other way from missing values.
+    """
+
+    nodes: Int32s
+    features: Int32s
+    cuts: Int32s
+    missing_left: UInt8s
+    listed_offsets: Int64s
+    listed: Int32s
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        by_split = (self.features, self.cuts, self.missing_left, self.listed_offsets[1:])
+        require(all(len(array) == len(self.nodes) for array in by_split), "the arrays of splits differ in length")
+        require(are_offsets(self.listed_offsets, len(self.listed)), "listed_offsets do not cover the bins")
+        in_range = within(self.listed, 1, MAX_BINS) and within(self.missing_left, 0, 2)
+        require(in_range and within(self.features, 0, np.inf), "a split names no feature, bin or side")
+        require(within(self.nodes, 0, np.inf), "nodes count from 0")
+        return self
+
+    @cached_property
+    def highest(self) -> tuple[int, int]:
+        """Node and feature."""
+        return int(self.nodes.max(initial=0)), int(self.features.max(initial=0))
+
+
+class Nodes(Message):
+    nodes: Int32s
+    trees: Int32s
+    """Counted within the planting."""
+
+    @model_validator(mode="after")
+    def _check_trees(self) -> Self:
+        require(len(self.trees) == len(self.nodes) and within(self.trees, 0, np.inf), "a node names no tree")
+        require(within(self.nodes, 0, np.inf), "nodes count from 0")
+        return self
+
+    @cached_property
+    def highest(self) -> tuple[int, int]:
+        """Node and tree."""
+        return int(self.nodes.max(initial=0)), int(self.trees.max(initial=0))
+
+
+class Wanted(Nodes):
+    keys: Int64s
+    """In a forest, each node's features are drawn from its key."""
+    draws: UInt8s
+    """How often that has been done for it before."""
+
+
+class Leaves(Nodes):
+    values: Float64Matrix
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        require(len(self.values) == len(self.nodes), "nodes and values differ in length")
+        return self
+
+
+class Probe(Nodes):
+    """Asks about the residuals in each leaf: how their next digit is spread, or their clipped sum about a centre."""
+
+    digit: int = Field(ge=0)
+    prefixes: Int64s
+    """The digits that are known of the quantile."""
+
+
+class TreeStep(Message):
+    """A shard applies whichever of `binning`, `splits`, `leaves`, `planting` and `scales` are there, in that order."""
+
+    type: Literal["trees"] = "trees"
+    sample_rate: float | None = None
+    binning: Binning | None = None
+    splits: Splits | None = None
+    leaves: Leaves | None = None
+    planting: Planting | None = None
+    scales: Scales | None = None
+    wanted: Wanted | None = None
+    probe: Probe | None = None

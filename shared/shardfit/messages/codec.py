@@ -1,0 +1,153 @@
+"""Two encodings of any message: JSON, and Arrow IPC.
+
+The Arrow form is a stream of one record batch with one row. Its schema's metadata holds the message as JSON,
+with each array replaced by `{"buffer": i, "shape": [...]}`, and column i holds that array's elements as a list.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from shardfit.compute.arrays import Array, frozen, json_lists
+from shardfit.errors import InvalidInputError, quoted, suggestion
+
+JSON = "application/json"
+ARROW = "application/vnd.apache.arrow.stream"
+
+_HEADER = b"shardfit"
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @classmethod
+    def of_arrays(cls, *arrays: Array) -> Self:
+        """All its fields in order, from a kernel. They are checked only where they arrive in another process."""
+        return cls.unchecked(**dict(zip(cls.__pydantic_fields__, map(frozen, arrays), strict=True)))
+
+    @classmethod
+    def unchecked(cls, **fields: Any) -> Self:
+        """Of valid parts, for what is made every round. It takes a tenth of the time of `model_construct`."""
+        message = _blank(cls).__copy__()
+        message.__dict__.update(fields)
+        message.__pydantic_fields_set__.update(fields)
+        return cast(Self, message)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Give a message that an earlier release pickled the fields that have been added since."""
+        super().__setstate__(state)
+        for name, field in type(self).model_fields.items():
+            if name not in self.__dict__:
+                self.__dict__[name] = field.get_default(call_default_factory=True)
+
+    def count_array_bytes(self) -> int:
+        arrays: list[Array] = []
+        self.model_dump(context=arrays)
+        return sum(array.nbytes for array in arrays)
+
+
+def omitted(default: Any, **constraints: Any) -> Any:
+    """Declare a field that is left out of the encoded message while it has its default."""
+    return Field(
+        default, exclude_if=lambda value: value == default if default is not None else value is None, **constraints
+    )
+
+
+@cache
+def _blank(kind: type[Message]) -> Message:
+    return kind.model_construct()
+
+
+class TypedMessage(Message):
+    """A message that people type, so that an unknown field suggests the nearest."""
+
+    advice_by_name: ClassVar[Mapping[str, str]] = {}  # for other programs' names, where spelling would mislead
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_fields(cls, fields: Any) -> Any:
+        known = cls.model_fields
+        for name in fields if isinstance(fields, dict) else ():
+            if name not in known:
+                advice = cls.advice_by_name.get(name) or suggestion(name, known)
+                raise ValueError(f"unknown setting {quoted(name)}: {advice}")
+        return fields
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
+    if media_type == JSON:
+        return memoryview(orjson.dumps(message.model_dump(), default=_array_to_json))
+    arrays: list[Array] = []
+    header = message.model_dump_json(context=arrays)
+    columns = [_as_list_column(array) for array in arrays]
+    batch = pa.record_batch(columns, names=[str(i) for i in range(len(columns))], metadata={_HEADER: header})
+    sink = np.empty(sum(array.nbytes for array in arrays) + 4 * len(header) + 512 * (len(columns) + 1), np.uint8)
+    stream = pa.FixedSizeBufferWriter(pa.py_buffer(sink))
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.data[: stream.tell()]
+
+
+def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M:
+    """Validate a message. In Arrow form its arrays are views of `body`."""
+    try:
+        if media_type == ARROW:
+            header, arrays = _read_arrow(body)
+            return validate(kind, orjson.loads(header), arrays)
+        return validate(kind, orjson.loads(body))
+    except orjson.JSONDecodeError as error:
+        raise InvalidInputError(f"not valid JSON: {error}") from None
+
+
+def validate(kind: type[M], fields: object, buffers: list[Array] | None = None) -> M:
+    try:
+        return kind.model_validate(fields, context=buffers)
+    except ValidationError as error:
+        raise InvalidInputError(describe_errors(error.errors())) from None
+
+
+def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
+    """pydantic's first complaint, as `setting=value: rule`."""
+    error = errors[0]
+    place = ".".join(quoted(step).strip("'") for step in error["loc"])
+    rule = error["msg"].removeprefix("Value error, ")
+    if error["type"] != "value_error":
+        rule = rule[0].lower() + rule[1:]
+    if place and isinstance(error.get("input"), str | int | float):
+        place += f"={quoted(error['input'])}"
+    return f"{place}: {rule}" if place else rule
+
+
+def _array_to_json(array: Array) -> Any:
+    if not array.ndim or not array.size:
+        return json_lists(array)
+    if array.dtype.kind == "f":
+        if np.isinf(array).any():
+            return json_lists(array)
+        array = array.astype(np.float64, copy=False)  # float32's short digits would read back as other values
+    return orjson.Fragment(orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _as_list_column(array: Array) -> pa.Array:
+    # from_buffers, because pa.array() imports pandas.
+    element = pa.from_numpy_dtype(array.dtype)
+    values = pa.Array.from_buffers(element, array.size, [None, pa.py_buffer(array.reshape(-1))])
+    offsets = pa.py_buffer(np.array([0, array.size], np.int64))
+    return pa.Array.from_buffers(pa.large_list(element), 1, [None, offsets], children=[values])
+
+
+def _read_arrow(body: bytes | memoryview) -> tuple[bytes, list[Array]]:
+    try:
+        batch = pa.ipc.open_stream(pa.py_buffer(body)).read_next_batch()
+        batch.validate()
+        return batch.schema.metadata[_HEADER], [np.from_dlpack(column.values) for column in batch.columns]
+    except (pa.ArrowException, OSError, StopIteration, LookupError, TypeError, AttributeError, BufferError):
+        raise InvalidInputError("not a shardfit message in Arrow IPC form") from None

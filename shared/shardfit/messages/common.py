@@ -1,0 +1,34 @@
+"""Shapes that every service uses."""
+
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import Field
+
+from shardfit.messages.codec import Message
+
+Item = TypeVar("Item")
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"  # an id or an alias
+ModelName = Annotated[str, Field(pattern=MODEL_NAME)]
+
+
+class Page(Message, Generic[Item]):
+    items: list[Item]
+    next_offset: int | None = None
+    """The `offset` of the next page, or null on the last one."""
+
+
+class Problem(Message):
+    """An error, as RFC 9457 defines it."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    wanted: list[int] | None = None
+    """With a refused push or a timeout: the parts that are still to be counted."""
+
+
+class Health(Message):
+    service: str
+    release: str

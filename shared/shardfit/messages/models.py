@@ -1,0 +1,168 @@
+"""Models: what they predict from, and scoring rows with them."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from shardfit.compute.arrays import require
+from shardfit.messages.codec import Message, TypedMessage, omitted
+from shardfit.messages.common import ModelName
+from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRange, Kind, ReadRules
+from shardfit.messages.jobs import DataUsed, Gaps, JobRequest, Metrics, TaskKind
+
+MAX_PREDICT_ROWS = 100_000
+
+ExportFormat = Literal["xgboost", "onnx", "libsvm", "coding", "text"]
+
+
+class NamedColumn(Message):
+    name: str
+    kind: Kind
+
+
+class Task(Message):
+    kind: TaskKind
+    label: NamedColumn
+    classes: list[str]
+    """In order of value, except that the positive one of two is always second."""
+    features: list[NamedColumn]
+    indices: IndexRange | None = None
+    """Of LIBSVM training data, whose one column stands for many features: index 7 is the feature f7."""
+    missing_numbers: list[float] = Field([], max_length=100)
+    """Numbers that meant a missing value in the training data, and do so in rows to score."""
+    rules: ReadRules | None = omitted(None)
+    """How the training data's cells were read. A model of format version 1 has none."""
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        require(self.label.kind not in SPARSE_KINDS, "the label is not one value a row")
+        classifies = self.kind == "classification"
+        require(len(set(self.classes)) == len(self.classes), "a class is listed twice")
+        require(len(self.classes) >= 2 if classifies else not self.classes, "the classes do not fit the task")
+        if self.label.kind not in TEXT_KINDS:
+            self.class_numbers()
+        return self
+
+    @property
+    def is_table(self) -> bool:
+        return not any(feature.kind in SPARSE_KINDS for feature in self.features[:1])
+
+    @property
+    def margins(self) -> int:
+        return len(self.classes) if len(self.classes) > 2 else 1
+
+    def class_numbers(self) -> list[float]:
+        """The classes as a label column of numbers holds them."""
+        return [float({"false": "0", "true": "1"}.get(name, name)) for name in self.classes]
+
+
+class ModelInfo(Message):
+    id: str
+    created_at: datetime
+    job: str | None
+    """The job that trained it, or null if it was uploaded."""
+    learner: str
+    params: dict[str, Any]
+    task: Task
+    importances: dict[str, float]
+    """Each used feature's share of the model's total gain, largest first."""
+    splits: dict[str, int] = {}
+    """How many splits each of them has."""
+    weights: dict[str, list[float]] = {}
+    """A linear model's largest, by feature, largest first. With over two classes each has its own."""
+    bytes: int
+    sha256: str
+    aliases: list[str] = []
+    """The names that point at it now."""
+    request: JobRequest | None = None
+    """What its job was asked. This and the fields below outlast the job and its data sets."""
+    dataset: DataUsed | None = None
+    validation: DataUsed | None = None
+    metrics: Metrics | None = None
+    best_iteration: int | None = None
+    notes: list[str] = []
+    warnings: list[str] = []
+
+
+class AliasRequest(TypedMessage):
+    model: ModelName
+    """An id, or another alias, whose present target is taken."""
+
+
+class Target(Message):
+    model: str
+    since: datetime
+
+
+class Alias(Target):
+    name: str
+    earlier: list[Target] = []
+    """Latest first. A rollback goes to the first."""
+
+
+class Input(NamedColumn):
+    required: bool
+    """Whether this model uses it. One trained on later rows may use any of them."""
+    categories: list[str] | None = None
+    """Those that it knows, if it keeps their names."""
+
+
+class ModelSchema(Message):
+    """What a model takes, and what it answers."""
+
+    model: str
+    sha256: str
+    inputs: list[Input]
+    indices: IndexRange | None
+    """Of a LIBSVM model, which takes index 7 as the key f7."""
+    missing_numbers: list[float]
+    rules: ReadRules | None = None
+    """How text is read as numbers, dates and categories."""
+    task: TaskKind
+    label: NamedColumn
+    classes: list[str]
+    positive: str | None
+    threshold: float | None
+
+
+class PredictRequest(TypedMessage):
+    rows: list[dict[str, Cell]] = Field(max_length=MAX_PREDICT_ROWS)
+    """Values by column name. Null is a missing value."""
+    explain: bool = False
+    """Whether to give each feature's contribution too."""
+    decision: bool = False
+    """Whether to give the margins too."""
+
+
+class Contributions(Message):
+    """SHAP values. With `bias` they add up to the margin."""
+
+    of_class: str | None
+    """The class whose margin it is. Null for regression."""
+    bias: float
+    features: dict[str, float]
+
+
+class Prediction(Message):
+    label: str | None = None
+    """The class. Null for regression."""
+    value: float | None = None
+    """The number. Null for classification."""
+    prediction: str | bool | int | float
+    """Whichever of the two there is, in the type of the training data's label."""
+    probabilities: dict[str, float] | None = None
+    """By class. Null for regression, and for a model that only ranks its classes."""
+    contributions: list[Contributions] | None = None
+    decision: list[float] | None = None
+    """The margin, or with over two classes that of each."""
+
+
+class PredictReply(Gaps):
+    model: str
+    """The id of the model that answered, even if an alias was asked."""
+    sha256: str
+    """Of its file."""
+    predictions: list[Prediction]
+    notes: list[str] = []
+    """Unseen categories, and cells that were read otherwise than in training."""

@@ -1,0 +1,60 @@
+"""A scoring job's messages. datasplit reads its rows and writes its parts, and a worker scores one part at a time.
+
+A part is a run of chunks, and has the same bytes whoever scores it. So writing it again loses and doubles no row.
+"""
+
+from collections.abc import Sequence
+
+from shardfit.formats.chunks import PackedChunk
+from shardfit.messages.codec import Message
+from shardfit.messages.datasets import Dataset
+from shardfit.messages.jobs import Layout, ScoringRequest, TableFormat
+from shardfit.scoring.inputs import Intake
+
+_PART_ROWS = 200_000
+
+
+class ScoringOrder(Message):
+    request: ScoringRequest
+    intake: Intake
+
+
+class ScoringRows(Message):
+    dataset: Dataset
+    chunk_rows: list[int]
+    """Once the data set is ready."""
+
+
+class Piece(Message):
+    first_row: int
+    chunk: PackedChunk
+
+
+class PartOrder(Message):
+    model: str
+    layout: Layout
+    part: int
+    chunks: list[int]
+
+
+def dataset_of(job: str) -> str:
+    """The id of the data set that holds its rows while it runs."""
+    return f"data-{job.removeprefix('job-')}"
+
+
+def cut_parts(chunk_rows: Sequence[int]) -> list[list[int]]:
+    parts: list[list[int]] = []
+    rows = _PART_ROWS
+    for chunk, count in enumerate(chunk_rows):
+        if count and rows >= _PART_ROWS:
+            parts.append([])
+            rows = 0
+        if count:
+            parts[-1].append(chunk)
+            rows += count
+    return parts or [[0]]  # a table with no rows still has its header
+
+
+def name_part(part: int, parts: int, format: TableFormat) -> str:
+    """Names sort as their rows do."""
+    return f"part-{part:0{max(5, len(str(parts - 1)))}}.{format}"

@@ -1,0 +1,141 @@
+"""Histograms that list only their non-empty bins, and arithmetic on them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, frozen, offsets_of
+from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
+from shardfit.compute.threads import even_runs, in_parallel
+
+ENTRY_COST = 4  # of one pass
+
+
+class Histograms(NamedTuple):
+    """Histogram k is entries `spans[k, 0]` up to `spans[k, 1]`. The last lane, a weight, is 0 only in empty bins.
+
+    There may be gaps between spans, so that threads can fill runs of them, and choosing some copies nothing.
+    """
+
+    spans: Array  # int64[histograms, 2]
+    bins: Array  # int32[entries], ascending in each histogram
+    sums: Array  # int64[entries, lanes]
+
+    @classmethod
+    def blank(cls, rooms: Array, lanes: int) -> "Histograms":
+        """For kernels to fill. Each lays a run of them end to end, from where its first begins."""
+        offsets = offsets_of(rooms)
+        return cls(spans_of(offsets), np.empty(offsets[-1], np.int32), np.empty((offsets[-1], lanes), np.int64))
+
+    @property
+    def sizes(self) -> Array:
+        sizes: Array = self.spans[:, 1] - self.spans[:, 0]
+        return sizes
+
+    def filled(self) -> "Histograms":
+        entries = self.spans[-1, 1] if len(self.spans) else 0
+        return Histograms(frozen(self.spans), frozen(self.bins[:entries]), frozen(self.sums[:entries]))
+
+    def take(self, chosen: Array | slice) -> "Histograms":
+        spans = self.spans[chosen]
+        spans.flags.writeable = self.spans.flags.writeable
+        return Histograms(spans, self.bins, self.sums)
+
+
+def spans_of(offsets: Array) -> Array:
+    spans = np.empty((len(offsets) - 1, 2), np.int64)
+    spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
+    return spans
+
+
+def add_histograms(a: Histograms, b: Histograms) -> Histograms:
+    rooms = a.sizes + b.sizes
+    out = Histograms.blank(rooms, a.sums.shape[1])
+    _merge(a, b, out)
+    return out.filled()
+
+
+def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Histograms:
+    """`wholes`, end to end, have one for each of `parts`."""
+    sizes = [piece.sizes for piece in wholes]
+    out, tasks, first = Histograms.blank(np.concatenate(sizes), parts.sums.shape[1]), [], 0
+    for piece, own in zip(wholes, sizes, strict=True):
+        for run in even_runs(ENTRY_COST * own, each=2):
+            within = slice(first + run.start, first + run.stop)
+            tasks.append((piece.take(run), parts.take(within), out.take(within)))
+        first += len(own)
+    in_parallel(lambda task: _subtract(*task), tasks, ENTRY_COST * len(out.bins))
+    return out.filled()
+
+
+def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
+    """End to end, with no gaps."""
+    out, first = Histograms.blank(np.concatenate([piece.sizes for piece in pieces]), pieces[0].sums.shape[1]), 0
+    for piece in pieces:
+        nothing = piece._replace(spans=frozen(np.zeros_like(piece.spans)))
+        _merge(piece, nothing, out.take(slice(first, first := first + len(piece.spans))))
+    return out.filled()
+
+
+@inlined
+def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int], out: Array, to: int) -> int:
+    """One entry from two. Returns its weight."""
+    if out.shape[1] == 2:  # boosting's, for which a loop would cost more than the sums
+        out[to, 0] = factors[0] * a[at_a, 0] + factors[1] * b[at_b, 0]
+        out[to, 1] = weight = factors[0] * a[at_a, 1] + factors[1] * b[at_b, 1]
+        return weight  # type: ignore[no-any-return]
+    for lane in range(out.shape[1]):
+        out[to, lane] = factors[0] * a[at_a, lane] + factors[1] * b[at_b, lane]
+    return out[to, out.shape[1] - 1]  # type: ignore[no-any-return]
+
+
+@lean_kernel
+def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
+    one, filled = unsigned(1), unsigned(out.spans[0, 0] if len(out.spans) else 0)
+    for k in range(len(out.spans)):
+        at_a, stop_a = unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])
+        at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
+        out.spans[k, 0] = filled
+        while at_a < stop_a or at_b < stop_b:
+            while at_a < stop_a and at_b < stop_b and a.bins[at_a] == b.bins[at_b]:
+                out.bins[filled] = a.bins[at_a]
+                filled += unsigned(_combine(a.sums, at_a, b.sums, at_b, (1, 1), out.sums, filled) != 0)
+                at_a, at_b = at_a + one, at_b + one
+            while at_a < stop_a and (at_b == stop_b or a.bins[at_a] < b.bins[at_b]):
+                out.bins[filled] = a.bins[at_a]
+                _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)
+                at_a, filled = at_a + one, filled + one
+            while at_b < stop_b and (at_a == stop_a or b.bins[at_b] < a.bins[at_a]):
+                out.bins[filled] = b.bins[at_b]
+                _combine(b.sums, at_b, b.sums, at_b, (1, 0), out.sums, filled)
+                at_b, filled = at_b + one, filled + one
+        out.spans[k, 1] = filled
+
+
+@lean_kernel
+def _subtract(a: Histograms, b: Histograms, out: Histograms) -> None:
+    """With no branch on whether a bin of `a` is in `b`, which is a coin toss."""
+    filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
+    for k in range(len(out.spans)):
+        at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
+        out.spans[k, 0] = filled
+        for at_a in range(unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])):
+            out.bins[filled] = code = a.bins[at_a]
+            if at_b < stop_b:
+                shared = signed(b.bins[at_b] == code)
+                weight = _combine(a.sums, at_a, b.sums, at_b, (1, -shared), out.sums, filled)
+                at_b += unsigned(shared)
+            else:
+                weight = _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)
+            filled += unsigned(weight != 0)
+        out.spans[k, 1] = filled
+
+
+@lean_kernel
+def are_within(histograms: Histograms, bins: int) -> bool:
+    fits = True
+    for k in range(len(histograms.spans)):
+        start, stop = histograms.spans[k, 0], histograms.spans[k, 1]
+        fits &= start == stop or (histograms.bins[start] >= 0 and histograms.bins[stop - 1] < bins)
+    return fits

@@ -1,0 +1,212 @@
+"""What workers push, and the one way to combine it.
+
+A statistic is an integer, adds along a fixed tree or is sorted before use, so the order and grouping of `combine`
+change no bit.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import chain
+from operator import attrgetter
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from shardfit.compute.arrays import Array, Float64s, Floats, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
+from shardfit.messages.codec import Message
+from shardfit.messages.rows import SampleBatch, join_batches
+from shardfit.stats.float_sums import Subtree, grow_subtrees
+
+if TYPE_CHECKING:
+    from shardfit.stats.histograms import Histograms
+
+SUM_LIMBS = 68
+
+T = TypeVar("T")
+
+
+class ExactSum(Message):
+    """A sum of floats with no rounding: limb i counts units of 2^(32i - 1074)."""
+
+    limbs: Int64s
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        require(len(self.limbs) == SUM_LIMBS, f"expected {SUM_LIMBS} limbs")
+        return self
+
+    def __float__(self) -> float:
+        units: int = sum(limb << (32 * place) for place, limb in enumerate(self.limbs.tolist()) if limb)
+        return units / (1 << 1074)
+
+
+class Ranked(Message):
+    """Rows in any order: each one's margin, and its fixed-point weight, which is negated for the first class."""
+
+    margins: Float64s
+    weights: Int64s
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        require(len(self.margins) == len(self.weights), "margins and weights differ in length")
+        return self
+
+
+class Tally(Message):
+    """Counts and errors over the training rows, or over the validation rows."""
+
+    rows: int = Field(ge=0)
+    weight: ExactSum
+    unlabelled: int = Field(0, ge=0)
+    """Rows left out for lack of a label."""
+    errors: dict[str, ExactSum] = {}
+    """Weighted sums over the rows, by name."""
+    scores: Int64Matrix | None = None
+    """Fixed-point weight by class and by band of scores, from which AUC follows."""
+    ranked: Ranked | None = None
+    """In place of `scores`, where the rows are few enough."""
+
+
+class NodeStats(Message):
+    """Histograms by tree, node and feature, without their empty bins.
+
+    Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `spans[k, 0]` up to `spans[k, 1]`. Each
+    feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
+    weights of all classes but the first, and then of all rows.
+    """
+
+    trees: Int32s
+    nodes: Int32s
+    rows: Int64s
+    spans: Int64Matrix
+    bins: Int32s
+    sums: Int64Matrix
+    totals: Int64Matrix
+    """The sums over all rows of those nodes that are roots."""
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.spans) and self.spans.shape[1] == 2
+        require(alike and len(self.sums) == len(self.bins), "an array has the wrong shape")
+        offsets = np.append(self.spans[:, 0], len(self.bins))
+        require(
+            are_offsets(offsets, len(self.bins)) and (offsets[1:] == self.spans[:, 1]).all(),
+            "spans do not cover the bins",
+        )
+        if not len(self.bins):  # JSON has no way to say how many lanes that has
+            self.sums = frozen(np.empty((0, 2), np.int64))
+        ascends = np.ones(len(self.bins) + 1, np.bool_)
+        np.greater(self.bins[1:], self.bins[:-1], out=ascends[1:-1])
+        ascends[offsets] = True
+        require(ascends.all() and self.sums.shape[1] > 1, "a node's bins do not ascend, or lack a sum")
+        return self
+
+    def histograms(self) -> "Histograms":
+        from shardfit.stats.histograms import Histograms  # loads numba
+
+        return Histograms(self.spans, self.bins, self.sums)
+
+
+class Sighting(Message):
+    """A name, and the row that shows it. Of several for one thing, that of the earliest row counts."""
+
+    row: int
+    name: str
+
+
+class WorkerResult(Message):
+    """The statistics of some shards for one step."""
+
+    train: Tally | None = None
+    validation: Tally | None = None
+    out_of_bag: Tally | None = None
+    """Of training rows, as predicted by the trees that did not draw them."""
+    node_stats: NodeStats | None = None
+    sample: SampleBatch | None = None
+    """Rows drawn for decisions that are made centrally, such as bin edges."""
+    sums: dict[str, list[Subtree]] = {}
+    highest: dict[str, Floats] = {}
+    """Maxima, element by element."""
+    sightings: dict[str, Sighting] = {}
+
+
+def combine(results: Sequence[WorkerResult]) -> WorkerResult:
+    """The result for the union of disjoint sets of shards."""
+    if len(results) == 1 and not (results[0].sums or results[0].sample):
+        return results[0]
+    if all(result.model_fields_set <= {"node_stats"} for result in results):  # as in most rounds of trees
+        return WorkerResult.unchecked(node_stats=_merge(_add_node_stats, [result.node_stats for result in results]))
+    sums = _by_name([result.sums for result in results])
+    highest = _by_name([result.highest for result in results])
+    sightings = _by_name([result.sightings for result in results])
+    return WorkerResult.unchecked(
+        sums={name: grow_subtrees(sorted(chain(*lists), key=attrgetter("first"))) for name, lists in sums.items()},
+        highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
+        sightings={name: min(seen, key=attrgetter("row")) for name, seen in sightings.items()},
+        train=_merge(_add_tallies, [result.train for result in results]),
+        validation=_merge(_add_tallies, [result.validation for result in results]),
+        out_of_bag=_merge(_add_tallies, [result.out_of_bag for result in results]),
+        node_stats=_merge(_add_node_stats, [result.node_stats for result in results]),
+        sample=_merge(_join_samples, [result.sample for result in results]),
+    )
+
+
+def _by_name(tables: Sequence[dict[str, T]]) -> dict[str, list[T]]:
+    gathered: dict[str, list[T]] = {}
+    for name, value in chain.from_iterable(table.items() for table in tables):
+        gathered.setdefault(name, []).append(value)
+    return gathered
+
+
+def _merge(add: Callable[[list[T]], T], values: Sequence[T | None]) -> T | None:
+    present = [value for value in values if value is not None]
+    return add(present) if present else None
+
+
+def _add_arrays(arrays: list[Array]) -> Array:
+    require(all(array.shape == arrays[0].shape for array in arrays), "results differ in shape")
+    return reduce(np.add, arrays)
+
+
+def _add_sums(sums: list[ExactSum]) -> ExactSum:
+    return ExactSum(limbs=_add_arrays([term.limbs for term in sums]))
+
+
+def _add_tallies(tallies: list[Tally]) -> Tally:
+    names = sorted({name for tally in tallies for name in tally.errors})
+    return Tally(
+        rows=sum(tally.rows for tally in tallies),
+        weight=_add_sums([tally.weight for tally in tallies]),
+        unlabelled=sum(tally.unlabelled for tally in tallies),
+        errors={name: _add_sums([t.errors[name] for t in tallies if name in t.errors]) for name in names},
+        scores=_merge(_add_arrays, [tally.scores for tally in tallies]),
+        ranked=_merge(_join_ranked, [tally.ranked for tally in tallies]),
+    )
+
+
+def _join_ranked(parts: list[Ranked]) -> Ranked:
+    return Ranked.of_arrays(
+        np.concatenate([one.margins for one in parts]), np.concatenate([one.weights for one in parts])
+    )
+
+
+def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
+    first = stats[0]
+    for other in stats[1:]:
+        same = first.trees.tobytes() == other.trees.tobytes() and first.nodes.tobytes() == other.nodes.tobytes()
+        require(same, "results are for different nodes")
+    if len(stats) == 1:
+        return first
+    filled = [entry.histograms() for entry in stats if len(entry.bins)] or [first.histograms()]
+    require(len({one.sums.shape[1] for one in filled}) == 1, "results differ in shape")
+    from shardfit.stats.histograms import add_histograms  # loads numba
+
+    added = reduce(add_histograms, filled)
+    rows, totals = _add_arrays([entry.rows for entry in stats]), _add_arrays([entry.totals for entry in stats])
+    return NodeStats.of_arrays(first.trees, first.nodes, rows, *added, totals)
+
+
+def _join_samples(samples: list[SampleBatch]) -> SampleBatch:
+    joined = join_batches(samples)
+    return joined.take(np.argsort(joined.row_ids, kind="stable"))

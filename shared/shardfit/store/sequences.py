@@ -1,0 +1,28 @@
+"""Which numbered calls of each client have been counted, in bounded memory."""
+
+from shardfit.errors import ConflictError, quoted
+
+WINDOW = 1024
+MAX_CLIENTS = 100_000
+
+
+class Sequences:
+    def __init__(self) -> None:
+        # A client's highest number, and a mask whose bit i says that the number i below it was counted.
+        self.windows: dict[str, tuple[int, int]] = {}
+
+    def has(self, client: str, sequence: int) -> bool:
+        highest, mask = self.windows.get(client, (0, 0))
+        if highest - sequence >= WINDOW:
+            raise ConflictError(
+                f"sequence={sequence}: client {quoted(client)} is at {highest}, too far on to tell if this was counted"
+            )
+        return sequence <= highest and bool(mask >> (highest - sequence) & 1)
+
+    def add(self, client: str, sequence: int) -> None:
+        highest, mask = self.windows.pop(client, (0, 0))
+        if sequence > highest:
+            highest, mask = sequence, (mask << min(sequence - highest, WINDOW)) % (1 << WINDOW)
+        self.windows[client] = highest, mask | 1 << (highest - sequence)
+        if len(self.windows) > MAX_CLIENTS:
+            del self.windows[next(iter(self.windows))]

@@ -1,0 +1,90 @@
+"""What is stored of a user's store: its whole state, and the changes since.
+
+A snapshot file is the codec's Arrow form of `Snapshot`, then that form's CRC-32 in four little-endian bytes.
+"""
+
+import zlib
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from shardfit.compute.arrays import Int64s, Tensor, require
+from shardfit.errors import InvalidInputError
+from shardfit.messages.codec import ARROW, Message, decode, encode
+from shardfit.messages.stores import MAX_KEYS, KeyName, Optimizer, Parts, StoreSettings, Version
+from shardfit.store.optimizers import STATE_NAMES
+from shardfit.store.sequences import MAX_CLIENTS
+
+SNAPSHOT_VERSION = 1
+
+
+class CountedPush(Message):
+    key: str
+    parts: Parts
+    values: Tensor
+    rows: Int64s | None = None
+
+
+class Change(Message):
+    """The effect of a call that was accepted. Applying the same changes in the same order gives the same store."""
+
+    inits: dict[str, Tensor] = {}
+    pushes: list[CountedPush] = []
+    sender: tuple[str, int] | None = None
+    barrier_parts: list[int] = []
+    optimizer: Optimizer | Literal["none"] | None = None
+
+    def count_bytes(self) -> int:
+        return sum(values.nbytes for values in (*self.inits.values(), *(push.values for push in self.pushes)))
+
+
+class SavedKey(Message):
+    value: Tensor
+    version: Version
+    first_digest: str
+    steps: Version
+    state: dict[str, Tensor]
+
+
+class _Heading(Message):
+    model_config = ConfigDict(extra="ignore")
+
+    format: Literal["shardfit-store"]
+    version: int
+
+
+class Snapshot(_Heading):
+    settings: StoreSettings
+    optimizer: Optimizer | None
+    keys: dict[KeyName, SavedKey] = Field(max_length=MAX_KEYS)
+    pending: list[CountedPush]
+    """Of rounds that have begun."""
+    barrier_version: Version
+    barrier_parts: list[Parts]
+    clients: dict[KeyName, tuple[Version, Annotated[str, Field(pattern="^[0-9a-f]{1,256}$")]]] = Field(
+        max_length=MAX_CLIENTS
+    )
+
+    @model_validator(mode="after")
+    def _check_states(self) -> Self:
+        names = STATE_NAMES[self.optimizer.name] if self.optimizer else set()
+        for key in self.keys.values():
+            fits = all((one.shape, one.dtype) == (key.value.shape, key.value.dtype) for one in key.state.values())
+            require(fits and (not key.state or key.state.keys() == names), "a key's state does not fit its optimizer")
+        return self
+
+    def to_bytes(self) -> bytes:
+        content = encode(self, ARROW)
+        return b"".join([content, zlib.crc32(content).to_bytes(4, "little")])
+
+    @classmethod
+    def from_bytes(cls, file: bytes) -> Self:
+        content = memoryview(file)[:-4]
+        if not content or zlib.crc32(content) != int.from_bytes(file[-4:], "little"):
+            raise InvalidInputError("this is not a store's snapshot, or it is damaged or cut short")
+        if (version := decode(_Heading, content, ARROW).version) > SNAPSHOT_VERSION:
+            raise InvalidInputError(
+                f"the snapshot has format version {version}, and this release reads up to {SNAPSHOT_VERSION}: "
+                "upgrade shardfit"
+            )
+        return decode(cls, content, ARROW)

@@ -1,0 +1,253 @@
+"""A user's store of tensors, with no I/O and no waiting.
+
+A call has two steps, so that a host can write the change down in between:
+
+    if change := store.admit(request):    # refuses, or changes nothing
+        store.apply(change)               # cannot be refused
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, TooLargeError, quoted
+from shardfit.messages.codec import validate
+from shardfit.messages.stores import (
+    MAX_KEYS,
+    Acknowledgement,
+    BarrierRequest,
+    InitRequest,
+    KeyInfo,
+    Optimizer,
+    OptimizerChanges,
+    Pulled,
+    PushRequest,
+    StoreInfo,
+    StoreSettings,
+)
+from shardfit.store.optimizers import State, optimize
+from shardfit.store.parameter import Parameter, digest_of, first_value, typed
+from shardfit.store.rounds import Push, Store
+from shardfit.store.row_sparse import RowSparse, add_in_order
+from shardfit.store.sequences import Sequences
+from shardfit.store.snapshot import SNAPSHOT_VERSION, Change, CountedPush, SavedKey, Snapshot
+
+BARRIER = "barrier"
+
+Command = InitRequest | PushRequest | BarrierRequest | OptimizerChanges | None  # None removes the optimizer
+Updater = Callable[[str, Array, Array], Any]  # of a key, a round's sum, and the value, which it changes or returns
+
+
+class TensorStore:
+    def __init__(self, settings: StoreSettings, max_bytes: float = float("inf")) -> None:
+        self.settings = settings
+        self.optimizer: Optimizer | None = None
+        self.updater: Updater | None = None
+        self.size = 0  # of the values, in bytes
+        self.synchronous = settings.type == "dist_sync"
+        # An asynchronous push is a whole round.
+        self.rounds: Store[Parameter, CountedPush] = Store(settings.parts if self.synchronous else 1, self._update)
+        self.barriers: Store[None, None] = Store(settings.parts, lambda key, value, arrivals: None)
+        self.barriers.init(BARRIER, None)
+        self._max_bytes = max_bytes
+        self._sequences = Sequences()
+
+    def admit(self, command: Command) -> Change | None:
+        """None for a call that has already had its effect."""
+        match command:
+            case PushRequest():
+                return self._admit_push(command)
+            case InitRequest():
+                return self._admit_init(command)
+            case BarrierRequest():
+                arrival = Push(BARRIER, command.version, frozenset(command.parts), None)
+                return Change(barrier_parts=command.parts) if self.barriers.would_count(arrival) else None
+            case None:
+                return Change(optimizer="none")
+        return self._admit_optimizer(command)
+
+    def apply(self, change: Change) -> None:
+        for key, value in change.inits.items():
+            self.rounds.init(key, Parameter(value, digest_of(value)))
+            self.size += value.nbytes
+        if change.optimizer:
+            self._set_optimizer(None if change.optimizer == "none" else change.optimizer)
+        if change.barrier_parts:
+            self.barriers.push([Push(BARRIER, self.barriers.version(BARRIER), frozenset(change.barrier_parts), None)])
+            for _ in self.barriers.take_due():
+                self.barriers.publish(BARRIER, None)
+        if change.sender:
+            self._sequences.add(*change.sender)
+        for push in change.pushes:
+            version = self.rounds.version(push.key)
+            self.rounds.push([Push(push.key, version, frozenset(push.parts), push)])
+            for update in self.rounds.take_due():
+                try:
+                    self.rounds.publish(update.key, update.compute())
+                except BaseException:  # from a Python updater
+                    self.rounds.init(update.key, self.rounds.pull(update.key), version)
+                    raise
+
+    def acknowledge(self, keys: Iterable[str], change: Change | None) -> Acknowledgement:
+        counted = [*change.inits, *(push.key for push in change.pushes)] if change else []
+        return Acknowledgement(versions=self.versions(keys), counted=counted)
+
+    def versions(self, keys: Iterable[str]) -> dict[str, int]:
+        return {key: self.rounds.version(key) for key in keys}
+
+    def read(self, keys: Iterable[str], rows: Mapping[str, Array], waited_for: Iterable[str] = ()) -> Pulled:
+        """Views, which a later row-sparse update changes."""
+        values = {key: self.rounds.pull(key).value for key in keys}
+        for key, wanted in rows.items():
+            self.rounds.pull(key).check_rows(key, wanted)
+            values[key] = values[key][wanted]
+        return Pulled(values=values, versions=self.versions([*values, *waited_for]))
+
+    def describe(self, name: str) -> StoreInfo:
+        return StoreInfo(
+            **dict(self.settings),
+            name=name,
+            state="ready",
+            optimizer=self.optimizer,
+            keys={key: self._describe_key(key) for key in self.rounds.names},
+            barrier_version=self.barriers.version(BARRIER),
+        )
+
+    def snapshot(self) -> Snapshot:
+        keys = self.rounds.names
+        return Snapshot(
+            format="shardfit-store",
+            version=SNAPSHOT_VERSION,
+            settings=self.settings,
+            optimizer=self.optimizer,
+            keys={key: SavedKey(**vars(self.rounds.pull(key)), version=self.rounds.version(key)) for key in keys},
+            pending=[push for key in keys for push in self.rounds.counted(key).values()],
+            barrier_version=self.barriers.version(BARRIER),
+            barrier_parts=[sorted(parts) for parts in self.barriers.counted(BARRIER)],
+            clients={client: (highest, f"{mask:x}") for client, (highest, mask) in self._sequences.windows.items()},
+        )
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, settings: StoreSettings, max_bytes: float = float("inf")) -> Self:
+        """Under other settings, rounds that had begun begin again."""
+        store = cls(settings, max_bytes)
+        if snapshot.optimizer and not settings.update_on_kvstore:
+            raise ConflictError("the snapshot has an optimizer, and this store only sums")
+        store.optimizer = snapshot.optimizer
+        for key, saved in snapshot.keys.items():
+            store.rounds.init(key, Parameter(saved.value, saved.first_digest, saved.steps, saved.state), saved.version)
+            store.size += saved.value.nbytes
+        store._check_room({})
+        store._sequences.windows = {name: (high, int(mask, 16)) for name, (high, mask) in snapshot.clients.items()}
+        store.barriers.init(BARRIER, None, snapshot.barrier_version)
+        if (settings.type, settings.parts) == (snapshot.settings.type, snapshot.settings.parts):
+            for push in snapshot.pending:
+                store.rounds.pull(push.key).fitted(push.key, push.values, push.rows)
+            store.apply(Change(pushes=snapshot.pending))
+            for parts in snapshot.barrier_parts:
+                store.apply(Change(barrier_parts=parts))
+        return store
+
+    def _describe_key(self, key: str) -> KeyInfo:
+        value: Any = self.rounds.pull(key).value
+        wanted = sorted(self.rounds.wanted(key)) if self.rounds.counted(key) else None
+        return KeyInfo(shape=value.shape, dtype=value.dtype.name, version=self.rounds.version(key), wanted=wanted)
+
+    def _admit_init(self, request: InitRequest) -> Change | None:
+        values = {key: first_value(key, value, request.dtype) for key, value in request.values.items()}
+        for key in sorted(values.keys() & self.rounds.names):
+            if digest_of(values.pop(key)) != self.rounds.pull(key).first_digest:
+                raise ConflictError(
+                    f"key {quoted(key)} began with another value: to start afresh, delete the store; "
+                    "to give ranks one value, broadcast it"
+                )
+        self._check_room(values)
+        return Change(inits=values) if values else None
+
+    def _check_room(self, values: Mapping[str, Array]) -> None:
+        if len(self.rounds.names) + len(values) > MAX_KEYS:
+            raise TooLargeError(f"a store holds at most {MAX_KEYS:,} keys")
+        if self.size + sum(value.nbytes for value in values.values()) > self._max_bytes:
+            raise TooLargeError(f"a store holds at most {self._max_bytes:,} bytes of values")
+
+    def _admit_push(self, request: PushRequest) -> Change | None:
+        if request.rows and not self.settings.update_on_kvstore:
+            raise InvalidInputError("a row-sparse push needs a store with update_on_kvstore")
+        if self.synchronous and request.parts is None and self.settings.parts > 1:
+            raise InvalidInputError(f"parts: name the ranks of this push, from 0 to {self.settings.parts - 1}")
+        parts = request.parts if self.synchronous and request.parts else [0]
+        pushes = [
+            CountedPush(key=key, parts=parts, values=self._pushed_value(request, key), rows=request.rows.get(key))
+            for key in request.values
+        ]
+        sender = None
+        if not self.synchronous and request.client and request.sequence is not None:
+            sender = request.client, request.sequence
+            if self._sequences.has(*sender):
+                return None
+        for key in request.values if self.synchronous and request.refuse_late else ():
+            if (request.version_of(key) or 0) < (current := self.rounds.version(key)):
+                raise ConflictError(f"key {quoted(key)} has moved on to version {current} without this rank: pull it")
+        counted = [push for push in pushes if self._would_count(push, request.version_of(push.key))]
+        return Change(pushes=counted, sender=sender) if counted else None
+
+    def _pushed_value(self, request: PushRequest, key: str) -> Array:
+        parameter, values, rows = self.rounds.pull(key), request.values[key], request.rows.get(key)
+        if not request.summed:
+            return parameter.fitted(key, values, rows)
+        if not values.ndim or not values.size:
+            raise InvalidInputError(f"with summed, key {quoted(key)} needs a list of values")
+        values = typed(key, values, parameter.value.dtype.name)
+        with np.errstate(over="ignore"):
+            return parameter.fitted(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
+
+    def _would_count(self, push: CountedPush, version: int | None) -> bool:
+        current, bound = self.rounds.version(push.key), self.settings.max_staleness
+        if version is None:
+            if self.synchronous or bound is not None:
+                raise InvalidInputError(f"version: give the version of {quoted(push.key)} that the push comes from")
+            version = current
+        if bound is not None and version < current - bound:
+            raise ConflictError(
+                f"the push for key {quoted(push.key)} is {current - version} versions stale, and max_staleness is "
+                f"{bound}: pull, and compute it again"
+            )
+        version = version if self.synchronous else max(version, current)
+        return self.rounds.would_count(Push(push.key, version, frozenset(push.parts), push))
+
+    def _admit_optimizer(self, changes: OptimizerChanges) -> Change:
+        if not self.settings.update_on_kvstore:
+            raise ConflictError("this store only sums, since its update_on_kvstore is false")
+        if isinstance(changes, Optimizer):
+            return Change(optimizer=changes)
+        fields = dict(self.find_optimizer()) | changes.model_dump(exclude_none=True)
+        return Change(optimizer=validate(Optimizer, fields))
+
+    def find_optimizer(self) -> Optimizer:
+        if self.optimizer is None:
+            raise NotFoundError("this store has no optimizer")
+        return self.optimizer
+
+    def _set_optimizer(self, optimizer: Optimizer | None) -> None:
+        if not (optimizer and self.optimizer and optimizer.name == self.optimizer.name):
+            for parameter in map(self.rounds.pull, self.rounds.names):
+                parameter.steps, parameter.state = 0, {}
+        self.optimizer, self.updater = optimizer, None
+
+    def _update(self, key: str, parameter: Parameter, pushes: list[CountedPush]) -> Parameter:
+        def step(weights: Array, total: Array, state: State) -> tuple[Array, State]:
+            if self.updater:
+                returned = self.updater(key, total, updated := weights.copy())
+                updated[...] = updated if returned is None else returned
+                return updated, state
+            if self.optimizer is None or weights.dtype == np.int64:
+                return total, state
+            parameter.steps += 1
+            return optimize(self.optimizer, weights, total, state, parameter.steps)
+
+        with np.errstate(all="ignore"):
+            terms = [push.values if push.rows is None else RowSparse(push.rows, push.values) for push in pushes]
+            parameter.update(add_in_order(terms), step)
+        return parameter

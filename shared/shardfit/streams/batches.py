@@ -1,0 +1,156 @@
+"""A batch of examples in any of its forms, read as rows. Faults are placed by line or row, from 0."""
+
+import codecs
+import re
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.byte_ranges import LineError, TextPart
+from shardfit.formats.readers.json_rows import Records, read_fields, read_hashed, with_known_keys
+from shardfit.formats.readers.vw import parse_vw
+from shardfit.learners.conversion import read_settings_for
+from shardfit.learners.features import sparse_features
+from shardfit.messages.codec import ARROW, decode
+from shardfit.messages.datasets import TEXT_KINDS, ReadOptions
+from shardfit.messages.models import NamedColumn, Task
+from shardfit.messages.rows import Rows, as_numbers
+from shardfit.messages.sparse import BASE, FEATURES, TAG, SparseColumn
+from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
+
+_TAGS = ReadSettings(options=ReadOptions(), expected={TAG: "text"})
+
+
+class Examples(ABC):
+    unit = "row"
+    _read: Rows | None = None
+
+    def read(self) -> Rows:
+        if self._read is None:
+            self._read = self._parse()
+        return self._read
+
+    def stop_at(self, place: int) -> None:
+        """Leave out that line or row, and all later ones."""
+        self._read = None
+        self._cut(place)
+
+    @abstractmethod
+    def _parse(self) -> Rows: ...
+
+    @abstractmethod
+    def _cut(self, place: int) -> None: ...
+
+    def place_of(self, row: int) -> int:
+        return row
+
+    def reread(self, rows: Array) -> Rows:
+        """With the names of their features."""
+        return self.read().take(rows)
+
+
+class _Lines(Examples):
+    unit = "line"
+
+    def __init__(self, text: bytes, label: str, weight: str) -> None:
+        self._text, self._names = text.removeprefix(codecs.BOM_UTF8), {"label": label, "weight": weight}
+
+    def _parse(self) -> Rows:
+        try:
+            rows = parse_vw(TextPart(0, self._text), named=False).rows
+        except LineError as error:
+            raise self._explain(error.line - 1, str(error)) from None
+        if rows.count > MAX_BATCH_EXAMPLES:
+            raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
+        is_bare = np.isnan(as_numbers(rows.columns["label"])) & (np.diff(sparse_features(rows).offsets) == 0)
+        if is_bare.any():  # as a line of CSV would be, all of which is a tag
+            places, lines = self._places(), self._text.splitlines()
+            for place in places[is_bare].tolist():
+                if b"|" not in lines[place]:
+                    raise self._explain(place, "")
+        return Rows(count=rows.count, columns={self._names.get(name, name): one for name, one in rows.columns.items()})
+
+    def _cut(self, place: int) -> None:
+        self._text = b"".join(self._text.splitlines(keepends=True)[:place])
+
+    def place_of(self, row: int) -> int:
+        return int(self._places()[row])
+
+    def reread(self, rows: Array) -> Rows:
+        lines = self._text.splitlines()
+        return parse_vw(TextPart(0, b"\n".join(lines[place] for place in self._places()[rows]))).rows
+
+    def _places(self) -> Array:
+        return np.flatnonzero([bool(line.strip(b" \t")) for line in self._text.splitlines()])
+
+    def _explain(self, place: int, cause: str) -> RowError:
+        if b"|" not in (line := self._text.splitlines()[place]) and line.isascii():
+            cause = f"{quoted(line.decode())} has no |, so it is not Vowpal Wabbit's text, such as 1 | age:31 city:Oslo"
+        return RowError(place, cause)
+
+
+class _Records(Examples):
+    def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
+        content = content.removeprefix(codecs.BOM_UTF8)
+        if not re.match(rb'\s*\{\s*"rows"', content):
+            raise InvalidInputError('write rows as {"rows": [{"label": 1, "age": 31}, ...]}')
+        self._records: Records = decode(ExampleRows, content).rows
+        self._task, self._weight = task, weight
+
+    def _parse(self) -> Rows:
+        records, task = self._records, self._task
+        columns = [task.label, *_numbers_beside(task, self._weight)]
+        if task.is_table:
+            columns += task.features
+            names = [feature.name for feature in task.features]
+            records = with_known_keys(records, [column.name for column in columns])
+            for row, record in enumerate(records):
+                if not any(name in record for name in names):
+                    raise RowError(row, "it has none of the stream's columns")
+        settings = read_settings_for(task, columns, ReadOptions())
+        rows = read_fields(records, settings, {self._weight: 1} if self._weight else None).rows
+        rows.columns = read_fields(records, _TAGS).rows.columns | rows.columns
+        if not task.is_table:
+            rows.columns[FEATURES] = read_hashed(records, set(rows.columns))
+        return rows
+
+    def _cut(self, place: int) -> None:
+        self._records = self._records[:place]
+
+
+class _Columns(Examples):
+    def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
+        self._rows = decode(Rows, content, ARROW)
+        if self._rows.count > MAX_BATCH_EXAMPLES:
+            raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
+        for wanted in (task.label, *_numbers_beside(task, weight), *task.features):
+            column = self._rows.column(wanted.name)
+            kind = "sparse" if wanted.kind == "hashed" else "text" if wanted.kind in TEXT_KINDS else "number"
+            is_empty = (
+                kind != "sparse" and not isinstance(column, SparseColumn) and column.count_missing() == len(column)
+            )
+            if column.type != kind and not is_empty:
+                raise InvalidInputError(f"column {quoted(wanted.name)} is {wanted.kind} in the stream, but not here")
+
+    def _parse(self) -> Rows:
+        return self._rows
+
+    def _cut(self, place: int) -> None:
+        self._rows = self._rows.take(slice(place))
+
+
+def _numbers_beside(task: Task, weight: str | None) -> list[NamedColumn]:
+    return [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
+
+
+def open_batch(batch: Batch, task: Task, weight: str | None) -> Examples:
+    content = batch.content
+    if batch.form != "vw":
+        return (_Records if batch.form == "json" else _Columns)(content, task, weight)
+    if task.is_table or task.label.kind in TEXT_KINDS:
+        has = "columns" if task.is_table else "classes that are not numbers"
+        raise InvalidInputError(f"the stream has {has}, so it takes rows, and not Vowpal Wabbit's text")
+    return _Lines(content, task.label.name, weight or "weight")

@@ -1,0 +1,89 @@
+"""Which numbered batches a stream has learned, and their answers, so that a retry is answered and not learned."""
+
+from shardfit.errors import ConflictError, LostError, quoted
+from shardfit.messages.codec import Message
+from shardfit.messages.streams import KEPT_ANSWERS, Answers
+
+MAX_SENDERS = 100_000
+_KEPT_EXAMPLES = 500_000
+_STOPPED = -1
+
+
+class Ticket(Message):
+    sender: str
+    sequence: int
+    checksum: int
+
+
+class Receipt(Message):
+    ticket: Ticket | None
+    answers: Answers
+
+
+class SavedLedger(Message):
+    examples: int = 0
+    loss: float = 0.0
+    weight: float = 0.0
+    expected: dict[str, int] = {}
+    """Each sender's next number, with the longest silent first."""
+    receipts: list[Receipt] = []
+
+
+class Ledger:
+    def __init__(self, saved: SavedLedger) -> None:
+        self.examples, self._loss, self._weight = saved.examples, saved.loss, saved.weight
+        self._expected = dict(saved.expected)
+        self._receipts = {(one.ticket.sender, one.ticket.sequence): one for one in saved.receipts if one.ticket}
+        self._kept = sum(_size(receipt) for receipt in self._receipts.values())
+
+    @property
+    def average_loss(self) -> float | None:
+        return self._loss / self._weight if self._weight else None
+
+    def expected(self, sender: str) -> int:
+        return self._expected.get(sender, 0)
+
+    def is_early(self, ticket: Ticket) -> bool:
+        """Whether an earlier batch of its sender is yet to come."""
+        return _STOPPED < self.expected(ticket.sender) < ticket.sequence
+
+    def earlier_answers(self, ticket: Ticket) -> Answers | None:
+        """None if the batch is to be learned."""
+        sender, expected = quoted(ticket.sender), self.expected(ticket.sender)
+        if receipt := self._receipts.get((ticket.sender, ticket.sequence)):
+            if receipt.ticket != ticket:
+                raise ConflictError(f"sender {sender} has sent another batch with sequence={ticket.sequence}")
+            return receipt.answers
+        if expected == _STOPPED:
+            raise ConflictError(f"sender {sender} was stopped by a fault in one of its batches: go on under a new name")
+        if ticket.sequence < expected:
+            raise LostError(f"batch {ticket.sequence} of sender {sender} was learned, but its answers are not kept")
+        return None
+
+    def add(self, receipt: Receipt) -> None:
+        loss, weight = receipt.answers.totals()
+        self.examples += len(receipt.answers.predictions)
+        self._loss, self._weight = self._loss + loss, self._weight + weight
+        if (ticket := receipt.ticket) is None:
+            return
+        self._expected.pop(ticket.sender, None)
+        self._expected[ticket.sender] = _STOPPED if receipt.answers.refusal else ticket.sequence + 1
+        if len(self._expected) > MAX_SENDERS:
+            del self._expected[next(iter(self._expected))]
+        self._receipts[ticket.sender, ticket.sequence] = receipt
+        self._kept += _size(receipt)
+        self._forget((ticket.sender, ticket.sequence - KEPT_ANSWERS))
+        while self._kept > _KEPT_EXAMPLES:
+            self._forget(next(iter(self._receipts)))
+
+    def save(self) -> SavedLedger:
+        totals = {"examples": self.examples, "loss": self._loss, "weight": self._weight}
+        return SavedLedger.model_validate(totals | {"expected": self._expected, "receipts": [*self._receipts.values()]})
+
+    def _forget(self, key: tuple[str, int]) -> None:
+        if receipt := self._receipts.pop(key, None):
+            self._kept -= _size(receipt)
+
+
+def _size(receipt: Receipt) -> int:
+    return len(receipt.answers.predictions) + 10

@@ -1,0 +1,51 @@
+"""A worker's end of a stream, with no I/O. The same model and batches always give the same state."""
+
+from contextlib import suppress
+
+from shardfit.errors import ConflictError, InvalidInputError, RowError
+from shardfit.learners.model import Model
+from shardfit.learners.registry import find_learner
+from shardfit.messages.streams import MAX_STAGED, Answers, Batch, Refusal
+from shardfit.streams.batches import Examples, open_batch
+
+
+class Host:
+    def __init__(self, model: Model, weight: str | None) -> None:
+        if (live := find_learner(model.learner).live) is None:
+            raise InvalidInputError(f"learner {model.learner!r} cannot learn from a stream")
+        self._start, self._weight = model, weight
+        self._learner = live.resume(model.params, model.task, model.parameters)
+        self._staged: dict[str, Examples] = {}
+
+    def stage(self, key: str, batch: Batch) -> None:
+        """Reads a batch that waits for its turn. Any thread may call it, at any time."""
+        examples = open_batch(batch, self._start.task, self._weight)
+        with suppress(RowError):  # which comes again in its turn
+            examples.read()
+        self._staged[key] = examples
+        for abandoned in list(self._staged)[: -2 * MAX_STAGED]:
+            self._staged.pop(abandoned, None)
+
+    def answer(self, batch: Batch, staged: str | None = None) -> Answers:
+        """An error changes nothing."""
+        examples = self._staged.pop(staged, None) if staged else open_batch(batch, self._start.task, self._weight)
+        if examples is None:
+            raise ConflictError("the batch is not staged")
+        refusal = None
+        while True:  # one check may find a later fault than the next does
+            rows = None
+            try:
+                rows = examples.read()
+                answers = self._learner.answer(rows, self._weight, batch.learn, examples.reread)
+                break
+            except RowError as error:
+                place = error.row if rows is None else examples.place_of(error.row)
+                refusal = Refusal(line=place + 1, cause=error.cause)
+            if not batch.partial:
+                raise InvalidInputError(f"{examples.unit} {refusal.line}: {refusal.cause}")
+            examples.stop_at(place)
+        answers.refusal = refusal
+        return answers
+
+    def model(self) -> Model:
+        return Model(self._start.learner, self._start.params, *self._learner.save())

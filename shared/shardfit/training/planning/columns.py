@@ -1,0 +1,81 @@
+"""Which of a data set's columns a job learns from, and what its user should know of that."""
+
+from dataclasses import dataclass, field
+
+from shardfit.errors import InvalidInputError, TooLargeError, listing, quoted
+from shardfit.formats.cells.names import find_column, match_names
+from shardfit.messages.datasets import SPARSE_KINDS, ColumnInfo, Profile, Schema
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.messages.sparse import index_of_name
+
+_MOST_LEFT_OUT = 1_000_000  # LIBSVM indices, since the plan lists them
+
+
+@dataclass
+class Columns:
+    features: list[ColumnInfo]
+    weight: ColumnInfo | None
+    sparse: ColumnInfo | None
+    ignored_indices: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def choose_columns(
+    spec: TrainingSpec, train: Schema, label: ColumnInfo, profile: Profile, needed: list[str]
+) -> Columns:
+    sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
+    indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
+    ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
+    beside_sparse = {column.name for column in train.columns if sparse} - {label.name, *ignored}
+    weight_name = spec.weight or ("weight" if "weight" in beside_sparse else None)
+    weight = None if weight_name is None else _find(weight_name, train, "weight")
+    if weight and ("numeric" not in (weight.kind, train.rules.of(weight.name).stored_as) or weight is label):
+        raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
+    candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
+    chosen = Columns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)
+    if sparse:
+        chosen.ignored_indices = sorted({*indices.values(), *_other_indices(spec.features, sparse)})
+    elif spec.features:
+        named = {_find(name, train, "feature").name for name in spec.features}
+        if taken := named.intersection(one.name for one in (label, weight) if one):
+            raise InvalidInputError(f"feature {quoted(min(taken))} is the label or the weight")
+        chosen.features = [one for one in chosen.features if one.name in named]
+    else:
+        _leave_out_ids(chosen, set(profile.ids).difference(match_names(needed, profile.ids).values()))
+    if not chosen.features:
+        raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
+    if telling := [one.name for one in chosen.features if one.name in profile.telling]:
+        chosen.warnings.append(
+            f"{'Each of ' * (len(telling) > 1)}{listing(telling)} alone nearly determines the label "
+            f"{quoted(label.name)}. If it is known only after the label is, leave it out with --ignore."
+        )
+    return chosen
+
+
+def _leave_out_ids(chosen: Columns, ids: set[str]) -> None:
+    """Unless nothing else is there, as in a table of a function's values."""
+    others = [one for one in chosen.features if one.name not in ids]
+    if 0 < len(others) < len(chosen.features):
+        names = [one.name for one in chosen.features if one.name in ids]
+        chosen.notes.append(f"Not used, being unique ids: {listing(names)}. Columns named in --features are used.")
+        chosen.features = others
+
+
+def _other_indices(features: list[str] | None, sparse: ColumnInfo) -> set[int]:
+    if not features:
+        return set()
+    if not sparse.indices:
+        raise InvalidInputError("features cannot choose among Vowpal Wabbit's hashed features")
+    present = range(sparse.indices.base, sparse.indices.base + sparse.indices.width)
+    if len(present) - len(features) > _MOST_LEFT_OUT:
+        raise TooLargeError(f"features can leave out at most {_MOST_LEFT_OUT:,} of LIBSVM's indices")
+    for name in features:
+        if (index := index_of_name(name)) is None or index not in present:
+            raise InvalidInputError(f"feature {quoted(name)} is not one of f{present.start} to f{present.stop - 1}")
+    return set(present).difference(map(index_of_name, features))
+
+
+def _find(name: str, schema: Schema, role: str) -> ColumnInfo:
+    names = [column.name for column in schema.columns]
+    return schema.columns[names.index(find_column(name, names, role, schema.readings))]

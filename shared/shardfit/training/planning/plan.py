@@ -1,0 +1,181 @@
+"""From what a user asked for to a plan: columns, task, classes and shards, decided once for all workers."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from shardfit.errors import InvalidInputError, TooLargeError, listing, quoted
+from shardfit.formats.cells.names import find_label_name
+from shardfit.learners.interfaces import AskedTask, Plan, Settings, ShardRange
+from shardfit.learners.model import Model
+from shardfit.learners.registry import find_learner
+from shardfit.messages.codec import validate
+from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, IndexRange, Profile, Schema, ValueCounts
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.messages.models import NamedColumn, Task
+from shardfit.training.planning.columns import choose_columns
+from shardfit.training.planning.labels import (
+    as_declared_numbers,
+    choose_task,
+    doubt_positive,
+    doubt_regression,
+    find_alike_classes,
+    inherit_task,
+    put_positive_second,
+)
+from shardfit.training.planning.rules import check_decimal_mark, choose_rules
+
+MAX_SHARDS = 100_000
+
+_NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")  # of one job
+
+
+def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
+    if start and start.learner != spec.learner:
+        raise InvalidInputError(
+            f"the model to go on from is of learner {quoted(start.learner)}, not {quoted(spec.learner)}"
+        )
+    inherited = {name: value for name, value in start.params.items() if name not in _NOT_INHERITED} if start else {}
+    task = {"task": start.task.kind} if start else {}
+    return validate(find_learner(spec.learner).settings, inherited | task | spec.params)
+
+
+def find_label(name: str | None, schema: Schema) -> ColumnInfo:
+    names = [column.name for column in schema.columns]
+    if (found := find_label_name(name, names, schema.readings)) is None:
+        raise InvalidInputError(f"say which column is the label (--label): choose from {listing(names)}")
+    return schema.columns[names.index(found)]
+
+
+def make_plan(
+    spec: TrainingSpec,
+    train: Schema,
+    profile: Profile,
+    validation: Schema | None,
+    shard_rows: int,
+    start: Model | None = None,
+) -> Plan:
+    settings = read_settings(spec, start)
+    label, labels = find_label(spec.label, train), profile.labels
+    needed = [*settings.named_features(), *(one.name for one in (start.inputs() if start else ()))]
+    columns = choose_columns(spec, train, label, profile, needed)
+    features, weight, sparse = columns.features, columns.weight, columns.sparse
+
+    settings = settings.for_input(features[0].kind)
+    asked = settings.asked_task()
+    if declared := as_declared_numbers(label, labels, train):
+        label, labels = declared
+        asked = asked or AskedTask("classification", "its categorical type")
+    kind, classes = inherit_task(start, label) if start else choose_task(label, labels, asked)
+    task = Task(
+        kind=kind,
+        label=NamedColumn(name=label.name, kind=label.kind),
+        classes=put_positive_second(spec.positive, classes, label, may_move=not start),
+        features=[NamedColumn(name=column.name, kind=column.kind) for column in features],
+        indices=sparse.indices if sparse else None,
+        missing_numbers=[] if sparse else train.missing_numbers,
+    )
+    task.rules = choose_rules(task.features, label.name, classes, train, profile.spellings, start)
+    check_decimal_mark(train, task.rules, "training")
+    holdout = _choose_holdout(settings, validation, spec)
+    settings.check_task(task, validates=bool(validation or holdout))
+    shard_rows = spec.shard_rows or settings.default_shard_rows(train.rows, shard_rows)
+    settings = settings.settled(task, train.rows, shard_rows)
+    settings.check_threshold(task)
+    params = settings.model_dump(exclude={"task"})
+    if start:
+        task = _widened_for(start, task)
+        params |= settings.continuing(start.parameters, start.params, task)
+
+    shard_rows = params.get("shard_rows") or shard_rows
+    shards = cut_shards("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
+    if validation is not None:
+        _check_validation(validation, [label, *features, *([weight] if weight else [])], train)
+        check_decimal_mark(validation, task.rules, "validation")
+    if validation or holdout:
+        rows = (validation or train).rows
+        shards += cut_shards("validation", rows, range(0, rows, shard_rows))
+    class_weights = _weigh_classes(settings, task, labels)
+    notes = [*dict.fromkeys([*train.notes, *(validation.notes if validation else ())]), *columns.notes]
+    notes += [] if asked else doubt_regression(task, labels)
+    notes += [] if spec.positive or start else doubt_positive(task, labels)
+    if len(set(class_weights)) > 1 and settings.gives_probabilities():
+        notes.append("Class weights make the probabilities uncalibrated: they overstate the classes that weigh more.")
+    return Plan(
+        learner=spec.learner,
+        params=params,
+        task=task,
+        weight=weight.name if weight else None,
+        shards=shards,
+        row_cells=(sparse.entries or 0) / train.rows if sparse else len(features),
+        ignored_indices=columns.ignored_indices,
+        class_weights=class_weights,
+        holdout=holdout,
+        folds=settings.cv or 0,
+        start=start.to_bytes().decode() if start else None,
+        notes=notes,
+        warnings=columns.warnings + find_alike_classes(task, labels),
+    )
+
+
+def _choose_holdout(settings: Settings, validation: Schema | None, spec: TrainingSpec) -> tuple[float, float] | None:
+    if sum(map(bool, (validation, settings.validation_fraction, settings.cv))) > 1:
+        inherited = settings.validation_fraction and "validation_fraction" not in spec.params
+        advice = ": the model to go on from has a fraction, so set validation_fraction=null" if inherited else ""
+        raise InvalidInputError(f"give only one of validation data, validation_fraction and cv{advice}")
+    share = 1 / settings.cv if settings.cv else settings.validation_fraction
+    return (0.0, share) if share else None
+
+
+def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[float]:
+    asked = settings.class_weight or {}
+    if asked and not task.classes:
+        raise InvalidInputError("class_weight needs classes, and the task is regression")
+    if isinstance(asked, str):
+        counts = labels.counts or {}
+        asked = {name: sum(counts.values()) / (len(counts) * count) for name, count in counts.items()}
+    elif unknown := [name for name in asked if name not in task.classes]:
+        raise InvalidInputError(f"class_weight names {listing(unknown)}: the classes are {listing(task.classes)}")
+    factors = zip(task.classes, settings.factors_on(len(task.classes)), strict=True)
+    weights = [asked.get(name, 1.0) * factor for name, factor in factors]
+    return weights if set(weights) - {1.0} else []
+
+
+def _widened_for(start: Model, task: Task) -> Task:
+    """The task, once it is known to give the model all that it needs."""
+    if task.indices and (old := start.task.indices):
+        base, stop = min(old.base, task.indices.base), max(one.base + one.width for one in (old, task.indices))
+        return task.model_copy(update={"indices": IndexRange(base=base, width=stop - base)})
+    if task.indices and not start.task.is_table:  # a stream's, to which LIBSVM's indices were their own hashes
+        return task
+    if lacking := [f"{one.name} ({one.kind})" for one in start.inputs() if one not in task.features]:
+        raise InvalidInputError(f"the model to go on from needs the features {listing(lacking)}")
+    if task.missing_numbers != start.task.missing_numbers:
+        raise InvalidInputError(f"the model to go on from takes {start.task.missing_numbers} for missing numbers")
+    return task
+
+
+def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: Schema) -> None:
+    as_read = train.known_kinds()  # a label or a weight of numbers may have been declared a category
+    columns = {column.name: column for column in validation.columns}
+    if absent := [column.name for column in needed if column.name not in columns]:
+        raise InvalidInputError(f"the validation data has no column {listing(absent)}")
+    if columns[needed[0].name].missing == validation.rows:
+        raise InvalidInputError(f"label {quoted(needed[0].name)} is missing in every validation row")
+    for column in needed:
+        other = columns[column.name]
+        if column.missing == train.rows or other.missing == validation.rows:
+            continue
+        if other.kind not in (column.kind, as_read[column.name]) and not {other.kind, column.kind} <= set(TEXT_KINDS):
+            raise InvalidInputError(
+                f"column {quoted(column.name)} is {column.kind} in the training data but {other.kind} in the "
+                "validation data: settle it with --kind, or give that data set the training data's id as `like`"
+            )
+
+
+def cut_shards(role: Literal["train", "validation"], rows: int, starts: Sequence[int]) -> list[ShardRange]:
+    if len(starts) > MAX_SHARDS:
+        least = math.ceil(rows / MAX_SHARDS)
+        raise TooLargeError(f"shard_rows={starts[1]} makes over {MAX_SHARDS:,} shards: use at least {least}")
+    return [ShardRange(role=role, start=start, stop=stop) for start, stop in pairwise([*starts, rows])]

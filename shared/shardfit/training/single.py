@@ -1,0 +1,101 @@
+"""A job inside one worker, with no I/O. That worker runs both halves, and the aggregator keeps what it is told."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shardfit.errors import ConflictError
+from shardfit.learners.interfaces import Parameters, Plan, Report
+from shardfit.messages.codec import Message
+from shardfit.training.coordinator import Coordinator, JobRecord
+from shardfit.training.protocol import Bulletin, Checkpoint, Handover
+from shardfit.training.shard_runner import Holder
+
+
+class Solo:
+    """The worker's end."""
+
+    def __init__(self, holder: Holder, coordinator: Coordinator) -> None:
+        self.coordinator = coordinator
+        self._holder = holder
+        holder.go_back(coordinator.version)
+        self._request = holder.ask()
+        coordinator.leases.assign([self._request.worker])
+        self._told_steps = self._told_iterations = 0
+
+    @classmethod
+    def take_over(cls, holder: Holder, plan: Plan, epoch: int, handover: Handover) -> "Solo":
+        if handover.checkpoint is None:
+            return cls(holder, Coordinator(plan, epoch))
+        solo = cls(holder, Coordinator.resume(handover.checkpoint, handover.steps, epoch))
+        solo._told_steps = len(handover.steps)
+        return solo
+
+    def advance(self) -> None:
+        """By one round."""
+        coordinator = self.coordinator
+        self._request = self._holder.answer(coordinator.reply(self._request))
+        coordinator.store.push(coordinator.admit(self._request))
+        for update in coordinator.store.take_due():
+            coordinator.store.publish(update.key, update.compute())
+
+    def next_bulletin(self) -> Bulletin:
+        """What has happened since the last, which must have arrived."""
+        coordinator, request, report = self.coordinator, self._request, self.coordinator.report
+        checkpoint, first = coordinator.checkpoint, self._told_steps
+        assert checkpoint is not None
+        steps = [] if coordinator.finished else coordinator.steps(first, checkpoint.version)
+        news = replace(report, iterations=report.iterations[self._told_iterations :])
+        self._told_steps, self._told_iterations = first + len(steps), len(report.iterations)
+        return Bulletin(
+            **request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
+            version=coordinator.version,
+            report=news,
+            handover=Handover(checkpoint=checkpoint if steps else None, steps=steps),
+            parameters=coordinator.parameters,
+        )
+
+
+class Relay(JobRecord):
+    """The aggregator's end. Any worker would make the same steps, so it need only keep the furthest."""
+
+    def __init__(self, plan: Plan, epoch: int) -> None:
+        super().__init__(plan, epoch, Report())
+        self._version = 0
+        self._parameters: Parameters | None = None
+
+    @property
+    def version(self) -> int:
+        return self._version
+
+    @property
+    def parameters(self) -> Parameters | None:
+        return self._parameters
+
+    def hand_over(self, worker: str, epoch: int) -> Handover:
+        self._check_host(worker, epoch)
+        return Handover(checkpoint=self.checkpoint, steps=list(self._steps))
+
+    def hear(self, bulletin: Bulletin) -> None:
+        self._check_host(bulletin.worker, bulletin.epoch)
+        if self.finished:
+            return
+        report, news = self.report, bulletin.report
+        if (checkpoint := bulletin.handover.checkpoint) and (fresh := checkpoint.version + 1 - len(self._steps)) > 0:
+            if fresh > len(bulletin.handover.steps):
+                raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
+            self._steps += bulletin.handover.steps[-fresh:]
+            self.checkpoint, self.checkpoint_room = checkpoint, 0
+        report.prepared, report.rows = report.prepared or news.prepared, news.rows or report.rows
+        report.notes += [note for note in news.notes if note not in report.notes]
+        report.warnings += [warning for warning in news.warnings if warning not in report.warnings]
+        report.iterations += news.iterations
+        report.metrics, report.best_iteration, report.folds = news.metrics, news.best_iteration, news.folds
+        self._version, self._parameters = max(self._version, bulletin.version), bulletin.parameters
+
+    def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
+        self._version = checkpoint.version
+
+    def _check_host(self, worker: str, epoch: int) -> None:
+        self._check_epoch(epoch)
+        if not self.leases.held_by(worker):
+            raise ConflictError(f"the job is not leased to worker {worker}")

@@ -1,0 +1,144 @@
+"""Generated rows, and short ways to read, train and score in this process."""
+
+import csv
+from itertools import pairwise
+
+import numpy as np
+
+from shardfit.formats.chunks import ReadSettings
+from shardfit.formats.io.sources import list_files
+from shardfit.formats.table import Table
+from shardfit.formats.where.filter import read_where
+from shardfit.learners.scorer import Scorer
+from shardfit.messages.datasets import BatchRequest, ColumnInfo, ReadOptions, Schema
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.messages.rows import NumberColumn, Rows, TextColumn, positions_of
+from shardfit.training.local import train_locally
+
+
+def customers(rows, seed=0):
+    """Numbers with gaps and infinities, categories with gaps, a class and an amount."""
+    random = np.random.default_rng(seed)
+    age, income = random.integers(18, 90, rows).astype(float), random.lognormal(10, 1, rows)
+    city = random.integers(0, 12, rows)
+    signal = (age - 50) / 15 + np.sin(city) + np.log(income) - 10
+    income[random.random(rows) < 0.1] = np.nan
+    income[random.random(rows) < 0.01] = np.inf
+    return {
+        "age": age,
+        "income": income,
+        "city": [f"city {code}" if code else None for code in city],
+        "noise": random.normal(size=rows).astype(np.float32),
+        "churn": np.where(signal + random.logistic(size=rows) > 0, "yes", "no").tolist(),
+        "spend": signal + random.normal(size=rows),
+    }
+
+
+def customers_for(label, rows, seed=0, finite=False):
+    """With one label, called y: churn, spend, a count of visits, or one of three tiers."""
+    columns = customers(rows, seed)
+    if finite:
+        columns["income"][np.isinf(columns["income"])] = np.nan
+    churn, spend = columns.pop("churn"), columns.pop("spend")
+    tier = np.array(["bronze", "silver", "gold"])[np.digitize(spend, [-1, 1])].tolist()
+    return columns | {"y": {"churn": churn, "spend": spend, "visits": np.exp(spend / 3).round(), "tier": tier}[label]}
+
+
+def payments(rows, day=0):
+    """About 0.2% are fraud, which is the first class in order of value."""
+    random = np.random.default_rng(day)
+    amount, hour, shop = (
+        random.lognormal(3, 1, rows).round(2),
+        random.integers(0, 24, rows),
+        random.integers(0, 9, rows),
+    )
+    risk = 2 * np.log(amount) + 2.5 * (hour < 4) + 2 * (shop == 3) + random.logistic(size=rows)
+    return {
+        "payment_id": [f"{day:03}{row:07}" for row in range(rows)],
+        "amount": amount,
+        "hour": hour,
+        "shop": [f"shop {code}" for code in shop],
+        "outcome": np.where(risk > 15.4, "fraud", "ok").tolist(),
+    }
+
+
+def write_csv(path, columns):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        cells = [values.tolist() if isinstance(values, np.ndarray) else values for values in columns.values()]
+        writer.writerows(zip(*cells, strict=True))
+    return path
+
+
+def read_table(*paths, where=None, **options):
+    return Table.in_memory(list_files(map(str, paths)), ReadSettings(options=ReadOptions(**options)), read_where(where))
+
+
+def all_rows(table):
+    return table.read(BatchRequest(start=0, stop=table.schema.rows))
+
+
+def plain(rows):
+    """Columns as lists, with None for missing values. A sparse row is a list of index and value."""
+    return {name: _as_list(column) for name, column in rows.columns.items()}
+
+
+def _as_list(column):
+    if isinstance(column, TextColumn):
+        return [None if code < 0 else column.levels[code] for code in column.codes]
+    if isinstance(column, NumberColumn):
+        return [None if np.isnan(value) else value for value in column.values.tolist()]
+    entries = list(zip(column.indices.tolist(), column.values.tolist(), strict=True))
+    return [entries[start:stop] for start, stop in pairwise(column.offsets)]
+
+
+def write_libsvm(path, labels, matrix, first_index=1):
+    with path.open("w") as file:
+        for label, row in zip(labels.tolist(), matrix.tolist(), strict=True):
+            print(label, *(f"{n}:{value}" for n, value in enumerate(row, first_index) if value), file=file)
+    return path
+
+
+def table_of(columns):
+    """Arrays are numbers, and lists are categories."""
+    if isinstance(columns, Table):
+        return columns
+    built = {}
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray):
+            built[name] = NumberColumn(values=values.astype(float))
+        else:
+            levels = list(dict.fromkeys(value for value in values if value is not None))
+            positions = positions_of(levels)
+            codes = [positions.get(value, -1) for value in values]
+            built[name] = TextColumn(codes=np.array(codes, np.int32), levels=levels)
+    count = len(next(iter(built.values())))
+    infos = [
+        ColumnInfo(
+            name=name, kind="numeric" if column.type == "number" else "categorical", missing=column.count_missing()
+        )
+        for name, column in built.items()
+    ]
+    return Table(Schema(rows=count, columns=infos), [count], lambda _: Rows(count=count, columns=built))
+
+
+def fit(columns, label="y", *, learner="gbt", validation=None, start=None, **params):
+    """The model and the report."""
+    of_job = {
+        name: params.pop(name) for name in ("weight", "ignore", "features", "positive", "shard_rows") if name in params
+    }
+    spec = TrainingSpec(learner=learner, label=label, params=params, **of_job)
+    return train_locally(spec, table_of(columns), validation and table_of(validation), start)
+
+
+def columns_of(x, y=None):
+    return {f"x{n}": values for n, values in enumerate(x.T)} | ({} if y is None else {"y": y})
+
+
+def predict(model, columns):
+    """Values, the second class's probabilities, or with more classes those of all."""
+    scores = Scorer(model).score(all_rows(table_of(columns)))
+    if scores.probabilities is None:
+        return scores.predictions
+    return scores.probabilities[:, 1] if len(model.task.classes) == 2 else scores.probabilities

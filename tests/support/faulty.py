@@ -1,0 +1,52 @@
+"""The `shardfit` command, with a worker that does what a job's seed says, and can be held up by a file."""
+
+import os
+import time
+from pathlib import Path
+
+from shardfit.training.shard_runner import Holder
+from shardfit_cli.main import main
+from shardfit_worker.scoring import PartScorer
+
+RAISES, KILLS = 666, 667
+GATE = "gate"  # while this file holds a number, workers stop at that step, or part of a scoring job
+REACHED = "reached"  # and then make this file, with the step after its name
+FATAL = "fatal"  # with a part after its name: workers die once they have written that, and before they say so
+
+_answer, _score = Holder.answer, PartScorer.score
+
+
+def answer(holder, reply):
+    seed = holder._plan.params["seed"]
+    if reply.wanted and seed == RAISES:
+        raise ZeroDivisionError("on purpose")
+    if reply.wanted and seed == KILLS:
+        os._exit(9)
+    gate = Path(os.environ["FAULTY_FOLDER"]) / GATE
+    while reply.wanted and len(holder._steps) + len(reply.steps) > read_gate(gate):
+        gate.with_name(f"{REACHED} {len(holder._steps) + len(reply.steps) - 1}").touch()
+        time.sleep(0.02)
+    return _answer(holder, reply)
+
+
+def score(scorer, job, order):
+    gate = Path(os.environ["FAULTY_FOLDER"]) / GATE
+    while order.part >= read_gate(gate):
+        gate.with_name(f"{REACHED} {order.part}").touch()
+        time.sleep(0.02)
+    scored = _score(scorer, job, order)
+    if gate.with_name(f"{FATAL} {order.part}").exists():
+        os._exit(9)
+    return scored
+
+
+def read_gate(gate):
+    try:
+        return int(gate.read_text() or 0)
+    except FileNotFoundError:
+        return float("inf")
+
+
+if __name__ == "__main__":
+    Holder.answer, PartScorer.score = answer, score
+    main()

@@ -1,0 +1,255 @@
+"""A job in one process, with a network and machines that fail at random.
+
+python -m tests.support.simulation [SEEDS] runs every case under that many seeds.
+"""
+
+import random
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from shardfit.compute.threads import lending_threads
+from shardfit.errors import ConflictError
+from shardfit.messages.codec import ARROW, decode, encode
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.training.coordinator import Coordinator
+from shardfit.training.local import plan_locally, train_locally
+from shardfit.training.protocol import Bulletin, Handover, RoundReply, RoundRequest
+from shardfit.training.shard_runner import Holder
+from shardfit.training.single import Relay, Solo
+from shardfit_aggregator.training.checkpoints import Checkpoints
+from shardfit_service.storage.documents import Records
+from tests.support.data import customers_for, fit, read_table, table_of, write_libsvm
+
+FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
+QUICK = {"n_estimators": 4, "max_depth": 3}
+# A learner, what it learns, and its settings.
+CASES = {
+    "two classes": ("gbt", "churn", QUICK),
+    "regression": ("gbt", "spend", QUICK),
+    "three classes, sampled": ("gbt", "tier", QUICK | {"subsample": 0.7, "colsample_bynode": 0.6}),
+    "Huber, monotone": (
+        "gbt",
+        "spend",
+        QUICK | {"n_estimators": 2, "loss": "huber", "monotone_constraints": {"age": 1}},
+    ),
+    "Tweedie, leaf-wise": ("gbt", "visits", {"n_estimators": 3, "loss": "tweedie", "max_leaves": 5}),
+    "early stopping": (
+        "gbt",
+        "churn",
+        {"learning_rate": 1, "max_depth": 3, "validation_fraction": 0.3, "early_stopping_rounds": 2},
+    ),
+    "folds": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "early_stopping_rounds": 1}),
+    "folds without a split": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "min_child_weight": 35}),
+    "going on": ("gbt", "churn", QUICK | {"class_weight": "balanced"}),
+    "sparse": ("gbt", "sparse", QUICK),
+    "forest of three classes": ("forest", "tier", {"n_estimators": 27, "max_depth": 4}),
+    "forest for regression, folds": ("forest", "spend", {"n_estimators": 2, "max_depth": 3, "cv": 2}),
+    "L-BFGS, three classes": ("linear", "tier", {"max_iter": 6, "interactions": "age*city", "l1": 1}),
+    "L-BFGS, sparse, folds": ("linear", "sparse", {"max_iter": 4, "cv": 2}),
+    "sgd replicas": ("linear", "spend", {"solver": "sgd", "bits": 10, "replicas": 7, "passes": 12, "l2": 1e-3}),
+    "FTRL replicas": ("linear", "sparse", {"solver": "ftrl", "bits": 6, "replicas": 5, "passes": 12, "l1": 0.1}),
+    "SVM, three classes": ("svm", "tier", {"rank": 25, "tol": 0.01, "probability": True}),
+    "SVM, exact kernel": ("svm", "sparse", {"rank": 5, "kernel": "poly", "coef0": 1, "validation_fraction": 0.2}),
+}
+
+
+def sparse_table(rows, seed):
+    random = np.random.default_rng(seed)
+    x = random.integers(1, 4, (rows, 30)) * (random.random((rows, 30)) < 0.1)
+    with TemporaryDirectory() as folder:
+        return read_table(write_libsvm(Path(folder) / "rows.libsvm", x[:, :8].sum(axis=1) % 2, x))
+
+
+@cache
+def job_of(case):
+    """Its spec, training rows, validation rows, and the model that it goes on from."""
+    learner, label, params = CASES[case]
+    train, validation = (
+        sparse_table(*size)
+        if label == "sparse"
+        else table_of(customers_for(label, *size, finite=learner in ("linear", "svm")))
+        for size in ((400, 0), (100, 1))
+    )
+    spec = TrainingSpec(learner=learner, label=None if label == "sparse" else "y", shard_rows=53, params=params)
+    start = fit(validation, n_estimators=2)[0] if case == "going on" else None
+    return spec, train, None if {"cv", "validation_fraction"} & set(params) else validation, start
+
+
+def outcome(model, report):
+    return model.to_bytes(), report.metrics, report.folds, report.best_iteration, report.notes, report.warnings
+
+
+@cache
+def undisturbed(case):
+    return outcome(*train_locally(*job_of(case)))
+
+
+@dataclass
+class Worker:
+    holder: Holder
+    request: RoundRequest | Bulletin | None
+    solo: Solo | None = None
+
+
+class Simulation:
+    record = Coordinator
+
+    def __init__(self, case, seed, records):
+        self.seen = Counter()
+        self._draw = random.Random(seed)
+        self._records = records
+        _, train, validation, _ = job_of(case)
+        self._job = self.record(plan_locally(*job_of(case)), epoch=0)
+        self._tables = {"train": train, "validation": validation or train}
+        self._checkpoints = Checkpoints("job", records)
+        self._checkpoints.erase()
+        self._workers, self._cut_off, self._delayed = {}, set(), []
+        for _ in range(self._draw.randint(1, 3)):
+            self._join()
+
+    def run(self):
+        rate = self._draw.uniform(0.02, 0.3)
+        for turn in range(20_000):
+            if self._job.finished:
+                return outcome(self._job.model(), self._job.report)
+            self._turn(self._draw.choice(FAULTS) if self._draw.random() < rate and turn < 1000 else None)
+        raise AssertionError("the job is stuck")
+
+    def _turn(self, fault):
+        draw = self._draw
+        self.seen[fault] += 1
+        if (fault == "join" and len(self._workers) < 5) or not self._workers:
+            self._join()
+        name = draw.choice(list(self._workers))
+        if fault == "kill":
+            del self._workers[name]
+        elif fault == "cut off":  # the aggregator misses its heartbeats, though its calls may arrive
+            self._cut_off.add(name)
+        elif fault == "restart":
+            self._checkpoints = Checkpoints("job", self._records)
+            saved, epoch = self._checkpoints.load(), self._job.epoch + 1
+            self._job = self.record.resume(*saved, epoch) if saved else self.record(self._job.plan, epoch)
+        else:
+            self._call(self._workers[name], fault)
+        if draw.random() < 0.1:
+            self._cut_off.clear()
+        if draw.random() < 0.5:
+            self._assign(self._workers.keys() - self._cut_off)
+        if self._delayed and draw.random() < 0.2:
+            self._deliver(self._delayed.pop(draw.randrange(len(self._delayed))))
+
+    def _assign(self, live):
+        self._job.leases.assign(live)
+
+    def _join(self):
+        name = f"worker-{self.seen['workers']}"
+        self.seen["workers"] += 1
+        holder = Holder(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
+        self._workers[name] = Worker(holder, holder.ask())
+
+    def _call(self, worker, fault):
+        sent = encode(worker.request, ARROW)
+        if fault in ("double", "delay"):
+            self._delayed.append(sent)
+        if fault in ("drop request", "delay"):
+            return
+        reply = self._deliver(sent)
+        if reply is None:
+            worker.holder.enter(self._job.epoch, self._job.first_version)
+            worker.request = worker.holder.ask()
+            self.seen["rewound"] += worker.request.rewound > 0
+        elif fault != "drop reply" and not reply.finished:
+            self.seen["handed over"] += bool(set(worker.request.prepared) & set(reply.leased))
+            worker.request = worker.holder.answer(decode(RoundReply, encode(reply, ARROW), ARROW))
+
+    def _deliver(self, sent):
+        """The reply, or None for a refusal."""
+        job, request = self._job, decode(RoundRequest, sent, ARROW)
+        try:
+            job.store.push(job.admit(request))
+        except ConflictError:
+            return None
+        for update in job.store.take_due():
+            job.checkpoint_room = keeps = (self._draw.random() < 0.5) << 40
+            job.store.publish(update.key, update.compute())
+            if keeps:
+                self._checkpoints.save(job.leased_checkpoint(), job)
+        return job.reply(request)
+
+
+class SingleSimulation(Simulation):
+    """The same faults, while one worker at a time runs the whole job."""
+
+    record = Relay
+
+    def _assign(self, live):
+        self._job.leases.assign(live.intersection(self._job.leases.holders()) or sorted(live)[:1])
+
+    def _call(self, worker, fault):
+        if worker.solo is None:
+            name, job = worker.holder.ask().worker, self._job
+            if not job.leases.held_by(name):
+                return
+            worker.holder.enter(job.epoch, job.first_version)
+            handover = decode(Handover, encode(job.hand_over(name, job.epoch), ARROW), ARROW)
+            worker.solo, worker.request = Solo.take_over(worker.holder, job.plan, job.epoch, handover), None
+            self.seen["handed over"] += bool(handover.steps)
+            self.seen["rewound"] += worker.holder.ask().rewound > 0
+        if worker.request is None:
+            with lending_threads(self._draw.randint(1, 3)):
+                for _ in range(self._draw.randint(1, 3)):
+                    if not worker.solo.coordinator.finished:
+                        worker.solo.advance()
+            worker.request = worker.solo.next_bulletin()
+        sent = encode(worker.request, ARROW)
+        if fault in ("double", "delay"):
+            self._delayed.append(sent)
+        if fault in ("drop request", "delay"):
+            return
+        if not self._deliver(sent):
+            worker.solo = None
+        elif fault != "drop reply":
+            worker.request, worker.solo.coordinator.checkpoint_room = None, (self._draw.random() < 0.5) << 40
+
+    def _deliver(self, sent):
+        try:
+            self._job.hear(decode(Bulletin, sent, ARROW))
+        except ConflictError:
+            return False
+        if self._job.checkpoint and self._draw.random() < 0.5:
+            self._checkpoints.save(self._job.leased_checkpoint(), self._job)
+        return True
+
+
+PLACEMENTS = {"spread": Simulation, "single": SingleSimulation}
+
+
+def check(case, placement, seeds, folder):
+    """How often each kind of fault came up."""
+    records, seen = Records(folder, "aggregator"), Counter()
+    for seed in seeds:
+        try:
+            simulation = PLACEMENTS[placement](case, seed, records)
+            assert simulation.run() == undisturbed(case), "the model or its metrics differ"
+        except Exception as error:
+            raise AssertionError(f"{case}, with seed {seed}") from error
+        seen += simulation.seen
+    records.close()
+    return seen
+
+
+if __name__ == "__main__":
+    for case, placement in product(CASES, PLACEMENTS):
+        with TemporaryDirectory() as scratch:
+            print(
+                case,
+                placement,
+                dict(check(case, placement, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))),
+            )

@@ -1,0 +1,80 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import shardfit
+import shardfit.sklearn
+from shardfit.learners.registry import LEARNERS
+from shardfit.sklearn import BoostingClassifier, LinearClassifier
+from tests.support.data import customers_for
+from tests.support.processes import ROOT
+
+each_estimator = pytest.mark.parametrize("name", shardfit.sklearn.__all__)
+
+
+def small(name, **settings):
+    settings |= {"n_estimators": 10} if name.startswith(("Boosting", "Forest")) else {}
+    return getattr(shardfit.sklearn, name)(**settings)
+
+
+@pytest.mark.system
+@each_estimator
+def test_it_fails_just_the_checks_that_the_manual_lists(name):
+    listed = re.findall(r"^\| (`check_.*?) \| (.*?) \|", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    expected = {check for checks, names in listed if f"`{name}`" in names for check in re.findall(r"\w+", checks)}
+    results = check_estimator(small(name), on_fail=None, on_skip=None)
+    failed = {one["check_name"]: repr(one["exception"])[:300] for one in results if one["status"] == "failed"}
+    assert set(failed) == expected, failed
+
+
+@each_estimator
+def test_a_cluster_gives_the_same_model_and_keeps_nothing(shared_cluster, name):
+    X = pd.DataFrame(customers_for("tier" if "Classifier" in name else "spend", 300, finite=True))
+    y, weights = X.pop("y"), np.arange(300) % 3
+    before = [shared_cluster.http.get(f"/v1/{kind}").json() for kind in ("datasets", "jobs", "models")]
+    here, there = (small(name, url=url).fit(X, y, weights, eval_set=[(X, y)]) for url in (None, shared_cluster.url))
+    assert here.model_.to_bytes() == there.model_.to_bytes()
+    assert (here.metrics_, here.n_iter_) == (there.metrics_, there.n_iter_)
+    assert (there.predict(X) == there.model_.predict(X)).all()
+    assert there.score(X, y) > 0.4
+    assert [shared_cluster.http.get(f"/v1/{kind}").json() for kind in ("datasets", "jobs", "models")] == before
+
+
+@each_estimator
+def test_its_defaults_are_the_learners(name):
+    estimator = getattr(shardfit.sklearn, name)()
+    settings, given = LEARNERS[estimator._learner].settings().model_dump(), estimator.get_params()
+    assert set(given) - set(settings) == {"url", "random_state"}
+    assert {key for key in settings.keys() & given.keys() if given[key] not in (None, settings[key])} <= {
+        "loss",
+        "criterion",
+    }
+
+
+def test_a_search_over_a_pipeline_finds_what_scikit_learns_own_does():
+    X, y = load_breast_cancer(return_X_y=True)
+    ours, theirs = (
+        GridSearchCV(
+            make_pipeline(StandardScaler(), one),
+            {f"{type(one).__name__.lower()}__C": [0.001, 1]},
+            cv=3,
+            scoring="neg_log_loss",
+        ).fit(X, y)
+        for one in (LinearClassifier(), LogisticRegression(tol=1e-8, max_iter=1000))
+    )
+    assert ours.cv_results_["mean_test_score"] == pytest.approx(theirs.cv_results_["mean_test_score"], rel=1e-3)
+
+
+@pytest.mark.parametrize("labels", [[" a", "a"], [2**60, 2**60 + 1], [False, True], ["2024-01-01", "NA"], [-1.0, 1.0]])
+def test_any_labels_come_back_as_they_went_in(labels):
+    X, y = np.arange(40.0)[:, None], np.repeat(labels, 20)
+    fitted = BoostingClassifier(n_estimators=5, class_weight={labels[0]: 2}).fit(X, y)
+    assert (fitted.predict(X).tolist(), fitted.feature_importances_.tolist()) == (y.tolist(), [1.0])

@@ -1,0 +1,137 @@
+"""Weights, held-out rows, folds, early stopping, and going on from a model."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from shardfit.compute.numerics import hash_to_unit, stream
+from shardfit.errors import InvalidInputError
+from shardfit.learners.model import Model
+from tests.support.data import customers_for, fit, predict
+
+both_learners = pytest.mark.parametrize("learner", ["gbt", "forest"])
+
+
+def same_trees(one, other):
+    return one.parameters.model_dump_json() == other.parameters.model_dump_json()
+
+
+@both_learners
+@pytest.mark.parametrize("balanced", [False, True])
+def test_class_weights_are_row_weights(learner, balanced):
+    rows = customers_for("tier", 600)
+    factors = {name: 200 / rows["y"].count(name) for name in set(rows["y"])} if balanced else {"gold": 4.0}
+    weighted, _ = fit(
+        rows | {"w": np.array([factors.get(y, 1) for y in rows["y"]])}, weight="w", learner=learner, n_estimators=3
+    )
+    model, _ = fit(rows, learner=learner, n_estimators=3, class_weight="balanced" if balanced else factors)
+    assert same_trees(model, weighted)
+    assert not same_trees(model, fit(rows, learner=learner, n_estimators=3)[0])
+
+
+def test_scale_pos_weight_weighs_the_second_class():
+    rows = customers_for("churn", 300)
+    assert same_trees(
+        fit(rows, n_estimators=3, scale_pos_weight=3)[0], fit(rows, n_estimators=3, class_weight={"yes": 3})[0]
+    )
+
+
+def without(rows, held_out):
+    return rows | {"y": np.where(held_out, np.nan, rows["y"])}
+
+
+@both_learners
+def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
+    rows, held_out = customers_for("spend", 1000), hash_to_unit(stream(5, "holdout"), np.arange(1000)) < 0.25
+    settings = {"learner": learner, "n_estimators": 4, "seed": 5}
+    model, report = fit(rows, validation_fraction=0.25, shard_rows=300, **settings)
+    assert report.rows == (~held_out).sum() == pytest.approx(750, abs=40)
+    assert same_trees(model, fit(without(rows, held_out), **settings)[0])
+    assert report.metrics.validation["mae"] == pytest.approx(abs(predict(model, rows) - rows["y"])[held_out].mean())
+    assert report.notes == []
+
+
+@both_learners
+def test_cross_validation_scores_each_fold_and_then_learns_from_all_rows(learner):
+    rows, folds = customers_for("spend", 600), (hash_to_unit(stream(0, "holdout"), np.arange(600)) * 3).astype(int)
+    settings = {"learner": learner, "n_estimators": 3}
+    model, report = fit(rows, cv=3, shard_rows=250, **settings)
+    errors = [
+        abs(predict(fit(without(rows, folds == fold), **settings)[0], rows) - rows["y"])[folds == fold].mean()
+        for fold in range(3)
+    ]
+    assert [fold.validation["mae"] for fold in report.folds] == pytest.approx(errors)
+    assert report.metrics.cross_validation["mae"] == pytest.approx(np.mean(errors))
+    assert same_trees(model, fit(rows, **settings)[0])
+    assert report.rows == 600
+    assert list(dict.fromkeys(one.fold for one in report.iterations)) == [1, 2, 3, None]
+
+
+@pytest.mark.parametrize("label", ["churn", "tier"])
+def test_early_stopping_keeps_the_best_iteration(label):
+    rows, held_out = customers_for(label, 500), customers_for(label, 500, seed=1)
+    model, report = fit(rows, validation=held_out, n_estimators=500, early_stopping_rounds=5)
+    losses = [one.metrics.validation["logloss"] for one in report.iterations]
+    assert report.best_iteration == np.argmin(losses) + 1 == len(losses) - 5
+    assert same_trees(model, fit(rows, n_estimators=report.best_iteration)[0])
+    loss = metrics.log_loss(held_out["y"], predict(model, held_out))
+    assert report.metrics.validation["logloss"] == pytest.approx(loss) == min(losses)
+
+
+def test_folds_that_stop_early_set_the_length_of_the_model():
+    model, report = fit(customers_for("churn", 500), cv=2, n_estimators=500, early_stopping_rounds=3)
+    ends = [max(one.number for one in report.iterations if one.fold == fold) - 3 for fold in (1, 2)]
+    assert model.parameters.iterations == report.best_iteration == np.ceil(np.mean(ends))
+
+
+@pytest.mark.parametrize(
+    ("label", "settings"),
+    [
+        ("churn", {}),
+        ("tier", {"subsample": 0.7, "colsample_bynode": 0.5, "max_depth": 3}),
+        ("spend", {"loss": "huber", "max_leaves": 6, "validation_fraction": 0.2}),
+        ("visits", {"loss": "poisson", "max_depth": 2, "monotone_constraints": {"age": 1}}),
+    ],
+)
+def test_fifty_trees_and_fifty_more_are_a_hundred(label, settings):
+    rows = customers_for(label, 500)
+    start = Model.from_bytes(fit(rows, n_estimators=50, **settings)[0].to_bytes())
+    model, report = fit(rows, start=start, n_estimators=50, shard_rows=260)
+    assert model.to_bytes() == fit(rows, n_estimators=100, **settings)[0].to_bytes()
+    assert [one.number for one in report.iterations] == list(range(51, 101))
+
+
+def test_an_inherited_validation_fraction_is_named_and_can_be_dropped():
+    rows = customers_for("spend", 200)
+    start, _ = fit(rows, n_estimators=1, validation_fraction=0.2)
+    with pytest.raises(InvalidInputError, match="set validation_fraction=null"):
+        fit(rows, start=start, validation=rows)
+    assert fit(rows, start=start, validation=rows, n_estimators=1, validation_fraction=None)[1].rows == 200
+
+
+def test_a_model_goes_on_with_new_rows_categories_and_columns():
+    start, _ = fit(customers_for("spend", 500), n_estimators=5)
+    rows = customers_for("spend", 500, seed=1)
+    rows["city"][:100], rows["y"][:100], rows["new"] = ["a new town"] * 100, 9, rows["y"] + rows["noise"]
+    model, report = fit(rows, start=start, n_estimators=5)
+    assert report.metrics.train["mae"] == pytest.approx(abs(predict(model, rows) - rows["y"]).mean())
+    assert report.metrics.train["mae"] < 0.7 * abs(predict(start, rows) - rows["y"]).mean()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"cv": 3, "validation_fraction": 0.1}, "give only one of"),
+        ({"validation_fraction": 1e-9}, "no row was drawn for validation"),
+        ({"class_weight": {"Yes": 2}}, "class_weight names 'Yes': the classes are 'no', 'yes'"),
+        ({"start": "gbt", "learner": "forest"}, "is of learner 'gbt'"),
+        ({"start": "forest", "learner": "forest"}, "only boosted trees and online linear models can go on"),
+        ({"start": "gbt", "monotone_constraints": {"age": 1}}, "splits on 'age' without this constraint"),
+        ({"start": "gbt", "ignore": ["age"]}, r"needs the features 'age \(numeric\)'"),
+    ],
+)
+def test_what_cannot_be_done_is_named(arguments, complaint):
+    rows = customers_for("churn", 200)
+    start = {"start": fit(rows, learner=arguments["start"], n_estimators=2)[0]} if "start" in arguments else {}
+    with pytest.raises(InvalidInputError, match=complaint):
+        fit(rows, **arguments | start)

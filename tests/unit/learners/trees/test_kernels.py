@@ -1,0 +1,264 @@
+"""Each kernel beside an obvious slow twin."""
+
+import itertools
+from collections import Counter, defaultdict
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from shardfit.compute.arrays import frozen, offsets_of
+from shardfit.learners.trees.binning.bin_rows import Binned, bin_sparse, bin_table
+from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
+from shardfit.learners.trees.fixed_point import fix_pairs
+from shardfit.learners.trees.kernels.partition import Partition
+from shardfit.learners.trees.kernels.shard_pointers import Source, Terms
+from shardfit.learners.trees.kernels.splitting import _pool_rare
+from shardfit.learners.trees.model.features import TreeFeature
+from shardfit.learners.trees.sampling import draw_features, draw_rows, poisson_odds
+from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Planting, Scales, Splits
+from shardfit.learners.trees.worker.build_histograms import sum_nodes
+from shardfit.messages.rows import NumberColumn, Rows, TextColumn
+from shardfit.messages.sparse import SparseColumn
+from shardfit.stats.histograms import Histograms, add_histograms, pack_histograms, spans_of, subtract_histograms
+from tests.support.data import customers, fit, predict
+
+randoms = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+def binning_of(sizes, implied, edges=None):
+    offsets = offsets_of(sizes)
+    return Binning(
+        sources=np.arange(len(sizes)),
+        offsets=offsets,
+        edges=np.zeros(offsets[-1]) if edges is None else np.array([np.inf, *edges, np.inf]),
+        too_fine=np.zeros(offsets[-1], np.uint8),
+        levels={},
+        implied=np.int32(implied),
+        centre=[0.0],
+        mean_label=0.0,
+        total_weights={},
+    )
+
+
+def bin_numbers(values, most):
+    edges = choose_edges(distinct_in_column(values), most).values
+    rows, feature = (
+        Rows(count=len(values), columns={"x": NumberColumn(values=values)}),
+        TreeFeature(column="x", kind="numeric"),
+    )
+    binning = binning_of([len(edges) + 2], [DENSE], edges)
+    return binning, bin_table(rows, slice(None), len(values), [feature], binning).columns[0]
+
+
+@given(st.lists(st.floats(), max_size=300), st.integers(2, 255))
+def test_bins_follow_their_edges_and_part_every_value_when_they_can(values, most):
+    values = np.array([*values, 1.0, np.nextafter(1.0, 2)])
+    binning, codes = bin_numbers(values, most)
+    assert codes.tolist() == [0 if np.isnan(value) else 1 + sum(binning.edges < value) for value in values]
+    assert codes.max() <= most
+    if (distinct := len(set(values[~np.isnan(values)]))) <= most:
+        assert len(set(codes) - {0}) == distinct
+
+    held = np.flatnonzero(values != 0)
+    sparse = SparseColumn(offsets=offsets_of(values != 0), indices=np.zeros(len(held), np.uint32), values=values[held])
+    assert bin_sparse(sparse, binning).columns[0].tolist() == codes.tolist()
+    zero = 1 + sum(binning.edges < 0)
+    listed = bin_sparse(sparse, binning_of([len(binning.edges)], [zero], binning.edges[1:-1]))
+    assert listed.entries.tolist() == codes[codes != zero].tolist()
+    assert np.diff(listed.starts).tolist() == (codes != zero).tolist()
+
+
+def test_a_common_value_takes_one_bin_and_leaves_the_rest_even():
+    values = np.concatenate([np.zeros(90_000), np.random.default_rng(0).normal(size=10_000)])
+    sizes = np.sort(np.bincount(bin_numbers(values, 255)[1])[1:])
+    assert len(sizes) == 255
+    assert 90_000 <= sizes[-1] < 90_040
+    assert sizes[-2] <= 41
+
+
+def test_a_column_of_ids_keeps_only_the_categories_that_recur():
+    names = [f"id{number}" for number in range(1000)]
+    assert choose_levels(TextColumn(codes=np.int32([*range(1000), 7, 5]), levels=names)) == ["id5", "id7"]
+    assert choose_levels(TextColumn(codes=np.int32([*range(1000)] * 2), levels=names)) == sorted(names)
+
+
+def random_shard(random, count, width, dense_share=0.6):
+    """Each row's bin of each feature, and a shard that holds some features densely and lists the others."""
+    sizes = random.integers(2, 257, width)
+    implied = np.where(random.random(width) < dense_share, DENSE, random.integers(0, sizes))
+    codes, binning = random.integers(0, sizes[:, None], (width, count)), binning_of(sizes, implied)
+    listed = ((implied != DENSE)[:, None] & (codes != implied[:, None])).T
+    entries = (codes.T + binning.offsets[:-1])[listed].astype(np.int32)
+    arrays = codes[implied == DENSE].astype(np.uint8), offsets_of(listed.sum(axis=1)), entries
+    return codes, binning, Binned(*map(frozen, arrays))
+
+
+def random_splits(random, nodes, binning):
+    """The splits, and for each the bins that go left."""
+    features, missing_left = random.integers(0, len(binning.sources), len(nodes)), random.random(len(nodes)) < 0.5
+    sizes = np.diff(binning.offsets)[features]
+    cuts = random.integers(1, sizes + 1)
+    lists = [np.unique(random.integers(1, size, random.choice([0, size]))) for size in sizes]
+    lefts = [
+        (set(range(size)) - set(listed) if gaps else set(listed)) if len(listed) else set(range(1 - gaps, cut))
+        for size, cut, gaps, listed in zip(sizes, cuts, missing_left, lists, strict=True)
+    ]
+    splits = Splits(
+        nodes=np.int32(nodes),
+        features=np.int32(features),
+        cuts=np.int32(cuts),
+        missing_left=np.uint8(missing_left),
+        listed_offsets=offsets_of([*map(len, lists)]),
+        listed=np.concatenate(lists, dtype=np.int32),
+    )
+    return splits, lefts
+
+
+@given(randoms, st.integers(0, 80))
+def test_partition(random, count):
+    codes, binning, binned = random_shard(random, count, 4)
+    partition, members, leaves = Partition([np.arange(count)]), [list(range(count))], [0]
+    for _ in range(3):
+        nodes = [leaves.pop(0) for _ in range(random.integers(1, len(leaves) + 1))]
+        splits, lefts = random_splits(random, nodes, binning)
+        partition.split(splits, binned, binning.layout)
+        for (node, feature, left), side in itertools.product(zip(nodes, splits.features, lefts, strict=True), (1, 0)):
+            leaves.append(len(members))
+            members.append([row for row in members[node] if (codes[feature, row] in left) == side])
+    assert [partition.rows[a:b].tolist() for a, b in partition.spans(np.array(leaves))] == [members[n] for n in leaves]
+    margins = np.zeros((2, count))
+    partition.add_leaves(np.int32(leaves), np.ones(len(leaves), np.int32), np.array(leaves, float)[:, None], margins)
+    assert all(([0, leaf] == margins[:, members[leaf]].T).all() for leaf in leaves)
+
+
+def as_dicts(histograms):
+    bins, sums = histograms.bins.tolist(), histograms.sums.tolist()
+    return [dict(zip(bins[a:b], sums[a:b], strict=True)) for a, b in histograms.spans]
+
+
+def slow_histogram(codes, binning, terms, rows, features):
+    """`terms` is int64[rows, lanes]."""
+    sums = defaultdict(int)
+    for row, feature in itertools.product(rows, features):
+        if codes[feature, row] != binning.implied[feature]:
+            sums[binning.offsets[feature] + codes[feature, row]] += terms[row]
+    return {code: total.tolist() for code, total in sums.items()}
+
+
+@given(randoms, st.integers(0, 300), st.sampled_from([1, 3, 9, 70]), st.sampled_from(["full", "listed", "forest"]))
+def test_histograms(random, count, width, kind):
+    codes, binning, binned = random_shard(random, count, width)
+    pairs = np.column_stack([random.integers(-(2**45), 2**45, count), random.integers(1, 2**45, count)])
+    terms, by_lane = Terms(pairs.reshape(1, -1)), pairs
+    if kind == "forest":
+        terms = terms._replace(
+            times=random.integers(1, 5, (1, count), np.uint8), lanes=random.integers(0, 3, count, np.uint16)
+        )
+        by_lane = np.column_stack([np.eye(3, dtype=int)[terms.lanes] * pairs[:, :1], pairs[:, 1]]) * terms.times.T
+    partition, planting = Partition([np.arange(count)]), Planting(first_tree=0, trees=1)
+    partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
+    for numbers in ([0], [1, 2]):
+        nodes = Nodes(nodes=np.int32(numbers), trees=np.zeros(len(numbers), np.int32))
+        drawn = draw_features(np.array(numbers), width, (width + 1) // 2 if kind == "forest" else width)
+        cells = frozen(binned.columns.T.flatten()[: None if kind == "full" else 0])
+        sources, own = [Source(binned, cells, terms, partition)] * 2, drawn if kind == "forest" else None
+        result = sum_nodes(sources, nodes, planting, binning.layout, by_lane.shape[1], own)
+        members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
+        expected = [slow_histogram(codes, binning, 2 * by_lane, *own) for own in zip(members, drawn, strict=True)]
+        assert as_dicts(result) == expected
+        assert result.totals.tolist() == [(2 * by_lane).sum(axis=0).tolist()] * (numbers == [0])
+
+
+@pytest.mark.parametrize("width", [130, 600])  # which are built in groups of nodes, and tile by tile
+def test_histograms_of_wide_rows(width):
+    random = np.random.default_rng(width)
+    codes, binning, binned = random_shard(random, 201, width, dense_share=1)
+    pairs, partition = random.integers(1, 2**45, (201, 2)), Partition([np.arange(201)])
+    partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
+    source = Source(binned, frozen(binned.columns.T.flatten()), Terms(pairs.reshape(1, -1)), partition)
+    nodes = Nodes(nodes=np.int32([1, 2]), trees=np.zeros(2, np.int32))
+    members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
+    result = sum_nodes([source], nodes, Planting(first_tree=0, trees=1), binning.layout, lanes=2)
+    assert as_dicts(result) == [slow_histogram(codes, binning, pairs, rows, range(width)) for rows in members]
+
+
+@given(randoms, st.integers(2, 4))
+def test_histograms_add_subtract_and_select(random, lanes):
+    def listing(full):
+        nodes, bins = np.nonzero(full[:, :, -1])
+        spans = spans_of(offsets_of(np.bincount(nodes, minlength=len(full))))
+        return Histograms(spans, np.int32(bins), full[nodes, bins]).filled()
+
+    a, b = random.integers(1, 99, (2, 5, 8, lanes)) * (random.random((2, 5, 8, 1)) < 0.5)
+    assert as_dicts(add_histograms(listing(a), listing(b))) == as_dicts(listing(a + b))
+    wholes = [listing(a + b).take(slice(2)), listing((a + b)[2:])]
+    assert as_dicts(subtract_histograms(wholes, listing(b))) == as_dicts(listing(a))
+    assert as_dicts(pack_histograms([listing(a).take(np.array([4, 0, 4]))])) == as_dicts(listing(a[[4, 0, 4]]))
+
+
+@given(randoms, st.integers(0, 1))
+def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
+    codes, sums = np.arange(first, 20), random.integers(1, 50, (20 - first, 3))
+    stays = (codes > 0) & (sums[:, -1] > sums[codes > 0, -1].mean())
+    expected = [*codes[stays], 0], [*sums[stays].tolist(), sums[~stays].sum(axis=0).tolist()]
+    count = _pool_rare(codes, sums, len(codes), np.empty(3, np.int64))
+    assert (codes[:count].tolist(), sums[:count].tolist()) == expected
+
+
+@given(randoms)
+def test_fixed_point_rounds_to_nearest_and_bounds_its_terms(random):
+    pairs = np.column_stack([random.normal(size=50) * 10.0 ** random.integers(-9, 3, 50), random.random(50) ** 20])
+    expected = [[round(Fraction(g) * 2**40), max(1, round(Fraction(h) * 2**30))] for g, h in pairs]
+    sizes, bounds = np.abs(pairs).sum(axis=0), fix_pairs(pairs, Scales(gradient=40, hessian=30))
+    assert pairs.view(np.int64).tolist() == expected
+    assert all(
+        size <= float(bounds[name]) <= 2 * size for size, name in zip(sizes, ("gradient", "hessian"), strict=True)
+    )
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.3])
+def test_rows_are_drawn_as_poisson_says_and_each_tree_draws_its_own(rate):
+    one, other = (draw_rows(0, tree, np.arange(200_000), poisson_odds(rate)) for tree in (0, 1))
+    assert np.bincount(one)[:5] / len(one) == pytest.approx(stats.poisson.pmf(range(5), rate), abs=0.003)
+    assert abs(np.corrcoef(one, other)[0, 1]) < 0.01
+
+
+def test_every_set_of_features_is_as_likely():
+    drawn = Counter(map(tuple, draw_features(np.arange(40_000), 6, 3).tolist()))
+    assert sorted(drawn) == list(itertools.combinations(range(6), 3))
+    assert stats.chisquare(list(drawn.values())).pvalue > 0.01
+
+
+def test_later_draws_bring_the_features_that_earlier_ones_did_not():
+    drawn = draw_features(np.repeat(np.arange(50), 4), 11, 3, np.uint8([0, 1, 2, 3] * 50)).reshape(50, 12)
+    assert all(len(set(own[:9])) == 9 and set(own) == set(range(11)) for own in drawn)
+
+
+def slow_margin(trees, row):
+    (margin,) = trees.base_margins
+    for root in trees.tree_offsets[:-1]:
+        at = root
+        while trees.feature[at] >= 0:
+            feature = trees.features[trees.feature[at]]
+            value, left = row[feature.name], bool(trees.missing_left[at])
+            if isinstance(value, str):
+                left ^= value in [feature.levels[code] for code in trees.categories_of(at)]
+            elif value is not None and not np.isnan(value):
+                left = float(value) <= trees.threshold[at]
+            at = root + trees.left[at] + (not left)
+        margin += trees.value[at]
+    return margin
+
+
+@pytest.mark.parametrize("ignored", [[], ["city"]])
+def test_predictor(ignored):
+    model, _ = fit(customers(2000), "spend", ignore=["churn", *ignored], n_estimators=10, max_depth=0, max_leaves=40)
+    fresh = customers(300, seed=1)
+    fresh["city"][:20] = ["unseen"] * 20
+    fresh["age"] = np.array([np.inf, -np.inf, np.nan, *fresh["age"][3:]])
+    rows = (dict(zip(fresh, values, strict=True)) for values in zip(*fresh.values(), strict=True))
+    assert predict(model, fresh).tolist() == [slow_margin(model.parameters, row) for row in rows]

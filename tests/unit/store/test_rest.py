@@ -1,0 +1,82 @@
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import shardfit
+from tests.support.processes import ROOT, wait_for
+
+
+@pytest.fixture
+def call(shared_cluster, store_name):
+    def call(route, body, method="POST"):
+        return shared_cluster.http.request(method, f"/v1/stores/{store_name}{route}", json=body)
+
+    return call
+
+
+def test_the_manuals_curl_commands(shared_cluster):
+    script = re.search(r"```bash\n(URL=.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)[1]
+    printed = subprocess.check_output(["bash", "-ec", script.replace("http://127.0.0.1:8700", shared_cluster.url)])
+    assert printed.endswith(b'{"values":{"w":[-2.0,-3.0]},"versions":{"w":1}}')
+
+
+def test_a_synchronous_round_in_json(call):
+    call("", {"type": "dist_sync", "parts": 2, "timeout": 0.3}, "PUT").raise_for_status()
+    assert call("", {"type": "dist_sync", "parts": 3}, "PUT").status_code == 409
+    call("/init", {"values": {"3": [[0, 0], [0, 0]]}, "dtype": "float32"}).raise_for_status()
+    push = {"values": {"3": [[[1, 2]], [[1, 2]]]}, "rows": {"3": [1]}, "summed": True, "parts": [0], "version": 0}
+    assert [call("/push", push).json()["counted"] for _ in range(2)] == [["3"], []]
+    assert call("/pull", {"keys": [3], "min_version": 1, "wait": 0, "timeout": 9}).status_code == 202
+    assert call("/pull", {"keys": [3], "min_version": 1}).json()["wanted"] == [1]
+    assert call("/push", push | {"version": 1}).status_code == 409
+    assert call("/push", push | {"parts": [0, 1]}).json()["wanted"] == [1]
+    last = call("/pushpull", {"values": {"3": [[1, 1], [1, 1]]}, "parts": [1], "version": {"3": 0}})
+    assert last.json() == {"values": {"3": [[1, 1], [3, 5]]}, "versions": {"3": 1}}
+
+
+@pytest.mark.parametrize("values", [[1, None], [1, "2"], [[1], [1, 2]], [True, False], {"a": 1}, 1, [], [1e39, 0]])
+def test_json_that_does_not_fit_is_refused(call, values):
+    call("", {"type": "dist_async"}, "PUT")
+    call("/init", {"values": {"w": [0, 0]}, "dtype": "float32"})
+    assert call("/push", {"values": {"w": values}}).status_code == 422
+
+
+def test_deleting_a_store_ends_its_waits(call):
+    call("", {"type": "dist_sync", "parts": 2}, "PUT")
+    call("/init", {"values": {"w": 0}})
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(call, "/pushpull", {"values": {"w": 1}, "parts": [0], "version": 0})
+        wait_for(lambda: call("", None, "GET").json()["keys"]["w"]["wanted"], "the push")
+        assert call("", None, "DELETE").status_code == 204
+        assert waiting.result().status_code == 404
+
+
+def test_kill_9_loses_no_acknowledged_update_and_a_store_that_opted_out_says_so(processes, tmp_path):
+    processes.start(workers=0)
+    ranks = [shardfit.Store("dist_sync", name="kept", url=processes.url, rank=rank, parts=2) for rank in range(2)]
+    fast = shardfit.Store("dist_sync", name="fast", url=processes.url, durable=False)
+    unbroken = shardfit.Store("local")
+    for store in (ranks[0], fast, unbroken):
+        store.init({"w": np.zeros(200_000)})
+        store.set_optimizer("adam")
+    fast.save(tmp_path / "snapshot")
+    for step, gradients in enumerate(np.random.default_rng(0).normal(size=(12, 2, 200_000))):
+        ranks[0].push({"w": gradients[0]})
+        if step in (2, 9):  # before and after the log has given way to a snapshot
+            processes.aggregator.kill()
+            processes.aggregator.wait()
+            processes.start_aggregator()
+        ranks[1].push({"w": gradients[1]})
+        unbroken.push({"w": list(gradients)})
+    assert (ranks[0].pull("w") == unbroken.pull("w")).all()
+
+    with pytest.raises(shardfit.LostError, match="not durable"):
+        fast.pull("w")
+    assert [item["state"] for item in processes.http.get("/v1/stores").json()["items"]] == ["lost", "ready"]
+    shardfit.Store("dist_sync", name="fast", url=processes.url).load(tmp_path / "snapshot")
+    assert not fast.pull("w").any()
+    ranks[0].delete()
+    assert not any((processes.folder / "aggregator/stores").iterdir())
