@@ -15,7 +15,7 @@ from benchmarks.harness import Figures, Options, medians, print_markdown, read_r
 from benchmarks.store import echo_server
 from benchmarks.trees import BOOSTING
 from shardfit.client.rest import ClusterClient
-from shardfit.compute.threads import lending_threads
+from shardfit.compute.threads import thread_pool
 from shardfit.learners.model import Model
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.datasets import DatasetRequest
@@ -37,7 +37,7 @@ def run_batch(options: Options) -> None:
     chances = {}
 
     def ours() -> Figures:
-        with timing(figures := Figures(), "s"), lending_threads(options.cores):
+        with timing(figures := Figures(), "s"), thread_pool(options.cores):
             columns = {name: NumberColumn(values=values) for name, values in zip(sources.NAMES, x.T, strict=True)}
             chances["ours"] = scorer.score(Rows(count=len(x), columns=columns)).probabilities
         return figures

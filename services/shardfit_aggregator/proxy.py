@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 from shardfit.errors import UnavailableError
 from shardfit.messages.codec import JSON, decode, encode
 from shardfit.messages.models import ModelInfo, PredictRequest
-from shardfit.transport.connection import reaching
+from shardfit.transport.connection import map_transport_errors
 from shardfit_service.http.routing import MAX_MESSAGE_BYTES, Handler, media_type_of, read_body, stream_body
 
 _PASSED_HEADERS = ("accept", "content-type", "content-length", "content-disposition")
@@ -75,7 +75,7 @@ async def _forward(
     outgoing = client.build_request(
         request.method, url, content=body, headers=_passed(request.headers), timeout=timeout
     )
-    with reaching(service):
+    with map_transport_errors(service):
         answer = await client.send(outgoing, stream=True)
 
     async def content() -> AsyncIterator[bytes]:

@@ -82,7 +82,7 @@ def train(
     options: ReadOptions,
 ) -> None:
     """Train a model, on services that start and stop with the command, or on a running cluster."""
-    from shardfit.client.train_request import Order
+    from shardfit.client.train_request import TrainRequest
     from shardfit_cli.commands.describe_export import load_model
     from shardfit_cli.commands.train import detach_training, run_training
 
@@ -102,7 +102,7 @@ def train(
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
     start = load_model(init_model, url) if init_model else None
-    order = Order(data, validation, options, request, start, refresh, where, validation_where)
+    order = TrainRequest(data, validation, options, request, start, refresh, where, validation_where)
     run_training(order, out, url, workers, as_json) if out else detach_training(order, url, as_json)
 
 
@@ -133,10 +133,10 @@ def predict(
     from shardfit.formats.where.filter import read_where
     from shardfit.transport.connection import DEFAULT_URL
     from shardfit_cli.commands.describe_export import cluster_of
-    from shardfit_cli.commands.predict import Subject, format_of, predict_here, predict_on_cluster
+    from shardfit_cli.commands.predict import PredictArgs, format_of, predict_here, predict_on_cluster
 
     layout = Layout(keep=keep or [], format=out_format or format_of(out), explain=explain, decision=decision)
-    subject = Subject(model, data, options, read_where(where, "--where"))
+    subject = PredictArgs(model, data, options, read_where(where, "--where"))
     if (url := url or cluster_of(model, None)) or detach:
         predict_on_cluster(subject, layout, out, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, detach)
     else:
@@ -157,9 +157,9 @@ def evaluate(
 ) -> None:
     """Measure a model on rows with labels."""
     from shardfit.formats.where.filter import read_where
-    from shardfit_cli.commands.predict import Subject, print_evaluation
+    from shardfit_cli.commands.predict import PredictArgs, print_evaluation
 
-    print_evaluation(Subject(model, data, options, read_where(where, "--where")), url, weight, threshold, as_json)
+    print_evaluation(PredictArgs(model, data, options, read_where(where, "--where")), url, weight, threshold, as_json)
 
 
 def describe(
@@ -217,13 +217,13 @@ def send(
     from shardfit.client.streams.rest import DEFAULT_WINDOW
     from shardfit.messages.streams import StreamSettings
     from shardfit.transport.connection import DEFAULT_URL
-    from shardfit_cli.commands.send import Delivery, run_sending
+    from shardfit_cli.commands.send import SendArgs, run_sending
 
     listed = classes and (int(classes) if classes.isdecimal() else [one.strip() for one in classes.split(",")])
     asked = {"params": _parse_params(param or []), "classes": listed, "label": label, "weight": weight}
     sizes = DEFAULT_WINDOW if window is None else window, batch
     settings = validate(StreamSettings, asked)
-    delivery = Delivery(data, options, name, settings, ignore or [], init_model, *sizes, not predict_only, out, save)
+    delivery = SendArgs(data, options, name, settings, ignore or [], init_model, *sizes, not predict_only, out, save)
     run_sending(delivery, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, as_json)
 
 

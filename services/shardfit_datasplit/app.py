@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from shardfit.messages.datasets import DatasetRequest
 from shardfit_datasplit import internal_routes
 from shardfit_datasplit.catalog import Catalog
-from shardfit_datasplit.scoring_io import Scorings
+from shardfit_datasplit.scoring_io import ScoringIO
 from shardfit_service.app import make_app
 from shardfit_service.http.routing import MessageRoute
 from shardfit_service.routes.datasets import dataset_routes
@@ -22,7 +22,7 @@ def create_app(settings: DatasplitSettings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         catalog = app.state.datasets = Catalog(settings, records)
-        app.state.scorings = Scorings(settings, records, catalog)
+        app.state.scorings = ScoringIO(settings, records, catalog)
         app.state.metrics.gauge("datasets", "Data sets", lambda: Counter(one.state for one in catalog.all()), "state")
         app.state.metrics.gauge("cache_bytes", "Size of the cache", catalog.count_cached_bytes)
         yield

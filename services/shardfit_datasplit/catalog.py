@@ -16,7 +16,7 @@ from shardfit.errors import (
     InvalidInputError,
     NotFoundError,
     ShardfitError,
-    explain,
+    as_user_error,
     quoted,
 )
 from shardfit.formats.chunks import ReadSettings
@@ -27,7 +27,7 @@ from shardfit.formats.where.filter import read_where, skip_folders
 from shardfit.messages.codec import Message, validate
 from shardfit.messages.datasets import DATASET_SCHEME, Dataset, DatasetRequest, ReadOptions, Upload
 from shardfit.messages.jobs import ScoringRequest
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.cache import CACHE_VERSION, Cache
 from shardfit_datasplit.ingest import Chunks, Contents, Ingester
@@ -100,7 +100,7 @@ class Catalog:
                 settings.expected, settings.rules = other.known_kinds(), other.rules
         return await self._add(new_id("data"), request, files, settings)
 
-    async def register_for_scoring(self, dataset: str, asked: ScoringRequest, intake: Intake) -> None:
+    async def register_for_scoring(self, dataset: str, asked: ScoringRequest, intake: InputSchema) -> None:
         if dataset in self._entries:
             return
         sources = asked.sources or [f"{DATASET_SCHEME}{asked.dataset}"]
@@ -141,7 +141,7 @@ class Catalog:
         request: DatasetRequest,
         files: list[SourceFile],
         settings: ReadSettings,
-        intake: Intake | None = None,
+        intake: InputSchema | None = None,
     ) -> Dataset:
         first = files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]
         files = await asyncio.to_thread(skip_folders, files, request.options, read_where(request.where))
@@ -268,7 +268,7 @@ class Catalog:
         except _StoppedError:
             return
         except Exception as error:
-            if (known := explain(error)) is None:
+            if (known := as_user_error(error)) is None:
                 _log.exception("reading failed", extra={"dataset": record.dataset.id})
             entry.error = known or ShardfitError(f"reading failed: {error}")
             outcome = {"state": "failed", "detail": str(entry.error)}

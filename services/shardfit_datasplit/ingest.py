@@ -19,7 +19,7 @@ from shardfit.formats.schema.unify import FileSummary, unify
 from shardfit.formats.where.filter import read_where
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Kind, ReadOptions, Schema
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.cache import Cache, DamagedCacheError, Spared, cache_key
 from shardfit_datasplit.uploads import SCHEME, Uploads
@@ -37,7 +37,7 @@ class Contents(Message):
     settings: ReadSettings
     where: str | None = None
     """Apart from the settings, since the cache holds whole files."""
-    intake: Intake | None = None
+    intake: InputSchema | None = None
     """Of the model that is to score them."""
 
     cache_version: int = 2

@@ -6,15 +6,15 @@ from shardfit.formats.schema.profile import profile_columns
 from shardfit.messages.cluster import Pins
 from shardfit.messages.common import Id
 from shardfit.messages.datasets import Overlap, Profile
-from shardfit.scoring.protocol import ScoringOrder, ScoringRows
+from shardfit.scoring.protocol import ScoringRows, ScoringSpec
 from shardfit_datasplit.catalog import Catalog
-from shardfit_datasplit.scoring_io import Scorings
+from shardfit_datasplit.scoring_io import ScoringIO
 from shardfit_service.http.routing import Wait, from_state, make_router
 
 router = make_router("/internal", "internal")
 
 Datasets = Annotated[Catalog, from_state("datasets")]
-AllScorings = Annotated[Scorings, from_state("scorings")]
+AllScorings = Annotated[ScoringIO, from_state("scorings")]
 
 
 @router.put("/pins", status_code=204)
@@ -33,7 +33,7 @@ def get_overlap(catalog: Datasets, dataset: str, other: str) -> Overlap:
 
 
 @router.put("/scorings/{job}", status_code=204)
-async def open_scoring(scorings: AllScorings, job: Id, order: ScoringOrder) -> None:
+async def open_scoring(scorings: AllScorings, job: Id, order: ScoringSpec) -> None:
     await scorings.open(job, order)
 
 

@@ -14,7 +14,7 @@ from shardfit.formats.io.destinations import Folder, writing
 from shardfit.formats.io.sources import as_path_or_uri
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import TableFormat
-from shardfit.scoring.protocol import Piece, ScoringOrder, ScoringRows, cut_parts, dataset_of, name_part
+from shardfit.scoring.protocol import ScoringChunk, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
 from shardfit.util.files import is_draft
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.catalog import Catalog
@@ -33,7 +33,7 @@ class _Scoring(Message):
     """Once all are written."""
 
 
-class Scorings:
+class ScoringIO:
     def __init__(self, settings: DatasplitSettings, records: Records, catalog: Catalog) -> None:
         self._records, self._catalog = records, catalog
         self._access = Access(settings.allow_write, writes=True)
@@ -41,7 +41,7 @@ class Scorings:
         self._scorings = {one.job: one for one in records.all("scorings", _Scoring)}
         self._changing = asyncio.Lock()
 
-    async def open(self, job: str, order: ScoringOrder) -> None:
+    async def open(self, job: str, order: ScoringSpec) -> None:
         """Harmless to repeat."""
         async with self._changing:
             if job not in self._scorings:
@@ -55,11 +55,11 @@ class Scorings:
         counts = (await asyncio.to_thread(self._catalog.chunks, dataset.id)).counts if dataset.state == "ready" else []
         return ScoringRows(dataset=dataset, chunk_rows=counts)
 
-    def read(self, job: str, chunk: int) -> Piece:
+    def read(self, job: str, chunk: int) -> ScoringChunk:
         chunks = self._catalog.chunks(dataset_of(job))
         if chunk >= len(chunks.counts):
             raise NotFoundError(f"the job has no chunk {chunk}")
-        return Piece.unchecked(first_row=sum(chunks.counts[:chunk]), chunk=chunks.load(chunk).pack())
+        return ScoringChunk.unchecked(first_row=sum(chunks.counts[:chunk]), chunk=chunks.load(chunk).pack())
 
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None:
         scoring = self._find(job)

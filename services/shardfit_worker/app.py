@@ -14,11 +14,11 @@ from shardfit_service.settings import WorkerSettings
 from shardfit_worker import scoring
 from shardfit_worker import streams as hosting
 from shardfit_worker.heartbeat import Membership
-from shardfit_worker.shard_storage import Shelf
+from shardfit_worker.shard_storage import SpillBuffer
 
 
 def create_app(settings: WorkerSettings) -> FastAPI:
-    shelf = Shelf(settings.memory_bytes, settings.scratch)
+    shelf = SpillBuffer(settings.memory_bytes, settings.scratch)
     streams = hosting.HostedStreams()
     membership = Membership(settings, shelf.keep, streams)
 

@@ -10,7 +10,7 @@ import httpx
 
 from shardfit._version import __version__
 from shardfit.errors import ShardfitError
-from shardfit.learners.interfaces import Keep
+from shardfit.learners.interfaces import StoreArrays
 from shardfit.messages.cluster import Assignments, Heartbeat, WorkerInfo
 from shardfit.transport.connection import AsyncConnection, client_options, is_loopback
 from shardfit_service.addresses import http_url
@@ -28,7 +28,7 @@ _FAILURES_PER_WARNING = 300
 
 
 class Membership:
-    def __init__(self, settings: WorkerSettings, keep: Keep, streams: HostedStreams) -> None:
+    def __init__(self, settings: WorkerSettings, keep: StoreArrays, streams: HostedStreams) -> None:
         self._settings, self._keep, self._streams = settings, keep, streams
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:

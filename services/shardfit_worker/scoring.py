@@ -11,7 +11,7 @@ from shardfit.formats.chunks import Chunk
 from shardfit.messages.codec import ARROW
 from shardfit.messages.common import Id
 from shardfit.messages.jobs import Scored
-from shardfit.scoring.protocol import PartOrder, Piece
+from shardfit.scoring.protocol import ScorePartRequest, ScoringChunk
 from shardfit.scoring.writers import write_tables
 from shardfit.transport.connection import Connection
 from shardfit_service.http.routing import from_state, make_router
@@ -26,7 +26,7 @@ class PartScorer:
     def __init__(self, settings: WorkerSettings, membership: Membership, scorers: ScorerCache) -> None:
         self._settings, self._membership, self._scorers = settings, membership, scorers
 
-    def score(self, job: str, order: PartOrder) -> Scored:
+    def score(self, job: str, order: ScorePartRequest) -> Scored:
         from shardfit.scoring.tables import Tabulator  # loads numba
 
         if (url := self._membership.datasplit) is None:
@@ -39,7 +39,7 @@ class PartScorer:
 
             def chunks() -> Iterator[tuple[int, Chunk]]:
                 for chunk in order.chunks:
-                    piece = datasplit.call(Piece, "GET", f"{path}/chunks/{chunk}")
+                    piece = datasplit.call(ScoringChunk, "GET", f"{path}/chunks/{chunk}")
                     yield piece.first_row, piece.chunk.unpack({})
 
             write_tables(tabulator.tables(chunks()), part, order.layout.format)
@@ -52,6 +52,6 @@ router = make_router("/internal/scorings", "internal")
 
 
 @router.post("/{job}/parts")
-def score_part(scorer: Annotated[PartScorer, from_state("part_scorer")], job: Id, order: PartOrder) -> Scored:
+def score_part(scorer: Annotated[PartScorer, from_state("part_scorer")], job: Id, order: ScorePartRequest) -> Scored:
     """Answers once datasplit has stored the part."""
     return scorer.score(job, order)

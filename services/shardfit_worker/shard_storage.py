@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.errors import DiskFullError, explain
+from shardfit.errors import DiskFullError, as_user_error
 from shardfit.learners.interfaces import keep_in_memory
 from shardfit_service.malloc import return_freed_memory
 
@@ -40,7 +40,7 @@ class _Segment:
         return np.ndarray(array.shape, array.dtype, self._mapped, start)
 
 
-class Shelf:
+class SpillBuffer:
     def __init__(self, memory_bytes: int, folder: Path | None) -> None:
         self._budget = memory_bytes // 2  # the rest is for what changes with every tree
         self._folder = folder
@@ -68,7 +68,7 @@ class Shelf:
                 self._segment = _Segment(self._folder, max(array.nbytes, _SEGMENT_BYTES))
             return self._segment.add(array)
         except OSError as error:
-            if explain(error):
+            if as_user_error(error):
                 raise DiskFullError("a worker's disk is full, and its shards exceed its memory budget") from None
             raise
 

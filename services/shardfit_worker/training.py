@@ -9,17 +9,17 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
-from shardfit.compute.threads import lending_threads
+from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
-from shardfit.learners.interfaces import Keep, Plan
+from shardfit.learners.interfaces import Plan, StoreArrays
 from shardfit.messages.codec import M, Message
 from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
-from shardfit.training.protocol import Acknowledgement, Briefing, Failure, Handover, RoundReply
-from shardfit.training.shard_runner import Holder
-from shardfit.training.single import Solo
-from shardfit.transport.connection import persist
-from shardfit.transport.keepalive import Line
+from shardfit.training.protocol import Acknowledgement, Failure, JobSpec, ResumeState, RoundReply
+from shardfit.training.shard_runner import ShardRunner
+from shardfit.training.single import SingleWorkerRunner
+from shardfit.transport.connection import retry
+from shardfit.transport.keepalive import KeepAliveClient
 from shardfit_service.malloc import return_freed_memory
 from shardfit_service.settings import WorkerSettings
 
@@ -40,17 +40,17 @@ class _StoppedError(Exception):
 
 
 class JobThread(threading.Thread):
-    def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str, keep: Keep) -> None:
+    def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str, keep: StoreArrays) -> None:
         super().__init__(name=job, daemon=True)
         self.datasplit = datasplit  # each heartbeat says anew where it is
         self._settings, self._worker, self._keep = settings, worker, keep
         self._path = f"/internal/jobs/{job}"
-        self._aggregator = Line(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
-        self._connections: dict[str, Line] = {}
+        self._aggregator = KeepAliveClient(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
+        self._connections: dict[str, KeepAliveClient] = {}
         self._cleanup = ExitStack()
         self._stopping = threading.Event()
         self._plan: Plan | None = None
-        self._holder: Holder | None = None
+        self._holder: ShardRunner | None = None
 
     def stop(self) -> None:
         self._stopping.set()
@@ -60,7 +60,7 @@ class JobThread(threading.Thread):
         with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
             while True:
                 try:
-                    self._take_part(self._call(Briefing, "GET", ""))
+                    self._take_part(self._call(JobSpec, "GET", ""))
                 except NotFoundError:
                     pass  # the job has ended, or has yet to resume
                 except ShardfitError as error:
@@ -70,12 +70,12 @@ class JobThread(threading.Thread):
         self._holder = None
         return_freed_memory()
 
-    def _take_part(self, briefing: Briefing) -> None:
+    def _take_part(self, briefing: JobSpec) -> None:
         """Returns when the job has ended or failed, or has gone on in another epoch."""
         try:
             if self._holder is None or briefing.plan != self._plan:
                 self._plan = briefing.plan
-                self._holder = Holder(
+                self._holder = ShardRunner(
                     self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing), self._keep
                 )
             self._holder.enter(briefing.epoch, briefing.first_version)
@@ -88,7 +88,7 @@ class JobThread(threading.Thread):
             self._holder = None  # a shard may be halfway through a step
             self._report(briefing, error)
 
-    def _push_and_pull(self, holder: Holder, briefing: Briefing) -> None:
+    def _push_and_pull(self, holder: ShardRunner, briefing: JobSpec) -> None:
         _give_way()
         request = holder.ask()
         while not self._stopping.is_set():
@@ -104,24 +104,26 @@ class JobThread(threading.Thread):
             del request  # or two rounds' statistics would be held at once
             request = holder.answer(reply)
 
-    def _run_alone(self, holder: Holder, briefing: Briefing) -> None:
-        handover = self._call(Handover, "GET", f"/handover?worker={self._worker}&epoch={briefing.epoch}")
-        solo = Solo.take_over(holder, briefing.plan, briefing.epoch, handover)
-        with closing(solo.coordinator) as job, lending_threads(self._settings.threads):
+    def _run_alone(self, holder: ShardRunner, briefing: JobSpec) -> None:
+        handover = self._call(ResumeState, "GET", f"/handover?worker={self._worker}&epoch={briefing.epoch}")
+        solo = SingleWorkerRunner.take_over(holder, briefing.plan, briefing.epoch, handover)
+        with closing(solo.coordinator) as job, thread_pool(self._settings.threads):
             while not job.finished:
                 due, was_prepared = time.monotonic() + _BULLETIN_SECONDS, job.report.prepared
                 while not job.finished and job.report.prepared == was_prepared and time.monotonic() < due:
                     solo.advance()
                 self._pause(0)
                 bulletin = solo.next_bulletin()
-                job.checkpoint_room = self._call(Acknowledgement, "POST", "/bulletins", bulletin).checkpoint_room
+                job.checkpoint_budget_bytes = self._call(
+                    Acknowledgement, "POST", "/bulletins", bulletin
+                ).checkpoint_budget_bytes
         self._holder = None
         self._pause(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
 
     def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
         return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message))
 
-    def _fetch(self, briefing: Briefing, role: str, rows: BatchRequest) -> SampleBatch:
+    def _fetch(self, briefing: JobSpec, role: str, rows: BatchRequest) -> SampleBatch:
         path = f"/v1/datasets/{briefing.datasets[role]}/rows"
         try:
             return self._persist(
@@ -130,21 +132,21 @@ class JobThread(threading.Thread):
         except (NotFoundError, UnauthorizedError) as error:
             raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
 
-    def _to_datasplit(self) -> Line:
+    def _to_datasplit(self) -> KeepAliveClient:
         if (url := self.datasplit) not in self._connections:
-            connection = Line(url, self._settings.bearer, self._settings.media_type, _READING_SECONDS)
+            connection = KeepAliveClient(url, self._settings.bearer, self._settings.media_type, _READING_SECONDS)
             self._connections[url] = self._cleanup.enter_context(closing(connection))
         return self._connections[url]
 
     def _persist(self, call: Callable[[], T], patience: float = float("inf")) -> T:
         """Repeating any of these calls is harmless."""
-        return persist(call, patience, self._pause)
+        return retry(call, patience, self._pause)
 
     def _pause(self, seconds: float) -> None:
         if self._stopping.wait(seconds):
             raise _StoppedError
 
-    def _report(self, briefing: Briefing, error: Exception) -> None:
+    def _report(self, briefing: JobSpec, error: Exception) -> None:
         detail = str(error)
         if not isinstance(error, ShardfitError):
             _log.error("the job failed", exc_info=error, extra={"job": self.name})

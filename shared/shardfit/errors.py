@@ -111,7 +111,7 @@ def warn_all(notes: Iterable[str], stacklevel: int) -> None:
         warnings.warn(note, ShardfitWarning, stacklevel=stacklevel + 1)
 
 
-def explain(error: BaseException) -> ShardfitError | None:
+def as_user_error(error: BaseException) -> ShardfitError | None:
     """What a service tells its user of an error, unless it is a fault in the code."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFullError()

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from shardfit.training.shard_runner import Holder
+from shardfit.training.shard_runner import ShardRunner
 from shardfit_cli.main import main
 from shardfit_worker.scoring import PartScorer
 
@@ -13,7 +13,7 @@ GATE = "gate"  # while this file holds a number, workers stop at that step, or p
 REACHED = "reached"  # and then make this file, with the step after its name
 FATAL = "fatal"  # with a part after its name: workers die once they have written that, and before they say so
 
-_answer, _score = Holder.answer, PartScorer.score
+_answer, _score = ShardRunner.answer, PartScorer.score
 
 
 def answer(holder, reply):
@@ -48,5 +48,5 @@ def read_gate(gate):
 
 
 if __name__ == "__main__":
-    Holder.answer, PartScorer.score = answer, score
+    ShardRunner.answer, PartScorer.score = answer, score
     main()

@@ -14,15 +14,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from shardfit.compute.threads import lending_threads
+from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError
 from shardfit.messages.codec import ARROW, decode, encode
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.local import plan_locally, train_locally
-from shardfit.training.protocol import Bulletin, Handover, RoundReply, RoundRequest
-from shardfit.training.shard_runner import Holder
-from shardfit.training.single import Relay, Solo
+from shardfit.training.protocol import ProgressReport, ResumeState, RoundReply, RoundRequest
+from shardfit.training.shard_runner import ShardRunner
+from shardfit.training.single import SingleJobState, SingleWorkerRunner
 from shardfit_aggregator.training.checkpoints import Checkpoints
 from shardfit_service.storage.documents import Records
 from tests.support.data import customers_for, fit, read_table, table_of, write_libsvm
@@ -93,9 +93,9 @@ def undisturbed(case):
 
 @dataclass
 class Worker:
-    holder: Holder
-    request: RoundRequest | Bulletin | None
-    solo: Solo | None = None
+    holder: ShardRunner
+    request: RoundRequest | ProgressReport | None
+    solo: SingleWorkerRunner | None = None
 
 
 class Simulation:
@@ -151,7 +151,7 @@ class Simulation:
     def _join(self):
         name = f"worker-{self.seen['workers']}"
         self.seen["workers"] += 1
-        holder = Holder(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
+        holder = ShardRunner(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
         self._workers[name] = Worker(holder, holder.ask())
 
     def _call(self, worker, fault):
@@ -177,7 +177,7 @@ class Simulation:
         except ConflictError:
             return None
         for update in job.store.take_due():
-            job.checkpoint_room = keeps = (self._draw.random() < 0.5) << 40
+            job.checkpoint_budget_bytes = keeps = (self._draw.random() < 0.5) << 40
             job.store.publish(update.key, update.compute())
             if keeps:
                 self._checkpoints.save(job.leased_checkpoint(), job)
@@ -187,7 +187,7 @@ class Simulation:
 class SingleSimulation(Simulation):
     """The same faults, while one worker at a time runs the whole job."""
 
-    record = Relay
+    record = SingleJobState
 
     def _assign(self, live):
         self._job.leases.assign(live.intersection(self._job.leases.holders()) or sorted(live)[:1])
@@ -198,12 +198,15 @@ class SingleSimulation(Simulation):
             if not job.leases.held_by(name):
                 return
             worker.holder.enter(job.epoch, job.first_version)
-            handover = decode(Handover, encode(job.hand_over(name, job.epoch), ARROW), ARROW)
-            worker.solo, worker.request = Solo.take_over(worker.holder, job.plan, job.epoch, handover), None
+            handover = decode(ResumeState, encode(job.hand_over(name, job.epoch), ARROW), ARROW)
+            worker.solo, worker.request = (
+                SingleWorkerRunner.take_over(worker.holder, job.plan, job.epoch, handover),
+                None,
+            )
             self.seen["handed over"] += bool(handover.steps)
             self.seen["rewound"] += worker.holder.ask().rewound > 0
         if worker.request is None:
-            with lending_threads(self._draw.randint(1, 3)):
+            with thread_pool(self._draw.randint(1, 3)):
                 for _ in range(self._draw.randint(1, 3)):
                     if not worker.solo.coordinator.finished:
                         worker.solo.advance()
@@ -216,11 +219,11 @@ class SingleSimulation(Simulation):
         if not self._deliver(sent):
             worker.solo = None
         elif fault != "drop reply":
-            worker.request, worker.solo.coordinator.checkpoint_room = None, (self._draw.random() < 0.5) << 40
+            worker.request, worker.solo.coordinator.checkpoint_budget_bytes = None, (self._draw.random() < 0.5) << 40
 
     def _deliver(self, sent):
         try:
-            self._job.hear(decode(Bulletin, sent, ARROW))
+            self._job.hear(decode(ProgressReport, sent, ARROW))
         except ConflictError:
             return False
         if self._job.checkpoint and self._draw.random() < 0.5:

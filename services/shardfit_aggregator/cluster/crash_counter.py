@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 
-class Suspicion:
+class CrashCounter:
     """A strike is the loss of a worker that was given work since the last strike. Any progress clears them all."""
 
     def __init__(self) -> None:

@@ -7,7 +7,15 @@ from typing import Annotated
 from fastapi import Request, Response
 
 from shardfit.messages.cluster import Assignments, Cluster, Heartbeat
-from shardfit.training.protocol import Acknowledgement, Briefing, Bulletin, Failure, Handover, RoundReply, RoundRequest
+from shardfit.training.protocol import (
+    Acknowledgement,
+    Failure,
+    JobSpec,
+    ProgressReport,
+    ResumeState,
+    RoundReply,
+    RoundRequest,
+)
 from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs.service import Jobs
@@ -40,17 +48,17 @@ async def pushpull_round(request: Request, jobs: AllJobs, job: str, push: RoundR
 
 
 @internal.post("/jobs/{job}/bulletins", openapi_extra={"requestBody": ARROW_CONTENT})
-async def send_bulletin(jobs: AllJobs, job: str, bulletin: Bulletin) -> Acknowledgement:
+async def send_bulletin(jobs: AllJobs, job: str, bulletin: ProgressReport) -> Acknowledgement:
     return jobs.training(job, SingleTraining).hear(bulletin)
 
 
-@internal.get("/jobs/{job}/handover", response_model=Handover, responses={200: ARROW_CONTENT})
+@internal.get("/jobs/{job}/handover", response_model=ResumeState, responses={200: ARROW_CONTENT})
 async def get_handover(request: Request, jobs: AllJobs, job: str, worker: str, epoch: int) -> Response:
     return respond(request, jobs.training(job, SingleTraining).hand_over(worker, epoch))
 
 
 @internal.get("/jobs/{job}")
-async def get_briefing(jobs: AllJobs, job: str) -> Briefing:
+async def get_briefing(jobs: AllJobs, job: str) -> JobSpec:
     return jobs.training(job, Training).briefing()
 
 

@@ -14,7 +14,7 @@ from shardfit.errors import (
     NotFoundError,
     ShardfitError,
     UnavailableError,
-    explain,
+    as_user_error,
     quoted,
 )
 from shardfit.learners.interfaces import Plan
@@ -25,7 +25,7 @@ from shardfit.scoring.protocol import dataset_of
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.planning.placement import choose_placement, cut_for_threads
 from shardfit.training.planning.plan import read_settings
-from shardfit.training.single import Relay
+from shardfit.training.single import SingleJobState
 from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs.admission import Admission
@@ -35,7 +35,7 @@ from shardfit_aggregator.scoring.run import Scorings
 from shardfit_aggregator.training.checkpoints import Checkpoints
 from shardfit_aggregator.training.placements import SingleTraining, SpreadTraining
 from shardfit_aggregator.training.planner import Planner
-from shardfit_aggregator.training.run import Surroundings, Training
+from shardfit_aggregator.training.run import JobContext, Training
 from shardfit_service.settings import AggregatorSettings
 from shardfit_service.storage.documents import Records, new_id
 
@@ -64,7 +64,7 @@ class Jobs:
         settings: AggregatorSettings,
     ) -> None:
         self.running: dict[str, Training[Any]] = {}
-        self.around = Surroundings(workers, settings.checkpoint_seconds, self._allowed_strikes)
+        self.around = JobContext(workers, settings.checkpoint_seconds, self._allowed_strikes)
         self._records = records
         self._planner = Planner(datasplit, models)
         self._scorings = Scorings(records, datasplit, workers, models)
@@ -206,7 +206,7 @@ class Jobs:
             job.progress = 1.0
             journal.enter("succeeded")
         except Exception as error:
-            if (known := explain(error)) is None:
+            if (known := as_user_error(error)) is None:
                 _log.exception("the job failed", extra={"job": job.id})
             journal.enter("failed", str(known) if known else f"the aggregator failed: {error!r}")
         finally:
@@ -250,7 +250,7 @@ class Jobs:
             else:
                 journal.enter("running")
             await journal.save()
-            kinds: Any = (Relay, SingleTraining) if is_single else (Coordinator, SpreadTraining)
+            kinds: Any = (SingleJobState, SingleTraining) if is_single else (Coordinator, SpreadTraining)
             make = partial(kinds[0].resume, *saved) if saved else partial(kinds[0], plan)
             record = await asyncio.to_thread(make, self._epoch)  # may load numba
             training = self.running[job.id] = kinds[1](journal, record, checkpoints, self.around, started)

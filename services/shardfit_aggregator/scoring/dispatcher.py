@@ -11,8 +11,8 @@ from shardfit.errors import ShardfitError, UnavailableError
 from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.codec import encode
 from shardfit.messages.jobs import Scored
-from shardfit.scoring.protocol import PartOrder
-from shardfit.transport.connection import reaching, read_reply
+from shardfit.scoring.protocol import ScorePartRequest
+from shardfit.transport.connection import map_transport_errors, read_reply
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs.journal import Journal
 
@@ -22,13 +22,13 @@ _MOST_DEATHS = 3  # on one part
 _TIMEOUT = httpx.Timeout(None, connect=2)  # its heartbeats say whether it is still at work
 
 
-class Dealer:
+class PartDispatcher:
     def __init__(
-        self, journal: Journal, workers: Workers, http: httpx.AsyncClient, orders: Iterable[PartOrder]
+        self, journal: Journal, workers: Workers, http: httpx.AsyncClient, orders: Iterable[ScorePartRequest]
     ) -> None:
         self._journal, self._workers, self._http = journal, workers, http
         self._waiting = deque(orders)
-        self._calls: dict[str, tuple[PartOrder, asyncio.Task[Scored]]] = {}
+        self._calls: dict[str, tuple[ScorePartRequest, asyncio.Task[Scored]]] = {}
         self._unfinished: dict[str, int] = {}  # the part that each worker was last given
         self._rests_until: dict[str, float] = {}
         self._deaths: Counter[int] = Counter()
@@ -63,9 +63,9 @@ class Dealer:
             self._calls[worker.id] = order, asyncio.create_task(self._call(worker, order))
             self._unfinished[worker.id] = order.part
 
-    async def _call(self, worker: WorkerInfo, order: PartOrder) -> Scored:
+    async def _call(self, worker: WorkerInfo, order: ScorePartRequest) -> Scored:
         url = f"{worker.url.rstrip('/')}/internal/scorings/{self._journal.job.id}/parts"
-        with reaching(worker.url):
+        with map_transport_errors(worker.url):
             return read_reply(Scored, await self._http.post(url, content=bytes(encode(order)), timeout=_TIMEOUT))
 
     def _collect(self, worker: str) -> Scored | None:

@@ -10,13 +10,13 @@ from typing import TypeVar
 from shardfit.errors import InvalidInputError, ShardfitError, UnavailableError
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import DataUsed, Job, Layout, Output, Scored, ScoringRequest, WorkerShare
-from shardfit.scoring.inputs import Intake
-from shardfit.scoring.protocol import PartOrder, ScoringOrder, ScoringRows, cut_parts, name_part
+from shardfit.scoring.inputs import InputSchema
+from shardfit.scoring.protocol import ScorePartRequest, ScoringRows, ScoringSpec, cut_parts, name_part
 from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs.journal import Journal
 from shardfit_aggregator.models.registry import Models
-from shardfit_aggregator.scoring.dispatcher import Dealer
+from shardfit_aggregator.scoring.dispatcher import PartDispatcher
 from shardfit_service.storage.documents import Records
 
 _log = logging.getLogger("shardfit.aggregator")
@@ -44,8 +44,8 @@ class Scorings:
         assert isinstance(job.request, ScoringRequest)
         model = await self._models.load(job.model or "")
         job.task, job.classes = model.task.kind, model.task.classes
-        intake = Intake(task=model.task, inputs=model.inputs(), keep=job.request.keep)
-        await self._datasplit.send("PUT", _path(job), ScoringOrder(request=job.request, intake=intake))
+        intake = InputSchema(task=model.task, inputs=model.inputs(), keep=job.request.keep)
+        await self._datasplit.send("PUT", _path(job), ScoringSpec(request=job.request, intake=intake))
 
     async def run(self, journal: Journal) -> None:
         job, started = journal.draft, time.monotonic()
@@ -94,7 +94,7 @@ class Scorings:
         layout = Layout(**job.request.model_dump(include=set(Layout.model_fields)))
         done = {one.part for one in written}
         orders = [
-            PartOrder(model=job.model or "", layout=layout, part=part, chunks=chunks)
+            ScorePartRequest(model=job.model or "", layout=layout, part=part, chunks=chunks)
             for part, chunks in enumerate(parts)
             if part not in done
         ]
@@ -110,7 +110,7 @@ class Scorings:
             next(share for share in job.workers if share.worker == worker).pushes += 1
             journal.record("part", f"{worker} scored part {part} of {len(parts)}")
 
-        await Dealer(journal, self._workers, self._datasplit.http, orders).deal(note)
+        await PartDispatcher(journal, self._workers, self._datasplit.http, orders).deal(note)
 
 
 def _path(job: Job) -> str:

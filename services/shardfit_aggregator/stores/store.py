@@ -22,7 +22,7 @@ from shardfit.messages.stores import (
     StoreSummary,
     Waiting,
 )
-from shardfit.store.rounds import Store
+from shardfit.store.rounds import VersionedStore
 from shardfit.store.snapshot import Change
 from shardfit.store.tensor_store import BARRIER, Command, TensorStore
 from shardfit_aggregator.condition import Signal
@@ -192,7 +192,7 @@ class UserStore:
             return await asyncio.to_thread(work) if slow else work()
 
 
-def _timeout_of(subject: str, rounds: Store[Any, Any], key: str) -> RoundTimeoutError:
+def _timeout_of(subject: str, rounds: VersionedStore[Any, Any], key: str) -> RoundTimeoutError:
     wanted = sorted(rounds.wanted(key))
     detail = f"{subject} timed out at version {rounds.version(key)}, waiting for part(s) {listing(wanted)}"
     return RoundTimeoutError(detail, wanted=wanted)

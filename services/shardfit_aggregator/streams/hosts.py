@@ -13,7 +13,7 @@ from shardfit.errors import ConflictError, ShardfitError, UnavailableError
 from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.codec import decode
 from shardfit.messages.streams import Answers, Batch
-from shardfit.transport.connection import check, reaching
+from shardfit.transport.connection import check, map_transport_errors
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_service.storage.documents import new_id
 
@@ -83,5 +83,5 @@ class Hosts:
                     raise UnavailableError(f"{lease.worker.id} was lost")
         finally:
             calling.cancel()
-        with reaching(lease.worker.url):
+        with map_transport_errors(lease.worker.url):
             return check(calling.result()).content

@@ -14,7 +14,7 @@ from shardfit.compute.arrays import UInt8s
 from shardfit.errors import ShardfitError, quoted
 from shardfit.messages.codec import ARROW, Message, decode, encode
 from shardfit.messages.streams import Batch, Form, StreamInfo
-from shardfit.streams.dedup import Ledger, Receipt, SavedLedger
+from shardfit.streams.dedup import DedupLog, Receipt, SavedDedupLog
 from shardfit.util.files import sync_file, sync_name
 from shardfit_service.storage.snapshot_log import LogRecord, SnapshotLog
 
@@ -28,7 +28,7 @@ class StreamRecord(LogRecord):
 class _Snapshot(Message):
     version: Literal[1] = 1
     model: UInt8s
-    ledger: SavedLedger
+    ledger: SavedDedupLog
 
 
 class _Learned(Message):
@@ -45,7 +45,7 @@ class _Learned(Message):
 class History:
     model: bytes
     batches: list[Batch]
-    ledger: Ledger
+    ledger: DedupLog
 
 
 class StreamLog(SnapshotLog[StreamRecord]):
@@ -54,7 +54,7 @@ class StreamLog(SnapshotLog[StreamRecord]):
     def load(self) -> History:
         snapshot, changes = self._read(_Learned)
         saved, batches = decode(_Snapshot, snapshot, ARROW), []
-        ledger, start = Ledger(saved.ledger), 0
+        ledger, start = DedupLog(saved.ledger), 0
         contents = self._contents.read_bytes() if changes else b""
         for change in changes:
             content, start = contents[start : start + change.size], start + change.size
@@ -66,7 +66,7 @@ class StreamLog(SnapshotLog[StreamRecord]):
         self._resume([change.size for change in changes])
         return History(saved.model.tobytes(), batches, ledger)
 
-    def begin(self, model: bytes, ledger: Ledger) -> None:
+    def begin(self, model: bytes, ledger: DedupLog) -> None:
         snapshot = encode(_Snapshot(model=np.frombuffer(model, np.uint8), ledger=ledger.save()), ARROW)
         self._begin(snapshot)
         self._snapshot_bytes, self._content_bytes = len(snapshot), 0

@@ -13,7 +13,7 @@ from shardfit.messages.common import Page
 from shardfit.messages.models import ModelInfo
 from shardfit.messages.stores import NAME_PATTERN
 from shardfit.messages.streams import Answers, Batch, Form, StreamInfo, StreamSettings
-from shardfit.streams.dedup import Ticket
+from shardfit.streams.dedup import BatchId
 from shardfit_aggregator.models.registry import Models
 from shardfit_aggregator.streams.service import Streams
 from shardfit_service.http.routing import (
@@ -63,7 +63,7 @@ async def send_examples(
     batch = Batch(form=form, content=body, learn=query.learn, partial=query.partial)
     ticket = None
     if query.learn and query.sender and query.sequence is not None:
-        ticket = Ticket(
+        ticket = BatchId(
             sender=query.sender, sequence=query.sequence, checksum=await asyncio.to_thread(zlib.crc32, body)
         )
     answers = await stream.send(batch, ticket)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from shardfit.errors import ConflictError, LostError, NotFoundError, ShardfitError, TooLargeError, quoted
 from shardfit.messages.streams import StreamInfo, StreamSettings
-from shardfit.streams.dedup import Ledger, SavedLedger
+from shardfit.streams.dedup import DedupLog, SavedDedupLog
 from shardfit.streams.initial_model import check_match, open_model
 from shardfit_aggregator.models.registry import Models
 from shardfit_aggregator.streams.hosts import Hosts
@@ -24,7 +24,7 @@ class Streams:
         self._streams: dict[str, LiveStream] = {}
         self._damaged: set[str] = set()
         for record in place.find_records(StreamRecord):
-            log, ledger = StreamLog(place, record), Ledger(SavedLedger())
+            log, ledger = StreamLog(place, record), DedupLog(SavedDedupLog())
             try:
                 ledger = log.load().ledger
             except (ShardfitError, FileNotFoundError):
@@ -59,7 +59,7 @@ class Streams:
             info = StreamInfo.model_validate(about | {"name": name, "created_at": datetime.now(UTC)})
             log, ledger = (
                 StreamLog(self._place, StreamRecord(name=name, info=info, origin=origin)),
-                Ledger(SavedLedger()),
+                DedupLog(SavedDedupLog()),
             )
             await asyncio.to_thread(lambda: log.begin(model.to_bytes(), ledger))
             self._streams[name] = LiveStream(log, ledger, self.hosts, self._log_bytes)

@@ -16,12 +16,12 @@ from shardfit.errors import (
     ShardfitError,
     TooLargeError,
     UnavailableError,
+    as_user_error,
     error_for_status,
-    explain,
     quoted,
 )
 from shardfit.messages.streams import MAX_STAGED, Answers, Batch, StreamInfo
-from shardfit.streams.dedup import Ledger, Receipt, Ticket
+from shardfit.streams.dedup import BatchId, DedupLog, Receipt
 from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.streams.hosts import Hosts, Lease
 from shardfit_aggregator.streams.log import StreamLog
@@ -36,7 +36,7 @@ _ATTEMPTS = 3  # so that one batch cannot take down every worker
 
 
 class LiveStream:
-    def __init__(self, log: StreamLog, ledger: Ledger, hosts: Hosts, log_bytes: int) -> None:
+    def __init__(self, log: StreamLog, ledger: DedupLog, hosts: Hosts, log_bytes: int) -> None:
         self.record = log.record
         self._log, self._ledger, self._hosts, self._log_bytes = log, ledger, hosts, log_bytes
         self._lease: Lease | None = None
@@ -50,7 +50,7 @@ class LiveStream:
         now = {"examples": self._ledger.examples, "average_loss": self._ledger.average_loss, "worker": worker}
         return self.record.info.model_copy(update=now)
 
-    async def send(self, batch: Batch, ticket: Ticket | None) -> Answers:
+    async def send(self, batch: Batch, ticket: BatchId | None) -> Answers:
         self._waiting += 1
         try:
             is_worth_it = 1 < self._waiting <= MAX_STAGED and len(batch.content) > _STAGED_BYTES
@@ -75,7 +75,7 @@ class LiveStream:
             self._is_erased = True
             self._give_up()
 
-    async def _await_turn(self, ticket: Ticket) -> None:
+    async def _await_turn(self, ticket: BatchId) -> None:
         await self._learned.wait(lambda: not self._ledger.is_early(ticket), _TURN_SECONDS)
         if self._ledger.is_early(ticket):
             raise RoundTimeoutError(
@@ -83,7 +83,7 @@ class LiveStream:
                 f"sender {quoted(ticket.sender)} has to come first"
             )
 
-    async def _learn(self, batch: Batch, ticket: Ticket | None, staged: str | None) -> Answers:
+    async def _learn(self, batch: Batch, ticket: BatchId | None, staged: str | None) -> Answers:
         if self._is_erased or not batch.learn:
             return await self._answer(batch, staged)
         if self._log.is_longer_than(self._log_bytes):
@@ -156,6 +156,6 @@ def _learning_nothing() -> Iterator[None]:
     try:
         yield
     except (ShardfitError, OSError) as error:
-        if (known := explain(error)) is None:
+        if (known := as_user_error(error)) is None:
             raise
         raise error_for_status(known.status)(f"{known}; nothing of this batch was learned") from None

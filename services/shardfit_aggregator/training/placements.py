@@ -6,8 +6,8 @@ from collections import Counter
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.training.coordinator import STEP_KEY, Coordinator
-from shardfit.training.protocol import Acknowledgement, Bulletin, Handover, RoundReply, RoundRequest
-from shardfit.training.single import Relay
+from shardfit.training.protocol import Acknowledgement, ProgressReport, ResumeState, RoundReply, RoundRequest
+from shardfit.training.single import SingleJobState
 from shardfit_aggregator.training.run import Training
 
 _NOT_YET_SECONDS = 10
@@ -45,21 +45,21 @@ class SpreadTraining(Training[Coordinator]):
         self._changed.notify()
 
 
-class SingleTraining(Training[Relay]):
+class SingleTraining(Training[SingleJobState]):
     def is_for(self, worker: str) -> bool:
         return self._around.hosts.get(self._journal.job.id) == worker
 
-    def hand_over(self, worker: str, epoch: int) -> Handover:
+    def hand_over(self, worker: str, epoch: int) -> ResumeState:
         handover = self._record.hand_over(worker, epoch)
         self.suspicion.note_work(worker)
         return handover
 
-    def hear(self, bulletin: Bulletin) -> Acknowledgement:
+    def hear(self, bulletin: ProgressReport) -> Acknowledgement:
         self._record.hear(bulletin)
         self._note_push(bulletin)
         self.suspicion.note_work(bulletin.worker)
         self._changed.notify()
-        return Acknowledgement(checkpoint_room=self._record.checkpoint_room)
+        return Acknowledgement(checkpoint_budget_bytes=self._record.checkpoint_budget_bytes)
 
     def close(self) -> None:
         self._around.hosts.pop(self._journal.job.id, None)

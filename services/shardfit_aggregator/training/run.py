@@ -10,8 +10,8 @@ from shardfit.errors import ShardfitError
 from shardfit.learners.model import Model
 from shardfit.messages.jobs import JobRequest, Seconds, WorkerShare
 from shardfit.training.coordinator import JobRecord
-from shardfit.training.protocol import Briefing, Bulletin, Checkpoint, Failure, RoundRequest
-from shardfit_aggregator.cluster.crash_counter import Suspicion
+from shardfit.training.protocol import Checkpoint, Failure, JobSpec, ProgressReport, RoundRequest
+from shardfit_aggregator.cluster.crash_counter import CrashCounter
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.jobs.journal import Journal
@@ -22,7 +22,7 @@ _CHECKPOINT_BYTES_A_SECOND = 4 << 20  # larger ones are taken less often, so tha
 
 
 @dataclass
-class Surroundings:
+class JobContext:
     """What all of an aggregator's jobs share."""
 
     workers: Workers
@@ -38,9 +38,9 @@ Record = TypeVar("Record", bound=JobRecord)
 
 class Training(Generic[Record]):
     def __init__(
-        self, journal: Journal, record: Record, checkpoints: Checkpoints, around: Surroundings, started: float
+        self, journal: Journal, record: Record, checkpoints: Checkpoints, around: JobContext, started: float
     ) -> None:
-        self.suspicion = Suspicion()
+        self.suspicion = CrashCounter()
         self._journal = journal
         self._record = record
         self._checkpoints = checkpoints
@@ -56,13 +56,13 @@ class Training(Generic[Record]):
         self._stopped = False
         self._barred: dict[str, str] = {}  # why, by worker
 
-    def briefing(self) -> Briefing:
+    def briefing(self) -> JobSpec:
         request, record = self._journal.job.request, self._record
         assert isinstance(request, JobRequest)
         datasets = {"train": request.dataset} | ({"validation": request.validation} if request.validation else {})
         placement = self._journal.draft.placement
         assert placement
-        return Briefing(
+        return JobSpec(
             epoch=record.epoch,
             first_version=record.first_version,
             plan=record.plan,
@@ -79,7 +79,7 @@ class Training(Generic[Record]):
     def _choose_workers(self, live: set[str]) -> set[str]:
         return live
 
-    def _note_push(self, push: RoundRequest | Bulletin) -> None:
+    def _note_push(self, push: RoundRequest | ProgressReport) -> None:
         share = self._share_of(push.worker)
         share.pushes, share.built, share.rewound = share.pushes + 1, push.built, push.rewound
         share.rows_per_second = push.rows_per_second
@@ -126,7 +126,7 @@ class Training(Generic[Record]):
         if checkpoint and written and written.version != checkpoint.version:
             self._checkpointed = time.monotonic()
         if (waited := time.monotonic() - self._checkpointed) >= self._around.checkpoint_seconds:
-            self._record.checkpoint_room = int(_CHECKPOINT_BYTES_A_SECOND * max(waited, 3))
+            self._record.checkpoint_budget_bytes = int(_CHECKPOINT_BYTES_A_SECOND * max(waited, 3))
         if checkpoint and (not written or (written.version, written.leases) != (checkpoint.version, checkpoint.leases)):
             saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, checkpoint, self._record))
             try:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shardfit.client.train_request import Order
+from shardfit.client.train_request import TrainRequest
 from shardfit.errors import ShardfitError
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import JobRequest
@@ -53,5 +53,5 @@ def run_demo(folder: Path) -> None:
         placement="spread",
         params={"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1},
     )
-    order = Order(str(train), str(test), ReadOptions(), request)
+    order = TrainRequest(str(train), str(test), ReadOptions(), request)
     run_training(order, folder / "model.json", url=None, workers=2, as_json=False)

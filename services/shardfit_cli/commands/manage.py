@@ -33,13 +33,13 @@ def list_held(kind: Annotated[Kind, Argument()] = "jobs", url: Url = None, as_js
 
 def watch(job: JobId, url: Url = None, as_json: AsJson = False) -> None:
     """Follow a job until it ends, and show its outcome. Ctrl-C leaves it running."""
-    from shardfit.client.session import Visit
+    from shardfit.client.session import Session
     from shardfit_cli.commands.predict import print_scored
     from shardfit_cli.commands.train import print_outcome
     from shardfit_cli.output import print_json, tell_remarks
 
     with _connecting(url) as client:
-        tell_remarks(ended := Visit(client, ExitStack()).follow(client.describe_job(job)))
+        tell_remarks(ended := Session(client, ExitStack()).follow(client.describe_job(job)))
         if as_json:
             print_json(ended.model_dump())
         elif ended.kind == "scoring":

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
-from shardfit.compute.threads import count_cores, lending_threads
+from shardfit.compute.threads import count_cores, thread_pool
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.formats.io.destinations import writing
 from shardfit.formats.io.remote import is_uri
@@ -19,7 +19,7 @@ from shardfit.formats.where.filter import Where, skip_folders
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Job, Layout, ScoringRequest, TableFormat
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 from shardfit.scoring.writers import join_parts, write_tables
 from shardfit.util.progress import tell
 from shardfit_cli.commands.describe_export import cluster_of, describe_model, load_model
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Subject:
+class PredictArgs:
     model: Path
     data: str
     options: ReadOptions
@@ -51,22 +51,22 @@ def format_of(out: str | None) -> TableFormat:
     return "parquet" if name.endswith((".parquet", ".pq")) else "csv"
 
 
-def predict_here(subject: Subject, layout: Layout, out: str | None) -> None:
+def predict_here(subject: PredictArgs, layout: Layout, out: str | None) -> None:
     from shardfit.learners.scorer import Scorer  # loads numba
     from shardfit.scoring.tables import Tabulator
 
     scorer, files = Scorer(load_model(subject.model)), list_files([subject.data])
     _check_out(out, [subject.model, *files])
-    tabulator, intake = Tabulator(scorer, layout), Intake(task=scorer.task, inputs=scorer.inputs, keep=layout.keep)
-    with _opening(out) as file, lending_threads(count_cores()):
+    tabulator, intake = Tabulator(scorer, layout), InputSchema(task=scorer.task, inputs=scorer.inputs, keep=layout.keep)
+    with _opening(out) as file, thread_pool(count_cores()):
         write_tables(tabulator.tables(intake.read(files, subject.options, subject.where)), file, layout.format)
     for note in tabulator.scored.notes():
         tell(f"note: {note}")
 
 
-def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: str, detach: bool) -> None:
+def predict_on_cluster(subject: PredictArgs, layout: Layout, out: str | None, url: str, detach: bool) -> None:
     """The cluster writes parts under a URI. Any other result is downloaded and joined into one file."""
-    from shardfit.client.session import Visit, connect
+    from shardfit.client.session import Session, connect
 
     prefix, files = out if out and is_uri(out) else None, []
     if not is_uri(as_path_or_uri(subject.data)):
@@ -81,9 +81,11 @@ def predict_on_cluster(subject: Subject, layout: Layout, out: str | None, url: s
         _check_out(out, [subject.model, *files])
     content = None if cluster_of(subject.model, url) else load_model(subject.model).to_bytes()
     with closing(connect(url)) as client, ExitStack() as cleanup:
-        visit = Visit(client, cleanup)
+        visit = Session(client, cleanup)
         fields = {
-            "model": visit.lend_model(content) if content else describe_model(client, subject.model, url).id,
+            "model": visit.upload_temporary_model(content)
+            if content
+            else describe_model(client, subject.model, url).id,
             "sources": visit.upload(files) if files else [subject.data],
             "options": subject.options,
             "where": subject.where.text if subject.where else None,
@@ -112,7 +114,7 @@ def print_scored(job: Job) -> None:
 
 
 def print_evaluation(
-    subject: Subject, url: str | None, weight: str | None, threshold: float | None, as_json: bool
+    subject: PredictArgs, url: str | None, weight: str | None, threshold: float | None, as_json: bool
 ) -> None:
     from shardfit.learners.scorer import Scorer  # loads numba
     from shardfit.scoring.evaluation import evaluate_files

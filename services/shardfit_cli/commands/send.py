@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Delivery:
+class SendArgs:
     data: str
     options: ReadOptions
     name: str
@@ -42,7 +42,7 @@ class Delivery:
     save: Path | None
 
 
-def run_sending(delivery: Delivery, url: str, as_json: bool) -> None:
+def run_sending(delivery: SendArgs, url: str, as_json: bool) -> None:
     files = _list_files(delivery)
     _check_destinations(delivery, files)
     with ExitStack() as stack:
@@ -74,7 +74,7 @@ def run_sending(delivery: Delivery, url: str, as_json: bool) -> None:
         sys.exit(128 + signals[0])
 
 
-def _list_files(delivery: Delivery) -> list[SourceFile]:
+def _list_files(delivery: SendArgs) -> list[SourceFile]:
     """None for a pipe."""
     if delivery.data not in ("-", "/dev/stdin") and not Path(delivery.data).is_fifo():
         return files_with_content(list_files([delivery.data]))
@@ -83,7 +83,7 @@ def _list_files(delivery: Delivery) -> list[SourceFile]:
     return []
 
 
-def _check_destinations(delivery: Delivery, files: list[SourceFile]) -> None:
+def _check_destinations(delivery: SendArgs, files: list[SourceFile]) -> None:
     for destination, flag in ((delivery.out, "--out"), (delivery.save, "--save")):
         if destination:
             check_destination(
@@ -97,7 +97,7 @@ def _check_destinations(delivery: Delivery, files: list[SourceFile]) -> None:
                 raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
 
 
-def _open_stream(link: StreamLink, delivery: Delivery, files: list[SourceFile], url: str) -> StreamInfo:
+def _open_stream(link: StreamLink, delivery: SendArgs, files: list[SourceFile], url: str) -> StreamInfo:
     settings, existing = delivery.settings, None
     start = load_model(delivery.init_model, url) if delivery.init_model else None
     try:
@@ -119,7 +119,7 @@ def _open_stream(link: StreamLink, delivery: Delivery, files: list[SourceFile], 
     return stream
 
 
-def _read(delivery: Delivery, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[Piece]:
+def _read(delivery: SendArgs, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[Piece]:
     options = delivery.options
     if not files:
         yield from read_pipe(delivery.data, options, batch)

@@ -27,7 +27,7 @@ from shardfit.messages.jobs import TrainingSpec
 from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import Rows, as_text
 from shardfit.messages.streams import StreamInfo, StreamSettings
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 from shardfit.training.planning.plan import find_label, read_settings
 from shardfit.training.planning.rules import choose_rules
 from shardfit.util.progress import tell
@@ -90,7 +90,7 @@ def read_rows(file: SourceFile, options: ReadOptions, stream: StreamInfo, learn:
     task, source = stream.task, f"{quoted(file.name, 200)}, row"
     beside = [task.label, *([NamedColumn(name=stream.weight, kind="numeric")] if stream.weight else [])]
     told: set[str] = set()
-    intake = Intake(task=task, inputs=task.features, also=beside if learn else [], optional=beside)
+    intake = InputSchema(task=task, inputs=task.features, also=beside if learn else [], optional=beside)
     for rows, notes in intake.batches([file], options):
         for note in sorted(set(notes) - told):
             tell(f"note: {note}")

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from shardfit.client.rest import ClusterClient
-from shardfit.client.session import Visit, connect
-from shardfit.client.train_request import Order
+from shardfit.client.session import Session, connect
+from shardfit.client.train_request import TrainRequest
 from shardfit.compute.threads import count_cores
 from shardfit.formats.io.locations import is_uri, stored_at
 from shardfit.formats.io.sources import SourceFile, fixed_part
@@ -22,28 +22,28 @@ _BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has
 _TOP_FEATURES = 8
 
 
-def detach_training(order: Order, url: str | None, as_json: bool) -> None:
+def detach_training(order: TrainRequest, url: str | None, as_json: bool) -> None:
     """What it uploaded stays, since the job needs it."""
     files = order.list_files(with_uris=False)
     with closing(connect(url)) as client, ExitStack() as cleanup:
-        visit = Visit(client, cleanup)
+        visit = Session(client, cleanup)
         print_detached(order.submit(visit, order.ingest(visit, files)), as_json)
         cleanup.pop_all()
 
 
-def run_training(order: Order, out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
+def run_training(order: TrainRequest, out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
     files = order.list_files(with_uris=not url)
     every_file = [file for found in files for file in found]
     check_destination(out, every_file)
     with ExitStack() as stack:
         if url:
-            visit = Visit(stack.enter_context(closing(connect(url))), stack)
+            visit = Session(stack.enter_context(closing(connect(url))), stack)
         else:
             useful = 1 + sum(file.size for file in files[0]) // _BYTES_PER_WORKER
             roots = _roots([*map(str, order.sources)], every_file)
             cluster = stack.enter_context(temporary_cluster(workers or min(count_cores(), useful), roots))
             client = stack.enter_context(closing(ClusterClient(cluster.url, cluster.token, cluster.revive)))
-            visit = Visit(client, stack, cluster.revive)
+            visit = Session(client, stack, cluster.revive)
         started = time.monotonic()
         datasets = order.ingest(visit, files)
         ingest_seconds, job = time.monotonic() - started, order.submit(visit, datasets)

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shardfit.errors import InvalidInputError, ShardfitError, explain
+from shardfit.errors import InvalidInputError, ShardfitError, as_user_error
 from shardfit.messages.codec import describe_errors
 from shardfit.messages.common import Problem
 from shardfit.transport.connection import PROBLEM
@@ -41,7 +41,7 @@ def handle_errors(app: FastAPI) -> None:
 
 
 async def _translate(request: Request, error: Exception) -> Response:
-    if known := explain(error):
+    if known := as_user_error(error):
         return error_response(known)
     if isinstance(error, RequestValidationError):
         errors = [{**one, "loc": one["loc"][1:]} for one in error.errors()]

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.routing import APIRoute
 
-from shardfit.scoring.protocol import Piece
+from shardfit.scoring.protocol import ScoringChunk
 from shardfit_service.http.routing import (
     ARROW_CONTENT,
     FILE_CONTENT,
@@ -22,7 +22,7 @@ from shardfit_service.http.routing import (
 
 
 class Parts(Protocol):
-    def read(self, job: str, chunk: int) -> Piece: ...
+    def read(self, job: str, chunk: int) -> ScoringChunk: ...
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None: ...
     def locate(self, job: str, name: str) -> Path: ...
 
@@ -34,7 +34,7 @@ def part_routes(route_class: type[APIRoute]) -> list[APIRouter]:
     public = make_router("/v1/jobs", "jobs", route_class)
     public.get("/{job}/parts/{name}", response_class=FileResponse, responses={200: FILE_CONTENT})(download_part)
     internal = make_router("/internal/scorings", "internal", route_class)
-    internal.get("/{job}/chunks/{chunk}", response_model=Piece, responses={200: ARROW_CONTENT})(get_chunk)
+    internal.get("/{job}/chunks/{chunk}", response_model=ScoringChunk, responses={200: ARROW_CONTENT})(get_chunk)
     internal.put("/{job}/parts/{part}", status_code=204, openapi_extra={"requestBody": FILE_CONTENT})(put_part)
     return [public, internal]
 

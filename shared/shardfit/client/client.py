@@ -13,12 +13,12 @@ import pyarrow as pa
 from shardfit.client.frames import Data, as_table, as_training_table, is_place, with_column
 from shardfit.client.model import Model, Options
 from shardfit.client.rest import ClusterClient, check_success
-from shardfit.client.session import Visit, watching
-from shardfit.client.train_request import Order, Source, find_files
+from shardfit.client.session import Session, watching
+from shardfit.client.train_request import Source, TrainRequest, find_files
 from shardfit.errors import InvalidInputError, quoted, warn_all
 from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.cells.python_values import plain_cell, spell_cell
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.where.filter import Where
 from shardfit.messages import jobs as job_messages
 from shardfit.messages.cluster import WorkerInfo
@@ -158,7 +158,7 @@ class Client:
             "params": as_plain(params),
         }
         start = self.model(init_model) if isinstance(init_model, str) else init_model
-        order = Order(
+        order = TrainRequest(
             source,
             held_out,
             validate(ReadOptions, options or {}),
@@ -169,7 +169,7 @@ class Client:
             validation_where=validation_where,
         )
         with ExitStack() as cleanup:
-            visit = Visit(self._cluster, cleanup, shows_progress=False)
+            visit = Session(self._cluster, cleanup, shows_progress=False)
             job = order.submit(visit, order.ingest(visit, order.list_files(with_uris=False)))
             return Job(self._cluster, job, cleanup.pop_all())
 
@@ -191,7 +191,7 @@ class Client:
         asked = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
         request = validate(DatasetRequest, asked | {"sources": ["pending"], "refresh": refresh})
         with ExitStack() as cleanup:
-            visit = Visit(self._cluster, cleanup, shows_progress=False)
+            visit = Session(self._cluster, cleanup, shows_progress=False)
             request.sources = _sources(visit, source)
             dataset = visit.read(request, is_kept=False)
             cleanup.pop_all()
@@ -225,7 +225,7 @@ class Client:
             "format": format,
             "options": options,
         }
-        visit = Visit(self._cluster, cleanup := ExitStack(), shows_progress=False)
+        visit = Session(self._cluster, cleanup := ExitStack(), shows_progress=False)
         rows: dict[str, Any] = (
             {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(visit, source)}
         )
@@ -296,10 +296,10 @@ def as_source(
     if weight is None and weight_name and weight_name not in table.column_names:
         weight = [1.0] * table.num_rows
     table, weight_name = with_column(table, weight, "weight", weight_name)
-    return HeldRows.of(table), label_name, weight_name
+    return InMemoryTable.of(table), label_name, weight_name
 
 
-def _sources(visit: Visit, source: Source) -> list[str]:
+def _sources(visit: Session, source: Source) -> list[str]:
     if isinstance(source, Dataset):
         return [DATASET_SCHEME + source.id]
     return visit.upload(files) if (files := find_files(source)) else [str(source)]

@@ -17,11 +17,11 @@ from shardfit.client.client import Client, as_plain, spell_key
 from shardfit.client.frames import as_table, as_training_table, with_column
 from shardfit.client.model import Model
 from shardfit.compute.arrays import Array
-from shardfit.compute.threads import count_cores, lending_threads
+from shardfit.compute.threads import count_cores, thread_pool
 from shardfit.errors import InvalidInputError, ShardfitError, warn_all
 from shardfit.formats.cells.names import tidy_names
 from shardfit.formats.chunks import ReadSettings
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.readers.record_batches import is_sparse
 from shardfit.formats.table import Table
 from shardfit.messages.codec import validate
@@ -120,11 +120,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _train_here(
         self, spec: TrainingSpec, table: pa.Table, validation: pa.Table | None, options: ReadOptions
     ) -> Model:
-        train, held_out = Table.in_memory([HeldRows.of(table)], ReadSettings(options=options)), None
+        train, held_out = Table.in_memory([InMemoryTable.of(table)], ReadSettings(options=options)), None
         if validation is not None:
             like = ReadSettings(options=ReadOptions(), expected=train.schema.known_kinds(), rules=train.schema.rules)
-            held_out = Table.in_memory([HeldRows.of(validation)], like)
-        with lending_threads(count_cores()):
+            held_out = Table.in_memory([InMemoryTable.of(validation)], like)
+        with thread_pool(count_cores()):
             model, report = train_locally(spec, train, held_out)
         self.metrics_, self.best_iteration_ = report.metrics, report.best_iteration
         warn_all([*report.notes, *report.warnings], stacklevel=3)

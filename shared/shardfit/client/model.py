@@ -12,9 +12,9 @@ import orjson
 
 from shardfit.client.frames import Data, as_table, is_place, with_column
 from shardfit.compute.arrays import Array
-from shardfit.compute.threads import count_cores, lending_threads
+from shardfit.compute.threads import count_cores, thread_pool
 from shardfit.errors import InvalidInputError, quoted, warn_all
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile, list_files
 from shardfit.formats.where.filter import Where, read_where
 from shardfit.learners import model as model_file
@@ -24,7 +24,7 @@ from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Metrics, Scored, TaskKind
 from shardfit.messages.models import ExportFormat, ModelInfo
 from shardfit.messages.rows import SampleBatch
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 from shardfit.util.files import replacing
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ class Model:
         scorer = self._scorer if threshold is None else Scorer(self._model.with_threshold(threshold))
         condition = read_where(where)
         files, weight_name = self._list_files(data, condition, label, weight)
-        with lending_threads(count_cores()):
+        with thread_pool(count_cores()):
             evaluation, notes = evaluate_files(
                 scorer, files, validate(ReadOptions, options or {}), condition, weight_name
             )
@@ -208,8 +208,8 @@ class Model:
         """Return the results of `work` on each batch of the data, end to end."""
         condition, results, scored = read_where(where), [], Scored()
         files, _ = self._list_files(data, condition)
-        intake = Intake(task=self._model.task, inputs=self._scorer.inputs)
-        with lending_threads(count_cores()):
+        intake = InputSchema(task=self._model.task, inputs=self._scorer.inputs)
+        with thread_pool(count_cores()):
             for batch, notes in intake.batches(files, validate(ReadOptions, options or {}), condition):
                 results.append(work(batch))
                 scored = scored.plus(self._scorer.review(batch, notes))
@@ -228,7 +228,7 @@ class Model:
         unused = {one.name for one in self._model.task.features}.difference(one.name for one in self._scorer.inputs)
         table, _ = with_column(as_table(data, self._model.task, also, unused), label, "label", self.label)
         table, weight_name = with_column(table, weight, "weight")
-        return [HeldRows.of(table)], weight_name
+        return [InMemoryTable.of(table)], weight_name
 
 
 class _Export(Message):

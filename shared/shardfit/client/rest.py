@@ -22,7 +22,7 @@ from shardfit.messages.common import MODEL_NAME, Page
 from shardfit.messages.datasets import Dataset, DatasetRequest, Upload
 from shardfit.messages.jobs import Job, JobRequest, ScoringRequest
 from shardfit.messages.models import Alias, AliasRequest, ModelInfo, PredictReply, PredictRequest
-from shardfit.transport.connection import Connection, T, persist, read_reply
+from shardfit.transport.connection import Connection, T, read_reply, retry
 
 _WAIT = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
@@ -156,7 +156,7 @@ class ClusterClient:
             self._while_away()
             time.sleep(seconds)
 
-        return persist(call, self._patience, pause)
+        return retry(call, self._patience, pause)
 
 
 def check_success(job: Job) -> Job:

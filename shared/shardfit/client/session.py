@@ -7,7 +7,7 @@ from functools import cache
 
 from shardfit.client.rest import ClusterClient, check_success
 from shardfit.errors import ShardfitError
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.hive_partitions import folder_cells
 from shardfit.messages.datasets import Dataset, DatasetRequest
@@ -26,7 +26,7 @@ def connect(url: str | None) -> ClusterClient:
     )
 
 
-class Visit:
+class Session:
     def __init__(
         self,
         client: ClusterClient,
@@ -50,7 +50,7 @@ class Visit:
                 show(done / total, "")
 
             for file in files:
-                with file.saved() if isinstance(file, HeldRows) else nullcontext(file) as saved:
+                with file.saved() if isinstance(file, InMemoryTable) else nullcontext(file) as saved:
                     if (key := (saved.location, repr(folder_cells(saved)))) not in self._uploaded:
                         self._uploaded[key] = self.client.upload(saved, sent)
                     sources.append(self._uploaded[key])
@@ -63,7 +63,7 @@ class Visit:
         with progress_bar("reading", transient=True, is_shown=self._shows_progress) as show:
             return self.client.await_dataset(dataset, lambda seen: show(seen.progress, ""))
 
-    def lend_model(self, content: bytes) -> str:
+    def upload_temporary_model(self, content: bytes) -> str:
         model = self.client.upload_model(content).id
         self.on_exit(self.client.delete, model)
         return model

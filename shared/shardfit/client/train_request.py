@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from shardfit.client.session import Visit
+from shardfit.client.session import Session
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.names import match_names
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.remote import is_uri
 from shardfit.formats.io.sources import SourceFile, as_path_or_uri, list_files
 from shardfit.formats.reading import files_with_content
@@ -19,7 +19,7 @@ from shardfit.messages.datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages.jobs import Job, JobRequest
 from shardfit.training.planning.plan import read_settings
 
-Source = str | HeldRows | Dataset
+Source = str | InMemoryTable | Dataset
 
 
 class _Selection(NamedTuple):
@@ -28,7 +28,7 @@ class _Selection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainRequest:
     data: Source
     validation: Source | None
     options: ReadOptions
@@ -59,7 +59,7 @@ class Order:
             listed.append([wanted[file.name] for file in files if file.name in wanted])
         return listed
 
-    def ingest(self, visit: Visit, files: list[list[SourceFile]]) -> list[Dataset]:
+    def ingest(self, visit: Session, files: list[list[SourceFile]]) -> list[Dataset]:
         """The training data, and then any validation data."""
         uploads = [None if visit.is_temporary else visit.upload(own) for own in files]
         datasets: list[Dataset] = []
@@ -80,10 +80,10 @@ class Order:
             datasets.append(visit.read(asked, is_kept=not uploads[position]))
         return datasets
 
-    def submit(self, visit: Visit, datasets: list[Dataset]) -> Job:
+    def submit(self, visit: Session, datasets: list[Dataset]) -> Job:
         fields: dict[str, str | None] = dict(zip(("dataset", "validation"), (one.id for one in datasets), strict=False))
         if self.start:
-            fields |= {"init_model": visit.lend_model(self.start.to_bytes()), "label": self._label()}
+            fields |= {"init_model": visit.upload_temporary_model(self.start.to_bytes()), "label": self._label()}
         return visit.client.submit(self.request.model_copy(update=fields))
 
     def _check_options(self) -> None:
@@ -130,7 +130,7 @@ def _is_same_place(*sources: Source | None) -> bool:
 
 
 def find_files(source: Source, with_uris: bool = False) -> list[SourceFile]:
-    if isinstance(source, HeldRows):
+    if isinstance(source, InMemoryTable):
         return [source]
     if isinstance(source, Dataset) or (is_uri(as_path_or_uri(source)) and not with_uris):
         return []

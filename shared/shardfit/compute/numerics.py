@@ -56,7 +56,7 @@ def unit_weights(count: int) -> Array:
     return np.ones(count)
 
 
-def stream(seed: int, *purpose: str | int) -> int:
+def derive_seed(seed: int, *purpose: str | int) -> int:
     """A key from which to draw for one purpose, independently of the others."""
     return int.from_bytes(hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=8).digest(), signed=True)
 
@@ -107,7 +107,7 @@ def _polynomial(c: tuple[float, ...], x: float) -> float:
 
 
 @inlined
-def decay(distance: float) -> float:
+def exp_neg(distance: float) -> float:
     """exp(-distance) for a distance of 0 or more, to 1e-14. Unlike a call of libm, it vectorises."""
     power = -min(distance, 700.0)
     shifted = power * 1.4426950408889634 + _ROUNDER
@@ -120,7 +120,7 @@ def decay(distance: float) -> float:
 @inlined
 def exp(power: float) -> float:
     """Of a power held within ±240, so that weighted sums of its squares stay finite."""
-    decayed = decay(min(abs(power), 240.0))
+    decayed = exp_neg(min(abs(power), 240.0))
     return decayed if power < 0 else 1.0 / decayed
 
 
@@ -167,7 +167,7 @@ def softmax(margins: Array) -> Array:
         for k in range(classes):
             top = max(top, margins[k, row])
         for k in range(classes):
-            chances[k, row] = decay(top - margins[k, row])
+            chances[k, row] = exp_neg(top - margins[k, row])
             total += chances[k, row]
         for k in range(classes):
             chances[k, row] /= total

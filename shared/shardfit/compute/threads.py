@@ -31,7 +31,7 @@ def count_threads() -> int:
 
 
 @contextmanager
-def lending_threads(count: int) -> Iterator[None]:
+def thread_pool(count: int) -> Iterator[None]:
     """The count includes the calling thread. An executor's futures would cost as much as a small round's work."""
     chores: Chores = SimpleQueue()
 

@@ -17,7 +17,7 @@ from shardfit.formats.chunks import Chunk, Part, ReadSettings
 from shardfit.formats.detect import recognise
 from shardfit.formats.io.byte_ranges import LineError
 from shardfit.formats.io.expansion_limit import READING_ERRORS
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.locations import StorageError
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.arrow import read_arrow, read_orc
@@ -71,7 +71,7 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 def find_format(file: SourceFile, options: FileOptions) -> Format:
     with naming(file, options.encoding):
-        return "parquet" if isinstance(file, HeldRows) else recognise(file, options)
+        return "parquet" if isinstance(file, InMemoryTable) else recognise(file, options)
 
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.numerics import hash_to_unit, stream, unit_weights
+from shardfit.compute.numerics import derive_seed, hash_to_unit, unit_weights
 from shardfit.errors import RowError, listing, quoted
 from shardfit.formats.cells.casting import spell_value
 from shardfit.learners.features import row_number
@@ -48,7 +48,7 @@ def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = 
     """Those of one role, with the weights that the plan gives them."""
     among = None
     if plan.holdout:
-        hashes = hash_to_unit(stream(plan.params["seed"], "holdout"), batch.row_ids)
+        hashes = hash_to_unit(derive_seed(plan.params["seed"], "holdout"), batch.row_ids)
         among = ((plan.holdout[0] <= hashes) & (hashes < plan.holdout[1])) == (role == "validation")
     examples = read_examples(batch, plan.task, plan.weight, among, largest)
     if role == "validation" or not plan.class_weights:

@@ -173,7 +173,7 @@ class Transient(Message):
     """A step that no shard needs once there is a later one, so a job keeps only the latest."""
 
 
-Keep = Callable[[Sequence[Array]], list[Array]]
+StoreArrays = Callable[[Sequence[Array]], list[Array]]
 """Gives back read-only arrays of the same content, which may lie on disk."""
 
 
@@ -193,7 +193,7 @@ class Shard(Protocol):
 class ShardHalf(Protocol):
     """The half of a learner that runs in a worker."""
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> Shard: ...
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> Shard: ...
 
     def statistics(self, step: Any, shards: Sequence[Any]) -> WorkerResult:
         """What the step asks of these shards. It may be asked again, of any of them.

@@ -3,12 +3,12 @@
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.numerics import hash_to_unit, stream
+from shardfit.compute.numerics import derive_seed, hash_to_unit
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.examples import Examples
 from shardfit.learners.interfaces import Plan
-from shardfit.learners.metrics import tally_errors
-from shardfit.stats.results import Tally, WorkerResult
+from shardfit.learners.metrics import sum_metric_terms
+from shardfit.stats.results import MetricSums, WorkerResult
 
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 16_000_000
@@ -23,23 +23,23 @@ def sample_rate(plan: Plan) -> float:
 
 
 def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
-    drawn: Array = row_ids[hash_to_unit(stream(plan.params["seed"], "bins"), row_ids) < rate]
+    drawn: Array = row_ids[hash_to_unit(derive_seed(plan.params["seed"], "bins"), row_ids) < rate]
     return drawn
 
 
-def count_examples(examples: Examples, plan: Plan) -> Tally:
+def count_examples(examples: Examples, plan: Plan) -> MetricSums:
     targets, weights = examples.targets, examples.weights
     classes = np.unique(targets).astype(int) if plan.task.classes else ()
-    tally = tally_errors(weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes})
+    tally = sum_metric_terms(weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes})
     tally.unlabelled = examples.unlabelled
     return tally
 
 
-def in_role(role: str, tally: Tally) -> WorkerResult:
+def in_role(role: str, tally: MetricSums) -> WorkerResult:
     return WorkerResult(train=tally) if role == "train" else WorkerResult(validation=tally)
 
 
-class Census:
+class LabelStats:
     """Refuses rows that cannot be learned from, and notes what is left out."""
 
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel
-from shardfit.compute.numerics import decay, exact_sum, exponentials, fixed_point_exponent, log_loss, softmax
+from shardfit.compute.numerics import exact_sum, exp_neg, exponentials, fixed_point_exponent, log_loss, softmax
 from shardfit.learners.interfaces import REGRESSION_LINKS, Link, Plan
 from shardfit.messages.jobs import CONFUSION
-from shardfit.stats.results import Ranked, Tally
+from shardfit.stats.results import MetricSums, Ranked
 
 # With more rows than this, a job would be slowed by sending each one's margin, so those in one band count as tied.
 _MOST_RANKED_ROWS = 500_000
@@ -23,13 +23,13 @@ _MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge",
 Calibrate = Callable[[Array], Array]
 
 
-def respond(link: Link, margins: Array) -> Array:
+def inverse_link(link: Link, margins: Array) -> Array:
     """From float64[margins, rows] to predictions[rows], or to probabilities[classes, rows].
 
     With the link `decision`, these only rank the classes.
     """
     if link == "sigmoid":
-        return np.asarray(respond("logistic", margins)[1])
+        return np.asarray(inverse_link("logistic", margins)[1])
     if link in REGRESSION_LINKS:
         return exponentials(margins[0]) if link == "exp" else margins[0]
     if len(margins) == 1:
@@ -42,14 +42,14 @@ def respond(link: Link, margins: Array) -> Array:
 
 def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
     if link in REGRESSION_LINKS:
-        return _regression_errors(respond(link, margins), targets, weights, centre)
+        return _regression_errors(inverse_link(link, margins), targets, weights, centre)
     if link == "decision":
-        return {"accuracy": weights * (respond(link, margins).argmax(axis=0) == targets)}
+        return {"accuracy": weights * (inverse_link(link, margins).argmax(axis=0) == targets)}
     losses, hits = np.empty(len(targets)), np.empty(len(targets))
     if link == "logistic":
         _score_log_odds(margins[0], targets, weights, losses, hits)
     else:
-        _score_chances(frozen(respond(link, margins)), frozen(targets), frozen(weights), losses, hits)
+        _score_chances(frozen(inverse_link(link, margins)), frozen(targets), frozen(weights), losses, hits)
     return {"logloss": losses, "accuracy": hits}
 
 
@@ -58,10 +58,10 @@ def pick_classes(
 ) -> Array:
     """Each row's position of a class."""
     if threshold is not None:
-        return np.asarray((calibrate(margins) if calibrate else respond(link, margins))[1] >= threshold, np.intp)
+        return np.asarray((calibrate(margins) if calibrate else inverse_link(link, margins))[1] >= threshold, np.intp)
     if len(margins) == 1:
         return np.asarray(margins[0] > (0.5 if link == "probability" else 0), np.intp)
-    return np.asarray(respond(link, margins).argmax(axis=0))
+    return np.asarray(inverse_link(link, margins).argmax(axis=0))
 
 
 def confusion(picked: Array, targets: Array, weights: Array) -> dict[str, Array]:
@@ -92,13 +92,13 @@ def _regression_errors(margins: Array, targets: Array, weights: Array, centre: f
     }
 
 
-def tally_errors(weights: Array, errors: dict[str, Array]) -> Tally:
+def sum_metric_terms(weights: Array, errors: dict[str, Array]) -> MetricSums:
     sums = {name: exact_sum(terms) for name, terms in errors.items()}
-    return Tally(rows=len(weights), weight=exact_sum(weights), errors=sums)
+    return MetricSums(rows=len(weights), weight=exact_sum(weights), errors=sums)
 
 
 @dataclass(frozen=True)
-class Gauge:
+class MetricEvaluator:
     """How all the rows of one role are measured."""
 
     link: Link
@@ -111,16 +111,16 @@ class Gauge:
     @classmethod
     def of(
         cls, plan: Plan, role: str, link: Link, centre: float, total_weight: float, calibrate: Calibrate | None = None
-    ) -> "Gauge":
+    ) -> "MetricEvaluator":
         return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= _MOST_RANKED_ROWS)
 
-    def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> Tally:
+    def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> MetricSums:
         """The sums behind every metric, for some of those rows."""
         errors = losses | row_errors(self.link, margins, targets, weights, self.centre)
         if (logits := log_odds(self.link, margins)) is None:
-            return tally_errors(weights, errors)
+            return sum_metric_terms(weights, errors)
         picked = pick_classes(self.link, margins, self.threshold, self.calibrate)
-        tally = tally_errors(weights, errors | confusion(picked, targets, weights))
+        tally = sum_metric_terms(weights, errors | confusion(picked, targets, weights))
         scale = math.ldexp(1.0, fixed_point_exponent(self.total_weight))
         if self.ranks_exactly:
             signed = (weights * scale + 0.5).astype(np.int64) * np.where(targets > 0, 1, -1)
@@ -139,7 +139,7 @@ def _rank(ranked: Ranked) -> Array:
     return np.add.reduceat(np.maximum([-weights, weights], 0), firsts, axis=1)
 
 
-def summarize(tally: Tally | None) -> dict[str, float]:
+def summarize(tally: MetricSums | None) -> dict[str, float]:
     """The metrics that the tally's sums allow. One that is undefined, like AUC for one class, is left out."""
     if tally is None or not float(tally.weight):
         return {}
@@ -178,7 +178,7 @@ def _area_under_curve(scores: Array) -> float:
 def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
     for row in range(margins.size):
         margin = margins[row]
-        losses[row] = weights[row] * log_loss(margin, targets[row], decay(abs(margin)))
+        losses[row] = weights[row] * log_loss(margin, targets[row], exp_neg(abs(margin)))
         hits[row] = weights[row] if (margin > 0) == (targets[row] > 0) else 0.0
 
 

@@ -70,8 +70,8 @@ class Scorer:
         margins = self._predictor.margins(self._conversion.apply(rows))
         link, calibrate = self._predictor.link, self._predictor.calibrate
         if not self.task.classes:
-            return Scores(metrics_module.respond(link, margins), None, margins)
-        chances = (calibrate(margins) if calibrate else metrics_module.respond(link, margins)).T
+            return Scores(metrics_module.inverse_link(link, margins), None, margins)
+        chances = (calibrate(margins) if calibrate else metrics_module.inverse_link(link, margins)).T
         picked = metrics_module.pick_classes(link, margins, self.threshold, calibrate)
         return Scores(picked, chances if self.has_probabilities else None, margins)
 
@@ -146,7 +146,9 @@ class Scorer:
         weights = np.concatenate([examples.weights for examples in read])
         losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
         centre, predictor = float(np.average(targets, weights=weights)), self._predictor
-        gauge = metrics_module.Gauge(predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate)
+        gauge = metrics_module.MetricEvaluator(
+            predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate
+        )
         tally = gauge.measure(margins, targets, weights, losses)
         return Evaluation(tally.rows, sum(examples.unlabelled for examples in read), metrics_module.summarize(tally))
 

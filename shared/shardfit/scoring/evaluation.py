@@ -10,7 +10,7 @@ from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Scored
 from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import SampleBatch
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 
 
 def evaluate_files(
@@ -22,7 +22,7 @@ def evaluate_files(
     if weight and (weight == task.label.name or kinds.get(weight, "numeric") != "numeric"):
         raise InvalidInputError(f"weight {quoted(weight)}: use a numeric column other than the label")
     needed = [task.label, *([NamedColumn(name=weight, kind="numeric")] if weight else [])]
-    intake = Intake(task=task, inputs=scorer.inputs, also=needed)
+    intake = InputSchema(task=task, inputs=scorer.inputs, also=needed)
 
     def batches() -> Iterator[SampleBatch]:
         nonlocal scored

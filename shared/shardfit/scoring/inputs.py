@@ -22,7 +22,7 @@ from shardfit.messages.rows import SampleBatch
 from shardfit.messages.sparse import FEATURES, index_of_name
 
 
-class Intake(Message):
+class InputSchema(Message):
     task: Task
     inputs: list[NamedColumn]
     also: list[NamedColumn] = []

@@ -9,14 +9,14 @@ from shardfit.formats.chunks import PackedChunk
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Dataset
 from shardfit.messages.jobs import Layout, ScoringRequest, TableFormat
-from shardfit.scoring.inputs import Intake
+from shardfit.scoring.inputs import InputSchema
 
 _PART_ROWS = 200_000
 
 
-class ScoringOrder(Message):
+class ScoringSpec(Message):
     request: ScoringRequest
-    intake: Intake
+    intake: InputSchema
 
 
 class ScoringRows(Message):
@@ -25,12 +25,12 @@ class ScoringRows(Message):
     """Once the data set is ready."""
 
 
-class Piece(Message):
+class ScoringChunk(Message):
     first_row: int
     chunk: PackedChunk
 
 
-class PartOrder(Message):
+class ScorePartRequest(Message):
     model: str
     layout: Layout
     part: int

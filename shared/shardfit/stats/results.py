@@ -53,7 +53,7 @@ class Ranked(Message):
         return self
 
 
-class Tally(Message):
+class MetricSums(Message):
     """Counts and errors over the training rows, or over the validation rows."""
 
     rows: int = Field(ge=0)
@@ -108,7 +108,7 @@ class NodeStats(Message):
         return Histograms(self.spans, self.bins, self.sums)
 
 
-class Sighting(Message):
+class FeatureNameSample(Message):
     """A name, and the row that shows it. Of several for one thing, that of the earliest row counts."""
 
     row: int
@@ -118,9 +118,9 @@ class Sighting(Message):
 class WorkerResult(Message):
     """The statistics of some shards for one step."""
 
-    train: Tally | None = None
-    validation: Tally | None = None
-    out_of_bag: Tally | None = None
+    train: MetricSums | None = None
+    validation: MetricSums | None = None
+    out_of_bag: MetricSums | None = None
     """Of training rows, as predicted by the trees that did not draw them."""
     node_stats: NodeStats | None = None
     sample: SampleBatch | None = None
@@ -128,7 +128,7 @@ class WorkerResult(Message):
     sums: dict[str, list[Subtree]] = {}
     highest: dict[str, Floats] = {}
     """Maxima, element by element."""
-    sightings: dict[str, Sighting] = {}
+    sightings: dict[str, FeatureNameSample] = {}
 
 
 def combine(results: Sequence[WorkerResult]) -> WorkerResult:
@@ -173,9 +173,9 @@ def _add_sums(sums: list[ExactSum]) -> ExactSum:
     return ExactSum(limbs=_add_arrays([term.limbs for term in sums]))
 
 
-def _add_tallies(tallies: list[Tally]) -> Tally:
+def _add_tallies(tallies: list[MetricSums]) -> MetricSums:
     names = sorted({name for tally in tallies for name in tally.errors})
-    return Tally(
+    return MetricSums(
         rows=sum(tally.rows for tally in tallies),
         weight=_add_sums([tally.weight for tally in tallies]),
         unlabelled=sum(tally.unlabelled for tally in tallies),

@@ -40,7 +40,7 @@ class _Key(Generic[Value, Pushed]):
     counted: dict[frozenset[int], Pushed] = field(default_factory=dict)
 
 
-class Store(Generic[Value, Pushed]):
+class VersionedStore(Generic[Value, Pushed]):
     def __init__(self, parts: int, updater: Callable[[str, Value, list[Pushed]], Value]) -> None:
         """`updater` gets a key, its value, and a round's pushes in order of their lowest parts."""
         self._parts = frozenset(range(parts))

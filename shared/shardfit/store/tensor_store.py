@@ -29,7 +29,7 @@ from shardfit.messages.stores import (
 )
 from shardfit.store.optimizers import State, optimize
 from shardfit.store.parameter import Parameter, digest_of, first_value, typed
-from shardfit.store.rounds import Push, Store
+from shardfit.store.rounds import Push, VersionedStore
 from shardfit.store.row_sparse import RowSparse, add_in_order
 from shardfit.store.sequences import Sequences
 from shardfit.store.snapshot import SNAPSHOT_VERSION, Change, CountedPush, SavedKey, Snapshot
@@ -48,8 +48,10 @@ class TensorStore:
         self.size = 0  # of the values, in bytes
         self.synchronous = settings.type == "dist_sync"
         # An asynchronous push is a whole round.
-        self.rounds: Store[Parameter, CountedPush] = Store(settings.parts if self.synchronous else 1, self._update)
-        self.barriers: Store[None, None] = Store(settings.parts, lambda key, value, arrivals: None)
+        self.rounds: VersionedStore[Parameter, CountedPush] = VersionedStore(
+            settings.parts if self.synchronous else 1, self._update
+        )
+        self.barriers: VersionedStore[None, None] = VersionedStore(settings.parts, lambda key, value, arrivals: None)
         self.barriers.init(BARRIER, None)
         self._max_bytes = max_bytes
         self._sequences = Sequences()

@@ -24,7 +24,7 @@ from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
 _TAGS = ReadSettings(options=ReadOptions(), expected={TAG: "text"})
 
 
-class Examples(ABC):
+class ExampleBatch(ABC):
     unit = "row"
     _read: Rows | None = None
 
@@ -52,7 +52,7 @@ class Examples(ABC):
         return self.read().take(rows)
 
 
-class _Lines(Examples):
+class _Lines(ExampleBatch):
     unit = "line"
 
     def __init__(self, text: bytes, label: str, weight: str) -> None:
@@ -92,7 +92,7 @@ class _Lines(Examples):
         return RowError(place, cause)
 
 
-class _Records(Examples):
+class _Records(ExampleBatch):
     def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
         content = content.removeprefix(codecs.BOM_UTF8)
         if not re.match(rb'\s*\{\s*"rows"', content):
@@ -121,7 +121,7 @@ class _Records(Examples):
         self._records = self._records[:place]
 
 
-class _Columns(Examples):
+class _Columns(ExampleBatch):
     def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
         self._rows = decode(Rows, content, ARROW)
         if self._rows.count > MAX_BATCH_EXAMPLES:
@@ -146,7 +146,7 @@ def _numbers_beside(task: Task, weight: str | None) -> list[NamedColumn]:
     return [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
 
 
-def open_batch(batch: Batch, task: Task, weight: str | None) -> Examples:
+def open_batch(batch: Batch, task: Task, weight: str | None) -> ExampleBatch:
     content = batch.content
     if batch.form != "vw":
         return (_Records if batch.form == "json" else _Columns)(content, task, weight)

@@ -9,18 +9,18 @@ _KEPT_EXAMPLES = 500_000
 _STOPPED = -1
 
 
-class Ticket(Message):
+class BatchId(Message):
     sender: str
     sequence: int
     checksum: int
 
 
 class Receipt(Message):
-    ticket: Ticket | None
+    ticket: BatchId | None
     answers: Answers
 
 
-class SavedLedger(Message):
+class SavedDedupLog(Message):
     examples: int = 0
     loss: float = 0.0
     weight: float = 0.0
@@ -29,8 +29,8 @@ class SavedLedger(Message):
     receipts: list[Receipt] = []
 
 
-class Ledger:
-    def __init__(self, saved: SavedLedger) -> None:
+class DedupLog:
+    def __init__(self, saved: SavedDedupLog) -> None:
         self.examples, self._loss, self._weight = saved.examples, saved.loss, saved.weight
         self._expected = dict(saved.expected)
         self._receipts = {(one.ticket.sender, one.ticket.sequence): one for one in saved.receipts if one.ticket}
@@ -43,11 +43,11 @@ class Ledger:
     def expected(self, sender: str) -> int:
         return self._expected.get(sender, 0)
 
-    def is_early(self, ticket: Ticket) -> bool:
+    def is_early(self, ticket: BatchId) -> bool:
         """Whether an earlier batch of its sender is yet to come."""
         return _STOPPED < self.expected(ticket.sender) < ticket.sequence
 
-    def earlier_answers(self, ticket: Ticket) -> Answers | None:
+    def earlier_answers(self, ticket: BatchId) -> Answers | None:
         """None if the batch is to be learned."""
         sender, expected = quoted(ticket.sender), self.expected(ticket.sender)
         if receipt := self._receipts.get((ticket.sender, ticket.sequence)):
@@ -76,9 +76,11 @@ class Ledger:
         while self._kept > _KEPT_EXAMPLES:
             self._forget(next(iter(self._receipts)))
 
-    def save(self) -> SavedLedger:
+    def save(self) -> SavedDedupLog:
         totals = {"examples": self.examples, "loss": self._loss, "weight": self._weight}
-        return SavedLedger.model_validate(totals | {"expected": self._expected, "receipts": [*self._receipts.values()]})
+        return SavedDedupLog.model_validate(
+            totals | {"expected": self._expected, "receipts": [*self._receipts.values()]}
+        )
 
     def _forget(self, key: tuple[str, int]) -> None:
         if receipt := self._receipts.pop(key, None):

@@ -6,7 +6,7 @@ from shardfit.errors import ConflictError, InvalidInputError, RowError
 from shardfit.learners.model import Model
 from shardfit.learners.registry import find_learner
 from shardfit.messages.streams import MAX_STAGED, Answers, Batch, Refusal
-from shardfit.streams.batches import Examples, open_batch
+from shardfit.streams.batches import ExampleBatch, open_batch
 
 
 class Host:
@@ -15,7 +15,7 @@ class Host:
             raise InvalidInputError(f"learner {model.learner!r} cannot learn from a stream")
         self._start, self._weight = model, weight
         self._learner = live.resume(model.params, model.task, model.parameters)
-        self._staged: dict[str, Examples] = {}
+        self._staged: dict[str, ExampleBatch] = {}
 
     def stage(self, key: str, batch: Batch) -> None:
         """Reads a batch that waits for its turn. Any thread may call it, at any time."""

@@ -10,11 +10,11 @@ from shardfit.learners.model import Model
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.stats.results import WorkerResult, combine
-from shardfit.store.rounds import Push, Store
+from shardfit.store.rounds import Push, VersionedStore
 from shardfit.training.cross_validation import CrossValidation
 from shardfit.training.leases import Leases
 from shardfit.training.missing_metrics import note_missing_in_validation
-from shardfit.training.protocol import Checkpoint, RoundReply, RoundRequest, lasting
+from shardfit.training.protocol import Checkpoint, RoundReply, RoundRequest, compact_step
 
 STEP_KEY = "step"
 
@@ -28,7 +28,7 @@ class JobRecord(ABC):
         self.plan, self.epoch, self.report = plan, epoch, report
         self.leases = Leases(plan.shards)
         self.first_version = 0
-        self.checkpoint_room = 0  # bytes; the first update whose state fits sets `checkpoint`
+        self.checkpoint_budget_bytes = 0  # bytes; the first update whose state fits sets `checkpoint`
         self.checkpoint: Checkpoint | None = None
         self._steps: list[Message] = []  # step k is the key's value at version k
 
@@ -82,8 +82,8 @@ class Coordinator(JobRecord):
         self.report.notes += plan.notes
         self.report.warnings += plan.warnings
         first = self._learner.first_step()
-        self._steps.append(lasting(first))
-        self.store: Store[Message, WorkerResult] = Store(len(plan.shards), self._update)
+        self._steps.append(compact_step(first))
+        self.store: VersionedStore[Message, WorkerResult] = VersionedStore(len(plan.shards), self._update)
         self.store.init(STEP_KEY, first)
         self._round = 0
         self.checkpoint = self._take_checkpoint(first)
@@ -120,7 +120,7 @@ class Coordinator(JobRecord):
     def has_changed_leases(self, request: RoundRequest) -> bool:
         """Whether the worker has something to do or drop before the next step. If so it must not wait for it."""
         held = self.leases.held_by(request.worker)
-        moved = held != set(request.leased) or self.leases.coming_to(request.worker) != set(request.prepared)
+        moved = held != set(request.leased) or self.leases.pending_for(request.worker) != set(request.prepared)
         return self.finished or moved or not held.isdisjoint(self.store.wanted(STEP_KEY))
 
     def reply(self, request: RoundRequest) -> RoundReply:
@@ -134,7 +134,7 @@ class Coordinator(JobRecord):
             steps=self.steps(request.version + 1, self.version - 1) + latest,
             leased=sorted(self.leases.held_by(request.worker)),
             wanted=self._wanted_of(request.worker),
-            prepare=sorted(self.leases.coming_to(request.worker)),
+            prepare=sorted(self.leases.pending_for(request.worker)),
             finished=False,
         )
 
@@ -147,12 +147,12 @@ class Coordinator(JobRecord):
 
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
         following = self._learner.update(combine(results))
-        self._steps.append(lasting(following))
+        self._steps.append(compact_step(following))
         if isinstance(following, Parameters) and self.report.metrics:
             self.report.notes += note_missing_in_validation(self.plan, self.report.metrics)
-        is_wanted = self.checkpoint_room and not isinstance(following, Parameters)
-        if is_wanted and self._learner.count_saved_bytes() < self.checkpoint_room:
-            self.checkpoint_room, self.checkpoint = 0, self._take_checkpoint(following)
+        is_wanted = self.checkpoint_budget_bytes and not isinstance(following, Parameters)
+        if is_wanted and self._learner.count_saved_bytes() < self.checkpoint_budget_bytes:
+            self.checkpoint_budget_bytes, self.checkpoint = 0, self._take_checkpoint(following)
         return following
 
     def _take_checkpoint(self, step: Message) -> Checkpoint:

@@ -21,7 +21,7 @@ class Leases:
     def held_by(self, worker: str) -> set[int]:
         return self._held.get(worker, set())
 
-    def coming_to(self, worker: str) -> set[int]:
+    def pending_for(self, worker: str) -> set[int]:
         return self._coming.get(worker, set())
 
     def assign(self, live: Collection[str]) -> None:
@@ -30,7 +30,7 @@ class Leases:
             return
         self._live = set(live)
         self._held = {worker: self.held_by(worker) for worker in sorted(live)}
-        self._coming = {worker: self.coming_to(worker) for worker in sorted(live)}
+        self._coming = {worker: self.pending_for(worker) for worker in sorted(live)}
         self._ready.clear()
         free = set(range(len(self._shards))).difference(*self._held.values())
         for worker, coming in self._coming.items():
@@ -41,7 +41,7 @@ class Leases:
             self._balance(role, free)
 
     def note_ready(self, worker: str, prepared: Collection[int]) -> None:
-        if self.coming_to(worker) and self.coming_to(worker) <= set(prepared):
+        if self.pending_for(worker) and self.pending_for(worker) <= set(prepared):
             self._ready.add(worker)
 
     def hand_over(self) -> None:

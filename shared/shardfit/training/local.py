@@ -9,8 +9,8 @@ from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.planning.placement import cut_for_threads
 from shardfit.training.planning.plan import find_label, make_plan
-from shardfit.training.shard_runner import Holder
-from shardfit.training.single import Solo
+from shardfit.training.shard_runner import ShardRunner
+from shardfit.training.single import SingleWorkerRunner
 
 
 def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None) -> Plan:
@@ -25,7 +25,9 @@ def train_locally(
     plan = plan_locally(spec, train, validation, start)
     plan = plan if spec.shard_rows else cut_for_threads(plan, count_threads())
     tables, coordinator = {"train": train, "validation": validation or train}, Coordinator(plan, epoch=0)
-    solo = Solo(Holder("local", 0, plan, lambda role, request: tables[role].read(request)), coordinator)
+    solo = SingleWorkerRunner(
+        ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request)), coordinator
+    )
     while not coordinator.finished:
         solo.advance()
     return coordinator.model(), coordinator.report

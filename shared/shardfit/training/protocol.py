@@ -21,15 +21,15 @@ class NextRun(Message):
     params: dict[str, Any] = {}
 
 
-class Bygone(Message):
+class DroppedStep(Message):
     """Holds the place of a transient step."""
 
     type: Literal["bygone"] = "bygone"
 
 
-def lasting(step: Message) -> Message:
+def compact_step(step: Message) -> Message:
     """What is kept of a step once there is a later one."""
-    return Bygone() if isinstance(step, Transient) else step
+    return DroppedStep() if isinstance(step, Transient) else step
 
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     Saved = Message
     Learned = Parameters
 else:
-    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun | Bygone)
+    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun | DroppedStep)
     Saved = reduce(operator.or_, (learner.saved for learner in LEARNERS.values()))
     Learned = reduce(operator.or_, (learner.parameters for learner in LEARNERS.values()))
 
@@ -50,7 +50,7 @@ class SavedFolds(Message):
     folds_by_warning: dict[str, list[int]] = {}
 
 
-class Briefing(Message):
+class JobSpec(Message):
     """What a worker needs in order to take part in a job."""
 
     epoch: int
@@ -114,14 +114,14 @@ class Checkpoint(Message):
     """The one at `version`, if it is transient."""
 
 
-class Handover(Message):
+class ResumeState(Message):
     """A checkpoint, if there is one, and the steps that end at it."""
 
     checkpoint: Checkpoint | None
     steps: list[Step]
 
 
-class Bulletin(Message):
+class ProgressReport(Message):
     """From a worker that runs a job alone, a few times a second."""
 
     worker: str
@@ -132,10 +132,10 @@ class Bulletin(Message):
     rows_per_second: float
     report: Report
     """With the iterations since the last bulletin."""
-    handover: Handover
+    handover: ResumeState
     """With the steps since the last checkpoint."""
     parameters: Learned | None
 
 
 class Acknowledgement(Message):
-    checkpoint_room: int
+    checkpoint_budget_bytes: int

@@ -8,14 +8,14 @@ from typing import Any
 
 from shardfit.compute.arrays import Array
 from shardfit.learners.conversion import Conversion
-from shardfit.learners.interfaces import Keep, Plan, Shard, ShardRange, keep_in_memory
+from shardfit.learners.interfaces import Plan, Shard, ShardRange, StoreArrays, keep_in_memory
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
 from shardfit.stats.results import WorkerResult
 from shardfit.training.cross_validation import plan_of_run
-from shardfit.training.protocol import Bygone, NextRun, RoundReply, RoundRequest, lasting
+from shardfit.training.protocol import DroppedStep, NextRun, RoundReply, RoundRequest, compact_step
 
 BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train or validation
 
@@ -27,8 +27,10 @@ class _Held:
     applied: int  # steps, counting those before the first
 
 
-class Holder:
-    def __init__(self, worker: str, epoch: int, plan: Plan, fetch: BatchSource, keep: Keep = keep_in_memory) -> None:
+class ShardRunner:
+    def __init__(
+        self, worker: str, epoch: int, plan: Plan, fetch: BatchSource, keep: StoreArrays = keep_in_memory
+    ) -> None:
         self._worker = worker
         self._epoch = epoch
         self._plan = plan
@@ -50,7 +52,7 @@ class Holder:
 
     def go_back(self, version: int) -> None:
         self._steps, self._prepared = self._steps[: version + 1], []
-        while self._steps and isinstance(self._steps[-1], Bygone):  # it may be the latest again
+        while self._steps and isinstance(self._steps[-1], DroppedStep):  # it may be the latest again
             self._steps.pop()
         self._find_run(0)
         for held in self._held.values():
@@ -74,7 +76,7 @@ class Holder:
 
     def answer(self, reply: RoundReply) -> RoundRequest:
         if reply.steps:
-            self._steps[-1:] = [*map(lasting, self._steps[-1:]), *reply.steps]
+            self._steps[-1:] = [*map(compact_step, self._steps[-1:]), *reply.steps]
         self._find_run(len(self._steps) - len(reply.steps))
         self._leased, self._prepared = reply.leased, []
         for number in self._held.keys() - {*reply.leased, *reply.prepare}:
@@ -113,7 +115,7 @@ class Holder:
             self._built += 1
         held = self._held[number]
         for step in self._steps[held.applied :]:
-            if not isinstance(step, Bygone):
+            if not isinstance(step, DroppedStep):
                 held.shard.apply(step)
             held.applied += 1
         return held.shard

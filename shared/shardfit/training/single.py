@@ -7,14 +7,14 @@ from shardfit.errors import ConflictError
 from shardfit.learners.interfaces import Parameters, Plan, Report
 from shardfit.messages.codec import Message
 from shardfit.training.coordinator import Coordinator, JobRecord
-from shardfit.training.protocol import Bulletin, Checkpoint, Handover
-from shardfit.training.shard_runner import Holder
+from shardfit.training.protocol import Checkpoint, ProgressReport, ResumeState
+from shardfit.training.shard_runner import ShardRunner
 
 
-class Solo:
+class SingleWorkerRunner:
     """The worker's end."""
 
-    def __init__(self, holder: Holder, coordinator: Coordinator) -> None:
+    def __init__(self, holder: ShardRunner, coordinator: Coordinator) -> None:
         self.coordinator = coordinator
         self._holder = holder
         holder.go_back(coordinator.version)
@@ -23,7 +23,7 @@ class Solo:
         self._told_steps = self._told_iterations = 0
 
     @classmethod
-    def take_over(cls, holder: Holder, plan: Plan, epoch: int, handover: Handover) -> "Solo":
+    def take_over(cls, holder: ShardRunner, plan: Plan, epoch: int, handover: ResumeState) -> "SingleWorkerRunner":
         if handover.checkpoint is None:
             return cls(holder, Coordinator(plan, epoch))
         solo = cls(holder, Coordinator.resume(handover.checkpoint, handover.steps, epoch))
@@ -38,7 +38,7 @@ class Solo:
         for update in coordinator.store.take_due():
             coordinator.store.publish(update.key, update.compute())
 
-    def next_bulletin(self) -> Bulletin:
+    def next_bulletin(self) -> ProgressReport:
         """What has happened since the last, which must have arrived."""
         coordinator, request, report = self.coordinator, self._request, self.coordinator.report
         checkpoint, first = coordinator.checkpoint, self._told_steps
@@ -46,16 +46,16 @@ class Solo:
         steps = [] if coordinator.finished else coordinator.steps(first, checkpoint.version)
         news = replace(report, iterations=report.iterations[self._told_iterations :])
         self._told_steps, self._told_iterations = first + len(steps), len(report.iterations)
-        return Bulletin(
+        return ProgressReport(
             **request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
             version=coordinator.version,
             report=news,
-            handover=Handover(checkpoint=checkpoint if steps else None, steps=steps),
+            handover=ResumeState(checkpoint=checkpoint if steps else None, steps=steps),
             parameters=coordinator.parameters,
         )
 
 
-class Relay(JobRecord):
+class SingleJobState(JobRecord):
     """The aggregator's end. Any worker would make the same steps, so it need only keep the furthest."""
 
     def __init__(self, plan: Plan, epoch: int) -> None:
@@ -71,11 +71,11 @@ class Relay(JobRecord):
     def parameters(self) -> Parameters | None:
         return self._parameters
 
-    def hand_over(self, worker: str, epoch: int) -> Handover:
+    def hand_over(self, worker: str, epoch: int) -> ResumeState:
         self._check_host(worker, epoch)
-        return Handover(checkpoint=self.checkpoint, steps=list(self._steps))
+        return ResumeState(checkpoint=self.checkpoint, steps=list(self._steps))
 
-    def hear(self, bulletin: Bulletin) -> None:
+    def hear(self, bulletin: ProgressReport) -> None:
         self._check_host(bulletin.worker, bulletin.epoch)
         if self.finished:
             return
@@ -84,7 +84,7 @@ class Relay(JobRecord):
             if fresh > len(bulletin.handover.steps):
                 raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
             self._steps += bulletin.handover.steps[-fresh:]
-            self.checkpoint, self.checkpoint_room = checkpoint, 0
+            self.checkpoint, self.checkpoint_budget_bytes = checkpoint, 0
         report.prepared, report.rows = report.prepared or news.prepared, news.rows or report.rows
         report.notes += [note for note in news.notes if note not in report.notes]
         report.warnings += [warning for warning in news.warnings if warning not in report.warnings]

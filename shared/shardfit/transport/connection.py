@@ -48,25 +48,26 @@ def client_options(url: str, token: str | None, timeout: float = _TIMEOUT_SECOND
         "timeout": httpx.Timeout(timeout, connect=5),
         "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
         "trust_env": not is_loopback(parsed.host),  # a proxy cannot reach this machine's loopback
-        "verify": parsed.scheme == "https" and trusted(),  # plain HTTP need not wait for certificates to load
+        "verify": parsed.scheme == "https"
+        and default_ssl_context(),  # plain HTTP need not wait for certificates to load
     }
 
 
 @cache
-def trusted() -> ssl.SSLContext:
+def default_ssl_context() -> ssl.SSLContext:
     """The system's authorities, or those in SSL_CERT_FILE."""
     return ssl.create_default_context()
 
 
 @contextmanager
-def reaching(url: object) -> Iterator[None]:
+def map_transport_errors(url: object) -> Iterator[None]:
     try:
         yield
     except httpx.TransportError as error:
         raise UnavailableError(f"no answer from {url}: {error or type(error).__name__}") from None
 
 
-def persist(call: Callable[[], T], patience: float, pause: Callable[[float], object] = time.sleep) -> T:
+def retry(call: Callable[[], T], patience: float, pause: Callable[[float], object] = time.sleep) -> T:
     """Repeats a harmless call until the service answers, or has been away for `patience` seconds."""
     deadline = None
     while True:
@@ -122,7 +123,7 @@ class Connection:
         options = _request_options(message, self._media_type, options)
         options["headers"] = self._headers | options["headers"]
         request = httpx.Request(method, self._locate(path), extensions=self._extensions, **options)
-        with reaching(self.url):
+        with map_transport_errors(self.url):
             return check(self.http.send(request))
 
     def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
@@ -132,7 +133,7 @@ class Connection:
         """In place of what the file holds."""
         file.seek(0)
         file.truncate()
-        with reaching(self.url), self.http.stream("GET", self._locate(path)) as response:
+        with map_transport_errors(self.url), self.http.stream("GET", self._locate(path)) as response:
             if not response.is_success:
                 response.read()
             file.writelines(check(response).iter_bytes())
@@ -145,12 +146,12 @@ class AsyncConnection:
     def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
         self.url = url
         options = client_options(url, token)
-        options["verify"] = trusted()  # it also calls workers, whose scheme may differ
+        options["verify"] = default_ssl_context()  # it also calls workers, whose scheme may differ
         self.http = httpx.AsyncClient(**options)
         self._media_type = media_type
 
     async def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
-        with reaching(self.url):
+        with map_transport_errors(self.url):
             request = _request_options(message, self._media_type, options)
             return check(await self.http.request(method, path, **request))
 

@@ -5,19 +5,19 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 from shardfit.errors import UnavailableError
 from shardfit.messages.codec import JSON, M, Message, decode, encode
-from shardfit.transport.connection import client_options, error_in, trusted
+from shardfit.transport.connection import client_options, default_ssl_context, error_in
 
 _CONNECT_SECONDS = 5
 
 
-class Line:
+class KeepAliveClient:
     def __init__(self, url: str, token: str | None, media_type: str, timeout: float) -> None:
         options = client_options(url, token)
         base = options["base_url"]
         self._url, self._prefix = url.rstrip("/"), base.raw_path.decode().rstrip("/")
         self._media_type, self._timeout = media_type, timeout
         self._headers = options["headers"] | {"Accept": media_type, "Content-Type": media_type}
-        kind = partial(HTTPSConnection, context=trusted()) if base.scheme == "https" else HTTPConnection
+        kind = partial(HTTPSConnection, context=default_ssl_context()) if base.scheme == "https" else HTTPConnection
         self._open = partial(kind, base.netloc.decode(), timeout=_CONNECT_SECONDS)
         self._idle: list[HTTPConnection] = []  # a job's threads may call at once
 

@@ -15,7 +15,7 @@ import shardfit
 from shardfit.formats.cells.python_values import plain_cell
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Layout
-from shardfit_cli.commands.predict import Subject, predict_here
+from shardfit_cli.commands.predict import PredictArgs, predict_here
 from shardfit_cli.commands.serve import create_app
 from shardfit_service.settings import ServeSettings
 
@@ -138,7 +138,7 @@ async def test_every_way_in_gives_one_prediction_for_each_row_and_the_same(share
         found["Client.predict"] = [one.decision[0] for one in answers]
 
         predict_here(
-            Subject(saved, str(files[0]), ReadOptions(), None), Layout(decision=True), str(tmp_path / "out.csv")
+            PredictArgs(saved, str(files[0]), ReadOptions(), None), Layout(decision=True), str(tmp_path / "out.csv")
         )
         found["the command"] = pd.read_csv(tmp_path / "out.csv", float_precision="round_trip")["decision"]
         for name, rows in {"frame": new, "file": files[random.integers(len(files))]}.items():

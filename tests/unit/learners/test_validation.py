@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from shardfit.compute.numerics import hash_to_unit, stream
+from shardfit.compute.numerics import derive_seed, hash_to_unit
 from shardfit.errors import InvalidInputError
 from shardfit.learners.model import Model
 from tests.support.data import customers_for, fit, predict
@@ -42,7 +42,7 @@ def without(rows, held_out):
 
 @both_learners
 def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
-    rows, held_out = customers_for("spend", 1000), hash_to_unit(stream(5, "holdout"), np.arange(1000)) < 0.25
+    rows, held_out = customers_for("spend", 1000), hash_to_unit(derive_seed(5, "holdout"), np.arange(1000)) < 0.25
     settings = {"learner": learner, "n_estimators": 4, "seed": 5}
     model, report = fit(rows, validation_fraction=0.25, shard_rows=300, **settings)
     assert report.rows == (~held_out).sum() == pytest.approx(750, abs=40)
@@ -53,7 +53,7 @@ def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
 
 @both_learners
 def test_cross_validation_scores_each_fold_and_then_learns_from_all_rows(learner):
-    rows, folds = customers_for("spend", 600), (hash_to_unit(stream(0, "holdout"), np.arange(600)) * 3).astype(int)
+    rows, folds = customers_for("spend", 600), (hash_to_unit(derive_seed(0, "holdout"), np.arange(600)) * 3).astype(int)
     settings = {"learner": learner, "n_estimators": 3}
     model, report = fit(rows, cv=3, shard_rows=250, **settings)
     errors = [

@@ -9,12 +9,12 @@ from shardfit.compute.numerics import exact_sum
 from shardfit.messages.codec import encode
 from shardfit.messages.rows import SampleBatch, TextColumn
 from shardfit.stats.histograms import spans_of
-from shardfit.stats.results import NodeStats, Tally, WorkerResult, combine
+from shardfit.stats.results import MetricSums, NodeStats, WorkerResult, combine
 
 integers = st.integers(-(2**60), 2**60)
 sums = st.floats(-1e300, 1e300).map(lambda term: exact_sum(np.array([term])))
 tallies = st.builds(
-    Tally,
+    MetricSums,
     rows=st.integers(0, 10**9),
     weight=sums,
     unlabelled=st.integers(0, 10),
@@ -54,7 +54,7 @@ def test_combine_is_associative_and_commutative(a, b, c):
 
 def test_combine_adds():
     ones = np.ones((2, 3, 2), np.int64)
-    one = WorkerResult(train=Tally(rows=2, weight=exact_sum(np.array([0.5]))), node_stats=node_stats(ones))
+    one = WorkerResult(train=MetricSums(rows=2, weight=exact_sum(np.array([0.5]))), node_stats=node_stats(ones))
     both = combine([one, one, WorkerResult()])
     assert (both.train.rows, float(both.train.weight), both.validation) == (4, 1.0, None)
     assert (both.node_stats.sums == 2).all()

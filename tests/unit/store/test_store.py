@@ -1,12 +1,12 @@
 import pytest
 
 from shardfit.errors import ConflictError, InvalidInputError, NotFoundError
-from shardfit.store.rounds import Push, Store
+from shardfit.store.rounds import Push, VersionedStore
 
 
 @pytest.fixture
 def store():
-    store = Store(3, lambda key, value, pushed: value + "".join(pushed))
+    store = VersionedStore(3, lambda key, value, pushed: value + "".join(pushed))
     store.init("w", ">")
     store.init("v", ">")
     return store

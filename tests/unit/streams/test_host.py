@@ -9,7 +9,7 @@ from shardfit.errors import ConflictError, InvalidInputError, LostError
 from shardfit.learners.model import Model
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.streams import KEPT_ANSWERS, Answers
-from shardfit.streams.dedup import Ledger, Receipt, SavedLedger, Ticket
+from shardfit.streams.dedup import BatchId, DedupLog, Receipt, SavedDedupLog
 from tests.support.data import customers_for, fit
 from tests.unit.learners.linear.oracle import batch_of, open_host, random_lines
 
@@ -102,11 +102,11 @@ def test_a_stream_goes_on_from_a_trained_model():
 
 
 def test_the_ledger_knows_a_retry_for_as_long_as_it_can_and_then_says_so():
-    ledger, answers = Ledger(SavedLedger()), Answers(predictions=[0.5], tags=[None], losses=[0.25], weights=[2])
-    tickets = [Ticket(sender="s", sequence=number, checksum=number) for number in range(KEPT_ANSWERS + 3)]
+    ledger, answers = DedupLog(SavedDedupLog()), Answers(predictions=[0.5], tags=[None], losses=[0.25], weights=[2])
+    tickets = [BatchId(sender="s", sequence=number, checksum=number) for number in range(KEPT_ANSWERS + 3)]
     for ticket in tickets[:-2]:
         ledger.add(Receipt(ticket=ticket, answers=answers))
-    ledger = Ledger(ledger.save())
+    ledger = DedupLog(ledger.save())
     assert (ledger.examples, ledger.average_loss, ledger.earlier_answers(tickets[1])) == (17, 0.25, answers)
     assert (ledger.earlier_answers(tickets[-2]), ledger.is_early(tickets[-2]), ledger.is_early(tickets[-1])) == (
         None,
@@ -116,4 +116,4 @@ def test_the_ledger_knows_a_retry_for_as_long_as_it_can_and_then_says_so():
     with pytest.raises(LostError, match="was learned"):
         ledger.earlier_answers(tickets[0])
     with pytest.raises(ConflictError, match="another batch"):
-        ledger.earlier_answers(Ticket(sender="s", sequence=1, checksum=0))
+        ledger.earlier_answers(BatchId(sender="s", sequence=1, checksum=0))

@@ -10,7 +10,7 @@ from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.leases import Leases
 from shardfit.training.local import plan_locally, train_locally
-from shardfit.training.shard_runner import Holder
+from shardfit.training.shard_runner import ShardRunner
 from tests.support.data import customers, table_of
 
 TABLE = table_of(customers(900))
@@ -21,7 +21,9 @@ class Job:
     def __init__(self, *workers):
         self.coordinator = Coordinator(plan_locally(SPEC, TABLE), epoch=0)
         self.fetched = {worker: set() for worker in workers}
-        self.holders = {worker: Holder(worker, 0, self.coordinator.plan, self._fetcher(worker)) for worker in workers}
+        self.holders = {
+            worker: ShardRunner(worker, 0, self.coordinator.plan, self._fetcher(worker)) for worker in workers
+        }
         self.coordinator.leases.assign(workers)
 
     def _fetcher(self, worker):
@@ -83,12 +85,12 @@ def test_a_newcomer_takes_its_share_only_once_it_is_ready():
     leases = Leases([ShardRange(role="train", start=0, stop=10)] * 6)
     leases.assign("a")
     leases.assign("abc")
-    leases.note_ready("b", leases.coming_to("b"))
+    leases.note_ready("b", leases.pending_for("b"))
     leases.note_ready("c", [])
     assert [len(leases.held_by(worker)) for worker in "abc"] == [6, 0, 0]
     leases.hand_over()
     assert [len(leases.held_by(worker)) for worker in "abc"] == [4, 2, 0]
-    prepared = leases.coming_to("c")
+    prepared = leases.pending_for("c")
     leases.assign("bc")
     assert prepared < leases.held_by("c")
     assert [len(leases.held_by(worker)) for worker in "abc"] == [0, 3, 3]
@@ -97,7 +99,7 @@ def test_a_newcomer_takes_its_share_only_once_it_is_ready():
 def test_a_finished_job_is_freed_without_a_garbage_collection():
     coordinator = Coordinator(plan_locally(SPEC, TABLE), epoch=0)
     coordinator.leases.assign("a")
-    holder = Holder("a", 0, coordinator.plan, lambda role, request: TABLE.read(request))
+    holder = ShardRunner("a", 0, coordinator.plan, lambda role, request: TABLE.read(request))
     holder.answer(coordinator.reply(holder.ask()))
     coordinator.close()
     remains = [weakref.ref(holder), weakref.ref(coordinator)]

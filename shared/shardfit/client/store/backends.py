@@ -29,7 +29,7 @@ from shardfit.messages.stores import (
 )
 from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import BARRIER, Command, TensorStore
-from shardfit.transport.connection import Connection, persist, read_reply
+from shardfit.transport.connection import Connection, read_reply, retry
 
 
 class LocalLink:
@@ -136,7 +136,7 @@ class RemoteLink:
             time.sleep(seconds)
 
         send = partial(self._connection.send, method, self._path + route, message, **options)
-        return persist(send, self._patience, pause)
+        return retry(send, self._patience, pause)
 
 
 _ROUTES = {

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from shardfit.client.streams.window import IN_FLIGHT, Parcel, Window
+from shardfit.client.streams.window import IN_FLIGHT, OutgoingBatch, Window
 from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, RoundTimeoutError, UnavailableError, quoted
 from shardfit.messages.codec import ARROW, JSON
 from shardfit.messages.models import ModelInfo
 from shardfit.messages.stores import NAME_PATTERN
 from shardfit.messages.streams import Answers, StreamInfo, StreamSettings
-from shardfit.transport.connection import Connection, persist, read_reply
+from shardfit.transport.connection import Connection, read_reply, retry
 
 DEFAULT_WINDOW = 16_384
 MAX_WINDOW = 1_000_000
@@ -73,10 +73,8 @@ class StreamLink:
         return read_reply(StreamInfo, response), response.status_code == 201
 
     def snapshot(self) -> tuple[ModelInfo, bytes]:
-        info = persist(partial(self._connection.call, ModelInfo, "POST", f"{self._path}/snapshot"), self._patience)
-        return info, persist(
-            partial(self._connection.send, "GET", f"/v1/models/{info.id}/file"), self._patience
-        ).content
+        info = retry(partial(self._connection.call, ModelInfo, "POST", f"{self._path}/snapshot"), self._patience)
+        return info, retry(partial(self._connection.send, "GET", f"/v1/models/{info.id}/file"), self._patience).content
 
     def open_window(self, size: int, batch: int | None, learn: bool) -> Window:
         if not 1 <= size <= MAX_WINDOW:
@@ -85,7 +83,7 @@ class StreamLink:
             raise InvalidInputError(f"batch={batch}: use 1 to {MAX_BATCH:,}")
         return Window(size, min(batch or max(1, size // IN_FLIGHT), size, MAX_BATCH), partial(self._post, learn))
 
-    def _post(self, learn: bool, parcel: Parcel) -> Answers:
+    def _post(self, learn: bool, parcel: OutgoingBatch) -> Answers:
         query = {"learn": learn, "partial": True, "sender": parcel.sender, "sequence": parcel.sequence}
         options = {"content": parcel.content, "params": query, "headers": {"Content-Type": _MEDIA_TYPES[parcel.form]}}
 
@@ -103,4 +101,4 @@ class StreamLink:
                     raise
             raise NotFoundError("the sender has stopped")
 
-        return persist(attempt, self._patience)
+        return retry(attempt, self._patience)

@@ -16,7 +16,7 @@ BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Parcel:
+class OutgoingBatch:
     """One batch."""
 
     form: Form
@@ -41,7 +41,7 @@ class Piece:
 class Window:
     """A free poster takes whatever waits, so batches are as small as a slow source needs, and grow under load."""
 
-    def __init__(self, size: int, batch: int, post: Callable[[Parcel], Answers]) -> None:
+    def __init__(self, size: int, batch: int, post: Callable[[OutgoingBatch], Answers]) -> None:
         self.size, self.batch = size, batch
         self._post, self._sender = post, secrets.token_hex(12)
         self._changed = threading.Condition()
@@ -127,7 +127,7 @@ class Window:
             try:
                 answering.set_result(
                     self._post(
-                        Parcel(form, content, self._sender, sequence, self._is_open, partial(_are_done, earlier))
+                        OutgoingBatch(form, content, self._sender, sequence, self._is_open, partial(_are_done, earlier))
                     )
                 )
             except Exception as error:

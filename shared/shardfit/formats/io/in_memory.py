@@ -14,11 +14,11 @@ from shardfit.formats.io.sources import SourceFile
 _NAME = "rows in memory"
 
 
-class HeldRows(SourceFile):
+class InMemoryTable(SourceFile):
     table: Any
 
     @classmethod
-    def of(cls, table: pa.Table) -> "HeldRows":
+    def of(cls, table: pa.Table) -> "InMemoryTable":
         return cls(location=_NAME, name=_NAME, size=1, stamp="", table=table)
 
     @contextmanager

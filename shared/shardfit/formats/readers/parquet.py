@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.arrow_types import kind_of_type
 from shardfit.formats.chunks import Part, ReadSettings
-from shardfit.formats.io.in_memory import HeldRows
+from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.record_batches import read_batches, read_table
 
@@ -61,7 +61,7 @@ class _Reader:
 
 
 def read_parquet(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
-    if isinstance(file, HeldRows):
+    if isinstance(file, InMemoryTable):
         yield from read_table("parquet", file.table, file.size, settings)
         return
     with _opening(file) as reader:

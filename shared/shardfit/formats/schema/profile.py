@@ -47,7 +47,7 @@ def _find_ids_and_leaks(table: Table, label: str) -> Profile:
         len(labelled := np.flatnonzero(~np.isnan(labels))) >= _LEAST_ROWS
         and (labels[labelled] != labels[labelled[0]]).any()
     ):
-        judge = _Judge(labels[labelled], are_classes)
+        judge = _LeakageDetector(labels[labelled], are_classes)
         profile.telling = [
             one.name for one in columns if judge.skill(sample.column(one.name).take(labelled)) >= _TELLING_SKILL
         ]
@@ -126,7 +126,7 @@ def _count(column: Column, values: set[str] | Array) -> int:
     return int(np.count_nonzero(values[np.searchsorted(values[:-1], numbers)] == numbers))
 
 
-class _Judge:
+class _LeakageDetector:
     """Guesses each row's label from the other rows with its value, or else from those with the nearest number."""
 
     def __init__(self, labels: Array, are_classes: bool) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import inlined, kernel
-from shardfit.compute.numerics import decay, exp, log, log_loss
+from shardfit.compute.numerics import exp, exp_neg, log, log_loss
 from shardfit.learners.linear.model.weights import LossName
 
 LOSS_CODES = {name: code for code, name in enumerate(get_args(LossName))}
@@ -28,7 +28,7 @@ def loss_of(loss: int, alpha: float, prediction: float, label: float) -> float:
     if loss == SQUARED:
         return (prediction - label) * (prediction - label)
     if loss == LOGISTIC:
-        return log_loss(prediction * label, 1.0, decay(abs(prediction)))
+        return log_loss(prediction * label, 1.0, exp_neg(abs(prediction)))
     if loss == HINGE:
         return max(0.0, 1.0 - label * prediction)
     return max(alpha * (label - prediction), (1.0 - alpha) * (prediction - label))
@@ -57,7 +57,7 @@ def step_of(loss: int, alpha: float, prediction: float, label: float, rate: floa
     if rate * response < _SMALL_STEP:
         return plain
     if loss == SQUARED:  # rounded as in Vowpal Wabbit, which shows with labels in the thousands
-        return (label - prediction) * (1.0 - float(np.float32(decay(2.0 * rate * response)))) / response
+        return (label - prediction) * (1.0 - float(np.float32(exp_neg(2.0 * rate * response)))) / response
     power = rate * response + label * prediction + exp(label * prediction)
     return -(label * _lambert_excess(power) + prediction) / response
 

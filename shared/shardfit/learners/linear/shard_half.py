@@ -11,10 +11,10 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
 from shardfit.learners.features import MAX_VALUE, checked_numbers, read_bases
-from shardfit.learners.interfaces import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.feature_names import find_names
-from shardfit.learners.linear.features.hasher import Coder, hash_levels
+from shardfit.learners.linear.features.hasher import FeatureHasher, hash_levels
 from shardfit.learners.linear.features.terms import Hashed
 from shardfit.learners.linear.lbfgs.gradients import differentiate, find_moments
 from shardfit.learners.linear.losses import LOSS_CODES
@@ -28,7 +28,7 @@ from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import SampleBatch, as_text
 from shardfit.messages.sparse import BASE, FEATURES
 from shardfit.stats.float_sums import Subtree
-from shardfit.stats.results import Sighting, WorkerResult, combine
+from shardfit.stats.results import FeatureNameSample, WorkerResult, combine
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _Piece:
 
 
 class LinearShard:
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.range = shard
         self._plan, self._read, self._keep = plan, read, keep
         starts = range(shard.start, shard.stop, plan.params["shard_rows"])
@@ -75,7 +75,7 @@ class LinearShard:
             [*results, WorkerResult(sums={"columns": [Subtree(first=number, values=sums)]} if features else {})]
         )
 
-    def pieces(self, coder: Coder) -> Iterator[_Piece]:
+    def pieces(self, coder: FeatureHasher) -> Iterator[_Piece]:
         """A job has one coding, so each is hashed once."""
         yield from self._pieces[:]
         if unread := self._spans[len(self._pieces) :]:
@@ -84,11 +84,11 @@ class LinearShard:
                     self._pieces.append(piece)
                     yield piece
 
-    def name(self, coder: Coder, slots: Array) -> dict[int, str]:
+    def name(self, coder: FeatureHasher, slots: Array) -> dict[int, str]:
         batches = ((piece.rows, partial(self._reread, coder, piece)) for piece in self.pieces(coder))
         return find_names(coder, batches, slots)
 
-    def _hash(self, coder: Coder, span: range) -> _Piece:
+    def _hash(self, coder: FeatureHasher, span: range) -> _Piece:
         plan = self._plan
         bases = [BASE] if plan.task.features[0].kind == "hashed" else []
         batch = self._read([*plan.example_columns, *self._columns(coder), *bases], span)
@@ -99,11 +99,11 @@ class LinearShard:
         examples = replace(examples, targets=frozen(examples.targets), weights=frozen(examples.weights))
         return _Piece(span, examples, rows, frozen(read_bases(batch, plan.task)))
 
-    def _reread(self, coder: Coder, piece: _Piece, rows: Array) -> SampleBatch:
+    def _reread(self, coder: FeatureHasher, piece: _Piece, rows: Array) -> SampleBatch:
         row_ids = np.arange(piece.span.start, piece.span.stop)[piece.examples.kept][rows]
         return self._read(self._columns(coder), row_ids, names=True)
 
-    def _columns(self, coder: Coder) -> list[str]:
+    def _columns(self, coder: FeatureHasher) -> list[str]:
         return [column.name for column in coder.coding.columns] if self._plan.task.is_table else [FEATURES]
 
 
@@ -112,14 +112,14 @@ class LinearShardHalf:
         self._plan, self._settings = plan, LinearSettings(**plan.params)
         self._numbers = {shard.start: number for number, shard in enumerate(plan.shards) if shard.role == "train"}
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> LinearShard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> LinearShard:
         return LinearShard(self._plan, shard, read, keep)
 
     def statistics(self, step: LinearStep, shards: Iterable[LinearShard]) -> WorkerResult:
         if step.weights is None:
             return combine([shard.survey(self._numbers.get(shard.range.start, 0)) for shard in shards])
         weights, result = step.weights, WorkerResult()
-        coder, predictor = Coder(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
+        coder, predictor = FeatureHasher(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
         for shard in shards:
             own = []
             role = shard.range.role
@@ -131,7 +131,9 @@ class LinearShardHalf:
             if role == "train" and step.asks == "finish":
                 named = [*weights.named_slots, *map(int, result.sightings)]  # shards come in order
                 found = shard.name(coder, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
-                sightings = {str(slot): Sighting(row=shard.range.start, name=name) for slot, name in found.items()}
+                sightings = {
+                    str(slot): FeatureNameSample(row=shard.range.start, name=name) for slot, name in found.items()
+                }
                 own.append(WorkerResult(sightings=sightings))
             elif role == "train":
                 own = [self._learn(step, weights, predictor, shard, coder)]
@@ -146,11 +148,13 @@ class LinearShardHalf:
         losses = {
             name: one * examples.weights for name, one in (predictor.losses(margins, examples.targets) | more).items()
         }
-        gauge = metrics.Gauge.of(self._plan, role, predictor.link, step.labels.mean, step.labels.total_weights[role])
+        gauge = metrics.MetricEvaluator.of(
+            self._plan, role, predictor.link, step.labels.mean, step.labels.total_weights[role]
+        )
         return in_role(role, gauge.measure(margins, examples.targets, examples.weights, losses))
 
     def _learn(
-        self, step: LinearStep, weights: Weights, predictor: LinearPredictor, shard: LinearShard, coder: Coder
+        self, step: LinearStep, weights: Weights, predictor: LinearPredictor, shard: LinearShard, coder: FeatureHasher
     ) -> WorkerResult:
         number, asks = self._numbers[shard.range.start], step.asks
         if asks == "pass":

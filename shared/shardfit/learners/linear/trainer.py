@@ -5,7 +5,7 @@ from typing import Any
 
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.learners.interfaces import Plan, Report
-from shardfit.learners.label_stats import Census
+from shardfit.learners.label_stats import LabelStats
 from shardfit.learners.linear.model.initial_weights import first_weights
 from shardfit.learners.linear.model.weights import UsedColumn, Weights
 from shardfit.learners.linear.settings import LinearSettings
@@ -80,7 +80,7 @@ class LinearTrainer(ABC):
             self.report.warnings.append(f"Every weight is 0, so every row gets the same prediction: {cause}.")
 
     def _prepare(self, result: WorkerResult) -> None:
-        plan, census = self._plan, Census(self._plan, result, self.report.notes)
+        plan, census = self._plan, LabelStats(self._plan, result, self.report.notes)
         bounds = result.highest["bounds"].reshape(-1, 2) * (-1, 1)
         labels = Labels(
             rows=census.rows,

@@ -9,7 +9,7 @@ import numpy as np
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import inlined, kernel, signed, unsigned
 from shardfit.compute.lookup import ABSENT, lookup_of, position_of
-from shardfit.compute.numerics import decay
+from shardfit.compute.numerics import exp_neg
 from shardfit.learners.svm.features import widened
 from shardfit.learners.svm.model.parameters import Kernel, KernelName
 from shardfit.messages.sparse import SparseColumn
@@ -132,7 +132,7 @@ def _compare(rows: Vectors, block: Block, shape: _Shape) -> Array:
                     out[at] += value * cells[unsigned(position), at]
         if shape.code < _POLY:
             for at in range(out.size):
-                out[at] = decay(shape.gamma * max(own + norms[at] - 2.0 * out[at], 0.0))
+                out[at] = exp_neg(shape.gamma * max(own + norms[at] - 2.0 * out[at], 0.0))
         else:
             for at in range(out.size):
                 base = _base(out[at], shape)

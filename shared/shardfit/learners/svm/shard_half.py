@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.numerics import hash_to_unit, logarithms, stream
+from shardfit.compute.numerics import derive_seed, hash_to_unit, logarithms
 from shardfit.errors import RowError
 from shardfit.learners import metrics
 from shardfit.learners.examples import select_examples
-from shardfit.learners.interfaces import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample, in_role
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, compare, diagonal, weigh
@@ -35,7 +35,7 @@ class SvmShard:
     _interior: Interior
     _sampled: Array
 
-    def __init__(self, plan: Plan, number: int, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
+    def __init__(self, plan: Plan, number: int, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.role = shard.role
         self._plan, self._number, self._read, self._keep = plan, number, read, keep
         self._examples = select_examples(read(plan.example_columns), plan, shard.role)
@@ -86,7 +86,7 @@ class SvmShard:
 
     def pivots(self, step: SvmStep) -> WorkerResult:
         """The least keys of all shards are a draw without replacement, in proportion to what each row lacks."""
-        draws = 1 - hash_to_unit(stream(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
+        draws = 1 - hash_to_unit(derive_seed(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
         open_rows, keys = np.flatnonzero(self._lacking), np.zeros(len(draws))
         keys[open_rows] = -logarithms(draws[open_rows]) / self._lacking[open_rows]
         result = self._sums(lacking=[self._lacking.sum()])
@@ -130,7 +130,9 @@ class SvmShard:
         assert self._rows is not None
         margins, targets, weights = predictor.margins_of(self._rows), self._examples.targets, self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
-        gauge = metrics.Gauge.of(self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate)
+        gauge = metrics.MetricEvaluator.of(
+            self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate
+        )
         return in_role(self.role, gauge.measure(margins, targets, weights, losses))
 
     def _code(self, coding: Coding, rates: list[float]) -> None:
@@ -139,7 +141,7 @@ class SvmShard:
             rows = code_rows(self._read(columns).take(self._examples.kept), coding)
             offsets, indices, values = self._keep([rows.offsets, rows.indices, rows.values])
             self._rows = rows.model_copy(update={"offsets": offsets, "indices": indices, "values": values})
-        draws = hash_to_unit(stream(self._plan.params["seed"], "judges"), self._row_ids)
+        draws = hash_to_unit(derive_seed(self._plan.params["seed"], "judges"), self._row_ids)
         self._sampled = np.flatnonzero(draws < np.take(rates, self._examples.targets.astype(np.intp)))
 
     def _begin_factor(self, function: Kernel) -> None:
@@ -190,7 +192,7 @@ class SvmShardHalf:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> SvmShard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> SvmShard:
         return SvmShard(self._plan, shard.start // self._plan.params["shard_rows"], shard, read, keep)
 
     def statistics(self, step: SvmStep, shards: Iterable[SvmShard]) -> WorkerResult:

@@ -9,10 +9,10 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
 from shardfit.learners.interfaces import Iteration, Plan, Report
-from shardfit.learners.label_stats import Census, sample_rate
+from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.metrics import summarize
 from shardfit.learners.svm.features import choose_columns
-from shardfit.learners.svm.model.builder import Assembly
+from shardfit.learners.svm.model.builder import SvmBuilder
 from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine
 from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.solver import ipm_newton
@@ -72,12 +72,12 @@ class SvmTrainer:
         return sum(len(block.vectors) for block in self._saved.blocks)
 
     @cached_property
-    def _assembly(self) -> Assembly:
+    def _assembly(self) -> SvmBuilder:
         """Once the factor is whole."""
-        return Assembly(self._plan, self._settings, self._saved)
+        return SvmBuilder(self._plan, self._settings, self._saved)
 
     def _survey(self, result: WorkerResult, classes: Array) -> None:
-        plan, census = self._plan, Census(self._plan, result, self.report.notes)
+        plan, census = self._plan, LabelStats(self._plan, result, self.report.notes)
         if len(absent := np.flatnonzero(classes[0] == 0)):
             name = plan.task.classes[absent[0]]
             raise InvalidInputError(f"every row of class {name!r} has weight 0, or was held out for validation or cv")

@@ -12,13 +12,13 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.jit import bits_of, float_of, kernel, unsigned
 from shardfit.compute.numerics import exact_sum, fixed_point_exponent
 from shardfit.learners.trees.steps import Scales
-from shardfit.stats.results import ExactSum, Tally
+from shardfit.stats.results import ExactSum, MetricSums
 
 _EXPONENTS = 2048
 _SLACK_BITS = 3  # scales move in steps of this many bits, so that the previous trees' nearly always serves
 
 
-def fix_pairs(pairs: Array, scales: Scales) -> dict[str, ExactSum]:
+def quantize_gradients(pairs: Array, scales: Scales) -> dict[str, ExactSum]:
     """Turn float64[..., 2] into int64 in place. The sums bound the floats' sizes, whether or not the scales fit."""
     counts, flat = np.zeros((2, _EXPONENTS), np.int64), pairs.reshape(-1)
     _count_exponents(flat, counts)
@@ -32,13 +32,13 @@ def fix_pairs(pairs: Array, scales: Scales) -> dict[str, ExactSum]:
     }
 
 
-def choose_scales(tally: Tally, headroom: float) -> Scales:
+def choose_scales(tally: MetricSums, headroom: float) -> Scales:
     exponents = (fixed_point_exponent(headroom * float(tally.errors[name])) for name in ("gradient", "hessian"))
     gradient, hessian = (exponent - exponent % _SLACK_BITS for exponent in exponents)
     return Scales(gradient=gradient, hessian=hessian)
 
 
-def estimate_noise(tally: Tally) -> float:
+def estimate_noise(tally: MetricSums) -> float:
     """The sum of squared gradients over that of hessians, roughly: what a split gains on average by chance."""
     # A float lies below its next power of two by 0.72 on average, and its square by 0.54.
     return 0.75 * float(tally.errors["squared_gradient"]) / float(tally.errors["hessian"])

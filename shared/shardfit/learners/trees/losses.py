@@ -10,7 +10,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import kernel
-from shardfit.compute.numerics import decay, exp, log_loss, softmax
+from shardfit.compute.numerics import exp, exp_neg, log_loss, softmax
 from shardfit.learners.trees.model.ensemble import Loss
 from shardfit.learners.trees.settings import POISSON_STEP
 
@@ -73,7 +73,7 @@ def _logistic(margins: Array, targets: Array, weights: Array, shape: float, pair
         out, loss = pairs[2 * start :], losses[start:]
         # Three loops, because LLVM vectorises each of them but not their union.
         for row in range(margin.size):
-            decayed[row] = decay(abs(margin[row]))
+            decayed[row] = exp_neg(abs(margin[row]))
         for row in range(margin.size):
             likelier = 1.0 / (1.0 + decayed[row])
             rarer = decayed[row] * likelier

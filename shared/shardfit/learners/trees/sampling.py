@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel, signed
-from shardfit.compute.numerics import hash_to_unit, mix_one, stream, unit_of
+from shardfit.compute.numerics import derive_seed, hash_to_unit, mix_one, unit_of
 
 MOST_DRAWS = 16  # of one row; Poisson would exceed it once in 1e15
 _FEW = 16  # features, which are sorted as they are drawn
@@ -20,7 +20,7 @@ def poisson_odds(rate: float) -> Array:
 
 def draw_rows(seed: int, tree: int, row_ids: Array, odds: Array) -> Array:
     """uint8[rows]: how often the tree draws each."""
-    return _count_passed(hash_to_unit(stream(seed, "rows", tree), row_ids), odds)
+    return _count_passed(hash_to_unit(derive_seed(seed, "rows", tree), row_ids), odds)
 
 
 def draw_features(keys: Array, among: int, count: int, earlier: Array | None = None) -> Array:

@@ -97,7 +97,7 @@ class Binning(Message):
         return Layout.of(self.offsets, categorical, self.implied)
 
 
-class Planting(Message):
+class TreeBatch(Message):
     """Begins trees that grow side by side: one for each margin, or some of a forest's. Node t is the root of tree t."""
 
     first_tree: int = Field(ge=0)
@@ -157,7 +157,7 @@ class Nodes(Message):
         return int(self.nodes.max(initial=0)), int(self.trees.max(initial=0))
 
 
-class Wanted(Nodes):
+class HistogramRequest(Nodes):
     keys: Int64s
     """In a forest, each node's features are drawn from its key."""
     draws: UInt8s
@@ -173,7 +173,7 @@ class Leaves(Nodes):
         return self
 
 
-class Probe(Nodes):
+class QuantileQuery(Nodes):
     """Asks about the residuals in each leaf: how their next digit is spread, or their clipped sum about a centre."""
 
     digit: int = Field(ge=0)
@@ -189,7 +189,7 @@ class TreeStep(Message):
     binning: Binning | None = None
     splits: Splits | None = None
     leaves: Leaves | None = None
-    planting: Planting | None = None
+    planting: TreeBatch | None = None
     scales: Scales | None = None
-    wanted: Wanted | None = None
-    probe: Probe | None = None
+    wanted: HistogramRequest | None = None
+    probe: QuantileQuery | None = None

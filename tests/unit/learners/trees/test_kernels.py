@@ -13,13 +13,13 @@ from scipy import stats
 from shardfit.compute.arrays import frozen, offsets_of
 from shardfit.learners.trees.binning.bin_rows import Binned, bin_sparse, bin_table
 from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
-from shardfit.learners.trees.fixed_point import fix_pairs
+from shardfit.learners.trees.fixed_point import quantize_gradients
 from shardfit.learners.trees.kernels.partition import Partition
-from shardfit.learners.trees.kernels.shard_pointers import Source, Terms
+from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.kernels.splitting import _pool_rare
 from shardfit.learners.trees.model.features import TreeFeature
 from shardfit.learners.trees.sampling import draw_features, draw_rows, poisson_odds
-from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Planting, Scales, Splits
+from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Scales, Splits, TreeBatch
 from shardfit.learners.trees.worker.build_histograms import sum_nodes
 from shardfit.messages.rows import NumberColumn, Rows, TextColumn
 from shardfit.messages.sparse import SparseColumn
@@ -153,19 +153,19 @@ def slow_histogram(codes, binning, terms, rows, features):
 def test_histograms(random, count, width, kind):
     codes, binning, binned = random_shard(random, count, width)
     pairs = np.column_stack([random.integers(-(2**45), 2**45, count), random.integers(1, 2**45, count)])
-    terms, by_lane = Terms(pairs.reshape(1, -1)), pairs
+    terms, by_lane = GradientPairs(pairs.reshape(1, -1)), pairs
     if kind == "forest":
         terms = terms._replace(
             times=random.integers(1, 5, (1, count), np.uint8), lanes=random.integers(0, 3, count, np.uint16)
         )
         by_lane = np.column_stack([np.eye(3, dtype=int)[terms.lanes] * pairs[:, :1], pairs[:, 1]]) * terms.times.T
-    partition, planting = Partition([np.arange(count)]), Planting(first_tree=0, trees=1)
+    partition, planting = Partition([np.arange(count)]), TreeBatch(first_tree=0, trees=1)
     partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
     for numbers in ([0], [1, 2]):
         nodes = Nodes(nodes=np.int32(numbers), trees=np.zeros(len(numbers), np.int32))
         drawn = draw_features(np.array(numbers), width, (width + 1) // 2 if kind == "forest" else width)
         cells = frozen(binned.columns.T.flatten()[: None if kind == "full" else 0])
-        sources, own = [Source(binned, cells, terms, partition)] * 2, drawn if kind == "forest" else None
+        sources, own = [HistogramInput(binned, cells, terms, partition)] * 2, drawn if kind == "forest" else None
         result = sum_nodes(sources, nodes, planting, binning.layout, by_lane.shape[1], own)
         members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
         expected = [slow_histogram(codes, binning, 2 * by_lane, *own) for own in zip(members, drawn, strict=True)]
@@ -179,10 +179,10 @@ def test_histograms_of_wide_rows(width):
     codes, binning, binned = random_shard(random, 201, width, dense_share=1)
     pairs, partition = random.integers(1, 2**45, (201, 2)), Partition([np.arange(201)])
     partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
-    source = Source(binned, frozen(binned.columns.T.flatten()), Terms(pairs.reshape(1, -1)), partition)
+    source = HistogramInput(binned, frozen(binned.columns.T.flatten()), GradientPairs(pairs.reshape(1, -1)), partition)
     nodes = Nodes(nodes=np.int32([1, 2]), trees=np.zeros(2, np.int32))
     members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
-    result = sum_nodes([source], nodes, Planting(first_tree=0, trees=1), binning.layout, lanes=2)
+    result = sum_nodes([source], nodes, TreeBatch(first_tree=0, trees=1), binning.layout, lanes=2)
     assert as_dicts(result) == [slow_histogram(codes, binning, pairs, rows, range(width)) for rows in members]
 
 
@@ -213,7 +213,7 @@ def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
 def test_fixed_point_rounds_to_nearest_and_bounds_its_terms(random):
     pairs = np.column_stack([random.normal(size=50) * 10.0 ** random.integers(-9, 3, 50), random.random(50) ** 20])
     expected = [[round(Fraction(g) * 2**40), max(1, round(Fraction(h) * 2**30))] for g, h in pairs]
-    sizes, bounds = np.abs(pairs).sum(axis=0), fix_pairs(pairs, Scales(gradient=40, hessian=30))
+    sizes, bounds = np.abs(pairs).sum(axis=0), quantize_gradients(pairs, Scales(gradient=40, hessian=30))
     assert pairs.view(np.int64).tolist() == expected
     assert all(
         size <= float(bounds[name]) <= 2 * size for size, name in zip(sizes, ("gradient", "hessian"), strict=True)

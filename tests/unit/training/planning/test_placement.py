@@ -2,15 +2,15 @@ import threading
 
 import pytest
 
-from shardfit.compute.threads import count_threads, in_parallel, lending_threads
+from shardfit.compute.threads import count_threads, in_parallel, thread_pool
 from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.local import plan_locally, train_locally
 from shardfit.training.planning.placement import choose_placement
 from shardfit.training.planning.plan import cut_shards
-from shardfit.training.shard_runner import Holder
-from shardfit.training.single import Solo
+from shardfit.training.shard_runner import ShardRunner
+from shardfit.training.single import SingleWorkerRunner
 from tests.support.data import customers, table_of
 
 TABLE = table_of(customers(900))
@@ -60,7 +60,7 @@ def test_auto_spreads_trees_only_if_that_brings_more_cores():
 def test_threads_change_no_byte(learner, label):
     table = table_of(customers(40_000))
     spec = TrainingSpec(label=label, learner=learner, params={"n_estimators": 2, "max_depth": 9})
-    with lending_threads(3):
+    with thread_pool(3):
         threaded = train_locally(spec, table, table)[0]
     assert threaded.to_bytes() == train_locally(spec, table, table)[0].to_bytes()
 
@@ -76,7 +76,7 @@ def test_lent_threads_work_at_once_and_raise_what_one_thread_would():
         meeting.wait()
         raise KeyError(piece)
 
-    with lending_threads(3):
+    with thread_pool(3):
         assert in_parallel(meet, "abc") == [("a", 1), ("b", 1), ("c", 1)]
         with pytest.raises(KeyError, match="a"):
             in_parallel(fail, "abcdef")
@@ -88,8 +88,8 @@ def test_lent_threads_work_at_once_and_raise_what_one_thread_would():
 def test_a_checkpoint_waits_for_room(learner):
     plan = plan_locally(TrainingSpec(label="churn", learner=learner, ignore=["age", "income"]), TABLE)
     job = Coordinator(plan, epoch=0)
-    solo = Solo(Holder("worker", 0, plan, lambda role, request: TABLE.read(request)), job)
+    solo = SingleWorkerRunner(ShardRunner("worker", 0, plan, lambda role, request: TABLE.read(request)), job)
     for room, version in ((0, 0), (0, 0), (10, 0), (1 << 30, 4), (0, 4)):
-        job.checkpoint_room = room
+        job.checkpoint_budget_bytes = room
         solo.advance()
-        assert (job.checkpoint.version, job.checkpoint_room) == (version, room if room == 10 else 0)
+        assert (job.checkpoint.version, job.checkpoint_budget_bytes) == (version, room if room == 10 else 0)

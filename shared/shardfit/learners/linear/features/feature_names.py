@@ -9,11 +9,11 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.jit import kernel
 from shardfit.compute.lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.interfaces import Reread
-from shardfit.learners.linear.features.hasher import Coder
-from shardfit.learners.linear.features.terms import Hashed, expand, factors_of_terms, make_room
+from shardfit.learners.linear.features.hasher import FeatureHasher
+from shardfit.learners.linear.features.terms import Hashed, expand, factors_of_terms, make_scratch
 
 
-def find_names(coder: Coder, batches: Iterable[tuple[Hashed, Reread]], slots: Array) -> dict[int, str]:
+def find_names(coder: FeatureHasher, batches: Iterable[tuple[Hashed, Reread]], slots: Array) -> dict[int, str]:
     names: dict[int, str] = {}
     for rows, reread in batches:
         if not len(slots):
@@ -43,7 +43,7 @@ def _read_factors(rows: Hashed, sightings: list[tuple[int, int, int]]) -> dict[i
 @kernel
 def _find_first(rows: Hashed, lookup: Array, wanted: int) -> Array:
     """int64[wanted, 2]: a row and one of its terms."""
-    sightings, room = np.full((wanted, 2), ABSENT, np.int64), make_room(rows)
+    sightings, room = np.full((wanted, 2), ABSENT, np.int64), make_scratch(rows)
     for row in range(rows.offsets.size - 1):
         for term in range(expand(rows, row, room)):
             position = position_of(lookup, room.slots[term])

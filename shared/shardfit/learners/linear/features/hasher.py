@@ -35,7 +35,7 @@ class _Entries:
     names: list[str]
 
 
-class Coder:
+class FeatureHasher:
     def __init__(self, coding: Coding, task: Task) -> None:
         self.coding = coding
         self._task = task

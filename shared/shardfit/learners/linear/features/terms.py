@@ -30,7 +30,7 @@ class Hashed(NamedTuple):
     most_terms: int
 
 
-class Room(NamedTuple):
+class Scratch(NamedTuple):
     """For one row. A kernel makes its own."""
 
     slots: Array  # of the terms
@@ -40,13 +40,13 @@ class Room(NamedTuple):
 
 
 @kernel
-def make_room(rows: Hashed) -> Room:
+def make_scratch(rows: Hashed) -> Scratch:
     size = rows.most_terms
-    return Room(np.empty(size, np.int64), np.empty(size), np.empty(258, np.int64), np.empty(size, np.int64))
+    return Scratch(np.empty(size, np.int64), np.empty(size), np.empty(258, np.int64), np.empty(size, np.int64))
 
 
 @inlined
-def expand(rows: Hashed, row: int, room: Room) -> int:
+def expand(rows: Hashed, row: int, room: Scratch) -> int:
     """Writes the row's terms, and returns their number."""
     first, count = rows.offsets[row], rows.offsets[row + 1] - rows.offsets[row]
     for term in range(count):
@@ -64,7 +64,7 @@ def expand(rows: Hashed, row: int, room: Room) -> int:
 
 
 @kernel
-def _add_crosses(rows: Hashed, row: int, room: Room, count: int) -> int:
+def _add_crosses(rows: Hashed, row: int, room: Scratch, count: int) -> int:
     slots, values, starts, grouped = room
     hashes = rows.hashes[rows.offsets[row] : rows.offsets[row + 1]]
     namespaces = rows.namespaces[rows.offsets[row] : rows.offsets[row + 1]]

@@ -6,7 +6,7 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel, unsigned
 from shardfit.compute.lookup import ABSENT, empty_lookup, place_of
 from shardfit.errors import TooLargeError
-from shardfit.learners.linear.features.terms import Hashed, expand, make_room
+from shardfit.learners.linear.features.terms import Hashed, expand, make_scratch
 from shardfit.learners.linear.losses import SQUARED, label_for, loss_of, slope_of
 from shardfit.learners.linear.model.predictor import locate, weighted_sum
 
@@ -35,7 +35,7 @@ def find_moments(rows: Hashed, importances: Array) -> tuple[Array, Array]:
 @kernel
 def _add_moments(rows: Hashed, importances: Array, lookup: Array, slots: Array, moments: Array) -> int:
     """The number of slots, or ABSENT if there is no room for them."""
-    count, room = 0, make_room(rows)
+    count, room = 0, make_scratch(rows)
     for row in range(importances.size):
         for term in range(expand(rows, row, room)):
             slot, value = room.slots[unsigned(term)], room.values[unsigned(term)]
@@ -63,7 +63,7 @@ def differentiate(
     classifies: bool,
 ) -> Array:
     """float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss. Squares are halved."""
-    sums, room = np.zeros((len(weights) + 2, intercepts.size)), make_room(rows)
+    sums, room = np.zeros((len(weights) + 2, intercepts.size)), make_scratch(rows)
     for row in range(targets.size):
         count, importance = locate(rows, row, room, lookup), importances[row] * (0.5 if loss == SQUARED else 1.0)
         for margin in range(intercepts.size):

@@ -9,8 +9,8 @@ from shardfit.compute.jit import inlined, kernel, unsigned
 from shardfit.compute.lookup import ABSENT, lookup_of, position_of
 from shardfit.errors import InvalidInputError
 from shardfit.learners.features import read_bases
-from shardfit.learners.linear.features.hasher import Coder
-from shardfit.learners.linear.features.terms import Hashed, Room, expand, make_room
+from shardfit.learners.linear.features.hasher import FeatureHasher
+from shardfit.learners.linear.features.terms import Hashed, Scratch, expand, make_scratch
 from shardfit.learners.linear.losses import LOSS_CODES, row_losses
 from shardfit.learners.linear.model.weights import Weights
 from shardfit.messages.models import Task
@@ -27,7 +27,7 @@ class LinearPredictor:
         self.explained: list[str] = []
         self.lookup = lookup_of(weights.slots)
         self._weights, self._task = weights, task
-        self._coder = Coder(weights.coding, task)
+        self._coder = FeatureHasher(weights.coding, task)
 
     def margins(self, rows: Rows) -> Array:
         return self.margins_of(self._coder.hash(rows), read_bases(rows, self._task))
@@ -48,7 +48,7 @@ class LinearPredictor:
 
 
 @inlined
-def locate(rows: Hashed, row: int, room: Room, lookup: Array) -> int:
+def locate(rows: Hashed, row: int, room: Scratch, lookup: Array) -> int:
     """As `expand`, but with positions for slots, and without the terms that have none."""
     kept = 0
     for term in range(expand(rows, row, room)):
@@ -59,7 +59,7 @@ def locate(rows: Hashed, row: int, room: Room, lookup: Array) -> int:
 
 
 @inlined
-def weighted_sum(room: Room, count: int, weights: Array, margin: int) -> float:
+def weighted_sum(room: Scratch, count: int, weights: Array, margin: int) -> float:
     total = 0.0
     for term in range(count):
         total += weights[unsigned(room.slots[unsigned(term)]), unsigned(margin)] * room.values[unsigned(term)]
@@ -68,7 +68,7 @@ def weighted_sum(room: Room, count: int, weights: Array, margin: int) -> float:
 
 @kernel
 def _add_up(rows: Hashed, lookup: Array, weights: Array) -> Array:
-    margins, room = np.empty((weights.shape[1], rows.offsets.size - 1)), make_room(rows)
+    margins, room = np.empty((weights.shape[1], rows.offsets.size - 1)), make_scratch(rows)
     for row in range(margins.shape[1]):
         count = locate(rows, row, room, lookup)
         for margin in range(len(margins)):

@@ -11,12 +11,12 @@ from shardfit.learners.examples import read_targets, read_weights
 from shardfit.learners.features import MAX_VALUE, read_bases
 from shardfit.learners.interfaces import Parameters, Reread
 from shardfit.learners.linear.features.feature_names import find_names
-from shardfit.learners.linear.features.hasher import Coder
+from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import Hashed
 from shardfit.learners.linear.model.weights import Weights
 from shardfit.learners.linear.online.learner import OnlineLearner
 from shardfit.learners.linear.settings import LinearSettings
-from shardfit.learners.metrics import respond
+from shardfit.learners.metrics import inverse_link
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, TextColumn, as_numbers
@@ -29,7 +29,7 @@ class LiveLinear:
         assert isinstance(start, Weights)
         assert start.online
         self._settings, self._task = LinearSettings(**params), task
-        self._learner, self._coder = OnlineLearner(self._settings, start), Coder(start.coding, task)
+        self._learner, self._coder = OnlineLearner(self._settings, start), FeatureHasher(start.coding, task)
         self._conversion = Conversion(task)
         self._awaits_negative = start.online.awaits_negative
         self._names = start.known_names()
@@ -82,7 +82,9 @@ class LiveLinear:
         if len(margins) > 1:
             classes = self._task.classes if self._task.label.kind in TEXT_KINDS else self._task.class_numbers()
             return [classes[position] for position in margins.argmax(axis=0).tolist()]
-        return list((respond("logistic", margins)[1] if self._settings.link == "logistic" else margins[0]).tolist())
+        return list(
+            (inverse_link("logistic", margins)[1] if self._settings.link == "logistic" else margins[0]).tolist()
+        )
 
 
 def _read_tags(rows: Rows) -> list[str | None]:

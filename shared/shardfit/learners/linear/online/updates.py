@@ -11,7 +11,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import inlined, kernel, prefetch, unsigned
-from shardfit.learners.linear.features.terms import Hashed, expand, make_room
+from shardfit.learners.linear.features.terms import Hashed, expand, make_scratch
 from shardfit.learners.linear.losses import LOGISTIC, label_for, loss_of, slope_of, step_of
 
 CELL = 4
@@ -47,7 +47,7 @@ def learn_rows(
     shared: Array,  # LOW, HIGH, GRAVITY and CONTRACTION
 ) -> Array:
     """float64[margins, rows]: predictions, each from before its row was learned."""
-    margins, room = len(totals), make_room(rows)
+    margins, room = len(totals), make_scratch(rows)
     predictions, cells, values = np.empty((margins, targets.size)), room.slots, room.values
     for row in range(targets.size):
         count, importance = expand(rows, row, room), importances[row]

@@ -19,7 +19,7 @@ from shardfit.messages.sparse import join_sparse
 _LEAST_SPREAD = 1e-6  # of decision values, where the margin is 2 wide
 
 
-class Assembly:
+class SvmBuilder:
     def __init__(self, plan: Plan, settings: SvmSettings, saved: SavedSvm) -> None:
         assert saved.sample
         assert saved.kernel

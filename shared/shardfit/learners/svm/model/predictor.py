@@ -8,7 +8,7 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import unit_weights
 from shardfit.errors import InvalidInputError
 from shardfit.learners.interfaces import Link
-from shardfit.learners.metrics import respond, row_errors
+from shardfit.learners.metrics import inverse_link, row_errors
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, weigh
 from shardfit.learners.svm.model.parameters import Machine
@@ -51,7 +51,7 @@ class SvmPredictor:
         return np.asarray(slopes * margins + offsets)
 
     def _calibrate(self, margins: Array) -> Array:
-        return respond(self._odds_link, self._log_odds(margins))
+        return inverse_link(self._odds_link, self._log_odds(margins))
 
 
 def signs_for(targets: Array, margins: int) -> Array:

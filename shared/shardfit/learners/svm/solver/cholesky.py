@@ -7,7 +7,7 @@ would still have after the ones before it, so a block has no near repeats, and i
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.numerics import hash_to_unit, stream
+from shardfit.compute.numerics import derive_seed, hash_to_unit
 from shardfit.learners.svm.kernels import Vectors, blocks_of, compare
 from shardfit.learners.svm.model.parameters import Kernel
 from shardfit.learners.svm.solver.linalg import solve_lower
@@ -50,7 +50,7 @@ def choose_block(
     vectors = Vectors.of(rows, function)
     known, kernels = factor_rows(vectors, blocks, function), compare(vectors, [*blocks_of(rows, function)], function)
     lacking = kernels - known @ known.T
-    chances = hash_to_unit(stream(seed, "accept", len(blocks)), candidates.row_ids)
+    chances = hash_to_unit(derive_seed(seed, "accept", len(blocks)), candidates.row_ids)
     needed = np.maximum(chances * lacking.diagonal(), ROUNDING / 2 * kernels.diagonal())
     columns, chosen = np.zeros((most, candidates.count)), list[int]()
     for candidate in range(candidates.count):

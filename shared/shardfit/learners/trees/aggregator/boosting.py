@@ -12,16 +12,16 @@ from shardfit.learners.interfaces import Plan
 from shardfit.learners.model import Model
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
-from shardfit.learners.trees.aggregator.grower import Habit, part_bounds
+from shardfit.learners.trees.aggregator.grower import GrowerParams, part_bounds
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
-from shardfit.learners.trees.binning.choose_features import Survey
+from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.kernels import quantiles
-from shardfit.learners.trees.kernels.splitting import NEWTON, Rules, leaf_values
+from shardfit.learners.trees.kernels.splitting import NEWTON, SplitParams, leaf_values
 from shardfit.learners.trees.losses import ERROR_NAMES
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.settings import POISSON_STEP, BoostingSettings
-from shardfit.learners.trees.steps import Planting, Probe, Splits, TreeStep
+from shardfit.learners.trees.steps import QuantileQuery, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.sparse import index_of_name
 from shardfit.stats.histograms import pack_histograms
@@ -52,7 +52,7 @@ class Booster(TreeTrainer):
     def _iteration(self) -> int:
         return self._first_iteration + self._assembly.trees // self._margins
 
-    def _centre(self, survey: Survey) -> list[float]:
+    def _centre(self, survey: BinFinder) -> list[float]:
         if self._start:
             return self._start[0].base_margins
         if (level := quantiles.level_of(self._loss)) is not None:
@@ -65,14 +65,14 @@ class Booster(TreeTrainer):
         logs = [math.log(max(share, _LEAST_SHARE)) for share in survey.class_shares]
         return logs if self._margins > 1 else [logs[1] - logs[0]]
 
-    def _choose_habit(self) -> Habit:
+    def _choose_habit(self) -> GrowerParams:
         settings, sources = self._settings, self._binning.sources
         positions = {feature.name: at for at, feature in enumerate(table_features(self._plan.task))}
         monotone = np.zeros(len(sources), np.int8)
         for name, direction in settings.monotone_constraints.items():
             monotone[sources == positions.get(name, index_of_name(name))] = direction
         shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
-        return Habit(
+        return GrowerParams(
             seed=settings.seed,
             layout=self._binning.layout,
             lanes=2,
@@ -85,13 +85,13 @@ class Booster(TreeTrainer):
             feature_shares=shares,
         )
 
-    def _next_planting(self) -> Planting:
-        return Planting(first_tree=self._iteration * self._margins, trees=self._margins)
+    def _next_planting(self) -> TreeBatch:
+        return TreeBatch(first_tree=self._iteration * self._margins, trees=self._margins)
 
-    def _rules(self) -> Rules:
+    def _rules(self) -> SplitParams:
         settings = self._settings
         penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
-        return Rules(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
+        return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
         levels, sums, level = self._grower.levels(), self._grower.sums, quantiles.level_of(self._loss)
@@ -101,16 +101,18 @@ class Booster(TreeTrainer):
         leaves = self._leaves_of(levels).astype(np.int32)
         weights = sums[leaves, 1]
         self._progress.ranks = np.clip(np.ceil(level * weights).astype(np.int64), 1, weights)
-        self._progress.probe = Probe(nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64))
+        self._progress.probe = QuantileQuery(
+            nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64)
+        )
         return TreeStep(splits=splits, probe=self._progress.probe)
 
-    def _narrow_down(self, probe: Probe, stats: NodeStats) -> TreeStep:
+    def _narrow_down(self, probe: QuantileQuery, stats: NodeStats) -> TreeStep:
         progress, steps, packed = self._progress, np.zeros(len(probe.nodes)), pack_histograms([stats.histograms()])
         if probe.digit < quantiles.DIGITS:
             assert progress.ranks is not None
             digits, progress.ranks = quantiles.next_digits(packed, progress.ranks)
             prefixes = quantiles.extend(probe.prefixes, digits)
-            probe = Probe(nodes=probe.nodes, trees=probe.trees, digit=probe.digit + 1, prefixes=prefixes)
+            probe = QuantileQuery(nodes=probe.nodes, trees=probe.trees, digit=probe.digit + 1, prefixes=prefixes)
             if probe.digit < quantiles.DIGITS or self._loss.name == "huber":
                 progress.probe = probe
                 return TreeStep(probe=probe)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from shardfit.compute.arrays import Float64s, Int32s, Int64Matrix, Int64s, UInt8s
-from shardfit.learners.trees.steps import Binning, Planting, Probe, Scales
+from shardfit.learners.trees.steps import Binning, QuantileQuery, Scales, TreeBatch
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Metrics
 
@@ -16,7 +16,7 @@ class SavedRequest(Message):
 
 
 class SavedGrower(Message):
-    planting: Planting
+    planting: TreeBatch
     nodes: UInt8s
     """The bytes of its table."""
     sums: Int64Matrix
@@ -48,7 +48,7 @@ class Progress(Message):
     reviewed: int = 0
     """The latest iteration whose metrics were reported."""
     best: Best | None = None
-    probe: Probe | None = None
+    probe: QuantileQuery | None = None
     ranks: Int64s | None = None
     """With a probe: the weight that is still to be passed in each leaf."""
     has_constant_label: bool = False

@@ -24,7 +24,7 @@ _NODE = np.dtype(
 )
 
 
-class Assembly:
+class EnsembleBuilder:
     """Each tree's nodes are in order of depth, however they were reached."""
 
     def __init__(self) -> None:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from shardfit.learners.interfaces import Plan
-from shardfit.learners.trees.aggregator.grower import Habit
+from shardfit.learners.trees.aggregator.grower import GrowerParams
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
-from shardfit.learners.trees.binning.choose_features import Survey
-from shardfit.learners.trees.kernels.splitting import ENTROPY, GINI, NEWTON, Rules
+from shardfit.learners.trees.binning.choose_features import BinFinder
+from shardfit.learners.trees.kernels.splitting import ENTROPY, GINI, NEWTON, SplitParams
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.sampling import MOST_DRAWS
 from shardfit.learners.trees.settings import ForestSettings, trees_at_once
-from shardfit.learners.trees.steps import Planting, Splits, TreeStep
+from shardfit.learners.trees.steps import Splits, TreeBatch, TreeStep
 
 
 class Forest(TreeTrainer):
@@ -25,14 +25,14 @@ class Forest(TreeTrainer):
     def _iteration(self) -> int:
         return self._assembly.trees
 
-    def _centre(self, survey: Survey) -> list[float]:
+    def _centre(self, survey: BinFinder) -> list[float]:
         return survey.class_shares.tolist() if self._classes > 2 else [survey.mean_label]
 
-    def _choose_habit(self) -> Habit:
+    def _choose_habit(self) -> GrowerParams:
         settings, features = self._settings, len(self._binning.sources)
         drawn = settings.count_drawn(features, self._plan.task)
         is_weighted = self._plan.weight or self._plan.class_weights
-        return Habit(
+        return GrowerParams(
             seed=settings.seed,
             layout=self._binning.layout,
             lanes=max(2, self._classes),
@@ -45,11 +45,11 @@ class Forest(TreeTrainer):
             drawn_features=drawn if drawn < features else 0,
         )
 
-    def _next_planting(self) -> Planting:
+    def _next_planting(self) -> TreeBatch:
         trees = min(trees_at_once(self._plan.train_rows), self._goal - self._iteration)
-        return Planting(first_tree=self._iteration, trees=trees)
+        return TreeBatch(first_tree=self._iteration, trees=trees)
 
-    def _rules(self) -> Rules:
+    def _rules(self) -> SplitParams:
         settings, noise, shares = self._settings, self._progress.noise, np.array(self._binning.centre)
         mean_weight = self._binning.total_weights["train"] / self._progress.rows
         least = (settings.min_samples_leaf - 1e-9) * mean_weight if settings.min_samples_leaf > 1 else 0.0
@@ -57,7 +57,9 @@ class Forest(TreeTrainer):
         if self._classes:
             noise = mean_weight * (0.5 if criterion == ENTROPY else float((shares * (1 - shares)).mean()))
         # Drawing a row twice doubles its part in chance gains.
-        return Rules(criterion, *self._units(), least, noise=noise * (1 + settings.bootstrap * settings.max_samples))
+        return SplitParams(
+            criterion, *self._units(), least, noise=noise * (1 + settings.bootstrap * settings.max_samples)
+        )
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
         (unit, weight_unit), sums = self._units(), self._grower.sums

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardfit.compute.arrays import Array, offsets_of, ranges, require
-from shardfit.compute.numerics import mix, stream
+from shardfit.compute.numerics import derive_seed, mix
 from shardfit.errors import InvalidInputError
 from shardfit.learners.trees.aggregator.checkpoint import SavedGrower
 from shardfit.learners.trees.aggregator.no_split import find_blocking_constraints
-from shardfit.learners.trees.aggregator.node_queue import Request, Requests
+from shardfit.learners.trees.aggregator.node_queue import NodeQueue, Request
 from shardfit.learners.trees.aggregator.nodes import NODE, Limits, add_children, choose_best_first, note_splits
-from shardfit.learners.trees.kernels.splitting import NO_CHOICE, Candidates, Rules, find_splits, leaf_values
+from shardfit.learners.trees.kernels.splitting import NO_CHOICE, Candidates, SplitParams, find_splits, leaf_values
 from shardfit.learners.trees.model.ensemble import LEAF, breadth_first
 from shardfit.learners.trees.sampling import draw_features
-from shardfit.learners.trees.steps import Layout, Planting, Splits, Wanted
+from shardfit.learners.trees.steps import HistogramRequest, Layout, Splits, TreeBatch
 from shardfit.stats.histograms import Histograms, are_within, subtract_histograms
 from shardfit.stats.results import NodeStats
 
@@ -22,7 +22,7 @@ _MOST_DRAWS = 12  # of features for one node, while none gives a choice
 
 
 @dataclass(frozen=True)
-class Habit:
+class GrowerParams:
     """How all of a model's trees grow."""
 
     seed: int
@@ -44,17 +44,17 @@ class Habit:
 class Grower:
     """A node's key is a hash of its path, so that what is drawn for it does not depend on when it is reached."""
 
-    def __init__(self, habit: Habit, planting: Planting) -> None:
+    def __init__(self, habit: GrowerParams, planting: TreeBatch) -> None:
         self.planting = planting
         self._habit = habit
         self._count, self._listed, self._listed_count = planting.trees, [np.empty(0, np.int32)], 0
         self._table, self._sums = np.zeros(self._count, NODE), np.zeros((self._count, habit.lanes), np.int64)
-        self._tree_keys = mix(stream(habit.seed, "features"), planting.first_tree + np.arange(planting.trees))
+        self._tree_keys = mix(derive_seed(habit.seed, "features"), planting.first_tree + np.arange(planting.trees))
         self._is_monotone = habit.monotone.any()
         roots = self.nodes
         roots["tree"], roots["key"], roots["left"] = np.arange(planting.trees), self._tree_keys, LEAF
         roots["bounds"] = -habit.largest_value, habit.largest_value
-        self._requests = Requests(habit.lanes)
+        self._requests = NodeQueue(habit.lanes)
         self._ask(np.arange(planting.trees), np.full(planting.trees, np.inf))
 
     @property
@@ -70,13 +70,13 @@ class Grower:
     def finished(self) -> bool:
         return not self._requests
 
-    def wanted(self) -> Wanted:
+    def wanted(self) -> HistogramRequest:
         numbers, table = self._requests.next().nodes, self._table
         drawing = numbers if self._habit.drawn_features else numbers[:0]
         arrays = numbers.astype(np.int32), table["tree"][numbers], table["key"][drawing], table["draws"][drawing]
-        return Wanted.of_arrays(*arrays)
+        return HistogramRequest.of_arrays(*arrays)
 
-    def grow(self, stats: NodeStats, rules: Rules) -> Splits | None:
+    def grow(self, stats: NodeStats, rules: SplitParams) -> Splits | None:
         habit, request = self._habit, self._requests.pop()
         numbers, pieces = request.nodes, [self._check(stats, request)]
         if len(stats.totals):
@@ -106,7 +106,7 @@ class Grower:
         rules_made = made["feature"], made["cut"], made["missing_left"]
         return Splits.of_arrays(parents.astype(np.int32), *rules_made, offsets_of(made["listed"]), listed)
 
-    def find_blocking_constraints(self, stats: NodeStats, rules: Rules) -> list[str]:
+    def find_blocking_constraints(self, stats: NodeStats, rules: SplitParams) -> list[str]:
         """Return what forbade a split of these roots, for which `grow` has just found none."""
         histograms = Histograms(stats.spans, stats.bins, stats.sums.reshape(-1, self._habit.lanes))
         return find_blocking_constraints(histograms, self._candidates(stats.nodes), self._habit.layout, rules)
@@ -165,7 +165,7 @@ class Grower:
                 allowed = np.take_along_axis(allowed, picks, axis=1) if allowed.size else picks
         return allowed
 
-    def _add_children(self, parents: Array, left_sums: Array, rules: Rules) -> Array:
+    def _add_children(self, parents: Array, left_sums: Array, rules: SplitParams) -> Array:
         """Says of each whether it is worth a look."""
         habit, first, self._count = self._habit, self._count, self._count + 2 * len(parents)
         if self._count > len(self._table):

@@ -19,7 +19,7 @@ class Request(NamedTuple):
     parents: list[Histograms]  # end to end, if the siblings are to be found by subtraction
 
 
-class Requests:
+class NodeQueue:
     """A stack, which keeps few parents' histograms alive in a deep tree."""
 
     def __init__(self, lanes: int) -> None:

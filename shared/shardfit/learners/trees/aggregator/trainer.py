@@ -10,15 +10,15 @@ from shardfit.learners.interfaces import Iteration, Plan, Report
 from shardfit.learners.label_stats import sample_rate
 from shardfit.learners.metrics import summarize
 from shardfit.learners.trees.aggregator.checkpoint import Progress, SavedTrees
-from shardfit.learners.trees.aggregator.ensemble_builder import Assembly
-from shardfit.learners.trees.aggregator.grower import Grower, Habit
+from shardfit.learners.trees.aggregator.ensemble_builder import EnsembleBuilder
+from shardfit.learners.trees.aggregator.grower import Grower, GrowerParams
 from shardfit.learners.trees.aggregator.no_split import explain_no_split
-from shardfit.learners.trees.binning.choose_features import Survey
+from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import choose_scales, estimate_noise
-from shardfit.learners.trees.kernels.splitting import Rules
+from shardfit.learners.trees.kernels.splitting import SplitParams
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
 from shardfit.learners.trees.settings import TreeSettings
-from shardfit.learners.trees.steps import Binning, Leaves, Planting, Splits, TreeStep
+from shardfit.learners.trees.steps import Binning, Leaves, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult
 
@@ -27,7 +27,7 @@ class TreeTrainer(ABC):
     _headroom = 1.0  # the most that a row's terms are multiplied by
     _first_iteration = 0
     _binning: Binning
-    _habit: Habit
+    _habit: GrowerParams
     _grower: Grower
 
     def __init__(self, plan: Plan, settings: TreeSettings) -> None:
@@ -35,7 +35,7 @@ class TreeTrainer(ABC):
         self._plan = plan
         self._goal, self._max_bin = settings.n_estimators, settings.max_bin
         self._progress = Progress()
-        self._assembly = Assembly()
+        self._assembly = EnsembleBuilder()
 
     def first_step(self) -> TreeStep:
         return TreeStep(sample_rate=sample_rate(self._plan))
@@ -43,7 +43,7 @@ class TreeTrainer(ABC):
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
         progress = self._progress
         if progress.binning is None:
-            return self._prepare(Survey(self._plan, result, self.report.notes))
+            return self._prepare(BinFinder(self._plan, result, self.report.notes))
         self.report.prepared, self.report.rows = True, progress.rows
         if result.train is not None:  # it comes when trees begin, and once more after the last
             if self._review(result):
@@ -87,16 +87,16 @@ class TreeTrainer(ABC):
         """How many are done."""
 
     @abstractmethod
-    def _centre(self, survey: Survey) -> list[float]: ...
+    def _centre(self, survey: BinFinder) -> list[float]: ...
 
     @abstractmethod
-    def _choose_habit(self) -> Habit: ...
+    def _choose_habit(self) -> GrowerParams: ...
 
     @abstractmethod
-    def _next_planting(self) -> Planting: ...
+    def _next_planting(self) -> TreeBatch: ...
 
     @abstractmethod
-    def _rules(self) -> Rules: ...
+    def _rules(self) -> SplitParams: ...
 
     @abstractmethod
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
@@ -112,7 +112,7 @@ class TreeTrainer(ABC):
         assert self._progress.scales is not None
         return math.ldexp(1.0, -self._progress.scales.gradient), math.ldexp(1.0, -self._progress.scales.hessian)
 
-    def _prepare(self, survey: Survey) -> TreeStep:
+    def _prepare(self, survey: BinFinder) -> TreeStep:
         self._binning = self._progress.binning = Binning(
             **survey.choose_bins(self._max_bin),
             centre=self._centre(survey),

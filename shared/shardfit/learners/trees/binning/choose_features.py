@@ -7,7 +7,7 @@ import numpy as np
 from shardfit.compute.arrays import Array, offsets_of, ranges
 from shardfit.errors import InvalidInputError, listing
 from shardfit.learners.interfaces import Plan
-from shardfit.learners.label_stats import Census, sample_rate
+from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.trees.binning import edges as binning
 from shardfit.learners.trees.model.features import read_features, table_features
 from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS
@@ -18,7 +18,7 @@ from shardfit.stats.results import WorkerResult
 _DENSE_SHARE = 0.25  # of rows; above it, a byte a row is about as small as a list of entries, and faster
 
 
-class Survey(Census):
+class BinFinder(LabelStats):
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
         super().__init__(plan, result, notes)
         self._plan, self._notes = plan, notes

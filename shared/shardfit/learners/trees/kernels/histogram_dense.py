@@ -18,7 +18,7 @@ _TILE = 64  # features whose bins stay in the second-level cache
 _GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
 
 
-def sum_every_bin(sources: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
+def build_dense_histograms(sources: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
     """Narrow nodes are built in groups, which share a shard's rows while they are cached. Wide ones go tile by tile."""
     numbers = 2 * len(layout.feature_of_bin)
     group = min(_GROUP_BYTES // (8 * numbers), len(nodes))

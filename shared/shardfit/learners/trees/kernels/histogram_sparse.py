@@ -21,7 +21,9 @@ class _Scratch(NamedTuple):
     terms: Array  # int64[rows of a block, 3]
 
 
-def list_bins(sources: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms) -> None:
+def build_sparse_histograms(
+    sources: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms
+) -> None:
     """`drawn` is int32[nodes, features of each], or one row of all features."""
     bins, features = len(layout.feature_of_bin), len(layout.column)
     sums, touched = np.zeros(bins * out.sums.shape[1], np.int64), np.zeros(bins // 64 + 1, np.uint64)

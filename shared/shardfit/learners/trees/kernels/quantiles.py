@@ -9,9 +9,9 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen, ranges
 from shardfit.learners.trees.binning.bin_rows import Binned
-from shardfit.learners.trees.kernels.shard_pointers import Source, Terms
+from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.model.ensemble import Loss
-from shardfit.learners.trees.steps import Layout, Probe
+from shardfit.learners.trees.steps import Layout, QuantileQuery
 from shardfit.stats.histograms import Histograms
 
 DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
@@ -35,7 +35,9 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
     return float(values[order[np.searchsorted(reached, level * reached[-1])]])
 
 
-def digits_of(probe: Probe, source: Source, residuals: Array, weights: Array, slope: float) -> Source:
+def digits_of(
+    probe: QuantileQuery, source: HistogramInput, residuals: Array, weights: Array, slope: float
+) -> HistogramInput:
     """The shard as a probe sees it: one feature, the digit. `weights` are scaled as gradients are."""
     spans, count = source.partition.spans(probe.nodes).astype(np.int64), len(residuals)
     prefixes = np.full(count, _ZERO)  # for the rows that the tree did not draw
@@ -51,7 +53,7 @@ def digits_of(probe: Probe, source: Source, residuals: Array, weights: Array, sl
         digits = np.zeros(count, np.int32)
         pairs[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -slope, slope))
     binned = Binned(frozen(np.empty((0, count), np.uint8)), frozen(np.arange(count + 1)), frozen(digits))
-    return Source(binned, np.empty(0, np.uint8), Terms(pairs), source.partition)
+    return HistogramInput(binned, np.empty(0, np.uint8), GradientPairs(pairs), source.partition)
 
 
 def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ _ADDRESSES = np.dtype([(name, np.int64) for name in _FIELDS.split()])
 NO_TIMES, NO_LANES = np.empty((0, 0), np.uint8), np.empty(0, np.uint16)
 
 
-class Terms(NamedTuple):
+class GradientPairs(NamedTuple):
     """What a row adds to its bins: the first of its pair to its own lane, and the second to the last lane."""
 
     pairs: Array  # int64[trees, 2 * rows], or one row of them for all trees
@@ -27,10 +27,10 @@ class Terms(NamedTuple):
     lanes: Array = NO_LANES  # uint16[rows]; without them, lane 0
 
 
-class Source:
+class HistogramInput:
     """One shard, for as long as its trees grow. `cells` is uint8[rows * dense features], row by row."""
 
-    def __init__(self, binned: Binned, cells: Array, terms: Terms, partition: Partition) -> None:
+    def __init__(self, binned: Binned, cells: Array, terms: GradientPairs, partition: Partition) -> None:
         self.binned, self.cells, self.terms, self.partition = binned, cells, terms, partition
 
     @cached_property
@@ -41,7 +41,7 @@ class Source:
         return *map(address_of, arrays), count, width, len(self.terms.pairs), most_entries
 
 
-def tabulate(sources: list[Source]) -> Array:
+def pointer_table(sources: list[HistogramInput]) -> Array:
     """It holds only while they are kept, and their partitions are not split."""
     return np.array([source._fixed + source.partition.addresses for source in sources], _ADDRESSES)
 

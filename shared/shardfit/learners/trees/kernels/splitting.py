@@ -29,7 +29,7 @@ SPLIT = np.dtype(
 )
 
 
-class Rules(NamedTuple):
+class SplitParams(NamedTuple):
     criterion: int
     gradient_unit: float  # what 1 stands for in fixed point
     hessian_unit: float
@@ -76,7 +76,7 @@ class _Scratch(NamedTuple):
         return cls(whole[0], sums, np.empty(bins), whole[1:3], whole[3], left, allowed_for)
 
 
-def find_splits(pieces: Sequence[Histograms], candidates: Candidates, layout: Layout, rules: Rules) -> Found:
+def find_splits(pieces: Sequence[Histograms], candidates: Candidates, layout: Layout, rules: SplitParams) -> Found:
     """`pieces`, end to end, have a histogram for each candidate."""
     (nodes, lanes), tasks, first, cost = candidates.totals.shape, [], 0, 0
     splits, left_sums = np.zeros(nodes, SPLIT), np.zeros((nodes, lanes), np.int64)
@@ -95,7 +95,7 @@ def find_splits(pieces: Sequence[Histograms], candidates: Candidates, layout: La
     return Found(splits, left_sums, np.concatenate(in_parallel(search, tasks, cost)))
 
 
-def leaf_values(sums: Array, bounds: Array, rules: Rules) -> Array:
+def leaf_values(sums: Array, bounds: Array, rules: SplitParams) -> Array:
     """Newton's step for int64[nodes, 2]."""
     gradients, weights = sums[:, 0] * rules.gradient_unit, sums[:, 1] * rules.hessian_unit + rules.reg_lambda
     steps = -np.sign(gradients) * np.maximum(np.abs(gradients) - rules.reg_alpha, 0) / np.where(weights > 0, weights, 1)
@@ -104,7 +104,7 @@ def leaf_values(sums: Array, bounds: Array, rules: Rules) -> Array:
 
 
 @inlined
-def _newton(gradient: int, hessian: int, low: float, high: float, rules: Rules) -> tuple[float, float]:
+def _newton(gradient: int, hessian: int, low: float, high: float, rules: SplitParams) -> tuple[float, float]:
     """Twice what the best leaf value takes off the loss, and that value."""
     real, weight = gradient * rules.gradient_unit, hessian * rules.hessian_unit + rules.reg_lambda
     pull = min(max(real, -rules.reg_alpha), rules.reg_alpha) - real
@@ -119,7 +119,7 @@ def _class_term(part: int, whole: int, criterion: int) -> float:
 
 
 @inlined
-def _purity(some: Array, totals: Array, node: int, of_the_rest: bool, rules: Rules) -> float:
+def _purity(some: Array, totals: Array, node: int, of_the_rest: bool, rules: SplitParams) -> float:
     """A weight less its impurity, up to a constant: of the rows that `some` sums, or of the node's others."""
     last = some.size - 1
     whole = totals[node, last] - some[last] if of_the_rest else some[last]
@@ -230,7 +230,7 @@ def _skim(
 
 @lean_kernel
 def _search(
-    histograms: Histograms, candidates: Candidates, layout: Layout, rules: Rules, scratch: _Scratch, found: Found
+    histograms: Histograms, candidates: Candidates, layout: Layout, rules: SplitParams, scratch: _Scratch, found: Found
 ) -> int:
     """Each way of ordering a feature's bins is an attempt, and each prefix of an order is a left side.
 

@@ -9,15 +9,15 @@ from shardfit.compute.arrays import require
 from shardfit.compute.numerics import exact_sum
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.examples import refuse_negative_labels
-from shardfit.learners.interfaces import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
 from shardfit.learners.model import Model
-from shardfit.learners.trees.fixed_point import fix_pairs
+from shardfit.learners.trees.fixed_point import quantize_gradients
 from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT, digits_of, level_of
-from shardfit.learners.trees.kernels.shard_pointers import Source, Terms
+from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.losses import ERROR_NAMES, differentiate, row_losses, smooth_gradients
 from shardfit.learners.trees.settings import BoostingSettings
-from shardfit.learners.trees.steps import Leaves, Planting, Probe, TreeStep
+from shardfit.learners.trees.steps import Leaves, QuantileQuery, TreeBatch, TreeStep
 from shardfit.learners.trees.worker.build_histograms import sum_nodes
 from shardfit.learners.trees.worker.shard import TreeShard
 from shardfit.learners.trees.worker.shard_half import TreeShardHalf
@@ -29,7 +29,9 @@ class BoostingShard(TreeShard):
 
     _keeps_row_major = True
 
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep, start: Model | None) -> None:
+    def __init__(
+        self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays, start: Model | None
+    ) -> None:
         super().__init__(plan, shard, read, keep)
         settings = BoostingSettings(**plan.params)
         self._loss, self._start = settings.loss_for(plan.task), start
@@ -44,7 +46,7 @@ class BoostingShard(TreeShard):
         losses = row_losses(self._loss, self._margins, self._examples.targets, self._stored.weights)
         return in_role(self.role, self._tally(self._margins, slice(None), **losses))
 
-    def probe(self, probe: Probe) -> Source:
+    def probe(self, probe: QuantileQuery) -> HistogramInput:
         residuals, weights = self._examples.targets - self._margins[0], self._stored.weights
         return digits_of(
             probe, self.source(), residuals, weights * math.ldexp(1.0, self._scales.gradient), self._loss.shape
@@ -57,22 +59,22 @@ class BoostingShard(TreeShard):
             rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
             self._margins[:] = start.parameters.predictor(start.task).margins(rows)[:, self._stored.kept]
 
-    def _plant(self, planting: Planting) -> None:
+    def _plant(self, planting: TreeBatch) -> None:
         require(planting.trees == len(self._margins), "each margin needs one tree")
         super()._plant(planting)
         self._derived = None
 
-    def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
+    def _derive(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
         losses = differentiate(
             self._loss, self._margins, self._examples.targets, self._stored.weights, self._pairs, self._largest_step
         )
         if level_of(self._loss) is not None:
             smooth_gradients(self._loss, self._margins[0], self._examples.targets, self.binning.centre[0], self._pairs)
         # Only users see the training loss, so it need not be exact within a shard.
-        sums = fix_pairs(self._pairs, self._scales) | {
+        sums = quantize_gradients(self._pairs, self._scales) | {
             ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))
         }
-        return Terms(self._pairs.view(np.int64).reshape(len(self._pairs), -1)), sums
+        return GradientPairs(self._pairs.view(np.int64).reshape(len(self._pairs), -1)), sums
 
     def _add_leaves(self, leaves: Leaves) -> None:
         for partition in filter(None, (self._learning, self._following)):
@@ -83,7 +85,7 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> BoostingShard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> BoostingShard:
         return BoostingShard(self._plan, shard, read, keep, self._start)
 
     @cached_property

@@ -4,10 +4,10 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, require
 from shardfit.compute.threads import even_runs, in_parallel
-from shardfit.learners.trees.kernels.histogram_dense import sum_every_bin
-from shardfit.learners.trees.kernels.histogram_sparse import list_bins
-from shardfit.learners.trees.kernels.shard_pointers import Source, add_totals, count_rows, tabulate
-from shardfit.learners.trees.steps import Layout, Nodes, Planting
+from shardfit.learners.trees.kernels.histogram_dense import build_dense_histograms
+from shardfit.learners.trees.kernels.histogram_sparse import build_sparse_histograms
+from shardfit.learners.trees.kernels.shard_pointers import HistogramInput, add_totals, count_rows, pointer_table
+from shardfit.learners.trees.steps import Layout, Nodes, TreeBatch
 from shardfit.stats.histograms import ENTRY_COST, Histograms
 from shardfit.stats.results import NodeStats
 
@@ -15,13 +15,18 @@ _NODE_COST = 200
 
 
 def sum_nodes(
-    sources: list[Source], wanted: Nodes, planting: Planting, layout: Layout, lanes: int, drawn: Array | None = None
+    sources: list[HistogramInput],
+    wanted: Nodes,
+    planting: TreeBatch,
+    layout: Layout,
+    lanes: int,
+    drawn: Array | None = None,
 ) -> NodeStats:
     """`drawn` is int32[nodes, features of each], if they have their own."""
     last_node, last_tree = wanted.highest
     require(last_tree < planting.trees, "a node names no tree")
     require(all(last_node < source.partition.nodes for source in sources), "no split has made such a node")
-    nodes, table, bins = wanted.nodes, tabulate(sources), len(layout.feature_of_bin)
+    nodes, table, bins = wanted.nodes, pointer_table(sources), len(layout.feature_of_bin)
     rows, roots = np.zeros(len(nodes), np.int64), nodes[nodes < planting.trees]
     count_rows(table, nodes, rows)
     row_cells = int(table["width"][0] + table["most_entries"].max())
@@ -36,9 +41,11 @@ def sum_nodes(
     def build(run: slice) -> None:
         own, trees = nodes[run], wanted.trees[run]
         if is_full:
-            sum_every_bin(table, layout, own, trees, out.take(run))
+            build_dense_histograms(table, layout, own, trees, out.take(run))
         else:
-            list_bins(table, layout, own, trees, layout.every_feature if drawn is None else drawn[run], out.take(run))
+            build_sparse_histograms(
+                table, layout, own, trees, layout.every_feature if drawn is None else drawn[run], out.take(run)
+            )
 
     in_parallel(build, even_runs(cells + ENTRY_COST * rooms + _NODE_COST, each=4))
     if len(roots):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from shardfit.compute.arrays import require
-from shardfit.learners.interfaces import Keep, Plan, ShardRange, ShardReader
+from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
-from shardfit.learners.trees.fixed_point import fix_pairs
-from shardfit.learners.trees.kernels.shard_pointers import NO_LANES, Terms
+from shardfit.learners.trees.fixed_point import quantize_gradients
+from shardfit.learners.trees.kernels.shard_pointers import NO_LANES, GradientPairs
 from shardfit.learners.trees.sampling import draw_features, poisson_odds
 from shardfit.learners.trees.settings import ForestSettings
 from shardfit.learners.trees.steps import Leaves, TreeStep
@@ -19,7 +19,7 @@ from shardfit.stats.results import ExactSum, NodeStats, WorkerResult, combine
 class ForestShard(TreeShard):
     """Its margins are sums of leaves. Holds 1 byte a dense cell, and for each row 5 bytes a growing tree."""
 
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         super().__init__(plan, shard, read, keep)
         settings = ForestSettings(**plan.params)
         self._link = "probability" if plan.task.classes else "identity"
@@ -36,7 +36,7 @@ class ForestShard(TreeShard):
         tally = self._tally(self._undrawn[:-1].take(rows, axis=1) / self._undrawn[-1, rows], rows)
         return combine([result, WorkerResult(out_of_bag=tally)])
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> GradientPairs:
         return super()._terms()._replace(times=self._times)
 
     def _begin(self) -> None:
@@ -44,14 +44,14 @@ class ForestShard(TreeShard):
         # The leaves of the trees that did not draw a row, and then their number.
         self._undrawn = np.zeros((len(self._margins) + 1, self._count if self.role == "train" else 0))
 
-    def _derive(self) -> tuple[Terms, dict[str, ExactSum]]:
+    def _derive(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
         targets, weights, classes = self._examples.targets, self._stored.weights, len(self._plan.task.classes)
         pairs = np.column_stack([weights if classes else weights * (targets - self.binning.mean_label), weights])
-        sums, fixed = fix_pairs(pairs, self._scales), pairs.view(np.int64)
+        sums, fixed = quantize_gradients(pairs, self._scales), pairs.view(np.int64)
         if classes:
             fixed[:, 0] = fixed[:, 1] * (targets > 0)
         lanes = np.maximum(targets - 1, 0).astype(np.uint16) if classes > 2 else NO_LANES
-        return Terms(fixed.reshape(1, -1), lanes=lanes), sums
+        return GradientPairs(fixed.reshape(1, -1), lanes=lanes), sums
 
     def _add_leaves(self, leaves: Leaves) -> None:
         self._trees += self.planting.trees
@@ -68,7 +68,7 @@ class ForestShardHalf(TreeShardHalf[ForestShard]):
         self._plan = plan
         self._settings = ForestSettings(**plan.params)
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: Keep) -> ForestShard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> ForestShard:
         return ForestShard(self._plan, shard, read, keep)
 
     def _sum_nodes(self, step: TreeStep, shards: list[ForestShard]) -> NodeStats:

@@ -9,23 +9,23 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import exact_sum
 from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
-from shardfit.learners.interfaces import Keep, Link, Plan, ShardRange, ShardReader
+from shardfit.learners.interfaces import Link, Plan, ShardRange, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample
 from shardfit.learners.trees.binning.bin_rows import Binned, bin_sparse, bin_table
 from shardfit.learners.trees.kernels.partition import Partition
-from shardfit.learners.trees.kernels.shard_pointers import NO_TIMES, Source, Terms
+from shardfit.learners.trees.kernels.shard_pointers import NO_TIMES, GradientPairs, HistogramInput
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.sampling import draw_rows
-from shardfit.learners.trees.steps import Binning, Leaves, Planting, Scales, TreeStep
+from shardfit.learners.trees.steps import Binning, Leaves, Scales, TreeBatch, TreeStep
 from shardfit.messages.sparse import FEATURES, SparseColumn
-from shardfit.stats.results import ExactSum, Tally, WorkerResult
+from shardfit.stats.results import ExactSum, MetricSums, WorkerResult
 
 
 class TreeShard(ABC):
     """Trees learn from the rows that they draw. The others, and validation rows, only follow the splits."""
 
     binning: Binning
-    planting: Planting
+    planting: TreeBatch
     _link: Link
     _odds: Array | None = None  # of how often a tree draws a row; without them, once
     _keeps_row_major = False
@@ -33,10 +33,10 @@ class TreeShard(ABC):
     _times: Array  # uint8[trees, rows]
     _learning: Partition | None
     _following: Partition | None
-    _source: Source | None
-    _derived: tuple[Terms, dict[str, ExactSum]] | None
+    _source: HistogramInput | None
+    _derived: tuple[GradientPairs, dict[str, ExactSum]] | None
 
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: Keep) -> None:
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.role = shard.role
         self._plan, self._range, self._read, self._keep = plan, shard, read, keep
         examples = select_examples(read(plan.example_columns), plan, shard.role)
@@ -85,12 +85,12 @@ class TreeShard(ABC):
         """When trees begin: the size of the gradients, and the metrics that every iteration reports."""
         if self.role == "validation":
             return self.measure()
-        return WorkerResult(train=Tally(rows=self._count, weight=self._weight, errors=self._derive_once()[1]))
+        return WorkerResult(train=MetricSums(rows=self._count, weight=self._weight, errors=self._derive_once()[1]))
 
-    def source(self) -> Source:
+    def source(self) -> HistogramInput:
         assert self._binned
         assert self._learning
-        self._source = self._source or Source(self._binned, self._cells, self._terms(), self._learning)
+        self._source = self._source or HistogramInput(self._binned, self._cells, self._terms(), self._learning)
         return self._source
 
     @abstractmethod
@@ -102,29 +102,29 @@ class TreeShard(ABC):
         """Set the margins as they are before any tree."""
 
     @abstractmethod
-    def _derive(self) -> tuple[Terms, dict[str, ExactSum]]: ...
+    def _derive(self) -> tuple[GradientPairs, dict[str, ExactSum]]: ...
 
     @abstractmethod
     def _add_leaves(self, leaves: Leaves) -> None: ...
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> GradientPairs:
         return self._derive_once()[0]
 
-    def _derive_once(self) -> tuple[Terms, dict[str, ExactSum]]:
+    def _derive_once(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
         """On demand, so that replaying old steps skips it."""
         self._derived = self._derived or self._derive()
         return self._derived
 
-    def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> Tally:
+    def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> MetricSums:
         targets, weights = self._examples.targets[rows], self._stored.weights[rows]
         total = self.binning.total_weights[self.role]
-        gauge = metrics.Gauge.of(self._plan, self.role, self._link, self.binning.mean_label, total)
+        gauge = metrics.MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
         return gauge.measure(margins, targets, weights, losses)
 
     def _row_ids(self) -> Array:
         return np.arange(self._range.start, self._range.stop)[self._stored.kept]
 
-    def _plant(self, planting: Planting) -> None:
+    def _plant(self, planting: TreeBatch) -> None:
         self.planting, self._times = planting, NO_TIMES
         self._learning = self._following = self._source = None
         if self.role == "train" and self._odds is not None:
