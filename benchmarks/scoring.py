@@ -16,6 +16,7 @@ from benchmarks.store import echo_server
 from benchmarks.trees import BOOSTING
 from shardfit.client.rest import ClusterClient
 from shardfit.compute.threads import thread_pool
+from shardfit.learners.exporting import export_model
 from shardfit.learners.model import Model
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.datasets import DatasetRequest
@@ -31,7 +32,7 @@ def run_batch(options: Options) -> None:
     """XGBoost loads an export, so both walk the same trees. Both begin with one float32 matrix."""
     model, (x, _) = train_dense(options), sources.generate(int(_ROWS * options.scale), seed=2)
     scorer, peer = Scorer(model), xgboost.Booster({"nthread": options.cores})
-    peer.load_model(bytearray(model.parameters.export(model.task, "xgboost").content))
+    peer.load_model(bytearray(export_model(model, "xgboost").content))
     order = [sources.NAMES.index(name) for name in peer.feature_names or sources.NAMES]
     assert order == sorted(order)
     chances = {}

@@ -30,6 +30,7 @@ from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.sources import list_files
 from shardfit.formats.table import Table
 from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer, Scores
 from shardfit.messages.datasets import BatchRequest, DatasetRequest, ReadOptions
 from shardfit.messages.jobs import Job, JobRequest, TrainingSpec
@@ -157,4 +158,4 @@ def _train(cluster: LocalCluster, path: Path, params: dict[str, float]) -> tuple
         with timing(figures, "seconds"):
             request = JobRequest(dataset=dataset.id, learner="svm", params=params, placement="spread")
             job = client.await_job(client.submit(request))
-        return figures, Model.from_bytes(client.download_model(job.model)), job
+        return figures, load_model(client.download_model(job.model)), job

@@ -25,7 +25,7 @@ from benchmarks.harness import (
 from benchmarks.peers import PEERS, run_peer
 from benchmarks.sources import FEATURES, SETTINGS, TREES, Source
 from shardfit.client.rest import ClusterClient
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.datasets import DatasetRequest
 from shardfit.messages.jobs import Job, JobRequest, Placement
@@ -95,7 +95,7 @@ class Runner:
         with watch("peak"), watch("workers"):
             self.train(path, figures)
         pq.write_table(held_out, held_out_path := path.with_name("held-out.parquet"))
-        scorer = Scorer(Model.from_bytes(path.with_name("model.json").read_bytes()))
+        scorer = Scorer(load_model(path.with_name("model.json").read_bytes()))
         chances = scorer.score(read_rows(held_out_path)[1]).probabilities
         return figures | {"loss": log_loss(held_out["label"].to_numpy(), chances)}
 

@@ -83,7 +83,7 @@ def train(
 ) -> None:
     """Train a model, on services that start and stop with the command, or on a running cluster."""
     from shardfit.client.train_request import TrainRequest
-    from shardfit_cli.commands.describe_export import load_model
+    from shardfit_cli.commands.describe_export import find_model
     from shardfit_cli.commands.train import detach_training, run_training
 
     if detach and (out or workers):
@@ -101,7 +101,7 @@ def train(
         fields | named | {"dataset": "pending", "params": _parse_params(param or []), "ignore": ignore or []},
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
-    start = load_model(init_model, url) if init_model else None
+    start = find_model(init_model, url) if init_model else None
     order = TrainRequest(data, validation, options, request, start, refresh, where, validation_where)
     run_training(order, out, url, workers, as_json) if out else detach_training(order, url, as_json)
 

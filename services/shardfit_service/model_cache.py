@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.messages.models import PredictReply, PredictRequest
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Loaded:
     def of(cls, name: str, content: bytes) -> "Loaded":
         from shardfit.learners.scorer import Scorer  # loads numba
 
-        return cls(name, hashlib.sha256(content).hexdigest(), Scorer(Model.from_bytes(content)))
+        return cls(name, hashlib.sha256(content).hexdigest(), Scorer(load_model(content)))
 
     def predict(self, request: PredictRequest) -> PredictReply:
         predictions, scored = self.scorer.score_records(request.rows, request.explain, request.decision)

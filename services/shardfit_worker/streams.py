@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from fastapi import Request, Response
 
 from shardfit.errors import NotFoundError, quoted
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.messages.codec import JSON, encode
 from shardfit.messages.streams import Answers, Batch, Form
 from shardfit_service.http.routing import (
@@ -33,7 +33,7 @@ class HostedStreams:
     def add(self, lease: str, model: bytes, weight: str | None) -> None:
         from shardfit.streams.host import Host  # loads numba
 
-        self._hosts[lease] = Host(Model.from_bytes(model), weight)
+        self._hosts[lease] = Host(load_model(model), weight)
 
     def find(self, lease: str) -> "Host":
         if (host := self._hosts.get(lease)) is None:

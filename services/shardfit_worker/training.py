@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
-from shardfit.learners.interfaces import Plan, StoreArrays
+from shardfit.learners.interfaces import StoreArrays
+from shardfit.learners.plan import Plan
 from shardfit.messages.codec import M, Message
 from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardfit.learners.model import Model
+from shardfit.learners.exporting import export_model
+from shardfit.learners.registry import load_model
 from tests.support.data import customers, fit, predict, write_csv
 from tests.support.processes import fail, free_port, run, succeed
 
@@ -54,7 +55,7 @@ def test_predict_matches_columns_by_name_and_keeps_the_order_of_rows(tmp_path, m
     rows = customers(50, seed=1)
     shuffled = {"junk": ["1"] * 49 + ["x"]} | {name.upper(): rows[name] for name in ("noise", "city", "income", "age")}
     header, *lines = csv.reader(succeed("predict", model, write_csv(tmp_path / "new.csv", shuffled)).splitlines())
-    expected = predict(Model.from_bytes(model.read_bytes()), rows)
+    expected = predict(load_model(model.read_bytes()), rows)
     assert header == ["prediction", "p_no", "p_yes"]
     assert [float(line[2]) for line in lines] == expected.tolist()
     assert [line[0] for line in lines] == np.where(expected > 0.5, "yes", "no").tolist()
@@ -86,7 +87,7 @@ def test_a_model_is_continued_explained_described_and_exported(tmp_path, model, 
     assert succeed("describe", "more", "--trees", cwd=tmp_path).count("\ntree ") == 10
     succeed("export", "more", "--to", "onnx", "--out", "more.onnx", cwd=tmp_path)
     for name, to in (("more.onnx", "onnx"), ("more.onnx.coding.json", "coding")):
-        assert (tmp_path / name).read_bytes() == more.parameters.export(more.task, to).content
+        assert (tmp_path / name).read_bytes() == export_model(more, to).content
 
 
 def test_classes_stay_text_in_a_spreadsheet(tmp_path):

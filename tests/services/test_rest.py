@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.messages.codec import ARROW, decode
 from shardfit.messages.rows import SampleBatch
 from tests.support.data import all_rows, customers, plain, predict, read_table, write_csv
@@ -60,7 +60,7 @@ def test_a_job_reports_its_events_and_its_model_scores_rows(shared_cluster, http
     rows = customers(3, seed=5)
     records = [{name: str(values[n]) for name, values in rows.items()} for n in range(3)]
     scored = http.post(f"/v1/models/{copy['id']}/predict", json={"rows": records}).json()["predictions"]
-    assert [one["probabilities"]["yes"] for one in scored] == predict(Model.from_bytes(content), rows).tolist()
+    assert [one["probabilities"]["yes"] for one in scored] == predict(load_model(content), rows).tolist()
     by_a_worker = http.post(f"/v1/models/{copy['id']}/predict", json={"rows": records * 200}).json()["predictions"]
     assert by_a_worker == scored * 200
     numbers = [record | {"age": float(record["age"])} for record in records]

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from shardfit.learners.model import Model
+from shardfit.learners.exporting import export_model
+from shardfit.learners.registry import load_model
 from tests.support.data import columns_of, customers_for, fit, write_csv
 from tests.support.processes import free_port, wait_for
 
@@ -54,7 +55,7 @@ def test_a_model_goes_on_explains_and_exports(shared_cluster, tmp_path):
     http = shared_cluster.http
     first = shared_cluster.finish(train(shared_cluster, tmp_path, "churn", params={"n_estimators": 3, "max_depth": 2}))
     job = train(shared_cluster, tmp_path, "churn", init_model=first["model"], params={"n_estimators": 2})
-    model = Model.from_bytes(content := shared_cluster.model_of(job))
+    model = load_model(content := shared_cluster.model_of(job))
     assert content == fit(customers_for("churn", 1500), n_estimators=5, max_depth=2)[0].to_bytes()
 
     url = f"/v1/models/{shared_cluster.job(job)['model']}"
@@ -64,14 +65,14 @@ def test_a_model_goes_on_explains_and_exports(shared_cluster, tmp_path):
     assert (shares["of_class"], list(shares["features"])) == ("yes", list(RECORD))
     assert shares["bias"] + sum(shares["features"].values()) == pytest.approx(np.log(chances["yes"] / chances["no"]))
     for to in ("xgboost", "onnx", "coding", "text"):
-        assert http.get(f"{url}/export", params={"to": to}).content == model.parameters.export(model.task, to).content
+        assert http.get(f"{url}/export", params={"to": to}).content == export_model(model, to).content
 
 
 def test_an_export_that_loses_precision_says_so_in_a_header(shared_cluster):
     model, _ = fit({"día\r\nx: y": np.tile([20180128, 20180129], 20), "y": np.tile([0, 1], 20)}, n_estimators=1)
     uploaded = shared_cluster.http.post("/v1/models", content=model.to_bytes()).json()["id"]
     reply = shared_cluster.http.get(f"/v1/models/{uploaded}/export?to=xgboost")
-    assert json.loads(reply.headers["Shardfit-Notes"]) == model.parameters.export(model.task, "xgboost").notes != []
+    assert json.loads(reply.headers["Shardfit-Notes"]) == export_model(model, "xgboost").notes != []
 
 
 @pytest.mark.parametrize(("learner", "cell_bytes"), [("gbt", 2), ("forest", 1)])

@@ -17,7 +17,7 @@ from shardfit.errors import (
     as_user_error,
     quoted,
 )
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Job, JobRequest, ScoringRequest

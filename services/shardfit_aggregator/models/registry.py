@@ -10,8 +10,9 @@ from pathlib import Path
 
 from shardfit.errors import ConflictError, DiskFullError, NotFoundError, listing, quoted
 from shardfit.learners.exporting import export_model
-from shardfit.learners.interfaces import Export
 from shardfit.learners.model import Model
+from shardfit.learners.parameters import Export
+from shardfit.learners.registry import load_model
 from shardfit.messages.jobs import Job
 from shardfit.messages.models import Alias, ExportFormat, ModelInfo, ModelSchema
 from shardfit.scoring.inputs import describe_schema
@@ -89,7 +90,7 @@ class Models:
 
     async def load(self, model: str) -> Model:
         path = self.path(model)
-        return await asyncio.to_thread(lambda: Model.from_bytes(path.read_bytes()))
+        return await asyncio.to_thread(lambda: load_model(path.read_bytes()))
 
     async def describe_schema(self, model: str) -> ModelSchema:
         info = self.find(model)
@@ -115,7 +116,7 @@ class Models:
         return info.id
 
     def _write(self, given: Model | bytes, job: Job | None) -> ModelInfo:
-        model, content = (given, given.to_bytes()) if isinstance(given, Model) else (Model.from_bytes(given), given)
+        model, content = (given, given.to_bytes()) if isinstance(given, Model) else (load_model(given), given)
         importances = model.parameters.importances()
         info = ModelInfo(
             id=new_id("model"),

@@ -1,7 +1,7 @@
 """A training job's plan, from what datasplit and the registry know."""
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.messages.datasets import Dataset, Overlap, Profile
 from shardfit.messages.jobs import DataUsed, Job, JobRequest
 from shardfit.training.planning.plan import find_label, make_plan

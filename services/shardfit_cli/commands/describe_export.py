@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import orjson
 
 from shardfit.errors import InvalidInputError, NotFoundError, listing, quoted
-from shardfit.learners.exporting import export_paths, save_export
+from shardfit.learners.exporting import export_model, export_paths, save_export
 from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.messages.common import MODEL_NAME
 from shardfit.messages.models import ExportFormat, ModelInfo, Task
 from shardfit.util.progress import tell
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from shardfit.client.rest import ClusterClient
 
 
-def load_model(path: Path, url: str | None = None) -> Model:
+def find_model(path: Path, url: str | None = None) -> Model:
     """A file, or else a model of the cluster, by its id or an alias."""
     if not (url := cluster_of(path, url)):
         return parse_model(path, path.read_bytes())
@@ -42,7 +43,7 @@ def describe_model(client: "ClusterClient", name: Path, url: str) -> ModelInfo:
 
 def parse_model(path: Path, content: bytes) -> Model:
     try:
-        return Model.from_bytes(content)
+        return load_model(content)
     except InvalidInputError as error:
         raise InvalidInputError(f"{quoted(str(path), 200)}: {error}") from None
 
@@ -62,7 +63,7 @@ def describe_task(task: Task, params: Mapping[str, object]) -> str:
 
 
 def print_description(path: Path, url: str | None, top: int, as_json: bool) -> None:
-    model = load_model(path, url)
+    model = find_model(path, url)
     importances, weights = model.parameters.importances(), model.parameters.top_weights()
     if as_json:
         gains = {name: one.gain for name, one in importances.items()}
@@ -98,12 +99,12 @@ def print_weights(weights: dict[str, list[float]], task: Task, top: int) -> None
 
 
 def print_trees(path: Path, url: str | None) -> None:
-    model = load_model(path, url)
-    sys.stdout.buffer.write(model.parameters.export(model.task, "text").content)
+    model = find_model(path, url)
+    sys.stdout.buffer.write(export_model(model, "text").content)
 
 
 def write_export(path: Path, url: str | None, to: ExportFormat, out: Path) -> None:
-    model, destinations = load_model(path, url), export_paths(to, out)
+    model, destinations = find_model(path, url), export_paths(to, out)
     for destination in destinations:
         check_destination(destination, [path])
     for note in save_export(model, to, out):

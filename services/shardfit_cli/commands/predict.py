@@ -16,13 +16,14 @@ from shardfit.formats.io.remote import is_uri
 from shardfit.formats.io.sources import SourceFile, as_path_or_uri, list_files
 from shardfit.formats.reading import files_with_content
 from shardfit.formats.where.filter import Where, skip_folders
+from shardfit.learners.registry import with_threshold
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Job, Layout, ScoringRequest, TableFormat
 from shardfit.scoring.inputs import InputSchema
 from shardfit.scoring.writers import join_parts, write_tables
 from shardfit.util.progress import tell
-from shardfit_cli.commands.describe_export import cluster_of, describe_model, load_model
+from shardfit_cli.commands.describe_export import cluster_of, describe_model, find_model
 from shardfit_cli.output import (
     check_destination,
     confusion_matrix,
@@ -55,7 +56,7 @@ def predict_here(subject: PredictArgs, layout: Layout, out: str | None) -> None:
     from shardfit.learners.scorer import Scorer  # loads numba
     from shardfit.scoring.tables import Tabulator
 
-    scorer, files = Scorer(load_model(subject.model)), list_files([subject.data])
+    scorer, files = Scorer(find_model(subject.model)), list_files([subject.data])
     _check_out(out, [subject.model, *files])
     tabulator, intake = Tabulator(scorer, layout), InputSchema(task=scorer.task, inputs=scorer.inputs, keep=layout.keep)
     with _opening(out) as file, thread_pool(count_cores()):
@@ -79,7 +80,7 @@ def predict_on_cluster(subject: PredictArgs, layout: Layout, out: str | None, ur
         raise InvalidInputError("with --detach, --out is a URI for the cluster to write under, or is left out")
     if not prefix:
         _check_out(out, [subject.model, *files])
-    content = None if cluster_of(subject.model, url) else load_model(subject.model).to_bytes()
+    content = None if cluster_of(subject.model, url) else find_model(subject.model).to_bytes()
     with closing(connect(url)) as client, ExitStack() as cleanup:
         visit = Session(client, cleanup)
         fields = {
@@ -119,9 +120,9 @@ def print_evaluation(
     from shardfit.learners.scorer import Scorer  # loads numba
     from shardfit.scoring.evaluation import evaluate_files
 
-    model = load_model(subject.model, url)
+    model = find_model(subject.model, url)
     if threshold is not None:
-        model = model.with_threshold(threshold)
+        model = with_threshold(model, threshold)
     classes, files = model.task.classes, list_files([subject.data])
     evaluation, notes = evaluate_files(Scorer(model), files, subject.options, subject.where, weight)
     for note in notes:

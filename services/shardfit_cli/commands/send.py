@@ -20,7 +20,7 @@ from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.streams import Answers, StreamInfo, StreamSettings
 from shardfit.util.files import replacing
 from shardfit.util.progress import tell
-from shardfit_cli.commands.describe_export import load_model
+from shardfit_cli.commands.describe_export import find_model
 from shardfit_cli.commands.send_sources import describe_table, read_pipe, read_rows, read_text
 from shardfit_cli.output import check_destination, print_json
 
@@ -99,7 +99,7 @@ def _check_destinations(delivery: SendArgs, files: list[SourceFile]) -> None:
 
 def _open_stream(link: StreamLink, delivery: SendArgs, files: list[SourceFile], url: str) -> StreamInfo:
     settings, existing = delivery.settings, None
-    start = load_model(delivery.init_model, url) if delivery.init_model else None
+    start = find_model(delivery.init_model, url) if delivery.init_model else None
     try:
         existing = link.describe()
     except NotFoundError:

@@ -17,8 +17,8 @@ from shardfit.errors import InvalidInputError, quoted, warn_all
 from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile, list_files
 from shardfit.formats.where.filter import Where, read_where
-from shardfit.learners import model as model_file
 from shardfit.learners.exporting import export_model, save_export
+from shardfit.learners.registry import load_model, with_threshold
 from shardfit.messages.codec import Message, validate
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Metrics, Scored, TaskKind
@@ -55,7 +55,7 @@ class Model:
     """
 
     def __init__(self, content: bytes, info: ModelInfo | None = None) -> None:
-        self._content, self._model = content, model_file.Model.from_bytes(content)
+        self._content, self._model = content, load_model(content)
         self._info = info
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -106,7 +106,7 @@ class Model:
     @threshold.setter
     def threshold(self, threshold: float | None) -> None:
         if threshold != self.threshold:
-            self._model = self._model.with_threshold(threshold)
+            self._model = with_threshold(self._model, threshold)
             self._content, self._info = self._model.to_bytes(), None
             self.__dict__.pop("_scorer", None)
 
@@ -175,7 +175,7 @@ class Model:
 
         if isinstance(label, str) and label != self.label:
             raise InvalidInputError(f"the model's label is {quoted(self.label)}: rename the column, or give its values")
-        scorer = self._scorer if threshold is None else Scorer(self._model.with_threshold(threshold))
+        scorer = self._scorer if threshold is None else Scorer(with_threshold(self._model, threshold))
         condition = read_where(where)
         files, weight_name = self._list_files(data, condition, label, weight)
         with thread_pool(count_cores()):

@@ -19,7 +19,7 @@ from shardfit.formats.cells.categories import CategoryMatcher, without_zero_frac
 from shardfit.formats.cells.zones import doubt_zone, in_learned_zone
 from shardfit.formats.chunks import ReadSettings
 from shardfit.learners.features import row_number
-from shardfit.learners.interfaces import Parameters
+from shardfit.learners.parameters import Parameters
 from shardfit.messages.datasets import TEXT_KINDS, ReadOptions, ReadRules
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.rows import Column, NumberColumn, Rows, TextColumn, as_numbers, positions_of

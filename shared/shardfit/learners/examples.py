@@ -9,7 +9,7 @@ from shardfit.compute.numerics import derive_seed, hash_to_unit, unit_weights
 from shardfit.errors import RowError, listing, quoted
 from shardfit.formats.cells.casting import spell_value
 from shardfit.learners.features import row_number
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, SampleBatch, as_numbers, as_text, positions_of

@@ -3,14 +3,15 @@
 from pathlib import Path
 
 from shardfit.errors import listing
-from shardfit.learners.interfaces import Export, zones_of
 from shardfit.learners.model import Model
+from shardfit.learners.parameters import Export, zones_of
+from shardfit.learners.registry import find_learner
 from shardfit.messages.models import ExportFormat
 from shardfit.util.files import replacing
 
 
 def export_model(model: Model, to: ExportFormat) -> Export:
-    export = model.parameters.export(model.task, to)
+    export = find_learner(model.learner).export(model.parameters, model.task, to)
     if to in ("text", "coding"):
         return export
     notes = list(export.notes)

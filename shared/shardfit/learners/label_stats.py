@@ -6,8 +6,8 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import derive_seed, hash_to_unit
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.examples import Examples
-from shardfit.learners.interfaces import Plan
 from shardfit.learners.metrics import sum_metric_terms
+from shardfit.learners.plan import Plan
 from shardfit.stats.results import MetricSums, WorkerResult
 
 _SAMPLE_ROWS = 200_000

@@ -9,7 +9,8 @@ import numpy as np
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel
 from shardfit.compute.numerics import exact_sum, exp_neg, exponentials, fixed_point_exponent, log_loss, softmax
-from shardfit.learners.interfaces import REGRESSION_LINKS, Link, Plan
+from shardfit.learners.parameters import REGRESSION_LINKS, Link
+from shardfit.learners.plan import Plan
 from shardfit.messages.jobs import CONFUSION
 from shardfit.stats.results import MetricSums, Ranked
 

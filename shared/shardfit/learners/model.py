@@ -1,14 +1,16 @@
 """The model file. It holds nothing but what the data and the settings decide, so equal models are equal bytes."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
 from pydantic import SerializeAsAny
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Parameters, Settings
-from shardfit.learners.registry import find_learner
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.plan import Plan
+from shardfit.learners.settings import Settings
 from shardfit.messages.codec import Message, encode, validate
 from shardfit.messages.models import NamedColumn, Task
 
@@ -35,13 +37,6 @@ class Model:
     def threshold(self) -> float | None:
         return self.params.get("threshold")
 
-    def with_threshold(self, threshold: float | None) -> "Model":
-        """Return the model that training with this threshold would have given."""
-        checked = validate(Settings, {"threshold": threshold}).threshold
-        settings = validate(find_learner(self.learner).settings, self.params | {"threshold": checked})
-        settings.check_threshold(self.task)
-        return replace(self, params=self.params | {"threshold": checked})
-
     def inputs(self) -> list[NamedColumn]:
         return self.parameters.inputs(self.task)
 
@@ -49,24 +44,30 @@ class Model:
         file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION if self.task.rules else 1, **vars(self))
         return bytes(encode(file)) + b"\n"
 
-    @classmethod
-    def from_bytes(cls, content: bytes) -> "Model":
-        try:
-            fields = orjson.loads(content)
-        except orjson.JSONDecodeError as error:
-            raise InvalidInputError(f"not a shardfit model, or one that was cut short: {error.msg}") from None
-        if not isinstance(fields, dict) or fields.get("format") != "shardfit-model":
-            raise InvalidInputError("not a shardfit model")
-        if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
-            raise InvalidInputError(
-                f"the model has format version {fields['version']}, and this release reads up to "
-                f"{FORMAT_VERSION}: upgrade shardfit"
-            )
-        try:
-            file = validate(_ModelFile, fields)
-            parameters = validate(find_learner(file.learner).parameters, file.parameters)
-            parameters.check_task(file.task)
-            validate(Settings, {"threshold": file.params.get("threshold")}).check_threshold(file.task)
-        except ValueError as error:
-            raise InvalidInputError(f"the model is damaged: {error}") from None
-        return cls(file.learner, file.params, file.task, parameters)
+
+def read_model(content: bytes, parameters_type: Callable[[str], type[Parameters]]) -> Model:
+    """Parse and check a model file. `parameters_type` returns the class of the named learner's parameters."""
+    try:
+        fields = orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        raise InvalidInputError(f"not a shardfit model, or one that was cut short: {error.msg}") from None
+    if not isinstance(fields, dict) or fields.get("format") != "shardfit-model":
+        raise InvalidInputError("not a shardfit model")
+    if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
+        raise InvalidInputError(
+            f"the model has format version {fields['version']}, and this release reads up to "
+            f"{FORMAT_VERSION}: upgrade shardfit"
+        )
+    try:
+        file = validate(_ModelFile, fields)
+        parameters = validate(parameters_type(file.learner), file.parameters)
+        parameters.check_task(file.task)
+        validate(Settings, {"threshold": file.params.get("threshold")}).check_threshold(file.task)
+    except ValueError as error:
+        raise InvalidInputError(f"the model is damaged: {error}") from None
+    return Model(file.learner, file.params, file.task, parameters)
+
+
+def read_start(plan: Plan, parameters_type: type[Parameters]) -> Model | None:
+    """Return the model from which a job continues training, if there is one. It is of the job's own learner."""
+    return read_model(plan.start.encode(), lambda learner: parameters_type) if plan.start else None

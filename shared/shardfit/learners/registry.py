@@ -1,10 +1,15 @@
 """Every learner, by the name that users give it."""
 
+from dataclasses import replace
+
 from shardfit.errors import InvalidInputError, quoted, suggestion
 from shardfit.learners.interfaces import Learner
 from shardfit.learners.linear.learner import LINEAR
+from shardfit.learners.model import Model, read_model
+from shardfit.learners.settings import Settings
 from shardfit.learners.svm.learner import SVM
 from shardfit.learners.trees.learner import BOOSTED_TREES, RANDOM_FOREST
+from shardfit.messages.codec import validate
 
 LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST, "linear": LINEAR, "svm": SVM}
 
@@ -13,3 +18,15 @@ def find_learner(name: str) -> Learner:
     if name not in LEARNERS:
         raise InvalidInputError(f"unknown learner {quoted(name)}: {suggestion(name, LEARNERS)}")
     return LEARNERS[name]
+
+
+def load_model(content: bytes) -> Model:
+    """Parse and check the file of any learner's model."""
+    return read_model(content, lambda name: find_learner(name).parameters)
+
+
+def with_threshold(model: Model, threshold: float | None) -> Model:
+    """Return the model that training with this threshold would have given."""
+    params = model.params | {"threshold": validate(Settings, {"threshold": threshold}).threshold}
+    validate(find_learner(model.learner).settings, params).check_threshold(model.task)
+    return replace(model, params=params)

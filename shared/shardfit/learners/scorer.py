@@ -15,6 +15,7 @@ from shardfit.learners import metrics as metrics_module
 from shardfit.learners.conversion import Conversion, read_settings_for
 from shardfit.learners.examples import read_examples
 from shardfit.learners.model import Model
+from shardfit.learners.registry import find_learner
 from shardfit.messages.datasets import Cell, ReadOptions
 from shardfit.messages.jobs import Gaps, Scored
 from shardfit.messages.models import Contributions, NamedColumn, Prediction
@@ -41,7 +42,7 @@ class Evaluation:
 
 class Scorer:
     def __init__(self, model: Model) -> None:
-        self.task, self._predictor = model.task, model.parameters.predictor(model.task)
+        self.task, self._predictor = model.task, find_learner(model.learner).predictor(model.parameters, model.task)
         self.inputs, self.threshold = model.inputs(), model.threshold
         if self.threshold is not None and not self.has_probabilities:
             raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")

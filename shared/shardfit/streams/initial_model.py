@@ -4,9 +4,9 @@ import math
 
 from shardfit.errors import ConflictError, InvalidInputError, quoted
 from shardfit.formats.cells.casting import MISSING_MARKERS, marker_numbers, spell_value
-from shardfit.learners.interfaces import Settings
 from shardfit.learners.model import Model
 from shardfit.learners.registry import LEARNERS, find_learner
+from shardfit.learners.settings import Settings
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import TEXT_KINDS, Kind, ReadRules
 from shardfit.messages.jobs import TrainingSpec

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Self
 
 from shardfit.errors import ConflictError
-from shardfit.learners.interfaces import Parameters, Plan, Report, Transient, UpdateHalf
+from shardfit.learners.interfaces import Transient, UpdateHalf
 from shardfit.learners.model import Model
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
+from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
 from shardfit.stats.results import WorkerResult, combine
 from shardfit.store.rounds import Push, VersionedStore

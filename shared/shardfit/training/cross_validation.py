@@ -3,8 +3,10 @@
 from dataclasses import replace
 from statistics import fmean
 
-from shardfit.learners.interfaces import Parameters, Plan, Report
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
+from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from shardfit.learners.interfaces import ShardRange
+from shardfit.learners.plan import ShardRange
 
 
 class Leases:

@@ -3,8 +3,9 @@
 from shardfit.compute.threads import count_threads
 from shardfit.formats.schema.profile import profile_columns
 from shardfit.formats.table import Table, default_shard_rows
-from shardfit.learners.interfaces import Plan, Report
 from shardfit.learners.model import Model
+from shardfit.learners.plan import Plan
+from shardfit.learners.report import Report
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.planning.placement import cut_for_threads

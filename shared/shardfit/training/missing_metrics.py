@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from shardfit.errors import quoted
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.messages.jobs import CONFUSION, Metrics
 from shardfit.messages.models import Task
 

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from shardfit.learners.interfaces import Parameters, Plan, Report, Transient
+from shardfit.learners.interfaces import Transient
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.plan import Plan
 from shardfit.learners.registry import LEARNERS
+from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Metrics, Placed
 from shardfit.stats.results import WorkerResult

@@ -8,7 +8,8 @@ from typing import Any
 
 from shardfit.compute.arrays import Array
 from shardfit.learners.conversion import Conversion
-from shardfit.learners.interfaces import Plan, Shard, ShardRange, StoreArrays, keep_in_memory
+from shardfit.learners.interfaces import Shard, StoreArrays, keep_in_memory
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import BatchRequest

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardfit.errors import ConflictError
-from shardfit.learners.interfaces import Parameters, Plan, Report
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.plan import Plan
+from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
 from shardfit.training.coordinator import Coordinator, JobRecord
 from shardfit.training.protocol import Checkpoint, ProgressReport, ResumeState

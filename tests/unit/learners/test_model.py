@@ -3,7 +3,7 @@ import json
 import pytest
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from tests.support.data import customers, fit, predict
 
@@ -16,7 +16,7 @@ def model():
 
 
 def test_loading_and_saving_changes_no_byte(model):
-    assert Model.from_bytes(model.to_bytes()).to_bytes() == model.to_bytes()
+    assert load_model(model.to_bytes()).to_bytes() == model.to_bytes()
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_a_damaged_model_is_refused_before_a_kernel_reads_it(model, array, value
     fields = json.loads(model.to_bytes())
     fields["parameters"][array][0] = value
     with pytest.raises(InvalidInputError, match="the model is damaged"):
-        Model.from_bytes(json.dumps(fields).encode())
+        load_model(json.dumps(fields).encode())
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_damaged_model_is_refused_before_a_kernel_reads_it(model, array, value
 )  # fmt: skip
 def test_other_files_are_refused(content, complaint):
     with pytest.raises(InvalidInputError, match=complaint):
-        Model.from_bytes(content)
+        load_model(content)
 
 
 def test_records_are_matched_by_name_and_score_like_columns(model):

@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.jobs import CONFUSION
 from tests.support.data import all_rows, customers_for, fit, payments, predict, table_of
@@ -29,7 +29,7 @@ def oracle(truth, chances, threshold, weights=None):
 def test_the_metrics_at_the_models_threshold_are_scikit_learns(settings):
     train, held_out = (customers_for("churn", 2000, seed, finite=True) for seed in (0, 1))
     model, report = fit(train, validation=held_out, positive="no", threshold=0.3, shard_rows=700, **settings)
-    model, rows = Model.from_bytes(model.to_bytes()), all_rows(table_of(held_out))
+    model, rows = load_model(model.to_bytes()), all_rows(table_of(held_out))
     truth, chances = np.array(held_out["y"]) == "no", predict(model, held_out)
     ranked, exact = oracle(truth, chances, 0.3)
     assert (model.task.classes, ranked["auc"] > 0.7) == (["yes", "no"], True)

@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from shardfit.compute.numerics import derive_seed, hash_to_unit
 from shardfit.errors import InvalidInputError
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from tests.support.data import customers_for, fit, predict
 
 both_learners = pytest.mark.parametrize("learner", ["gbt", "forest"])
@@ -95,7 +95,7 @@ def test_folds_that_stop_early_set_the_length_of_the_model():
 )
 def test_fifty_trees_and_fifty_more_are_a_hundred(label, settings):
     rows = customers_for(label, 500)
-    start = Model.from_bytes(fit(rows, n_estimators=50, **settings)[0].to_bytes())
+    start = load_model(fit(rows, n_estimators=50, **settings)[0].to_bytes())
     model, report = fit(rows, start=start, n_estimators=50, shard_rows=260)
     assert model.to_bytes() == fit(rows, n_estimators=100, **settings)[0].to_bytes()
     assert [one.number for one in report.iterations] == list(range(51, 101))

@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from shardfit.errors import ConflictError, InvalidInputError, LostError
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.streams import KEPT_ANSWERS, Answers
 from shardfit.streams.dedup import BatchId, DedupLog, Receipt, SavedDedupLog
@@ -25,7 +25,7 @@ def test_neither_batches_nor_a_snapshot_halfway_change_a_prediction(settings):
     lines = random_lines(300, 0, [1, 2, 3])
     expected, host = open_host(**settings).answer(batch_of(lines)).predictions, open_host(**settings)
     first = [host.answer(batch_of([line])).predictions[0] for line in lines[:150]]
-    resumed = open_host(Model.from_bytes(host.model().to_bytes()))
+    resumed = open_host(load_model(host.model().to_bytes()))
     for other in (host, resumed):
         assert first + other.answer(batch_of(lines[150:])).predictions == expected
 

@@ -5,7 +5,7 @@ import weakref
 import pytest
 
 from shardfit.errors import ConflictError
-from shardfit.learners.interfaces import ShardRange
+from shardfit.learners.plan import ShardRange
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.leases import Leases

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from shardfit.learners.interfaces import Learner, Live, LiveLearner, Parameters, Plan, ShardHalf, UpdateHalf
+from shardfit.learners.interfaces import Learner, Live, LiveLearner, ShardHalf, UpdateHalf
 from shardfit.learners.linear.model.initial_weights import begin_stream
 from shardfit.learners.linear.model.weights import Weights
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import LinearStep, SavedLinear
+from shardfit.learners.parameters import Parameters, Predictor
+from shardfit.learners.plan import Plan
 from shardfit.messages.models import Task
 
 _ENTRY_BYTES, _ROW_BYTES = 13, 32
@@ -35,6 +37,12 @@ def _resume(params: dict[str, Any], task: Task, start: Parameters) -> LiveLearne
     return LiveLinear(params, task, start)
 
 
+def _predictor(weights: Weights, task: Task) -> Predictor:
+    from shardfit.learners.linear.model.predictor import LinearPredictor
+
+    return LinearPredictor(weights, task)
+
+
 LINEAR = Learner(
     LinearSettings,
     LinearStep,
@@ -43,5 +51,6 @@ LINEAR = Learner(
     _count_bytes,
     _shard_half,
     _update_half,
-    Live(begin_stream, _resume),
+    _predictor,
+    live=Live(begin_stream, _resume),
 )

@@ -7,9 +7,10 @@ from pydantic import Field, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError, quoted
-from shardfit.learners.interfaces import AskedTask, Parameters, Settings, advise
 from shardfit.learners.linear.features.interactions import read_interactions
 from shardfit.learners.linear.model.weights import LossName, Solver, Weights
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.settings import AskedTask, Settings, advise
 from shardfit.messages.datasets import Kind, ShardRows
 from shardfit.messages.models import Task
 

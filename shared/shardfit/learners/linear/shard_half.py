@@ -11,7 +11,7 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
 from shardfit.learners.features import MAX_VALUE, checked_numbers, read_bases
-from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
+from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.feature_names import find_names
 from shardfit.learners.linear.features.hasher import FeatureHasher, hash_levels
@@ -23,6 +23,7 @@ from shardfit.learners.linear.model.weights import LANES, Weights
 from shardfit.learners.linear.online.learner import OnlineLearner, weigh
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import LinearStep
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import SampleBatch, as_text

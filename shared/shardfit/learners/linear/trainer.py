@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from shardfit.errors import InvalidInputError, listing, quoted
-from shardfit.learners.interfaces import Plan, Report
 from shardfit.learners.label_stats import LabelStats
 from shardfit.learners.linear.model.initial_weights import first_weights
 from shardfit.learners.linear.model.weights import UsedColumn, Weights
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import Labels, LinearStep, SavedLinear
 from shardfit.learners.metrics import summarize
-from shardfit.learners.model import Model
+from shardfit.learners.model import read_start
+from shardfit.learners.plan import Plan
+from shardfit.learners.report import Report
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.float_sums import total
@@ -92,7 +93,7 @@ class LinearTrainer(ABC):
         )
         self._saved = SavedLinear(step=LinearStep(asks="survey", labels=labels))
         self.report.prepared, self.report.rows = True, census.rows
-        start = Model.from_bytes(plan.start.encode()).parameters if plan.start else None
+        start = model.parameters if (model := read_start(plan, Weights)) else None
         assert start is None or isinstance(start, Weights)
         columns = self._choose_columns(result, bounds[1:].tolist(), start) if plan.task.is_table else []
         self._begin(first_weights(self._settings, plan.task, columns, plan.ignored_indices, start))

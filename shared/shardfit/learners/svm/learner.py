@@ -1,9 +1,12 @@
 """The SVM, as the registry lists it."""
 
-from shardfit.learners.interfaces import Learner, Plan, ShardHalf, UpdateHalf
+from shardfit.learners.interfaces import Learner, ShardHalf, UpdateHalf
+from shardfit.learners.parameters import Export, Predictor, refuse_export
+from shardfit.learners.plan import Plan
 from shardfit.learners.svm.model.parameters import Machine
 from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.steps import SavedSvm, SvmStep
+from shardfit.messages.models import ExportFormat, Task
 
 _ENTRY_BYTES, _ROW_NUMBERS = 12, 25
 
@@ -25,4 +28,18 @@ def _update_half(plan: Plan) -> UpdateHalf:
     return SvmTrainer(plan)
 
 
-SVM = Learner(SvmSettings, SvmStep, SavedSvm, Machine, _count_bytes, _shard_half, _update_half)
+def _predictor(machine: Machine, task: Task) -> Predictor:
+    from shardfit.learners.svm.model.predictor import SvmPredictor
+
+    return SvmPredictor(machine)
+
+
+def _export(machine: Machine, task: Task, to: ExportFormat) -> Export:
+    from shardfit.learners.svm.model.export_libsvm import describe_coding, to_libsvm
+
+    if to == "coding":
+        return describe_coding(machine, task)
+    return to_libsvm(machine, task) if to == "libsvm" else refuse_export(machine, task, to)
+
+
+SVM = Learner(SvmSettings, SvmStep, SavedSvm, Machine, _count_bytes, _shard_half, _update_half, _predictor, _export)

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import AskedTask, Settings, advise
+from shardfit.learners.settings import AskedTask, Settings, advise
 from shardfit.learners.svm.model.parameters import KernelName
 from shardfit.messages.datasets import ShardRows
 from shardfit.messages.models import Task

@@ -9,8 +9,9 @@ from shardfit.compute.numerics import derive_seed, hash_to_unit, logarithms
 from shardfit.errors import RowError
 from shardfit.learners import metrics
 from shardfit.learners.examples import select_examples
-from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
+from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample, in_role
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, compare, diagonal, weigh
 from shardfit.learners.svm.model.parameters import Coding, Kernel

@@ -8,9 +8,10 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Iteration, Plan, Report
 from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.metrics import summarize
+from shardfit.learners.plan import Plan
+from shardfit.learners.report import Iteration, Report
 from shardfit.learners.svm.features import choose_columns
 from shardfit.learners.svm.model.builder import SvmBuilder
 from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine

@@ -1,6 +1,6 @@
 """What to tell people who type the settings of XGBoost, LightGBM or scikit-learn."""
 
-from shardfit.learners.interfaces import advise
+from shardfit.learners.settings import advise
 
 _BOTH = {
     "use n_estimators": "num_boost_round num_round num_iterations num_trees max_iter",

@@ -3,11 +3,14 @@
 import math
 from functools import partial
 
-from shardfit.learners.interfaces import Learner, Plan, ShardHalf, UpdateHalf
+from shardfit.learners.interfaces import Learner, ShardHalf, UpdateHalf
+from shardfit.learners.parameters import Export, Predictor, refuse_export
+from shardfit.learners.plan import Plan
 from shardfit.learners.trees.aggregator.checkpoint import SavedTrees
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.settings import BoostingSettings, ForestSettings, trees_at_once
 from shardfit.learners.trees.steps import TreeStep
+from shardfit.messages.models import ExportFormat, Task
 
 # Rows for each leaf and level. With fewer, sending histograms costs a third as much as building them, however wide.
 _SPREAD_ROWS = 45_000
@@ -58,6 +61,25 @@ def _forest(plan: Plan) -> UpdateHalf:
     return Forest(plan)
 
 
-_trees = partial(Learner, is_worth_spreading=_is_worth_spreading, uses_threads=True, depends_on_shards=False)
+def _predictor(ensemble: Ensemble, task: Task) -> Predictor:
+    from shardfit.learners.trees.model.predictor import TreePredictor
+
+    return TreePredictor(ensemble, task)
+
+
+def _export(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
+    from shardfit.learners.trees.export.formats import export_trees
+
+    return refuse_export(ensemble, task, to) if to == "libsvm" else export_trees(ensemble, task, to)
+
+
+_trees = partial(
+    Learner,
+    predictor=_predictor,
+    export=_export,
+    is_worth_spreading=_is_worth_spreading,
+    uses_threads=True,
+    depends_on_shards=False,
+)
 BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
 RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)

@@ -8,7 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError, listing, quoted, suggestion
-from shardfit.learners.interfaces import AskedTask, ClassWeight, Parameters, Settings
+from shardfit.learners.parameters import Parameters
+from shardfit.learners.settings import AskedTask, ClassWeight, Settings
 from shardfit.learners.trees import foreign_settings
 from shardfit.learners.trees.model.ensemble import Ensemble, Loss, LossName
 from shardfit.learners.trees.model.features import table_features

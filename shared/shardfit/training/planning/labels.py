@@ -9,8 +9,8 @@ from itertools import combinations
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.cells.categories import plain_spelling
-from shardfit.learners.interfaces import AskedTask
 from shardfit.learners.model import Model
+from shardfit.learners.settings import AskedTask
 from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, Schema, ValueCounts
 from shardfit.messages.jobs import TaskKind
 from shardfit.messages.models import Task

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from shardfit.formats.table import most_shard_rows
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.jobs import Placed, Placement

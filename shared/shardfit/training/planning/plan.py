@@ -7,9 +7,10 @@ from typing import Literal
 
 from shardfit.errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats.cells.names import find_label_name
-from shardfit.learners.interfaces import AskedTask, Plan, Settings, ShardRange
 from shardfit.learners.model import Model
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.registry import find_learner
+from shardfit.learners.settings import AskedTask, Settings
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, IndexRange, Profile, Schema, ValueCounts
 from shardfit.messages.jobs import TrainingSpec

@@ -6,7 +6,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from tests.support.data import (
     all_rows,
@@ -176,4 +176,4 @@ def test_settings_that_cannot_work_are_refused(settings, complaint):
 def test_a_damaged_model_is_refused(field, damage):
     content = linear(customers_for("churn", 50, finite=True), solver="sgd")[0].to_bytes()
     with pytest.raises(InvalidInputError, match="damaged"):
-        Model.from_bytes(content.replace(field, field + damage))
+        load_model(content.replace(field, field + damage))

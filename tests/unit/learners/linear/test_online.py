@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from tests.support.data import all_rows, customers_for, fit, predict, read_table
 from tests.unit.learners.linear.oracle import ask_vowpal_wabbit, batch_of, open_host, random_lines
@@ -74,7 +74,7 @@ def test_a_job_makes_vowpal_wabbits_model(tmp_path, case):
     settings, flags, labels = CASES[case]
     lines, later = random_lines(600, 0, labels), random_lines(50, 1, labels)
     model, _ = fit(write_lines(tmp_path, lines), None, learner="linear", shard_rows=97, **settings)
-    margins = Scorer(Model.from_bytes(model.to_bytes())).score(all_rows(write_lines(tmp_path, later))).margins[0]
+    margins = Scorer(load_model(model.to_bytes())).score(all_rows(write_lines(tmp_path, later))).margins[0]
     assert margins == pytest.approx(ask_vowpal_wabbit(lines, flags, later), abs=1e-4)
 
 

@@ -12,7 +12,8 @@ from sklearn.svm import SVC
 
 from shardfit.compute.arrays import offsets_of
 from shardfit.errors import InvalidInputError
-from shardfit.learners.model import Model
+from shardfit.learners.exporting import export_model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from shardfit.learners.svm.kernels import Vectors, blocks_of, compare, diagonal
 from shardfit.learners.svm.model.parameters import Kernel
@@ -49,7 +50,7 @@ def sparse(tmp_path):
 
 def svm(table, label=None, **options):
     model, report = fit(table, label, learner="svm", **options)
-    return Model.from_bytes(model.to_bytes()), report
+    return load_model(model.to_bytes()), report
 
 
 def decide(model, rows):
@@ -181,7 +182,7 @@ def test_probabilities_are_as_good_as_cross_validated_ones(sparse, settings):
 def test_libsvm_loads_an_export_and_predicts_the_same(sparse, tmp_path, settings, classes):
     (x, y), (later, later_y) = generate(150, classes=classes), generate(200, 1, classes, width=7)
     model, _ = svm(sparse(x, 5 * y - 3), **settings)
-    (tmp_path / "model").write_bytes(model.parameters.export(model.task, "libsvm").content)
+    (tmp_path / "model").write_bytes(export_model(model, "libsvm").content)
     scores, theirs = (
         Scorer(model).score(all_rows(sparse(later, later_y))),
         svmutil.svm_load_model(str(tmp_path / "model")),
@@ -196,7 +197,7 @@ def test_libsvm_loads_an_export_and_predicts_the_same(sparse, tmp_path, settings
 def test_the_coding_prepares_a_table_for_libsvm(tmp_path):
     rows = customers_for("tier", 150, finite=True)
     model, _ = svm(rows, "y")
-    export, coding = (model.parameters.export(model.task, to) for to in ("libsvm", "coding"))
+    export, coding = (export_model(model, to) for to in ("libsvm", "coding"))
     (tmp_path / "model").write_bytes(export.content)
     prepared = [{} for _ in rows["y"]]
     for column in json.loads(coding.content)["columns"]:
@@ -214,7 +215,7 @@ def test_the_coding_prepares_a_table_for_libsvm(tmp_path):
 def test_what_a_format_cannot_hold_is_refused(sparse, name, to):
     model, _ = svm(sparse(*generate(30)), **KERNELS[name][0])
     with pytest.raises(InvalidInputError, match=r"LIBSVM has no|only trees"):
-        model.parameters.export(model.task, to)
+        export_model(model, to)
 
 
 def test_memory_follows_the_entries_of_two_billion_features(tmp_path):

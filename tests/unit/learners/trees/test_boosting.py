@@ -5,7 +5,7 @@ from sklearn import metrics
 
 from shardfit.errors import InvalidInputError
 from shardfit.learners import label_stats
-from shardfit.learners.model import Model
+from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from shardfit.learners.trees.aggregator import node_queue
 from tests.support.data import all_rows, columns_of, customers, fit, predict, table_of
@@ -82,7 +82,7 @@ def test_rows_sorted_by_label_give_the_same_model():
 )
 def test_neighbouring_values_are_split_exactly_after_saving(values):
     rows = {"x": np.tile(np.array(values, float), 50), "y": np.tile([0.0, 1.0], 50)}
-    model = Model.from_bytes(fit(rows, n_estimators=10)[0].to_bytes())
+    model = load_model(fit(rows, n_estimators=10)[0].to_bytes())
     assert ((predict(model, rows) > 0.5) == rows["y"]).all()
 
 
@@ -137,7 +137,7 @@ def test_the_labels_scale_does_not_matter(scale):
 def test_a_perfect_fit_stays_finite_when_gradients_vanish(task):
     rows = {"x": np.arange(40.0), "y": (np.arange(40) > 19) * 1.0}
     model, _ = fit(rows, task=task, n_estimators=1000, learning_rate=1, reg_lambda=0, min_child_weight=0, max_depth=2)
-    np.testing.assert_allclose(predict(Model.from_bytes(model.to_bytes()), rows), rows["y"], atol=1e-9)
+    np.testing.assert_allclose(predict(load_model(model.to_bytes()), rows), rows["y"], atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import xgboost
 
+from shardfit.learners.exporting import export_model
 from shardfit.learners.scorer import Scorer
 from tests.support.data import all_rows, customers_for, fit, predict, read_table, table_of, write_libsvm
 from tests.support.processes import ROOT
@@ -55,7 +56,7 @@ def trained(name):
 
 
 def exported(model, to):
-    return model.parameters.export(model.task, to).content
+    return export_model(model, to).content
 
 
 def matrix_of(model, rows):
@@ -103,10 +104,10 @@ def test_contributions_are_xgboosts_and_add_up_to_the_margin(name):
 def test_an_onnx_export_with_categories_names_the_onnxruntime_that_it_needs():
     rows = customers_for("spend", 300)
     with_city, without_city = (fit(rows, n_estimators=2, ignore=ignored)[0] for ignored in ([], ["city"]))
-    (note,) = with_city.parameters.export(with_city.task, "onnx").notes
+    (note,) = export_model(with_city, "onnx").notes
     needed = re.search(r"onnxruntime [\d.]+ or later", note)[0]
     assert needed in (ROOT / "docs/models.md").read_text()
-    assert without_city.parameters.export(without_city.task, "onnx").notes == []
+    assert export_model(without_city, "onnx").notes == []
 
 
 def test_contributions_are_shapley_values():
@@ -162,7 +163,7 @@ def test_a_model_of_libsvm_rows_takes_their_dense_matrix(tmp_path):
 def test_the_export_says_where_float32_cannot_hold_a_threshold(values, too_fine):
     rows = {"x": np.tile(np.array(values, float), 20), "y": np.tile([0.0, 1.0], 20)}
     model, _ = fit(rows, n_estimators=2)
-    notes, matrix = model.parameters.export(model.task, "xgboost").notes, rows["x"][:, None]
+    notes, matrix = export_model(model, "xgboost").notes, rows["x"][:, None]
     assert ["cannot hold 2 threshold(s) of 'x'" in note for note in notes] == [True] * too_fine
     np.testing.assert_allclose(in_onnx(model, matrix)[0], predict(model, rows), atol=1e-12)
     if not too_fine:

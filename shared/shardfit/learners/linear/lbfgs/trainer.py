@@ -10,13 +10,13 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Iteration
 from shardfit.learners.linear.lbfgs import solver as lbfgs
 from shardfit.learners.linear.lbfgs.gradients import check_size
 from shardfit.learners.linear.model.weights import Weights
 from shardfit.learners.linear.steps import Descent, Labels
 from shardfit.learners.linear.trainer import LinearTrainer
 from shardfit.learners.metrics import summarize
+from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.float_sums import total
 from shardfit.stats.results import WorkerResult

@@ -3,9 +3,9 @@
 import numpy as np
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Parameters
 from shardfit.learners.linear.model.weights import Coding, Online, UsedColumn, Weights, link_for
 from shardfit.learners.linear.settings import LinearSettings
+from shardfit.learners.parameters import Parameters
 from shardfit.messages.models import Task
 
 _LOGISTIC_RANGE = (-50.0, 50.0)

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int64s, require, within
-from shardfit.learners.interfaces import Link, Parameters, Predictor
 from shardfit.learners.linear.features.interactions import read_interactions
+from shardfit.learners.parameters import Link, Parameters
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import MAX_COLUMNS, CellKind
 from shardfit.messages.models import NamedColumn, Task
@@ -148,11 +148,6 @@ class Weights(Parameters):
             name = names.get(slot, "")
             listed[name if name and name not in listed else f"{name}#{slot}"] = weights
         return dict(sorted(listed.items(), key=lambda entry: -max(map(abs, entry[1]))))
-
-    def predictor(self, task: Task) -> Predictor:
-        from shardfit.learners.linear.model.predictor import LinearPredictor
-
-        return LinearPredictor(self, task)
 
 
 def link_for(task: Task, is_logistic: bool) -> Link:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
-from shardfit.learners.interfaces import REGRESSION_LINKS
 from shardfit.learners.linear.features.terms import Hashed
 from shardfit.learners.linear.losses import LOSS_CODES, row_losses
 from shardfit.learners.linear.model.weights import LANES, Online, Weights
@@ -20,6 +19,7 @@ from shardfit.learners.linear.online.updates import (
     learn_rows,
 )
 from shardfit.learners.linear.settings import LinearSettings
+from shardfit.learners.parameters import REGRESSION_LINKS
 
 
 def rule_of(settings: LinearSettings, weights: Weights) -> Rule:

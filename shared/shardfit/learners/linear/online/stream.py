@@ -9,7 +9,7 @@ from shardfit.errors import RowError
 from shardfit.learners.conversion import Conversion
 from shardfit.learners.examples import read_targets, read_weights
 from shardfit.learners.features import MAX_VALUE, read_bases
-from shardfit.learners.interfaces import Parameters, Reread
+from shardfit.learners.interfaces import Reread
 from shardfit.learners.linear.features.feature_names import find_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import Hashed
@@ -17,6 +17,7 @@ from shardfit.learners.linear.model.weights import Weights
 from shardfit.learners.linear.online.learner import OnlineLearner
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.metrics import inverse_link
+from shardfit.learners.parameters import Parameters
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, TextColumn, as_numbers

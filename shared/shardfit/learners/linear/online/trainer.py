@@ -1,11 +1,11 @@
 """The update half of sgd and ftrl: it averages the replicas after each pass."""
 
-from shardfit.learners.interfaces import Iteration
 from shardfit.learners.linear.model.weights import Online, Weights
 from shardfit.learners.linear.online.learner import average, rule_of, with_state
 from shardfit.learners.linear.steps import Labels
 from shardfit.learners.linear.trainer import LinearTrainer
 from shardfit.learners.metrics import summarize
+from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.float_sums import total
 from shardfit.stats.results import WorkerResult

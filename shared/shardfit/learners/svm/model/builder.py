@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.learners.svm.kernels import Vectors, diagonal
 from shardfit.learners.svm.model import calibration as judging
 from shardfit.learners.svm.model.parameters import Machine

@@ -9,7 +9,7 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from shardfit.errors import InvalidInputError, listing
-from shardfit.learners.interfaces import Export, describe_input
+from shardfit.learners.parameters import Export, describe_input
 from shardfit.learners.svm.model.parameters import Machine
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task

@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, require
-from shardfit.learners.interfaces import Export, Parameters, Predictor
+from shardfit.learners.parameters import Parameters
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import MAX_COLUMNS, CellKind
-from shardfit.messages.models import ExportFormat, NamedColumn, Task
+from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import SparseColumn, name_of_index
 
 KernelName = Literal["rbf", "laplacian", "poly", "linear"]
@@ -97,15 +97,3 @@ class Machine(Parameters):
             return task.features
         indices = np.setdiff1d(task.indices.base + np.arange(task.indices.width), self.coding.ignored_indices)
         return [NamedColumn(name=name_of_index(index), kind="numeric") for index in indices.tolist()]
-
-    def predictor(self, task: Task) -> Predictor:
-        from shardfit.learners.svm.model.predictor import SvmPredictor
-
-        return SvmPredictor(self)
-
-    def export(self, task: Task, to: ExportFormat) -> Export:
-        from shardfit.learners.svm.model.export_libsvm import describe_coding, to_libsvm
-
-        if to == "coding":
-            return describe_coding(self, task)
-        return to_libsvm(self, task) if to == "libsvm" else super().export(task, to)

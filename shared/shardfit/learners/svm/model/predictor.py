@@ -7,8 +7,8 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import unit_weights
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Link
 from shardfit.learners.metrics import inverse_link, row_errors
+from shardfit.learners.parameters import Link
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, weigh
 from shardfit.learners.svm.model.parameters import Machine

@@ -8,8 +8,8 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.examples import select_examples
-from shardfit.learners.interfaces import Plan
-from shardfit.learners.model import Model
+from shardfit.learners.model import read_start
+from shardfit.learners.plan import Plan
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
 from shardfit.learners.trees.aggregator.grower import GrowerParams, part_bounds
@@ -38,7 +38,7 @@ class Booster(TreeTrainer):
         super().__init__(plan, self._settings)
         self._loss = self._settings.loss_for(plan.task)
         self._margins = len(plan.task.classes) if self._loss.name == "softmax" else 1
-        start = Model.from_bytes(plan.start.encode()).parameters if plan.start else None
+        start = model.parameters if (model := read_start(plan, Ensemble)) else None
         self._start = [start] if isinstance(start, Ensemble) else []
         self._first_iteration = sum(one.iterations for one in self._start)
         self._goal = max(self._goal, self._first_iteration + 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.learners.trees.aggregator.grower import GrowerParams
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder

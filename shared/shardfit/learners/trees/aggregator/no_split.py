@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from shardfit.errors import quoted
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, Candidates, SplitParams, find_splits
 from shardfit.learners.trees.steps import Layout
 from shardfit.stats.histograms import Histograms

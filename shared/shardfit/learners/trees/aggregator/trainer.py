@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.learners.interfaces import Iteration, Plan, Report
 from shardfit.learners.label_stats import sample_rate
 from shardfit.learners.metrics import summarize
+from shardfit.learners.plan import Plan
+from shardfit.learners.report import Iteration, Report
 from shardfit.learners.trees.aggregator.checkpoint import Progress, SavedTrees
 from shardfit.learners.trees.aggregator.ensemble_builder import EnsembleBuilder
 from shardfit.learners.trees.aggregator.grower import Grower, GrowerParams

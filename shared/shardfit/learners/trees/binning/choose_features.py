@@ -6,8 +6,8 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, offsets_of, ranges
 from shardfit.errors import InvalidInputError, listing
-from shardfit.learners.interfaces import Plan
 from shardfit.learners.label_stats import LabelStats, sample_rate
+from shardfit.learners.plan import Plan
 from shardfit.learners.trees.binning import edges as binning
 from shardfit.learners.trees.model.features import read_features, table_features
 from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
-from shardfit.learners.interfaces import Export, describe_input
+from shardfit.learners.parameters import Export, describe_input
 from shardfit.learners.trees.export.text import dump_trees
 from shardfit.learners.trees.export.xgboost import float32_notes, to_xgboost
 from shardfit.learners.trees.model.ensemble import Ensemble

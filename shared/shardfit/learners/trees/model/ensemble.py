@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int32s, Int64s, UInt8s, are_offsets, require, within
-from shardfit.learners.interfaces import Export, Importance, Link, Parameters, Predictor
+from shardfit.learners.parameters import Importance, Link, Parameters
 from shardfit.learners.trees.model.features import TreeFeature, table_features
 from shardfit.messages.codec import Message
-from shardfit.messages.models import ExportFormat, NamedColumn, Task
+from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import index_of_name
 
 LEAF = -1
@@ -155,16 +155,6 @@ class Ensemble(Parameters):
             self.features[one].name: Importance(float(shares[one]), int(splits[one]))
             for one in np.argsort(-gains, kind="stable")
         }
-
-    def predictor(self, task: Task) -> Predictor:
-        from shardfit.learners.trees.model.predictor import TreePredictor
-
-        return TreePredictor(self, task)
-
-    def export(self, task: Task, to: ExportFormat) -> Export:
-        from shardfit.learners.trees.export.formats import export_trees
-
-        return super().export(task, to) if to == "libsvm" else export_trees(self, task, to)
 
 
 def breadth_first(lefts: Array, rights: Array, roots: Array) -> list[Array]:

@@ -9,13 +9,16 @@ from shardfit.compute.arrays import require
 from shardfit.compute.numerics import exact_sum
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.examples import refuse_negative_labels
-from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
+from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
-from shardfit.learners.model import Model
+from shardfit.learners.model import Model, read_start
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.fixed_point import quantize_gradients
 from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT, digits_of, level_of
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.losses import ERROR_NAMES, differentiate, row_losses, smooth_gradients
+from shardfit.learners.trees.model.ensemble import Ensemble
+from shardfit.learners.trees.model.predictor import TreePredictor
 from shardfit.learners.trees.settings import BoostingSettings
 from shardfit.learners.trees.steps import Leaves, QuantileQuery, TreeBatch, TreeStep
 from shardfit.learners.trees.worker.build_histograms import sum_nodes
@@ -57,7 +60,8 @@ class BoostingShard(TreeShard):
         self._pairs = np.empty((len(self._margins), self._count if self.role == "train" else 0, 2))
         if start := self._start:
             rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
-            self._margins[:] = start.parameters.predictor(start.task).margins(rows)[:, self._stored.kept]
+            assert isinstance(start.parameters, Ensemble)
+            self._margins[:] = TreePredictor(start.parameters, start.task).margins(rows)[:, self._stored.kept]
 
     def _plant(self, planting: TreeBatch) -> None:
         require(planting.trees == len(self._margins), "each margin needs one tree")
@@ -90,7 +94,7 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
 
     @cached_property
     def _start(self) -> Model | None:
-        return Model.from_bytes(self._plan.start.encode()) if self._plan.start else None
+        return read_start(self._plan, Ensemble)
 
     def _sum_nodes(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:
         planting, layout = shards[0].planting, shards[0].binning.layout

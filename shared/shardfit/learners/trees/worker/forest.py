@@ -3,8 +3,9 @@
 import numpy as np
 
 from shardfit.compute.arrays import require
-from shardfit.learners.interfaces import Plan, ShardRange, ShardReader, StoreArrays
+from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.fixed_point import quantize_gradients
 from shardfit.learners.trees.kernels.shard_pointers import NO_LANES, GradientPairs
 from shardfit.learners.trees.sampling import draw_features, poisson_odds

@@ -9,8 +9,10 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import exact_sum
 from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
-from shardfit.learners.interfaces import Link, Plan, ShardRange, ShardReader, StoreArrays
+from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample
+from shardfit.learners.parameters import Link
+from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.binning.bin_rows import Binned, bin_sparse, bin_table
 from shardfit.learners.trees.kernels.partition import Partition
 from shardfit.learners.trees.kernels.shard_pointers import NO_TIMES, GradientPairs, HistogramInput

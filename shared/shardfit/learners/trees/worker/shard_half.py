@@ -6,7 +6,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from shardfit.compute.threads import count_threads, in_parallel
-from shardfit.learners.interfaces import Plan
+from shardfit.learners.plan import Plan
 from shardfit.learners.trees.steps import TreeStep
 from shardfit.learners.trees.worker.shard import TreeShard
 from shardfit.stats.results import NodeStats, WorkerResult, combine

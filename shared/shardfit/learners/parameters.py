@@ -1,0 +1,103 @@
+"""The learned part of a model, and what predicts with it and exports it."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NoReturn, Protocol
+
+import orjson
+
+from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError
+from shardfit.messages.codec import Message
+from shardfit.messages.models import ExportFormat, NamedColumn, Task
+from shardfit.messages.rows import Rows
+
+CODING_VERSION = 2  # a coding with no time zones is still written as version 1
+
+
+# From margins to predictions. With two classes there is one margin, which is the second's.
+# With `decision` there are no probabilities: the highest margin wins, or with two classes one above 0.
+Link = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "probability", "one_against_all", "decision"]
+REGRESSION_LINKS = ("identity", "exp", "sigmoid")
+
+
+class Predictor(Protocol):
+    link: Link
+    explained: list[str]  # the features that get a contribution
+    calibrate: Callable[[Array], Array] | None  # from decision values to float64[classes, rows] of probabilities
+
+    def margins(self, rows: Rows) -> Array:
+        """float64[margins, rows]"""
+
+    def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
+        """Each row's share of any metric that is the model's own."""
+
+    def explain(self, rows: Rows) -> Array:
+        """float64[rows, margins, explained + 1]: contributions, then the bias."""
+
+
+@dataclass(frozen=True)
+class Importance:
+    gain: float  # a share of the model's
+    splits: int
+
+
+@dataclass(frozen=True)
+class Export:
+    content: bytes
+    notes: list[str] = field(default_factory=list)
+
+
+def zones_of(task: Task) -> dict[str, str | list[int]]:
+    """Return, for each column of timestamps that is not in UTC, its zone's name or else its offsets in seconds."""
+    columns = task.rules.columns if task.rules else {}
+    return {name: zone for name, rules in columns.items() if (zone := rules.time_zone or rules.utc_offsets)}
+
+
+def describe_input(task: Task, columns: Sequence[object], **more: object) -> Export:
+    """The coding: what another program must be given, to score with an export."""
+    zones = zones_of(task)
+    about: dict[str, object] = {"format": "shardfit-coding", "version": CODING_VERSION if zones else 1}
+    about |= {"classes": task.classes, "columns": columns} | ({"time_zones": zones} if zones else {})
+    about |= {"indices": task.indices and task.indices.model_dump(), "missing_numbers": task.missing_numbers}
+    return Export(orjson.dumps(about | more, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+class Parameters(Message):
+    """The learned part of a model."""
+
+    @abstractmethod
+    def check_task(self, task: Task) -> None:
+        """Raise ValueError unless a predictor can safely index with these parameters."""
+
+    @abstractmethod
+    def inputs(self, task: Task) -> list[NamedColumn]:
+        """The columns, or LIBSVM features, that predictions depend on."""
+
+    def categories_by_column(self) -> dict[str, list[str]]:
+        """By column, if the model keeps their names."""
+        return {}
+
+    def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
+        """Says which categories of one of its inputs the model knows."""
+        known = frozenset(self.categories_by_column()[column])
+        return lambda levels: [level in known for level in levels]
+
+    def importances(self) -> dict[str, Importance]:
+        """Largest first."""
+        return {}
+
+    def facts(self) -> dict[str, float]:
+        """What training settled, beyond the settings."""
+        return {}
+
+    def top_weights(self) -> dict[str, list[float]]:
+        """By feature, largest first: one for each margin."""
+        return {}
+
+
+def refuse_export(parameters: Parameters, task: Task, to: ExportFormat) -> NoReturn:
+    """Raise the error for a format that a learner's models cannot be exported to."""
+    able = "an SVM" if to == "libsvm" else "trees"
+    raise InvalidInputError("this model has no trees" if to == "text" else f"only {able} can be exported to {to}")

@@ -1,0 +1,28 @@
+"""What a running job tells its user."""
+
+from dataclasses import dataclass, field
+
+from shardfit.messages.jobs import Metrics
+
+
+@dataclass(frozen=True)
+class Iteration:
+    number: int
+    progress: float
+    metrics: Metrics
+    fold: int | None = None
+
+
+@dataclass
+class Report:
+    """What an update half tells its user. The lists only grow."""
+
+    prepared: bool = False
+    rows: int = 0
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    iterations: list[Iteration] = field(default_factory=list)
+    # Set with the finished model:
+    metrics: Metrics | None = None
+    best_iteration: int | None = None
+    folds: list[Metrics] = field(default_factory=list)

@@ -1,0 +1,102 @@
+"""The settings that every learner has, and the questions that planning asks of a learner's settings."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
+
+from shardfit.errors import InvalidInputError
+from shardfit.learners.parameters import Parameters
+from shardfit.messages.codec import TypedMessage
+from shardfit.messages.datasets import Kind
+from shardfit.messages.jobs import TaskKind
+from shardfit.messages.models import Task
+
+ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class AskedTask(NamedTuple):
+    kind: TaskKind
+    cause: str  # the setting that asks for it, as a message shows it
+
+
+def advise(others_by_advice: dict[str, str]) -> dict[str, str]:
+    """What to tell people who type other programs' settings, by the name that they type."""
+    return {other: advice for advice, others in others_by_advice.items() for other in others.split()}
+
+
+class Settings(TypedMessage):
+    """The settings that every learner has."""
+
+    task: TaskKind | None = None
+    """By default, a label of text or with two values means classification."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    class_weight: dict[str, ClassWeight] | Literal["balanced"] | None = None
+    """Factors on the training rows' weights, by class."""
+    validation_fraction: float | None = Field(None, gt=0, lt=1)
+    """A share of the rows to validate on, and not learn from."""
+    cv: int | None = Field(None, ge=2, le=100)
+    """Folds to cross-validate on, before the model is trained on all rows."""
+    threshold: float | None = Field(None, gt=0, lt=1)
+    """The least probability at which the positive class is predicted. By default, the likelier class is."""
+
+    @field_validator("class_weight", mode="wrap")
+    @classmethod
+    def _explain_class_weight(cls, given: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError('use balanced, or JSON such as {"yes": 5} with factors above 0 and up to 1e9') from None
+
+    @model_validator(mode="after")
+    def _check_asked_task(self) -> Self:
+        if (asked := self.asked_task()) and self.task not in (None, asked.kind):
+            raise ValueError(f"{asked.cause} does not fit task={self.task!r}")
+        return self
+
+    def for_input(self, kind: Kind) -> Self:
+        """With the defaults that follow from the kind of the first feature column."""
+        return self
+
+    def asked_task(self) -> AskedTask | None:
+        return AskedTask(self.task, f"task={self.task!r}") if self.task else None
+
+    def factors_on(self, classes: int) -> list[float]:
+        """On each class's weight, beside `class_weight`."""
+        return [1.0] * classes
+
+    def named_features(self) -> list[str]:
+        """They are used even if they look like ids."""
+        return []
+
+    def gives_probabilities(self) -> bool:
+        """Of classes, once the settings are settled."""
+        return True
+
+    def check_threshold(self, task: Task) -> None:
+        if self.threshold is not None and len(task.classes) != 2:
+            raise InvalidInputError(f"threshold needs two classes, and the task has {len(task.classes) or 'none'}")
+        if self.threshold is not None and not self.gives_probabilities():
+            raise InvalidInputError("threshold needs probabilities: use loss=logistic, or for an SVM probability=true")
+
+    def check_task(self, task: Task, validates: bool) -> None:
+        """Refuse a task that the learner cannot do with these settings."""
+
+    def default_shard_rows(self, rows: int, of_data: int) -> int:
+        return of_data
+
+    def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
+        """With the defaults that follow from the task and the data."""
+        return self
+
+    def cut_training_rows(self, rows: int, shard_rows: int) -> Sequence[int]:
+        """The first row of each part."""
+        return range(0, rows, shard_rows)
+
+    def continuing(self, start: "Parameters", params: dict[str, Any], task: Task) -> dict[str, Any]:
+        """What changes so that these settings describe all of a model that goes on from `start`, made with `params`."""
+        raise InvalidInputError("only boosted trees and online linear models can go on from a saved model")
+
+    def after_folds(self, best_iterations: list[int]) -> dict[str, Any]:
+        """The settings that change for the model of all rows, when each fold has stopped early."""
+        return {}
