@@ -29,6 +29,9 @@ class ReadSettings(Message):
     """Its numeric columns. Even those that are not read can show a file's decimal mark."""
     is_of_version_2: bool = False
     """Whether the rows must come out as they did for a data set of cache version 2."""
+    trusts_cells: bool = True
+    """Whether a source's cells may show another decimal mark or order of dates than the rules have. A stream's may
+    not, since a row would then mean different things in different batches."""
     is_scored: bool = False
     """Whether a user expects a result for each row."""
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from shardfit.errors import InvalidInputError, RowError, quoted
 from shardfit.formats.cells.casting import BadValueError, Spelling, convert_cells, without_numbers
-from shardfit.formats.cells.categories import CategoryMatcher, without_zero_fraction
+from shardfit.formats.cells.categories import CategoryMatcher, matcher_for
 from shardfit.formats.cells.zones import doubt_zone, in_learned_zone
 from shardfit.formats.chunks import ReadSettings
 from shardfit.learners.features import row_number
@@ -82,10 +82,24 @@ class Conversion:
         if isinstance(column, TextColumn) and name in (self._task.label.name, self._weight):
             column = _parse_levels(rows, name, column)  # its frame declared it a category of numbers
         if isinstance(column, NumberColumn) and kind == "numeric":
-            return without_numbers(column, self._task.missing_numbers)
+            column = without_numbers(column, self._task.missing_numbers)
+            return self._match_classes(column) if name == self._task.label.name else column
         if isinstance(column, NumberColumn) and kind == "timestamp":
             return in_learned_zone(column, self._rules.of(name))
         return column
+
+    def _match_classes(self, labels: NumberColumn) -> NumberColumn:
+        """Return the labels with the class 0.1 in place of float32's 0.1, or the other way round."""
+        classes = self._task.class_numbers()
+        if all(number.is_integer() for number in classes):
+            return labels
+        values = labels.values.astype(np.float64)
+        is_unknown = ~np.isin(values, classes)
+        with np.errstate(over="ignore"):
+            singles = values.astype(np.float32)
+            for number in classes:
+                values[is_unknown & (singles == np.float32(number))] = number
+        return NumberColumn(values=values)
 
     def _respell(self, rows: Rows, name: str, column: TextColumn) -> TextColumn:
         if (matcher := self._matcher(name)) is None:
@@ -109,13 +123,10 @@ class Conversion:
         return self._matchers[name]
 
     def _make_matcher(self, name: str) -> CategoryMatcher | None:
-        rules = self._rules.of(name)
         if name == self._task.label.name:
             return CategoryMatcher(self._task.classes, lambda level, plain: level)
-        if rules.spellings is not None:
-            return CategoryMatcher(rules.spellings, lambda level, plain: plain)
-        if rules.drops_zero_fractions:
-            return CategoryMatcher([], lambda level, plain: without_zero_fraction(level))
+        if matcher := matcher_for(self._rules.of(name)):
+            return matcher
         if self._parameters is None or name not in (column.name for column in self._parameters.inputs(self._task)):
             return None
         if (levels := self._parameters.categories_by_column().get(name)) is not None:

@@ -63,6 +63,7 @@ class InputSchema(Message):
         self, files: Sequence[SourceFile], options: ReadOptions, where: Where | None = None
     ) -> Iterator[tuple[int, Chunk]]:
         """Each with the id of its first row."""
+        where = where and where.with_rules(self.task.rules)
         files, first_row = skip_folders(files_with_content(files), options, where), 0
         parsing, kinds = parse_files(files, self.settings(options, where)), Kinds()
         for position, chunks in groupby(parsing, lambda parsed: parsed.position):

@@ -313,3 +313,65 @@ def test_a_stream_reads_rows_as_its_table_or_its_model_did(shared_cluster, clien
         answers = [one.prediction for one in sender.answers([{"shop": one} for one in (1, "1.0", "01")], learn=False)]
         assert answers[0] == answers[1] > 0 > answers[2]
         sender.delete()
+
+
+def test_a_condition_matches_categories_as_the_model_does(shared_cluster, client, write):
+    model, path = train(client, groups([1, 2, 3, 10])), write("shop,n\n1.0,1\n2.0,1\n10.0,1\n")
+    assert model.predict(path, where="shop != 2") == near([10, 3])
+    assert model.predict(path, where="shop > 2") == near([3])
+    client.score(model, path, str(out := shared_cluster.results / "not-2"), where="shop != 2").wait(progress=False)
+    assert pd.read_csv(out / "part-00000.csv")["prediction"].tolist() == near([10, 3])
+    model = train(client, groups(["00501", "02134"]))
+    for where in ("shop != '00501'", "shop != 501", "shop in (2134)"):
+        assert model.predict({"shop": [501, 2134]}, where=where) == near([-5])
+
+
+def test_dates_in_a_column_that_is_not_used_show_the_files_order(client, write):
+    model = train(client, write(GERMAN))
+    with pytest.warns(shardfit.ShardfitWarning, match="month first.*'sent'"):
+        assert model.predict(write("sent;day;amount\n03/25/2024;03/07/2024;1\n")) == near([1])
+    assert model.predict(write("sent;day;amount\n25/03/2024;03/07/2024;1\n")) == near([11])
+
+
+def test_a_streams_rows_do_not_change_how_their_neighbours_are_read(shared_cluster, client, write, tmp_path):
+    model = client.train(
+        write("x;y\n" + "1,5;1\n2.900;5\n" * 20), "y", learner="linear", solver="sgd", task="regression"
+    )
+    with shardfit.Sender("commas", url=shared_cluster.url, init_model=model.wait(progress=False)) as sender:
+        answers = sender.answers([{"x": "2.900"}, {"x": 2900}, {"x": "2.5"}], learn=False)
+        assert next(answers).prediction == next(answers).prediction
+        with pytest.raises(shardfit.InvalidInputError, match=r"'2\.5' is not a number with ',' as the decimal mark"):
+            next(answers)
+        sender.delete()
+
+
+@pytest.mark.parametrize(
+    "levels", [pd.date_range("2024-01-01", periods=4, tz="Europe/Berlin", unit="s"), np.float32([0.1, 0.2, 0.3, 1.1])]
+)
+def test_categories_of_times_and_of_float32_match_their_own_values(client, write, levels):
+    frame = pd.DataFrame({"shop": pd.Categorical(levels).take([0, 1, 2, 3] * 25), "y": [10, -5, 20, 3] * 25})
+    model = train(client, frame)
+    for rows in (frame, frame.to_dict("records"), write(frame.to_csv(index=False))):
+        assert model.predict(rows)[:4] == near([10, -5, 20, 3])
+    here, there = (BoostingRegressor(**EXACT, url=url).fit(frame[["shop"]], frame["y"]) for url in (None, client.url))
+    assert here.model_.to_bytes() == there.model_.to_bytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "category"])
+def test_classes_of_float32_match_their_own_values(client, write, dtype):
+    frame = pd.DataFrame({"x": [0, 1] * 20, "y": pd.Series(np.float32([0.1, 0.2] * 20)).astype(dtype)})
+    model = client.train(frame, "y", n_estimators=3).wait(progress=False)
+    assert model.evaluate(frame)["accuracy"] == model.evaluate(write(frame.to_csv(index=False)))["accuracy"] == 1
+
+
+def test_times_in_nanoseconds_stay_amounts():
+    times = 1_700_000_000_000_000_000 + np.random.default_rng(0).integers(0, 10**17, 200)
+    estimator = BoostingRegressor(**EXACT).fit(pd.DataFrame({"t": times}), times > 1.75e18)
+    assert estimator.predict(pd.DataFrame({"t": [171 * 10**16 + 1, 179 * 10**16 + 1]})) == near([0, 1])
+
+
+def test_an_arrow_file_of_a_type_that_cannot_be_read_is_refused(client, tmp_path):
+    frame = pd.DataFrame({"band": pd.cut(np.arange(40), 2), "y": np.arange(40) // 20})
+    frame.to_feather(tmp_path / "rows.feather")
+    with pytest.raises(shardfit.InvalidInputError, match="a column whose type cannot be read"):
+        train(client, frame).predict(tmp_path / "rows.feather")

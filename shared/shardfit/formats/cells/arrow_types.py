@@ -63,6 +63,8 @@ def typed_numbers(values: pa.Array) -> NumberColumn:
 def typed_text(values: pa.Array) -> pa.Array:
     """Spell numbers, booleans or times as strings, with null for NaN."""
     values = _decoded(values)
+    if _types.is_timestamp(values.type):  # one spelling, whatever unit and zone a file keeps of it
+        values = values.cast(pa.timestamp("us", values.type.tz and "UTC"), safe=False)
     if _types.is_floating(values.type):
         values = keep(values, ~np.isnan(floats(values)))
     return values.cast(pa.string())

@@ -6,10 +6,13 @@ spelling. A model lists the other spellings that its training data had, so that 
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from decimal import Decimal
 
+import numpy as np
+
 from shardfit.errors import InvalidInputError, listing, quoted
+from shardfit.messages.datasets import ColumnRules
 from shardfit.messages.rows import Rows, TextColumn, as_text
 
 MAX_SPELLINGS = 10_000  # of one column
@@ -26,7 +29,7 @@ def plain_spelling(level: str) -> str | None:
     if level.isdigit() and level.isascii():
         return level.lstrip("0") or "0"
     if _NUMBER.fullmatch(level):
-        digits = f"{Decimal(level):f}"
+        digits = f"{Decimal(_shortened(level)):f}"
         digits = digits.rstrip("0").removesuffix(".") if "." in digits else digits
         return "0" if digits == "-0" else digits
     if _ISO_TIME.fullmatch(level):
@@ -34,11 +37,13 @@ def plain_spelling(level: str) -> str | None:
             moment = datetime.fromisoformat(level)
         except ValueError:
             return None
+        if moment.tzinfo and 1 < moment.year < 9999:
+            moment = moment.astimezone(UTC)
         return str(moment.date() if moment.timetz() == time() else moment)
     return level.lower() if level.lower() in ("true", "false") else None
 
 
-def without_zero_fraction(level: str) -> str:
+def _without_zero_fraction(level: str) -> str:
     return found[1] if (found := _ZERO_FRACTION.fullmatch(level)) else level
 
 
@@ -108,9 +113,26 @@ class CategoryMatcher:
         return fits[0] if fits else self._unlisted(level, plain)
 
 
+def matcher_for(rules: ColumnRules) -> CategoryMatcher | None:
+    """Return the matcher that a column's rules define, or None if they leave its categories as they are spelled."""
+    if rules.spellings is not None:
+        return CategoryMatcher(rules.spellings, lambda level, plain: plain)
+    if rules.drops_zero_fractions:
+        return CategoryMatcher([], lambda level, plain: _without_zero_fraction(level))
+    return None
+
+
 def _is_listed(level: str, plain: str | None) -> bool:
     """Return whether the level cannot be told from its value: it is not spelled plainly, or a float would round it."""
     return plain is not None and (plain != level or (len(plain) > 15 and _as_rounded_float(plain) is not None))
+
+
+def _shortened(number: str) -> str:
+    """Return a float32 that was written with all of float64's digits, as 0.10000000149011612 is, with its own."""
+    value = float(number)
+    if len(number) > 10 and not value.is_integer() and float(np.float32(value)) == value:
+        return str(np.float32(value))
+    return number
 
 
 def _as_rounded_float(plain: str) -> float | None:

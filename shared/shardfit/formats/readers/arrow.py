@@ -20,7 +20,10 @@ def read_arrow(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     with file.open() as raw:
         is_stream = raw.read(6) != b"ARROW1"
         raw.seek(0)
-        reader = pa.ipc.open_stream(raw) if is_stream else pa.ipc.open_file(raw)
+        try:
+            reader = pa.ipc.open_stream(raw) if is_stream else pa.ipc.open_file(raw)
+        except TypeError as error:  # from pandas' extension types, such as the intervals of pd.cut
+            raise InvalidInputError(f"it has a column whose type cannot be read ({error}): save that as text") from None
 
         def batches(rows: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
             stored = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit.errors import quoted
+from shardfit.formats.cells.arrow_helpers import floats
 from shardfit.formats.cells.arrow_types import (
     holds_text,
     kind_of_type,
@@ -26,6 +27,8 @@ from shardfit.messages.datasets import CellKind, ColumnRules, Kind
 from shardfit.messages.rows import Column, NumberColumn, missing_column
 
 _EXACT_INTEGERS = 2**53
+_RECENT_NANOSECONDS = (6e17, 2.6e18)  # from 1989 to 2052
+_LEAST_TIMES = 40
 
 
 @dataclass(frozen=True)
@@ -104,15 +107,19 @@ class ColumnPlan:
         return guessed if guessed in ("text", "timestamp") else "categorical"
 
     def _unless_codes(self, sample: pa.Array, notes: list[str]) -> "ColumnPlan":
+        """Return the plan of a column of whole numbers, which is categorical if floats would round them."""
         if not holds_text(sample.type):
             if not _has_long_numbers(typed_numbers(sample)):
                 return self
             sample = typed_text(sample)
         if (row := first_rounded(sample)) is None:
             return self
+        if _may_be_nanoseconds(sample):
+            return replace(self, may_be_codes=False)
         notes.append(
             f"Column {quoted(self.name)} is read as categorical, since a number would not keep all the digits of "
-            f"{sample[row].as_py()}. If it is an amount, give --kind {quoted(self.source + '=numeric')}."
+            f"{sample[row].as_py()}. If it is an amount, make it a float, or give "
+            f"--kind {quoted(self.source + '=numeric')}."
         )
         return replace(self, kind="categorical", may_be_codes=False)
 
@@ -146,6 +153,14 @@ class ColumnPlan:
         if self.expected:
             return "correct it, or list it with --missing"
         return f"correct it, list it with --missing, or give --kind {quoted(self.source + '=categorical')}"
+
+
+def _may_be_nanoseconds(whole_numbers: pa.Array) -> bool:
+    """Return whether the cells look like many times in nanoseconds since 1970, which rounding keeps apart."""
+    distinct = whole_numbers.drop_null().unique()
+    rounded = np.unique(floats(distinct.cast(pa.float64())))
+    are_recent = _RECENT_NANOSECONDS[0] < rounded[0] and rounded[-1] < _RECENT_NANOSECONDS[1]
+    return bool(are_recent and len(distinct) >= _LEAST_TIMES and len(rounded) >= 0.99 * len(distinct))
 
 
 def _has_long_numbers(column: NumberColumn) -> bool:

@@ -13,13 +13,15 @@ import pyarrow as pa
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.formats.cells.arrow_types import holds_text
 from shardfit.formats.cells.casting import Spelling
-from shardfit.formats.cells.inference import DecimalEvidence, present_cells, weigh_decimal_marks
+from shardfit.formats.cells.inference import DecimalEvidence, choose_date_order, present_cells, weigh_decimal_marks
 from shardfit.formats.cells.names import match_names
 from shardfit.formats.cells.python_values import MIXED, written_cells
+from shardfit.formats.cells.timestamps import need_an_order
 from shardfit.formats.chunks import Chunk, ReadSettings
 from shardfit.formats.schema.column_plan import ColumnPlan, plan_columns
+from shardfit.messages.datasets import ReadRules
 
-_MOST_UNREAD_COLUMNS = 100  # that are searched for the decimal mark
+_MOST_UNREAD_COLUMNS = 100  # that are searched for the decimal mark or the order of dates
 
 
 class SourcePlan:
@@ -46,11 +48,14 @@ class SourcePlan:
         # A source with types has nulls, so NA is a string like any other unless the user says otherwise.
         verbatim = has_types and settings.options.missing is None
         self.spelling = replace(Spelling.stated_in(settings.options), verbatim=verbatim)
+        if not settings.trusts_cells:
+            self.columns = self._plan_by_rules(settings.rules or ReadRules())
+            return
         if not settings.options.decimal:
             self._settle_decimal_mark()
         self.columns = [plan.decide(self._sample_of(plan.source), self.notes) for plan in self.plan(names)]
         if settings.rules and not settings.options.date_order:
-            self._fill_date_orders()
+            self._fill_date_orders(settings.rules)
 
     def plan(self, names: Sequence[str]) -> list[ColumnPlan]:
         """Return undecided plans for these columns, such as keys that first come further down a file."""
@@ -64,6 +69,10 @@ class SourcePlan:
         chunk.rules.decimal = self._recorded_decimal
         chunk.doubtful_number = self._doubtful_number
         return chunk
+
+    def _plan_by_rules(self, rules: ReadRules) -> list[ColumnPlan]:
+        self.spelling = replace(self.spelling, decimal=rules.decimal or ".")
+        return [plan.with_date_order(rules.of(plan.name).date_order) for plan in self.plan(self._names)]
 
     def _settle_decimal_mark(self) -> None:
         plans = self.plan(self._names)
@@ -121,27 +130,40 @@ class SourcePlan:
         return plan.kind == "numeric"
 
     def _weigh(self, names: Sequence[str]) -> DecimalEvidence:
+        return weigh_decimal_marks(self._written(names))
+
+    def _written(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        """Return the first cells that these columns hold as text."""
         samples = {name: self._sample_of(name) for name in names}
         texts = {name: written_cells(sample) for name, sample in samples.items() if holds_text(sample.type)}
-        return weigh_decimal_marks({name: present_cells(one, self.spelling.missing) for name, one in texts.items()})
+        return {name: present_cells(cells, self.spelling.missing) for name, cells in texts.items()}
 
-    def _fill_date_orders(self) -> None:
+    def _fill_date_orders(self, rules: ReadRules) -> None:
         """Give the learned order to dates that show none, unless another column shows that the order has changed."""
+        dates = [plan for plan in self.columns if plan.kind == "timestamp"]
+        shown = {plan.name: plan.spelling.date_order for plan in dates if plan.spelling.date_order}
+        learned = {plan.name: rules.of(plan.name).date_order for plan in dates}
+        if not shown and any(need_an_order(plan.written(self._sample_of(plan.source))).any() for plan in dates):
+            shown = self._orders_in_unread_columns()
+            usual = next(filter(None, learned.values()), None)
+            learned |= {name: rules.of(name).date_order or usual for name in shown}
         changed = None
-        for plan in self.columns:
-            shown, learned = plan.spelling.date_order, plan.learned and plan.learned.date_order
-            if shown and learned and shown != learned:
-                changed = shown
-                first = "day" if shown == "dmy" else "month"
+        for name, order in shown.items():
+            if learned[name] not in (None, order):
+                changed = order
+                first = "day" if order == "dmy" else "month"
                 self.notes.append(
-                    f"Read with the {first} first, unlike the training data, as the dates of {quoted(plan.name)} show."
+                    f"Read with the {first} first, unlike the training data, as the dates of {quoted(name)} show."
                 )
-        self.columns = [
-            plan.with_date_order(changed or plan.learned.date_order)
-            if plan.kind == "timestamp" and plan.learned and not plan.spelling.date_order
-            else plan
-            for plan in self.columns
-        ]
+        for position, plan in enumerate(self.columns):
+            if plan.kind == "timestamp" and not plan.spelling.date_order:
+                self.columns[position] = plan.with_date_order(changed or learned[plan.name])
+
+    def _orders_in_unread_columns(self) -> dict[str, str]:
+        read = {plan.source for plan in self.columns}
+        unread = [name for name in self._names if name not in read][:_MOST_UNREAD_COLUMNS]
+        dates = {name: cells for name, cells in self._written(unread).items() if need_an_order(cells).all()}
+        return {name: order for name, cells in dates.items() if (order := choose_date_order(cells))}
 
 
 def add_column(chunk: Chunk, plan: ColumnPlan, values: pa.Array) -> None:

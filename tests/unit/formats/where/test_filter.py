@@ -80,6 +80,7 @@ def typed(tmp_path):
         "at": np.array(["2024-01-01T00:00", "2024-01-01T12:00", "2024-01-02T00:00"], "datetime64[ms]"),
         "paid": [True, False, None],
         "zip": ["007", "7", "10"],
+        "size": ["1", "2", "XL"],
     }
     pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
     return tmp_path / "rows.parquet"
@@ -96,6 +97,7 @@ def typed(tmp_path):
         ("paid != true", [1]),
         ("zip = 007", [0]),
         ('zip = "7"', [1]),
+        ("zip < 10", [0, 1]),
         ("n>=1e0 and n<2", [1]),
     ],
 )
@@ -117,7 +119,7 @@ def test_a_value_is_read_as_a_cell_of_its_column(typed, condition, expected):
         ("__import__('os').getpid() > 0", "found '(' in place of ="),
         ("(" * 5000 + "n = 1" + ")" * 5000, "nests over 32 deep"),
         ("zp = '7'", "'zp' is not a column: did you mean 'zip'?"),
-        ("zip < 10", "--kind 'zip=numeric'"),
+        ("size < 10", "--kind 'size=numeric'"),
         ("n = 'one'", "'one' is not a number"),
         ("n = '007'", "--kind 'n=categorical'"),
         ("n in (1, 9007199254740993)", "--kind 'n=categorical'"),
