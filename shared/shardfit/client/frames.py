@@ -28,6 +28,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def is_place(data: Data) -> bool:
+    """Return whether the data is a path or a URI."""
     return isinstance(data, str | os.PathLike)
 
 
@@ -55,7 +56,10 @@ def as_training_table(data: Data, used: Collection[str] | None = None, ignored: 
 
 
 def with_column(table: pa.Table, values: Any, role: str, name: str | None = None) -> tuple[pa.Table, str | None]:
-    """With the column's name. `values` may name one that it has."""
+    """Return the table with the label's or the weight's column, and that column's name.
+
+    `values` has one for each row, or names a column that the table has. `role` is what an error calls them.
+    """
     if values is None or isinstance(values, str | int):
         return table, name_of_index(values) if isinstance(values, int) else values
     if name is None:
@@ -78,6 +82,7 @@ def with_column(table: pa.Table, values: Any, role: str, name: str | None = None
 
 
 def _as_table(data: Data, task: Task | None, needed: _Chooser, is_for_training: bool) -> pa.Table:
+    """Return any rows as a table. `needed` chooses the columns whose types must be usable."""
     try:
         if hasattr(data, "tocsr") and not (task and task.is_table):
             return _from_sparse(data, task)
@@ -112,13 +117,15 @@ def _named_columns(data: Data) -> list[tuple[Any, Any]] | None:
 
 
 def _from_columns(columns: list[tuple[Any, Any]], needed: _Chooser, is_for_training: bool) -> pa.Table:
-    """A column that cannot be used and is not needed becomes nulls, so that it can still be named."""
+    """Return the columns as a table. One that cannot be used and is not needed becomes nulls, so it can be named."""
     names = tidy_names(
         [name_of_index(int(key)) if isinstance(key, int | np.integer) else str(key) for key, _ in columns]
     )
-    wanted, converted = set(needed(names)), dict[str, Any]()
+    wanted = set(needed(names))
+    converted = dict[str, Any]()
     for name, (_, values) in zip(names, columns, strict=True):
-        values, column = _as_values(values), None
+        values = _as_values(values)
+        column = None
         if is_for_training or name in wanted:
             with suppress(*_CONVERSION_ERRORS):
                 column = _as_column(values)
@@ -160,7 +167,7 @@ def _as_column(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _from_objects(values: list[Any]) -> pa.Array:
-    """Arrow would give all values the type of the first, and all times the zone of the first."""
+    """Return Python objects as an array. Arrow alone would give them all the type and the zone of the first."""
     types = {type(value) for value in values if value is not None and not (isinstance(value, float) and value != value)}
     zones = {value.tzinfo for value in values if isinstance(value, datetime)} if types - {str} else set()
     if len(types) <= 1 and len(zones) <= 1:
@@ -193,6 +200,7 @@ def _type_name(values: Any) -> str:
 
 
 def _as_array(data: Data, keeps_types: bool) -> Any:
+    """Return a matrix as a NumPy array. With `keeps_types`, long whole numbers in lists do not become floats."""
     try:
         array = np.ma.filled(data.astype(np.float64), np.nan) if np.ma.is_masked(data) else np.asarray(data)
     except ValueError:
@@ -213,6 +221,7 @@ def _as_sparse(matrix: Any) -> pa.Table:
 
 
 def _name_columns(width: int, task: Task | None) -> list[str]:
+    """Return the names of a matrix's columns: the task's features in order, or else f0, f1 and so on."""
     if task and task.is_table:
         features = [one.name for one in task.features]
         if width == len(features):
@@ -225,7 +234,7 @@ def _name_columns(width: int, task: Task | None) -> list[str]:
 
 
 def _check_width(width: int, task: Task | None) -> None:
-    """A sparse model knows only the last column that held an entry."""
+    """Refuse a matrix narrower than a sparse model's, and warn of a wider one, whose last columns were all 0."""
     if task and task.indices and width != (known := task.indices.base + task.indices.width):
         about = f"the matrix has {width:,} columns, and the model takes f0 to f{known - 1}"
         if width < known:

@@ -1,4 +1,4 @@
-"""What every reader is given, and what it gives back."""
+"""What every reader takes (ReadSettings) and gives back (Parts, each of which parses to a Chunk)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,8 @@ from shardfit.messages.rows import Column, Rows
 
 
 class ReadSettings(Message):
+    """How to read a data set's files: the user's options, and what a model or another data set expects of them."""
+
     options: ReadOptions
     expected: dict[str, Kind] = {}
     """The columns of a model or of another data set. A file's columns take their names and kinds."""
@@ -38,7 +40,7 @@ class ReadSettings(Message):
 
 @dataclass
 class Chunk:
-    """The rows of one part of a file."""
+    """The parsed rows of one part of a file, with each column's kind and the reader's notes."""
 
     rows: Rows
     names: Sequence[str]  # all of the part's columns, read or not
@@ -50,19 +52,24 @@ class Chunk:
 
     @classmethod
     def begin(cls, count: int, names: Sequence[str], notes: Sequence[str] = ()) -> "Chunk":
+        """Return a chunk of `count` rows that has no columns yet."""
         return cls(Rows(count=count, columns={}), names, notes=list(notes))
 
     def put(self, name: str, column: Column, kind: Kind | None) -> None:
-        self.rows.columns[name], self.kinds[name] = column, kind
+        self.rows.columns[name] = column
+        self.kinds[name] = kind
 
     def take(self, rows: Array) -> "Chunk":
+        """Return the chunk of the rows at these positions."""
         kept = {name: cells.take(rows) for name, cells in self.kept.items()}
         return replace(self, rows=self.rows.take(rows), kept=kept)
 
     def pack(self) -> "PackedChunk":
+        """Return the rows and the kept cells as a message."""
         if not self.kept:
             return PackedChunk.unchecked(count=self.rows.count, columns=self.rows.columns)
-        batch, sink = pa.record_batch(self.kept), pa.BufferOutputStream()
+        batch = pa.record_batch(self.kept)
+        sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
         kept = np.frombuffer(sink.getvalue(), np.uint8)
@@ -70,12 +77,13 @@ class Chunk:
 
 
 class PackedChunk(Rows):
-    """For the cache and the wire."""
+    """A chunk as a message, for the cache and the wire."""
 
     kept: UInt8s | None = None
     """An Arrow IPC stream."""
 
     def unpack(self, kinds: Mapping[str, Kind | None]) -> Chunk:
+        """Return the chunk, with the kinds that its file's summary records."""
         chunk = Chunk(self, list(self.columns), {name: kinds.get(name) for name in self.columns})
         if self.kept is not None:
             batch = pa.ipc.open_stream(pa.py_buffer(self.kept)).read_next_batch()
@@ -85,6 +93,8 @@ class PackedChunk(Rows):
 
 @dataclass(frozen=True)
 class Part:
+    """A piece of a file that can be parsed by itself, so that pieces can be parsed in parallel."""
+
     parse: Callable[[], Chunk]  # runs in any thread
     reading: Reading
     consumed: int  # bytes of the file up to its end

@@ -46,7 +46,8 @@ class Conversion:
     """
 
     def __init__(self, task: Task, parameters: Parameters | None = None, weight: str | None = None) -> None:
-        self._task, self._parameters = task, parameters
+        self._task = task
+        self._parameters = parameters
         self._rules = task.rules or ReadRules()
         self._kinds = {column.name: column.kind for column in (*task.features, task.label)}
         self._weight = weight

@@ -28,7 +28,7 @@ ShardRows = Annotated[int, Field(ge=1, le=MAX_SHARD_ROWS)]
 
 
 class FileOptions(TypedMessage):
-    """Whatever is left out is worked out from the file."""
+    """How to read files. Whatever is left out is worked out from the file."""
 
     format: Format | None = None
     names: list[str] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
@@ -71,14 +71,14 @@ class FileOptions(TypedMessage):
 
 
 class ReadOptions(FileOptions):
-    """Whatever is left out is worked out from the file."""
+    """How to read files and their columns. Whatever is left out is worked out from the file."""
 
     kinds: dict[str, CellKind] = {}
     """Kinds of columns, by name."""
 
 
 def parse_kinds(pairs: list[str]) -> dict[str, str]:
-    """`COLUMN=KIND` pairs, as flags and query strings give them."""
+    """Return the kinds by column, from `COLUMN=KIND` pairs as flags and query strings give them."""
     for pair in pairs:
         if "=" not in pair:
             raise InvalidInputError(f"kind {quoted(pair)}: write COLUMN=KIND, such as zip=categorical")
@@ -131,6 +131,7 @@ class ReadRules(Message):
     """By name, for those that have any."""
 
     def of(self, column: str) -> ColumnRules:
+        """Return a column's rules, which are empty if it has none."""
         return self.columns.get(column, _NO_RULES)
 
     def update(self, column: str, **fields: object) -> None:
@@ -160,6 +161,8 @@ class ColumnInfo(Message):
 
 
 class Schema(Message):
+    """A data set's rows and columns, and how they were read."""
+
     rows: int
     columns: list[ColumnInfo]
     files: int = 0
@@ -174,11 +177,11 @@ class Schema(Message):
     """What the reader decided that a user might not expect."""
 
     def known_kinds(self) -> dict[str, Kind]:
-        """Of the columns that hold any value."""
+        """Return the kinds of the columns that hold any value."""
         return {column.name: column.kind for column in self.columns if column.missing < self.rows}
 
     def cell_kinds(self) -> dict[str, CellKind]:
-        """Of those that are not sparse."""
+        """Return the kinds of the columns that hold any value, apart from a sparse one."""
         return {name: kind for name, kind in self.known_kinds().items() if kind != "sparse" and kind != "hashed"}
 
 
@@ -210,7 +213,7 @@ class Upload(Message):
 
 
 class Dataset(Schema):
-    """`rows`, `columns` and the shard counts are set once `state` is `ready`."""
+    """Files read into numbered rows. `rows`, `columns` and the shard counts are set once `state` is `ready`."""
 
     id: str
     name: str
@@ -233,6 +236,8 @@ class ValueCounts(Message):
 
 
 class Profile(Message):
+    """What a job needs to know of a data set's values in order to plan."""
+
     labels: ValueCounts
     ids: list[str] = []
     """Columns in which no two rows share a value, by design."""
@@ -243,16 +248,20 @@ class Profile(Message):
 
 
 class Overlap(Message):
+    """How many rows two data sets share."""
+
     rows: int
 
 
 class Entries(Message):
+    """One row's sparse features."""
+
     indices: list[int]
     values: list[Cell]
 
 
 class Row(Message):
-    """Missing values are null, infinities are strings, and timestamps are seconds since 1970."""
+    """One row. Missing values are null, infinities are strings, and timestamps are seconds since 1970."""
 
     id: int
     label: Cell

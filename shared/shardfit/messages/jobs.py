@@ -49,6 +49,8 @@ class TrainingSpec(TypedMessage):
 
 
 class JobRequest(TrainingSpec):
+    """Train a model on a data set."""
+
     dataset: Id
     validation: Id | None = None
     """A data set that is scored after every iteration, and never learned from."""
@@ -59,7 +61,7 @@ class JobRequest(TrainingSpec):
 
 
 class Layout(TypedMessage):
-    """Of a table of predictions."""
+    """The columns and the format of a table of predictions."""
 
     keep: list[str] = Field([], max_length=MAX_COLUMNS)
     """Columns to copy through unchanged, such as an id."""
@@ -92,14 +94,15 @@ class ScoringRequest(Layout):
 
 
 class Gaps(Message):
-    """Rows by column, among the columns that the model uses."""
+    """Counts of scored rows that lacked a value that the model knows, for each column that it uses."""
 
     unseen: dict[str, int] = {}
     """With a category that the model does not know."""
     missing: dict[str, int] = {}
 
     def plus(self, other: "Gaps") -> "Gaps":
-        unseen, missing = Counter(self.unseen) + Counter(other.unseen), Counter(self.missing) + Counter(other.missing)
+        unseen = Counter(self.unseen) + Counter(other.unseen)
+        missing = Counter(self.missing) + Counter(other.missing)
         return Gaps(unseen=dict(sorted(unseen.items())), missing=dict(sorted(missing.items())))
 
 
@@ -135,7 +138,7 @@ class Scored(Message):
 
 
 class Output(Gaps):
-    """Of a scoring job."""
+    """The result of a scoring job."""
 
     parts: list[str]
     """The names of its files, in the order of the rows."""
@@ -159,6 +162,8 @@ class DataUsed(Message):
 
 
 class Metrics(Message):
+    """Metrics by name, for each set of rows."""
+
     train: dict[str, float] = {}
     validation: dict[str, float] = {}
     out_of_bag: dict[str, float] = {}
@@ -168,11 +173,15 @@ class Metrics(Message):
 
 
 class Seconds(Message):
+    """How long a job took to prepare its rows, and then to train or score."""
+
     prepare: float = 0.0
     train: float = 0.0
 
 
 class WorkerShare(Message):
+    """One worker's share of a job."""
+
     worker: str
     shards: int
     """Shards that it holds now, or held at the end."""
@@ -187,6 +196,8 @@ class WorkerShare(Message):
 
 
 class Job(Message):
+    """A training or scoring job, as it stands."""
+
     id: str
     kind: Literal["training", "scoring"] = "training"
     state: JobState = "queued"
@@ -227,6 +238,8 @@ class Job(Message):
 
 
 class JobEvent(Message):
+    """Something that happened in a job, such as an iteration or the loss of a worker."""
+
     number: int
     """Position among the job's events, from 0."""
     time: datetime

@@ -22,6 +22,8 @@ class NamedColumn(Message):
 
 
 class Task(Message):
+    """What a model predicts, and from which columns."""
+
     kind: TaskKind
     label: NamedColumn
     classes: list[str]
@@ -46,18 +48,22 @@ class Task(Message):
 
     @property
     def is_table(self) -> bool:
+        """Whether the features are columns, rather than one sparse column."""
         return not any(feature.kind in SPARSE_KINDS for feature in self.features[:1])
 
     @property
     def margins(self) -> int:
+        """The number of margins: one for each class if there are over two, and otherwise one."""
         return len(self.classes) if len(self.classes) > 2 else 1
 
     def class_numbers(self) -> list[float]:
-        """The classes as a label column of numbers holds them."""
+        """Return the classes as a label column of numbers or booleans holds them."""
         return [float({"false": "0", "true": "1"}.get(name, name)) for name in self.classes]
 
 
 class ModelInfo(Message):
+    """A model in the registry."""
+
     id: str
     created_at: datetime
     job: str | None
@@ -91,17 +97,23 @@ class AliasRequest(TypedMessage):
 
 
 class Target(Message):
+    """A model that an alias points or pointed at, and since when."""
+
     model: str
     since: datetime
 
 
 class Alias(Target):
+    """A name that stands for a model."""
+
     name: str
     earlier: list[Target] = []
     """Latest first. A rollback goes to the first."""
 
 
 class Input(NamedColumn):
+    """A column that a model takes."""
+
     required: bool
     """Whether this model uses it. One trained on later rows may use any of them."""
     categories: list[str] | None = None
@@ -145,6 +157,8 @@ class Contributions(Message):
 
 
 class Prediction(Message):
+    """The answer for one row."""
+
     label: str | None = None
     """The class. Null for regression."""
     value: float | None = None
@@ -159,6 +173,8 @@ class Prediction(Message):
 
 
 class PredictReply(Gaps):
+    """The answers in the order of the rows, with counts of unseen categories and missing values."""
+
     model: str
     """The id of the model that answered, even if an alias was asked."""
     sha256: str

@@ -1,1 +1,5 @@
-"""Scoring whole tables, in one process or as a job."""
+"""Scoring whole tables, in one process or as a job.
+
+`inputs.py` reads files as a model needs them. `tables.py` turns their rows into a table of predictions, which
+`writers.py` writes as CSV or Parquet. `evaluation.py` measures a model, and `protocol.py` has a scoring job's messages.
+"""

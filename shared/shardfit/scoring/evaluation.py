@@ -17,7 +17,8 @@ def evaluate_files(
     scorer: Scorer, files: Sequence[SourceFile], options: ReadOptions, where: Where | None, weight: str | None
 ) -> tuple[Evaluation, list[str]]:
     """Return the metrics, weighted by the column `weight` if there is one, and notes for the user."""
-    task, scored = scorer.task, Scored()
+    task = scorer.task
+    scored = Scored()
     kinds = {column.name: column.kind for column in (*scorer.inputs, task.label)}
     if weight and (weight == task.label.name or kinds.get(weight, "numeric") != "numeric"):
         raise InvalidInputError(f"weight {quoted(weight)}: use a numeric column other than the label")

@@ -1,4 +1,4 @@
-"""Files as a model or a stream reads them: its columns, by name, with the kinds that it knows them by."""
+"""Reading files as a model or a stream needs them: its columns, by name, with its kinds and rules."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,8 @@ from shardfit.messages.sparse import FEATURES, index_of_name
 
 
 class InputSchema(Message):
+    """The columns that must be read for a model: its `inputs`, those that are needed `also`, and those to `keep`."""
+
     task: Task
     inputs: list[NamedColumn]
     also: list[NamedColumn] = []
@@ -37,7 +39,9 @@ class InputSchema(Message):
         )
 
     def check(self, file: SourceFile, seen: FileSummary, is_whole: bool = True) -> None:
-        name, format = quoted(file.name, 200), seen.reading.format
+        """Refuse a file that lacks a needed column. `is_whole` says whether `seen` covers all of the file."""
+        name = quoted(file.name, 200)
+        format = seen.reading.format
         if self.inputs and self.inputs[0].kind in SPARSE_KINDS and seen.kinds.get(FEATURES) not in SPARSE_KINDS:
             wanted = "LIBSVM" if self.task.indices else "Vowpal Wabbit's text"
             raise InvalidInputError(f"{name} reads as {format}, and the model takes {wanted}")
@@ -62,10 +66,12 @@ class InputSchema(Message):
     def read(
         self, files: Sequence[SourceFile], options: ReadOptions, where: Where | None = None
     ) -> Iterator[tuple[int, Chunk]]:
-        """Each with the id of its first row."""
+        """Yield each chunk of the chosen rows, after the id of its first row."""
         where = where and where.with_rules(self.task.rules)
-        files, first_row = skip_folders(files_with_content(files), options, where), 0
-        parsing, kinds = parse_files(files, self.settings(options, where)), Kinds()
+        files = skip_folders(files_with_content(files), options, where)
+        first_row = 0
+        parsing = parse_files(files, self.settings(options, where))
+        kinds = Kinds()
         for position, chunks in groupby(parsing, lambda parsed: parsed.position):
             seen = None
             for parsed, following in pairwise(chain(chunks, [None])):
@@ -75,8 +81,9 @@ class InputSchema(Message):
                 self.check(files[position], seen, is_whole=following is None)
                 kinds.add(files[position], seen)
                 is_last = position == len(files) - 1 and (following is None or seen.reading.format != "jsonl")
-                for name in where.columns if where and is_last else ():  # until then, a later file may have it
-                    find_column(name, [*dict.fromkeys([*kinds, *seen.names])], "the condition's", [seen.reading])
+                if where and is_last:  # until then, a later file may have the condition's columns
+                    for name in where.columns:
+                        find_column(name, [*dict.fromkeys([*kinds, *seen.names])], "the condition's", [seen.reading])
                 chunk = where.select(parsed.chunk) if where else parsed.chunk
                 yield first_row, chunk
                 first_row += chunk.rows.count
@@ -99,7 +106,9 @@ def as_batch(first_row: int, chunk: Chunk) -> SampleBatch:
 
 
 def describe_schema(model: Model, name: str, sha256: str) -> ModelSchema:
-    task, categories = model.task, model.parameters.categories_by_column()
+    """Return what a model takes and answers, for its route `schema`."""
+    task = model.task
+    categories = model.parameters.categories_by_column()
     required = {one.name for one in model.inputs()} if task.is_table else set()
     return ModelSchema(
         model=name,
@@ -116,7 +125,7 @@ def describe_schema(model: Model, name: str, sha256: str) -> ModelSchema:
 
 
 def _check_positions(file: str, names: Sequence[str], task: Task) -> None:
-    """Without a header, leaving out the label would shift the columns after it."""
+    """Refuse a file with no header and fewer columns than in training: leaving out the label shifts those after it."""
     if lacking := [one.name for one in task.features if re.fullmatch(r"c\d+", one.name) and one.name not in names]:
         raise InvalidInputError(
             f"{file} has no header and no column {listing(lacking)}, unlike the training data: "

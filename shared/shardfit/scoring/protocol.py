@@ -15,6 +15,8 @@ _PART_ROWS = 200_000
 
 
 class ScoringSpec(Message):
+    """What datasplit needs in order to read a scoring job's rows."""
+
     request: ScoringRequest
     intake: InputSchema
 
@@ -26,11 +28,15 @@ class ScoringRows(Message):
 
 
 class ScoringChunk(Message):
+    """One chunk of a job's rows, as a worker fetches it."""
+
     first_row: int
     chunk: PackedChunk
 
 
 class ScorePartRequest(Message):
+    """Asks a worker to score these chunks, and to store the result as one part."""
+
     model: str
     layout: Layout
     part: int
@@ -38,11 +44,12 @@ class ScorePartRequest(Message):
 
 
 def dataset_of(job: str) -> str:
-    """The id of the data set that holds its rows while it runs."""
+    """Return the id of the data set that holds a job's rows while it runs."""
     return f"data-{job.removeprefix('job-')}"
 
 
 def cut_parts(chunk_rows: Sequence[int]) -> list[list[int]]:
+    """Return the chunks of each part, given each chunk's number of rows."""
     parts: list[list[int]] = []
     rows = _PART_ROWS
     for chunk, count in enumerate(chunk_rows):
@@ -56,5 +63,5 @@ def cut_parts(chunk_rows: Sequence[int]) -> list[list[int]]:
 
 
 def name_part(part: int, parts: int, format: TableFormat) -> str:
-    """Names sort as their rows do."""
+    """Return the name of a part's file. Names sort as their rows do."""
     return f"part-{part:0{max(5, len(str(parts - 1)))}}.{format}"

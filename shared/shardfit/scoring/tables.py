@@ -22,9 +22,13 @@ _SIGNED_NUMBER = r"^[-+][\d.e+-]+$"
 
 
 class Tabulator:
+    """Turns chunks into tables of predictions, and gathers in `scored` what a user should know of them."""
+
     def __init__(self, scorer: Scorer, layout: Layout) -> None:
         self.scored = Scored()
-        self._scorer, self._layout, classes = scorer, layout, scorer.task.classes
+        self._scorer = scorer
+        self._layout = layout
+        classes = scorer.task.classes
         is_csv = layout.format == "csv"
         self._classes = pa.array([*map(_as_text_in_a_spreadsheet, classes)] if is_csv else scorer.typed_classes())
         suffixes = [f"_{name}" for name in classes] if len(scorer.margin_classes) > 1 else [""]
@@ -41,7 +45,7 @@ class Tabulator:
             )
 
     def tables(self, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[pa.Table]:
-        """At least one of each chunk, which comes with the id of its first row."""
+        """Yield at least one table for each chunk. A chunk comes after the id of its first row."""
         most = max(1, _CONTRIBUTIONS_AT_ONCE // self._scorer.explanation_size) if self._layout.explain else None
         for first_row, chunk in chunks:
             count = chunk.rows.count
@@ -51,7 +55,9 @@ class Tabulator:
 
     def _table(self, batch: SampleBatch, chunk: Chunk) -> pa.Table:
         kept = chunk.kept
-        scorer, layout, scores = self._scorer, self._layout, self._scorer.score(batch)
+        scorer = self._scorer
+        layout = self._layout
+        scores = self._scorer.score(batch)
         columns = [kept[name] if name in kept else pa.repeat("", batch.count) for name in layout.keep]
         formulas = sum(map(_count_formulas, columns)) if layout.format == "csv" else 0
         columns.append(self._classes.take(scores.predictions) if scorer.task.classes else scores.predictions)
@@ -64,6 +70,7 @@ class Tabulator:
 
 
 def _count_formulas(cells: pa.Array) -> int:
+    """Return how many of the cells a spreadsheet would run as formulas."""
     if kind_of_type(cells.type) != "categorical":
         return 0
     cells = cells.cast(pa.string())
@@ -72,5 +79,5 @@ def _count_formulas(cells: pa.Array) -> int:
 
 
 def _as_text_in_a_spreadsheet(name: str) -> str:
-    """An apostrophe keeps a class that looks like a formula from running as one."""
+    """Return a class's name, with an apostrophe before it if a spreadsheet would run it as a formula."""
     return f"'{name}" if re.match(_FORMULA, name) and not re.match(_SIGNED_NUMBER, name) else name

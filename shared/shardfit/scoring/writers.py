@@ -1,4 +1,4 @@
-"""Tables as one CSV or Parquet file, a table at a time."""
+"""Writing tables as one CSV or Parquet file, a table at a time."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -16,13 +16,14 @@ _CELLS_AT_ONCE = 1 << 20
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], format: TableFormat) -> None:
-    """There is at least one, and nothing is written before that has come."""
+    """Write one or more tables to the file. Nothing is written before the first has come."""
     tables = iter(tables)
     first = next(tables)
     (_write_csv if format == "csv" else _write_parquet)(first.schema, chain([first], tables), file)
 
 
 def join_parts(parts: Iterable[IO[bytes]], file: IO[bytes], format: TableFormat) -> None:
+    """Write a job's parts to the file, as one table with one header."""
     if format == "parquet":
         write_tables(_read_parquet(parts), file, format)
         return
@@ -61,14 +62,14 @@ def _write_parquet(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes
 
 
 def _are_alike(one: pa.DataType, other: pa.DataType) -> bool:
-    """So that a cast changes no value, or fails."""
+    """Return whether a cast between the types either keeps every value or fails."""
     one, other = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (one, other))
     are_texts = {one, other} <= {pa.string(), pa.large_string(), pa.string_view()}
     return bool(one == other or are_texts or (pa.types.is_integer(one) and pa.types.is_integer(other)))
 
 
 def _write_csv(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -> None:
-    """Arrow's own writer quotes all text or none."""
+    """Write CSV that quotes only the cells that need it. Arrow's own writer quotes all text or none."""
     header = ",".join(_as_cells(pa.array(schema.names), "").to_pylist()).encode() + b"\n"
     for table in tables:
         for batch in table.to_batches(max(1, _CELLS_AT_ONCE // table.num_columns)):
@@ -82,6 +83,7 @@ def _write_csv(schema: pa.Schema, tables: Iterable[pa.Table], file: IO[bytes]) -
 
 
 def _as_cells(values: pa.Array, name: str) -> pa.Array:
+    """Return the values as CSV cells, quoted where they must be."""
     try:
         cells = values.cast(pa.string()).fill_null("")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -1,4 +1,4 @@
-"""Small bridges between Arrow's arrays of text and NumPy."""
+"""Short forms of the Arrow operations that the parsers use on arrays of text."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,16 +8,17 @@ from shardfit.compute.arrays import Array
 
 
 def matches(cells: pa.Array, pattern: str) -> Array:
-    """bool[cells]: whether the whole cell matches. A null does not."""
+    """Return bool[cells]: whether the whole cell matches the pattern. A null does not."""
     return flags(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
 def flags(booleans: pa.Array) -> Array:
+    """Return Arrow booleans as a NumPy array, with False for null."""
     return np.asarray(booleans.fill_null(False))
 
 
 def floats(numbers: pa.Array | pa.ChunkedArray) -> Array:
-    """Nulls become NaN. float32 stays as it is, at half the size."""
+    """Return Arrow numbers as float64, with NaN for null. float32 stays as it is, at half the size."""
     if numbers.type != pa.float32():
         numbers = numbers.cast(pa.float64(), safe=False)
     values: Array = numbers.to_numpy(zero_copy_only=False)
@@ -29,5 +30,5 @@ def replace(cells: pa.Array, pattern: str, replacement: str = "") -> pa.Array:
 
 
 def keep(cells: pa.Array, kept: Array) -> pa.Array:
-    """The same cells, with null wherever `kept` is false."""
+    """Return the same cells, with null wherever `kept` is false."""
     return pc.if_else(pa.array(kept), cells, pa.scalar(None, cells.type))

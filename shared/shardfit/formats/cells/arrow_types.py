@@ -50,7 +50,8 @@ def typed_numbers(values: pa.Array) -> NumberColumn:
     values = _decoded(values)
     data_type = values.type
     if _types.is_timestamp(data_type) or _types.is_date(data_type):
-        instants, zone = seconds(values), zone_of_type(data_type)
+        instants = seconds(values)
+        zone = zone_of_type(data_type)
         return NumberColumn(values=instants, utc_offsets=zone_offsets(instants, zone) if zone else None)
     if _types.is_temporal(data_type):
         ticks = values.cast(pa.int32() if data_type.bit_width == 32 else pa.int64())

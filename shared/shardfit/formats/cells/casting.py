@@ -25,7 +25,7 @@ _BOOLEANS = ["false", "true", "0", "1", "no", "yes", "f", "t", "n", "y", "0.0", 
 
 @dataclass(frozen=True)
 class Spelling:
-    """How a file writes its values."""
+    """How a source writes its values: its markers of missing values, decimal mark and order of dates."""
 
     missing: tuple[str, ...] = MISSING_MARKERS
     decimal: str = "."
@@ -37,6 +37,7 @@ class Spelling:
 
     @classmethod
     def stated_in(cls, options: FileOptions) -> "Spelling":
+        """Return the spelling that the options state, with the defaults for the rest."""
         missing = MISSING_MARKERS if options.missing is None else tuple(options.missing)
         return cls(missing, options.decimal or ".", options.date_order)
 
@@ -68,14 +69,14 @@ def without_numbers(column: NumberColumn, markers: Sequence[float]) -> NumberCol
 
 
 def trim_cells(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
-    """Without surrounding spaces, and with null for missing values."""
+    """Return the cells without surrounding spaces, and with null for the empty ones and these markers."""
     cells = pc.utf8_trim_whitespace(cells)
     absent = flags(pc.is_in(cells, pa.array(["", *missing], cells.type)))
     return keep(cells, ~absent) if absent.any() else cells
 
 
 def convert_cells(cells: pa.Array, kind: Kind, spelling: Spelling) -> Column:
-    """`cells` is an array of strings, or a dictionary of them."""
+    """Convert an array of strings, or a dictionary of them. Raise BadValueError at the first cell that does not fit."""
     if kind in TEXT_KINDS:
         return _code_text(cells, () if spelling.verbatim else spelling.missing, spelling.keeps_spaces)
     cells = trim_cells(cells.cast(pa.string()), spelling.missing)
@@ -107,7 +108,7 @@ def _convert_booleans(cells: pa.Array) -> NumberColumn:
 
 
 def spell_value(number: float, kind: Kind) -> str:
-    """A value of a column of numbers, as the name of a class."""
+    """Return the name of the class that a number stands for, in a column of this kind."""
     if kind == "boolean":
         return "true" if number else "false"
     if kind == "timestamp" and -6e10 < number < 2.5e11:  # datetime's years
@@ -116,6 +117,7 @@ def spell_value(number: float, kind: Kind) -> str:
 
 
 def _code_text(cells: pa.Array, missing: tuple[str, ...], keeps_spaces: bool) -> TextColumn:
+    """Return the cells as codes into their distinct values, which are trimmed and normalised."""
     raw = cells.dictionary_encode()
     tidy = trim_cells(raw.dictionary, missing)  # each distinct cell once
     if not flags(pc.string_is_ascii(raw.dictionary)).all():
@@ -131,7 +133,9 @@ def _codes(coded: pa.DictionaryArray) -> Array:
 
 
 def _explain(cells: pa.Array, row: int, kind: Kind, spelling: Spelling) -> BadValueError:
-    cell, shown = cells.slice(row, 1), quoted(cells[row].as_py())
+    """Return the error for a cell that does not fit, with the flag that would make it readable."""
+    cell = cells.slice(row, 1)
+    shown = quoted(cells[row].as_py())
     if kind == "numeric":
         other = "," if spelling.decimal == "." else "."
         if are_numbers(cell, other)[0]:

@@ -56,8 +56,10 @@ def spellings_among(levels: Iterable[str]) -> list[str]:
 
 def collect_spellings(chunks: Iterable[Rows], names: Sequence[str]) -> dict[str, list[str]]:
     """Return `spellings_among` each of these categorical columns, apart from those that have too many."""
+    if not names:
+        return {}
     collectors = {name: SpellingCollector() for name in names}
-    for chunk in chunks if names else ():
+    for chunk in chunks:
         for name, collector in collectors.items():
             collector.add(as_text(chunk.column(name)))
     return {name: found for name, collector in collectors.items() if (found := collector.result()) is not None}

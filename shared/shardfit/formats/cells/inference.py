@@ -33,7 +33,10 @@ def present_cells(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
 
 
 def guess_kind(name: str, present: pa.Array, spelling: Spelling) -> Guess:
-    """A column that nearly all fits a kind has that kind, so that its few misfits are reported as errors."""
+    """Return the kind that a sample of a column's cells shows, with a note if it may surprise.
+
+    A column that nearly all fits a kind has that kind, so that its few misfits are reported as errors.
+    """
     if not len(present):
         return Guess(None)
     numbers = are_numbers(present, spelling.decimal)
@@ -79,7 +82,8 @@ def weigh_decimal_marks(columns: Mapping[str, pa.Array]) -> DecimalEvidence:
         marked = pc.filter(present, pc.match_substring_regex(present, "[.,]"))[:200] if len(present) else present
         if not len(marked):
             continue
-        point, comma = are_numbers(marked, "."), are_numbers(marked, ",")
+        point = are_numbers(marked, ".")
+        comma = are_numbers(marked, ",")
         for mark, fits, other in ((".", point, comma), (",", comma, point)):
             if _nearly_all(fits) and (fits & ~other).any():
                 shown.setdefault(mark, _example(name, marked, fits & ~other))
@@ -102,6 +106,7 @@ def _are_timestamps(present: pa.Array, date_order: str) -> Array:
 
 
 def _nearly_all(fits: Array) -> bool:
+    """Return whether at most a twentieth of the cells, or a single one, do not fit."""
     misfits = len(fits) - int(np.count_nonzero(fits))
     return misfits <= len(fits) / 20 or (misfits == 1 and len(fits) > 2)
 

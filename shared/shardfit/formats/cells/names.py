@@ -9,7 +9,7 @@ from shardfit.messages.datasets import MAX_COLUMNS, Reading
 
 
 def tidy_names(names: Sequence[str]) -> list[str]:
-    """A column with no name is called c0, c1, ... by its position."""
+    """Return the names trimmed and normalised, with c0, c1 and so on for empty ones. Refuse a repeated name."""
     if len(names) > MAX_COLUMNS:
         raise TooLargeError(f"{len(names):,} columns are over the limit of {MAX_COLUMNS:,}")
     tidy = [unicodedata.normalize("NFC", name.strip()) or f"c{position}" for position, name in enumerate(names)]
@@ -20,8 +20,9 @@ def tidy_names(names: Sequence[str]) -> list[str]:
 
 
 def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
-    """The column that each wanted name means, if any. Case counts only where it tells two columns apart."""
-    wanted, exact = list(wanted), set(names)
+    """Return the column that each wanted name means, if any. Case counts only where it tells two columns apart."""
+    wanted = list(wanted)
+    exact = set(names)
     taken = exact.intersection(wanted)
     loose: dict[str, list[str]] = {}
     for name in names:
@@ -37,6 +38,7 @@ def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
 
 
 def find_column(name: str, names: Sequence[str], role: str, readings: Iterable[Reading] = ()) -> str:
+    """Return the column that a user means by `name`, or raise an error that calls it by its `role`."""
     if match := match_names([name], names):
         return match[name]
     advice = advice_on_names(names, readings) or suggestion(name, names)
@@ -44,12 +46,12 @@ def find_column(name: str, names: Sequence[str], role: str, readings: Iterable[R
 
 
 def find_label_name(asked: str | None, names: Sequence[str], readings: Iterable[Reading]) -> str | None:
-    """Unless one is asked for, the column called label, if there is one."""
+    """Return the column that is asked for, or else the one called label, or None."""
     return match_names(["label"], names).get("label") if asked is None else find_column(asked, names, "label", readings)
 
 
 def advice_on_names(names: Sequence[str], readings: Iterable[Reading]) -> str | None:
-    """Why a file's columns may not have the names that its user expects."""
+    """Return why a file's columns may not have the names that its user expects, if its reading shows a reason."""
     for reading in readings:
         if reading.separator and len(names) == 1:
             return f"the file reads as one column, {quoted(names[0])}; if it has more, give --separator"

@@ -29,6 +29,7 @@ _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 
 
 def are_numbers(cells: pa.Array, decimal: str) -> Array:
+    """Return bool[cells]: whether each is a number with this decimal mark."""
     return matches(cells, _PATTERNS[decimal])
 
 
@@ -42,11 +43,12 @@ def first_rounded(cells: pa.Array) -> int | None:
 
 
 def are_whole(cells: pa.Array) -> bool:
+    """Return whether all the cells are plain whole numbers."""
     return bool(matches(cells, r"[-+]?\d+").all())
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> tuple[Array, Array | None]:
-    """Trimmed cells as float64, and which of them are numbers, or None if all are."""
+    """Return trimmed cells as float64[cells], and bool[cells] of which are numbers, or None if all are."""
     if decimal == ".":
         try:
             return floats(cells.cast(pa.float64())), None

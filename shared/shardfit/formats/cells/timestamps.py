@@ -1,4 +1,4 @@
-"""Dates and times in their usual spellings, as seconds since 1970. One with no zone counts as UTC."""
+"""Dates and times in their usual spellings, as seconds since 1970. A time with no zone is counted as if in UTC."""
 
 from contextlib import suppress
 
@@ -31,12 +31,13 @@ _EITHER_WAY = {
 
 
 def seconds(stamps: pa.Array | pa.ChunkedArray) -> Array:
-    """Arrow timestamps or dates, to the microsecond."""
+    """Return Arrow timestamps or dates as float64 seconds since 1970, to the microsecond."""
     micros = stamps.cast(pa.timestamp("us", getattr(stamps.type, "tz", None)), safe=False).cast(pa.int64())
     return floats(micros) / 1e6
 
 
 def need_an_order(cells: pa.Array) -> Array:
+    """Return bool[cells]: whether each has the form of 01/02/2024, which may have its day or its month first."""
     return matches(cells, f"(?i){_EITHER_WAY['dmy']}{_TIME}")
 
 
@@ -49,7 +50,8 @@ def parse_timestamps(cells: pa.Array, date_order: str | None) -> NumberColumn:
         clock_times = seconds(replace(cells, r"(Z|[-+]\d\d(:?\d\d)?)$").cast(pa.timestamp("us")))
         return NumberColumn(values=instants, utc_offsets=np.rint(clock_times - instants).astype(np.float32))
     lowered = pc.utf8_lower(cells)
-    values, offsets = np.full(len(cells), np.nan), np.full(len(cells), np.nan, np.float32)
+    values = np.full(len(cells), np.nan)
+    offsets = np.full(len(cells), np.nan, np.float32)
     for date in [*([_EITHER_WAY[date_order]] if date_order else []), *_DATES.values()]:
         found = pc.extract_regex(keep(lowered, np.isnan(values)), f"^{date}{_TIME}$")
         if found.null_count < len(found):

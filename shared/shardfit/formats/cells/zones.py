@@ -13,7 +13,8 @@ from shardfit.errors import InvalidInputError, quoted
 from shardfit.messages.datasets import ColumnRules
 from shardfit.messages.rows import NumberColumn
 
-_HOUR, _DAY = 3600, 86400
+_HOUR = 3600
+_DAY = 86400
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_SECOND, _LAST_SECOND = -62_000_000_000, 253_400_000_000  # just within the years that datetime has
 _FIXED_OFFSET = re.compile(r"[-+]\d\d:?\d\d")
@@ -47,7 +48,8 @@ def in_learned_zone(column: NumberColumn, rules: ColumnRules) -> NumberColumn:
     """
     if not (rules.time_zone or rules.utc_offsets):
         return column if column.utc_offsets is None else NumberColumn(values=column.values)
-    own, instants = column.filled_offsets(), column.values.astype(np.float64)
+    own = column.filled_offsets()
+    instants = column.values.astype(np.float64)
     is_naive = np.isnan(own)
     if rules.time_zone:
         instants[is_naive] -= _look_up(instants[is_naive], partial(_offset_at_clock_time, find_zone(rules.time_zone)))
@@ -81,11 +83,13 @@ def _are_local(offsets: Array, rules: ColumnRules) -> Array:
 
 def _look_up(times: Array, offset_at: Callable[[int], float]) -> Array:
     """Ask for the offset at both ends of each day, and for single seconds only on the days when it changes."""
-    offsets, present = np.full(len(times), np.nan, np.float32), np.isfinite(times)
+    offsets = np.full(len(times), np.nan, np.float32)
+    present = np.isfinite(times)
     whole = np.floor(np.clip(times[present], _FIRST_SECOND, _LAST_SECOND)).astype(np.int64)
     days, day_of_row = np.unique(whole // _DAY, return_inverse=True)
     first, last = (np.array([offset_at(day * _DAY + end) for day in days.tolist()]) for end in (0, _DAY))
-    found, changing = first[day_of_row], (first != last)[day_of_row]
+    found = first[day_of_row]
+    changing = (first != last)[day_of_row]
     seconds, second_of_row = np.unique(whole[changing], return_inverse=True)
     found[changing] = np.array([*map(offset_at, seconds.tolist())])[second_of_row]
     offsets[present] = found

@@ -34,6 +34,7 @@ _LONG_CELL = 6  # lines
 
 
 def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
+    """Yield the parts of a delimited file. Its dialect and its columns' plans are settled from its first rows."""
     options = settings.options
     head = read_head(file, options.encoding)
     sample = decode_part(head)
@@ -62,6 +63,8 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
 
 
 class _Parser:
+    """Parses any part of one file, in any thread."""
+
     def __init__(self, dialect: Dialect, settings: ReadSettings, sample: TextPart) -> None:
         self._dialect = dialect
         self._quotes = settings.options.quotes
@@ -76,10 +79,12 @@ class _Parser:
         self._source = SourcePlan(dialect.names, partial(self._cells, rows), settings, dialect.separator)
         if dialect.title_lines and settings.options.skip_lines is None:
             self._source.notes.insert(0, f"Passed over a title of {dialect.title_lines} line(s) above the table.")
-        self.spelling, self._plans = self._source.spelling, self._source.columns
+        self.spelling = self._source.spelling
+        self._plans = self._source.columns
         self.date_order = next(filter(None, (plan.spelling.date_order for plan in self._plans)), None)
 
     def records_end(self, text: bytes) -> int:
+        """Return the length of the whole records that the text begins with."""
         if self._quotes is False or b'"' not in text:
             return lines_end(text)
         from shardfit.formats.readers.csv_kernels import scan_quoted
@@ -111,7 +116,10 @@ class _Parser:
         return None
 
     def _has_tidy_quotes(self, text: bytes) -> bool:
-        """Arrow takes a quote after a space as text, and lets an open one swallow the rest."""
+        """Return whether Arrow reads the quotes rightly.
+
+        It takes a quote after a space as text, and lets an open one swallow the rest.
+        """
         if self._quotes is False or b'"' not in text:
             return True
         if len(text) < _SMALL_PART or text.startswith(b' "'):
@@ -123,7 +131,11 @@ class _Parser:
         return not spaced and not scan_quoted(text, separator, 1 if self._quotes else self._dialect.fields)[1]
 
     def _parse_with_arrow(self, part: TextPart, typed_numbers: bool) -> Chunk | None:
-        """None if only the text can tell whether a row is blank or a header, or a kept cell begins with a space."""
+        """Return the chunk, or None if Python must parse it.
+
+        That is so if only the text can tell whether a row is blank or a header, or if a kept cell begins with a space.
+        With `typed_numbers` Arrow parses the numbers too, which is faster but takes only plain ones.
+        """
         dialect = self._dialect
         markers = {"", *(marker for plan in self._plans if plan.kind == "numeric" for marker in plan.spelling.missing)}
         types = {str(position): pa.null() for position in range(len(dialect.names), dialect.fields)}
@@ -161,10 +173,11 @@ class _Parser:
         )
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
-        text, is_one_column = decode_part(part), len(self._dialect.names) == 1 and not self._is_of_version_2
+        text = decode_part(part)
+        is_one_column = len(self._dialect.names) == 1 and not self._is_of_version_2
         rows = list(self._rows(part, read_records(text, self._dialect.separator, self._quotes, is_one_column)))
-        for row in rows if self._quotes is None else ():
-            if row.last_line > row.line and self._is_several_rows(row):
+        for row in rows:
+            if self._quotes is None and row.last_line > row.line and self._is_several_rows(row):
                 detail = (
                     f"a quote here encloses {row.last_line - row.line:,} more line(s) that look like rows: "
                     "give --no-quotes if they are, or --quotes if it is one cell"
@@ -191,7 +204,7 @@ class _Parser:
         return [note]
 
     def _is_several_rows(self, record: Record) -> bool:
-        """Whether its lines, with their quotes taken as text, would all fit the table."""
+        """Return whether a record's lines would all fit the table if its quotes were ordinary text."""
         separator = self._dialect.separator
         lines = [line.split(separator) for line in separator.join(record.cells).splitlines()]
         rows = [Record(record.line, record.line, cells) for cells in lines]
@@ -206,6 +219,7 @@ class _Parser:
         return True
 
     def _rows(self, part: TextPart, records: Iterator[Record]) -> Iterator[Record]:
+        """Yield the records other than repeated headers. Refuse one with an open quote or the wrong number of cells."""
         dialect = self._dialect
         width = len(dialect.names)
         for record in records:
@@ -232,6 +246,7 @@ def _arrow_type(plan: ColumnPlan, typed_numbers: bool) -> pa.DataType:
 
 
 def _may_hold_blanks(rows: Rows) -> bool:
+    """Return whether some row is missing in every column that was read."""
     blank = np.ones(rows.count, np.bool_)
     for column in rows.columns.values():
         blank &= column.codes < 0 if isinstance(column, TextColumn) else np.isnan(as_numbers(column))

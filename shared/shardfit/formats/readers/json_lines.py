@@ -32,6 +32,7 @@ _LIST = "[…]"
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return an object's pairs as a dict. Refuse a key that occurs twice."""
     if len(record := dict(pairs)) < len(pairs):
         raise ValueError(f"an object has the key {quoted(Counter(key for key, _ in pairs).most_common(1)[0][0])} twice")
     return record
@@ -56,6 +57,8 @@ class _Objects:
 
 
 class JsonParser:
+    """Parses any part of one file. Its columns' plans are settled from `head`, the top of the file."""
+
     def __init__(self, settings: ReadSettings, head: TextPart) -> None:
         self._settings = settings
         objects = _read_objects(head, ())
@@ -74,7 +77,7 @@ class JsonParser:
         return self._parse_with_python(part)
 
     def _plan(self, keys: list[str], lists: list[str]) -> dict[str, ColumnPlan]:
-        """By key. Those at the top of the file keep the kinds that they have there."""
+        """Return the plans by key. Keys at the top of the file keep the kinds that they have there."""
         key_of = _keys_by_name(keys, lists)
         plans = self._source.plan(list(key_of))
         return {key_of[plan.source]: self._plans.get(key_of[plan.source], plan) for plan in plans}
@@ -111,7 +114,8 @@ class JsonParser:
 
     def _parse_with_python(self, part: TextPart) -> Chunk:
         objects = _read_objects(part, self._plans)
-        keys, lists = list(objects.cells), objects.lists()
+        keys = list(objects.cells)
+        lists = objects.lists()
         chunk = self._source.begin_chunk(len(objects.lines), [key for key in keys if key not in lists], lists)
         for key, plan in self._plan(keys, lists).items():
             try:
@@ -134,7 +138,10 @@ def _read_table(part: TextPart, **options: Any) -> pa.Table:
 
 
 def _as_written(inferred: pa.DataType) -> pa.DataType:
-    """Whole numbers may turn fractional further down, and dates are strings like any other."""
+    """Return the type with which Arrow should parse a key.
+
+    Whole numbers may turn fractional further down, and dates are left as strings for our own parser.
+    """
     if pa.types.is_struct(inferred):
         return pa.struct([(member.name, _as_written(member.type)) for member in inferred])
     if pa.types.is_list(inferred):
@@ -170,6 +177,7 @@ def _read_objects(part: TextPart, known_keys: Iterable[str]) -> _Objects:
 
 
 def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, str]]:
+    """Yield each value as a cell of text, under a key such as `user.city`."""
     if depth > _MAX_NESTING:
         raise ValueError(f"objects nest over {_MAX_NESTING} deep")
     for key, value in record.items():

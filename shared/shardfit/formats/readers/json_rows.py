@@ -42,7 +42,7 @@ def with_known_keys(records: Records, names: Sequence[str]) -> Records:
 
 
 def read_indexed(records: Records) -> SparseColumn:
-    """LIBSVM's 7:0.5 is {"f7": 0.5}. Keys of another form are not read."""
+    """Return the rows as LIBSVM's sparse features, whose 7:0.5 is {"f7": 0.5}. Keys of another form are not read."""
     entries = []
     for row, record in enumerate(records):
         indexed = sorted((index, name) for name in record if (index := index_of_name(name)) is not None)
@@ -57,7 +57,10 @@ def read_indexed(records: Records) -> SparseColumn:
 
 
 def read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
-    """{"f^a": 2, "color": "red"} has the features of Vowpal Wabbit's `|f a:2 | color:red`. It loads numba."""
+    """Return the rows as hashed features, without the `reserved` keys. Calling it loads numba.
+
+    {"f^a": 2, "color": "red"} has the features of Vowpal Wabbit's `|f a:2 | color:red`.
+    """
     from shardfit.formats.readers.vw_hash import hash_names
 
     rows = [[(key, cell) for key, cell in record.items() if cell and key not in reserved] for record in records]
@@ -80,18 +83,22 @@ def read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
 def _convert(
     cells: Mapping[str, list[Cell]], count: int, settings: ReadSettings, place: Callable[[int, str], tuple[int, str]]
 ) -> Chunk:
-    """`place` turns a cell's position and column into the row and the key that a message names."""
+    """Convert lists of cells by column. `place` turns a cell's position and column into a message's row and key."""
     plain = {
         name: values
         for name, values in cells.items()
         if settings.expected[name] == "numeric" and _PLAIN_NUMBERS.issuperset(map(type, values))
     }
     arrays = {name: _as_array(values) for name, values in cells.items() if name not in plain}
-    source = SourcePlan(list(arrays), arrays.__getitem__, settings, has_types=True) if arrays else None
-    chunk = source.begin_chunk(count, list(cells)) if source else Chunk.begin(count, list(cells))
+    if arrays:
+        source = SourcePlan(list(arrays), arrays.__getitem__, settings, has_types=True)
+        plans, notes = source.columns, source.notes
+    else:
+        plans, notes = [], []
+    chunk = Chunk.begin(count, list(cells), notes)
     for name, values in plain.items():  # as from their text, in a twentieth of the time
         chunk.put(name, NumberColumn(values=np.array(values, np.float64)), "numeric")
-    for plan in source.columns if source else ():
+    for plan in plans:
         try:
             chunk.put(plan.name, *plan.convert(arrays[plan.source], chunk.notes))
         except BadValueError as error:

@@ -34,7 +34,7 @@ def read_table(format: Format, table: pa.Table, size: int, settings: ReadSetting
 
 
 def sparse_table(offsets: Array, indices: Array, values: Array) -> pa.Table:
-    """How a sparse matrix travels: as lists of indices and of values, in a column that the schema marks."""
+    """Return a CSR matrix as a table of one column, of lists of indices and of values, which the schema marks."""
     entries = (pa.array(indices, pa.uint32()), pa.array(values.astype(np.float64, casting="same_kind")))
     lists = [pa.LargeListArray.from_arrays(pa.array(offsets, pa.int64()), one) for one in entries]
     return pa.table({FEATURES: pa.StructArray.from_arrays(lists, ["indices", "values"])}, metadata={_SPARSE_MARK: b"1"})
@@ -54,7 +54,7 @@ def read_batches(
 ) -> Iterator[Part]:
     """Yield a part for each batch, and one even if there is none. The first batch settles how all are read."""
     fields = dict(zip(tidy_names(schema.names), schema, strict=True))
-    sparse = [FEATURES] * is_sparse(schema)
+    sparse = [FEATURES] if is_sparse(schema) else []
     unusable = [name for name, field in fields.items() if not is_usable(field.type) and name not in sparse]
     for name in match_names([*settings.expected, *settings.also], list(fields)).values():
         if name in unusable and settings.only_expected:
@@ -86,7 +86,8 @@ def read_batches(
     following = (batch for batch in batches(max(1, _PART_CELLS // max(len(wanted), 8)), wanted) if batch.num_rows)
     first = next(following, None) or pa.RecordBatch.from_pylist([], schema)
     source = SourcePlan(dense, partial(values_in, first), settings, has_types=True)
-    reading, done = Reading(format=format), 0
+    reading = Reading(format=format)
+    done = 0
     for batch in chain([first], following):
         parse = partial(convert, batch, done)
         done += batch.num_rows

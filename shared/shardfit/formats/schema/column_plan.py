@@ -33,6 +33,8 @@ _LEAST_TIMES = 40
 
 @dataclass(frozen=True)
 class ColumnPlan:
+    """How one column of a source is converted."""
+
     source: str  # its name in the file
     name: str
     kind: Kind | None  # None until there is a value to go by
@@ -83,6 +85,7 @@ class ColumnPlan:
         return {"date_order": self.spelling.date_order, "time_zone": zone if zone and is_named(zone) else None}
 
     def _with_kind(self, sample: pa.Array, notes: list[str]) -> "ColumnPlan":
+        """Return the plan with the kind that the sample's type declares, or that its cells show."""
         own = kind_of_type(sample.type)
         if sample.null_count == len(sample):
             return self
@@ -100,6 +103,7 @@ class ColumnPlan:
         return plan._unless_codes(present, notes) if plan.may_be_codes else plan
 
     def _kind_of_strings(self, sample: pa.Array, notes: list[str]) -> Kind:
+        """Return the kind of a column that is declared to hold strings, which never become numbers or booleans."""
         guessed = guess_kind(self.name, present_cells(sample, ()), self.spelling).kind
         if guessed == "numeric":
             override = quoted(self.source + "=numeric")
@@ -171,14 +175,16 @@ def plan_columns(
     names: Sequence[str], settings: ReadSettings, spelling: Spelling, has_types: bool = False
 ) -> list[ColumnPlan]:
     """Return a plan for each of a source's columns that is to be read, with what the settings say of it."""
-    options, rules = settings.options, settings.rules
+    options = settings.options
+    rules = settings.rules
     stated = {column: options.kinds[name] for name, column in match_names(options.kinds, names).items()}
     expected = {column: name for name, column in match_names(settings.expected, names).items()}
     wanted = {*expected, *(column for name in settings.also for column in match_names([name], names).values())}
     verbatim = set(settings.verbatim)
     plans = []
     for column in filter(wanted.__contains__, names) if settings.only_expected else names:
-        name, is_expected = expected.get(column, column), column in expected
+        name = expected.get(column, column)
+        is_expected = column in expected
         own = replace(spelling, takes_booleans=is_expected)
         if settings.is_of_version_2 or (is_expected and rules is None):  # as such a model or data set was read
             own = replace(own, keeps_spaces=True)

@@ -14,17 +14,19 @@ from shardfit.formats.table import Table
 from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, BatchRequest, ColumnInfo, Profile
 from shardfit.messages.rows import Column, Rows, TextColumn, as_numbers, as_text
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 4000, 400_000
+_SAMPLE_ROWS = 4000
+_SAMPLE_CELLS = 400_000
 _LEAST_ROWS = 40
 _LEAST_CLASS_ROWS = 5
 _MOST_NUMBERED_CLASSES = 20
 _REPEATS = 0.01  # the share of ids that may recur, as rows that were exported twice do
 _CHANCE_REPEATS = 250  # numbers that chance would repeat this often are unique by design
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index|rowid|rownum)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
-_TELLING_SKILL = 0.9
+_LEAKING_SKILL = 0.9
 
 
 def profile_columns(table: Table, label: str) -> Profile:
+    """Return the label's counts, the columns of ids, those that give the label away, and the categories' spellings."""
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
     profile.spellings = collect_spellings((chunk for _, chunk in table.chunks()), names)
@@ -32,7 +34,8 @@ def profile_columns(table: Table, label: str) -> Profile:
 
 
 def _find_ids_and_leaks(table: Table, label: str) -> Profile:
-    profile, kinds = Profile(labels=table.count_values(label)), {one.name: one.kind for one in table.schema.columns}
+    profile = Profile(labels=table.count_values(label))
+    kinds = {one.name: one.kind for one in table.schema.columns}
     columns = [one for one in table.schema.columns if one.name != label and one.kind != "text"]
     counts = profile.labels.counts
     if not set(SPARSE_KINDS).isdisjoint(kinds.values()) or (counts is None and kinds[label] in TEXT_KINDS):
@@ -47,36 +50,36 @@ def _find_ids_and_leaks(table: Table, label: str) -> Profile:
         len(labelled := np.flatnonzero(~np.isnan(labels))) >= _LEAST_ROWS
         and (labels[labelled] != labels[labelled[0]]).any()
     ):
-        judge = _LeakageDetector(labels[labelled], are_classes)
+        detector = _LeakageDetector(labels[labelled], are_classes)
         profile.telling = [
-            one.name for one in columns if judge.skill(sample.column(one.name).take(labelled)) >= _TELLING_SKILL
+            one.name for one in columns if detector.skill(sample.column(one.name).take(labelled)) >= _LEAKING_SKILL
         ]
     return profile
 
 
 def _draw(rows: int, size: int) -> Array:
+    """Return the ids of about `size` of the rows, in order."""
     return np.arange(rows) if rows <= size else np.unique((_scatter(np.arange(size)) * rows).astype(np.int64))
 
 
 def _scatter(row_ids: Array) -> Array:
-    """Evenly over 0 to 1, and in step with no period of the rows."""
+    """Return a number from 0 to 1 for each row id. They are spread evenly, and follow no period of the rows."""
     return np.asarray(row_ids * 0.6180339887498949 % 1)
 
 
 def _draw_by_class(table: Table, label: str, counts: dict[str, int], size: int) -> Array:
-    """Equally many of each, so that a rare one is seen."""
+    """Return the ids of about `size` rows, equally many of each class, so that a rare class is seen."""
     kind = next(one.kind for one in table.schema.columns if one.name == label)
     rates = {name: size / len(counts) / count for name, count in counts.items() if count >= _LEAST_CLASS_ROWS}
     drawn = []
     for first, chunk in table.chunks():
         if isinstance(column := chunk.column(label), TextColumn):
-            names, codes = column.levels, column.codes
+            names = column.levels
+            codes = column.codes
         else:
             numbers = np.unique(as_numbers(column))
-            names, codes = (
-                [spell_value(one, kind) if one == one else "" for one in numbers.tolist()],
-                np.searchsorted(numbers, as_numbers(column)),
-            )
+            names = [spell_value(one, kind) if one == one else "" for one in numbers.tolist()]
+            codes = np.searchsorted(numbers, as_numbers(column))
         row_ids = np.arange(first, first + chunk.count)
         drawn.append(row_ids[_scatter(row_ids) < np.array([*(rates.get(name, 0) for name in names), 0])[codes]])
     return np.concatenate(drawn)
@@ -87,6 +90,7 @@ def _read(table: Table, columns: list[str], row_ids: Array) -> Rows:
 
 
 def _as_values(column: Column) -> Array:
+    """Return float[rows]: the numbers, or the codes of text, with NaN for missing values."""
     return np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, TextColumn) else as_numbers(column)
 
 
@@ -98,27 +102,38 @@ def _may_be_id(info: ColumnInfo, sample: Column) -> bool:
 
 
 def _find_ids(table: Table, columns: list[ColumnInfo]) -> list[str]:
-    """Some rows' values are counted in all rows, since a customer's id may be unique in each day's file."""
-    rows, wanted = table.schema.rows, dict[str, set[str] | Array]()
-    sample = _read(table, [one.name for one in columns], _draw(rows, _SAMPLE_ROWS)) if columns else None
+    """Return the columns whose values hardly ever recur.
+
+    A sample's values are counted in all rows, since a customer's id may be unique within each day's file.
+    """
+    if not columns:
+        return []
+    sample = _read(table, [one.name for one in columns], _draw(table.schema.rows, _SAMPLE_ROWS))
+    sampled: dict[str, set[str] | Array] = {}
     for info in columns:
-        assert sample is not None
         column = sample.column(info.name)
         if len(column) - column.count_missing() < _LEAST_ROWS:
             continue
         if info.kind == "categorical":
-            wanted[info.name] = set(as_text(column).present_levels())
+            sampled[info.name] = set(as_text(column).present_levels())
             continue
         numbers = np.unique(as_numbers(column)[~np.isnan(as_numbers(column))]).astype(np.float64)
-        if _ID_NAME.search(info.name) or (rows - info.missing) ** 2 >= 2 * _CHANCE_REPEATS * np.ptp(numbers):
-            wanted[info.name] = numbers
-    room = {name: len(values) * (1 + _REPEATS) for name, values in wanted.items()}
-    for _, chunk in table.chunks() if room else ():
-        room = {name: left for name in room if (left := room[name] - _count(chunk.column(name), wanted[name])) >= 0}
-    return list(room)
+        are_unique_by_design = (table.schema.rows - info.missing) ** 2 >= 2 * _CHANCE_REPEATS * np.ptp(numbers)
+        if _ID_NAME.search(info.name) or are_unique_by_design:
+            sampled[info.name] = numbers
+    rows_allowed = {name: len(values) * (1 + _REPEATS) for name, values in sampled.items()}
+    for _, chunk in table.chunks():
+        for name in list(rows_allowed):
+            rows_allowed[name] -= _count(chunk.column(name), sampled[name])
+            if rows_allowed[name] < 0:
+                del rows_allowed[name]
+        if not rows_allowed:
+            break
+    return list(rows_allowed)
 
 
 def _count(column: Column, values: set[str] | Array) -> int:
+    """Return how many of the column's rows hold one of these values, which are sorted if they are numbers."""
     if isinstance(values, set):
         text = as_text(column)
         return int(text.level_counts()[np.fromiter(map(values.__contains__, text.levels), np.bool_)].sum())
@@ -137,7 +152,7 @@ class _LeakageDetector:
         self._ranks = ranks - ranks.mean()
 
     def skill(self, column: Column) -> float:
-        """0 for chance, and 1 if every guess is right."""
+        """Return how well the column alone predicts the label: 0 for chance, and 1 if every guess is right."""
         values = _as_values(column)
         distinct, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
         asked = groups
@@ -147,16 +162,16 @@ class _LeakageDetector:
                     np.inf, np.nan_to_num(np.diff(distinct.astype(np.float64)), nan=np.finfo(float).max), np.inf
                 ]
             asked = np.where(sizes[groups] > 1, groups, groups + np.where(gaps[1:] < gaps[:-1], 1, -1)[groups])
-        is_own, is_alone = asked == groups, (asked == groups) & (sizes[groups] == 1)
+        is_own = asked == groups
+        is_alone = (asked == groups) & (sizes[groups] == 1)
         if not self._classes:
             sums = np.bincount(groups, self._ranks)[asked] - is_own * self._ranks
             guesses = sums / np.maximum(sizes[asked] - is_own, 1)
             return float(1 - np.square(self._ranks - guesses).sum() / np.square(self._ranks).sum())
-        chance, own = 1 / self._classes, is_own * self._weights
+        chance = 1 / self._classes
+        own = is_own * self._weights
         votes = np.bincount(groups * self._classes + self._codes, self._weights, len(sizes) * self._classes)
-        agreeing, voting = (
-            votes[asked * self._classes + self._codes] - own,
-            np.bincount(groups, self._weights)[asked] - own,
-        )
+        agreeing = votes[asked * self._classes + self._codes] - own
+        voting = np.bincount(groups, self._weights)[asked] - own
         hits = np.divide(agreeing, voting, out=np.full(len(values), chance), where=~is_alone)
         return float((np.average(hits, weights=self._weights) - chance) / (1 - chance))

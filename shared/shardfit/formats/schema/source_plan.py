@@ -40,9 +40,11 @@ class SourcePlan:
         has_types: bool = False,
     ) -> None:
         self.notes: list[str] = []
-        self._names, self._settings = names, settings
+        self._names = names
+        self._settings = settings
         self._sample_of = cache(sample_of)
-        self._separator, self._has_types = separator, has_types
+        self._separator = separator
+        self._has_types = has_types
         self._recorded_decimal = settings.options.decimal
         self._doubtful_number: str | None = None
         # A source with types has nulls, so NA is a string like any other unless the user says otherwise.

@@ -27,8 +27,12 @@ from shardfit.messages.datasets import (
 )
 from shardfit.messages.sparse import FEATURES, SparseColumn
 
+_MAX_NOTES = 50
+
 
 class FileSummary(Message):
+    """What one file's chunks hold, from which the schema is made without reading them again."""
+
     reading: Reading
     chunk_rows: list[int] = []
     kinds: dict[str, Kind | None] = {}
@@ -49,11 +53,10 @@ class FileSummary(Message):
         return FileSummary(reading=self.reading, names=self.names, notes=self.notes, rules=self.rules.without_rows())
 
     def add(self, chunk: Chunk, file: SourceFile) -> None:
+        """Count a chunk in. Refuse a column whose kind differs from that of the chunks before."""
         rows = chunk.rows
-        self.names, self.kept = (
-            [*dict.fromkeys([*self.names, *chunk.names])],
-            [*dict.fromkeys([*self.kept, *chunk.kept])],
-        )
+        self.names = [*dict.fromkeys([*self.names, *chunk.names])]
+        self.kept = [*dict.fromkeys([*self.kept, *chunk.kept])]
         for name, kind in chunk.kinds.items():
             earlier = self.kinds.get(name)
             if _conflict(earlier, kind):
@@ -75,12 +78,13 @@ class FileSummary(Message):
 
 
 class Kinds(dict[str, Kind | None]):
-    """Of the columns of the files so far."""
+    """The kind of each column in the files so far. A column with no value yet has None."""
 
     def __init__(self) -> None:
         self._decided_by: dict[str, SourceFile] = {}
 
     def add(self, file: SourceFile, summary: FileSummary) -> None:
+        """Add a file's columns. Refuse one whose kind conflicts with an earlier file's."""
         for name, kind in summary.kinds.items():
             if _conflict(self.get(name), kind):
                 raise InvalidInputError(
@@ -88,7 +92,8 @@ class Kinds(dict[str, Kind | None]):
                     f"{quoted(self._decided_by[name].name, 200)}: {_override(name)}"
                 )
             if not self.get(name):
-                self[name], self._decided_by[name] = kind, file
+                self[name] = kind
+                self._decided_by[name] = file
 
 
 def unify(
@@ -98,44 +103,25 @@ def unify(
     where: Where | None = None,
     may_be_empty: bool = False,
 ) -> Schema:
-    """A column that a file lacks is missing in its rows."""
-    options, kinds = settings.options, Kinds()
-    notes = [note for summary in summaries for note in summary.notes]
-    for file, summary in zip(files, summaries, strict=True):
-        formats = summary.reading.format, summaries[0].reading.format
-        if formats[0] != formats[1] and {"libsvm", "vw"} & set(formats):
-            raise InvalidInputError(
-                f"{quoted(file.name, 200)} reads as {formats[0]} but {quoted(files[0].name, 200)} as {formats[1]}: "
-                "leave one out, or give --format"
-            )
-        if kinds and summary.kinds and not kinds.keys() & summary.kinds.keys():
-            raise InvalidInputError(
-                f"{quoted(file.name, 200)} has no column in common with {quoted(files[0].name, 200)}: "
-                f"it has {listing(summary.kinds, 4)}; if only some files have a header, give --names"
-            )
-        kinds.add(file, summary)
-    if len(kinds) > MAX_COLUMNS:
-        raise TooLargeError(f"the files have {len(kinds):,} columns between them, over the limit of {MAX_COLUMNS:,}")
-    for file, summary in zip(files, summaries, strict=True):
-        if lacking := [name for name in kinds if name not in summary.kinds]:
-            notes.append(f"{quoted(file.name, 200)} has no {listing(lacking, 4)}, which is missing in its rows.")
-            break
-
+    """Return the schema of all the files together. A column that a file lacks is missing in its rows."""
+    kinds = _join_kinds(files, summaries)
     readings = list({summary.reading.model_dump_json(): summary.reading for summary in summaries}.values())
-    unread = [name for summary in summaries for name in summary.names if settings.only_expected]
-    names, sparse = [*dict.fromkeys([*kinds, *unread])], kinds.get(FEATURES) in SPARSE_KINDS
-    for name in where.columns if where else ():
-        find_column(name, names, "the condition's", readings)
-    for name in () if sparse else settings.also:
-        find_column(name, names, "the name", readings)
+    names = list(kinds)
+    if settings.only_expected:  # a flag may also name a column that was not read
+        names = [*dict.fromkeys([*names, *(name for summary in summaries for name in summary.names)])]
+    sparse = kinds.get(FEATURES) in SPARSE_KINDS
+    if where:
+        for name in where.columns:
+            find_column(name, names, "the condition's", readings)
+    if not sparse:
+        for name in settings.also:
+            find_column(name, names, "the name", readings)
     rows = sum(sum(summary.chunk_rows) for summary in summaries)
     if not rows and (where or not may_be_empty):
         raise where.finds_nothing() if where else InvalidInputError(f"{quoted(files[0].name, 200)} has no rows")
     if not names:
         raise InvalidInputError(f"{quoted(files[0].name, 200)} has no column of numbers or text")
-    if len({reading.date_order for reading in readings} - {None}) > 1:
-        notes.append("Some files are read with the day first and others with the month first, as their dates show.")
-    for name, stated in options.kinds.items():
+    for name, stated in settings.options.kinds.items():
         if not sparse:
             find_column(name, names, "the name", readings)
         elif stated not in ("text", kinds.get(name)):  # text is how a column to ignore is read
@@ -155,8 +141,41 @@ def unify(
         rules=rules,
         doubtful_number=_find_doubt(files, summaries),
         readings=readings,
-        notes=list(dict.fromkeys(notes))[:50],
+        notes=_gather_notes(files, summaries, kinds),
     )
+
+
+def _join_kinds(files: Sequence[SourceFile], summaries: Sequence[FileSummary]) -> Kinds:
+    """Return the kinds of all the files' columns. Refuse files that cannot be parts of one table."""
+    kinds = Kinds()
+    for file, summary in zip(files, summaries, strict=True):
+        formats = summary.reading.format, summaries[0].reading.format
+        if formats[0] != formats[1] and {"libsvm", "vw"} & set(formats):
+            raise InvalidInputError(
+                f"{quoted(file.name, 200)} reads as {formats[0]} but {quoted(files[0].name, 200)} as {formats[1]}: "
+                "leave one out, or give --format"
+            )
+        if kinds and summary.kinds and not kinds.keys() & summary.kinds.keys():
+            raise InvalidInputError(
+                f"{quoted(file.name, 200)} has no column in common with {quoted(files[0].name, 200)}: "
+                f"it has {listing(summary.kinds, 4)}; if only some files have a header, give --names"
+            )
+        kinds.add(file, summary)
+    if len(kinds) > MAX_COLUMNS:
+        raise TooLargeError(f"the files have {len(kinds):,} columns between them, over the limit of {MAX_COLUMNS:,}")
+    return kinds
+
+
+def _gather_notes(files: Sequence[SourceFile], summaries: Sequence[FileSummary], kinds: Kinds) -> list[str]:
+    """Return the files' own notes, and notes on how the files differ."""
+    notes = [note for summary in summaries for note in summary.notes]
+    for file, summary in zip(files, summaries, strict=True):
+        if lacking := [name for name in kinds if name not in summary.kinds]:
+            notes.append(f"{quoted(file.name, 200)} has no {listing(lacking, 4)}, which is missing in its rows.")
+            break
+    if len({summary.reading.date_order for summary in summaries} - {None}) > 1:
+        notes.append("Some files are read with the day first and others with the month first, as their dates show.")
+    return list(dict.fromkeys(notes))[:_MAX_NOTES]
 
 
 def _find_doubt(files: Sequence[SourceFile], summaries: Sequence[FileSummary]) -> str | None:
@@ -175,6 +194,7 @@ def _find_doubt(files: Sequence[SourceFile], summaries: Sequence[FileSummary]) -
 
 
 def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> None:
+    """Fill in a sparse column's number of entries and range of indices."""
     column.entries = sum(summary.entries for summary in summaries)
     if column.kind == "sparse":
         base: Literal[0, 1] = 1 if all(summary.lowest_index for summary in summaries) else 0
@@ -184,7 +204,7 @@ def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> N
 def summarize(
     files: Sequence[SourceFile], settings: ReadSettings, seen: Callable[[Parsed], None], where: Where | None = None
 ) -> Schema:
-    """One pass over the files, which keeps none of their rows."""
+    """Read the files once and return their schema. Each chunk is passed to `seen`, and none is kept."""
     files = skip_folders(files_with_content(files), settings.options, where)
     summaries: dict[int, FileSummary] = {}
     for parsed in parse_files(files, settings):

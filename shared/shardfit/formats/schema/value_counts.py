@@ -1,4 +1,4 @@
-"""Rows by value, as a label's classes are counted."""
+"""Counting a column's rows by value, as is done for a label's classes."""
 
 from collections import Counter
 
@@ -13,6 +13,8 @@ _MAX_VALUES = 1000
 
 
 class ValueCounter:
+    """Counts rows by value, and gives up once there are over 1,000 values."""
+
     def __init__(self) -> None:
         self._counts: Counter[str | float] = Counter()
 
@@ -24,7 +26,8 @@ class ValueCounter:
         if self.overflowed:
             return
         if isinstance(column, TextColumn):
-            values, rows = column.levels, column.level_counts()
+            values = column.levels
+            rows = column.level_counts()
         elif isinstance(column, NumberColumn):
             distinct, rows = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
             values = distinct.tolist()
@@ -33,6 +36,7 @@ class ValueCounter:
         self._counts += Counter(dict(zip(values, rows.tolist(), strict=True)))
 
     def result(self, kind: Kind) -> ValueCounts:
+        """Return the counts in order of value, with numbers spelled as classes are."""
         if self.overflowed:
             return ValueCounts(counts=None)
         counts = sorted(self._counts.items())

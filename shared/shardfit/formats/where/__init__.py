@@ -1,0 +1,1 @@
+"""Conditions on rows: `parser.py` turns the text into a tree, and `filter.py` evaluates it."""

@@ -1,4 +1,4 @@
-"""The text of `--where`, as a tree of comparisons. It is only ever data."""
+"""Parsing the text of `--where` into a tree of comparisons. The text is never run as code."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -37,6 +37,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Junction:
+    """Conditions joined by `and` or `or`, or one condition under `not` or `is true`."""
+
     word: Literal["and", "or", "not", "is true"]
     terms: tuple["Condition", ...]
 
@@ -54,6 +56,7 @@ def parse_condition(text: str) -> Condition:
 
 
 def columns_in(condition: Condition) -> Iterator[str]:
+    """Yield the name in each of the condition's comparisons."""
     if isinstance(condition, Comparison):
         yield condition.column
     else:
@@ -62,6 +65,8 @@ def columns_in(condition: Condition) -> Iterator[str]:
 
 
 class _Parser:
+    """A recursive-descent parser. `_tokens` holds those that are left, with the next one last."""
+
     def __init__(self, text: str) -> None:
         found = [_Token(one.lastgroup or "", one[0].strip()) for one in _TOKEN.finditer(text.strip())]
         self._tokens = [_Token("end", ""), *reversed(found)]
@@ -140,6 +145,7 @@ class _Parser:
         )
 
     def _takes(self, word: str) -> bool:
+        """Consume the next token if it is this word, and return whether it was."""
         return self._tokens[-1].text.lower() == word and bool(self._tokens.pop())
 
     def _expect(self, word: str) -> None:
