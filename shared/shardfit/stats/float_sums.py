@@ -3,15 +3,17 @@
 A worker pushes the largest whole subtrees that it can. With shards 0, 1, 2 and 5 those are (0 + 1), 2 and 5.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardfit.compute.arrays import Float64Matrix, Int64s, require
+from shardfit.compute.arrays import Array, Float64Matrix, Int64s, require
 from shardfit.messages.codec import Message
+from shardfit.stats.statistic import Statistic
 
 
 class Subtree(Message):
@@ -31,19 +33,36 @@ class Subtree(Message):
         return self
 
 
-def grow_subtrees(ascending: Iterable[Subtree]) -> list[Subtree]:
-    """Joins siblings as they come, so that few are held at once."""
-    grown: list[Subtree] = []
+class FloatSum(Statistic):
+    """Base class of sums of float64 matrices, to which each shard adds one term."""
+
+    subtrees: list[Subtree] = Field(min_length=1)
+    """In the order of their shards, with siblings already joined."""
+
+    @classmethod
+    def of_shard(cls, shard: int, values: Array | list[float], keys: Array | None = None) -> Self:
+        """Make the term of the shard with this number. A vector becomes a matrix of one row."""
+        matrix = np.atleast_2d(np.asarray(values, np.float64))
+        return cls.unchecked(subtrees=[Subtree(first=shard, values=matrix, keys=keys)])
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        subtrees = [subtree for part in parts for subtree in part.subtrees]
+        return cls.unchecked(subtrees=_join_siblings(sorted(subtrees, key=attrgetter("first"))))
+
+    def total(self) -> Subtree:
+        """Add up the subtrees. Once every shard is counted, they are the same however they were pushed."""
+        return reduce(_add, self.subtrees)
+
+
+def _join_siblings(ascending: Iterable[Subtree]) -> list[Subtree]:
+    """Add each pair of siblings as soon as both have come, so that few matrices are held at once."""
+    joined: list[Subtree] = []
     for right in ascending:
-        while grown and _are_siblings(grown[-1], right):
-            right = _add(grown.pop(), right)
-        grown.append(right)
-    return grown
-
-
-def total(subtrees: list[Subtree]) -> Subtree:
-    """Of all shards' grown subtrees, which are the same however they were pushed."""
-    return reduce(_add, subtrees)
+        while joined and _are_siblings(joined[-1], right):
+            right = _add(joined.pop(), right)
+        joined.append(right)
+    return joined
 
 
 def _are_siblings(left: Subtree, right: Subtree) -> bool:

@@ -1,14 +1,33 @@
-"""What workers push, and the one way to combine it.
+"""What workers push in each round, and the one way to combine it.
 
-A statistic is an integer, adds along a fixed tree or is sorted before use, so the order and grouping of `combine`
-change no bit.
+A `WorkerResult` has fields for what every learner needs: metric sums and sampled rows. Anything else is a
+`Statistic` that the learner declares. Declare it in the module of the learner's step, or in one that the learner's
+`learner.py` imports, so that the aggregator knows the class before the first result arrives:
+
+    class Gradient(FloatSum):               # or Maximum; both know how to combine
+        '''float64[weights, margins]: the loss's gradient.'''
+
+    class RowCounts(Statistic):             # or combine in a way of your own
+        counts: Int64s
+
+        @classmethod
+        def combine(cls, parts: Sequence[Self]) -> Self:
+            return cls.of_arrays(add_arrays([part.counts for part in parts]))
+
+The shard half sends it, and the update half reads it by its class:
+
+    WorkerResult.of(Gradient.of_shard(number, values))      # or result.add(...), beside metric sums
+    result.get(Gradient).total().values                     # or result.find(...), which may give None
+
+A result holds at most one statistic of each class. Its class validates it when it arrives from another process.
+Since every statistic is an integer, a maximum, added along a fixed tree or sorted before use, the order and grouping
+of `combine` change no bit.
 """
 
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain
-from operator import attrgetter
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -16,7 +35,7 @@ from pydantic import Field, model_validator
 from shardfit.compute.arrays import Array, Float64s, Floats, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
 from shardfit.messages.codec import Message
 from shardfit.messages.rows import SampleBatch, join_batches
-from shardfit.stats.float_sums import Subtree, grow_subtrees
+from shardfit.stats.statistic import Statistic, StatisticsByName
 
 if TYPE_CHECKING:
     from shardfit.stats.histograms import Histograms
@@ -24,6 +43,7 @@ if TYPE_CHECKING:
 SUM_LIMBS = 68
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Statistic)
 
 
 class ExactSum(Message):
@@ -108,13 +128,6 @@ class NodeStats(Message):
         return Histograms(self.spans, self.bins, self.sums)
 
 
-class FeatureNameSample(Message):
-    """A name, and the row that shows it. Of several for one thing, that of the earliest row counts."""
-
-    row: int
-    name: str
-
-
 class WorkerResult(Message):
     """The statistics of some shards for one step."""
 
@@ -125,29 +138,49 @@ class WorkerResult(Message):
     node_stats: NodeStats | None = None
     sample: SampleBatch | None = None
     """Rows drawn for decisions that are made centrally, such as bin edges."""
-    sums: dict[str, list[Subtree]] = {}
     highest: dict[str, Floats] = {}
     """Maxima, element by element."""
-    sightings: dict[str, FeatureNameSample] = {}
+    statistics: StatisticsByName = {}
+    """The learner's own, by the names of their classes."""
+
+    @classmethod
+    def of(cls, *statistics: Statistic) -> Self:
+        """Make a result that holds only these statistics."""
+        return cls.unchecked(statistics={type(statistic).__name__: statistic for statistic in statistics})
+
+    def add(self, *statistics: Statistic) -> None:
+        """Put these statistics in the result, replacing any of the same class."""
+        # A new dict, because results made by `unchecked` share the empty default.
+        self.statistics = self.statistics | {type(statistic).__name__: statistic for statistic in statistics}
+
+    def get(self, kind: type[S]) -> S:
+        """Return the statistic of this class, which some shard must have sent."""
+        return cast(S, self.statistics[kind.__name__])
+
+    def find(self, kind: type[S]) -> S | None:
+        """Return the statistic of this class, or None if no shard sent one."""
+        return cast("S | None", self.statistics.get(kind.__name__))
 
 
 def combine(results: Sequence[WorkerResult]) -> WorkerResult:
-    """The result for the union of disjoint sets of shards."""
-    if len(results) == 1 and not (results[0].sums or results[0].sample):
+    """Return the result for the union of disjoint sets of shards."""
+    if len(results) == 1 and not results[0].sample:
         return results[0]
-    if all(result.model_fields_set <= {"node_stats"} for result in results):  # as in most rounds of trees
-        return WorkerResult.unchecked(node_stats=_merge(_add_node_stats, [result.node_stats for result in results]))
-    sums = _by_name([result.sums for result in results])
+    statistics = {
+        name: parts[0].combine(parts) if len(parts) > 1 else parts[0]
+        for name, parts in _by_name([result.statistics for result in results]).items()
+    }
+    node_stats = _merge(_add_node_stats, [result.node_stats for result in results])
+    if all(result.model_fields_set <= {"statistics", "node_stats"} for result in results):  # as in most rounds
+        return WorkerResult.unchecked(statistics=statistics, node_stats=node_stats)
     highest = _by_name([result.highest for result in results])
-    sightings = _by_name([result.sightings for result in results])
     return WorkerResult.unchecked(
-        sums={name: grow_subtrees(sorted(chain(*lists), key=attrgetter("first"))) for name, lists in sums.items()},
+        statistics=statistics,
         highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
-        sightings={name: min(seen, key=attrgetter("row")) for name, seen in sightings.items()},
         train=_merge(_add_tallies, [result.train for result in results]),
         validation=_merge(_add_tallies, [result.validation for result in results]),
         out_of_bag=_merge(_add_tallies, [result.out_of_bag for result in results]),
-        node_stats=_merge(_add_node_stats, [result.node_stats for result in results]),
+        node_stats=node_stats,
         sample=_merge(_join_samples, [result.sample for result in results]),
     )
 
@@ -164,13 +197,14 @@ def _merge(add: Callable[[list[T]], T], values: Sequence[T | None]) -> T | None:
     return add(present) if present else None
 
 
-def _add_arrays(arrays: list[Array]) -> Array:
+def add_arrays(arrays: list[Array]) -> Array:
+    """Add integer arrays, which must have the same shape."""
     require(all(array.shape == arrays[0].shape for array in arrays), "results differ in shape")
     return reduce(np.add, arrays)
 
 
 def _add_sums(sums: list[ExactSum]) -> ExactSum:
-    return ExactSum(limbs=_add_arrays([term.limbs for term in sums]))
+    return ExactSum(limbs=add_arrays([term.limbs for term in sums]))
 
 
 def _add_tallies(tallies: list[MetricSums]) -> MetricSums:
@@ -180,7 +214,7 @@ def _add_tallies(tallies: list[MetricSums]) -> MetricSums:
         weight=_add_sums([tally.weight for tally in tallies]),
         unlabelled=sum(tally.unlabelled for tally in tallies),
         errors={name: _add_sums([t.errors[name] for t in tallies if name in t.errors]) for name in names},
-        scores=_merge(_add_arrays, [tally.scores for tally in tallies]),
+        scores=_merge(add_arrays, [tally.scores for tally in tallies]),
         ranked=_merge(_join_ranked, [tally.ranked for tally in tallies]),
     )
 
@@ -203,7 +237,7 @@ def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
     from shardfit.stats.histograms import add_histograms  # loads numba
 
     added = reduce(add_histograms, filled)
-    rows, totals = _add_arrays([entry.rows for entry in stats]), _add_arrays([entry.totals for entry in stats])
+    rows, totals = add_arrays([entry.rows for entry in stats]), add_arrays([entry.totals for entry in stats])
     return NodeStats.of_arrays(first.trees, first.nodes, rows, *added, totals)
 
 

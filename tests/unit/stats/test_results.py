@@ -6,7 +6,9 @@ from hypothesis.extra.numpy import arrays
 
 from shardfit.compute.arrays import offsets_of
 from shardfit.compute.numerics import exact_sum
-from shardfit.messages.codec import encode
+from shardfit.errors import InvalidInputError
+from shardfit.learners.linear.steps import ColumnBounds, LossGradient, SlotNames
+from shardfit.messages.codec import ARROW, JSON, decode, encode, validate
 from shardfit.messages.rows import SampleBatch, TextColumn
 from shardfit.stats.histograms import spans_of
 from shardfit.stats.results import MetricSums, NodeStats, WorkerResult, combine
@@ -64,3 +66,30 @@ def test_histograms_of_different_nodes_do_not_combine():
     ones = np.ones((2, 3, 2), np.int64)
     with pytest.raises(ValueError, match="different nodes"):
         combine([WorkerResult(node_stats=node_stats(ones)), WorkerResult(node_stats=node_stats(ones, (1, 3)))])
+
+
+@pytest.mark.parametrize("media_type", [JSON, ARROW])
+def test_a_learners_statistics_arrive_as_their_classes_and_combine(media_type):
+    sent = [
+        WorkerResult.of(LossGradient.of_shard(shard, [value]), ColumnBounds(values=np.array([value])))
+        for shard, value in enumerate([0.1, 0.2, 0.3])
+    ]
+    a, b, c = (decode(WorkerResult, encode(result, media_type), media_type) for result in sent)
+    for result in combine([a, b, c]), combine([combine([c, a]), WorkerResult(), b]):
+        assert result.get(LossGradient).total().values.tolist() == [[0.1 + 0.2 + 0.3]]
+        assert result.get(ColumnBounds).values.tolist() == [0.3]
+        assert result.find(SlotNames) is None
+
+
+@pytest.mark.parametrize(
+    ("statistics", "complaint"),
+    [([], "by name"), ({"Nothing": {}}, "unknown statistic 'Nothing'"), ({"LossGradient": {}}, "field required")],
+)
+def test_a_statistic_is_validated_when_it_arrives(statistics, complaint):
+    with pytest.raises(InvalidInputError, match=complaint):
+        validate(WorkerResult, {"statistics": statistics})
+
+
+def test_two_statistics_cannot_share_a_name():
+    with pytest.raises(TypeError, match="two statistics are called LossGradient"):
+        type("LossGradient", (LossGradient,), {"__module__": __name__})

@@ -22,14 +22,23 @@ from shardfit.learners.linear.model.predictor import LinearPredictor
 from shardfit.learners.linear.model.weights import LANES, Weights
 from shardfit.learners.linear.online.learner import OnlineLearner, weigh
 from shardfit.learners.linear.settings import LinearSettings
-from shardfit.learners.linear.steps import LinearStep
+from shardfit.learners.linear.steps import (
+    ColumnBounds,
+    ColumnSums,
+    LinearStep,
+    LossGradient,
+    ReplicaLanes,
+    ReplicaTotals,
+    SlotMoments,
+    SlotName,
+    SlotNames,
+)
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import SampleBatch, as_text
 from shardfit.messages.sparse import BASE, FEATURES
-from shardfit.stats.float_sums import Subtree
-from shardfit.stats.results import FeatureNameSample, WorkerResult, combine
+from shardfit.stats.results import WorkerResult, combine
 
 
 @dataclass(frozen=True)
@@ -71,10 +80,10 @@ class LinearShard:
                 own += (weights * numbers).sum(), weights.sum(), batch.count - len(numbers)
                 bounds.append(_bounds(numbers))
             if self.range.role == "train":
-                results[-1].highest = {"bounds": np.ravel(bounds)}
-        return combine(
-            [*results, WorkerResult(sums={"columns": [Subtree(first=number, values=sums)]} if features else {})]
-        )
+                results[-1].add(ColumnBounds(values=np.ravel(bounds)))
+        if features:
+            results.append(WorkerResult.of(ColumnSums.of_shard(number, sums)))
+        return combine(results)
 
     def pieces(self, coder: FeatureHasher) -> Iterator[_Piece]:
         """A job has one coding, so each is hashed once."""
@@ -121,6 +130,7 @@ class LinearShardHalf:
             return combine([shard.survey(self._numbers.get(shard.range.start, 0)) for shard in shards])
         weights, result = step.weights, WorkerResult()
         coder, predictor = FeatureHasher(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
+        named = list(weights.named_slots)
         for shard in shards:
             own = []
             role = shard.range.role
@@ -130,12 +140,10 @@ class LinearShardHalf:
                         self._measure(step, predictor, role, piece, predictor.margins_of(piece.rows, piece.bases))
                     )
             if role == "train" and step.asks == "finish":
-                named = [*weights.named_slots, *map(int, result.sightings)]  # shards come in order
                 found = shard.name(coder, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
-                sightings = {
-                    str(slot): FeatureNameSample(row=shard.range.start, name=name) for slot, name in found.items()
-                }
-                own.append(WorkerResult(sightings=sightings))
+                sightings = {str(slot): SlotName(row=shard.range.start, name=name) for slot, name in found.items()}
+                named += found  # shards come in order, so later ones need not look for these
+                own.append(WorkerResult.of(SlotNames(by_slot=sightings)))
             elif role == "train":
                 own = [self._learn(step, weights, predictor, shard, coder)]
             result = combine([result, *own])
@@ -163,11 +171,11 @@ class LinearShardHalf:
         (piece,) = shard.pieces(coder)
         if asks == "moments":
             slots, sums = find_moments(piece.rows, piece.examples.weights)
-            return WorkerResult(sums={asks: [Subtree(first=number, keys=slots, values=sums)]})
+            return WorkerResult.of(SlotMoments.of_shard(number, sums, keys=slots))
         by_row = piece.examples.targets, piece.examples.weights, piece.bases
         model = predictor.lookup, frozen(weights.matrix()), frozen(weights.intercepts)
         sums = differentiate(piece.rows, *by_row, *model, LOSS_CODES[weights.loss], bool(self._plan.task.classes))
-        return WorkerResult(sums={asks: [Subtree(first=number, values=sums)]})
+        return WorkerResult.of(LossGradient.of_shard(number, sums))
 
     def _run_pass(
         self, step: LinearStep, start: Weights, predictor: LinearPredictor, number: int, pieces: Iterable[_Piece]
@@ -182,13 +190,12 @@ class LinearShardHalf:
         assert learned.online
         alone = self._settings.replicas == 1  # averaging would round
         lanes = learned.online.lanes if alone else weigh(learned.online.lanes)
-        sums = {
-            "lanes": Subtree(
-                first=number, keys=learned.slots, values=lanes.reshape(-1, start.margins * (LANES + (not alone)))
-            ),
-            "totals": Subtree(first=number, values=learned.online.totals[None]),
-        }
-        return combine([*results, WorkerResult(sums={name: [one] for name, one in sums.items()})])
+        by_slot = lanes.reshape(-1, start.margins * (LANES + (not alone)))
+        state = WorkerResult.of(
+            ReplicaLanes.of_shard(number, by_slot, keys=learned.slots),
+            ReplicaTotals.of_shard(number, learned.online.totals),
+        )
+        return combine([*results, state])
 
 
 def _as_numbers(batch: SampleBatch, feature: NamedColumn) -> Array:

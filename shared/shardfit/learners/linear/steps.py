@@ -7,12 +7,15 @@ pass        each replica learns its rows in order, from the step's weights
 finish      every metric, and the names of the largest weights
 """
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from shardfit.compute.arrays import Float64s
 from shardfit.learners.interfaces import Transient
 from shardfit.learners.linear.model.weights import Weights
 from shardfit.messages.codec import Message
+from shardfit.stats.float_sums import FloatSum
+from shardfit.stats.statistic import Maximum, Statistic
 
 
 class Labels(Message):
@@ -31,6 +34,52 @@ class LinearStep(Transient):
     asks: Literal["survey", "moments", "gradient", "pass", "finish"]
     labels: Labels | None = None
     weights: Weights | None = None
+
+
+class ColumnBounds(Maximum):
+    """The negated minimum and the maximum of the label, and then of each column of a table."""
+
+
+class ColumnSums(FloatSum):
+    """float64[columns, 3]: each column's weighted sum, the weight of its values, and how many are missing."""
+
+
+class SlotMoments(FloatSum):
+    """Weighted sums of each slot's values and of their squares, keyed by slot."""
+
+
+class LossGradient(FloatSum):
+    """The loss and its gradient, laid out as `lbfgs.gradients` says."""
+
+
+class ReplicaLanes(FloatSum):
+    """The online learner's state of each slot after a pass, keyed by slot."""
+
+
+class ReplicaTotals(FloatSum):
+    """The online learner's running totals after a pass."""
+
+
+class SlotName(Message):
+    """A feature's name, and the first row of the shard in which it was found."""
+
+    row: int
+    name: str
+
+
+class SlotNames(Statistic):
+    """What slots are called. Of several names for one slot, that of the earliest row counts."""
+
+    by_slot: dict[str, SlotName]
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        earliest: dict[str, SlotName] = {}
+        for part in parts:
+            for slot, found in part.by_slot.items():
+                if slot not in earliest or found.row < earliest[slot].row:
+                    earliest[slot] = found
+        return cls.unchecked(by_slot=earliest)
 
 
 class Descent(Message):

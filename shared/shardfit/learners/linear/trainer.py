@@ -8,14 +8,13 @@ from shardfit.learners.label_stats import LabelStats
 from shardfit.learners.linear.model.initial_weights import first_weights
 from shardfit.learners.linear.model.weights import UsedColumn, Weights
 from shardfit.learners.linear.settings import LinearSettings
-from shardfit.learners.linear.steps import Labels, LinearStep, SavedLinear
+from shardfit.learners.linear.steps import ColumnBounds, ColumnSums, Labels, LinearStep, SavedLinear, SlotNames
 from shardfit.learners.metrics import summarize
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
 from shardfit.learners.report import Report
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.jobs import Metrics
-from shardfit.stats.float_sums import total
 from shardfit.stats.results import WorkerResult
 
 
@@ -36,7 +35,9 @@ class LinearTrainer(ABC):
             self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
             self._finish(self.report.metrics)
             self._warn_if_nothing_was_learned(step.weights, step.labels)
-            return step.weights.with_names({int(slot): seen.name for slot, seen in result.sightings.items()})
+            return step.weights.with_names(
+                {int(slot): seen.name for slot, seen in result.get(SlotNames).by_slot.items()}
+            )
         else:
             self._go_on(step.weights, step.labels, result)
         return self._saved.step
@@ -82,7 +83,7 @@ class LinearTrainer(ABC):
 
     def _prepare(self, result: WorkerResult) -> None:
         plan, census = self._plan, LabelStats(self._plan, result, self.report.notes)
-        bounds = result.highest["bounds"].reshape(-1, 2) * (-1, 1)
+        bounds = result.get(ColumnBounds).values.reshape(-1, 2) * (-1, 1)
         labels = Labels(
             rows=census.rows,
             mean=census.mean_label,
@@ -103,7 +104,7 @@ class LinearTrainer(ABC):
     ) -> list[UsedColumn]:
         columns, unused = [], []
         known = {column.name for column in start.coding.columns} if start else set()
-        sums = total(result.sums["columns"]).values.tolist()
+        sums = result.get(ColumnSums).total().values.tolist()
         for feature, (low, high), (weighted, weight, gaps) in zip(self._plan.task.features, bounds, sums, strict=True):
             if low < high or (low == high and gaps):
                 fill = 0.0 if feature.kind in TEXT_KINDS else weighted / weight

@@ -19,10 +19,24 @@ from shardfit.learners.svm.model.predictor import SvmPredictor, signs_for
 from shardfit.learners.svm.solver.cholesky import ROUNDING, first_drawn
 from shardfit.learners.svm.solver.ipm_rows import Interior
 from shardfit.learners.svm.solver.linalg import one_thread, solve_lower
-from shardfit.learners.svm.steps import KEY, TARGET, WEIGHT, Pivots, SvmStep
+from shardfit.learners.svm.steps import (
+    KEY,
+    TARGET,
+    WEIGHT,
+    ClassCounts,
+    CorrectorSide,
+    ExactValues,
+    Gram,
+    Pivots,
+    ResidualTrace,
+    SolverTerms,
+    Steepness,
+    SupportSize,
+    SvmStep,
+    ValueMoments,
+)
 from shardfit.messages.rows import Column, NumberColumn, SampleBatch
 from shardfit.messages.sparse import FEATURES, SparseColumn
-from shardfit.stats.float_sums import Subtree
 from shardfit.stats.results import WorkerResult, combine
 
 _LARGEST_KERNEL = 1e60
@@ -74,14 +88,15 @@ class SvmShard:
         plan, result = self._plan, in_role(self.role, count_examples(self._examples, self._plan))
         if self.role == "train":
             classes = np.bincount(self._examples.targets.astype(np.intp), minlength=len(plan.task.classes))
-            result.sums = self._sums(classes=classes).sums
+            result.add(ClassCounts.of_shard(self._number, classes))
             if step.rates and len(drawn := draw_sample(plan, self._row_ids, step.rates[0])):
                 result.sample = self._read([one.name for one in plan.task.features if one.kind != "text"], drawn)
         return result
 
     def sizes(self, step: SvmStep) -> WorkerResult:
         assert self._rows is not None
-        result = self._sums(sizes=[self._rows.values.sum(), np.square(self._rows.values).sum()])
+        values = self._rows.values
+        result = WorkerResult.of(ValueMoments.of_shard(self._number, [values.sum(), np.square(values).sum()]))
         result.sample = self._send(self._sampled, {TARGET: self._examples.targets, WEIGHT: self._examples.weights})
         return result
 
@@ -90,7 +105,7 @@ class SvmShard:
         draws = 1 - hash_to_unit(derive_seed(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
         open_rows, keys = np.flatnonzero(self._lacking), np.zeros(len(draws))
         keys[open_rows] = -logarithms(draws[open_rows]) / self._lacking[open_rows]
-        result = self._sums(lacking=[self._lacking.sum()])
+        result = WorkerResult.of(ResidualTrace.of_shard(self._number, [self._lacking.sum()]))
         result.sample = self._send(
             open_rows[np.argsort(keys[open_rows], kind="stable")[: step.candidates]], {KEY: keys}
         )
@@ -98,20 +113,19 @@ class SvmShard:
 
     def system(self, step: SvmStep) -> WorkerResult:
         gram, terms = self._interior.system()
-        return self._sums(gram=gram, terms=terms)
+        return WorkerResult.of(Gram.of_shard(self._number, gram), SolverTerms.of_shard(self._number, terms))
 
     def predict(self, step: SvmStep) -> WorkerResult:
         side, terms = self._interior.correction()
-        return self.correct(step).model_copy(update={"sums": self._sums(side=side, terms=terms).sums})
+        result = self.correct(step)
+        result.add(CorrectorSide.of_shard(self._number, side), SolverTerms.of_shard(self._number, terms))
+        return result
 
     def correct(self, step: SvmStep) -> WorkerResult:
-        return WorkerResult(highest={"steepness": np.array([self._interior.steepness()])})
+        return WorkerResult.of(Steepness(values=np.array([self._interior.steepness()])))
 
     def curvature(self, step: SvmStep) -> WorkerResult:
-        support = self._support()
-        result = self._sums(
-            gram=self._interior.curvature(), support=[len(support), np.diff(self._vectors.offsets)[support].sum()]
-        )
+        result = WorkerResult.of(Gram.of_shard(self._number, self._interior.curvature()), self._measure_support())
         result.sample = self._send(self._sampled, {KEY: self._coefficients[-1]}, with_vectors=False)
         return result
 
@@ -121,7 +135,7 @@ class SvmShard:
         blocks = blocks_of(self._vectors.rows().take(support), self._kernel)
         coefficients = np.column_stack(self._coefficients)[support]
         exact = weigh(Vectors.of(step.sample, self._kernel), blocks, coefficients, self._kernel)
-        return self._sums(exact=exact, support=[len(support)])
+        return WorkerResult.of(ExactValues.of_shard(self._number, exact), self._measure_support())
 
     def vectors(self, step: SvmStep) -> WorkerResult:
         by_margin = {str(margin): own for margin, own in enumerate(self._coefficients)}
@@ -175,12 +189,9 @@ class SvmShard:
     def _support(self) -> Array:
         return np.flatnonzero(np.any(self._coefficients, axis=0))
 
-    def _sums(self, **named: Array | list[float]) -> WorkerResult:
-        trees = {
-            name: Subtree(first=self._number, values=np.atleast_2d(np.asarray(one, np.float64)))
-            for name, one in named.items()
-        }
-        return WorkerResult(sums={name: [tree] for name, tree in trees.items()})
+    def _measure_support(self) -> SupportSize:
+        support = self._support()
+        return SupportSize.of_shard(self._number, [len(support), np.diff(self._vectors.offsets)[support].sum()])
 
     def _send(self, rows: Array, numbers: dict[str, Array], with_vectors: bool = True) -> SampleBatch | None:
         assert self._rows is not None
@@ -205,7 +216,9 @@ class SvmShardHalf:
             for shard in shards:
                 if shard.role == "train" or step.asks == "survey":
                     results.append(own := getattr(shard, step.asks)(step))
-                    sums, own.sums = combine([sums, WorkerResult(sums=own.sums)]), {}  # so that few matrices are held
+                    # Add the matrices as they come, so that few are held. Samples are joined once, at the end.
+                    sums = combine([sums, WorkerResult.of(*own.statistics.values())])
+                    own.statistics = {}
         result = combine([sums, *results])
         if step.asks == "pivots" and result.sample:
             result.sample = first_drawn(result.sample, step.candidates)

@@ -19,6 +19,8 @@ from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine
 from shardfit.messages.codec import Message
 from shardfit.messages.rows import SampleBatch
 from shardfit.messages.sparse import SparseColumn
+from shardfit.stats.float_sums import FloatSum
+from shardfit.stats.statistic import Maximum
 
 Ask = Literal["survey", "sizes", "pivots", "system", "predict", "correct", "curvature", "exact", "vectors", "finish"]
 
@@ -51,6 +53,42 @@ class SvmStep(Message):
     sample: SparseColumn | None = None
     machine: Machine | None = None
     total_weights: dict[str, float] = {}
+
+
+class ClassCounts(FloatSum):
+    """float64[1, classes]: the training rows of each class."""
+
+
+class ValueMoments(FloatSum):
+    """float64[1, 2]: the sum of all the features' values, and of their squares."""
+
+
+class ResidualTrace(FloatSum):
+    """float64[1, 1]: the part of the kernel matrix's trace that the factor lacks."""
+
+
+class Gram(FloatSum):
+    """A weighted Gram matrix of the factor: the Newton system, or the curvature at the solution."""
+
+
+class CorrectorSide(FloatSum):
+    """The corrector's change to the right-hand side of the Newton system."""
+
+
+class SolverTerms(FloatSum):
+    """float64[1, n]: the scalar sums that go with a `Gram` or a `CorrectorSide`."""
+
+
+class Steepness(Maximum):
+    """float64[1]: the inverse of the longest step that keeps every variable within its bounds."""
+
+
+class SupportSize(FloatSum):
+    """float64[1, 2]: how many support vectors there are, and how many entries they have."""
+
+
+class ExactValues(FloatSum):
+    """The sample's decision values by the exact kernel, without the intercepts."""
 
 
 class Newton(Message):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
 from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.metrics import summarize
@@ -19,10 +18,24 @@ from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.solver import ipm_newton
 from shardfit.learners.svm.solver.cholesky import choose_block, first_drawn
 from shardfit.learners.svm.solver.linalg import one_thread
-from shardfit.learners.svm.steps import KEY, Ask, Newton, SavedSvm, SvmStep
+from shardfit.learners.svm.steps import (
+    KEY,
+    Ask,
+    ClassCounts,
+    CorrectorSide,
+    ExactValues,
+    Gram,
+    Newton,
+    ResidualTrace,
+    SavedSvm,
+    SolverTerms,
+    Steepness,
+    SupportSize,
+    SvmStep,
+    ValueMoments,
+)
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.rows import as_numbers
-from shardfit.stats.float_sums import total
 from shardfit.stats.results import WorkerResult
 
 _JUDGES = 3000  # rows
@@ -50,7 +63,7 @@ class SvmTrainer:
             self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
             return step.machine
         with one_thread():
-            getattr(self, f"_{step.asks}")(result, **{name: total(one).values for name, one in result.sums.items()})
+            getattr(self, f"_{step.asks}")(result)
         return self._saved.step
 
     def save(self) -> SavedSvm:
@@ -77,7 +90,8 @@ class SvmTrainer:
         """Once the factor is whole."""
         return SvmBuilder(self._plan, self._settings, self._saved)
 
-    def _survey(self, result: WorkerResult, classes: Array) -> None:
+    def _survey(self, result: WorkerResult) -> None:
+        classes = result.get(ClassCounts).total().values
         plan, census = self._plan, LabelStats(self._plan, result, self.report.notes)
         if len(absent := np.flatnonzero(classes[0] == 0)):
             name = plan.task.classes[absent[0]]
@@ -96,7 +110,8 @@ class SvmTrainer:
         self._keep(rows=census.rows, total_weights=census.total_weights, coding=coding, rates=rates)
         self._ask("sizes", coding=coding, rates=rates)
 
-    def _sizes(self, result: WorkerResult, sizes: Array) -> None:
+    def _sizes(self, result: WorkerResult) -> None:
+        sizes = result.get(ValueMoments).total().values
         settings, saved, indices = self._settings, self._saved, self._plan.task.indices
         assert saved.coding
         width = (
@@ -119,7 +134,8 @@ class SvmTrainer:
         self._keep(kernel=Kernel(name=settings.kernel, gamma=gamma, **shape), sample=result.sample)
         self._ask("pivots", kernel=self._saved.kernel, candidates=_LEAST_CANDIDATES)
 
-    def _pivots(self, result: WorkerResult, lacking: Array) -> None:
+    def _pivots(self, result: WorkerResult) -> None:
+        lacking = result.get(ResidualTrace).total().values
         self.report.prepared, self.report.rows = True, self._saved.rows
         trace = self._saved.trace or float(lacking[0, 0])
         self._keep(trace=trace, residual=float(lacking[0, 0]) / (trace or 1.0))
@@ -151,7 +167,9 @@ class SvmTrainer:
         self._keep(newton=Newton(point=np.zeros(1 + self._rank)))
         self._ask("system", begins=len(self._saved.solved))
 
-    def _system(self, result: WorkerResult, gram: Array, terms: Array) -> None:
+    def _system(self, result: WorkerResult) -> None:
+        gram = result.get(Gram).total().values
+        terms = result.get(SolverTerms).total().values
         newton, settings = self._saved.newton, self._settings
         assert newton
         gap = ipm_newton.duality_gap(newton.point, gram, terms[0])
@@ -178,22 +196,26 @@ class SvmTrainer:
             )
         self._ask("curvature")
 
-    def _predict(self, result: WorkerResult, side: Array, terms: Array) -> None:
+    def _predict(self, result: WorkerResult) -> None:
+        side = result.get(CorrectorSide).total().values
+        terms = result.get(SolverTerms).total().values
         assert self._saved.newton
-        direction, target = ipm_newton.correct(self._saved.newton, side[0], terms[0], result.highest["steepness"][0])
+        direction, target = ipm_newton.correct(self._saved.newton, side[0], terms[0], result.get(Steepness).values[0])
         self._ask("correct", direction=direction, target=target)
 
     def _correct(self, result: WorkerResult) -> None:
         newton, direction = self._saved.newton, self._saved.step.direction
         assert newton
         assert direction is not None
-        length = ipm_newton.step_length(float(result.highest["steepness"][0]))
+        length = ipm_newton.step_length(float(result.get(Steepness).values[0]))
         self._keep(
             newton=Newton(point=newton.point + length * direction, iteration=newton.iteration + 1, gap=newton.gap)
         )
         self._ask("system", length=length)
 
-    def _curvature(self, result: WorkerResult, gram: Array, support: Array) -> None:
+    def _curvature(self, result: WorkerResult) -> None:
+        gram = result.get(Gram).total().values
+        support = result.get(SupportSize).total().values
         saved = self._saved
         assert saved.newton
         assert result.sample
@@ -207,7 +229,9 @@ class SvmTrainer:
         else:
             self._vectors(WorkerResult())
 
-    def _exact(self, result: WorkerResult, exact: Array, support: Array) -> None:
+    def _exact(self, result: WorkerResult) -> None:
+        exact = result.get(ExactValues).total().values
+        support = result.get(SupportSize).total().values
         if self._saved.residual <= _FULL_RANK:  # the support vectors are fewer, and serve if they give the same values
             self._keep(exact_share=float(self._assembly.agrees(self._saved.solved, exact)))
         else:

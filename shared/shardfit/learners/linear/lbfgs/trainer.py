@@ -13,12 +13,11 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.linear.lbfgs import solver as lbfgs
 from shardfit.learners.linear.lbfgs.gradients import check_size
 from shardfit.learners.linear.model.weights import Weights
-from shardfit.learners.linear.steps import Descent, Labels
+from shardfit.learners.linear.steps import Descent, Labels, LossGradient, SlotMoments
 from shardfit.learners.linear.trainer import LinearTrainer
 from shardfit.learners.metrics import summarize
 from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
-from shardfit.stats.float_sums import total
 from shardfit.stats.results import WorkerResult
 
 _LEAST_SHARE = 1e-15  # of a class
@@ -38,7 +37,7 @@ class FullBatch(LinearTrainer):
         pass
 
     def _choose_scales(self, weights: Weights, labels: Labels, result: WorkerResult) -> None:
-        moments, weight = total(result.sums["moments"]), labels.total_weights["train"]
+        moments, weight = result.get(SlotMoments).total(), labels.total_weights["train"]
         assert moments.keys is not None
         if not len(moments.keys):
             raise InvalidInputError("nothing to learn from: every feature is 0")
@@ -60,7 +59,7 @@ class FullBatch(LinearTrainer):
         assert saved.scales is not None
         assert settings.tol
         assert settings.max_iter
-        sums, (l1, l2) = total(result.sums["gradient"]).values, settings.penalties()
+        sums, (l1, l2) = result.get(LossGradient).total().values, settings.penalties()
         by_intercept, loss = sums[-2] * settings.fit_intercept, float(sums[-1].sum())
         by_weight = sums[:-2] + l2 * weights.matrix() - saved.centres[:, None] * by_intercept
         gradient = (np.vstack([by_weight, by_intercept]) / saved.scales[:, None] / weight).ravel()

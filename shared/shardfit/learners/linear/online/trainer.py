@@ -2,12 +2,11 @@
 
 from shardfit.learners.linear.model.weights import Online, Weights
 from shardfit.learners.linear.online.learner import average, rule_of, with_state
-from shardfit.learners.linear.steps import Labels
+from shardfit.learners.linear.steps import Labels, ReplicaLanes, ReplicaTotals
 from shardfit.learners.linear.trainer import LinearTrainer
 from shardfit.learners.metrics import summarize
 from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
-from shardfit.stats.float_sums import total
 from shardfit.stats.results import WorkerResult
 
 
@@ -20,7 +19,7 @@ class Passes(LinearTrainer):
     def _go_on(self, weights: Weights, labels: Labels, result: WorkerResult) -> None:
         if self._saved.iteration:
             self._note_pass(Metrics(validation=summarize(result.validation)))
-        replicas, learned = self._settings.replicas or 1, total(result.sums["lanes"])
+        replicas, learned = self._settings.replicas or 1, result.get(ReplicaLanes).total()
         assert weights.online
         assert learned.keys is not None
         seen = (*weights.online.label_range, *((-1, 1) if labels.shares else (labels.lowest, labels.highest)))
@@ -28,7 +27,7 @@ class Passes(LinearTrainer):
             lanes=learned.values.ravel()
             if replicas == 1
             else average(learned.values, rule_of(self._settings, weights)),
-            totals=total(result.sums["totals"]).values[0] / replicas,
+            totals=result.get(ReplicaTotals).total().values[0] / replicas,
             label_range=(min(seen), max(seen)),
         )
         done, progressive = self._saved.iteration + 1, summarize(result.train)
