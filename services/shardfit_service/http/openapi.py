@@ -23,13 +23,17 @@ Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{model}"
 _ABOUT = "Errors are RFC 9457 problem documents. Routes under /internal are private, and can change."
 _NOT_HTTP = "Not a whole HTTP request, or one whose URL is over 64 KiB"
+# The released name of the schema that an operation answers with, by operation id. FastAPI once made this one up from a
+# module's path. Generated clients name a class after it, so it must not follow the names of our classes and modules.
+_RELEASED_REPLY_NAMES = {"push_values": "shardfit__messages___stores__Acknowledgement"}
 
 
 def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
     spec = get_openapi(
         title=app.title, version=app.version, description=_ABOUT, routes=app.routes, separate_input_output_schemas=False
     )
-    operations = [operation for path in spec["paths"].values() for operation in path.values()]
+    spec = _with_released_names(spec)
+    operations = _list_operations(spec)
     submitting = spec["paths"].get("/v1/jobs", {}).get("post")
     typed_jobs = _type_jobs(submitting) if submitting else []
     extra: list[Any] = [(kind, "validation") for kind in (Problem, *unrouted, *typed_jobs)]
@@ -51,6 +55,21 @@ def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
             field.pop("title", None)  # generators would give two fields' types one name
             if name in asked:
                 _mention_default(field)
+    return spec
+
+
+def _list_operations(spec: Json) -> list[Json]:
+    return [operation for path in spec["paths"].values() for operation in path.values()]
+
+
+def _with_released_names(spec: Json) -> Json:
+    """Return the spec with the schemas of `_RELEASED_REPLY_NAMES` renamed, along with every reference to them."""
+    for operation in _list_operations(spec):
+        if released := _RELEASED_REPLY_NAMES.get(operation["operationId"]):
+            reference = operation["responses"]["200"]["content"][JSON]["schema"]["$ref"]
+            spec = json.loads(json.dumps(spec).replace(f'"{reference}"', f'"{_REFERENCE.format(model=released)}"'))
+            schemas = spec["components"]["schemas"]
+            schemas[released] = schemas.pop(reference.rpartition("/")[2])
     return spec
 
 
