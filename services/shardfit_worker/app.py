@@ -13,14 +13,14 @@ from shardfit_service.routes.predict import scoring_routes
 from shardfit_service.settings import WorkerSettings
 from shardfit_worker import scoring
 from shardfit_worker import streams as hosting
-from shardfit_worker.heartbeat import Membership
+from shardfit_worker.heartbeat import HeartbeatLoop
 from shardfit_worker.shard_storage import SpillBuffer
 
 
 def create_app(settings: WorkerSettings) -> FastAPI:
-    shelf = SpillBuffer(settings.memory_bytes, settings.scratch)
+    spill_buffer = SpillBuffer(settings.memory_bytes, settings.scratch)
     streams = hosting.HostedStreams()
-    membership = Membership(settings, shelf.keep, streams)
+    heartbeats = HeartbeatLoop(settings, spill_buffer.keep, streams)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -28,14 +28,14 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         app.state.scorers = ScorerCache(
             lambda model: aggregator.send("GET", f"/v1/models/{quote(model, safe='')}/file").content
         )
-        app.state.part_scorer = scoring.PartScorer(settings, membership, app.state.scorers)
-        app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", membership.count_jobs)
-        app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(shelf.bytes_by_place), "place")
+        app.state.part_scorer = scoring.PartScorer(settings, heartbeats, app.state.scorers)
+        app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", heartbeats.count_jobs)
+        app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(spill_buffer.bytes_by_place), "place")
         app.state.streams = streams
         app.state.metrics.gauge("worker_streams", "Live learners that it hosts", lambda: len(streams.leases()))
-        beating = asyncio.create_task(membership.keep_up())
+        beating = asyncio.create_task(heartbeats.run())
         yield
-        await membership.leave(beating)
+        await heartbeats.leave(beating)
         aggregator.close()
 
     return make_app("worker", settings, lifespan, [hosting.router, scoring.router, scoring_routes(MessageRoute)])

@@ -27,7 +27,7 @@ _SILENT_FAILURES = 25  # the aggregator may still be starting
 _FAILURES_PER_WARNING = 300
 
 
-class Membership:
+class HeartbeatLoop:
     def __init__(self, settings: WorkerSettings, keep: StoreArrays, streams: HostedStreams) -> None:
         self._settings, self._keep, self._streams = settings, keep, streams
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
@@ -38,7 +38,7 @@ class Membership:
         self._info: WorkerInfo | None = None
         self._jobs: dict[str, JobThread] = {}
 
-    async def keep_up(self) -> None:
+    async def run(self) -> None:
         joined, failures = False, 0
         while True:
             try:

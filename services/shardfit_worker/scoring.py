@@ -17,19 +17,19 @@ from shardfit.transport.connection import Connection
 from shardfit_service.http.routing import from_state, make_router
 from shardfit_service.model_cache import ScorerCache
 from shardfit_service.settings import WorkerSettings
-from shardfit_worker.heartbeat import Membership
+from shardfit_worker.heartbeat import HeartbeatLoop
 
 _SEND_BYTES = 1 << 20
 
 
 class PartScorer:
-    def __init__(self, settings: WorkerSettings, membership: Membership, scorers: ScorerCache) -> None:
-        self._settings, self._membership, self._scorers = settings, membership, scorers
+    def __init__(self, settings: WorkerSettings, heartbeats: HeartbeatLoop, scorers: ScorerCache) -> None:
+        self._settings, self._heartbeats, self._scorers = settings, heartbeats, scorers
 
     def score(self, job: str, order: ScorePartRequest) -> Scored:
         from shardfit.scoring.tables import Tabulator  # loads numba
 
-        if (url := self._membership.datasplit) is None:
+        if (url := self._heartbeats.datasplit) is None:
             raise UnavailableError("the worker is still joining")
         tabulator, path = Tabulator(self._scorers.load(order.model).scorer, order.layout), f"/internal/scorings/{job}"
         with (

@@ -16,7 +16,7 @@ from shardfit.learners.plan import Plan
 from shardfit.messages.codec import M, Message
 from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
-from shardfit.training.protocol import Acknowledgement, Failure, JobSpec, ResumeState, RoundReply
+from shardfit.training.protocol import Failure, JobSpec, ProgressReply, ResumeState, RoundReply
 from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleWorkerRunner
 from shardfit.transport.connection import retry
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 0.2
 _REFUSED_SECONDS = 2
-_BULLETIN_SECONDS = 0.2
+_REPORT_SECONDS = 0.2
 _DATASPLIT_PATIENCE_SECONDS = 120
 _READING_SECONDS = 300
 _SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
@@ -51,7 +51,7 @@ class JobThread(threading.Thread):
         self._cleanup = ExitStack()
         self._stopping = threading.Event()
         self._plan: Plan | None = None
-        self._holder: ShardRunner | None = None
+        self._runner: ShardRunner | None = None
 
     def stop(self) -> None:
         self._stopping.set()
@@ -68,64 +68,62 @@ class JobThread(threading.Thread):
                     _log.warning("%s; trying again", error, extra={"job": self.name})
                     self._pause(_REFUSED_SECONDS)
                 self._pause(_RETRY_SECONDS)
-        self._holder = None
+        self._runner = None
         return_freed_memory()
 
-    def _take_part(self, briefing: JobSpec) -> None:
+    def _take_part(self, spec: JobSpec) -> None:
         """Returns when the job has ended or failed, or has gone on in another epoch."""
         try:
-            if self._holder is None or briefing.plan != self._plan:
-                self._plan = briefing.plan
-                self._holder = ShardRunner(
-                    self._worker, briefing.epoch, briefing.plan, partial(self._fetch, briefing), self._keep
-                )
-            self._holder.enter(briefing.epoch, briefing.first_version)
-            (self._run_alone if briefing.placement == "single" else self._push_and_pull)(self._holder, briefing)
+            if self._runner is None or spec.plan != self._plan:
+                self._plan = spec.plan
+                self._runner = ShardRunner(self._worker, spec.epoch, spec.plan, partial(self._fetch, spec), self._keep)
+            self._runner.enter_epoch(spec.epoch, spec.first_version)
+            (self._run_alone if spec.placement == "single" else self._push_and_pull)(self._runner, spec)
         except ConflictError:
             return
         except (_StoppedError, NotFoundError, UnauthorizedError):
             raise
         except Exception as error:
-            self._holder = None  # a shard may be halfway through a step
-            self._report(briefing, error)
+            self._runner = None  # a shard may be halfway through a step
+            self._report(spec, error)
 
-    def _push_and_pull(self, holder: ShardRunner, briefing: JobSpec) -> None:
+    def _push_and_pull(self, runner: ShardRunner, spec: JobSpec) -> None:
         _give_way()
-        request = holder.ask()
+        request = runner.pull_request()
         while not self._stopping.is_set():
             try:
                 reply = self._call(RoundReply, "POST", "/pushpull", request)
             except ConflictError as refusal:
                 if refusal.wanted is None:
                     raise
-                request = holder.ask()  # its leases moved while it computed
+                request = runner.pull_request()  # its leases moved while it computed
                 continue
             if reply.finished:
                 return
             del request  # or two rounds' statistics would be held at once
-            request = holder.answer(reply)
+            request = runner.run_round(reply)
 
-    def _run_alone(self, holder: ShardRunner, briefing: JobSpec) -> None:
-        handover = self._call(ResumeState, "GET", f"/handover?worker={self._worker}&epoch={briefing.epoch}")
-        solo = SingleWorkerRunner.take_over(holder, briefing.plan, briefing.epoch, handover)
-        with closing(solo.coordinator) as job, thread_pool(self._settings.threads):
+    def _run_alone(self, runner: ShardRunner, spec: JobSpec) -> None:
+        resume_state = self._call(ResumeState, "GET", f"/resume-state?worker={self._worker}&epoch={spec.epoch}")
+        single = SingleWorkerRunner.take_over(runner, spec.plan, spec.epoch, resume_state)
+        with closing(single.coordinator) as job, thread_pool(self._settings.threads):
             while not job.finished:
-                due, was_prepared = time.monotonic() + _BULLETIN_SECONDS, job.report.prepared
+                due, was_prepared = time.monotonic() + _REPORT_SECONDS, job.report.prepared
                 while not job.finished and job.report.prepared == was_prepared and time.monotonic() < due:
-                    solo.advance()
+                    single.advance()
                 self._pause(0)
-                bulletin = solo.next_bulletin()
+                progress = single.next_progress_report()
                 job.checkpoint_budget_bytes = self._call(
-                    Acknowledgement, "POST", "/bulletins", bulletin
+                    ProgressReply, "POST", "/progress", progress
                 ).checkpoint_budget_bytes
-        self._holder = None
+        self._runner = None
         self._pause(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
 
     def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
         return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message))
 
-    def _fetch(self, briefing: JobSpec, role: str, rows: BatchRequest) -> SampleBatch:
-        path = f"/v1/datasets/{briefing.datasets[role]}/rows"
+    def _fetch(self, spec: JobSpec, role: str, rows: BatchRequest) -> SampleBatch:
+        path = f"/v1/datasets/{spec.datasets[role]}/rows"
         try:
             return self._persist(
                 lambda: self._to_datasplit().call(SampleBatch, "POST", path, rows), _DATASPLIT_PATIENCE_SECONDS
@@ -147,13 +145,13 @@ class JobThread(threading.Thread):
         if self._stopping.wait(seconds):
             raise _StoppedError
 
-    def _report(self, briefing: JobSpec, error: Exception) -> None:
+    def _report(self, spec: JobSpec, error: Exception) -> None:
         detail = str(error)
         if not isinstance(error, ShardfitError):
             _log.error("the job failed", exc_info=error, extra={"job": self.name})
             detail = f"{self._worker} failed: {error!r}"
         away = isinstance(error, UnavailableError)
-        failure = Failure(worker=self._worker, epoch=briefing.epoch, detail=detail[:2000], from_datasplit=away)
+        failure = Failure(worker=self._worker, epoch=spec.epoch, detail=detail[:2000], from_datasplit=away)
         self._persist(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
 
 

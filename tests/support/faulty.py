@@ -13,20 +13,20 @@ GATE = "gate"  # while this file holds a number, workers stop at that step, or p
 REACHED = "reached"  # and then make this file, with the step after its name
 FATAL = "fatal"  # with a part after its name: workers die once they have written that, and before they say so
 
-_answer, _score = ShardRunner.answer, PartScorer.score
+_run_round, _score = ShardRunner.run_round, PartScorer.score
 
 
-def answer(holder, reply):
-    seed = holder._plan.params["seed"]
+def run_round(runner, reply):
+    seed = runner._plan.params["seed"]
     if reply.wanted and seed == RAISES:
         raise ZeroDivisionError("on purpose")
     if reply.wanted and seed == KILLS:
         os._exit(9)
     gate = Path(os.environ["FAULTY_FOLDER"]) / GATE
-    while reply.wanted and len(holder._steps) + len(reply.steps) > read_gate(gate):
-        gate.with_name(f"{REACHED} {len(holder._steps) + len(reply.steps) - 1}").touch()
+    while reply.wanted and len(runner._steps) + len(reply.steps) > read_gate(gate):
+        gate.with_name(f"{REACHED} {len(runner._steps) + len(reply.steps) - 1}").touch()
         time.sleep(0.02)
-    return _answer(holder, reply)
+    return _run_round(runner, reply)
 
 
 def score(scorer, job, order):
@@ -48,5 +48,5 @@ def read_gate(gate):
 
 
 if __name__ == "__main__":
-    ShardRunner.answer, PartScorer.score = answer, score
+    ShardRunner.run_round, PartScorer.score = run_round, score
     main()

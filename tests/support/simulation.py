@@ -93,9 +93,9 @@ def undisturbed(case):
 
 @dataclass
 class Worker:
-    holder: ShardRunner
+    runner: ShardRunner
     request: RoundRequest | ProgressReport | None
-    solo: SingleWorkerRunner | None = None
+    single: SingleWorkerRunner | None = None
 
 
 class Simulation:
@@ -151,8 +151,8 @@ class Simulation:
     def _join(self):
         name = f"worker-{self.seen['workers']}"
         self.seen["workers"] += 1
-        holder = ShardRunner(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
-        self._workers[name] = Worker(holder, holder.ask())
+        runner = ShardRunner(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
+        self._workers[name] = Worker(runner, runner.pull_request())
 
     def _call(self, worker, fault):
         sent = encode(worker.request, ARROW)
@@ -162,12 +162,12 @@ class Simulation:
             return
         reply = self._deliver(sent)
         if reply is None:
-            worker.holder.enter(self._job.epoch, self._job.first_version)
-            worker.request = worker.holder.ask()
+            worker.runner.enter_epoch(self._job.epoch, self._job.first_version)
+            worker.request = worker.runner.pull_request()
             self.seen["rewound"] += worker.request.rewound > 0
         elif fault != "drop reply" and not reply.finished:
             self.seen["handed over"] += bool(set(worker.request.prepared) & set(reply.leased))
-            worker.request = worker.holder.answer(decode(RoundReply, encode(reply, ARROW), ARROW))
+            worker.request = worker.runner.run_round(decode(RoundReply, encode(reply, ARROW), ARROW))
 
     def _deliver(self, sent):
         """The reply, or None for a refusal."""
@@ -193,37 +193,37 @@ class SingleSimulation(Simulation):
         self._job.leases.assign(live.intersection(self._job.leases.holders()) or sorted(live)[:1])
 
     def _call(self, worker, fault):
-        if worker.solo is None:
-            name, job = worker.holder.ask().worker, self._job
+        if worker.single is None:
+            name, job = worker.runner.pull_request().worker, self._job
             if not job.leases.held_by(name):
                 return
-            worker.holder.enter(job.epoch, job.first_version)
-            handover = decode(ResumeState, encode(job.hand_over(name, job.epoch), ARROW), ARROW)
-            worker.solo, worker.request = (
-                SingleWorkerRunner.take_over(worker.holder, job.plan, job.epoch, handover),
+            worker.runner.enter_epoch(job.epoch, job.first_version)
+            resume_state = decode(ResumeState, encode(job.resume_state(name, job.epoch), ARROW), ARROW)
+            worker.single, worker.request = (
+                SingleWorkerRunner.take_over(worker.runner, job.plan, job.epoch, resume_state),
                 None,
             )
-            self.seen["handed over"] += bool(handover.steps)
-            self.seen["rewound"] += worker.holder.ask().rewound > 0
+            self.seen["handed over"] += bool(resume_state.steps)
+            self.seen["rewound"] += worker.runner.pull_request().rewound > 0
         if worker.request is None:
             with thread_pool(self._draw.randint(1, 3)):
                 for _ in range(self._draw.randint(1, 3)):
-                    if not worker.solo.coordinator.finished:
-                        worker.solo.advance()
-            worker.request = worker.solo.next_bulletin()
+                    if not worker.single.coordinator.finished:
+                        worker.single.advance()
+            worker.request = worker.single.next_progress_report()
         sent = encode(worker.request, ARROW)
         if fault in ("double", "delay"):
             self._delayed.append(sent)
         if fault in ("drop request", "delay"):
             return
         if not self._deliver(sent):
-            worker.solo = None
+            worker.single = None
         elif fault != "drop reply":
-            worker.request, worker.solo.coordinator.checkpoint_budget_bytes = None, (self._draw.random() < 0.5) << 40
+            worker.request, worker.single.coordinator.checkpoint_budget_bytes = None, (self._draw.random() < 0.5) << 40
 
     def _deliver(self, sent):
         try:
-            self._job.hear(decode(ProgressReport, sent, ARROW))
+            self._job.on_progress(decode(ProgressReport, sent, ARROW))
         except ConflictError:
             return False
         if self._job.checkpoint and self._draw.random() < 0.5:

@@ -7,7 +7,7 @@ class CrashCounter:
     """A strike is the loss of a worker that was given work since the last strike. Any progress clears them all."""
 
     def __init__(self) -> None:
-        self.strikes = 0
+        self.consecutive_crashes = 0
         self._given_work: set[str] = set()
         self._version = -1
 
@@ -16,7 +16,7 @@ class CrashCounter:
 
     def note_round(self, version: int, lost: Collection[str]) -> None:
         if version != self._version:
-            self._version, self.strikes = version, 0
+            self._version, self.consecutive_crashes = version, 0
         if not self._given_work.isdisjoint(lost):
-            self.strikes += 1
+            self.consecutive_crashes += 1
             self._given_work.clear()

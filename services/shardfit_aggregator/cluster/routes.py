@@ -8,9 +8,9 @@ from fastapi import Request, Response
 
 from shardfit.messages.cluster import Assignments, Cluster, Heartbeat
 from shardfit.training.protocol import (
-    Acknowledgement,
     Failure,
     JobSpec,
+    ProgressReply,
     ProgressReport,
     ResumeState,
     RoundReply,
@@ -47,19 +47,19 @@ async def pushpull_round(request: Request, jobs: AllJobs, job: str, push: RoundR
     return respond(request, await jobs.training(job, SpreadTraining).pushpull(push))
 
 
-@internal.post("/jobs/{job}/bulletins", openapi_extra={"requestBody": ARROW_CONTENT})
-async def send_bulletin(jobs: AllJobs, job: str, bulletin: ProgressReport) -> Acknowledgement:
-    return jobs.training(job, SingleTraining).hear(bulletin)
+@internal.post("/jobs/{job}/progress", openapi_extra={"requestBody": ARROW_CONTENT})
+async def report_progress(jobs: AllJobs, job: str, progress: ProgressReport) -> ProgressReply:
+    return jobs.training(job, SingleTraining).on_progress(progress)
 
 
-@internal.get("/jobs/{job}/handover", response_model=ResumeState, responses={200: ARROW_CONTENT})
-async def get_handover(request: Request, jobs: AllJobs, job: str, worker: str, epoch: int) -> Response:
-    return respond(request, jobs.training(job, SingleTraining).hand_over(worker, epoch))
+@internal.get("/jobs/{job}/resume-state", response_model=ResumeState, responses={200: ARROW_CONTENT})
+async def get_resume_state(request: Request, jobs: AllJobs, job: str, worker: str, epoch: int) -> Response:
+    return respond(request, jobs.training(job, SingleTraining).resume_state(worker, epoch))
 
 
 @internal.get("/jobs/{job}")
-async def get_briefing(jobs: AllJobs, job: str) -> JobSpec:
-    return jobs.training(job, Training).briefing()
+async def get_job_spec(jobs: AllJobs, job: str) -> JobSpec:
+    return jobs.training(job, Training).spec()
 
 
 @internal.post("/jobs/{job}/failure", status_code=204)
@@ -80,7 +80,7 @@ async def send_heartbeat(
     watching = asyncio.create_task(_forget_on_hang_up(request, workers, heartbeat.worker.id))
     assigned = partial(jobs.assigned, heartbeat.worker.id)
     try:
-        await jobs.around.assignments_changed.wait(lambda: assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
+        await jobs.context.assignments_changed.wait(lambda: assigned() != sorted(heartbeat.jobs), workers.beat_seconds)
     finally:
         watching.cancel()
     return Assignments(jobs=assigned(), datasplit=datasplit.url, fenced=streams.hosts.fenced(heartbeat.streams))

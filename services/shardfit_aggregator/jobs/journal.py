@@ -60,7 +60,7 @@ class Journal:
         self.draft.state, self.draft.detail = state, detail
         self.record("state", f"{state}: {detail}" if detail else state)
 
-    async def explain(self, detail: str | None) -> None:
+    async def set_wait_reason(self, detail: str | None) -> None:
         """What the job waits for."""
         self.draft.detail = detail
         await self.save()

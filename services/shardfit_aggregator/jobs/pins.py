@@ -21,7 +21,7 @@ async def keep_pinned(jobs: Jobs, datasplit: AsyncConnection) -> None:
         if in_use or in_use != told:
             try:
                 await datasplit.send("PUT", "/internal/pins", Pins(datasets=in_use), timeout=_TIMEOUT_SECONDS)
-                told, jobs.around.datasplit_fault = in_use, None
+                told, jobs.context.datasplit_fault = in_use, None
             except ShardfitError as error:
-                jobs.around.datasplit_fault = str(error)
-        await jobs.around.assignments_changed.wait(changed, _REPEAT_SECONDS)
+                jobs.context.datasplit_fault = str(error)
+        await jobs.context.assignments_changed.wait(changed, _REPEAT_SECONDS)

@@ -43,7 +43,7 @@ _log = logging.getLogger("shardfit.aggregator")
 
 _RETRY_SECONDS = 0.5
 _DISK_SECONDS = 2  # between attempts to write to a full one
-_SUSPECT_STRIKES = 2
+_SUSPECT_CRASHES = 2
 
 SomeTraining = TypeVar("SomeTraining", bound=Training[Any])
 
@@ -64,7 +64,7 @@ class Jobs:
         settings: AggregatorSettings,
     ) -> None:
         self.running: dict[str, Training[Any]] = {}
-        self.around = JobContext(workers, settings.checkpoint_seconds, self._allowed_strikes)
+        self.context = JobContext(workers, settings.checkpoint_seconds, self._allowed_crashes)
         self._records = records
         self._planner = Planner(datasplit, models)
         self._scorings = Scorings(records, datasplit, workers, models)
@@ -125,7 +125,9 @@ class Jobs:
 
     def assigned(self, worker: str) -> list[str]:
         """The jobs that it should run. Of those that may be killing workers, only one runs at a time."""
-        suspects = [job for job, training in self.running.items() if training.suspicion.strikes >= _SUSPECT_STRIKES]
+        suspects = [
+            job for job, training in self.running.items() if training.crashes.consecutive_crashes >= _SUSPECT_CRASHES
+        ]
         own = {job for job, training in self.running.items() if training.is_for(worker)}
         return sorted((own | self._resuming).difference(suspects[1:]))
 
@@ -184,9 +186,9 @@ class Jobs:
             raise ConflictError(f"job {earlier.id} has this Idempotency-Key, and another request")
         return earlier
 
-    def _allowed_strikes(self) -> int:
+    def _allowed_crashes(self) -> int:
         """A job that has company is given the chance to run alone."""
-        return _SUSPECT_STRIKES + (len(self.running) > 1)
+        return _SUSPECT_CRASHES + (len(self.running) > 1)
 
     def _start(self, journal: Journal, plan: Plan | None) -> None:
         self._journals[journal.job.id] = journal
@@ -236,13 +238,13 @@ class Jobs:
         was_running = job.id in self._resuming
         saved = checkpoints.load() if was_running else None  # on the loop, so that queued jobs do not overtake
         plan = saved[0].plan if saved else plan or await self._await_plan(journal)
-        workers = self.around.workers.live()
+        workers = self.context.workers.live()
         asked = job.placement or ("spread" if saved else job.request.placement)
         job.placement = choose_placement(asked, plan, workers)
         is_single, need = job.placement == "single", find_learner(plan.learner).count_bytes(plan)
         if is_single and not saved and not job.request.shard_rows:
             plan = cut_for_threads(plan, max((one.threads for one in workers), default=count_cores()))
-        async with self._admission.slot(job.id, need, is_single, None if was_running else journal.explain):
+        async with self._admission.slot(job.id, need, is_single, None if was_running else journal.set_wait_reason):
             started = time.monotonic()
             if was_running:
                 step = saved[0].version if saved else 0
@@ -253,14 +255,14 @@ class Jobs:
             kinds: Any = (SingleJobState, SingleTraining) if is_single else (Coordinator, SpreadTraining)
             make = partial(kinds[0].resume, *saved) if saved else partial(kinds[0], plan)
             record = await asyncio.to_thread(make, self._epoch)  # may load numba
-            training = self.running[job.id] = kinds[1](journal, record, checkpoints, self.around, started)
+            training = self.running[job.id] = kinds[1](journal, record, checkpoints, self.context, started)
             self._resuming.discard(job.id)
-            self.around.assignments_changed.notify()
+            self.context.assignments_changed.notify()
             try:
                 model = await training.run()
             finally:
                 del self.running[job.id]
-                self.around.assignments_changed.notify()
+                self.context.assignments_changed.notify()
                 training.close()
         return (await self._models.add(model, job)).id
 
@@ -270,9 +272,9 @@ class Jobs:
                 if plan := await self._planner.plan(journal.draft, wait=1):
                     return plan
                 self._admission.release(journal.job.id)  # that can take long, so later jobs may pass
-                await journal.explain("waiting for the data to be read")
+                await journal.set_wait_reason("waiting for the data to be read")
             except UnavailableError as error:
-                await journal.explain(f"waiting for datasplit: {error}")
+                await journal.set_wait_reason(f"waiting for datasplit: {error}")
                 await asyncio.sleep(_RETRY_SECONDS)
 
 

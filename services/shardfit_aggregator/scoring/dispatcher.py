@@ -44,10 +44,10 @@ class PartDispatcher:
                     if scored := self._collect(worker):
                         await note(worker, self._unfinished.pop(worker), scored)
                 for worker in self._unfinished.keys() - live.keys():
-                    self._mourn(worker)
+                    self._on_worker_lost(worker)
                 for worker in live:
                     self._offer(live[worker])
-                await self._journal.explain(self._obstacle if live else "waiting for a worker")
+                await self._journal.set_wait_reason(self._obstacle if live else "waiting for a worker")
                 if calls := [call for _, call in self._calls.values()]:
                     await asyncio.wait(calls, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
                 elif self._waiting:
@@ -79,7 +79,7 @@ class PartDispatcher:
         self._waiting.appendleft(order)
         return None
 
-    def _mourn(self, worker: str) -> None:
+    def _on_worker_lost(self, worker: str) -> None:
         part, has_left = self._unfinished.pop(worker), self._workers.has_left(worker)
         self._journal.record("worker_lost", f"{worker} {'left' if has_left else 'was lost'}")
         self._deaths[part] += not has_left

@@ -58,7 +58,7 @@ class Scorings:
             parts = cut_parts(await self._await_rows(journal))
             job.seconds.prepare += time.monotonic() - started
             if self._slots.locked():
-                await journal.explain("waiting for earlier scoring jobs")
+                await journal.set_wait_reason("waiting for earlier scoring jobs")
             async with self._slots:
                 await self._score(journal, parts, written)
         await _persist(journal, partial(self._datasplit.send, "POST", f"{_path(job)}/finish"))
@@ -81,7 +81,7 @@ class Scorings:
     async def _await_rows(self, journal: Journal) -> list[int]:
         ask = partial(self._datasplit.call, ScoringRows, "GET", _path(journal.job), params={"wait": 1})
         while (rows := await _persist(journal, ask)).dataset.state == "reading":
-            await journal.explain(f"reading the data: {rows.dataset.progress:.0%}")
+            await journal.set_wait_reason(f"reading the data: {rows.dataset.progress:.0%}")
         if rows.dataset.state == "failed":
             raise InvalidInputError(rows.dataset.detail or "the data could not be read")
         journal.draft.dataset, journal.draft.notes = DataUsed.of(rows.dataset), rows.dataset.notes
@@ -122,5 +122,5 @@ async def _persist(journal: Journal, call: Callable[[], Awaitable[T]]) -> T:
         try:
             return await call()
         except UnavailableError as error:
-            await journal.explain(f"waiting for datasplit: {error}")
+            await journal.set_wait_reason(f"waiting for datasplit: {error}")
             await asyncio.sleep(_RETRY_SECONDS)

@@ -45,7 +45,7 @@ class _Learned(Message):
 class History:
     model: bytes
     batches: list[Batch]
-    ledger: DedupLog
+    dedup: DedupLog
 
 
 class StreamLog(SnapshotLog[StreamRecord]):
@@ -54,20 +54,20 @@ class StreamLog(SnapshotLog[StreamRecord]):
     def load(self) -> History:
         snapshot, changes = self._read(_Learned)
         saved, batches = decode(_Snapshot, snapshot, ARROW), []
-        ledger, start = DedupLog(saved.ledger), 0
+        dedup, start = DedupLog(saved.ledger), 0
         contents = self._contents.read_bytes() if changes else b""
         for change in changes:
             content, start = contents[start : start + change.size], start + change.size
             if zlib.crc32(content) != change.checksum:
                 raise ShardfitError(f"the log of stream {quoted(self.record.name)} is damaged")
             batches.append(Batch(form=change.form, content=content, partial=change.partial))
-            ledger.add(change.receipt)
+            dedup.add(change.receipt)
         self._snapshot_bytes, self._content_bytes = len(snapshot), start  # in one step, since `prepare` may be running
         self._resume([change.size for change in changes])
-        return History(saved.model.tobytes(), batches, ledger)
+        return History(saved.model.tobytes(), batches, dedup)
 
-    def begin(self, model: bytes, ledger: DedupLog) -> None:
-        snapshot = encode(_Snapshot(model=np.frombuffer(model, np.uint8), ledger=ledger.save()), ARROW)
+    def begin(self, model: bytes, dedup: DedupLog) -> None:
+        snapshot = encode(_Snapshot(model=np.frombuffer(model, np.uint8), ledger=dedup.save()), ARROW)
         self._begin(snapshot)
         self._snapshot_bytes, self._content_bytes = len(snapshot), 0
 

@@ -61,12 +61,12 @@ async def send_examples(
     # curl calls its bodies forms.
     form = _FORMS.get(media_type_of(request)) or ("json" if re.match(rb"(?:\xef\xbb\xbf)?\s*[{\[]", body) else "vw")
     batch = Batch(form=form, content=body, learn=query.learn, partial=query.partial)
-    ticket = None
+    batch_id = None
     if query.learn and query.sender and query.sequence is not None:
-        ticket = BatchId(
+        batch_id = BatchId(
             sender=query.sender, sequence=query.sequence, checksum=await asyncio.to_thread(zlib.crc32, body)
         )
-    answers = await stream.send(batch, ticket)
+    answers = await stream.send(batch, batch_id)
     if request.headers.get("accept", "").startswith("text/plain") and not answers.refusal:
         return PlainTextResponse(answers.as_lines())
     return Response(encode(answers), media_type=JSON)

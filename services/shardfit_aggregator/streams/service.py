@@ -24,12 +24,12 @@ class Streams:
         self._streams: dict[str, LiveStream] = {}
         self._damaged: set[str] = set()
         for record in place.find_records(StreamRecord):
-            log, ledger = StreamLog(place, record), DedupLog(SavedDedupLog())
+            log, dedup = StreamLog(place, record), DedupLog(SavedDedupLog())
             try:
-                ledger = log.load().ledger
+                dedup = log.load().dedup
             except (ShardfitError, FileNotFoundError):
                 self._damaged.add(record.name)
-            self._streams[record.name] = LiveStream(log, ledger, hosts, log_bytes)
+            self._streams[record.name] = LiveStream(log, dedup, hosts, log_bytes)
 
     def all(self) -> list[StreamInfo]:
         return [stream.describe() for stream in reversed(self._streams.values())]
@@ -57,12 +57,12 @@ class Streams:
             model, weight = open_model(asked, await self._models.load(start.id) if start else None)
             about = {"learner": model.learner, "params": model.params, "task": model.task, "weight": weight}
             info = StreamInfo.model_validate(about | {"name": name, "created_at": datetime.now(UTC)})
-            log, ledger = (
+            log, dedup = (
                 StreamLog(self._place, StreamRecord(name=name, info=info, origin=origin)),
                 DedupLog(SavedDedupLog()),
             )
-            await asyncio.to_thread(lambda: log.begin(model.to_bytes(), ledger))
-            self._streams[name] = LiveStream(log, ledger, self.hosts, self._log_bytes)
+            await asyncio.to_thread(lambda: log.begin(model.to_bytes(), dedup))
+            self._streams[name] = LiveStream(log, dedup, self.hosts, self._log_bytes)
             return info, True
 
     async def delete(self, name: str) -> None:

@@ -36,9 +36,9 @@ _ATTEMPTS = 3  # so that one batch cannot take down every worker
 
 
 class LiveStream:
-    def __init__(self, log: StreamLog, ledger: DedupLog, hosts: Hosts, log_bytes: int) -> None:
+    def __init__(self, log: StreamLog, dedup: DedupLog, hosts: Hosts, log_bytes: int) -> None:
         self.record = log.record
-        self._log, self._ledger, self._hosts, self._log_bytes = log, ledger, hosts, log_bytes
+        self._log, self._dedup, self._hosts, self._log_bytes = log, dedup, hosts, log_bytes
         self._lease: Lease | None = None
         self._lock = asyncio.Lock()
         self._learned = Signal()
@@ -47,20 +47,20 @@ class LiveStream:
 
     def describe(self) -> StreamInfo:
         worker = self._lease.worker.id if self._lease and self._hosts.is_live(self._lease) else None
-        now = {"examples": self._ledger.examples, "average_loss": self._ledger.average_loss, "worker": worker}
+        now = {"examples": self._dedup.examples, "average_loss": self._dedup.average_loss, "worker": worker}
         return self.record.info.model_copy(update=now)
 
-    async def send(self, batch: Batch, ticket: BatchId | None) -> Answers:
+    async def send(self, batch: Batch, batch_id: BatchId | None) -> Answers:
         self._waiting += 1
         try:
             is_worth_it = 1 < self._waiting <= MAX_STAGED and len(batch.content) > _STAGED_BYTES
             staged = await self._hosts.stage(self._lease, batch) if self._lease and is_worth_it else None
-            if ticket:
-                await self._await_turn(ticket)
+            if batch_id:
+                await self._await_turn(batch_id)
             async with self._lock:
-                earlier = self._ledger.earlier_answers(ticket) if ticket else None
+                earlier = self._dedup.earlier_answers(batch_id) if batch_id else None
                 with _learning_nothing():
-                    return earlier or await self._learn(batch, ticket, staged)
+                    return earlier or await self._learn(batch, batch_id, staged)
         finally:
             self._waiting -= 1
 
@@ -75,22 +75,22 @@ class LiveStream:
             self._is_erased = True
             self._give_up()
 
-    async def _await_turn(self, ticket: BatchId) -> None:
-        await self._learned.wait(lambda: not self._ledger.is_early(ticket), _TURN_SECONDS)
-        if self._ledger.is_early(ticket):
+    async def _await_turn(self, batch_id: BatchId) -> None:
+        await self._learned.wait(lambda: not self._dedup.is_early(batch_id), _TURN_SECONDS)
+        if self._dedup.is_early(batch_id):
             raise RoundTimeoutError(
-                f"sequence={ticket.sequence} was not learned, since batch {self._ledger.expected(ticket.sender)} of "
-                f"sender {quoted(ticket.sender)} has to come first"
+                f"sequence={batch_id.sequence} was not learned, since batch {self._dedup.expected(batch_id.sender)} of "
+                f"sender {quoted(batch_id.sender)} has to come first"
             )
 
-    async def _learn(self, batch: Batch, ticket: BatchId | None, staged: str | None) -> Answers:
+    async def _learn(self, batch: Batch, batch_id: BatchId | None, staged: str | None) -> Answers:
         if self._is_erased or not batch.learn:
             return await self._answer(batch, staged)
         if self._log.is_longer_than(self._log_bytes):
             await self._snapshot()
         preparing = asyncio.ensure_future(asyncio.to_thread(self._log.prepare, batch))
         try:
-            receipt = Receipt(ticket=ticket, answers=await self._answer(batch, staged))
+            receipt = Receipt(ticket=batch_id, answers=await self._answer(batch, staged))
         finally:
             await asyncio.gather(preparing, return_exceptions=True)
         try:
@@ -99,7 +99,7 @@ class LiveStream:
         except BaseException:
             self._give_up()
             raise
-        self._ledger.add(receipt)
+        self._dedup.add(receipt)
         self._learned.notify()
         return receipt.answers
 
@@ -108,7 +108,7 @@ class LiveStream:
 
     async def _snapshot(self) -> bytes:
         model = await self._ask(self._hosts.save)
-        await asyncio.to_thread(self._log.begin, model, self._ledger)
+        await asyncio.to_thread(self._log.begin, model, self._dedup)
         return model
 
     async def _ask(self, call: Callable[[Lease], Awaitable[Reply]]) -> Reply:

@@ -6,7 +6,7 @@ from collections import Counter
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.training.coordinator import STEP_KEY, Coordinator
-from shardfit.training.protocol import Acknowledgement, ProgressReport, ResumeState, RoundReply, RoundRequest
+from shardfit.training.protocol import ProgressReply, ProgressReport, ResumeState, RoundReply, RoundRequest
 from shardfit.training.single import SingleJobState
 from shardfit_aggregator.training.run import Training
 
@@ -31,7 +31,7 @@ class SpreadTraining(Training[Coordinator]):
         if self._stopped:
             return RoundReply(steps=[], leased=[], wanted=[], finished=True)
         if (reply := coordinator.reply(request)).wanted:
-            self.suspicion.note_work(request.worker)
+            self.crashes.note_work(request.worker)
         return reply
 
     def close(self) -> None:
@@ -47,31 +47,31 @@ class SpreadTraining(Training[Coordinator]):
 
 class SingleTraining(Training[SingleJobState]):
     def is_for(self, worker: str) -> bool:
-        return self._around.hosts.get(self._journal.job.id) == worker
+        return self._context.hosts.get(self._journal.job.id) == worker
 
-    def hand_over(self, worker: str, epoch: int) -> ResumeState:
-        handover = self._record.hand_over(worker, epoch)
-        self.suspicion.note_work(worker)
-        return handover
+    def resume_state(self, worker: str, epoch: int) -> ResumeState:
+        resume_state = self._record.resume_state(worker, epoch)
+        self.crashes.note_work(worker)
+        return resume_state
 
-    def hear(self, bulletin: ProgressReport) -> Acknowledgement:
-        self._record.hear(bulletin)
-        self._note_push(bulletin)
-        self.suspicion.note_work(bulletin.worker)
+    def on_progress(self, progress: ProgressReport) -> ProgressReply:
+        self._record.on_progress(progress)
+        self._note_push(progress)
+        self.crashes.note_work(progress.worker)
         self._changed.notify()
-        return Acknowledgement(checkpoint_budget_bytes=self._record.checkpoint_budget_bytes)
+        return ProgressReply(checkpoint_budget_bytes=self._record.checkpoint_budget_bytes)
 
     def close(self) -> None:
-        self._around.hosts.pop(self._journal.job.id, None)
+        self._context.hosts.pop(self._journal.job.id, None)
 
     def _choose_workers(self, live: set[str]) -> set[str]:
         """It stays where it is, or goes to the worker with the fewest such jobs, of those that can hold it."""
-        hosts, job, plan = self._around.hosts, self._journal.job.id, self._record.plan
-        budgets = {worker.id: worker.memory_bytes for worker in self._around.workers.live() if worker.id in live}
+        hosts, job, plan = self._context.hosts, self._journal.job.id, self._record.plan
+        budgets = {worker.id: worker.memory_bytes for worker in self._context.workers.live() if worker.id in live}
         if not (chosen := live.intersection(self._holders)) and budgets:
             loads, need = Counter(hosts.values()), find_learner(plan.learner).count_bytes(plan)
             chosen = {min(budgets, key=lambda worker: (budgets[worker] < need, loads[worker]))}
         if chosen and hosts.get(job) not in chosen:
             (hosts[job],) = chosen
-            self._around.assignments_changed.notify()
+            self._context.assignments_changed.notify()
         return chosen

@@ -27,7 +27,7 @@ class JobContext:
 
     workers: Workers
     checkpoint_seconds: float
-    allowed_strikes: Callable[[], int]
+    allowed_crashes: Callable[[], int]
     datasplit_fault: str | None = None
     hosts: dict[str, str] = field(default_factory=dict)  # the worker of each job that has a single one
     assignments_changed: Signal = field(default_factory=Signal)
@@ -38,13 +38,13 @@ Record = TypeVar("Record", bound=JobRecord)
 
 class Training(Generic[Record]):
     def __init__(
-        self, journal: Journal, record: Record, checkpoints: Checkpoints, around: JobContext, started: float
+        self, journal: Journal, record: Record, checkpoints: Checkpoints, context: JobContext, started: float
     ) -> None:
-        self.suspicion = CrashCounter()
+        self.crashes = CrashCounter()
         self._journal = journal
         self._record = record
         self._checkpoints = checkpoints
-        self._around = around
+        self._context = context
         self._changed = Signal()
         self._failure: BaseException | None = None
         self._clocked = self._checkpointed = started
@@ -56,7 +56,7 @@ class Training(Generic[Record]):
         self._stopped = False
         self._barred: dict[str, str] = {}  # why, by worker
 
-    def briefing(self) -> JobSpec:
+    def spec(self) -> JobSpec:
         request, record = self._journal.job.request, self._record
         assert isinstance(request, JobRequest)
         datasets = {"train": request.dataset} | ({"validation": request.validation} if request.validation else {})
@@ -90,7 +90,7 @@ class Training(Generic[Record]):
         if not failure.from_datasplit:
             self._failure = ShardfitError(failure.detail)
             self._changed.notify()
-        elif not self._around.datasplit_fault:  # it is this worker's fault, and others may do better
+        elif not self._context.datasplit_fault:  # it is this worker's fault, and others may do better
             self._barred[failure.worker] = f"{failure.worker} cannot reach datasplit: {failure.detail}"
             self._note(self._barred[failure.worker])
 
@@ -125,7 +125,7 @@ class Training(Generic[Record]):
         written = self._written
         if checkpoint and written and written.version != checkpoint.version:
             self._checkpointed = time.monotonic()
-        if (waited := time.monotonic() - self._checkpointed) >= self._around.checkpoint_seconds:
+        if (waited := time.monotonic() - self._checkpointed) >= self._context.checkpoint_seconds:
             self._record.checkpoint_budget_bytes = int(_CHECKPOINT_BYTES_A_SECOND * max(waited, 3))
         if checkpoint and (not written or (written.version, written.leases) != (checkpoint.version, checkpoint.leases)):
             saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, checkpoint, self._record))
@@ -136,7 +136,7 @@ class Training(Generic[Record]):
             self._written = checkpoint
 
     def _move_leases(self) -> None:
-        leases, workers, step = self._record.leases, self._around.workers, self._record.version
+        leases, workers, step = self._record.leases, self._context.workers, self._record.version
         cpus = {worker.id: worker.cpu for worker in workers.live()}
         live = (cpus.keys() | workers.awaited(self._earlier_holders)) - self._barred.keys()
         if cpus and not live:
@@ -153,16 +153,16 @@ class Training(Generic[Record]):
                 self._journal.record("worker_joined", message, step=step)
         if len({cpus[worker] for worker in self._holders if worker in cpus}) > 1:
             self._note("The workers differ in CPU type, so another run may give other bytes.")
-        waits_for_data = self._around.datasplit_fault and f"datasplit is away: {self._around.datasplit_fault}"
+        waits_for_data = self._context.datasplit_fault and f"datasplit is away: {self._context.datasplit_fault}"
         self._journal.draft.detail = waits_for_data if self._holders else "waiting for a worker"
         self._changed.notify()
 
         died = [worker for worker in gone if not (workers.has_left(worker) or worker in self._barred)]
-        self.suspicion.note_round(step, [] if waits_for_data else died)
-        if self.suspicion.strikes > self._around.allowed_strikes():
+        self.crashes.note_round(step, [] if waits_for_data else died)
+        if self.crashes.consecutive_crashes > self._context.allowed_crashes():
             raise ShardfitError(
-                f"{self.suspicion.strikes} workers in a row died on step {step} of this job: it may need more memory "
-                "than they have"
+                f"{self.crashes.consecutive_crashes} workers in a row died on step {step} of this job: "
+                "it may need more memory than they have"
             )
 
     def _note(self, note: str) -> None:

@@ -6,12 +6,12 @@ from shardfit.learners.plan import ShardRange
 
 
 class Leases:
-    """A shard has one holder. To even the loads it may also have an heir, who builds it and then takes it over."""
+    """A shard has one holder. To even the loads it may have a next owner, who builds it and then takes it over."""
 
     def __init__(self, shards: Sequence[ShardRange], held: Mapping[str, Iterable[int]] | None = None) -> None:
         self._shards = shards
         self._held = {worker: set(numbers) for worker, numbers in (held or {}).items()}
-        self._coming: dict[str, set[int]] = {}  # by heir
+        self._pending: dict[str, set[int]] = {}  # by next_owner
         self._ready: set[str] = set()
         self._live: set[str] | None = None
 
@@ -22,7 +22,7 @@ class Leases:
         return self._held.get(worker, set())
 
     def pending_for(self, worker: str) -> set[int]:
-        return self._coming.get(worker, set())
+        return self._pending.get(worker, set())
 
     def assign(self, live: Collection[str]) -> None:
         """Give the shards of lost workers, and those of nobody, to live workers at once. Other leases stay."""
@@ -30,12 +30,12 @@ class Leases:
             return
         self._live = set(live)
         self._held = {worker: self.held_by(worker) for worker in sorted(live)}
-        self._coming = {worker: self.pending_for(worker) for worker in sorted(live)}
+        self._pending = {worker: self.pending_for(worker) for worker in sorted(live)}
         self._ready.clear()
         free = set(range(len(self._shards))).difference(*self._held.values())
-        for worker, coming in self._coming.items():
-            self._held[worker] |= coming & free
-            self._coming[worker], free = coming - free, free - coming
+        for worker, pending in self._pending.items():
+            self._held[worker] |= pending & free
+            self._pending[worker], free = pending - free, free - pending
         # Validation rows cost less than training rows, so each kind is balanced by itself.
         for role in ("train", "validation") if live else ():
             self._balance(role, free)
@@ -46,16 +46,16 @@ class Leases:
 
     def hand_over(self) -> None:
         """To the heirs that are ready. Call it between rounds."""
-        for heir in self._ready:
-            shards, self._coming[heir] = self._coming[heir], set()
+        for next_owner in self._ready:
+            shards, self._pending[next_owner] = self._pending[next_owner], set()
             for worker, held in self._held.items():
-                self._held[worker] = held | shards if worker == heir else held - shards
+                self._held[worker] = held | shards if worker == next_owner else held - shards
         self._ready.clear()
 
     def _balance(self, role: str, free: set[int]) -> None:
         rows = {n: shard.stop - shard.start for n, shard in enumerate(self._shards) if shard.role == role}
-        leaving = set[int]().union(*self._coming.values())
-        due = {one: sorted((held - leaving | self._coming[one]) & rows.keys()) for one, held in self._held.items()}
+        leaving = set[int]().union(*self._pending.values())
+        due = {one: sorted((held - leaving | self._pending[one]) & rows.keys()) for one, held in self._held.items()}
         loads = {worker: sum(rows[shard] for shard in shards) for worker, shards in due.items()}
 
         def idlest(loads: dict[str, int]) -> str:
@@ -79,5 +79,5 @@ class Leases:
             if loads[busiest] - rows[shard := due[busiest][-1]] <= min(loads.values()):
                 return
             loads[busiest] -= rows[due[busiest].pop()]
-            self._coming[busiest].discard(shard)
-            give(shard, idlest(loads), self._coming)
+            self._pending[busiest].discard(shard)
+            give(shard, idlest(loads), self._pending)

@@ -26,9 +26,9 @@ def train_locally(
     plan = plan_locally(spec, train, validation, start)
     plan = plan if spec.shard_rows else cut_for_threads(plan, count_threads())
     tables, coordinator = {"train": train, "validation": validation or train}, Coordinator(plan, epoch=0)
-    solo = SingleWorkerRunner(
+    single = SingleWorkerRunner(
         ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request)), coordinator
     )
     while not coordinator.finished:
-        solo.advance()
+        single.advance()
     return coordinator.model(), coordinator.report

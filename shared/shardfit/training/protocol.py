@@ -134,11 +134,11 @@ class ProgressReport(Message):
     rewound: int
     rows_per_second: float
     report: Report
-    """With the iterations since the last bulletin."""
-    handover: ResumeState
+    """With the iterations since the last progress."""
+    resume_state: ResumeState
     """With the steps since the last checkpoint."""
     parameters: Learned | None
 
 
-class Acknowledgement(Message):
+class ProgressReply(Message):
     checkpoint_budget_bytes: int

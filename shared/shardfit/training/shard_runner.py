@@ -45,13 +45,13 @@ class ShardRunner:
         self._built = self._rewound = self._rows = 0
         self._seconds = 0.0
 
-    def enter(self, epoch: int, first_version: int) -> None:
+    def enter_epoch(self, epoch: int, first_version: int) -> None:
         """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
         if epoch != self._epoch:
             self._epoch = epoch
-            self.go_back(first_version)
+            self.rewind_to(first_version)
 
-    def go_back(self, version: int) -> None:
+    def rewind_to(self, version: int) -> None:
         self._steps, self._prepared = self._steps[: version + 1], []
         while self._steps and isinstance(self._steps[-1], DroppedStep):  # it may be the latest again
             self._steps.pop()
@@ -62,7 +62,7 @@ class ShardRunner:
                 held.applied = held.first
                 self._rewound += 1
 
-    def ask(self) -> RoundRequest:
+    def pull_request(self) -> RoundRequest:
         """A request that only pulls."""
         return RoundRequest(
             worker=self._worker,
@@ -75,7 +75,7 @@ class ShardRunner:
             rows_per_second=self._rows / self._seconds if self._seconds else 0.0,
         )
 
-    def answer(self, reply: RoundReply) -> RoundRequest:
+    def run_round(self, reply: RoundReply) -> RoundRequest:
         if reply.steps:
             self._steps[-1:] = [*map(compact_step, self._steps[-1:]), *reply.steps]
         self._find_run(len(self._steps) - len(reply.steps))
@@ -86,7 +86,7 @@ class ShardRunner:
         for number in reply.prepare:
             self._catch_up(number)
         self._prepared = reply.prepare
-        request = self.ask()
+        request = self.pull_request()
         request.parts, request.result = reply.wanted, result
         return request
 
@@ -151,6 +151,6 @@ def _read(
     rows: Array | range | None = None,
     names: bool = False,
 ) -> SampleBatch:
-    """Not a method, since a shard that referred to its holder would outlive the job until a garbage collection."""
+    """Not a method, since a shard that referred to its runner would outlive the job until a garbage collection."""
     span, row_ids = (rows, None) if isinstance(rows, range) else (shard, rows)
     return fetch(role, BatchRequest(start=span.start, stop=span.stop, columns=columns, row_ids=row_ids, names=names))

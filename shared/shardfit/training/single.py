@@ -16,43 +16,43 @@ from shardfit.training.shard_runner import ShardRunner
 class SingleWorkerRunner:
     """The worker's end."""
 
-    def __init__(self, holder: ShardRunner, coordinator: Coordinator) -> None:
+    def __init__(self, runner: ShardRunner, coordinator: Coordinator) -> None:
         self.coordinator = coordinator
-        self._holder = holder
-        holder.go_back(coordinator.version)
-        self._request = holder.ask()
+        self._runner = runner
+        runner.rewind_to(coordinator.version)
+        self._request = runner.pull_request()
         coordinator.leases.assign([self._request.worker])
-        self._told_steps = self._told_iterations = 0
+        self._reported_steps = self._reported_iterations = 0
 
     @classmethod
-    def take_over(cls, holder: ShardRunner, plan: Plan, epoch: int, handover: ResumeState) -> "SingleWorkerRunner":
-        if handover.checkpoint is None:
-            return cls(holder, Coordinator(plan, epoch))
-        solo = cls(holder, Coordinator.resume(handover.checkpoint, handover.steps, epoch))
-        solo._told_steps = len(handover.steps)
-        return solo
+    def take_over(cls, runner: ShardRunner, plan: Plan, epoch: int, resume_state: ResumeState) -> "SingleWorkerRunner":
+        if resume_state.checkpoint is None:
+            return cls(runner, Coordinator(plan, epoch))
+        single = cls(runner, Coordinator.resume(resume_state.checkpoint, resume_state.steps, epoch))
+        single._reported_steps = len(resume_state.steps)
+        return single
 
     def advance(self) -> None:
         """By one round."""
         coordinator = self.coordinator
-        self._request = self._holder.answer(coordinator.reply(self._request))
+        self._request = self._runner.run_round(coordinator.reply(self._request))
         coordinator.store.push(coordinator.admit(self._request))
         for update in coordinator.store.take_due():
             coordinator.store.publish(update.key, update.compute())
 
-    def next_bulletin(self) -> ProgressReport:
+    def next_progress_report(self) -> ProgressReport:
         """What has happened since the last, which must have arrived."""
         coordinator, request, report = self.coordinator, self._request, self.coordinator.report
-        checkpoint, first = coordinator.checkpoint, self._told_steps
+        checkpoint, first = coordinator.checkpoint, self._reported_steps
         assert checkpoint is not None
         steps = [] if coordinator.finished else coordinator.steps(first, checkpoint.version)
-        news = replace(report, iterations=report.iterations[self._told_iterations :])
-        self._told_steps, self._told_iterations = first + len(steps), len(report.iterations)
+        news = replace(report, iterations=report.iterations[self._reported_iterations :])
+        self._reported_steps, self._reported_iterations = first + len(steps), len(report.iterations)
         return ProgressReport(
             **request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
             version=coordinator.version,
             report=news,
-            handover=ResumeState(checkpoint=checkpoint if steps else None, steps=steps),
+            resume_state=ResumeState(checkpoint=checkpoint if steps else None, steps=steps),
             parameters=coordinator.parameters,
         )
 
@@ -73,26 +73,28 @@ class SingleJobState(JobRecord):
     def parameters(self) -> Parameters | None:
         return self._parameters
 
-    def hand_over(self, worker: str, epoch: int) -> ResumeState:
+    def resume_state(self, worker: str, epoch: int) -> ResumeState:
         self._check_host(worker, epoch)
         return ResumeState(checkpoint=self.checkpoint, steps=list(self._steps))
 
-    def hear(self, bulletin: ProgressReport) -> None:
-        self._check_host(bulletin.worker, bulletin.epoch)
+    def on_progress(self, progress: ProgressReport) -> None:
+        self._check_host(progress.worker, progress.epoch)
         if self.finished:
             return
-        report, news = self.report, bulletin.report
-        if (checkpoint := bulletin.handover.checkpoint) and (fresh := checkpoint.version + 1 - len(self._steps)) > 0:
-            if fresh > len(bulletin.handover.steps):
+        report, news = self.report, progress.report
+        if (checkpoint := progress.resume_state.checkpoint) and (
+            fresh := checkpoint.version + 1 - len(self._steps)
+        ) > 0:
+            if fresh > len(progress.resume_state.steps):
                 raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
-            self._steps += bulletin.handover.steps[-fresh:]
+            self._steps += progress.resume_state.steps[-fresh:]
             self.checkpoint, self.checkpoint_budget_bytes = checkpoint, 0
         report.prepared, report.rows = report.prepared or news.prepared, news.rows or report.rows
         report.notes += [note for note in news.notes if note not in report.notes]
         report.warnings += [warning for warning in news.warnings if warning not in report.warnings]
         report.iterations += news.iterations
         report.metrics, report.best_iteration, report.folds = news.metrics, news.best_iteration, news.folds
-        self._version, self._parameters = max(self._version, bulletin.version), bulletin.parameters
+        self._version, self._parameters = max(self._version, progress.version), progress.parameters
 
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self._version = checkpoint.version

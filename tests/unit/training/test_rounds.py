@@ -21,7 +21,7 @@ class Job:
     def __init__(self, *workers):
         self.coordinator = Coordinator(plan_locally(SPEC, TABLE), epoch=0)
         self.fetched = {worker: set() for worker in workers}
-        self.holders = {
+        self.runners = {
             worker: ShardRunner(worker, 0, self.coordinator.plan, self._fetcher(worker)) for worker in workers
         }
         self.coordinator.leases.assign(workers)
@@ -30,7 +30,7 @@ class Job:
         return lambda role, request: self.fetched[worker].add(request.start) or TABLE.read(request)
 
     def compute(self, worker):
-        return self.holders[worker].answer(self.coordinator.reply(self.holders[worker].ask()))
+        return self.runners[worker].run_round(self.coordinator.reply(self.runners[worker].pull_request()))
 
     def push(self, request):
         store = self.coordinator.store
@@ -99,9 +99,9 @@ def test_a_newcomer_takes_its_share_only_once_it_is_ready():
 def test_a_finished_job_is_freed_without_a_garbage_collection():
     coordinator = Coordinator(plan_locally(SPEC, TABLE), epoch=0)
     coordinator.leases.assign("a")
-    holder = ShardRunner("a", 0, coordinator.plan, lambda role, request: TABLE.read(request))
-    holder.answer(coordinator.reply(holder.ask()))
+    runner = ShardRunner("a", 0, coordinator.plan, lambda role, request: TABLE.read(request))
+    runner.run_round(coordinator.reply(runner.pull_request()))
     coordinator.close()
-    remains = [weakref.ref(holder), weakref.ref(coordinator)]
-    del holder, coordinator
+    remains = [weakref.ref(runner), weakref.ref(coordinator)]
+    del runner, coordinator
     assert [remain() for remain in remains] == [None, None]
