@@ -18,13 +18,13 @@ _EXPONENTS = 2048
 _SLACK_BITS = 3  # scales move in steps of this many bits, so that the previous trees' nearly always serves
 
 
-def quantize_gradients(pairs: Array, scales: Scales) -> dict[str, ExactSum]:
+def quantize_gradients(grad_hess: Array, scales: Scales) -> dict[str, ExactSum]:
     """Turn float64[..., 2] into int64 in place. The sums bound the floats' sizes, whether or not the scales fit."""
-    counts, flat = np.zeros((2, _EXPONENTS), np.int64), pairs.reshape(-1)
+    counts, flat = np.zeros((2, _EXPONENTS), np.int64), grad_hess.reshape(-1)
     _count_exponents(flat, counts)
-    _fix(flat.view(np.int64), math.ldexp(1.0, scales.gradient), math.ldexp(1.0, scales.hessian))
-    met = (counts[0] + counts[1]).nonzero()[0]
-    counts, above = counts[:, met], met - 1022  # the power of two just above a float of each exponent
+    _round_to_integers(flat.view(np.int64), math.ldexp(1.0, scales.gradient), math.ldexp(1.0, scales.hessian))
+    present = (counts[0] + counts[1]).nonzero()[0]
+    counts, above = counts[:, present], present - 1022  # the power of two just above a float of each exponent
     return {
         "gradient": exact_sum(np.ldexp(counts[0], above)),
         "hessian": exact_sum(np.ldexp(counts[1], above)),
@@ -32,30 +32,30 @@ def quantize_gradients(pairs: Array, scales: Scales) -> dict[str, ExactSum]:
     }
 
 
-def choose_scales(tally: MetricSums, headroom: float) -> Scales:
-    exponents = (fixed_point_exponent(headroom * float(tally.errors[name])) for name in ("gradient", "hessian"))
+def choose_scales(metric_sums: MetricSums, headroom: float) -> Scales:
+    exponents = (fixed_point_exponent(headroom * float(metric_sums.errors[name])) for name in ("gradient", "hessian"))
     gradient, hessian = (exponent - exponent % _SLACK_BITS for exponent in exponents)
     return Scales(gradient=gradient, hessian=hessian)
 
 
-def estimate_noise(tally: MetricSums) -> float:
+def estimate_noise(metric_sums: MetricSums) -> float:
     """The sum of squared gradients over that of hessians, roughly: what a split gains on average by chance."""
     # A float lies below its next power of two by 0.72 on average, and its square by 0.54.
-    return 0.75 * float(tally.errors["squared_gradient"]) / float(tally.errors["hessian"])
+    return 0.75 * float(metric_sums.errors["squared_gradient"]) / float(metric_sums.errors["hessian"])
 
 
 @kernel
-def _count_exponents(pairs: Array, counts: Array) -> None:
-    for row in range(pairs.size // 2):
-        counts[0, unsigned((bits_of(pairs[unsigned(2 * row)]) >> 52) & 0x7FF)] += 1
-        counts[1, unsigned((bits_of(pairs[unsigned(2 * row + 1)]) >> 52) & 0x7FF)] += 1
+def _count_exponents(grad_hess: Array, counts: Array) -> None:
+    for row in range(grad_hess.size // 2):
+        counts[0, unsigned((bits_of(grad_hess[unsigned(2 * row)]) >> 52) & 0x7FF)] += 1
+        counts[1, unsigned((bits_of(grad_hess[unsigned(2 * row + 1)]) >> 52) & 0x7FF)] += 1
 
 
 @kernel
-def _fix(pairs: Array, gradient_scale: float, hessian_scale: float) -> None:
-    for row in range(pairs.size // 2):
-        gradient = float_of(pairs[unsigned(2 * row)]) * gradient_scale
-        hessian = float_of(pairs[unsigned(2 * row + 1)]) * hessian_scale
-        pairs[unsigned(2 * row)] = np.int64(np.rint(min(max(gradient, -(2.0**62)), 2.0**62)))
+def _round_to_integers(grad_hess: Array, gradient_scale: float, hessian_scale: float) -> None:
+    for row in range(grad_hess.size // 2):
+        gradient = float_of(grad_hess[unsigned(2 * row)]) * gradient_scale
+        hessian = float_of(grad_hess[unsigned(2 * row + 1)]) * hessian_scale
+        grad_hess[unsigned(2 * row)] = np.int64(np.rint(min(max(gradient, -(2.0**62)), 2.0**62)))
         # At least 1, so a bin is empty exactly when its hessian is 0, and no leaf divides by 0.
-        pairs[unsigned(2 * row + 1)] = np.int64(np.rint(min(max(hessian, 1.0), 2.0**62)))
+        grad_hess[unsigned(2 * row + 1)] = np.int64(np.rint(min(max(hessian, 1.0), 2.0**62)))

@@ -1,6 +1,6 @@
 """Each loss's weighted gradients, hessians and values.
 
-The kernels take float64[rows] of margins, targets and weights. They fill `pairs`, which is float64[2 * rows] of
+The kernels take float64[rows] of margins, targets and weights. They fill `grad_hess`, which is float64[2 * rows] of
 gradient, hessian, gradient..., and `losses`.
 """
 
@@ -33,20 +33,20 @@ _LARGEST_POISSON_STEP = 50.0  # keeps hessians finite; leaves are all but 0 long
 
 
 def differentiate(
-    loss: Loss, margins: Array, targets: Array, weights: Array, pairs: Array, max_delta_step: float = POISSON_STEP
+    loss: Loss, margins: Array, targets: Array, weights: Array, grad_hess: Array, max_delta_step: float = POISSON_STEP
 ) -> Array:
     """Fill float64[margins, rows, 2], and return each row's loss."""
     losses = np.empty(len(targets))
     if loss.name == "softmax":
-        _softmax(softmax(margins), targets, weights, pairs, losses)
+        _softmax(softmax(margins), targets, weights, grad_hess, losses)
     elif loss.name == "poisson":
-        _poisson(margins[0], targets, weights, max_delta_step, pairs.reshape(-1), losses)
+        _poisson(margins[0], targets, weights, max_delta_step, grad_hess.reshape(-1), losses)
     else:
-        _KERNELS[loss.name](margins[0], targets, weights, loss.shape, pairs.reshape(-1), losses)
+        _KERNELS[loss.name](margins[0], targets, weights, loss.shape, grad_hess.reshape(-1), losses)
     return losses
 
 
-def smooth_gradients(loss: Loss, margins: Array, targets: Array, base_margin: float, pairs: Array) -> None:
+def smooth_gradients(loss: Loss, margins: Array, targets: Array, base_margin: float, grad_hess: Array) -> None:
     """Shrink the gradients of the rows that have nearly reached their labels, for a loss with straight sides.
 
     Such a gradient says only on which side of its label a row is, and steps of a share of the residual never cross
@@ -54,7 +54,7 @@ def smooth_gradients(loss: Loss, margins: Array, targets: Array, base_margin: fl
     Leaves come from the residuals, so this changes only where trees split.
     """
     huber_slope = loss.shape if loss.name == "huber" else 0.0
-    _smooth(margins, targets, base_margin, huber_slope, pairs.reshape(-1))
+    _smooth(margins, targets, base_margin, huber_slope, grad_hess.reshape(-1))
 
 
 def row_losses(loss: Loss | None, margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
@@ -65,12 +65,12 @@ def row_losses(loss: Loss | None, margins: Array, targets: Array, weights: Array
 
 
 @kernel
-def _logistic(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+def _logistic(margins: Array, targets: Array, weights: Array, shape: float, grad_hess: Array, losses: Array) -> None:
     decayed = np.empty(_BLOCK_ROWS)
     for start in range(0, margins.size, _BLOCK_ROWS):
         stop = start + _BLOCK_ROWS
         margin, target, weight = margins[start:stop], targets[start:stop], weights[start:stop]
-        out, loss = pairs[2 * start :], losses[start:]
+        out, loss = grad_hess[2 * start :], losses[start:]
         # Three loops, because LLVM vectorises each of them but not their union.
         for row in range(margin.size):
             decayed[row] = exp_neg(abs(margin[row]))
@@ -84,76 +84,76 @@ def _logistic(margins: Array, targets: Array, weights: Array, shape: float, pair
 
 
 @kernel
-def _softmax(chances: Array, targets: Array, weights: Array, pairs: Array, losses: Array) -> None:
+def _softmax(chances: Array, targets: Array, weights: Array, grad_hess: Array, losses: Array) -> None:
     classes = len(chances)
     caution = classes / (classes - 1)  # all margins step at once (Friedman, 2001)
     for k in range(classes):
         for row in range(targets.size):
             chance = chances[k, row]
-            pairs[k, row, 0] = weights[row] * (chance - (targets[row] == k))
-            pairs[k, row, 1] = weights[row] * max(caution * chance * (1.0 - chance), _LEAST_HESSIAN)
+            grad_hess[k, row, 0] = weights[row] * (chance - (targets[row] == k))
+            grad_hess[k, row, 1] = weights[row] * max(caution * chance * (1.0 - chance), _LEAST_HESSIAN)
     for row in range(targets.size):
         losses[row] = -weights[row] * math.log(max(chances[int(targets[row]), row], 1e-15))
 
 
 @kernel
-def _squared(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+def _squared(margins: Array, targets: Array, weights: Array, shape: float, grad_hess: Array, losses: Array) -> None:
     for row in range(margins.size):
         excess, weight = margins[row] - targets[row], weights[row]
-        pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * excess, weight, weight * (excess * excess)
+        grad_hess[2 * row], grad_hess[2 * row + 1], losses[row] = weight * excess, weight, weight * (excess * excess)
 
 
 @kernel
-def _absolute(margins: Array, targets: Array, weights: Array, shape: float, pairs: Array, losses: Array) -> None:
+def _absolute(margins: Array, targets: Array, weights: Array, shape: float, grad_hess: Array, losses: Array) -> None:
     for row in range(margins.size):
         excess, weight = margins[row] - targets[row], weights[row]
-        pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * np.sign(excess), weight, weight * abs(excess)
+        grad_hess[2 * row], grad_hess[2 * row + 1], losses[row] = weight * np.sign(excess), weight, weight * abs(excess)
 
 
 @kernel
-def _huber(margins: Array, targets: Array, weights: Array, slope: float, pairs: Array, losses: Array) -> None:
+def _huber(margins: Array, targets: Array, weights: Array, slope: float, grad_hess: Array, losses: Array) -> None:
     for row in range(margins.size):
         excess, weight = margins[row] - targets[row], weights[row]
         clipped = min(max(excess, -slope), slope)
-        pairs[2 * row], pairs[2 * row + 1] = weight * clipped, weight
+        grad_hess[2 * row], grad_hess[2 * row + 1] = weight * clipped, weight
         losses[row] = weight * (clipped * (excess - clipped / 2))
 
 
 @kernel
-def _quantile(margins: Array, targets: Array, weights: Array, alpha: float, pairs: Array, losses: Array) -> None:
+def _quantile(margins: Array, targets: Array, weights: Array, alpha: float, grad_hess: Array, losses: Array) -> None:
     for row in range(margins.size):
         excess, weight = margins[row] - targets[row], weights[row]
         # A row at its label wants no change. With either side's slope, it could not be split from that side's rows.
         slope = 1.0 - alpha if excess > 0 else -alpha if excess < 0 else 0.0
-        pairs[2 * row], pairs[2 * row + 1], losses[row] = weight * slope, weight, weight * (slope * excess)
+        grad_hess[2 * row], grad_hess[2 * row + 1], losses[row] = weight * slope, weight, weight * (slope * excess)
 
 
 @kernel
-def _smooth(margins: Array, targets: Array, base_margin: float, huber_slope: float, pairs: Array) -> None:
+def _smooth(margins: Array, targets: Array, base_margin: float, huber_slope: float, grad_hess: Array) -> None:
     for row in range(margins.size):
         width = _SMOOTHED_SHARE * abs(margins[row] - base_margin)
         distance = max(abs(margins[row] - targets[row]), huber_slope)  # within its slope, Huber's is smooth already
         if distance < width:
-            pairs[2 * row] *= distance / width
+            grad_hess[2 * row] *= distance / width
 
 
 @kernel
-def _poisson(margins: Array, targets: Array, weights: Array, max_step: float, pairs: Array, losses: Array) -> None:
+def _poisson(margins: Array, targets: Array, weights: Array, max_step: float, grad_hess: Array, losses: Array) -> None:
     caution = exp(min(max_step, _LARGEST_POISSON_STEP))  # the hessian at the far end of the longest step
     for row in range(margins.size):
         mean, target, weight = exp(margins[row]), targets[row], weights[row]
-        pairs[2 * row], pairs[2 * row + 1] = weight * (mean - target), weight * mean * caution
+        grad_hess[2 * row], grad_hess[2 * row + 1] = weight * (mean - target), weight * mean * caution
         surprise = target * (math.log(target) - margins[row]) if target > 0 else 0.0
         losses[row] = weight * 2 * (surprise - target + mean)
 
 
 @kernel
-def _tweedie(margins: Array, targets: Array, weights: Array, power: float, pairs: Array, losses: Array) -> None:
+def _tweedie(margins: Array, targets: Array, weights: Array, power: float, grad_hess: Array, losses: Array) -> None:
     falls, rises = 1.0 - power, 2.0 - power
     for row in range(margins.size):
         target, weight = targets[row], weights[row]
         pull, push = min(target * exp(falls * margins[row]), 1e105), exp(rises * margins[row])
-        pairs[2 * row], pairs[2 * row + 1] = weight * (push - pull), weight * (rises * push - falls * pull)
+        grad_hess[2 * row], grad_hess[2 * row + 1] = weight * (push - pull), weight * (rises * push - falls * pull)
         losses[row] = weight * 2 * (target**rises / (falls * rises) - pull / falls + push / rises)
 
 

@@ -230,7 +230,7 @@ class ForestSettings(TreeSettings):
             "regression" if self.criterion == "variance" else "classification", f"criterion={self.criterion!r}"
         )
 
-    def count_drawn(self, features: int, task: Task) -> int:
+    def features_per_node(self, features: int, task: Task) -> int:
         rule = ("sqrt" if task.classes else "all") if self.max_features == "auto" else self.max_features
         if isinstance(rule, str):
             rule = int({"all": features, "sqrt": math.sqrt(features), "log2": math.log2(features)}[rule])

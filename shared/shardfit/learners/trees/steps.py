@@ -10,10 +10,10 @@ last round      the last splits and leaves, then every metric
 """
 
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from shardfit.compute.arrays import (
     Array,
@@ -35,33 +35,44 @@ MISSING_BIN = 0
 DENSE = -1
 
 
+class AliasedMessage(Message):
+    """A message in which some fields are stored and sent under other names than they have in Python."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+def stored_as(name: str, **options: Any) -> Any:
+    """Declare a field of an `AliasedMessage` that step logs and checkpoints hold under `name`."""
+    return Field(validation_alias=name, serialization_alias=name, **options)
+
+
 class Layout(NamedTuple):
     """Where features lie in a histogram and in a shard."""
 
     offsets: Array  # int64[features + 1]
     feature_of_bin: Array  # int32[bins]
     categorical: Array  # bool[features]
-    implied: Array  # int32[features], as in Binning
+    default_bin: Array  # int32[features], as in Binning
     column: Array  # int32[features]: its place among the dense ones, or -1
     slots: Array  # uint64[dense features]: twice their offsets
     every_feature: Array  # int32[1, features]
 
     @classmethod
-    def of(cls, offsets: Array, categorical: Array, implied: Array) -> "Layout":
-        features, dense = np.arange(len(implied), dtype=np.int32), implied == DENSE
+    def of(cls, offsets: Array, categorical: Array, default_bin: Array) -> "Layout":
+        features, dense = np.arange(len(default_bin), dtype=np.int32), default_bin == DENSE
         column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
         feature_of_bin, slots = np.repeat(features, np.diff(offsets)), (2 * offsets[:-1][dense]).astype(np.uint64)
-        return cls(frozen(offsets), feature_of_bin, categorical, frozen(implied), column, slots, features[None])
+        return cls(frozen(offsets), feature_of_bin, categorical, frozen(default_bin), column, slots, features[None])
 
 
-class Binning(Message):
+class Binning(AliasedMessage):
     """The features that can be split. Later steps count features within these, and a feature's bins from 0.
 
     Bin 0 holds missing values. Bin b holds `levels[b - 1]`, or the numbers above the previous bin's edge and up to
     its own.
     """
 
-    sources: Int64s
+    feature_indices: Int64s = stored_as("sources")
     """Each one's position among the table's features, or its LIBSVM index."""
     offsets: Int64s
     edges: Float64s
@@ -69,9 +80,9 @@ class Binning(Message):
     """For each edge, as in a model."""
     levels: dict[str, list[str]]
     """By the feature's position here."""
-    implied: Int32s
+    default_bin: Int32s = stored_as("implied")
     """-1 for a feature that shards keep as a byte a row. Otherwise they list the rows that are not in this bin."""
-    centre: list[float]
+    base_margins: list[float] = stored_as("centre")
     """The margins before any tree."""
     mean_label: float
     total_weights: dict[str, float]
@@ -81,10 +92,13 @@ class Binning(Message):
     def _check_shapes(self) -> Self:
         require(are_offsets(self.offsets, len(self.edges)), "offsets do not cover the edges")
         sizes = np.diff(self.offsets)
-        require(len(sizes) == len(self.sources) == len(self.implied), "the arrays of features differ in length")
-        most = np.where(self.implied == DENSE, NARROW_BINS, MAX_BINS)
         require(
-            ((sizes > np.maximum(self.implied, 1)) & (sizes <= most)).all(), "a feature has too many bins, or too few"
+            len(sizes) == len(self.feature_indices) == len(self.default_bin), "the arrays of features differ in length"
+        )
+        most = np.where(self.default_bin == DENSE, NARROW_BINS, MAX_BINS)
+        require(
+            ((sizes > np.maximum(self.default_bin, 1)) & (sizes <= most)).all(),
+            "a feature has too many bins, or too few",
         )
         require(
             all(len(names) + 1 == sizes[int(at)] for at, names in self.levels.items()), "levels do not fit their bins"
@@ -93,8 +107,8 @@ class Binning(Message):
 
     @cached_property
     def layout(self) -> Layout:
-        categorical = np.isin(np.arange(len(self.sources)), [*map(int, self.levels)])
-        return Layout.of(self.offsets, categorical, self.implied)
+        categorical = np.isin(np.arange(len(self.feature_indices)), [*map(int, self.levels)])
+        return Layout.of(self.offsets, categorical, self.default_bin)
 
 
 class TreeBatch(Message):
@@ -111,25 +125,26 @@ class Scales(Message):
     hessian: int
 
 
-class Splits(Message):
-    """Each split adds two nodes, numbered in order: its left child, then its right.
+class Splits(AliasedMessage):
+    """The splits of one round. Each adds two nodes, numbered in order: its left child, then its right.
 
-    Bins from 1 and below `cuts` go left. For categories, the `listed` bins go the other way from missing values.
+    On a numeric feature, the bins from 1 and below `cuts` go left. On a categorical one, the bins in `split_categories`
+    go the other way from missing values, and all other bins go with them.
     """
 
     nodes: Int32s
     features: Int32s
     cuts: Int32s
     missing_left: UInt8s
-    listed_offsets: Int64s
-    listed: Int32s
+    category_offsets: Int64s = stored_as("listed_offsets")
+    split_categories: Int32s = stored_as("listed")
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        by_split = (self.features, self.cuts, self.missing_left, self.listed_offsets[1:])
+        by_split = (self.features, self.cuts, self.missing_left, self.category_offsets[1:])
         require(all(len(array) == len(self.nodes) for array in by_split), "the arrays of splits differ in length")
-        require(are_offsets(self.listed_offsets, len(self.listed)), "listed_offsets do not cover the bins")
-        in_range = within(self.listed, 1, MAX_BINS) and within(self.missing_left, 0, 2)
+        require(are_offsets(self.category_offsets, len(self.split_categories)), "listed_offsets do not cover the bins")
+        in_range = within(self.split_categories, 1, MAX_BINS) and within(self.missing_left, 0, 2)
         require(in_range and within(self.features, 0, np.inf), "a split names no feature, bin or side")
         require(within(self.nodes, 0, np.inf), "nodes count from 0")
         return self
@@ -181,15 +196,20 @@ class QuantileQuery(Nodes):
     """The digits that are known of the quantile."""
 
 
-class TreeStep(Message):
-    """A shard applies whichever of `binning`, `splits`, `leaves`, `planting` and `scales` are there, in that order."""
+class TreeStep(AliasedMessage):
+    """One round's instructions to the shards.
+
+    A shard applies whichever of `binning`, `splits`, `leaves`, `tree_batch` and `scales` are there, in that order. It
+    then answers `sample_rate`, `histogram_request` or `quantile_query`. A step that asks nothing is the last, and is
+    answered with every metric.
+    """
 
     type: Literal["trees"] = "trees"
     sample_rate: float | None = None
     binning: Binning | None = None
     splits: Splits | None = None
     leaves: Leaves | None = None
-    planting: TreeBatch | None = None
+    tree_batch: TreeBatch | None = stored_as("planting", default=None)
     scales: Scales | None = None
-    wanted: HistogramRequest | None = None
-    probe: QuantileQuery | None = None
+    histogram_request: HistogramRequest | None = stored_as("wanted", default=None)
+    quantile_query: QuantileQuery | None = stored_as("probe", default=None)

@@ -8,7 +8,7 @@ from shardfit.learners.scorer import Scorer
 from shardfit.learners.trees.aggregator import forest as forest_module
 from shardfit.learners.trees.aggregator import node_queue
 from shardfit.learners.trees.model.ensemble import LEAF
-from shardfit.learners.trees.sampling import draw_rows, poisson_odds
+from shardfit.learners.trees.sampling import draw_rows, poisson_cdf
 from tests.support.data import all_rows, columns_of, customers_for, fit, predict, table_of
 
 
@@ -40,7 +40,7 @@ def test_out_of_bag_metrics_use_only_the_trees_that_did_not_draw_a_row():
     model, report = forest(rows, n_estimators=4, shard_rows=150)
     means = [predict(forest(rows, n_estimators=count)[0], rows) for count in (1, 2, 3, 4)]
     by_tree = np.diff(np.arange(1, 5)[:, None] * means, axis=0, prepend=0)
-    undrawn = np.array([draw_rows(0, tree, np.arange(400), poisson_odds(1)) == 0 for tree in range(4)])
+    undrawn = np.array([draw_rows(0, tree, np.arange(400), poisson_cdf(1)) == 0 for tree in range(4)])
     seen = undrawn.any(axis=0)
     predictions = (by_tree * undrawn).sum(axis=0)[seen] / undrawn.sum(axis=0)[seen]
     assert report.metrics.out_of_bag["mae"] == pytest.approx(abs(predictions - rows["y"][seen]).mean())

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardfit.compute.arrays import frozen, offsets_of
-from shardfit.learners.trees.binning.bin_rows import Binned, bin_sparse, bin_table
+from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
 from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
 from shardfit.learners.trees.fixed_point import quantize_gradients
 from shardfit.learners.trees.kernels.partition import Partition
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.kernels.splitting import _pool_rare
 from shardfit.learners.trees.model.features import TreeFeature
-from shardfit.learners.trees.sampling import draw_features, draw_rows, poisson_odds
+from shardfit.learners.trees.sampling import draw_features, draw_rows, poisson_cdf
 from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Scales, Splits, TreeBatch
-from shardfit.learners.trees.worker.build_histograms import sum_nodes
+from shardfit.learners.trees.worker.build_histograms import build_histograms
 from shardfit.messages.rows import NumberColumn, Rows, TextColumn
 from shardfit.messages.sparse import SparseColumn
 from shardfit.stats.histograms import Histograms, add_histograms, pack_histograms, spans_of, subtract_histograms
@@ -29,16 +29,16 @@ from tests.support.data import customers, fit, predict
 randoms = st.integers(0, 2**32).map(np.random.default_rng)
 
 
-def binning_of(sizes, implied, edges=None):
+def binning_of(sizes, default_bin, edges=None):
     offsets = offsets_of(sizes)
     return Binning(
-        sources=np.arange(len(sizes)),
+        feature_indices=np.arange(len(sizes)),
         offsets=offsets,
         edges=np.zeros(offsets[-1]) if edges is None else np.array([np.inf, *edges, np.inf]),
         too_fine=np.zeros(offsets[-1], np.uint8),
         levels={},
-        implied=np.int32(implied),
-        centre=[0.0],
+        default_bin=np.int32(default_bin),
+        base_margins=[0.0],
         mean_label=0.0,
         total_weights={},
     )
@@ -89,17 +89,20 @@ def test_a_column_of_ids_keeps_only_the_categories_that_recur():
 def random_shard(random, count, width, dense_share=0.6):
     """Each row's bin of each feature, and a shard that holds some features densely and lists the others."""
     sizes = random.integers(2, 257, width)
-    implied = np.where(random.random(width) < dense_share, DENSE, random.integers(0, sizes))
-    codes, binning = random.integers(0, sizes[:, None], (width, count)), binning_of(sizes, implied)
-    listed = ((implied != DENSE)[:, None] & (codes != implied[:, None])).T
+    default_bin = np.where(random.random(width) < dense_share, DENSE, random.integers(0, sizes))
+    codes, binning = random.integers(0, sizes[:, None], (width, count)), binning_of(sizes, default_bin)
+    listed = ((default_bin != DENSE)[:, None] & (codes != default_bin[:, None])).T
     entries = (codes.T + binning.offsets[:-1])[listed].astype(np.int32)
-    arrays = codes[implied == DENSE].astype(np.uint8), offsets_of(listed.sum(axis=1)), entries
-    return codes, binning, Binned(*map(frozen, arrays))
+    arrays = codes[default_bin == DENSE].astype(np.uint8), offsets_of(listed.sum(axis=1)), entries
+    return codes, binning, BinnedRows(*map(frozen, arrays))
 
 
 def random_splits(random, nodes, binning):
     """The splits, and for each the bins that go left."""
-    features, missing_left = random.integers(0, len(binning.sources), len(nodes)), random.random(len(nodes)) < 0.5
+    features, missing_left = (
+        random.integers(0, len(binning.feature_indices), len(nodes)),
+        random.random(len(nodes)) < 0.5,
+    )
     sizes = np.diff(binning.offsets)[features]
     cuts = random.integers(1, sizes + 1)
     lists = [np.unique(random.integers(1, size, random.choice([0, size]))) for size in sizes]
@@ -112,8 +115,8 @@ def random_splits(random, nodes, binning):
         features=np.int32(features),
         cuts=np.int32(cuts),
         missing_left=np.uint8(missing_left),
-        listed_offsets=offsets_of([*map(len, lists)]),
-        listed=np.concatenate(lists, dtype=np.int32),
+        category_offsets=offsets_of([*map(len, lists)]),
+        split_categories=np.concatenate(lists, dtype=np.int32),
     )
     return splits, lefts
 
@@ -144,7 +147,7 @@ def slow_histogram(codes, binning, terms, rows, features):
     """`terms` is int64[rows, lanes]."""
     sums = defaultdict(int)
     for row, feature in itertools.product(rows, features):
-        if codes[feature, row] != binning.implied[feature]:
+        if codes[feature, row] != binning.default_bin[feature]:
             sums[binning.offsets[feature] + codes[feature, row]] += terms[row]
     return {code: total.tolist() for code, total in sums.items()}
 
@@ -153,24 +156,28 @@ def slow_histogram(codes, binning, terms, rows, features):
 def test_histograms(random, count, width, kind):
     codes, binning, binned = random_shard(random, count, width)
     pairs = np.column_stack([random.integers(-(2**45), 2**45, count), random.integers(1, 2**45, count)])
-    terms, by_lane = GradientPairs(pairs.reshape(1, -1)), pairs
+    terms, by_stat = GradientPairs(pairs.reshape(1, -1)), pairs
     if kind == "forest":
         terms = terms._replace(
-            times=random.integers(1, 5, (1, count), np.uint8), lanes=random.integers(0, 3, count, np.uint16)
+            sample_counts=random.integers(1, 5, (1, count), np.uint8),
+            stat_index=random.integers(0, 3, count, np.uint16),
         )
-        by_lane = np.column_stack([np.eye(3, dtype=int)[terms.lanes] * pairs[:, :1], pairs[:, 1]]) * terms.times.T
-    partition, planting = Partition([np.arange(count)]), TreeBatch(first_tree=0, trees=1)
+        by_stat = (
+            np.column_stack([np.eye(3, dtype=int)[terms.stat_index] * pairs[:, :1], pairs[:, 1]])
+            * terms.sample_counts.T
+        )
+    partition, tree_batch = Partition([np.arange(count)]), TreeBatch(first_tree=0, trees=1)
     partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
     for numbers in ([0], [1, 2]):
         nodes = Nodes(nodes=np.int32(numbers), trees=np.zeros(len(numbers), np.int32))
         drawn = draw_features(np.array(numbers), width, (width + 1) // 2 if kind == "forest" else width)
         cells = frozen(binned.columns.T.flatten()[: None if kind == "full" else 0])
         sources, own = [HistogramInput(binned, cells, terms, partition)] * 2, drawn if kind == "forest" else None
-        result = sum_nodes(sources, nodes, planting, binning.layout, by_lane.shape[1], own)
+        result = build_histograms(sources, nodes, tree_batch, binning.layout, by_stat.shape[1], own)
         members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
-        expected = [slow_histogram(codes, binning, 2 * by_lane, *own) for own in zip(members, drawn, strict=True)]
+        expected = [slow_histogram(codes, binning, 2 * by_stat, *own) for own in zip(members, drawn, strict=True)]
         assert as_dicts(result) == expected
-        assert result.totals.tolist() == [(2 * by_lane).sum(axis=0).tolist()] * (numbers == [0])
+        assert result.totals.tolist() == [(2 * by_stat).sum(axis=0).tolist()] * (numbers == [0])
 
 
 @pytest.mark.parametrize("width", [130, 600])  # which are built in groups of nodes, and tile by tile
@@ -182,18 +189,18 @@ def test_histograms_of_wide_rows(width):
     source = HistogramInput(binned, frozen(binned.columns.T.flatten()), GradientPairs(pairs.reshape(1, -1)), partition)
     nodes = Nodes(nodes=np.int32([1, 2]), trees=np.zeros(2, np.int32))
     members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
-    result = sum_nodes([source], nodes, TreeBatch(first_tree=0, trees=1), binning.layout, lanes=2)
+    result = build_histograms([source], nodes, TreeBatch(first_tree=0, trees=1), binning.layout, n_stats=2)
     assert as_dicts(result) == [slow_histogram(codes, binning, pairs, rows, range(width)) for rows in members]
 
 
 @given(randoms, st.integers(2, 4))
-def test_histograms_add_subtract_and_select(random, lanes):
+def test_histograms_add_subtract_and_select(random, n_stats):
     def listing(full):
         nodes, bins = np.nonzero(full[:, :, -1])
         spans = spans_of(offsets_of(np.bincount(nodes, minlength=len(full))))
         return Histograms(spans, np.int32(bins), full[nodes, bins]).filled()
 
-    a, b = random.integers(1, 99, (2, 5, 8, lanes)) * (random.random((2, 5, 8, 1)) < 0.5)
+    a, b = random.integers(1, 99, (2, 5, 8, n_stats)) * (random.random((2, 5, 8, 1)) < 0.5)
     assert as_dicts(add_histograms(listing(a), listing(b))) == as_dicts(listing(a + b))
     wholes = [listing(a + b).take(slice(2)), listing((a + b)[2:])]
     assert as_dicts(subtract_histograms(wholes, listing(b))) == as_dicts(listing(a))
@@ -222,7 +229,7 @@ def test_fixed_point_rounds_to_nearest_and_bounds_its_terms(random):
 
 @pytest.mark.parametrize("rate", [1.0, 0.3])
 def test_rows_are_drawn_as_poisson_says_and_each_tree_draws_its_own(rate):
-    one, other = (draw_rows(0, tree, np.arange(200_000), poisson_odds(rate)) for tree in (0, 1))
+    one, other = (draw_rows(0, tree, np.arange(200_000), poisson_cdf(rate)) for tree in (0, 1))
     assert np.bincount(one)[:5] / len(one) == pytest.approx(stats.poisson.pmf(range(5), rate), abs=0.003)
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.01
 

@@ -12,7 +12,7 @@ from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
-from shardfit.learners.trees.aggregator.grower import GrowerParams, part_bounds
+from shardfit.learners.trees.aggregator.grower import GrowerParams, split_bounds
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.kernels import quantiles
@@ -41,54 +41,54 @@ class Booster(TreeTrainer):
         start = model.parameters if (model := read_start(plan, Ensemble)) else None
         self._start = [start] if isinstance(start, Ensemble) else []
         self._first_iteration = sum(one.iterations for one in self._start)
-        self._goal = max(self._goal, self._first_iteration + 1)
+        self._n_iterations = max(self._n_iterations, self._first_iteration + 1)
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
-        if self._progress.probe and result.node_stats:
-            return self._narrow_down(self._progress.probe, result.node_stats)
+        if self._progress.quantile_query and result.node_stats:
+            return self._refine_quantiles(self._progress.quantile_query, result.node_stats)
         return super().update(result)
 
     @property
     def _iteration(self) -> int:
-        return self._first_iteration + self._assembly.trees // self._margins
+        return self._first_iteration + self._builder.trees // self._margins
 
-    def _centre(self, survey: BinFinder) -> list[float]:
+    def _base_margins(self, bin_finder: BinFinder) -> list[float]:
         if self._start:
             return self._start[0].base_margins
         if (level := quantiles.level_of(self._loss)) is not None:
-            examples = select_examples(survey.sample, self._plan, "train")
+            examples = select_examples(bin_finder.sample, self._plan, "train")
             return [quantiles.weighted_quantile(examples.targets, examples.weights, level)]
-        if self._loss.link == "exp" and not survey.mean_label:
+        if self._loss.link == "exp" and not bin_finder.mean_label:
             raise InvalidInputError(f"label {quoted(self._plan.task.label.name)} is 0 in every training row")
         if not self._plan.task.classes:
-            return [math.log(survey.mean_label) if self._loss.link == "exp" else survey.mean_label]
-        logs = [math.log(max(share, _LEAST_SHARE)) for share in survey.class_shares]
+            return [math.log(bin_finder.mean_label) if self._loss.link == "exp" else bin_finder.mean_label]
+        logs = [math.log(max(share, _LEAST_SHARE)) for share in bin_finder.class_shares]
         return logs if self._margins > 1 else [logs[1] - logs[0]]
 
-    def _choose_habit(self) -> GrowerParams:
-        settings, sources = self._settings, self._binning.sources
+    def _make_grower_params(self) -> GrowerParams:
+        settings, feature_indices = self._settings, self._binning.feature_indices
         positions = {feature.name: at for at, feature in enumerate(table_features(self._plan.task))}
-        monotone = np.zeros(len(sources), np.int8)
+        monotone = np.zeros(len(feature_indices), np.int8)
         for name, direction in settings.monotone_constraints.items():
-            monotone[sources == positions.get(name, index_of_name(name))] = direction
+            monotone[feature_indices == positions.get(name, index_of_name(name))] = direction
         shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
         return GrowerParams(
             seed=settings.seed,
             layout=self._binning.layout,
-            lanes=2,
+            n_stats=2,
             max_depth=settings.max_depth,
             root_cells=self._plan.train_rows * self._plan.row_cells,
             monotone=monotone,
             max_leaves=settings.max_leaves,
             depthwise=settings.grow_policy == "depthwise",
-            largest_value=settings.largest_step() or np.inf,
+            max_leaf_value=settings.largest_step() or np.inf,
             feature_shares=shares,
         )
 
-    def _next_planting(self) -> TreeBatch:
+    def _next_tree_batch(self) -> TreeBatch:
         return TreeBatch(first_tree=self._iteration * self._margins, trees=self._margins)
 
-    def _rules(self) -> SplitParams:
+    def _split_params(self) -> SplitParams:
         settings = self._settings
         penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
         return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
@@ -96,36 +96,47 @@ class Booster(TreeTrainer):
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
         levels, sums, level = self._grower.levels(), self._grower.sums, quantiles.level_of(self._loss)
         if level is None or not sums[0, 1]:  # or the tree drew no row
-            values = self._settings.learning_rate * leaf_values(sums, self._grower.nodes["bounds"], self._rules())
+            values = self._settings.learning_rate * leaf_values(
+                sums, self._grower.nodes["bounds"], self._split_params()
+            )
             return self._keep_trees(splits, levels, values[:, None])
-        leaves = self._leaves_of(levels).astype(np.int32)
+        leaves = self._leaf_ids(levels).astype(np.int32)
         weights = sums[leaves, 1]
         self._progress.ranks = np.clip(np.ceil(level * weights).astype(np.int64), 1, weights)
-        self._progress.probe = QuantileQuery(
+        self._progress.quantile_query = QuantileQuery(
             nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64)
         )
-        return TreeStep(splits=splits, probe=self._progress.probe)
+        return TreeStep(splits=splits, quantile_query=self._progress.quantile_query)
 
-    def _narrow_down(self, probe: QuantileQuery, stats: NodeStats) -> TreeStep:
-        progress, steps, packed = self._progress, np.zeros(len(probe.nodes)), pack_histograms([stats.histograms()])
-        if probe.digit < quantiles.DIGITS:
+    def _refine_quantiles(self, quantile_query: QuantileQuery, stats: NodeStats) -> TreeStep:
+        progress, steps, packed = (
+            self._progress,
+            np.zeros(len(quantile_query.nodes)),
+            pack_histograms([stats.histograms()]),
+        )
+        if quantile_query.digit < quantiles.DIGITS:
             assert progress.ranks is not None
             digits, progress.ranks = quantiles.next_digits(packed, progress.ranks)
-            prefixes = quantiles.extend(probe.prefixes, digits)
-            probe = QuantileQuery(nodes=probe.nodes, trees=probe.trees, digit=probe.digit + 1, prefixes=prefixes)
-            if probe.digit < quantiles.DIGITS or self._loss.name == "huber":
-                progress.probe = probe
-                return TreeStep(probe=probe)
+            prefixes = quantiles.extend(quantile_query.prefixes, digits)
+            quantile_query = QuantileQuery(
+                nodes=quantile_query.nodes,
+                trees=quantile_query.trees,
+                digit=quantile_query.digit + 1,
+                prefixes=prefixes,
+            )
+            if quantile_query.digit < quantiles.DIGITS or self._loss.name == "huber":
+                progress.quantile_query = quantile_query
+                return TreeStep(quantile_query=quantile_query)
         else:
             steps = packed.sums[:, 0] / packed.sums[:, 1] * (self._units()[0] / self._units()[1])
-        progress.probe = progress.ranks = None
+        progress.quantile_query = progress.ranks = None
         levels, values = self._grower.levels(), np.zeros(len(self._grower.nodes))
-        values[probe.nodes] = quantiles.number_of(probe.prefixes) + steps
+        values[quantile_query.nodes] = quantiles.number_of(quantile_query.prefixes) + steps
         return self._keep_trees(None, levels, self._settings.learning_rate * self._constrain(levels, values)[:, None])
 
     def _constrain(self, levels: list[Array], values: Array) -> Array:
         """From the leaves' values to all nodes', within the bounds that the settings put on them."""
-        nodes, weights, largest = self._grower.nodes, self._grower.sums[:, 1], self._habit.largest_value
+        nodes, weights, largest = self._grower.nodes, self._grower.sums[:, 1], self._grower_params.max_leaf_value
         families = [(one[nodes["left"][one] != LEAF], below.reshape(-1, 2)) for one, below in pairwise(levels)]
         for parents, children in reversed(families):
             values[parents] = (values[children] * weights[children]).sum(axis=1) / weights[parents]
@@ -133,7 +144,7 @@ class Booster(TreeTrainer):
         for parents, children in families:
             parted = np.repeat(bounds[parents, None], 2, axis=1)
             middles = np.clip(values[children].mean(axis=1), *bounds[parents].T)
-            part_bounds(parted, self._habit.monotone[nodes["feature"][parents]], middles)
+            split_bounds(parted, self._grower_params.monotone[nodes["feature"][parents]], middles)
             bounds[children] = parted
         constrained: Array = np.clip(values, *bounds.T)
         return constrained
@@ -168,6 +179,4 @@ class Booster(TreeTrainer):
         if kept == self._first_iteration:
             return self._start[0]
         trees = (kept - self._first_iteration) * self._margins
-        return join_ensembles(
-            [*self._start, self._assembly.ensemble(trees, self._plan.task, self._binning, self._loss)]
-        )
+        return join_ensembles([*self._start, self._builder.ensemble(trees, self._plan.task, self._binning, self._loss)])

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from shardfit.compute.arrays import Float64s, Int32s, Int64Matrix, Int64s, UInt8s
-from shardfit.learners.trees.steps import Binning, QuantileQuery, Scales, TreeBatch
+from shardfit.learners.trees.steps import AliasedMessage, Binning, QuantileQuery, Scales, TreeBatch, stored_as
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Metrics
 
@@ -15,21 +15,21 @@ class SavedRequest(Message):
     parents: tuple[Int64Matrix, Int32s, Int64Matrix] | None
 
 
-class SavedGrower(Message):
-    planting: TreeBatch
+class SavedGrower(AliasedMessage):
+    tree_batch: TreeBatch = stored_as("planting")
     nodes: UInt8s
     """The bytes of its table."""
     sums: Int64Matrix
-    listed: Int32s
+    split_categories: Int32s = stored_as("listed")
     requests: list[SavedRequest]
 
 
-class SavedAssembly(Message):
+class SavedAssembly(AliasedMessage):
     tree_sizes: Int64s
     nodes: UInt8s
     """The bytes of its table."""
     values: Float64s
-    listed: Int32s
+    split_categories: Int32s = stored_as("listed")
 
 
 class Best(Message):
@@ -38,17 +38,17 @@ class Best(Message):
     metrics: Metrics
 
 
-class Progress(Message):
+class Progress(AliasedMessage):
     """Its fields are replaced, and never changed in place."""
 
     binning: Binning | None = None
     rows: int = 0
     scales: Scales | None = None
     noise: float = 0.0
-    reviewed: int = 0
+    reported_iteration: int = stored_as("reviewed", default=0)
     """The latest iteration whose metrics were reported."""
     best: Best | None = None
-    probe: QuantileQuery | None = None
+    quantile_query: QuantileQuery | None = stored_as("probe", default=None)
     ranks: Int64s | None = None
     """With a probe: the weight that is still to be passed in each leaf."""
     has_constant_label: bool = False
@@ -56,8 +56,8 @@ class Progress(Message):
     """What kept the first trees from splitting, if anything did."""
 
 
-class SavedTrees(Message):
+class SavedTrees(AliasedMessage):
     type: Literal["trees"] = "trees"
     progress: Progress
-    assembly: SavedAssembly | None = None
+    builder: SavedAssembly | None = stored_as("assembly", default=None)
     grower: SavedGrower | None = None

@@ -18,7 +18,7 @@ _NODE = np.dtype(
     [
         ("gain", np.float64),
         ("cover", np.float64),
-        *((name, np.int32) for name in ("feature", "left", "cut", "listed")),
+        *((name, np.int32) for name in ("feature", "left", "cut", "n_categories")),
         ("missing_left", np.uint8),
     ]
 )
@@ -42,58 +42,68 @@ class EnsembleBuilder:
         sizes, splits = np.bincount(grown["tree"]), grown["left"] != LEAF
         places[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
         nodes = np.zeros(len(order), _NODE)
-        for name in ("gain", "cut", "listed", "missing_left"):
+        for name in ("gain", "cut", "n_categories", "missing_left"):
             nodes[name] = grown[name] * splits
         nodes["feature"], nodes["left"] = np.where(splits, grown["feature"], LEAF), places[grown["left"]] * splits
         nodes["cover"] = grower.sums[order, -1] * hessian_unit
-        self._append(sizes, nodes, values[order].ravel(), grower.listed(grown.take(np.flatnonzero(nodes["listed"]))))
+        self._append(
+            sizes,
+            nodes,
+            values[order].ravel(),
+            grower.split_categories(grown.take(np.flatnonzero(nodes["n_categories"]))),
+        )
 
     def count_bytes(self) -> int:
         return 10 * self._numbers
 
     def save(self) -> SavedAssembly:
-        sizes, nodes, values, listed = self._joined()
-        return SavedAssembly(tree_sizes=sizes, nodes=nodes.view(np.uint8), values=values, listed=listed)
+        sizes, nodes, values, split_categories = self._joined()
+        return SavedAssembly(
+            tree_sizes=sizes, nodes=nodes.view(np.uint8), values=values, split_categories=split_categories
+        )
 
     def restore(self, saved: SavedAssembly) -> None:
-        self._append(saved.tree_sizes, saved.nodes.view(_NODE), saved.values, saved.listed)
+        self._append(saved.tree_sizes, saved.nodes.view(_NODE), saved.values, saved.split_categories)
 
     def ensemble(self, trees: int, task: Task, binning: Binning, loss: Loss | None) -> Ensemble:
         """Of its first trees."""
-        sizes, nodes, values, listed = self._joined()
+        sizes, nodes, values, split_categories = self._joined()
         nodes, values = nodes[: sizes[:trees].sum()], values.reshape(len(nodes), -1)[: sizes[:trees].sum()]
         used, table = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:]), table_features(task)
         features = [
             (table[source] if table else indexed_feature(source)).model_copy(
                 update={"levels": binning.levels.get(str(at), [])}
             )
-            for at, source in zip(used.tolist(), binning.sources[used].tolist(), strict=True)
+            for at, source in zip(used.tolist(), binning.feature_indices[used].tolist(), strict=True)
         ]
         edges = binning.offsets[:-1][nodes["feature"]] + nodes["cut"] - 1
-        owners = np.repeat(np.arange(len(nodes)), nodes["listed"])
-        listed, places = listed[: len(owners)], np.full(len(binning.sources) + 1, LEAF, np.int32)
+        owners = np.repeat(np.arange(len(nodes)), nodes["n_categories"])
+        split_categories, places = (
+            split_categories[: len(owners)],
+            np.full(len(binning.feature_indices) + 1, LEAF, np.int32),
+        )
         places[used] = np.arange(len(used))
         unsorted = Ensemble.unchecked(
             loss=loss,
-            base_margins=binning.centre if loss else [0.0] * len(binning.centre),
+            base_margins=binning.base_margins if loss else [0.0] * len(binning.base_margins),
             features=features,
             tree_offsets=offsets_of(sizes[:trees]),
             feature=places[nodes["feature"]],
             threshold=np.where(nodes["cut"] > 0, binning.edges[edges], 0.0),
             too_fine=binning.too_fine[edges] * (nodes["cut"] > 0),
-            category_offsets=offsets_of(nodes["listed"]),
-            categories=(np.sort(owners << 16 | listed) % (1 << 16) - 1).astype(np.int32),
+            category_offsets=offsets_of(nodes["n_categories"]),
+            categories=(np.sort(owners << 16 | split_categories) % (1 << 16) - 1).astype(np.int32),
             value=values.ravel(),
             **{name: nodes[name] for name in ("left", "missing_left", "gain", "cover")},
         )
         return join_ensembles([unsorted])
 
-    def _append(self, sizes: Array, nodes: Array, values: Array, listed: Array) -> None:
-        self._pieces.append((sizes, nodes, values, listed))
+    def _append(self, sizes: Array, nodes: Array, values: Array, split_categories: Array) -> None:
+        self._pieces.append((sizes, nodes, values, split_categories))
         self.has_split |= len(nodes) > len(sizes)
         self.trees, self._numbers = (
             self.trees + len(sizes),
-            self._numbers + 3 * len(nodes) + len(values) + len(listed) // 4,
+            self._numbers + 3 * len(nodes) + len(values) + len(split_categories) // 4,
         )
         if self._numbers > MAX_NUMBERS:
             raise TooLargeError(

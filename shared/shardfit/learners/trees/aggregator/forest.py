@@ -8,13 +8,13 @@ from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.kernels.splitting import ENTROPY, GINI, NEWTON, SplitParams
 from shardfit.learners.trees.model.ensemble import Ensemble
-from shardfit.learners.trees.sampling import MOST_DRAWS
+from shardfit.learners.trees.sampling import MAX_SAMPLE_COUNT
 from shardfit.learners.trees.settings import ForestSettings, trees_at_once
 from shardfit.learners.trees.steps import Splits, TreeBatch, TreeStep
 
 
 class Forest(TreeTrainer):
-    _headroom = MOST_DRAWS
+    _headroom = MAX_SAMPLE_COUNT
 
     def __init__(self, plan: Plan) -> None:
         self._settings = ForestSettings(**plan.params)
@@ -23,34 +23,34 @@ class Forest(TreeTrainer):
 
     @property
     def _iteration(self) -> int:
-        return self._assembly.trees
+        return self._builder.trees
 
-    def _centre(self, survey: BinFinder) -> list[float]:
-        return survey.class_shares.tolist() if self._classes > 2 else [survey.mean_label]
+    def _base_margins(self, bin_finder: BinFinder) -> list[float]:
+        return bin_finder.class_shares.tolist() if self._classes > 2 else [bin_finder.mean_label]
 
-    def _choose_habit(self) -> GrowerParams:
-        settings, features = self._settings, len(self._binning.sources)
-        drawn = settings.count_drawn(features, self._plan.task)
+    def _make_grower_params(self) -> GrowerParams:
+        settings, features = self._settings, len(self._binning.feature_indices)
+        drawn = settings.features_per_node(features, self._plan.task)
         is_weighted = self._plan.weight or self._plan.class_weights
         return GrowerParams(
             seed=settings.seed,
             layout=self._binning.layout,
-            lanes=max(2, self._classes),
+            n_stats=max(2, self._classes),
             max_depth=settings.max_depth,
             root_cells=self._plan.train_rows * self._plan.row_cells,
             monotone=np.zeros(features, np.int8),
-            least_weight=0.0 if is_weighted else 2.0,
-            of_classes=self._classes > 0,
-            draws_ties=True,
+            min_split_weight=0.0 if is_weighted else 2.0,
+            is_classification=self._classes > 0,
+            breaks_ties_randomly=True,
             drawn_features=drawn if drawn < features else 0,
         )
 
-    def _next_planting(self) -> TreeBatch:
-        trees = min(trees_at_once(self._plan.train_rows), self._goal - self._iteration)
+    def _next_tree_batch(self) -> TreeBatch:
+        trees = min(trees_at_once(self._plan.train_rows), self._n_iterations - self._iteration)
         return TreeBatch(first_tree=self._iteration, trees=trees)
 
-    def _rules(self) -> SplitParams:
-        settings, noise, shares = self._settings, self._progress.noise, np.array(self._binning.centre)
+    def _split_params(self) -> SplitParams:
+        settings, noise, shares = self._settings, self._progress.noise, np.array(self._binning.base_margins)
         mean_weight = self._binning.total_weights["train"] / self._progress.rows
         least = (settings.min_samples_leaf - 1e-9) * mean_weight if settings.min_samples_leaf > 1 else 0.0
         criterion = ENTROPY if settings.criterion == "entropy" else GINI if self._classes > 2 else NEWTON
@@ -69,7 +69,9 @@ class Forest(TreeTrainer):
         values = parts / np.maximum(weights, 1) * (unit / weight_unit) + (
             0 if self._classes else self._binning.mean_label
         )
-        return self._keep_trees(splits, self._grower.levels(), np.where(weights > 0, values, self._binning.centre))
+        return self._keep_trees(
+            splits, self._grower.levels(), np.where(weights > 0, values, self._binning.base_margins)
+        )
 
     def _ensemble(self) -> Ensemble:
-        return self._assembly.ensemble(self._iteration, self._plan.task, self._binning, None)
+        return self._builder.ensemble(self._iteration, self._plan.task, self._binning, None)

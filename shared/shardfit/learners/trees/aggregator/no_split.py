@@ -6,7 +6,7 @@ import numpy as np
 
 from shardfit.errors import quoted
 from shardfit.learners.plan import Plan
-from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, Candidates, SplitParams, find_splits
+from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, SplitCandidates, SplitParams, find_splits
 from shardfit.learners.trees.steps import Layout
 from shardfit.stats.histograms import Histograms
 
@@ -33,7 +33,7 @@ _WIDEST_SEARCH: dict[str, list[object]] = {
 
 
 def find_blocking_constraints(
-    histograms: Histograms, candidates: Candidates, layout: Layout, rules: SplitParams
+    histograms: Histograms, candidates: SplitCandidates, layout: Layout, split_params: SplitParams
 ) -> list[str]:
     """Return constraints without which one of these nodes would be split, and of which none could be kept.
 
@@ -48,7 +48,7 @@ def find_blocking_constraints(
     def splits_without(lifted: Collection[str]) -> bool:
         freer = candidates._replace(**{name: value for name, value in lifted_candidates.items() if name in lifted})
         zeros = {name: 0.0 for name in lifted if name in SplitParams._fields}
-        found = find_splits([histograms], freer, layout, rules._replace(**zeros))  # type: ignore[arg-type]
+        found = find_splits([histograms], freer, layout, split_params._replace(**zeros))  # type: ignore[arg-type]
         return bool((found.splits["feature"] >= 0).any())
 
     if not splits_without(_CONSTRAINTS):

@@ -12,7 +12,7 @@ from shardfit.stats.histograms import Histograms, pack_histograms
 _ROUND_BYTES = 32 << 20  # of histograms
 
 
-class Request(NamedTuple):
+class QueuedNodes(NamedTuple):
     nodes: Array  # int64[nodes]
     entries: Array  # int64[nodes]: about how many bins each will list
     siblings: Array  # int64[nodes]; or empty
@@ -22,15 +22,15 @@ class Request(NamedTuple):
 class NodeQueue:
     """A stack, which keeps few parents' histograms alive in a deep tree."""
 
-    def __init__(self, lanes: int) -> None:
-        self._entry_bytes = 8 * lanes + 4
+    def __init__(self, n_stats: int) -> None:
+        self._entry_bytes = 8 * n_stats + 4
         self._most = max(1, _ROUND_BYTES // self._entry_bytes)
-        self._stack: list[Request] = []
+        self._stack: list[QueuedNodes] = []
 
     def __len__(self) -> int:
         return len(self._stack)
 
-    def push(self, request: Request) -> None:
+    def push(self, request: QueuedNodes) -> None:
         if request.entries.sum() < self._most:
             self._stack += [request] if len(request.nodes) else []
             return
@@ -43,19 +43,19 @@ class NodeQueue:
                 if first < stop and start < after
             ]
             nodes, entries, siblings = (array[start:stop] for array in request[:3])
-            self._stack.append(Request(nodes, entries, siblings, parents))
+            self._stack.append(QueuedNodes(nodes, entries, siblings, parents))
 
-    def next(self) -> Request:
+    def next(self) -> QueuedNodes:
         """What `pop` will give."""
         while len(self._stack) > 1:
             a, b = self._stack[-2:]
             if bool(a.parents) != bool(b.parents) or a.entries.sum() + b.entries.sum() > self._most:
                 break
             nodes, entries, siblings = (np.concatenate(pair) for pair in zip(a[:3], b[:3], strict=True))
-            self._stack[-2:] = [Request(nodes, entries, siblings, a.parents + b.parents)]
+            self._stack[-2:] = [QueuedNodes(nodes, entries, siblings, a.parents + b.parents)]
         return self._stack[-1]
 
-    def pop(self) -> Request:
+    def pop(self) -> QueuedNodes:
         return self._stack.pop()
 
     def count_bytes(self) -> int:
@@ -71,5 +71,5 @@ class NodeQueue:
         self._stack = []
         for one in saved:
             self._stack.append(
-                Request(one.nodes, one.entries, one.siblings, [Histograms(*one.parents)] if one.parents else [])
+                QueuedNodes(one.nodes, one.entries, one.siblings, [Histograms(*one.parents)] if one.parents else [])
             )

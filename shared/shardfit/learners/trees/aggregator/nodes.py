@@ -14,9 +14,9 @@ NODE = np.dtype(
     [
         ("key", np.int64),
         ("gain", np.float64),
-        ("first_listed", np.int64),
+        ("first_category", np.int64),
         ("bounds", np.float64, (2,)),
-        *((name, np.int32) for name in ("tree", "depth", "left", "feature", "cut", "listed")),
+        *((name, np.int32) for name in ("tree", "depth", "left", "feature", "cut", "n_categories")),
         ("missing_left", np.uint8),
         ("draws", np.uint8),
     ],
@@ -24,33 +24,33 @@ NODE = np.dtype(
 )
 
 
-class Limits(NamedTuple):
+class GrowthLimits(NamedTuple):
     """On the nodes that are worth a look."""
 
     hessian_unit: float
-    least_weight: float
+    min_split_weight: float
     max_depth: int
-    of_classes: bool  # of which it then needs two
+    is_classification: bool  # of which it then needs two
 
 
 @lean_kernel
-def note_splits(nodes: Array, numbers: Array, splits: Array, first_listed: int) -> None:
-    for at in range(numbers.size):
-        node, split = nodes[numbers[at]], splits[at]
+def record_splits(nodes: Array, node_ids: Array, splits: Array, first_category: int) -> None:
+    for at in range(node_ids.size):
+        node, split = nodes[node_ids[at]], splits[at]
         node["gain"], node["feature"], node["cut"] = split["gain"], split["feature"], split["cut"]
-        node["missing_left"], node["listed"], node["first_listed"] = (
+        node["missing_left"], node["n_categories"], node["first_category"] = (
             split["missing_left"],
-            split["listed"],
-            first_listed,
+            split["n_categories"],
+            first_category,
         )
-        first_listed += int(split["listed"])
+        first_category += int(split["n_categories"])
 
 
 @lean_kernel
 def add_children(
-    nodes: Array, sums: Array, first: int, parents: Array, left_sums: Array, limits: Limits, worthy: Array
+    nodes: Array, sums: Array, first: int, parents: Array, left_sums: Array, limits: GrowthLimits, splittable: Array
 ) -> None:
-    """From row `first` on. `worthy` is an output, with an element for each."""
+    """From row `first` on. `splittable` is an output, with an element for each."""
     last = sums.shape[1] - 1
     for at in range(2 * parents.size):
         parent, child, side, is_mixed = nodes[parents[at // 2]], nodes[first + at], at % 2, False
@@ -61,15 +61,15 @@ def add_children(
             mix_one(parent["key"], -2 - side),
         )
         child["bounds"][0], child["bounds"][1] = parent["bounds"][0], parent["bounds"][1]
-        child["gain"], child["first_listed"], child["feature"], child["cut"] = 0, 0, 0, 0
-        child["listed"], child["missing_left"], child["draws"] = 0, 0, 0
-        for lane in range(last, -1, -1):
-            left = left_sums[at // 2, lane]
-            sums[first + at, lane] = own = sums[parents[at // 2], lane] - left if side else left
+        child["gain"], child["first_category"], child["feature"], child["cut"] = 0, 0, 0, 0
+        child["n_categories"], child["missing_left"], child["draws"] = 0, 0, 0
+        for stat in range(last, -1, -1):
+            left = left_sums[at // 2, stat]
+            sums[first + at, stat] = own = sums[parents[at // 2], stat] - left if side else left
             is_mixed |= 0 < own < sums[first + at, last]
-        is_heavy = sums[first + at, last] * limits.hessian_unit >= limits.least_weight
+        is_heavy = sums[first + at, last] * limits.hessian_unit >= limits.min_split_weight
         is_shallow = limits.max_depth == 0 or child["depth"] < limits.max_depth
-        worthy[at] = is_heavy and is_shallow and (is_mixed or not limits.of_classes)
+        splittable[at] = is_heavy and is_shallow and (is_mixed or not limits.is_classification)
 
 
 @kernel
@@ -81,8 +81,8 @@ def choose_best_first(nodes: Array, order: Array, trees: int, max_leaves: int) -
     for root in range(trees):
         heap, leaves = [ranks[root]], 1
         while len(heap) and leaves < max_leaves and nodes[root]["gain"] > 0:
-            number = order[heapq.heappop(heap)]
-            made[number], leaves, left = True, leaves + 1, nodes[number]["left"]
+            node_id = order[heapq.heappop(heap)]
+            made[node_id], leaves, left = True, leaves + 1, nodes[node_id]["left"]
             for child in range(left, left if left == LEAF else left + 2):
                 if nodes[child]["gain"] > 0:
                     heapq.heappush(heap, ranks[child])

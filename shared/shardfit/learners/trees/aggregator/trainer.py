@@ -28,15 +28,15 @@ class TreeTrainer(ABC):
     _headroom = 1.0  # the most that a row's terms are multiplied by
     _first_iteration = 0
     _binning: Binning
-    _habit: GrowerParams
+    _grower_params: GrowerParams
     _grower: Grower
 
     def __init__(self, plan: Plan, settings: TreeSettings) -> None:
         self.report = Report()
         self._plan = plan
-        self._goal, self._max_bin = settings.n_estimators, settings.max_bin
+        self._n_iterations, self._max_bin = settings.n_estimators, settings.max_bin
         self._progress = Progress()
-        self._assembly = EnsembleBuilder()
+        self._builder = EnsembleBuilder()
 
     def first_step(self) -> TreeStep:
         return TreeStep(sample_rate=sample_rate(self._plan))
@@ -47,39 +47,41 @@ class TreeTrainer(ABC):
             return self._prepare(BinFinder(self._plan, result, self.report.notes))
         self.report.prepared, self.report.rows = True, progress.rows
         if result.train is not None:  # it comes when trees begin, and once more after the last
-            if self._review(result):
+            if self._report_iteration(result):
                 return self._finish_model()
             if "gradient" in result.train.errors:
                 progress.noise = estimate_noise(result.train)
                 if (scales := choose_scales(result.train, self._headroom)) != progress.scales:
                     progress.scales = scales
-                    return TreeStep(scales=scales, wanted=self._grower.wanted())
+                    return TreeStep(scales=scales, histogram_request=self._grower.next_request())
         assert result.node_stats is not None
-        splits = self._grower.grow(result.node_stats, self._rules())
+        splits = self._grower.grow(result.node_stats, self._split_params())
         if not (progress.blocking_constraints or self._has_split()):
-            progress.blocking_constraints = self._grower.find_blocking_constraints(result.node_stats, self._rules())
+            progress.blocking_constraints = self._grower.find_blocking_constraints(
+                result.node_stats, self._split_params()
+            )
         return (
             self._finish_trees(splits)
             if self._grower.finished
-            else TreeStep.unchecked(splits=splits, wanted=self._grower.wanted())
+            else TreeStep.unchecked(splits=splits, histogram_request=self._grower.next_request())
         )
 
     def save(self) -> SavedTrees:
         saved = SavedTrees(progress=self._progress.model_copy())
         if self._progress.binning:
-            saved.assembly, saved.grower = self._assembly.save(), self._grower.save()
+            saved.builder, saved.grower = self._builder.save(), self._grower.save()
         return saved
 
     def count_saved_bytes(self) -> int:
-        return self._assembly.count_bytes() + self._grower.count_bytes() if self._progress.binning else 0
+        return self._builder.count_bytes() + self._grower.count_bytes() if self._progress.binning else 0
 
     def restore(self, saved: SavedTrees) -> None:
         self._progress = saved.progress.model_copy()
-        if saved.progress.binning and saved.assembly and saved.grower:
+        if saved.progress.binning and saved.builder and saved.grower:
             self._binning = saved.progress.binning
-            self._habit = self._choose_habit()
-            self._assembly.restore(saved.assembly)
-            self._grower = Grower(self._habit, saved.grower.planting)
+            self._grower_params = self._make_grower_params()
+            self._builder.restore(saved.builder)
+            self._grower = Grower(self._grower_params, saved.grower.tree_batch)
             self._grower.restore(saved.grower)
 
     @property
@@ -88,16 +90,16 @@ class TreeTrainer(ABC):
         """How many are done."""
 
     @abstractmethod
-    def _centre(self, survey: BinFinder) -> list[float]: ...
+    def _base_margins(self, bin_finder: BinFinder) -> list[float]: ...
 
     @abstractmethod
-    def _choose_habit(self) -> GrowerParams: ...
+    def _make_grower_params(self) -> GrowerParams: ...
 
     @abstractmethod
-    def _next_planting(self) -> TreeBatch: ...
+    def _next_tree_batch(self) -> TreeBatch: ...
 
     @abstractmethod
-    def _rules(self) -> SplitParams: ...
+    def _split_params(self) -> SplitParams: ...
 
     @abstractmethod
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
@@ -113,37 +115,39 @@ class TreeTrainer(ABC):
         assert self._progress.scales is not None
         return math.ldexp(1.0, -self._progress.scales.gradient), math.ldexp(1.0, -self._progress.scales.hessian)
 
-    def _prepare(self, survey: BinFinder) -> TreeStep:
+    def _prepare(self, bin_finder: BinFinder) -> TreeStep:
         self._binning = self._progress.binning = Binning(
-            **survey.choose_bins(self._max_bin),
-            centre=self._centre(survey),
-            mean_label=survey.mean_label,
-            total_weights=survey.total_weights,
+            **bin_finder.choose_bins(self._max_bin),
+            base_margins=self._base_margins(bin_finder),
+            mean_label=bin_finder.mean_label,
+            total_weights=bin_finder.total_weights,
         )
-        self._progress.rows, self._progress.reviewed = (
-            survey.rows,
+        self._progress.rows, self._progress.reported_iteration = (
+            bin_finder.rows,
             self._first_iteration - 1 if self._first_iteration else 0,
         )
-        self._progress.has_constant_label = survey.has_constant_label
-        self._habit = self._choose_habit()
-        self._grower = Grower(self._habit, self._next_planting())
-        return TreeStep(binning=self._binning, planting=self._grower.planting)
+        self._progress.has_constant_label = bin_finder.has_constant_label
+        self._grower_params = self._make_grower_params()
+        self._grower = Grower(self._grower_params, self._next_tree_batch())
+        return TreeStep(binning=self._binning, tree_batch=self._grower.tree_batch)
 
-    def _review(self, result: WorkerResult) -> bool:
+    def _report_iteration(self, result: WorkerResult) -> bool:
         """Report the latest iteration, and say whether it is the last."""
-        if self._iteration <= self._progress.reviewed:
+        if self._iteration <= self._progress.reported_iteration:
             return False
-        self._progress.reviewed = self._iteration
-        tallies = {"train": result.train, "validation": result.validation, "out_of_bag": result.out_of_bag}
-        self.report.metrics = metrics = Metrics(**{role: summarize(tally) for role, tally in tallies.items()})
+        self._progress.reported_iteration = self._iteration
+        sums_by_role = {"train": result.train, "validation": result.validation, "out_of_bag": result.out_of_bag}
+        self.report.metrics = metrics = Metrics(
+            **{role: summarize(metric_sums) for role, metric_sums in sums_by_role.items()}
+        )
         if done := self._iteration - self._first_iteration:
             self.report.iterations.append(
-                Iteration(self._iteration, done / (self._goal - self._first_iteration), metrics)
+                Iteration(self._iteration, done / (self._n_iterations - self._first_iteration), metrics)
             )
-        return self._stops_early(result, metrics) or self._iteration >= self._goal
+        return self._stops_early(result, metrics) or self._iteration >= self._n_iterations
 
     def _has_split(self) -> bool:
-        return self._assembly.has_split or len(self._grower.nodes) > self._grower.planting.trees
+        return self._builder.has_split or len(self._grower.nodes) > self._grower.tree_batch.trees
 
     def _finish_model(self) -> Ensemble:
         """Return the model, and warn if it has no split."""
@@ -154,19 +158,21 @@ class TreeTrainer(ABC):
             self.report.warnings.append(warning)
         return ensemble
 
-    def _leaves_of(self, levels: list[Array]) -> Array:
-        numbers = np.concatenate(levels)
-        leaves: Array = numbers[self._grower.nodes["left"][numbers] == LEAF]
+    def _leaf_ids(self, levels: list[Array]) -> Array:
+        node_ids = np.concatenate(levels)
+        leaves: Array = node_ids[self._grower.nodes["left"][node_ids] == LEAF]
         return leaves
 
     def _keep_trees(self, splits: Splits | None, levels: list[Array], values: Array) -> TreeStep:
         """`values` is float64[nodes, leaf width]."""
-        numbers, trees = self._leaves_of(levels), self._grower.nodes["tree"]
-        numbers = numbers[np.argsort(trees[numbers], kind="stable")]  # a forest's leaves then add up as in its model
-        leaves = Leaves.of_arrays(numbers.astype(np.int32), trees[numbers], values[numbers])
-        self._assembly.add(self._grower, levels, values, self._units()[1])
-        if self._iteration == self._goal:
+        node_ids, trees = self._leaf_ids(levels), self._grower.nodes["tree"]
+        node_ids = node_ids[np.argsort(trees[node_ids], kind="stable")]  # a forest's leaves then add up as in its model
+        leaves = Leaves.of_arrays(node_ids.astype(np.int32), trees[node_ids], values[node_ids])
+        self._builder.add(self._grower, levels, values, self._units()[1])
+        if self._iteration == self._n_iterations:
             return TreeStep(splits=splits, leaves=leaves)
-        self._grower = Grower(self._habit, self._next_planting())
-        planting, wanted = self._grower.planting, self._grower.wanted()
-        return TreeStep.unchecked(splits=splits, leaves=leaves, planting=planting, wanted=wanted)
+        self._grower = Grower(self._grower_params, self._next_tree_batch())
+        tree_batch, histogram_request = self._grower.tree_batch, self._grower.next_request()
+        return TreeStep.unchecked(
+            splits=splits, leaves=leaves, tree_batch=tree_batch, histogram_request=histogram_request
+        )

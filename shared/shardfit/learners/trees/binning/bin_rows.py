@@ -14,7 +14,7 @@ from shardfit.messages.sparse import SparseColumn
 _BLOCK_ROWS = 256
 
 
-class Binned(NamedTuple):
+class BinnedRows(NamedTuple):
     """Dense features take a byte a row. The others list the rows that are not in their implied bin."""
 
     columns: Array  # uint8[dense features, rows]
@@ -22,9 +22,9 @@ class Binned(NamedTuple):
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
 
 
-def bin_table(rows: Rows, kept: Array | slice, count: int, features: list[TreeFeature], binning: Binning) -> Binned:
+def bin_table(rows: Rows, kept: Array | slice, count: int, features: list[TreeFeature], binning: Binning) -> BinnedRows:
     layout, wide = binning.layout, []
-    columns = np.empty((np.count_nonzero(layout.implied == DENSE), count), np.uint8)
+    columns = np.empty((np.count_nonzero(layout.default_bin == DENSE), count), np.uint8)
     for feature, column in enumerate(read_features(rows, features)):
         first, stop = binning.offsets[feature : feature + 2]
         if not layout.categorical[feature]:
@@ -33,30 +33,30 @@ def bin_table(rows: Rows, kept: Array | slice, count: int, features: list[TreeFe
             _search_edges(as_numbers(column)[kept].astype(np.float64), padded, columns[layout.column[feature]])
             continue
         codes = as_text(column).recode(positions_of(binning.levels[str(feature)]))[kept] + 1
-        if layout.implied[feature] == DENSE:
+        if layout.default_bin[feature] == DENSE:
             columns[layout.column[feature]] = codes
         else:
             wide.append(np.where(codes == MISSING_BIN, -1, codes + first))
     if not wide:
-        return Binned(columns, np.empty(0, np.int64), np.empty(0, np.int32))
+        return BinnedRows(columns, np.empty(0, np.int64), np.empty(0, np.int32))
     bins = np.column_stack(wide)
-    return Binned(columns, offsets_of(np.count_nonzero(bins >= 0, axis=1)), bins[bins >= 0].astype(np.int32))
+    return BinnedRows(columns, offsets_of(np.count_nonzero(bins >= 0, axis=1)), bins[bins >= 0].astype(np.int32))
 
 
-def bin_sparse(rows: SparseColumn, binning: Binning) -> Binned:
-    layout, dense = binning.layout, np.flatnonzero(binning.implied == DENSE)
-    features = np.minimum(np.searchsorted(binning.sources, rows.indices), len(binning.sources) - 1)
-    known = binning.sources[features] == rows.indices
+def bin_sparse(rows: SparseColumn, binning: Binning) -> BinnedRows:
+    layout, dense = binning.layout, np.flatnonzero(binning.default_bin == DENSE)
+    features = np.minimum(np.searchsorted(binning.feature_indices, rows.indices), len(binning.feature_indices) - 1)
+    known = binning.feature_indices[features] == rows.indices
     features, owners = features[known], rows.entry_rows()[known]
     codes = _find_bins(rows.values[known].astype(np.float64), features, binning.offsets, binning.edges)
 
     columns = np.empty((len(dense), len(rows)), np.uint8)
     columns[:] = _find_bins(np.zeros(len(dense)), dense, binning.offsets, binning.edges)[:, None]
-    implied = binning.implied[features]
-    columns[layout.column[features[implied == DENSE]], owners[implied == DENSE]] = codes[implied == DENSE]
-    listed = (implied != DENSE) & (codes != implied)
+    default_bin = binning.default_bin[features]
+    columns[layout.column[features[default_bin == DENSE]], owners[default_bin == DENSE]] = codes[default_bin == DENSE]
+    listed = (default_bin != DENSE) & (codes != default_bin)
     starts = offsets_of(np.bincount(owners[listed], minlength=len(rows)))
-    return Binned(columns, starts, (binning.offsets[features[listed]] + codes[listed]).astype(np.int32))
+    return BinnedRows(columns, starts, (binning.offsets[features[listed]] + codes[listed]).astype(np.int32))
 
 
 @kernel

@@ -36,28 +36,28 @@ class BinFinder(LabelStats):
             fields = self._bin_sparse(sparse, max_bin)
         else:
             fields = self._bin_table(self.sample, max_bin)
-        if not len(fields["sources"]):
+        if not len(fields["feature_indices"]):
             raise InvalidInputError(f"nothing to learn from: no feature has two different values{self._where}")
         return fields
 
     def _bin_table(self, sample: SampleBatch, max_bin: int) -> dict[str, Any]:
-        features, levels, pieces, kinds_of_value = table_features(self._plan.task), {}, [], []
-        crowded = []
-        for source, (feature, column) in enumerate(zip(features, read_features(sample, features), strict=True)):
+        features, levels, pieces, n_values = table_features(self._plan.task), {}, [], []
+        with_rare_levels = []
+        for index, (feature, column) in enumerate(zip(features, read_features(sample, features), strict=True)):
             if feature.kind == "categorical":
-                levels[source] = binning.choose_levels(as_text(column))
-                lumped = len(as_text(column).present_levels()) > len(levels[source])
-                crowded += [feature.name] * lumped
+                levels[index] = binning.choose_levels(as_text(column))
+                has_rare_levels = len(as_text(column).present_levels()) > len(levels[index])
+                with_rare_levels += [feature.name] * has_rare_levels
                 pieces.append(binning.distinct_in_column(np.empty(0)))
-                kinds_of_value.append(len(levels[source]) + (lumped or column.count_missing() > 0))
+                n_values.append(len(levels[index]) + (has_rare_levels or column.count_missing() > 0))
             else:
                 pieces.append(binning.distinct_in_column(as_numbers(column)))
-                kinds_of_value.append(len(pieces[-1].values) + (column.count_missing() > 0))
-        usable = np.array(kinds_of_value) > 1
+                n_values.append(len(pieces[-1].values) + (column.count_missing() > 0))
+        usable = np.array(n_values) > 1
         unused = [
             one.name
             for one, used in zip(features, usable, strict=True)
-            if not (used or one.part or one.name in crowded)
+            if not (used or one.part or one.name in with_rare_levels)
         ]
         texts = [one.name for one in self._plan.task.features if one.kind == "text"]
         if texts:
@@ -67,30 +67,30 @@ class BinFinder(LabelStats):
             )
         if unused:
             self._notes.append(f"Not used, being constant or empty{self._where}: {listing(unused)}.")
-        if crowded:
-            self._notes.append(f"The rarest categories count as missing in {listing(crowded)}.")
+        if with_rare_levels:
+            self._notes.append(f"The rarest categories count as missing in {listing(with_rare_levels)}.")
 
         edges = binning.choose_edges(binning.join_distinct(pieces), max_bin - 1)
         sizes = edges.counts + 2
         sizes[list(levels)] = [len(names) + 1 for names in levels.values()]
-        sources = np.flatnonzero(usable)
+        feature_indices = np.flatnonzero(usable)
         return _lay_out(sizes[usable], edges, usable) | {
-            "sources": sources,
-            "levels": {str(at): levels[source] for at, source in enumerate(sources.tolist()) if source in levels},
-            "implied": np.where(sizes[usable] > NARROW_BINS, MISSING_BIN, DENSE).astype(np.int32),
+            "feature_indices": feature_indices,
+            "levels": {str(at): levels[index] for at, index in enumerate(feature_indices.tolist()) if index in levels},
+            "default_bin": np.where(sizes[usable] > NARROW_BINS, MISSING_BIN, DENSE).astype(np.int32),
         }
 
     def _bin_sparse(self, sample: SparseColumn, max_bin: int) -> dict[str, Any]:
         indices, entries, distinct = binning.distinct_in_sparse(sample, self._plan.ignored_indices)
-        has_gaps = np.diff(offsets_of(distinct.counts)[distinct.offsets]) < len(sample)
-        usable = np.diff(distinct.offsets) + has_gaps > 1
+        has_missing = np.diff(offsets_of(distinct.counts)[distinct.offsets]) < len(sample)
+        usable = np.diff(distinct.offsets) + has_missing > 1
         assert self._plan.task.indices is not None
         if (unused := self._plan.task.indices.width - len(self._plan.ignored_indices) - usable.sum()) > 0:
             self._notes.append(f"Not used, being constant or empty{self._where}: {unused:,} features.")
         edges = binning.choose_edges(distinct, max_bin - 1)
         bin_of_zero = 1 + np.diff(offsets_of(edges.values < 0)[offsets_of(edges.counts)])
-        implied = np.where(entries > _DENSE_SHARE * len(sample), DENSE, bin_of_zero)[usable].astype(np.int32)
-        fields = {"sources": indices[usable], "levels": {}, "implied": implied}
+        default_bin = np.where(entries > _DENSE_SHARE * len(sample), DENSE, bin_of_zero)[usable].astype(np.int32)
+        fields = {"feature_indices": indices[usable], "levels": {}, "default_bin": default_bin}
         return _lay_out(edges.counts[usable] + 2, edges, usable) | fields
 
 

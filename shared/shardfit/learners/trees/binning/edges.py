@@ -13,7 +13,7 @@ from shardfit.messages.sparse import SparseColumn
 _MOST_EDGES = 4_000_000  # of all features, which bounds the size of one histogram
 
 
-class Distinct(NamedTuple):
+class DistinctValues(NamedTuple):
     """Feature f's values, ascending, are `values[offsets[f]:offsets[f + 1]]`. Missing ones are not among them."""
 
     offsets: Array
@@ -27,17 +27,17 @@ class Edges(NamedTuple):
     too_fine: Array  # bool[edges]
 
 
-def distinct_in_column(numbers: Array) -> Distinct:
+def distinct_in_column(numbers: Array) -> DistinctValues:
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    return Distinct(offsets_of([len(values)]), values.astype(np.float64), counts)
+    return DistinctValues(offsets_of([len(values)]), values.astype(np.float64), counts)
 
 
-def join_distinct(pieces: Sequence[Distinct]) -> Distinct:
+def join_distinct(pieces: Sequence[DistinctValues]) -> DistinctValues:
     sizes, values, counts = zip(*((np.diff(one.offsets), one.values, one.counts) for one in pieces), strict=True)
-    return Distinct(offsets_of(np.concatenate(sizes)), np.concatenate(values), np.concatenate(counts))
+    return DistinctValues(offsets_of(np.concatenate(sizes)), np.concatenate(values), np.concatenate(counts))
 
 
-def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Array, Array, Distinct]:
+def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Array, Array, DistinctValues]:
     """The indices that occur, how many entries each has, and their values with the zeros that are left out."""
     kept = (sample.values != 0) & ~np.isin(sample.indices, ignored)
     indices, features, entries = np.unique(sample.indices[kept], return_inverse=True, return_counts=True)
@@ -52,10 +52,10 @@ def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Ar
     firsts = np.flatnonzero(is_new)
     offsets = offsets_of(np.bincount(features[firsts], minlength=len(indices)))
     totals = np.diff(offsets_of(counts)[np.append(firsts, len(order))])
-    return indices.astype(np.int64), entries, Distinct(offsets, values[firsts], totals)
+    return indices.astype(np.int64), entries, DistinctValues(offsets, values[firsts], totals)
 
 
-def choose_edges(distinct: Distinct, most: int) -> Edges:
+def choose_edges(distinct: DistinctValues, most: int) -> Edges:
     """Edges between each feature's values, for at most `most` bins of about equal size."""
     offsets, sizes = distinct.offsets, np.diff(distinct.offsets)
     while most > 2 and np.minimum(sizes, most).sum() > _MOST_EDGES:

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import add_pair, array_at, inlined, lean_kernel, prefetch, signed, unsigned
-from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, pairs_of, rows_of
+from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, grad_hess_of, rows_of
 from shardfit.learners.trees.steps import NARROW_BINS, Layout
 from shardfit.stats.histograms import Histograms
 
@@ -18,27 +18,27 @@ _TILE = 64  # features whose bins stay in the second-level cache
 _GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
 
 
-def build_dense_histograms(sources: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
+def build_dense_histograms(shards: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
     """Narrow nodes are built in groups, which share a shard's rows while they are cached. Wide ones go tile by tile."""
     numbers = 2 * len(layout.feature_of_bin)
     group = min(_GROUP_BYTES // (8 * numbers), len(nodes))
     if group < 2 and layout.slots.size == layout.column.size > _TILE:
-        _sum_by_tile(sources, layout.slots, nodes, trees, numbers, np.zeros(2 * NARROW_BINS * _TILE, np.int64), out)
+        _sum_by_tile(shards, layout.slots, nodes, trees, numbers, np.zeros(2 * NARROW_BINS * _TILE, np.int64), out)
     else:
-        _sum_by_group(sources, layout.slots, nodes, trees, np.zeros((max(group, 1), numbers), np.int64), out)
+        _sum_by_group(shards, layout.slots, nodes, trees, np.zeros((max(group, 1), numbers), np.int64), out)
 
 
 @lean_kernel
-def _sum_by_group(sources: Array, slots: Array, nodes: Array, trees: Array, sums: Array, out: Histograms) -> None:
+def _sum_by_group(shards: Array, slots: Array, nodes: Array, trees: Array, sums: Array, out: Histograms) -> None:
     filled = out.spans[0, 0]
     for start in range(0, len(nodes), len(sums)):
         group = nodes[start : start + len(sums)]
-        for shard in range(len(sources)):
-            source = sources[shard]
+        for index in range(len(shards)):
+            shard = shards[index]
             for at in range(group.size):
-                _add_entries(source, group[at], trees[start + at], sums[at])
+                _add_entries(shard, group[at], trees[start + at], sums[at])
                 for first in range(0, slots.size, _TILE):
-                    _add_tile(source, group[at], trees[start + at], slots, first, signed(0), sums[at])
+                    _add_tile(shard, group[at], trees[start + at], slots, first, signed(0), sums[at])
         for at in range(group.size):
             out.spans[start + at, 0] = filled
             out.spans[start + at, 1] = filled = _move_out(sums[at], 0, out, filled)
@@ -46,7 +46,7 @@ def _sum_by_group(sources: Array, slots: Array, nodes: Array, trees: Array, sums
 
 @lean_kernel
 def _sum_by_tile(
-    sources: Array, slots: Array, nodes: Array, trees: Array, numbers: int, sums: Array, out: Histograms
+    shards: Array, slots: Array, nodes: Array, trees: Array, numbers: int, sums: Array, out: Histograms
 ) -> None:
     filled = out.spans[0, 0]
     for at in range(len(nodes)):
@@ -54,57 +54,61 @@ def _sum_by_tile(
         for first in range(0, slots.size, _TILE):
             start = signed(slots[first])
             stop = signed(slots[first + _TILE]) if first + _TILE < slots.size else numbers
-            for shard in range(len(sources)):
-                _add_tile(sources[shard], nodes[at], trees[at], slots, first, start, sums)
+            for index in range(len(shards)):
+                _add_tile(shards[index], nodes[at], trees[at], slots, first, start, sums)
             filled = _move_out(sums[: stop - start], start // 2, out, filled)
         out.spans[at, 1] = filled
 
 
 @lean_kernel
-def _add_tile(source: Any, node: int, tree: int, slots: Array, first: int, shift: int, sums: Array) -> None:
+def _add_tile(shard: Any, node: int, tree: int, slots: Array, first: int, shift: int, sums: Array) -> None:
     """`sums` begins at slot `shift`."""
-    rows, pairs, tile = rows_of(source, node), pairs_of(source, tree), slots[first : first + _TILE]
-    if rows.size == source["count"]:
-        _add_all_rows(source, first, tile, unsigned(shift), pairs, sums)
+    rows, grad_hess, tile = rows_of(shard, node), grad_hess_of(shard, tree), slots[first : first + _TILE]
+    if rows.size == shard["n_rows"]:
+        _add_all_rows(shard, first, tile, unsigned(shift), grad_hess, sums)
     else:
-        _add_some_rows(source, first, tile, unsigned(shift), pairs, rows, sums)
+        _add_some_rows(shard, first, tile, unsigned(shift), grad_hess, rows, sums)
 
 
 @inlined
-def _add_all_rows(source: Any, first: int, slots: Array, shift: int, pairs: Array, sums: Array) -> None:
+def _add_all_rows(shard: Any, first: int, slots: Array, shift: int, grad_hess: Array, sums: Array) -> None:
     """Four features at a time, since that many features' bins stay in the first-level cache."""
     one, two, in_fours = unsigned(1), unsigned(2), slots.size - slots.size % 4
     for f in range(0, in_fours, 4):
-        bins0, bins1 = column_of(source, first + f), column_of(source, first + f + 1)
-        bins2, bins3 = column_of(source, first + f + 2), column_of(source, first + f + 3)
+        bins0, bins1 = column_of(shard, first + f), column_of(shard, first + f + 1)
+        bins2, bins3 = column_of(shard, first + f + 2), column_of(shard, first + f + 3)
         sums0, sums1 = sums[slots[f] - shift :], sums[slots[f + 1] - shift :]
         sums2, sums3 = sums[slots[f + 2] - shift :], sums[slots[f + 3] - shift :]
         for row in range(bins0.size):
-            gradient, hessian = pairs[two * unsigned(row)], pairs[two * unsigned(row) + one]
+            gradient, hessian = grad_hess[two * unsigned(row)], grad_hess[two * unsigned(row) + one]
             add_pair(sums0, two * unsigned(bins0[row]), gradient, hessian)
             add_pair(sums1, two * unsigned(bins1[row]), gradient, hessian)
             add_pair(sums2, two * unsigned(bins2[row]), gradient, hessian)
             add_pair(sums3, two * unsigned(bins3[row]), gradient, hessian)
     for f in range(in_fours, slots.size):
-        bins0, sums0 = column_of(source, first + f), sums[slots[f] - shift :]
+        bins0, sums0 = column_of(shard, first + f), sums[slots[f] - shift :]
         for row in range(bins0.size):
-            add_pair(sums0, two * unsigned(bins0[row]), pairs[two * unsigned(row)], pairs[two * unsigned(row) + one])
+            add_pair(
+                sums0, two * unsigned(bins0[row]), grad_hess[two * unsigned(row)], grad_hess[two * unsigned(row) + one]
+            )
 
 
 @inlined
-def _add_some_rows(source: Any, first: int, slots: Array, shift: int, pairs: Array, rows: Array, sums: Array) -> None:
+def _add_some_rows(
+    shard: Any, first: int, slots: Array, shift: int, grad_hess: Array, rows: Array, sums: Array
+) -> None:
     """Two at a time, so that they share the work of finding each feature."""
-    one, two, width, last = unsigned(1), unsigned(2), unsigned(source["width"]), rows.size - 1
-    cells = array_at(source["cells"] + first, source["count"] * source["width"] - first, np.uint8)
+    one, two, width, last = unsigned(1), unsigned(2), unsigned(shard["n_dense"]), rows.size - 1
+    cells = array_at(shard["cells"] + first, shard["n_rows"] * shard["n_dense"] - first, np.uint8)
     for position in range(0, rows.size, 2):
         for offset in range(2):
             ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
             prefetch(cells, ahead * width)
             prefetch(cells, ahead * width + unsigned(slots.size) - one)
-            prefetch(pairs, ahead * two)
+            prefetch(grad_hess, ahead * two)
         a, b = unsigned(rows[unsigned(position)]), unsigned(rows[unsigned(min(position + 1, last))])
-        gradient_a, hessian_a = pairs[a * two], pairs[a * two + one]
-        gradient_b, hessian_b = pairs[b * two], pairs[b * two + one]
+        gradient_a, hessian_a = grad_hess[a * two], grad_hess[a * two + one]
+        gradient_b, hessian_b = grad_hess[b * two], grad_hess[b * two + one]
         if position == last:  # an odd row out
             gradient_b, hessian_b = 0, 0
         for feature in range(slots.size):
@@ -116,12 +120,12 @@ def _add_some_rows(source: Any, first: int, slots: Array, shift: int, pairs: Arr
 
 
 @inlined
-def _add_entries(source: Any, node: int, tree: int, sums: Array) -> None:
+def _add_entries(shard: Any, node: int, tree: int, sums: Array) -> None:
     """The features that are not dense."""
-    one, two, rows, pairs = unsigned(1), unsigned(2), rows_of(source, node), pairs_of(source, tree)
-    for position in range(rows.size if source["entries"] else 0):
+    one, two, rows, grad_hess = unsigned(1), unsigned(2), rows_of(shard, node), grad_hess_of(shard, tree)
+    for position in range(rows.size if shard["entries"] else 0):
         row = unsigned(rows[position])
-        gradient, hessian, entries = pairs[row * two], pairs[row * two + one], entries_of(source, row)
+        gradient, hessian, entries = grad_hess[row * two], grad_hess[row * two + one], entries_of(shard, row)
         for entry in range(entries.size):
             add_pair(sums, two * unsigned(entries[entry]), gradient, hessian)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, address_of, frozen, offsets_of, require, within
 from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
-from shardfit.learners.trees.binning.bin_rows import Binned
+from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.steps import MAX_BINS, Layout, Splits
 from shardfit.stats.histograms import spans_of
 
@@ -32,104 +32,127 @@ class Partition:
         """uint32[nodes, 2]"""
         return self._spans[: self.nodes].take(nodes, axis=0)
 
-    def split(self, splits: Splits, binned: Binned, layout: Layout) -> None:
+    def split(self, splits: Splits, binned: BinnedRows, layout: Layout) -> None:
         require(splits.highest[0] < self.nodes and splits.highest[1] < len(layout.column), "no such node or feature")
         nodes = self.nodes + 2 * len(splits.nodes)
         if nodes > len(self._spans):
             more = np.empty((max(nodes // 2, nodes - len(self._spans), 128), 2), np.uint32)
             self._spans = np.concatenate([self._spans, more])
             self.addresses = self.addresses[0], address_of(self._spans)
-        rules = splits.nodes, splits.features, splits.cuts, splits.missing_left, splits.listed_offsets, splits.listed
-        is_listed = np.zeros(MAX_BINS if splits.listed.size else 0, np.uint8)
-        _split(binned, layout, rules, self._spans, self.nodes, self.rows, np.empty(self._longest, np.uint32), is_listed)
+        split_arrays = (
+            splits.nodes,
+            splits.features,
+            splits.cuts,
+            splits.missing_left,
+            splits.category_offsets,
+            splits.split_categories,
+        )
+        is_listed = np.zeros(MAX_BINS if splits.split_categories.size else 0, np.uint8)
+        _split(
+            binned,
+            layout,
+            split_arrays,
+            self._spans,
+            self.nodes,
+            self.rows,
+            np.empty(self._longest, np.uint32),
+            is_listed,
+        )
         self.nodes = nodes
 
-    def add_leaves(self, nodes: Array, firsts: Array, values: Array, margins: Array) -> None:
+    def add_leaves(self, nodes: Array, first_margins: Array, values: Array, margins: Array) -> None:
         """Add `values[leaf]` to each of its rows' margins from `firsts[leaf]` on."""
-        require(within(firsts, 0, len(margins) - values.shape[1] + 1), "a leaf names no margin")
-        _add_by_span(self.rows, self.spans(nodes), frozen(firsts), frozen(values), margins)
+        require(within(first_margins, 0, len(margins) - values.shape[1] + 1), "a leaf names no margin")
+        _add_by_span(self.rows, self.spans(nodes), frozen(first_margins), frozen(values), margins)
 
 
 @inlined
-def _listed_bin(binned: Binned, row: int, first: int, stop: int, implied: int) -> int:
+def _sparse_bin(binned: BinnedRows, row: int, first: int, stop: int, default_bin: int) -> int:
     low, end = binned.starts[row], binned.starts[row + 1]
     high = end
     while low < high:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if binned.entries[middle] < first else (low, middle)
-    code: int = binned.entries[low] - first if low < end and binned.entries[low] < stop else implied
+    code: int = binned.entries[low] - first if low < end and binned.entries[low] < stop else default_bin
     return code
 
 
 @inlined
-def _place(rows: Array, spare: Array, position: int, lefts: int, goes_left: bool) -> int:
+def _place(rows: Array, spare: Array, position: int, n_left: int, goes_left: bool) -> int:
     """Write to both sides and advance one, since a branch here would be a coin toss."""
-    rows[lefts] = spare[unsigned(position) - lefts] = rows[position]
-    after: int = lefts + unsigned(goes_left)
+    rows[n_left] = spare[unsigned(position) - n_left] = rows[position]
+    after: int = n_left + unsigned(goes_left)
     return after
 
 
 @lean_kernel
-def _part_by_cut(column: Array, lowest: int, width: int, rows: Array, spare: Array) -> int:
-    lefts: int = unsigned(0)
+def _partition_by_cut(column: Array, lowest: int, width: int, rows: Array, spare: Array) -> int:
+    n_left: int = unsigned(0)
     for position in range(rows.size):
         above = unsigned(signed(column[rows[position]]) - lowest)  # huge for a bin below it
-        lefts = _place(rows, spare, position, lefts, above < unsigned(width))
-    return lefts
+        n_left = _place(rows, spare, position, n_left, above < unsigned(width))
+    return n_left
 
 
 @lean_kernel
-def _part_by_list(column: Array, is_listed: Array, missing_left: int, rows: Array, spare: Array) -> int:
-    lefts: int = unsigned(0)
+def _partition_by_category(column: Array, is_listed: Array, missing_left: int, rows: Array, spare: Array) -> int:
+    n_left: int = unsigned(0)
     for position in range(rows.size):
-        lefts = _place(rows, spare, position, lefts, is_listed[column[rows[position]]] != missing_left)
-    return lefts
+        n_left = _place(rows, spare, position, n_left, is_listed[column[rows[position]]] != missing_left)
+    return n_left
 
 
 @lean_kernel
 def _split(
-    binned: Binned,
+    binned: BinnedRows,
     layout: Layout,
-    rules: tuple[Array, ...],
+    split_arrays: tuple[Array, ...],
     spans: Array,  # the children's are added from `child` on
     child: int,
     all_rows: Array,
     spare: Array,
     is_listed: Array,
 ) -> None:
-    nodes, features, cuts, missing_lefts, listed_offsets, listed = rules
+    nodes, features, cuts, missing_lefts, category_offsets, split_categories = split_arrays
     for split in range(nodes.size):
         start, stop = signed(spans[nodes[split], 0]), signed(spans[nodes[split], 1])
-        rows, lefts = all_rows[start:stop], unsigned(0)
+        rows, n_left = all_rows[start:stop], unsigned(0)
         if start < stop:
             feature, missing_left = features[split], missing_lefts[split]
-            own, column = listed[listed_offsets[split] : listed_offsets[split + 1]], layout.column[feature]
+            categories, column = (
+                split_categories[category_offsets[split] : category_offsets[split + 1]],
+                layout.column[feature],
+            )
             lowest = 1 - signed(missing_left)
-            for at in range(own.size):
-                is_listed[own[at]] = 1
-            if column >= 0 and own.size:
-                lefts = _part_by_list(binned.columns[column], is_listed, missing_left, rows, spare)
+            for at in range(categories.size):
+                is_listed[categories[at]] = 1
+            if column >= 0 and categories.size:
+                n_left = _partition_by_category(binned.columns[column], is_listed, missing_left, rows, spare)
             elif column >= 0:
-                lefts = _part_by_cut(binned.columns[column], lowest, cuts[split] - lowest, rows, spare)
+                n_left = _partition_by_cut(binned.columns[column], lowest, cuts[split] - lowest, rows, spare)
             else:
-                first, after, implied = layout.offsets[feature], layout.offsets[feature + 1], layout.implied[feature]
+                first, after, default_bin = (
+                    layout.offsets[feature],
+                    layout.offsets[feature + 1],
+                    layout.default_bin[feature],
+                )
                 for position in range(rows.size):
-                    code = _listed_bin(binned, rows[position], first, after, implied)
-                    goes_left = is_listed[code] != missing_left if own.size else lowest <= code < cuts[split]
-                    lefts = _place(rows, spare, position, lefts, goes_left)
-            rights = rows[lefts:]
+                    code = _sparse_bin(binned, rows[position], first, after, default_bin)
+                    goes_left = is_listed[code] != missing_left if categories.size else lowest <= code < cuts[split]
+                    n_left = _place(rows, spare, position, n_left, goes_left)
+            rights = rows[n_left:]
             for moved in range(rights.size):
                 rights[moved] = spare[moved]
-            for at in range(own.size):
-                is_listed[own[at]] = 0
-        spans[child + 2 * split, 0], spans[child + 2 * split, 1] = start, start + signed(lefts)
-        spans[child + 2 * split + 1, 0], spans[child + 2 * split + 1, 1] = start + signed(lefts), stop
+            for at in range(categories.size):
+                is_listed[categories[at]] = 0
+        spans[child + 2 * split, 0], spans[child + 2 * split, 1] = start, start + signed(n_left)
+        spans[child + 2 * split + 1, 0], spans[child + 2 * split + 1, 1] = start + signed(n_left), stop
 
 
 @lean_kernel
-def _add_by_span(rows: Array, spans: Array, firsts: Array, values: Array, margins: Array) -> None:
+def _add_by_span(rows: Array, spans: Array, first_margins: Array, values: Array, margins: Array) -> None:
     for leaf in range(len(values)):
         for step in range(values.shape[1]):
-            value, margin = values[leaf, step], unsigned(firsts[leaf] + step)
+            value, margin = values[leaf, step], unsigned(first_margins[leaf] + step)
             for position in range(unsigned(spans[leaf, 0]), unsigned(spans[leaf, 1])):
                 margins[margin, rows[position]] += value

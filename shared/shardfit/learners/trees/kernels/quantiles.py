@@ -8,7 +8,7 @@ of the clipped residuals about it (Friedman, 2001).
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen, ranges
-from shardfit.learners.trees.binning.bin_rows import Binned
+from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.model.ensemble import Loss
 from shardfit.learners.trees.steps import Layout, QuantileQuery
@@ -35,25 +35,25 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
     return float(values[order[np.searchsorted(reached, level * reached[-1])]])
 
 
-def digits_of(
-    probe: QuantileQuery, source: HistogramInput, residuals: Array, weights: Array, slope: float
+def digit_input(
+    query: QuantileQuery, shard: HistogramInput, residuals: Array, weights: Array, slope: float
 ) -> HistogramInput:
     """The shard as a probe sees it: one feature, the digit. `weights` are scaled as gradients are."""
-    spans, count = source.partition.spans(probe.nodes).astype(np.int64), len(residuals)
+    spans, count = shard.partition.spans(query.nodes).astype(np.int64), len(residuals)
     prefixes = np.full(count, _ZERO)  # for the rows that the tree did not draw
-    prefixes[source.partition.rows[ranges(*spans.T)]] = np.repeat(probe.prefixes, spans[:, 1] - spans[:, 0])
-    pairs = source.terms.pairs.copy()
-    if probe.digit < DIGITS:
+    prefixes[shard.partition.rows[ranges(*spans.T)]] = np.repeat(query.prefixes, spans[:, 1] - spans[:, 0])
+    grad_hess = shard.gradients.grad_hess.copy()
+    if query.digit < DIGITS:
         bits = (residuals + 0.0).view(np.uint64)
-        known = (np.where(bits >= _SIGN, ~bits, bits | _SIGN) >> np.uint64(64 - _BITS * (probe.digit + 1))).view(
+        known = (np.where(bits >= _SIGN, ~bits, bits | _SIGN) >> np.uint64(64 - _BITS * (query.digit + 1))).view(
             np.int64
         )
         digits = np.where(known >> _BITS == prefixes, known % _ELSEWHERE, _ELSEWHERE).astype(np.int32)
     else:
         digits = np.zeros(count, np.int32)
-        pairs[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -slope, slope))
-    binned = Binned(frozen(np.empty((0, count), np.uint8)), frozen(np.arange(count + 1)), frozen(digits))
-    return HistogramInput(binned, np.empty(0, np.uint8), GradientPairs(pairs), source.partition)
+        grad_hess[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -slope, slope))
+    binned = BinnedRows(frozen(np.empty((0, count), np.uint8)), frozen(np.arange(count + 1)), frozen(digits))
+    return HistogramInput(binned, np.empty(0, np.uint8), GradientPairs(grad_hess), shard.partition)
 
 
 def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:

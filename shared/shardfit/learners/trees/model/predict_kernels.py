@@ -14,7 +14,7 @@ _BLOCK_ROWS = 64  # which take each step together, so that no row waits for its 
 _NODE = np.dtype([("threshold", np.float64), ("left", np.int32), ("slot", np.uint32)], align=True)
 
 
-class Trees(NamedTuple):
+class PackedTrees(NamedTuple):
     roots: Array  # int64[trees]
     first_margins: Array  # int64[trees]
     depths: Array  # int64[trees]
@@ -26,7 +26,7 @@ class Trees(NamedTuple):
     values: Array  # float64[nodes, leaf width]
 
     @classmethod
-    def of(cls, ensemble: Ensemble) -> "Trees":
+    def of(cls, ensemble: Ensemble) -> "PackedTrees":
         lefts, roots, categorical = ensemble.lefts(), ensemble.tree_offsets[:-1], ensemble.is_categorical()
         nodes, is_leaf = np.zeros(len(lefts), _NODE), lefts == LEAF
         nodes["threshold"] = np.where(is_leaf, np.nan, ensemble.threshold)
@@ -53,7 +53,7 @@ def as_slot(cell: float, missing_left: bool) -> float:
 
 
 @lean_kernel
-def child_of(trees: Trees, at: int, cell: float) -> int:
+def child_of(trees: PackedTrees, at: int, cell: float) -> int:
     """`cell` is a number `as_slot`, or the position of a category."""
     node = trees.nodes[unsigned(at)]
     if not trees.categorical[unsigned(at)]:
@@ -67,14 +67,14 @@ def child_of(trees: Trees, at: int, cell: float) -> int:
     return signed(node["left"]) + signed(is_listed == (node["slot"] & 1))
 
 
-def add_leaves(trees: Trees, cells: Array, margins: Array) -> None:
+def add_leaves(trees: PackedTrees, cells: Array, margins: Array) -> None:
     """`cells` is float64[features, rows]."""
     block = np.empty(2 * max(len(cells), 1) * _BLOCK_ROWS)
     _add_leaves(trees, cells, margins, block, np.empty(_BLOCK_ROWS, np.uint32))
 
 
 @lean_kernel
-def _add_leaves(trees: Trees, cells: Array, margins: Array, block: Array, places: Array) -> None:
+def _add_leaves(trees: PackedTrees, cells: Array, margins: Array, block: Array, places: Array) -> None:
     nodes, values, stride = trees.nodes, trees.values, unsigned(_BLOCK_ROWS)
     for start in range(0, margins.shape[1], _BLOCK_ROWS):
         count = min(_BLOCK_ROWS, margins.shape[1] - start)

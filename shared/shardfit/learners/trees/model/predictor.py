@@ -11,7 +11,7 @@ from shardfit.compute.threads import in_parallel
 from shardfit.learners.trees.losses import row_losses
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.features import read_features, table_features
-from shardfit.learners.trees.model.predict_kernels import Trees, add_leaves
+from shardfit.learners.trees.model.predict_kernels import PackedTrees, add_leaves
 from shardfit.learners.trees.model.shap import Explainer
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, as_numbers, as_text, positions_of
@@ -29,7 +29,7 @@ class TreePredictor:
         used = sorted((feature.name for feature in ensemble.features), key=lambda name: index_of_name(name) or 0)
         self.explained = used if task.indices else [feature.name for feature in table_features(task)]
         self._ensemble = ensemble
-        self._trees, self._base_margins = Trees.of(ensemble), np.array(ensemble.base_margins)[:, None]
+        self._trees, self._base_margins = PackedTrees.of(ensemble), np.array(ensemble.base_margins)[:, None]
         self._positions = [positions_of(feature.levels) for feature in ensemble.features]
 
     def margins(self, rows: Rows) -> Array:

@@ -12,11 +12,11 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import kernel
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, breadth_first
-from shardfit.learners.trees.model.predict_kernels import Trees, as_slot, child_of
+from shardfit.learners.trees.model.predict_kernels import PackedTrees, as_slot, child_of
 
 
 class Explainer:
-    def __init__(self, ensemble: Ensemble, trees: Trees) -> None:
+    def __init__(self, ensemble: Ensemble, trees: PackedTrees) -> None:
         self._ensemble, self._trees = ensemble, trees
         lefts, covers = ensemble.lefts(), np.maximum(ensemble.cover, 1e-150)
         levels = breadth_first(lefts, lefts + 1, trees.roots)
@@ -41,7 +41,7 @@ class Explainer:
 
 @kernel
 def _add_contributions(
-    trees: Trees, shares: Array, points: Array, weights: Array, deepest: int, cells: Array, out: Array
+    trees: PackedTrees, shares: Array, points: Array, weights: Array, deepest: int, cells: Array, out: Array
 ) -> None:
     """Depth first. Going down multiplies the factors, and coming up adds the leaves below each edge."""
     roots, first_margins, nodes, values = trees.roots, trees.first_margins, trees.nodes, trees.values

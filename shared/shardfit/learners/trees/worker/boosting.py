@@ -14,14 +14,14 @@ from shardfit.learners.label_stats import in_role
 from shardfit.learners.model import Model, read_start
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.fixed_point import quantize_gradients
-from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT, digits_of, level_of
+from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT, digit_input, level_of
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.losses import ERROR_NAMES, differentiate, row_losses, smooth_gradients
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.predictor import TreePredictor
 from shardfit.learners.trees.settings import BoostingSettings
 from shardfit.learners.trees.steps import Leaves, QuantileQuery, TreeBatch, TreeStep
-from shardfit.learners.trees.worker.build_histograms import sum_nodes
+from shardfit.learners.trees.worker.build_histograms import build_histograms
 from shardfit.learners.trees.worker.shard import TreeShard
 from shardfit.learners.trees.worker.shard_half import TreeShardHalf
 from shardfit.stats.results import ExactSum, NodeStats, WorkerResult
@@ -40,48 +40,54 @@ class BoostingShard(TreeShard):
         self._loss, self._start = settings.loss_for(plan.task), start
         self._link = self._loss.link
         self._largest_step = settings.largest_step()
-        self._odds = np.array([1 - settings.subsample]) if settings.subsample < 1 else None
+        self._sample_count_cdf = np.array([1 - settings.subsample]) if settings.subsample < 1 else None
         if self._link == "exp" and (self._examples.targets < 0).any():
             label = plan.task.label.name
             refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
 
     def measure(self) -> WorkerResult:
         losses = row_losses(self._loss, self._margins, self._examples.targets, self._stored.weights)
-        return in_role(self.role, self._tally(self._margins, slice(None), **losses))
+        return in_role(self.role, self._metric_sums(self._margins, slice(None), **losses))
 
-    def probe(self, probe: QuantileQuery) -> HistogramInput:
+    def quantile_query(self, quantile_query: QuantileQuery) -> HistogramInput:
         residuals, weights = self._examples.targets - self._margins[0], self._stored.weights
-        return digits_of(
-            probe, self.source(), residuals, weights * math.ldexp(1.0, self._scales.gradient), self._loss.shape
+        return digit_input(
+            quantile_query,
+            self.histogram_input(),
+            residuals,
+            weights * math.ldexp(1.0, self._scales.gradient),
+            self._loss.shape,
         )
 
-    def _begin(self) -> None:
-        self._margins = np.repeat(np.array(self.binning.centre)[:, None], self._count, axis=1)
-        self._pairs = np.empty((len(self._margins), self._count if self.role == "train" else 0, 2))
+    def _reset_margins(self) -> None:
+        self._margins = np.repeat(np.array(self.binning.base_margins)[:, None], self._count, axis=1)
+        self._grad_hess = np.empty((len(self._margins), self._count if self.role == "train" else 0, 2))
         if start := self._start:
             rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
             assert isinstance(start.parameters, Ensemble)
             self._margins[:] = TreePredictor(start.parameters, start.task).margins(rows)[:, self._stored.kept]
 
-    def _plant(self, planting: TreeBatch) -> None:
-        require(planting.trees == len(self._margins), "each margin needs one tree")
-        super()._plant(planting)
-        self._derived = None
+    def _start_trees(self, tree_batch: TreeBatch) -> None:
+        require(tree_batch.trees == len(self._margins), "each margin needs one tree")
+        super()._start_trees(tree_batch)
+        self._gradients_and_sums = None
 
-    def _derive(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
+    def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
         losses = differentiate(
-            self._loss, self._margins, self._examples.targets, self._stored.weights, self._pairs, self._largest_step
+            self._loss, self._margins, self._examples.targets, self._stored.weights, self._grad_hess, self._largest_step
         )
         if level_of(self._loss) is not None:
-            smooth_gradients(self._loss, self._margins[0], self._examples.targets, self.binning.centre[0], self._pairs)
+            smooth_gradients(
+                self._loss, self._margins[0], self._examples.targets, self.binning.base_margins[0], self._grad_hess
+            )
         # Only users see the training loss, so it need not be exact within a shard.
-        sums = quantize_gradients(self._pairs, self._scales) | {
+        sums = quantize_gradients(self._grad_hess, self._scales) | {
             ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))
         }
-        return GradientPairs(self._pairs.view(np.int64).reshape(len(self._pairs), -1)), sums
+        return GradientPairs(self._grad_hess.view(np.int64).reshape(len(self._grad_hess), -1)), sums
 
     def _add_leaves(self, leaves: Leaves) -> None:
-        for partition in filter(None, (self._learning, self._following)):
+        for partition in filter(None, (self._in_bag, self._out_of_bag)):
             partition.add_leaves(leaves.nodes, leaves.trees, leaves.values, self._margins)
 
 
@@ -96,9 +102,17 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
     def _start(self) -> Model | None:
         return read_start(self._plan, Ensemble)
 
-    def _sum_nodes(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:
-        planting, layout = shards[0].planting, shards[0].binning.layout
-        if probe := step.probe:
-            return sum_nodes(in_parallel(lambda shard: shard.probe(probe), shards), probe, planting, DIGIT_LAYOUT, 2)
-        assert step.wanted is not None
-        return sum_nodes([shard.source() for shard in shards], step.wanted, planting, layout, lanes=2)
+    def _build_histograms(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:
+        tree_batch, layout = shards[0].tree_batch, shards[0].binning.layout
+        if quantile_query := step.quantile_query:
+            return build_histograms(
+                in_parallel(lambda shard: shard.quantile_query(quantile_query), shards),
+                quantile_query,
+                tree_batch,
+                DIGIT_LAYOUT,
+                2,
+            )
+        assert step.histogram_request is not None
+        return build_histograms(
+            [shard.histogram_input() for shard in shards], step.histogram_request, tree_batch, layout, n_stats=2
+        )

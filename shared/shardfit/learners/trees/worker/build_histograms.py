@@ -14,32 +14,32 @@ from shardfit.stats.results import NodeStats
 _NODE_COST = 200
 
 
-def sum_nodes(
-    sources: list[HistogramInput],
-    wanted: Nodes,
-    planting: TreeBatch,
+def build_histograms(
+    shards: list[HistogramInput],
+    request: Nodes,
+    tree_batch: TreeBatch,
     layout: Layout,
-    lanes: int,
+    n_stats: int,
     drawn: Array | None = None,
 ) -> NodeStats:
     """`drawn` is int32[nodes, features of each], if they have their own."""
-    last_node, last_tree = wanted.highest
-    require(last_tree < planting.trees, "a node names no tree")
-    require(all(last_node < source.partition.nodes for source in sources), "no split has made such a node")
-    nodes, table, bins = wanted.nodes, pointer_table(sources), len(layout.feature_of_bin)
-    rows, roots = np.zeros(len(nodes), np.int64), nodes[nodes < planting.trees]
+    last_node, last_tree = request.highest
+    require(last_tree < tree_batch.trees, "a node names no tree")
+    require(all(last_node < shard.partition.nodes for shard in shards), "no split has made such a node")
+    nodes, table, bins = request.nodes, pointer_table(shards), len(layout.feature_of_bin)
+    rows, roots = np.zeros(len(nodes), np.int64), nodes[nodes < tree_batch.trees]
     count_rows(table, nodes, rows)
-    row_cells = int(table["width"][0] + table["most_entries"].max())
+    row_cells = int(table["n_dense"][0] + table["most_entries"].max())
     cells = rows * (row_cells if drawn is None else min(row_cells, drawn.shape[1]))
-    rooms = np.minimum(cells, bins if drawn is None else np.diff(layout.offsets)[drawn].sum(axis=1)) + 1
-    is_plain = drawn is None and not table["times"][0] and lanes == 2
+    capacities = np.minimum(cells, bins if drawn is None else np.diff(layout.offsets)[drawn].sum(axis=1)) + 1
+    is_plain = drawn is None and not table["sample_counts"][0] and n_stats == 2
     is_full = (
-        is_plain and len(sources[0].cells) == sources[0].binned.columns.size and len(nodes) * bins <= 4 * cells.sum()
+        is_plain and len(shards[0].cells) == shards[0].binned.columns.size and len(nodes) * bins <= 4 * cells.sum()
     )
-    out, totals = Histograms.blank(rooms, lanes), np.zeros((len(roots), lanes), np.int64)
+    out, totals = Histograms.blank(capacities, n_stats), np.zeros((len(roots), n_stats), np.int64)
 
     def build(run: slice) -> None:
-        own, trees = nodes[run], wanted.trees[run]
+        own, trees = nodes[run], request.trees[run]
         if is_full:
             build_dense_histograms(table, layout, own, trees, out.take(run))
         else:
@@ -47,7 +47,7 @@ def sum_nodes(
                 table, layout, own, trees, layout.every_feature if drawn is None else drawn[run], out.take(run)
             )
 
-    in_parallel(build, even_runs(cells + ENTRY_COST * rooms + _NODE_COST, each=4))
+    in_parallel(build, even_runs(cells + ENTRY_COST * capacities + _NODE_COST, each=4))
     if len(roots):
         add_totals(table, roots, totals)
-    return NodeStats.of_arrays(wanted.trees + np.int32(planting.first_tree), nodes, rows, *out.filled(), totals)
+    return NodeStats.of_arrays(request.trees + np.int32(tree_batch.first_tree), nodes, rows, *out.filled(), totals)

@@ -13,9 +13,9 @@ from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample
 from shardfit.learners.parameters import Link
 from shardfit.learners.plan import Plan, ShardRange
-from shardfit.learners.trees.binning.bin_rows import Binned, bin_sparse, bin_table
+from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
 from shardfit.learners.trees.kernels.partition import Partition
-from shardfit.learners.trees.kernels.shard_pointers import NO_TIMES, GradientPairs, HistogramInput
+from shardfit.learners.trees.kernels.shard_pointers import NO_SAMPLE_COUNTS, GradientPairs, HistogramInput
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.sampling import draw_rows
 from shardfit.learners.trees.steps import Binning, Leaves, Scales, TreeBatch, TreeStep
@@ -27,16 +27,16 @@ class TreeShard(ABC):
     """Trees learn from the rows that they draw. The others, and validation rows, only follow the splits."""
 
     binning: Binning
-    planting: TreeBatch
+    tree_batch: TreeBatch
     _link: Link
-    _odds: Array | None = None  # of how often a tree draws a row; without them, once
+    _sample_count_cdf: Array | None = None  # of how often a tree draws a row; without them, once
     _keeps_row_major = False
     _margins: Array  # float64[margins, rows]
-    _times: Array  # uint8[trees, rows]
-    _learning: Partition | None
-    _following: Partition | None
-    _source: HistogramInput | None
-    _derived: tuple[GradientPairs, dict[str, ExactSum]] | None
+    _sample_counts: Array  # uint8[trees, rows]
+    _in_bag: Partition | None
+    _out_of_bag: Partition | None
+    _histogram_input: HistogramInput | None
+    _gradients_and_sums: tuple[GradientPairs, dict[str, ExactSum]] | None
 
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.role = shard.role
@@ -45,7 +45,7 @@ class TreeShard(ABC):
         narrowest = np.min_scalar_type(len(plan.task.classes)) if plan.task.classes else np.float64
         self._stored = replace(examples, targets=examples.targets.astype(narrowest))
         self._count, self._weight = len(examples.targets), exact_sum(examples.weights)
-        self._binned: Binned | None = None
+        self._binned: BinnedRows | None = None
         self.rewind()
 
     @property
@@ -56,91 +56,97 @@ class TreeShard(ABC):
         if step.binning:
             self.binning = step.binning
             self._binned = self._binned or self._bin_rows()
-            self._begin()
-        for partition in (self._learning, self._following):
+            self._reset_margins()
+        for partition in (self._in_bag, self._out_of_bag):
             if partition and self._binned and step.splits:
                 partition.split(step.splits, self._binned, self.binning.layout)
         if step.leaves:
             self._add_leaves(step.leaves)
-        if step.planting:
-            self._plant(step.planting)
+        if step.tree_batch:
+            self._start_trees(step.tree_batch)
         if step.scales:
-            self._scales, self._derived, self._source = step.scales, None, None
+            self._scales, self._gradients_and_sums, self._histogram_input = step.scales, None, None
 
     def rewind(self) -> None:
         """The job chooses the same bins again, so they stay."""
-        self._learning = self._following = None
+        self._in_bag = self._out_of_bag = None
         self._scales = Scales(gradient=0, hessian=0)
-        self._derived = self._source = None
+        self._gradients_and_sums = self._histogram_input = None
 
     def survey(self, sample_rate: float) -> WorkerResult:
-        plan, tally = self._plan, count_examples(self._examples, self._plan)
+        plan, metric_sums = self._plan, count_examples(self._examples, self._plan)
         if self.role == "validation":
-            return WorkerResult(validation=tally)
+            return WorkerResult(validation=metric_sums)
         drawn = draw_sample(plan, self._row_ids(), sample_rate)
         columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
         targets = self._examples.targets
         highest = {"label": np.array([-targets.min(), targets.max()])} if len(targets) else {}
-        return WorkerResult(train=tally, highest=highest, sample=self._read(columns, drawn) if len(drawn) else None)
+        return WorkerResult(
+            train=metric_sums, highest=highest, sample=self._read(columns, drawn) if len(drawn) else None
+        )
 
-    def gauge(self) -> WorkerResult:
+    def gradient_stats(self) -> WorkerResult:
         """When trees begin: the size of the gradients, and the metrics that every iteration reports."""
         if self.role == "validation":
             return self.measure()
-        return WorkerResult(train=MetricSums(rows=self._count, weight=self._weight, errors=self._derive_once()[1]))
+        return WorkerResult(train=MetricSums(rows=self._count, weight=self._weight, errors=self._cached_gradients()[1]))
 
-    def source(self) -> HistogramInput:
+    def histogram_input(self) -> HistogramInput:
         assert self._binned
-        assert self._learning
-        self._source = self._source or HistogramInput(self._binned, self._cells, self._terms(), self._learning)
-        return self._source
+        assert self._in_bag
+        self._histogram_input = self._histogram_input or HistogramInput(
+            self._binned, self._cells, self._gradient_pairs(), self._in_bag
+        )
+        return self._histogram_input
 
     @abstractmethod
     def measure(self) -> WorkerResult:
         """The sums behind every metric."""
 
     @abstractmethod
-    def _begin(self) -> None:
+    def _reset_margins(self) -> None:
         """Set the margins as they are before any tree."""
 
     @abstractmethod
-    def _derive(self) -> tuple[GradientPairs, dict[str, ExactSum]]: ...
+    def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]: ...
 
     @abstractmethod
     def _add_leaves(self, leaves: Leaves) -> None: ...
 
-    def _terms(self) -> GradientPairs:
-        return self._derive_once()[0]
+    def _gradient_pairs(self) -> GradientPairs:
+        return self._cached_gradients()[0]
 
-    def _derive_once(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
+    def _cached_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
         """On demand, so that replaying old steps skips it."""
-        self._derived = self._derived or self._derive()
-        return self._derived
+        self._gradients_and_sums = self._gradients_and_sums or self._compute_gradients()
+        return self._gradients_and_sums
 
-    def _tally(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> MetricSums:
+    def _metric_sums(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> MetricSums:
         targets, weights = self._examples.targets[rows], self._stored.weights[rows]
         total = self.binning.total_weights[self.role]
-        gauge = metrics.MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
-        return gauge.measure(margins, targets, weights, losses)
+        evaluator = metrics.MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
+        return evaluator.measure(margins, targets, weights, losses)
 
     def _row_ids(self) -> Array:
         return np.arange(self._range.start, self._range.stop)[self._stored.kept]
 
-    def _plant(self, planting: TreeBatch) -> None:
-        self.planting, self._times = planting, NO_TIMES
-        self._learning = self._following = self._source = None
-        if self.role == "train" and self._odds is not None:
-            trees, row_ids = range(planting.first_tree, planting.first_tree + planting.trees), self._row_ids()
-            self._times = np.stack([draw_rows(self._plan.params["seed"], tree, row_ids, self._odds) for tree in trees])
-            self._learning = Partition([np.flatnonzero(times > 0) for times in self._times])
-            self._following = Partition([np.flatnonzero(times == 0) for times in self._times])
+    def _start_trees(self, tree_batch: TreeBatch) -> None:
+        self.tree_batch, self._sample_counts = tree_batch, NO_SAMPLE_COUNTS
+        self._in_bag = self._out_of_bag = self._histogram_input = None
+        if self.role == "train" and self._sample_count_cdf is not None:
+            trees, row_ids = range(tree_batch.first_tree, tree_batch.first_tree + tree_batch.trees), self._row_ids()
+            self._sample_counts = np.stack(
+                [draw_rows(self._plan.params["seed"], tree, row_ids, self._sample_count_cdf) for tree in trees]
+            )
+            self._in_bag = Partition([np.flatnonzero(sample_counts > 0) for sample_counts in self._sample_counts])
+            self._out_of_bag = Partition([np.flatnonzero(sample_counts == 0) for sample_counts in self._sample_counts])
         else:
-            whole = Partition([np.arange(self._count, dtype=np.uint32)] * planting.trees)
-            self._learning, self._following = (whole, None) if self.role == "train" else (None, whole)
+            whole = Partition([np.arange(self._count, dtype=np.uint32)] * tree_batch.trees)
+            self._in_bag, self._out_of_bag = (whole, None) if self.role == "train" else (None, whole)
 
-    def _bin_rows(self) -> Binned:
+    def _bin_rows(self) -> BinnedRows:
         table, kept = table_features(self._plan.task), self._stored.kept
-        features = [table[source] for source in self.binning.sources] if table else []
+        features = [table[index] for index in self.binning.feature_indices] if table else []
         rows = self._read(self._plan.columns_with([feature.column for feature in features]))
         if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
             binned = bin_sparse(sparse.take(kept), self.binning)
@@ -150,4 +156,4 @@ class TreeShard(ABC):
             binned.columns.T.flatten() if self._keeps_row_major and self.role == "train" else np.empty(0, np.uint8)
         )
         self._cells, *arrays = self._keep([row_major, *binned])
-        return Binned(*arrays)
+        return BinnedRows(*arrays)

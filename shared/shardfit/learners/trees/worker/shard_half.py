@@ -21,26 +21,36 @@ class TreeShardHalf(ABC, Generic[SomeShard]):
 
     def statistics(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
         """Threads share out the shards while there are few histograms to add up, and otherwise the nodes."""
-        hands = min(count_threads(), len(shards))
-        if hands > 1 and step.wanted and len(step.wanted.nodes) * _ROWS_A_NODE < self._plan.train_rows:
-            return combine(in_parallel(lambda hand: self._sum_shards(step, shards[hand::hands]), range(hands)))
+        n_threads = min(count_threads(), len(shards))
+        if (
+            n_threads > 1
+            and step.histogram_request
+            and len(step.histogram_request.nodes) * _ROWS_A_NODE < self._plan.train_rows
+        ):
+            return combine(
+                in_parallel(lambda thread: self._sum_shards(step, shards[thread::n_threads]), range(n_threads))
+            )
         return self._sum_shards(step, shards)
 
     def _sum_shards(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
-        tallied = in_parallel(partial(_tally, step, shards), range(len(shards)))
-        result = combine([result for _, result in tallied if result])
-        if (step.wanted or step.probe) and (learning := [shard for shard, _ in tallied if shard.role == "train"]):
-            result.node_stats = self._sum_nodes(step, learning)
+        measured = in_parallel(partial(_apply_and_measure, step, shards), range(len(shards)))
+        result = combine([result for _, result in measured if result])
+        if (step.histogram_request or step.quantile_query) and (
+            training_shards := [shard for shard, _ in measured if shard.role == "train"]
+        ):
+            result.node_stats = self._build_histograms(step, training_shards)
         return result
 
     @abstractmethod
-    def _sum_nodes(self, step: TreeStep, shards: list[SomeShard]) -> NodeStats: ...
+    def _build_histograms(self, step: TreeStep, shards: list[SomeShard]) -> NodeStats: ...
 
 
-def _tally(step: TreeStep, shards: Sequence[SomeShard], number: int) -> tuple[SomeShard, WorkerResult | None]:
+def _apply_and_measure(
+    step: TreeStep, shards: Sequence[SomeShard], number: int
+) -> tuple[SomeShard, WorkerResult | None]:
     shard = shards[number]
     if step.sample_rate is not None:
         return shard, shard.survey(step.sample_rate)
-    if step.planting or step.scales:
-        return shard, shard.gauge()
-    return shard, None if step.wanted or step.probe else shard.measure()
+    if step.tree_batch or step.scales:
+        return shard, shard.gradient_stats()
+    return shard, None if step.histogram_request or step.quantile_query else shard.measure()
