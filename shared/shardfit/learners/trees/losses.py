@@ -1,167 +1,409 @@
-"""Each loss's weighted gradients, hessians and values.
+"""The losses of gradient boosting. Each is one class, which holds all that the learner knows about it.
 
-The kernels take float64[rows] of margins, targets and weights. They fill `grad_hess`, which is float64[2 * rows] of
-gradient, hessian, gradient..., and `losses`.
+To add a loss, write a subclass of `BoostingLoss` in this file and decorate it with `@register`. The settings, the
+model file, both halves of training and the predictor find it in `LOSSES`, and the exports follow from its link.
+`SquaredError` is the shortest example. `TweedieDeviance` shows a parameter, a link and a check of the labels.
+
+Validating settings and loading a model import this module, and must not load numba. So each kernel is a plain function
+that is compiled on first use, and whatever needs numba is imported inside the method that uses it.
 """
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import kernel
-from shardfit.compute.numerics import exp, exp_neg, log_loss, softmax
-from shardfit.learners.trees.model.ensemble import Loss
-from shardfit.learners.trees.settings import POISSON_STEP
+from shardfit.errors import InvalidInputError, quoted
+from shardfit.learners.parameters import Link
+from shardfit.messages.jobs import TaskKind
 
-# The sum in a Tally that is each loss.
-ERROR_NAMES = {
-    "logistic": "logloss",
-    "softmax": "logloss",
-    "squared": "squared",
-    "absolute": "mae",
-    "huber": "huber",
-    "quantile": "pinball",
-    "poisson": "deviance",
-    "tweedie": "deviance",
-}
+GradientKernel = Callable[[Array, Array, Array, float, Array, Array], None]
 
+_MIN_HESSIAN = 1e-16
+_MIN_CLASS_SHARE = 1e-15
 _BLOCK_ROWS = 512
-_LEAST_HESSIAN = 1e-16
-_SMOOTHED_SHARE = 0.02  # of how far a row has moved from the base margin
-_LARGEST_POISSON_STEP = 50.0  # keeps hessians finite; leaves are all but 0 long before it
 
 
-def differentiate(
-    loss: Loss, margins: Array, targets: Array, weights: Array, grad_hess: Array, max_delta_step: float = POISSON_STEP
-) -> Array:
-    """Fill float64[margins, rows, 2], and return each row's loss."""
-    losses = np.empty(len(targets))
-    if loss.name == "softmax":
-        _softmax(softmax(margins), targets, weights, grad_hess, losses)
-    elif loss.name == "poisson":
-        _poisson(margins[0], targets, weights, max_delta_step, grad_hess.reshape(-1), losses)
-    else:
-        _KERNELS[loss.name](margins[0], targets, weights, loss.shape, grad_hess.reshape(-1), losses)
-    return losses
+class LossParameter(NamedTuple):
+    """The setting of `BoostingSettings` that gives a loss its one parameter."""
+
+    setting: str
+    field: Any  # pydantic's `Field`, with the default and the range
 
 
-def smooth_gradients(loss: Loss, margins: Array, targets: Array, base_margin: float, grad_hess: Array) -> None:
-    """Shrink the gradients of the rows that have nearly reached their labels, for a loss with straight sides.
+class TrainingLabels(NamedTuple):
+    """What is known of the training labels before the first tree."""
 
-    Such a gradient says only on which side of its label a row is, and steps of a share of the residual never cross
-    the label. So a row that has all but arrived would look like one that is far off, and no split would part them.
-    Leaves come from the residuals, so this changes only where trees split.
-    """
-    huber_slope = loss.shape if loss.name == "huber" else 0.0
-    _smooth(margins, targets, base_margin, huber_slope, grad_hess.reshape(-1))
+    name: str
+    mean: float  # weighted
+    class_shares: list[float]  # of the total weight; empty in regression
+    quantile: Callable[[float], float]  # estimates a weighted quantile from a sample
 
 
-def row_losses(loss: Loss | None, margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
-    """Empty for a loss that is among every model's metrics."""
-    if loss is None or loss.name in ("logistic", "softmax", "squared", "absolute"):
-        return {}
-    return {ERROR_NAMES[loss.name]: differentiate(loss, margins, targets, weights, np.empty((*margins.shape, 2)))}
+@dataclass(frozen=True)
+class BoostingLoss(ABC):
+    """A loss with its settings. A subclass needs `name`, `metric` and `define_kernel`; the rest has defaults."""
+
+    name: ClassVar[str]
+    """Its name in a model file, and in the setting `loss` unless `setting_name` is given."""
+    setting_name: ClassVar[str | None] = None
+    synonyms: ClassVar[tuple[str, ...]] = ()
+    """Other names that the setting `loss` accepts."""
+    task: ClassVar[TaskKind] = "regression"
+    link: ClassVar[Link] = "identity"
+    """How margins become predictions."""
+    metric: ClassVar[str]
+    """The name under which the loss is summed and reported. Early stopping goes by it."""
+    is_standard_metric: ClassVar[bool] = False
+    """Whether `learners/metrics.py` computes `metric` for every model of this task anyway."""
+    needs_nonnegative_labels: ClassVar[bool] = False
+    parameter_setting: ClassVar[LossParameter | None] = None
+    default_max_delta_step: ClassVar[float] = 0.0
+
+    parameter: float = 0.0
+    """The value of `parameter_setting`."""
+    max_delta_step: float = 0.0
+    """The largest leaf value before the learning rate, or 0 for no limit."""
+
+    @staticmethod
+    @abstractmethod
+    def define_kernel() -> GradientKernel:
+        """Return a function for numba to compile: `(margins, targets, weights, parameter, grad_hess, losses)`.
+
+        `margins`, `targets` and `weights` are float64[rows]. The outputs are `grad_hess`, which is float64[2 * rows]
+        of gradient, hessian, gradient and so on, and `losses`, which is float64[rows]. Both include the row's weight.
+        """
+
+    @classmethod
+    def fits_classes(cls, n_classes: int) -> bool:
+        """Return whether the loss can train on this many classes. Regression has 0."""
+        return n_classes == (2 if cls.task == "classification" else 0)
+
+    def base_margins(self, labels: TrainingLabels) -> list[float]:
+        """Return the margins before any tree. Each iteration grows one tree for each."""
+        if self.leaf_quantile is not None:
+            return [labels.quantile(self.leaf_quantile)]
+        if self.link != "exp":
+            return [labels.mean]
+        if not labels.mean:
+            raise InvalidInputError(f"label {quoted(labels.name)} is 0 in every training row")
+        return [math.log(labels.mean)]
+
+    @property
+    def leaf_quantile(self) -> float | None:
+        """The quantile of its rows' residuals that a leaf takes, or None if it takes Newton's step."""
+        return None
+
+    @property
+    def residual_clip(self) -> float:
+        """If not 0, a quantile leaf then moves by the mean of the residuals about it, each clipped to this size."""
+        return 0.0
+
+    def check_steps(self, total_learning_rate: float) -> list[str]:
+        """Return warnings for the finished model, given `n_estimators * learning_rate`."""
+        return []
+
+    def compute_gradients(self, margins: Array, targets: Array, weights: Array, grad_hess: Array) -> Array:
+        """Fill `grad_hess`, float64[margins, rows, 2], and return each row's weighted loss, float64[rows].
+
+        `margins` is float64[margins, rows].
+        """
+        losses = np.empty(len(targets))
+        kernel = _compile(self.define_kernel)
+        kernel(self._kernel_margins(margins), targets, weights, self._kernel_parameter(), grad_hess.reshape(-1), losses)
+        return losses
+
+    def row_metrics(self, margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
+        """Return each row's weighted loss under the name `metric`, or nothing if that is a standard metric."""
+        if self.is_standard_metric:
+            return {}
+        return {self.metric: self.compute_gradients(margins, targets, weights, np.empty((*margins.shape, 2)))}
+
+    def _kernel_margins(self, margins: Array) -> Array:
+        return np.asarray(margins[0])
+
+    def _kernel_parameter(self) -> float:
+        return self.parameter
 
 
-@kernel
-def _logistic(margins: Array, targets: Array, weights: Array, shape: float, grad_hess: Array, losses: Array) -> None:
-    decayed = np.empty(_BLOCK_ROWS)
-    for start in range(0, margins.size, _BLOCK_ROWS):
-        stop = start + _BLOCK_ROWS
-        margin, target, weight = margins[start:stop], targets[start:stop], weights[start:stop]
-        out, loss = grad_hess[2 * start :], losses[start:]
-        # Three loops, because LLVM vectorises each of them but not their union.
-        for row in range(margin.size):
-            decayed[row] = exp_neg(abs(margin[row]))
-        for row in range(margin.size):
-            likelier = 1.0 / (1.0 + decayed[row])
-            rarer = decayed[row] * likelier
-            out[2 * row] = weight[row] * ((1.0 - target[row]) - rarer if margin[row] >= 0 else rarer - target[row])
-            out[2 * row + 1] = weight[row] * max(likelier * rarer, _LEAST_HESSIAN)
-        for row in range(margin.size):
-            loss[row] = weight[row] * log_loss(margin[row], target[row], decayed[row])
+LOSSES: dict[str, type[BoostingLoss]] = {}
+"""Every loss by its `name`. Of those that fit a task, the first is the default."""
+
+SomeLoss = TypeVar("SomeLoss", bound=type[BoostingLoss])
 
 
-@kernel
-def _softmax(chances: Array, targets: Array, weights: Array, grad_hess: Array, losses: Array) -> None:
-    classes = len(chances)
-    caution = classes / (classes - 1)  # all margins step at once (Friedman, 2001)
-    for k in range(classes):
-        for row in range(targets.size):
-            chance = chances[k, row]
-            grad_hess[k, row, 0] = weights[row] * (chance - (targets[row] == k))
-            grad_hess[k, row, 1] = weights[row] * max(caution * chance * (1.0 - chance), _LEAST_HESSIAN)
-    for row in range(targets.size):
-        losses[row] = -weights[row] * math.log(max(chances[int(targets[row]), row], 1e-15))
+def register(loss: SomeLoss) -> SomeLoss:
+    LOSSES[loss.name] = loss
+    return loss
 
 
-@kernel
-def _squared(margins: Array, targets: Array, weights: Array, shape: float, grad_hess: Array, losses: Array) -> None:
-    for row in range(margins.size):
-        excess, weight = margins[row] - targets[row], weights[row]
-        grad_hess[2 * row], grad_hess[2 * row + 1], losses[row] = weight * excess, weight, weight * (excess * excess)
+@cache
+def _compile(define_kernel: Callable[[], GradientKernel]) -> GradientKernel:
+    from shardfit.compute.jit import kernel
+
+    return kernel(define_kernel())
 
 
-@kernel
-def _absolute(margins: Array, targets: Array, weights: Array, shape: float, grad_hess: Array, losses: Array) -> None:
-    for row in range(margins.size):
-        excess, weight = margins[row] - targets[row], weights[row]
-        grad_hess[2 * row], grad_hess[2 * row + 1], losses[row] = weight * np.sign(excess), weight, weight * abs(excess)
+def _log_shares(labels: TrainingLabels) -> list[float]:
+    return [math.log(max(share, _MIN_CLASS_SHARE)) for share in labels.class_shares]
 
 
-@kernel
-def _huber(margins: Array, targets: Array, weights: Array, slope: float, grad_hess: Array, losses: Array) -> None:
-    for row in range(margins.size):
-        excess, weight = margins[row] - targets[row], weights[row]
-        clipped = min(max(excess, -slope), slope)
-        grad_hess[2 * row], grad_hess[2 * row + 1] = weight * clipped, weight
-        losses[row] = weight * (clipped * (excess - clipped / 2))
+@register
+class BinaryLogLoss(BoostingLoss):
+    """Log loss for two classes. The margin is the log-odds of the second."""
+
+    name = "logistic"
+    setting_name = "log_loss"
+    synonyms = ("logistic",)
+    task = "classification"
+    link = "logistic"
+    metric = "logloss"
+    is_standard_metric = True
+
+    def base_margins(self, labels: TrainingLabels) -> list[float]:
+        negative, positive = _log_shares(labels)
+        return [positive - negative]
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        from shardfit.compute.numerics import exp_neg, log_loss
+
+        def logistic(margins: Array, targets: Array, weights: Array, _: float, grad_hess: Array, losses: Array) -> None:
+            odds = np.empty(_BLOCK_ROWS)  # of the less likely class
+            for start in range(0, margins.size, _BLOCK_ROWS):
+                stop = start + _BLOCK_ROWS
+                margin, target, weight = margins[start:stop], targets[start:stop], weights[start:stop]
+                out, loss = grad_hess[2 * start :], losses[start:]
+                # Three loops, because LLVM vectorises each of them but not their union.
+                for row in range(margin.size):
+                    odds[row] = exp_neg(abs(margin[row]))
+                for row in range(margin.size):
+                    likelier = 1.0 / (1.0 + odds[row])
+                    rarer = odds[row] * likelier
+                    gradient = (1.0 - target[row]) - rarer if margin[row] >= 0 else rarer - target[row]
+                    out[2 * row] = weight[row] * gradient
+                    out[2 * row + 1] = weight[row] * max(likelier * rarer, _MIN_HESSIAN)
+                for row in range(margin.size):
+                    loss[row] = weight[row] * log_loss(margin[row], target[row], odds[row])
+
+        return logistic
 
 
-@kernel
-def _quantile(margins: Array, targets: Array, weights: Array, alpha: float, grad_hess: Array, losses: Array) -> None:
-    for row in range(margins.size):
-        excess, weight = margins[row] - targets[row], weights[row]
-        # A row at its label wants no change. With either side's slope, it could not be split from that side's rows.
-        slope = 1.0 - alpha if excess > 0 else -alpha if excess < 0 else 0.0
-        grad_hess[2 * row], grad_hess[2 * row + 1], losses[row] = weight * slope, weight, weight * (slope * excess)
+@register
+class MulticlassLogLoss(BoostingLoss):
+    """Log loss for more than two classes, with one margin for each."""
+
+    name = "softmax"
+    setting_name = "log_loss"
+    synonyms = ("softmax",)
+    task = "classification"
+    link = "softmax"
+    metric = "logloss"
+    is_standard_metric = True
+
+    @classmethod
+    def fits_classes(cls, n_classes: int) -> bool:
+        return n_classes > 2
+
+    def base_margins(self, labels: TrainingLabels) -> list[float]:
+        return _log_shares(labels)
+
+    def _kernel_margins(self, margins: Array) -> Array:
+        """Return the probabilities, float64[classes, rows], which the kernel takes in place of margins."""
+        from shardfit.compute.numerics import softmax
+
+        return softmax(margins)
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        def multiclass(
+            probabilities: Array, targets: Array, weights: Array, _: float, grad_hess: Array, losses: Array
+        ) -> None:
+            n_classes, n_rows = probabilities.shape
+            hessian_factor = n_classes / (n_classes - 1)  # all margins step at once (Friedman, 2001)
+            for k in range(n_classes):
+                out = grad_hess[2 * k * n_rows :]
+                for row in range(n_rows):
+                    p = probabilities[k, row]
+                    out[2 * row] = weights[row] * (p - (targets[row] == k))
+                    out[2 * row + 1] = weights[row] * max(hessian_factor * p * (1.0 - p), _MIN_HESSIAN)
+            for row in range(n_rows):
+                losses[row] = -weights[row] * math.log(max(probabilities[int(targets[row]), row], 1e-15))
+
+        return multiclass
 
 
-@kernel
-def _smooth(margins: Array, targets: Array, base_margin: float, huber_slope: float, grad_hess: Array) -> None:
-    for row in range(margins.size):
-        width = _SMOOTHED_SHARE * abs(margins[row] - base_margin)
-        distance = max(abs(margins[row] - targets[row]), huber_slope)  # within its slope, Huber's is smooth already
-        if distance < width:
-            grad_hess[2 * row] *= distance / width
+@register
+class SquaredError(BoostingLoss):
+    name = "squared"
+    synonyms = ("squared_error",)
+    metric = "squared"
+    is_standard_metric = True
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        def squared(margins: Array, targets: Array, weights: Array, _: float, grad_hess: Array, losses: Array) -> None:
+            for row in range(margins.size):
+                error = margins[row] - targets[row]
+                weight = weights[row]
+                grad_hess[2 * row] = weight * error
+                grad_hess[2 * row + 1] = weight
+                losses[row] = weight * (error * error)
+
+        return squared
 
 
-@kernel
-def _poisson(margins: Array, targets: Array, weights: Array, max_step: float, grad_hess: Array, losses: Array) -> None:
-    caution = exp(min(max_step, _LARGEST_POISSON_STEP))  # the hessian at the far end of the longest step
-    for row in range(margins.size):
-        mean, target, weight = exp(margins[row]), targets[row], weights[row]
-        grad_hess[2 * row], grad_hess[2 * row + 1] = weight * (mean - target), weight * mean * caution
-        surprise = target * (math.log(target) - margins[row]) if target > 0 else 0.0
-        losses[row] = weight * 2 * (surprise - target + mean)
+@register
+class AbsoluteError(BoostingLoss):
+    name = "absolute"
+    synonyms = ("absolute_error",)
+    metric = "mae"
+    is_standard_metric = True
+
+    @property
+    def leaf_quantile(self) -> float:
+        return 0.5
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        def absolute(margins: Array, targets: Array, weights: Array, _: float, grad_hess: Array, losses: Array) -> None:
+            for row in range(margins.size):
+                error = margins[row] - targets[row]
+                weight = weights[row]
+                grad_hess[2 * row] = weight * np.sign(error)
+                grad_hess[2 * row + 1] = weight
+                losses[row] = weight * abs(error)
+
+        return absolute
 
 
-@kernel
-def _tweedie(margins: Array, targets: Array, weights: Array, power: float, grad_hess: Array, losses: Array) -> None:
-    falls, rises = 1.0 - power, 2.0 - power
-    for row in range(margins.size):
-        target, weight = targets[row], weights[row]
-        pull, push = min(target * exp(falls * margins[row]), 1e105), exp(rises * margins[row])
-        grad_hess[2 * row], grad_hess[2 * row + 1] = weight * (push - pull), weight * (rises * push - falls * pull)
-        losses[row] = weight * 2 * (target**rises / (falls * rises) - pull / falls + push / rises)
+@register
+class HuberLoss(BoostingLoss):
+    """Squared error up to the slope, and absolute error beyond. A leaf takes one step from the median."""
+
+    name = "huber"
+    metric = "huber"
+    parameter_setting = LossParameter("huber_slope", Field(1.0, gt=0, le=1e100))
+
+    @property
+    def leaf_quantile(self) -> float:
+        return 0.5
+
+    @property
+    def residual_clip(self) -> float:
+        return self.parameter
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        def huber(
+            margins: Array, targets: Array, weights: Array, slope: float, grad_hess: Array, losses: Array
+        ) -> None:
+            for row in range(margins.size):
+                error = margins[row] - targets[row]
+                weight = weights[row]
+                clipped = min(max(error, -slope), slope)
+                grad_hess[2 * row] = weight * clipped
+                grad_hess[2 * row + 1] = weight
+                losses[row] = weight * (clipped * (error - clipped / 2))
+
+        return huber
 
 
-_KERNELS = {
-    "logistic": _logistic,
-    "squared": _squared,
-    "absolute": _absolute,
-    "huber": _huber,
-    "quantile": _quantile,
-    "tweedie": _tweedie,
-}
+@register
+class QuantileLoss(BoostingLoss):
+    name = "quantile"
+    metric = "pinball"
+    parameter_setting = LossParameter("quantile_alpha", Field(0.5, gt=0, lt=1))
+
+    @property
+    def leaf_quantile(self) -> float:
+        return self.parameter
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        def pinball(
+            margins: Array, targets: Array, weights: Array, alpha: float, grad_hess: Array, losses: Array
+        ) -> None:
+            for row in range(margins.size):
+                error = margins[row] - targets[row]
+                weight = weights[row]
+                # A row at its label gets 0. With either side's slope, it could not be split from that side's rows.
+                slope = 1.0 - alpha if error > 0 else -alpha if error < 0 else 0.0
+                grad_hess[2 * row] = weight * slope
+                grad_hess[2 * row + 1] = weight
+                losses[row] = weight * (slope * error)
+
+        return pinball
+
+
+@register
+class PoissonDeviance(BoostingLoss):
+    name = "poisson"
+    link = "exp"
+    metric = "deviance"
+    needs_nonnegative_labels = True
+    default_max_delta_step = 0.7  # XGBoost's and LightGBM's guard against overshooting
+
+    def check_steps(self, total_learning_rate: float) -> list[str]:
+        step = self.max_delta_step
+        newton_steps = total_learning_rate * math.exp(-step)  # what all the trees together amount to
+        if step <= self.default_max_delta_step or newton_steps >= 0.1:
+            return []
+        return [
+            f"With loss=poisson, max_delta_step={step:g} also divides each leaf by exp({step:g}), so the model "
+            "has hardly moved from the mean: lower it, or use 0 for no limit."
+        ]
+
+    def _kernel_parameter(self) -> float:
+        return min(self.max_delta_step, 50.0)  # keeps hessians finite; leaves are all but 0 long before it
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        from shardfit.compute.numerics import exp
+
+        def poisson(
+            margins: Array, targets: Array, weights: Array, max_step: float, grad_hess: Array, losses: Array
+        ) -> None:
+            hessian_factor = exp(max_step)  # gives the hessian at the far end of the longest step
+            for row in range(margins.size):
+                mean = exp(margins[row])
+                target, weight = targets[row], weights[row]
+                grad_hess[2 * row] = weight * (mean - target)
+                grad_hess[2 * row + 1] = weight * mean * hessian_factor
+                log_ratio = math.log(target) - margins[row] if target > 0 else 0.0
+                losses[row] = weight * 2 * (target * log_ratio - target + mean)
+
+        return poisson
+
+
+@register
+class TweedieDeviance(BoostingLoss):
+    name = "tweedie"
+    link = "exp"
+    metric = "deviance"
+    needs_nonnegative_labels = True
+    parameter_setting = LossParameter("tweedie_variance_power", Field(1.5, gt=1, lt=2))
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        from shardfit.compute.numerics import exp
+
+        def tweedie(
+            margins: Array, targets: Array, weights: Array, power: float, grad_hess: Array, losses: Array
+        ) -> None:
+            a, b = 1.0 - power, 2.0 - power  # the gradient is mean^b - target * mean^a
+            for row in range(margins.size):
+                target, weight = targets[row], weights[row]
+                target_term = min(target * exp(a * margins[row]), 1e105)
+                mean_term = exp(b * margins[row])
+                grad_hess[2 * row] = weight * (mean_term - target_term)
+                grad_hess[2 * row + 1] = weight * (b * mean_term - a * target_term)
+                losses[row] = weight * 2 * (target**b / (a * b) - target_term / a + mean_term / b)
+
+        return tweedie

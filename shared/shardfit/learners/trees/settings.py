@@ -2,29 +2,43 @@
 
 import math
 from statistics import fmean
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError, listing, quoted, suggestion
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.settings import AskedTask, ClassWeight, Settings
 from shardfit.learners.trees import foreign_settings
-from shardfit.learners.trees.model.ensemble import Ensemble, Loss, LossName
+from shardfit.learners.trees.losses import LOSSES, BoostingLoss
+from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.features import table_features
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.sparse import index_of_name
 
 MAX_TREES = 100_000
-POISSON_STEP = 0.7  # XGBoost's and LightGBM's guard against overshooting
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1e30)]
 EvalMetric = Literal["logloss", "accuracy", "auc", "average_precision", "f1", "rmse", "mae", "r2"]
 
-_SYNONYMS = {"squared_error": "squared", "absolute_error": "absolute", "logistic": "log_loss", "softmax": "log_loss"}
+# The values of the setting `loss`. Several losses may share one, and the number of classes then picks among them.
+_LOSSES_BY_SETTING: dict[str, list[type[BoostingLoss]]] = {}
+for _loss in LOSSES.values():
+    _LOSSES_BY_SETTING.setdefault(_loss.setting_name or _loss.name, []).append(_loss)
+
+_LOSS_SYNONYMS = {
+    synonym: name for name, losses in _LOSSES_BY_SETTING.items() for loss in losses for synonym in loss.synonyms
+}
+_LOSS_PARAMETERS = {
+    name: loss.parameter_setting
+    for name, losses in _LOSSES_BY_SETTING.items()
+    for loss in losses
+    if loss.parameter_setting
+}
+
 _METRIC_SYNONYMS = {
     "aucpr": "average_precision",
     "roc_auc": "auc",
@@ -70,8 +84,8 @@ class TreeSettings(Settings):
             )
 
 
-class BoostingSettings(TreeSettings):
-    advice_by_name = foreign_settings.FOR_BOOSTING
+class _LeadingSettings(TreeSettings):
+    """The settings of boosting that come before the losses' parameters. A model file keeps settings in order."""
 
     max_depth: int = Field(6, ge=0, le=64)
     """0 sets no limit, and is the default with `max_leaves`."""
@@ -80,10 +94,25 @@ class BoostingSettings(TreeSettings):
     grow_policy: Literal["lossguide", "depthwise"] = "lossguide"
     """Which splits come first under `max_leaves`: those that gain most, or those nearest the root."""
     learning_rate: Share = 0.1
-    loss: Literal["log_loss", "squared", "absolute", "huber", "quantile", "poisson", "tweedie"] | None = None
-    huber_slope: float = Field(1.0, gt=0, le=1e100)
-    quantile_alpha: float = Field(0.5, gt=0, lt=1)
-    tweedie_variance_power: float = Field(1.5, gt=1, lt=2)
+
+
+if TYPE_CHECKING:  # a type checker cannot follow fields that are made from `LOSSES`
+
+    class _LossSettings(_LeadingSettings):
+        loss: str | None = None
+
+else:
+    _LossSettings = create_model(
+        "_LossSettings",
+        __base__=_LeadingSettings,
+        loss=(Literal[*_LOSSES_BY_SETTING] | None, None),
+        **{parameter.setting: (float, parameter.field) for parameter in _LOSS_PARAMETERS.values()},
+    )
+
+
+class BoostingSettings(_LossSettings):
+    advice_by_name = foreign_settings.FOR_BOOSTING
+
     reg_alpha: Amount = 0.0
     """L1 penalty on leaf values."""
     reg_lambda: Amount = 1.0
@@ -108,7 +137,7 @@ class BoostingSettings(TreeSettings):
     @field_validator("loss", mode="before")
     @classmethod
     def _read_synonym(cls, loss: object) -> object:
-        return _SYNONYMS.get(loss, loss) if isinstance(loss, str) else loss
+        return _LOSS_SYNONYMS.get(loss, loss) if isinstance(loss, str) else loss
 
     @field_validator("eval_metric", mode="before")
     @classmethod
@@ -121,11 +150,7 @@ class BoostingSettings(TreeSettings):
             self.max_depth = 0
         require(self.max_depth or self.max_leaves, "max_depth=0 sets no limit, so give max_leaves too")
         require(self.max_leaves != 1, "max_leaves=1: use at least 2, or 0 for no limit")
-        for name, loss in (
-            ("huber_slope", "huber"),
-            ("quantile_alpha", "quantile"),
-            ("tweedie_variance_power", "tweedie"),
-        ):
+        for loss, (name, _) in _LOSS_PARAMETERS.items():
             is_default = getattr(self, name) == type(self).model_fields[name].default
             require(is_default or self.loss == loss, f"{name} needs loss={loss}")
         return self
@@ -133,20 +158,17 @@ class BoostingSettings(TreeSettings):
     def asked_task(self) -> AskedTask | None:
         if self.loss is None:
             return super().asked_task()
-        return AskedTask("classification" if self.loss == "log_loss" else "regression", f"loss={self.loss!r}")
+        return AskedTask(_LOSSES_BY_SETTING[self.loss][0].task, f"loss={self.loss!r}")
 
-    def loss_for(self, task: Task) -> Loss:
-        if task.classes:
-            return Loss(name="logistic" if len(task.classes) == 2 else "softmax")
-        name: LossName = "squared" if self.loss is None or self.loss == "log_loss" else self.loss
-        shapes = {"huber": self.huber_slope, "quantile": self.quantile_alpha, "tweedie": self.tweedie_variance_power}
-        return Loss(name=name, shape=shapes.get(name, 0.0))
-
-    def largest_step(self) -> float:
-        """Return `max_delta_step`, or its default for the loss."""
-        if self.max_delta_step is not None:
-            return self.max_delta_step
-        return POISSON_STEP if self.loss == "poisson" else 0.0
+    def loss_for(self, task: Task) -> BoostingLoss:
+        """Return the loss that these settings name, or else the default loss for the task."""
+        named = _LOSSES_BY_SETTING[self.loss] if self.loss else LOSSES.values()
+        fitting = [loss for loss in named if loss.fits_classes(len(task.classes))]
+        if not fitting:
+            raise InvalidInputError(f"loss={self.loss!r} does not fit a task with {len(task.classes)} classes")
+        loss = fitting[0]
+        parameter = getattr(self, loss.parameter_setting.setting) if loss.parameter_setting else 0.0
+        return loss(parameter, loss.default_max_delta_step if self.max_delta_step is None else self.max_delta_step)
 
     def named_features(self) -> list[str]:
         return list(self.monotone_constraints)
@@ -156,6 +178,7 @@ class BoostingSettings(TreeSettings):
 
     def check_task(self, task: Task, validates: bool) -> None:
         super().check_task(task, validates)
+        self.loss_for(task)  # refuses a loss that does not fit the number of classes
         if self.early_stopping_rounds and not validates:
             raise InvalidInputError("early_stopping_rounds needs validation data, validation_fraction or cv")
         if self.eval_metric not in (None, *(metrics := _METRICS_BY_CLASSES[min(len(task.classes), 3)])):
@@ -178,7 +201,7 @@ class BoostingSettings(TreeSettings):
                 raise InvalidInputError(
                     f"monotone_constraints: the model to go on from splits on {quoted(name)} without this constraint"
                 )
-        if start.loss is None or start.loss.link != self.loss_for(task).link:
+        if start.loss is None or start.link(task) != self.loss_for(task).link:
             raise InvalidInputError(f"loss={self.loss!r} works on another scale than the model to go on from")
         if (total := start.iterations + self.n_estimators) > MAX_TREES:
             raise InvalidInputError(f"the model would have {total:,} iterations, over the limit of {MAX_TREES:,}")

@@ -7,8 +7,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 
 from shardfit.errors import InvalidInputError
 from shardfit.learners.scorer import Scorer
-from shardfit.learners.trees.losses import differentiate
-from shardfit.learners.trees.model.ensemble import Loss
+from shardfit.learners.trees.losses import LOSSES
 from tests.support.data import all_rows, columns_of, fit, predict, table_of
 
 # Each loss of margins and targets, as a formula.
@@ -23,7 +22,7 @@ FORMULAS = {
     ("tweedie", 1.5): lambda m, y: 4 * (y**0.5 - np.exp(m[0] / 2)) ** 2 / np.exp(m[0] / 2),
 }
 HALVED = ("squared", "poisson", "tweedie")
-CAUTION = {"softmax": 3 / 2, "poisson": np.exp(0.7)}
+HESSIAN_FACTORS = {"softmax": 3 / 2, "poisson": np.exp(0.7)}
 
 
 @pytest.mark.parametrize(("name", "shape"), FORMULAS)
@@ -31,13 +30,14 @@ def test_gradients_and_hessians_are_the_derivatives_of_the_loss(name, shape):
     random, count = np.random.default_rng(0), 3 if name == "softmax" else 1
     margins, weights = random.normal(0, 2, (count, 1300)), random.random(1300)
     targets, pairs = random.integers(0, 2 if name == "logistic" else 3, 1300) * 1.0, np.empty((count, 1300, 2))
-    losses = differentiate(Loss(name=name, shape=shape), margins, targets, weights, pairs)
+    loss = LOSSES[name](shape, LOSSES[name].default_max_delta_step)
+    losses = loss.compute_gradients(margins, targets, weights, pairs)
     np.testing.assert_allclose(losses, weights * FORMULAS[name, shape](margins, targets), rtol=1e-9, atol=1e-12)
     for k, nudge in enumerate(1e-4 * np.eye(count)[:, :, None]):
         low, at, high = (weights * FORMULAS[name, shape](margins + way * nudge, targets) for way in (-1, 0, 1))
         scale = 0.5 if name in HALVED else 1
         np.testing.assert_allclose(pairs[k, :, 0], scale * (high - low) / 2e-4, rtol=1e-5, atol=1e-5)
-        curvature = scale * CAUTION.get(name, 1) * (high + low - 2 * at) / 1e-8
+        curvature = scale * HESSIAN_FACTORS.get(name, 1) * (high + low - 2 * at) / 1e-8
         expected = weights if name in ("absolute", "huber", "quantile") else curvature
         np.testing.assert_allclose(pairs[k, :, 1], expected, rtol=1e-4, atol=1e-5)
 
@@ -86,14 +86,19 @@ def test_multiclass_trees_are_xgboosts_on_the_same_gradients():
     model, report = fit(columns_of(x, y), task="classification", n_estimators=8, **settings)
 
     def objective(margins, _):
-        chances = special.softmax(margins, axis=1)
-        return chances - np.eye(4)[y.astype(int)], 4 / 3 * chances * (1 - chances)
+        probabilities = special.softmax(margins, axis=1)
+        return probabilities - np.eye(4)[y.astype(int)], 4 / 3 * probabilities * (1 - probabilities)
 
     rows = xgboost.DMatrix(x, y, base_margin=np.tile(np.log(np.bincount(y.astype(int)) / len(y)), (len(y), 1)))
     peer = xgboost.train(settings | {"num_class": 4}, rows, 8, obj=objective)
-    chances = predict(model, columns_of(x))
-    np.testing.assert_allclose(chances, special.softmax(peer.predict(rows, output_margin=True), axis=1), atol=1e-5)
-    expected = {"logloss": metrics.log_loss(y, chances), "accuracy": metrics.accuracy_score(y, chances.argmax(axis=1))}
+    probabilities = predict(model, columns_of(x))
+    np.testing.assert_allclose(
+        probabilities, special.softmax(peer.predict(rows, output_margin=True), axis=1), atol=1e-5
+    )
+    expected = {
+        "logloss": metrics.log_loss(y, probabilities),
+        "accuracy": metrics.accuracy_score(y, probabilities.argmax(axis=1)),
+    }
     assert report.metrics.train == pytest.approx(expected)
     assert Scorer(model).evaluate([all_rows(table_of(columns_of(x, y)))]).metrics == pytest.approx(expected)
 

@@ -1,12 +1,11 @@
 """The update half of gradient boosting."""
 
-import math
 from itertools import pairwise
 
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.errors import InvalidInputError, quoted
+from shardfit.errors import InvalidInputError
 from shardfit.learners.examples import select_examples
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
@@ -17,18 +16,16 @@ from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.kernels import quantiles
 from shardfit.learners.trees.kernels.splitting import NEWTON, SplitParams, leaf_values
-from shardfit.learners.trees.losses import ERROR_NAMES
-from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
+from shardfit.learners.trees.losses import TrainingLabels
+from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
 from shardfit.learners.trees.model.features import table_features
-from shardfit.learners.trees.settings import POISSON_STEP, BoostingSettings
+from shardfit.learners.trees.settings import BoostingSettings
 from shardfit.learners.trees.steps import QuantileQuery, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.sparse import index_of_name
 from shardfit.stats.histograms import pack_histograms
-from shardfit.stats.results import NodeStats, WorkerResult
+from shardfit.stats.results import MetricSums, NodeStats, WorkerResult
 
-_LEAST_SHARE = 1e-15  # of a class
-_FEW_FULL_STEPS = 0.1  # of Newton's method, in all of a model's trees together
 _LOWER_IS_BETTER = ("logloss", "rmse", "mae")
 
 
@@ -37,7 +34,7 @@ class Booster(TreeTrainer):
         self._settings = BoostingSettings(**plan.params)
         super().__init__(plan, self._settings)
         self._loss = self._settings.loss_for(plan.task)
-        self._margins = len(plan.task.classes) if self._loss.name == "softmax" else 1
+        self._margins = plan.task.margins
         start = model.parameters if (model := read_start(plan, Ensemble)) else None
         self._start = [start] if isinstance(start, Ensemble) else []
         self._first_iteration = sum(one.iterations for one in self._start)
@@ -55,15 +52,22 @@ class Booster(TreeTrainer):
     def _base_margins(self, bin_finder: BinFinder) -> list[float]:
         if self._start:
             return self._start[0].base_margins
-        if (level := quantiles.level_of(self._loss)) is not None:
+
+        def quantile(level: float) -> float:
             examples = select_examples(bin_finder.sample, self._plan, "train")
-            return [quantiles.weighted_quantile(examples.targets, examples.weights, level)]
-        if self._loss.link == "exp" and not bin_finder.mean_label:
-            raise InvalidInputError(f"label {quoted(self._plan.task.label.name)} is 0 in every training row")
-        if not self._plan.task.classes:
-            return [math.log(bin_finder.mean_label) if self._loss.link == "exp" else bin_finder.mean_label]
-        logs = [math.log(max(share, _LEAST_SHARE)) for share in bin_finder.class_shares]
-        return logs if self._margins > 1 else [logs[1] - logs[0]]
+            return quantiles.weighted_quantile(examples.targets, examples.weights, level)
+
+        task = self._plan.task
+        class_shares = bin_finder.class_shares.tolist() if task.classes else []
+        return self._loss.base_margins(TrainingLabels(task.label.name, bin_finder.mean_label, class_shares, quantile))
+
+    def _summarize(self, sums: MetricSums | None) -> dict[str, float]:
+        """Add the mean loss to the standard metrics, whatever its name."""
+        metrics = super()._summarize(sums)
+        loss = self._loss
+        if sums and not loss.is_standard_metric and loss.metric not in metrics and float(sums.weight):
+            metrics[loss.metric] = float(sums.errors[loss.metric]) / float(sums.weight)
+        return metrics
 
     def _make_grower_params(self) -> GrowerParams:
         settings, feature_indices = self._settings, self._binning.feature_indices
@@ -81,7 +85,7 @@ class Booster(TreeTrainer):
             monotone=monotone,
             max_leaves=settings.max_leaves,
             depthwise=settings.grow_policy == "depthwise",
-            max_leaf_value=settings.largest_step() or np.inf,
+            max_leaf_value=self._loss.max_delta_step or np.inf,
             feature_shares=shares,
         )
 
@@ -94,7 +98,7 @@ class Booster(TreeTrainer):
         return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
-        levels, sums, level = self._grower.levels(), self._grower.sums, quantiles.level_of(self._loss)
+        levels, sums, level = self._grower.levels(), self._grower.sums, self._loss.leaf_quantile
         if level is None or not sums[0, 1]:  # or the tree drew no row
             values = self._settings.learning_rate * leaf_values(
                 sums, self._grower.nodes["bounds"], self._split_params()
@@ -124,7 +128,7 @@ class Booster(TreeTrainer):
                 digit=quantile_query.digit + 1,
                 prefixes=prefixes,
             )
-            if quantile_query.digit < quantiles.DIGITS or self._loss.name == "huber":
+            if quantile_query.digit < quantiles.DIGITS or self._loss.residual_clip:
                 progress.quantile_query = quantile_query
                 return TreeStep(quantile_query=quantile_query)
         else:
@@ -152,7 +156,7 @@ class Booster(TreeTrainer):
     def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
         if not (patience := self._settings.early_stopping_rounds) or result.validation is None:
             return False
-        loss, best = float(result.validation.errors[ERROR_NAMES[self._loss.name]]), self._progress.best
+        loss, best = float(result.validation.errors[self._loss.metric]), self._progress.best
         if name := self._settings.eval_metric:
             if name not in metrics.validation:
                 raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
@@ -162,14 +166,7 @@ class Booster(TreeTrainer):
         return self._iteration >= best.iteration + patience
 
     def _finish_model(self) -> Ensemble:
-        settings = self._settings
-        step = settings.largest_step()
-        full_steps = settings.n_estimators * settings.learning_rate * math.exp(-step)
-        if self._loss.name == "poisson" and step > POISSON_STEP and full_steps < _FEW_FULL_STEPS:
-            self.report.warnings.append(
-                f"With loss=poisson, max_delta_step={step:g} also divides each leaf by exp({step:g}), so the model "
-                "has hardly moved from the mean: lower it, or use 0 for no limit."
-            )
+        self.report.warnings += self._loss.check_steps(self._settings.n_estimators * self._settings.learning_rate)
         return super()._finish_model()
 
     def _ensemble(self) -> Ensemble:
@@ -179,4 +176,5 @@ class Booster(TreeTrainer):
         if kept == self._first_iteration:
             return self._start[0]
         trees = (kept - self._first_iteration) * self._margins
-        return join_ensembles([*self._start, self._builder.ensemble(trees, self._plan.task, self._binning, self._loss)])
+        loss = Loss(name=self._loss.name, shape=self._loss.parameter)
+        return join_ensembles([*self._start, self._builder.ensemble(trees, self._plan.task, self._binning, loss)])

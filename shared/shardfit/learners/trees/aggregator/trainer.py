@@ -21,7 +21,7 @@ from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
 from shardfit.learners.trees.settings import TreeSettings
 from shardfit.learners.trees.steps import Binning, Leaves, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
-from shardfit.stats.results import WorkerResult
+from shardfit.stats.results import MetricSums, WorkerResult
 
 
 class TreeTrainer(ABC):
@@ -108,6 +108,9 @@ class TreeTrainer(ABC):
     @abstractmethod
     def _ensemble(self) -> Ensemble: ...
 
+    def _summarize(self, sums: MetricSums | None) -> dict[str, float]:
+        return summarize(sums)
+
     def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
         return False
 
@@ -138,7 +141,7 @@ class TreeTrainer(ABC):
         self._progress.reported_iteration = self._iteration
         sums_by_role = {"train": result.train, "validation": result.validation, "out_of_bag": result.out_of_bag}
         self.report.metrics = metrics = Metrics(
-            **{role: summarize(metric_sums) for role, metric_sums in sums_by_role.items()}
+            **{role: self._summarize(metric_sums) for role, metric_sums in sums_by_role.items()}
         )
         if done := self._iteration - self._first_iteration:
             self.report.iterations.append(

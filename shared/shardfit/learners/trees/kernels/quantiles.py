@@ -8,13 +8,15 @@ of the clipped residuals about it (Friedman, 2001).
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen, ranges
+from shardfit.compute.jit import kernel
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
-from shardfit.learners.trees.model.ensemble import Loss
 from shardfit.learners.trees.steps import Layout, QuantileQuery
 from shardfit.stats.histograms import Histograms
 
 DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
+
+_SMOOTHED_SHARE = 0.02  # of how far a row has moved from the base margin
 
 _BITS = 12
 _ELSEWHERE = 1 << _BITS  # the bin of rows whose earlier digits differ
@@ -24,9 +26,23 @@ _ZERO = 1 << (_BITS * DIGITS - 1)
 DIGIT_LAYOUT = Layout.of(np.array([0, _ELSEWHERE + 1], np.int64), np.zeros(1, np.bool_), np.zeros(1, np.int32))
 
 
-def level_of(loss: Loss) -> float | None:
-    """The quantile that the loss's leaves start from, if they do."""
-    return {"absolute": 0.5, "huber": 0.5, "quantile": loss.shape}.get(loss.name)
+@kernel
+def smooth_gradients(
+    margins: Array, targets: Array, base_margin: float, residual_clip: float, grad_hess: Array
+) -> None:
+    """Shrink the gradients of the rows that have nearly reached their labels, in place.
+
+    The gradient of a loss with straight sides says only on which side of its label a row is, and steps of a share of
+    the residual never cross the label. So a row that has all but arrived would look like one that is far off, and no
+    split would part them. Leaves come from the residuals, so this changes only where trees split.
+
+    `margins` and `targets` are float64[rows], and `grad_hess` is float64[2 * rows].
+    """
+    for row in range(margins.size):
+        width = _SMOOTHED_SHARE * abs(margins[row] - base_margin)
+        distance = max(abs(margins[row] - targets[row]), residual_clip)  # within its slope, Huber's is smooth already
+        if distance < width:
+            grad_hess[2 * row] *= distance / width
 
 
 def weighted_quantile(values: Array, weights: Array, level: float) -> float:

@@ -1,12 +1,13 @@
 """Trees as a model file holds them."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int32s, Int64s, UInt8s, are_offsets, require, within
 from shardfit.learners.parameters import Importance, Link, Parameters
+from shardfit.learners.trees.losses import LOSSES, BoostingLoss
 from shardfit.learners.trees.model.features import TreeFeature, table_features
 from shardfit.messages.codec import Message
 from shardfit.messages.models import NamedColumn, Task
@@ -14,19 +15,21 @@ from shardfit.messages.sparse import index_of_name
 
 LEAF = -1
 
-LossName = Literal["logistic", "softmax", "squared", "absolute", "huber", "quantile", "poisson", "tweedie"]
-
-_LINKS: dict[str, Link] = {"logistic": "logistic", "softmax": "softmax", "poisson": "exp", "tweedie": "exp"}
+if TYPE_CHECKING:
+    LossName = str
+else:
+    LossName = Literal[*LOSSES]
 
 
 class Loss(Message):
+    # How a model file names one of the classes in `trees/losses.py`.
+
     name: LossName
     shape: float = 0.0
     """Huber's slope, the quantile, or Tweedie's power."""
 
-    @property
-    def link(self) -> Link:
-        return _LINKS.get(self.name, "identity")
+    def load(self) -> BoostingLoss:
+        return LOSSES[self.name](self.shape)
 
 
 class Ensemble(Parameters):
@@ -101,7 +104,9 @@ class Ensemble(Parameters):
         return 1 if self.loss else len(self.base_margins)
 
     def link(self, task: Task) -> Link:
-        return self.loss.link if self.loss else "probability" if task.classes else "identity"
+        if self.loss:
+            return self.loss.load().link
+        return "probability" if task.classes else "identity"
 
     def lefts(self) -> Array:
         """int64[nodes]: each left child among all nodes, or LEAF."""
@@ -130,8 +135,7 @@ class Ensemble(Parameters):
     def check_task(self, task: Task) -> None:
         classes = len(task.classes)
         require(len(self.base_margins) == (classes if classes > 2 else 1), "the margins do not fit the classes")
-        links = ("identity", "exp") if not classes else ("probability", "logistic" if classes == 2 else "softmax")
-        require(self.link(task) in links, "the loss does not fit the classes")
+        require(not self.loss or self.loss.load().fits_classes(classes), "the loss does not fit the classes")
         known = {(one.column, one.kind, one.part) for one in table_features(task)}
         indices = range(task.indices.base, task.indices.base + task.indices.width) if task.indices else range(0)
         for one in self.features:

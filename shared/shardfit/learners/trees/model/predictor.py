@@ -8,7 +8,6 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import unit_weights
 from shardfit.compute.threads import in_parallel
-from shardfit.learners.trees.losses import row_losses
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.features import read_features, table_features
 from shardfit.learners.trees.model.predict_kernels import PackedTrees, add_leaves
@@ -43,9 +42,13 @@ class TreePredictor:
         return margins
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
-        if self.link == "exp" and (targets < 0).any():
+        """Return each row's loss by name, unless it is a standard metric or the labels are outside its range."""
+        if self._ensemble.loss is None:
             return {}
-        return row_losses(self._ensemble.loss, margins, targets, unit_weights(len(targets)))
+        loss = self._ensemble.loss.load()
+        if loss.needs_nonnegative_labels and (targets < 0).any():
+            return {}
+        return loss.row_metrics(margins, targets, unit_weights(len(targets)))
 
     def explain(self, rows: Rows) -> Array:
         places = positions_of(self.explained)

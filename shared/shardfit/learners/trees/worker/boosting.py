@@ -14,9 +14,8 @@ from shardfit.learners.label_stats import in_role
 from shardfit.learners.model import Model, read_start
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.fixed_point import quantize_gradients
-from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT, digit_input, level_of
+from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT, digit_input, smooth_gradients
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
-from shardfit.learners.trees.losses import ERROR_NAMES, differentiate, row_losses, smooth_gradients
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.predictor import TreePredictor
 from shardfit.learners.trees.settings import BoostingSettings
@@ -39,14 +38,13 @@ class BoostingShard(TreeShard):
         settings = BoostingSettings(**plan.params)
         self._loss, self._start = settings.loss_for(plan.task), start
         self._link = self._loss.link
-        self._largest_step = settings.largest_step()
         self._sample_count_cdf = np.array([1 - settings.subsample]) if settings.subsample < 1 else None
-        if self._link == "exp" and (self._examples.targets < 0).any():
+        if self._loss.needs_nonnegative_labels and (self._examples.targets < 0).any():
             label = plan.task.label.name
             refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
 
     def measure(self) -> WorkerResult:
-        losses = row_losses(self._loss, self._margins, self._examples.targets, self._stored.weights)
+        losses = self._loss.row_metrics(self._margins, self._examples.targets, self._stored.weights)
         return in_role(self.role, self._metric_sums(self._margins, slice(None), **losses))
 
     def quantile_query(self, quantile_query: QuantileQuery) -> HistogramInput:
@@ -56,7 +54,7 @@ class BoostingShard(TreeShard):
             self.histogram_input(),
             residuals,
             weights * math.ldexp(1.0, self._scales.gradient),
-            self._loss.shape,
+            self._loss.residual_clip,
         )
 
     def _reset_margins(self) -> None:
@@ -73,16 +71,16 @@ class BoostingShard(TreeShard):
         self._gradients_and_sums = None
 
     def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
-        losses = differentiate(
-            self._loss, self._margins, self._examples.targets, self._stored.weights, self._grad_hess, self._largest_step
-        )
-        if level_of(self._loss) is not None:
+        targets = self._examples.targets
+        losses = self._loss.compute_gradients(self._margins, targets, self._stored.weights, self._grad_hess)
+        if self._loss.leaf_quantile is not None:
+            base_margin = self.binning.base_margins[0]
             smooth_gradients(
-                self._loss, self._margins[0], self._examples.targets, self.binning.base_margins[0], self._grad_hess
+                self._margins[0], targets, base_margin, self._loss.residual_clip, self._grad_hess.reshape(-1)
             )
         # Only users see the training loss, so it need not be exact within a shard.
         sums = quantize_gradients(self._grad_hess, self._scales) | {
-            ERROR_NAMES[self._loss.name]: exact_sum(losses.sum(keepdims=True))
+            self._loss.metric: exact_sum(losses.sum(keepdims=True))
         }
         return GradientPairs(self._grad_hess.view(np.int64).reshape(len(self._grad_hess), -1)), sums
 
