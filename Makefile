@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-# Tests start hundreds of processes, and each would compile the source again.
+# Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-system check bench openapi constraints
@@ -12,11 +12,11 @@ demo: $(VENV)/.demo
 	$(BIN)/shardfit demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 -m "not system"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not system"
 
 # The longer tests. They need PyPI and npm, Docker Compose, kubectl, Chromium, iproute2 and Linux's namespaces.
 test-system: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 -m system
+	$(BIN)/pytest -q -n 2 --dist worksteal -m system
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

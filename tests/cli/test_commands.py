@@ -24,7 +24,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.system
 def test_the_demo_reaches_its_held_out_auc(tmp_path):
-    printed = succeed("demo", cwd=tmp_path)
+    printed = succeed("demo", cwd=tmp_path, own_process=True)
     assert "261,877 rows with 2 worker(s)" in printed
     assert "sched_dep_time" in printed
     evaluated = json.loads(succeed("evaluate", "model.json", "test.csv", "--json", cwd=tmp_path / "shardfit-demo"))
@@ -37,7 +37,8 @@ def test_train_gives_one_model_from_csv_and_parquet_here_and_on_a_cluster(tmp_pa
     write_csv(tmp_path / "rows.csv", customers(2000))
     pq.write_table(pa.table(customers(2000)), tmp_path / "rows.parquet")
     flags = [*SETTINGS, "--shard-rows", 300, "--validation", "rows.parquet", "--placement", "spread"]
-    result = json.loads(succeed("train", "rows.csv", "--out", "a", "--workers", 2, "--json", *flags, cwd=tmp_path))
+    train = ["train", "rows.csv", "--out", "a", "--workers", 2, "--json", *flags]
+    result = json.loads(succeed(*train, cwd=tmp_path, own_process=True))
     assert (result["rows"], result["workers_used"]) == (2000, 2)
     assert set(result["seconds"]) == {"ingest", "prepare", "train"}
     assert result["metrics"]["train"] == result["metrics"]["validation"]

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.support.data import customers, write_csv
-from tests.support.processes import ROOT, SHARDFIT, free_port, wait_for
+from tests.support.processes import ROOT, free_port, wait_for
 
 
 @pytest.mark.system
@@ -35,7 +35,7 @@ def test_the_compose_files_services_train_a_model(processes, tmp_path):
             for word in service["command"]
         ]
         volumes = {volume.split(":")[1]: tmp_path / volume.split(":")[0] for volume in service.get("volumes", [])}
-        child = processes.spawn([*SHARDFIT, *(volumes.get(word, word) for word in words)], env)
+        child = processes.start_command(*(volumes.get(word, word) for word in words), env=env)
         processes.workers += [child] * (name == "worker")
         checks.append(([sys.executable, *service["healthcheck"]["test"][2:]], os.environ | env))
     for command, env in checks:

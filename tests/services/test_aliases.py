@@ -8,7 +8,7 @@ import pytest
 
 from shardfit.learners.scorer import Scorer
 from tests.support.data import customers_for, fit, write_csv
-from tests.support.processes import SHARDFIT, code_under, fail, free_port, kill, succeed, wait_for
+from tests.support.processes import code_under, fail, free_port, kill, succeed, wait_for
 
 ROW = {"age": 30, "income": None, "city": "Atlantis", "noise": 0}
 
@@ -108,7 +108,7 @@ def test_serve_answers_as_a_cluster_does(shared_cluster, processes, models, tmp_
     env, url = {"SHARDFIT_PREDICT_TOKEN": "score"}, f"http://127.0.0.1:{(port := free_port())}/v1/models/any"
     _, *words = code_under("docs/scoring.md", "Without a cluster").split()
     ours = {"model.json": tmp_path / "churn.json", "8700": port}
-    processes.spawn([*SHARDFIT, *(ours.get(word, word) for word in words)], env)
+    processes.start_command(*(ours.get(word, word) for word in words), env=env)
     call, headers = {"json": {"rows": [ROW], "explain": True}}, {"Authorization": "Bearer score"}
     served = wait_for(lambda: processes.http.post(f"{url}/predict", headers=headers, **call).json(), "serve")
     model = shared_cluster.add_model(models[0])

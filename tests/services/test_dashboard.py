@@ -2,14 +2,13 @@
 
 import re
 import shutil
-import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import faulty as faulty
 from tests.support.data import customers_for, write_csv
-from tests.support.processes import ROOT, Processes, kill, wait_for
+from tests.support.processes import Processes, kill, wait_for
 
 pytestmark = pytest.mark.system
 
@@ -19,7 +18,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Processes(tmp_path_factory.mktemp("dashboard")) as cluster:
-        cluster.worker_command = [sys.executable, ROOT / "tests/support/faulty.py"]
+        cluster.worker_module = "tests.support.faulty"
         cluster.env = {"SHARDFIT_TOKEN": "sesame", "FAULTY_FOLDER": str(cluster.folder)}
         cluster.http.headers["Authorization"] = "Bearer sesame"
         cluster.start(workers=2, env=cluster.env)

@@ -5,7 +5,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -15,7 +14,7 @@ from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
 from tests.support import faulty as faulty
 from tests.support.data import customers, read_table, write_csv
-from tests.support.processes import ROOT, SHARDFIT, free_port, kill, wait_for
+from tests.support.processes import SHARDFIT, free_port, kill, wait_for
 
 SHARDS, TREES, MIDDLE = 9, 60, 120
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": TREES}}
@@ -33,7 +32,7 @@ def expected(source):
 
 @pytest.fixture
 def cluster(processes, monkeypatch):
-    processes.worker_command = [sys.executable, ROOT / "tests/support/faulty.py"]
+    processes.worker_module = "tests.support.faulty"
     processes.gate = processes.folder / faulty.GATE
     monkeypatch.setenv("FAULTY_FOLDER", str(processes.folder))
     monkeypatch.setenv("SHARDFIT_CHECKPOINT_SECONDS", "0")
@@ -219,7 +218,7 @@ def test_the_train_command_follows_its_job_through_a_restart(cluster, source, ex
     cluster.gate.write_text(str(MIDDLE))
     cluster.start(workers=1)
     flags = ["--label=churn", "--ignore=spend", f"--param=n_estimators={TREES}", f"--out={tmp_path / 'model'}"]
-    command = cluster.spawn([*SHARDFIT, "train", source, "--url", cluster.url, "--placement=spread", *flags])
+    command = cluster.start_command("train", source, "--url", cluster.url, "--placement=spread", *flags)
     wait_for(lambda: any(job["progress"] for job in cluster.http.get("/v1/jobs").json()["items"]), "training")
     kill(cluster.aggregator)
     cluster.start_aggregator()
@@ -239,7 +238,7 @@ def test_a_job_that_raises_or_kills_its_workers_fails_alone(cluster, source, exp
 
     def replace_the_dead():
         if cluster.workers[-1].poll() is not None:
-            cluster.workers.append(cluster.spawn([*cluster.worker_command, "worker", "--aggregator", cluster.url]))
+            cluster.start_worker()
         return all(cluster.job(job)["state"] not in ("queued", "running") for job in (innocent, killer))
 
     wait_for(replace_the_dead, "both jobs", 300)

@@ -1,12 +1,10 @@
-import sys
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.support import faulty as faulty
 from tests.support.data import fit, payments, write_csv
-from tests.support.processes import ROOT, kill, succeed, wait_for
+from tests.support.processes import kill, succeed, wait_for
 
 PARTS, PART_ROWS = 5, 200_000
 
@@ -30,10 +28,8 @@ def table(tmp_path_factory, model):
 def halfway(processes, monkeypatch, table, model):
     """A job whose first two parts are written, and whose workers each hold another."""
     monkeypatch.setenv("FAULTY_FOLDER", str(processes.folder))
-    processes.worker_command, processes.gate = (
-        [sys.executable, ROOT / "tests/support/faulty.py"],
-        processes.folder / faulty.GATE,
-    )
+    processes.worker_module = "tests.support.faulty"
+    processes.gate = processes.folder / faulty.GATE
     processes.allowed.append(table[0])
     processes.gate.write_text("2")
     processes.start(workers=2)

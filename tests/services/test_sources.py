@@ -107,14 +107,13 @@ def test_a_member_of_an_archive_is_uploaded_or_read_where_allowed(shared_cluster
     assert refusal.status_code == 403
 
 
-@pytest.mark.system
-def test_an_http_source_without_a_version_is_not_cached(processes):
+def test_an_http_source_without_a_version_is_not_cached(own_cluster):
     with WebServer() as web:
-        processes.allowed.append(web.url)
-        processes.start(workers=0)
+        own_cluster.allowed.append(web.url)
+        own_cluster.start(workers=0)
         url = web.put("/rows.csv", ROWS.encode())
-        assert [processes.register(url)["parsed_files"] for _ in range(2)] == [1, 0]
+        assert [own_cluster.register(url)["parsed_files"] for _ in range(2)] == [1, 0]
         web.has_etag = False
-        assert [processes.register(url)["parsed_files"] for _ in range(2)] == [1, 1]
+        assert [own_cluster.register(url)["parsed_files"] for _ in range(2)] == [1, 1]
         web.put("/rows.csv", ROWS.replace("1", "7").encode())
-        assert columns_in(processes, processes.register(url)["id"])["x"] == [7]
+        assert columns_in(own_cluster, own_cluster.register(url)["id"])["x"] == [7]

@@ -37,7 +37,7 @@ def test_resizing_and_losing_a_node_or_the_aggregator_change_no_byte(processes, 
     nodes, about = Cluster(), {"node_ip_address": "127.0.0.1", "num_cpus": 3, "object_store_memory": 100_000_000}
     nodes.add_node(include_dashboard=False, gcs_server_port=6379, **about)
     node = psutil.Process(nodes.add_node(**about).all_processes["raylet"][0].process.pid)
-    assert "no `shardfit up --ray` runs there" in fail("scale", 1, "--ray", ADDRESS, "--port", port)
+    assert "no `shardfit up --ray` runs there" in fail("scale", 1, "--ray", ADDRESS, "--port", port, own_process=True)
     up = cluster.spawn(
         [*SHARDFIT, "up", "--ray", ADDRESS, "--workers=2", f"--port={port}", f"--state={tmp_path / 'state'}"]
     )
@@ -56,7 +56,7 @@ def test_resizing_and_losing_a_node_or_the_aggregator_change_no_byte(processes, 
     await_workers(2)
     job = cluster.submit(cluster.upload(source), **SPEC)
     await_progress()
-    succeed("scale", 3, "--ray", ADDRESS, "--port", port)
+    succeed("scale", 3, "--ray", ADDRESS, "--port", port, own_process=True)
     doomed = [worker for worker, url in await_workers(3).items() if node in process_at(url).parents()]
     wait_for(lambda: len(cluster.events(job, "worker_joined")) == 3, "the third worker's shards")
     for process in [node, *node.children(recursive=True)]:
@@ -65,7 +65,7 @@ def test_resizing_and_losing_a_node_or_the_aggregator_change_no_byte(processes, 
     await_workers(3, without=doomed)  # Ray has placed them on the head
     process_at(cluster.url).kill()
     await_progress()
-    succeed("scale", 1, "--ray", ADDRESS, "--port", port)
+    succeed("scale", 1, "--ray", ADDRESS, "--port", port, own_process=True)
     await_workers(1)
     assert cluster.model_of(job) == train_locally(TrainingSpec(**SPEC), read_table(source))[0].to_bytes()
     assert len(cluster.events(job, "worker_lost")) >= len(doomed)
