@@ -30,7 +30,7 @@ _VW_HEAD = re.compile(rb" *+(?P<numbers>(?:%b ++){0,3})(?P<tag>'[^\s|]*+ *+|[^\s
 _SPACED_CELLS = re.compile(rb"[^|]*+(?:\|(?:\s[^|]*+|$)){2,}+$")
 
 
-def recognise(file: SourceFile, options: FileOptions) -> Format:
+def detect_format(file: SourceFile, options: FileOptions) -> Format:
     """Return a file's format. Content that is not text decides, whatever the file's name and the options say."""
     with file.open() as raw:
         is_workbook = is_xlsx(raw)
@@ -85,5 +85,5 @@ def _is_vw(lines: list[bytes]) -> bool:
     heads = [head for line in lines if (head := _VW_HEAD.match(line))]
     if 2 * len(heads) <= len(lines) or not _VW_HEAD.match(lines[0]) or b" " not in lines[0]:
         return False
-    telling = [head for head in heads if head["numbers"] or head["tag"][:1] in b"'"]
-    return 3 * len(telling) >= len(heads) and not all(map(_SPACED_CELLS.match, lines))
+    typical = [head for head in heads if head["numbers"] or head["tag"][:1] in b"'"]
+    return 3 * len(typical) >= len(heads) and not all(map(_SPACED_CELLS.match, lines))

@@ -14,7 +14,7 @@ import pyarrow as pa
 from shardfit.errors import InvalidInputError, ShardfitError, error_for_status, quoted
 from shardfit.formats.cells.names import match_names
 from shardfit.formats.chunks import Chunk, Part, ReadSettings
-from shardfit.formats.detect import recognise
+from shardfit.formats.detect import detect_format
 from shardfit.formats.io.byte_ranges import LineError
 from shardfit.formats.io.expansion_limit import READING_ERRORS
 from shardfit.formats.io.in_memory import InMemoryTable
@@ -44,13 +44,15 @@ class Parsed:
 def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generator[Parsed, None, None]:
     """At least one chunk of each file. Only a few parts are read ahead, so memory is flat."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    before = [0, *accumulate(file.size for file in files)]
+    bytes_before = [0, *accumulate(file.size for file in files)]
     ahead: deque[tuple[int, Part, Future[Chunk]]] = deque()
 
     def oldest() -> Parsed:
         position, part, parsing = ahead.popleft()
         with naming(files[position], settings.options.encoding):
-            return Parsed(position, part, parsing.result(), min(1.0, (before[position] + part.consumed) / before[-1]))
+            return Parsed(
+                position, part, parsing.result(), min(1.0, (bytes_before[position] + part.consumed) / bytes_before[-1])
+            )
 
     with ThreadPoolExecutor(threads, "parse") as pool:
         for position, file in enumerate(files):
@@ -71,7 +73,7 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 def find_format(file: SourceFile, options: FileOptions) -> Format:
     with naming(file, options.encoding):
-        return "parquet" if isinstance(file, InMemoryTable) else recognise(file, options)
+        return "parquet" if isinstance(file, InMemoryTable) else detect_format(file, options)
 
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:

@@ -26,7 +26,7 @@ _ENDING = re.compile(r"\.(gz|bz2|zst|xz|lz4)$")
 
 
 @dataclass
-class Stream:
+class UnpackedStream:
     compression: str | None
     name: str  # of the content: a zip's member, or the file without its ending for compression
     _file: IO[bytes]
@@ -52,7 +52,7 @@ def compression_of(start: bytes) -> str | None:
 
 
 @contextmanager
-def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[Stream]:
+def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[UnpackedStream]:
     with ExitStack() as stack:
         raw = stack.enter_context(file.open())
         compression = compression_of(raw.read(10))
@@ -73,7 +73,7 @@ def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[Stream]:
             name = _ENDING.sub("", name)
         if encoding != "utf-8":
             content = pa.transcoding_input_stream(pa.input_stream(content), encoding, "utf-8")
-        yield Stream(compression, name, raw, content)
+        yield UnpackedStream(compression, name, raw, content)
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:

@@ -56,13 +56,13 @@ class LiveFile:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class DeltaSnapshot:
     layout: DeltaLayout
     files: list[LiveFile]
     partition_kinds: dict[str, Kind]
 
 
-def read_snapshot(table: str, permit: Callable[[str], None]) -> Snapshot:
+def read_snapshot(table: str, permit: Callable[[str], None]) -> DeltaSnapshot:
     """Return a table's latest version. `permit` is asked for each file of the log before it is read."""
     about = f"the Delta table {quoted(table, 200)}"
     permit(f"{table}/{DELTA_LOG}")
@@ -125,7 +125,7 @@ def _sidecars_of(checkpoint: Path) -> Iterator[str]:
     return (action["sidecar"]["path"] for action in actions if action.get("sidecar"))
 
 
-def _describe(location: str, table: Any) -> Snapshot:
+def _describe(location: str, table: Any) -> DeltaSnapshot:
     """Raise ValueError for a table whose rows are not just those of its live files."""
     if unknown := set(table.protocol().reader_features or ()) - _KNOWN_FEATURES:
         raise ValueError(f"it uses the feature {min(unknown)}: export it as Parquet")
@@ -154,7 +154,7 @@ def _describe(location: str, table: Any) -> Snapshot:
         for row, path in enumerate(actions["path"].to_pylist())
     ]
     files.sort(key=lambda file: file.location.split("/"))
-    return Snapshot(DeltaLayout(table=location, columns=stored_names), files, kinds)
+    return DeltaSnapshot(DeltaLayout(table=location, columns=stored_names), files, kinds)
 
 
 def _partition_kind(name: str, values: pa.Array) -> Kind | None:

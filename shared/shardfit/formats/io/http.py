@@ -11,17 +11,17 @@ from typing import IO, Any, TypeVar
 
 import httpx
 
-from shardfit.formats.io.locations import Status, cannot_read
+from shardfit.formats.io.locations import FileStatus, cannot_read
 
 PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds before each further attempt
 
 _TIMEOUT_SECONDS = 60
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 T = TypeVar("T")
 
 
-class _PassingError(Exception):
+class _TransientError(Exception):
     """Another attempt may succeed."""
 
 
@@ -115,8 +115,8 @@ class HttpFile(io.RawIOBase):
         self._response = self._client.send(self._client.build_request("GET", self._url, headers=headers), stream=True)
         status = self._response.status_code
         answer = f"the server answers {status} {self._response.reason_phrase}"
-        if status in _PASSING_STATUSES:
-            raise _PassingError(answer)
+        if status in _TRANSIENT_STATUSES:
+            raise _TransientError(answer)
         if status == 416 and not self._position:  # only an empty file has no first byte
             raise cannot_read(self._url, "it is empty")
         if status not in (200, 206):
@@ -132,7 +132,7 @@ class HttpFile(io.RawIOBase):
             raise cannot_read(self._url, "it changed while it was being read")
         piece = next(self._pieces, b"")
         if not piece and self._size is not None:
-            raise _PassingError(f"the connection ends after {self._position:,} of {self._size:,} bytes")
+            raise _TransientError(f"the connection ends after {self._position:,} of {self._size:,} bytes")
         return piece
 
     def _retry(self, attempt: Callable[[], T]) -> T:
@@ -140,7 +140,7 @@ class HttpFile(io.RawIOBase):
         while True:
             try:
                 return attempt()
-            except (_PassingError, httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError) as error:
+            except (_TransientError, httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError) as error:
                 self._disconnect()
                 pause = next(pauses, None)
                 if pause is None:
@@ -156,11 +156,11 @@ def _tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _status_of(response: httpx.Response) -> Status:
+def _status_of(response: httpx.Response) -> FileStatus:
     headers = response.headers
     is_range = response.status_code == 206
     size = headers.get("Content-Range", "").rpartition("/")[2] if is_range else headers.get("Content-Length", "")
-    return Status(int(size) if size.isdecimal() else None, headers.get("ETag") or headers.get("Last-Modified", ""))
+    return FileStatus(int(size) if size.isdecimal() else None, headers.get("ETag") or headers.get("Last-Modified", ""))
 
 
 def _without_first(count: int, pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -8,12 +8,12 @@ from urllib.request import url2pathname
 from shardfit.errors import InvalidInputError, quoted
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     size: int | None  # None if the server does not say
     stamp: str  # changes whenever the file is written; empty if the storage has nothing that does
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     """`zip://a.csv::two.zip`, which is how fsspec names a file inside an archive."""
 
     protocol: str
@@ -39,10 +39,10 @@ def as_path_or_uri(source: str) -> str:
     return url2pathname(urlsplit(source).path) if source.startswith("file://") else source
 
 
-def parse_member(location: str) -> Member | None:
+def parse_member(location: str) -> ArchiveMember | None:
     """Return the parts of a location inside an archive, or None for any other location."""
     found = re.fullmatch(r"(zip|tar)(?:://(.*?))?::(.+)", location, re.DOTALL)
-    return Member(found[1], (found[2] or "").strip("/"), as_path_or_uri(found[3])) if found else None
+    return ArchiveMember(found[1], (found[2] or "").strip("/"), as_path_or_uri(found[3])) if found else None
 
 
 def stored_at(location: str) -> str:

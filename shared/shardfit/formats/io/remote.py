@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
 
 from shardfit.errors import ShardfitError, quoted
-from shardfit.formats.io.locations import Status, StorageError, fixed_prefix
+from shardfit.formats.io.locations import FileStatus, StorageError, fixed_prefix
 from shardfit.formats.io.locations import is_uri as is_uri
 
 _Details = dict[str, Any]  # what fsspec says of a file
@@ -30,11 +30,11 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> bytes:
-        with _reaching(self._uri):
+        with _translating_errors(self._uri):
             return bytes(self._file.read(size))
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with _reaching(self._uri):
+        with _translating_errors(self._uri):
             self._file.seek(offset, whence)
         return self.tell()
 
@@ -42,10 +42,10 @@ class _RemoteFile(io.RawIOBase):
         return int(self._file.tell())
 
 
-def find_remote(uri: str) -> dict[str, Status]:
+def find_remote(uri: str) -> dict[str, FileStatus]:
     """Return the files that a URI names, by their own URIs. A folder's are found at any depth."""
     base = fixed_prefix(uri)
-    with _reaching(uri):
+    with _translating_errors(uri):
         system, path = _connect(uri)
         try:
             matched = system.glob(path, detail=True) if base != uri else {path: _look_up(system, path)}
@@ -65,22 +65,22 @@ def find_remote(uri: str) -> dict[str, Status]:
 
 def list_remote(folder: str) -> list[str]:
     """Return the names of what is directly in a folder."""
-    with _reaching(folder):
+    with _translating_errors(folder):
         system, path = _connect(folder)
         inside = [name.rstrip("/") for name in system.ls(path, detail=False)]
     return [name.rpartition("/")[2] for name in inside if name != path.rstrip("/")]
 
 
-def describe_remote(uri: str) -> Status | None:
+def describe_remote(uri: str) -> FileStatus | None:
     """Return None if there is no such file."""
-    with _reaching(uri), suppress(FileNotFoundError):
+    with _translating_errors(uri), suppress(FileNotFoundError):
         return _status_of(_look_up(*_connect(uri)))
     return None
 
 
 @contextmanager
 def open_remote(uri: str) -> Iterator[BinaryIO]:
-    with _reaching(uri):
+    with _translating_errors(uri):
         system, path = _connect(uri)
         file = system.open(path, "rb", block_size=_BLOCK_BYTES)
     with file:
@@ -90,7 +90,7 @@ def open_remote(uri: str) -> Iterator[BinaryIO]:
 @contextmanager
 def create_remote(uri: str) -> Iterator[BinaryIO]:
     """Yield a file to write, which appears once it is whole."""
-    with _reaching(uri, "write"):
+    with _translating_errors(uri, "write"):
         system, path = _connect(uri)
         file = system.open(path, "wb", autocommit=False)
         try:
@@ -105,7 +105,7 @@ def create_remote(uri: str) -> Iterator[BinaryIO]:
 
 def remove_remote(uris: Iterable[str]) -> None:
     for uri in uris:
-        with _reaching(uri, "delete"), suppress(FileNotFoundError):
+        with _translating_errors(uri, "delete"), suppress(FileNotFoundError):
             system, path = _connect(uri)
             system.rm_file(path)
 
@@ -129,8 +129,8 @@ def _look_up(system: Any, path: str) -> _Details:
         raise
 
 
-def _status_of(details: _Details) -> Status:
-    return Status(details["size"], next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), ""))
+def _status_of(details: _Details) -> FileStatus:
+    return FileStatus(details["size"], next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), ""))
 
 
 def _as_uri(path: str, base: str, base_path: str) -> str:
@@ -140,7 +140,7 @@ def _as_uri(path: str, base: str, base_path: str) -> str:
 
 
 @contextmanager
-def _reaching(uri: str, verb: str = "read") -> Iterator[None]:
+def _translating_errors(uri: str, verb: str = "read") -> Iterator[None]:
     try:
         yield
     except ShardfitError:

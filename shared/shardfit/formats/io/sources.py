@@ -23,8 +23,8 @@ from shardfit.formats.io.lake_tables import (
     unsupported_table,
 )
 from shardfit.formats.io.locations import (
-    Member,
-    Status,
+    ArchiveMember,
+    FileStatus,
     cannot_read,
     fixed_prefix,
     is_http,
@@ -34,7 +34,7 @@ from shardfit.formats.io.locations import (
 )
 from shardfit.formats.io.locations import as_path_or_uri as as_path_or_uri
 from shardfit.formats.io.remote import find_remote
-from shardfit.formats.io.storage import DIGEST, describe, list_members, measure, open_location
+from shardfit.formats.io.storage import DIGEST_PREFIX, describe, list_members, measure, open_location
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Kind
 
@@ -84,7 +84,7 @@ class SourceFile(Message):
         try:
             if (now := describe(self.location)) is None:
                 return False
-            if self.stamp.startswith(DIGEST):
+            if self.stamp.startswith(DIGEST_PREFIX):
                 return measure(stored_at(self.location), now.size)[1] == self.stamp
         except OSError as error:
             raise cannot_read(self.name, error.strerror or error) from None
@@ -156,7 +156,7 @@ def _find(source: str, permit: Permit) -> Iterator[SourceFile]:
     return _find_local(source, base, permit)
 
 
-def _describe(place: str, status: Status | None = None) -> SourceFile:
+def _describe(place: str, status: FileStatus | None = None) -> SourceFile:
     """Return the file at a path or a URI. `status` saves asking its storage again."""
     if (status := status or describe(place)) is None:
         raise cannot_read(place, "No such file or directory")
@@ -177,7 +177,7 @@ def _find_local(source: str, base: str, permit: Permit) -> Iterator[SourceFile]:
     paths = [Path(source)]
     if base != source:
         found = Path(base).glob(str(Path(source).relative_to(base)))
-        paths = sorted(path for path in found if not _is_skipped(_spell_below(path, Path(base)), source))
+        paths = sorted(path for path in found if not _is_skipped(_relative_name(path, Path(base)), source))
     elif paths[0].is_file():  # a file that is named alone is read as it is, even inside a table
         yield _describe(str(paths[0]))
         return
@@ -214,7 +214,7 @@ def _walk(folder: Path, permit: Permit) -> Iterator[SourceFile]:
         yield from _find_in_table(str(folder), format, {"."}, permit, {})
         return
     for path in sorted(folder.iterdir()):
-        if _is_skipped(_spell_below(path, folder)):
+        if _is_skipped(_relative_name(path, folder)):
             continue
         permit(str(path))
         if path.is_file() or not path.exists():
@@ -224,7 +224,7 @@ def _walk(folder: Path, permit: Permit) -> Iterator[SourceFile]:
             yield from _find_local(str(path), str(path), permit) if path.is_symlink() else _walk(path, permit)
 
 
-def _spell_below(path: Path, folder: Path) -> str:
+def _relative_name(path: Path, folder: Path) -> str:
     """Return a path relative to a folder above it, with a final slash if it is a folder too."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's test raises for a link that may not be followed)
     return path.relative_to(folder).as_posix() + "/" * is_folder
@@ -271,7 +271,7 @@ def _folders_above(uri: str) -> Iterator[str]:
 
 
 def _find_in_table(
-    table: str, format: TableFormat, chosen: Collection[str], permit: Permit, listed: Mapping[str, Status]
+    table: str, format: TableFormat, chosen: Collection[str], permit: Permit, listed: Mapping[str, FileStatus]
 ) -> Iterator[SourceFile]:
     """Yield the live files at or under the chosen paths, which are relative to the table. "." chooses all."""
     if format != "Delta":
@@ -293,7 +293,7 @@ def _find_in_table(
         raise InvalidInputError(f"the Delta table {quoted(table, 200)} has no live file at {quoted(min(chosen), 200)}")
 
 
-def _find_members(source: Member) -> Iterator[SourceFile]:
+def _find_members(source: ArchiveMember) -> Iterator[SourceFile]:
     """Yield the files in an archive that a member's path names, as a file, a folder or a glob."""
     from fsspec.utils import glob_translate
 
@@ -313,7 +313,7 @@ def _find_members(source: Member) -> Iterator[SourceFile]:
     def describe_member(path: str) -> SourceFile:
         if "::" in path:  # its location would name another archive
             raise cannot_read(archive.name, f"it holds {quoted(path, 200)}, whose name has '::' in it")
-        location = str(Member(source.protocol, path, archive.location))
+        location = str(ArchiveMember(source.protocol, path, archive.location))
         return archive.model_copy(update={"location": location, "name": f"{folder}/{path}", "size": sizes[path]})
 
     if source.path in sizes:

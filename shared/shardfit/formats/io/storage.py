@@ -11,10 +11,10 @@ from typing import BinaryIO, cast
 
 from shardfit.errors import TooLargeError, quoted
 from shardfit.formats.io.expansion_limit import READING_ERRORS, check_expansion
-from shardfit.formats.io.locations import Member, Status, cannot_read, is_http, is_uri, parse_member
+from shardfit.formats.io.locations import ArchiveMember, FileStatus, cannot_read, is_http, is_uri, parse_member
 from shardfit.formats.io.remote import describe_remote, open_remote
 
-DIGEST = "sha256:"  # begins a stamp that is made from the content
+DIGEST_PREFIX = "sha256:"  # begins a stamp that is made from the content
 
 _MAX_MEASURED_BYTES = 64 << 30
 _BUFFER_BYTES = 1 << 16
@@ -31,7 +31,7 @@ def open_location(location: str, size: int | None = None) -> AbstractContextMana
     return open_remote(location) if is_uri(location) else Path(location).open("rb")
 
 
-def describe(location: str) -> Status | None:
+def describe(location: str) -> FileStatus | None:
     """Return what a file's storage says of it, or None if there is no such file. A member has its archive's status."""
     if member := parse_member(location):
         return describe(member.archive)
@@ -45,7 +45,7 @@ def describe(location: str) -> Status | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         status = Path(location).stat()
         # ctime, because copying tools restore mtime.
-        return Status(status.st_size, f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}")
+        return FileStatus(status.st_size, f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}")
     return None
 
 
@@ -59,7 +59,7 @@ def measure(location: str, size: int | None) -> tuple[int, str]:
                 raise TooLargeError(
                     f"{quoted(location, 200)} has no stated size, and goes on past {_MAX_MEASURED_BYTES >> 30} GiB"
                 )
-        return file.tell(), DIGEST + digest.hexdigest()
+        return file.tell(), DIGEST_PREFIX + digest.hexdigest()
 
 
 def list_members(protocol: str, archive: str) -> Iterator[tuple[str, int]]:
@@ -76,7 +76,7 @@ def list_members(protocol: str, archive: str) -> Iterator[tuple[str, int]]:
 
 
 @contextmanager
-def _open_member(member: Member) -> Iterator[BinaryIO]:
+def _open_member(member: ArchiveMember) -> Iterator[BinaryIO]:
     with ExitStack() as stack:
         raw = stack.enter_context(open_location(member.archive))
         with _unpacking(member.archive):

@@ -76,12 +76,14 @@ def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], 
 
     `header_line` holds the names, if they are kept in a file of their own.
     """
-    separator = options.separator or max(_SEPARATORS, key=lambda one: _evenness(_top(sample, one, options)))
-    records = _top(sample, separator, options)
+    separator = options.separator or max(
+        _SEPARATORS, key=lambda one: _count_even_records(_first_records(sample, one, options))
+    )
+    records = _first_records(sample, separator, options)
     if not records:
         raise InvalidInputError("the file has no rows")
     spelling = Spelling.stated_in(options)
-    first = 0 if options.skip_lines is not None else _count_title(records, spelling, known_names)
+    first = 0 if options.skip_lines is not None else _count_title_records(records, spelling, known_names)
     top, *body = records[first:]
     has_header, stated, stated_in = options.header, options.names, "--names"
     if header_line and not stated:
@@ -112,7 +114,7 @@ def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], 
     )
 
 
-def _top(sample: str, separator: str, options: ReadOptions) -> list[Record]:
+def _first_records(sample: str, separator: str, options: ReadOptions) -> list[Record]:
     skipped = options.skip_lines or 0
     lines = io.StringIO(sample, newline="")
     for _ in range(skipped):
@@ -132,13 +134,13 @@ def _commonest_width(records: Sequence[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width > 1))
 
 
-def _evenness(records: Sequence[Record]) -> int:
+def _count_even_records(records: Sequence[Record]) -> int:
     """How many records a separator cuts into the same number of cells, if that is more than one."""
     width = _commonest_width(records) if records else 1
     return sum(len(record.cells) in (width, width - 1) and len(record.cells) > 1 for record in records) * (width > 1)
 
 
-def _count_title(records: list[Record], spelling: Spelling, known_names: Sequence[str]) -> int:
+def _count_title_records(records: list[Record], spelling: Spelling, known_names: Sequence[str]) -> int:
     """Records above the table. One that could be part of it is a title only if a sure header follows."""
     width = _commonest_width(records)
     candidates = records[: min(_MAX_TITLE_RECORDS, len(records) - 1)]

@@ -27,8 +27,8 @@ MAX_INDEX = 2**31 - 1
 
 _HASH = ord("#")
 _QID = tuple(b"qid:")
-_FINE, _NOT_AN_ENTRY, _INDEX_TOO_HIGH, _NO_VALUE, _REPEATED = range(5)
-_COMPLAINTS = {
+_NO_FAULT, _NOT_AN_ENTRY, _INDEX_TOO_HIGH, _NO_VALUE, _REPEATED = range(5)
+_FAULT_TEXTS = {
     _NOT_AN_ENTRY: "is not INDEX:VALUE, with a whole number as the index",
     _INDEX_TOO_HIGH: f"has an index over the limit of {MAX_INDEX:,}",
     _NO_VALUE: "has nothing after its colon",
@@ -38,11 +38,11 @@ _COMPLAINTS = {
 
 def parse_libsvm(part: TextPart) -> Chunk:
     tokens = Tokens(part)
-    labels, weights, queries, values = *(tokens.by_line(2) for _ in range(3)), tokens.by_token(2)
-    offsets, indices = tokens.by_line(dtype=np.int64), tokens.by_token(dtype=np.uint32)
+    labels, weights, queries, values = *(tokens.empty_per_line(2) for _ in range(3)), tokens.empty_per_token(2)
+    offsets, indices = tokens.empty_per_line(dtype=np.int64), tokens.empty_per_token(dtype=np.uint32)
     rows, fault, position = _scan(tokens.text, labels, weights, queries, offsets, indices, values)
     if fault:
-        raise tokens.fault(position, _COMPLAINTS[fault])
+        raise tokens.fault(position, _FAULT_TEXTS[fault])
 
     chunk, entries = Chunk.begin(rows, ["label", "weight", FEATURES]), offsets[rows]
     chunk.put("label", NumberColumn(values=narrowed(tokens.numbers(labels[:rows], np.nan, "label"))), "numeric")
@@ -144,4 +144,4 @@ def _scan(
         while not ends_line(byte_at(text, at)):
             at += 1
         at += 1
-    return rows, _FINE, 0
+    return rows, _NO_FAULT, 0

@@ -19,7 +19,7 @@ from shardfit.formats.readers.record_batches import read_batches, read_table
 _COPIED_ROWS = 1 << 16  # at a time
 
 
-class _Reader:
+class _ParquetReader:
     """A file's record batches, with the types that their writer meant, and the columns of any Delta table."""
 
     def __init__(self, file: SourceFile, raw: BinaryIO) -> None:
@@ -88,10 +88,10 @@ def self_contained(file: SourceFile) -> Iterator[SourceFile]:
 
 
 @contextmanager
-def _opening(file: SourceFile) -> Iterator[_Reader]:
+def _opening(file: SourceFile) -> Iterator[_ParquetReader]:
     with file.open() as raw:
         try:
-            yield _Reader(file, raw)
+            yield _ParquetReader(file, raw)
         except (OSError, pa.ArrowException) as error:
             if "decrypt" in str(error).lower():  # a file whose footer is in plain text shows it no sooner
                 raise InvalidInputError("it is encrypted Parquet: decrypt it first") from None

@@ -38,11 +38,11 @@ class Tokens:
         self.text = np.frombuffer(part.text if part.text.endswith(b"\n") else part.text + b"\n", np.uint8)
         self._lines, self._marks = _count_marks(self.text)
 
-    def by_line(self, *shape: int, dtype: type = np.int32) -> Array:
+    def empty_per_line(self, *shape: int, dtype: type = np.int32) -> Array:
         """Room for each line, and one more."""
         return np.empty((self._lines + 1, *shape), dtype)
 
-    def by_token(self, *shape: int, dtype: type = np.int32) -> Array:
+    def empty_per_token(self, *shape: int, dtype: type = np.int32) -> Array:
         return np.empty((self._marks + 1, *shape), dtype)
 
     def numbers(self, spans: Array, default: float, role: str) -> Array:

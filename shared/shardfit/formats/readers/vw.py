@@ -35,14 +35,14 @@ from shardfit.messages.rows import NumberColumn
 from shardfit.messages.sparse import BASE, FEATURES, TAG, HashNames, SparseColumn
 
 _APOSTROPHE, _CARET = b"'^"
-_LOW = 0xFFFFFFFF
+_LOW_32_BITS = 0xFFFFFFFF
 _RECENT_HASHES = 1 << 17
 _NAME_FIELDS = 5  # an entry, the span of its namespace, and that of its name
 _INFINITY, _NAN = tuple(b"infinity"), tuple(b"nan")
 _HEAD_NUMBERS = {"label": np.nan, "weight": 1.0, BASE: 0.0}  # with their defaults
-_TAG = len(_HEAD_NUMBERS)
-_FINE, _LONG_HEAD, _NO_VALUE, _NO_NAMESPACE = range(4)
-_COMPLAINTS = {
+_TAG_SLOT = len(_HEAD_NUMBERS)
+_NO_FAULT, _LONG_HEAD, _NO_VALUE, _NO_NAMESPACE = range(4)
+_FAULT_TEXTS = {
     _LONG_HEAD: "follows a label, a weight and a base: a tag begins with ' or touches the |",
     _NO_VALUE: "has nothing after its colon",
     _NO_NAMESPACE: "scales a namespace that has no name",
@@ -51,27 +51,35 @@ _COMPLAINTS = {
 
 def parse_vw(part: TextPart, named: bool = True) -> Chunk:
     tokens = Tokens(part)
-    heads, offsets, scales = tokens.by_line(_TAG + 1, 2), tokens.by_line(dtype=np.int64), tokens.by_token(2)
-    indices, namespaces, values = (tokens.by_token(dtype=dtype) for dtype in (np.uint32, np.uint8, np.float64))
-    unread, scaled_by, names = tokens.by_token(3), tokens.by_token(), tokens.by_token(_NAME_FIELDS)
+    heads, offsets, scales = (
+        tokens.empty_per_line(_TAG_SLOT + 1, 2),
+        tokens.empty_per_line(dtype=np.int64),
+        tokens.empty_per_token(2),
+    )
+    indices, namespaces, values = (tokens.empty_per_token(dtype=dtype) for dtype in (np.uint32, np.uint8, np.float64))
+    hard_values, scaled_by, names = (
+        tokens.empty_per_token(3),
+        tokens.empty_per_token(),
+        tokens.empty_per_token(_NAME_FIELDS),
+    )
     recent = ~np.arange(min(_RECENT_HASHES, 1 << len(indices).bit_length()) if named else 0, dtype=np.uint32)
-    written = heads, offsets, indices, namespaces, values, unread, scaled_by, scales, recent, names
-    rows, unread_count, scale_count, name_count, fault, position = _scan(tokens.text, *written)
+    written = heads, offsets, indices, namespaces, values, hard_values, scaled_by, scales, recent, names
+    rows, hard_count, scale_count, name_count, fault, position = _scan(tokens.text, *written)
     if fault:
-        raise tokens.fault(position, _COMPLAINTS[fault])
+        raise tokens.fault(position, _FAULT_TEXTS[fault])
 
     chunk, entries = Chunk.begin(rows, [*_HEAD_NUMBERS, TAG, FEATURES]), offsets[rows]
     for slot, (name, default) in enumerate(_HEAD_NUMBERS.items()):
         chunk.put(name, NumberColumn(values=narrowed(tokens.numbers(heads[:rows, slot], default, name))), "numeric")
-    chunk.put(TAG, tokens.words(heads[:rows, _TAG]), "text")
-    numbers, unread, scales = values[:entries], unread[:unread_count], scales[:scale_count]
-    if unread_count:
-        numbers[unread[:, 2]] = tokens.numbers(unread[:, :2], 1.0, "value")
+    chunk.put(TAG, tokens.words(heads[:rows, _TAG_SLOT]), "text")
+    numbers, hard_values, scales = values[:entries], hard_values[:hard_count], scales[:scale_count]
+    if hard_count:
+        numbers[hard_values[:, 2]] = tokens.numbers(hard_values[:, :2], 1.0, "value")
     if scale_count:
         factors = np.append(tokens.numbers(scales, 1.0, "scale"), 1.0)
         with np.errstate(all="ignore"):
             numbers *= factors[scaled_by[:entries]]
-    if unread_count or scale_count:
+    if hard_count or scale_count:
         numbers[np.isnan(numbers)] = 0
     with np.errstate(over="ignore"):
         numbers = numbers.astype(np.float32)  # as in Vowpal Wabbit
@@ -106,7 +114,7 @@ def _join_names(text: Array, names: Array, out: Array) -> None:
 
 
 @inlined
-def _spells(text: Array, start: int, stop: int, word: tuple[int, ...]) -> bool:
+def _is_prefix_of(text: Array, start: int, stop: int, word: tuple[int, ...]) -> bool:
     """Whether the span is the beginning of `word`, in either case."""
     at = start
     while at < stop and at - start < len(word) and byte_at(text, at) | 32 == word[at - start]:
@@ -120,8 +128,8 @@ def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
     if is_digit(byte_at(text, at + (byte_at(text, at) == POINT))):
         return True
     if stop - at == len(_NAN):
-        return _spells(text, at, stop, _NAN) or _spells(text, at, stop, _INFINITY)
-    return stop - at == len(_INFINITY) and _spells(text, at, stop, _INFINITY)
+        return _is_prefix_of(text, at, stop, _NAN) or _is_prefix_of(text, at, stop, _INFINITY)
+    return stop - at == len(_INFINITY) and _is_prefix_of(text, at, stop, _INFINITY)
 
 
 @lean_kernel
@@ -132,21 +140,21 @@ def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
         end += 1
         if after_tab == at and byte_at(text, end - 1) == TAB:  # what comes before a first tab is not read
             after_tab = end
-    for slot in range(_TAG + 1):
+    for slot in range(_TAG_SLOT + 1):
         put_span(head, slot, 0, 0)
     at, numbers = skip_blanks(text, after_tab), 0
     while at < end:
         stop = token_end(text, at, BAR, BAR)
         following, quoted = skip_blanks(text, stop), byte_at(text, at) == _APOSTROPHE
         if following == end and (quoted or stop == end):
-            put_span(head, _TAG, at + quoted, stop)
-        elif numbers == _TAG:
+            put_span(head, _TAG_SLOT, at + quoted, stop)
+        elif numbers == _TAG_SLOT:
             return at, _LONG_HEAD
         else:
             put_span(head, numbers, at, stop)
             numbers += 1
         at = following
-    return end, _FINE
+    return end, _NO_FAULT
 
 
 @lean_kernel
@@ -157,14 +165,14 @@ def _scan(
     indices: Array,
     namespaces: Array,
     values: Array,
-    unread: Array,  # the span of each value that needs a full parser, and its entry
+    hard_values: Array,  # the span of each value that needs a full parser, and its entry
     scaled_by: Array,  # by entry, a position in `scales`, or -1
     scales: Array,  # spans
     recent: Array,  # the latest hash to end in each position, so that few names are listed twice; or empty, for none
     names: Array,
 ) -> tuple[int, int, int, int, int, int]:
-    """The numbers of rows, of unread values, of scales and of names, and any fault with its position."""
-    at = rows = entries = unread_count = scale_count = name_count = offsets[0] = 0
+    """The numbers of rows, of hard_values values, of scales and of names, and any fault with its position."""
+    at = rows = entries = hard_count = scale_count = name_count = offsets[0] = 0
     while at < text.size:
         if ends_line(byte_at(text, skip_blanks(text, at))):
             at = skip_blanks(text, at) + 1
@@ -188,9 +196,9 @@ def _scan(
                 name, value, slot = at, 1.0, unsigned(entries)
                 index, at = few_digits(text, at)
                 while is_digit(byte_at(text, at)):  # the commonest names are read in one pass
-                    index, at = (10 * index + byte_at(text, at) - ZERO) & _LOW, at + 1
+                    index, at = (10 * index + byte_at(text, at) - ZERO) & _LOW_32_BITS, at + 1
                 stop, scaled_by[slot] = token_end(text, at, COLON, BAR), scale
-                index, at = (index + seed) & _LOW if stop == at else murmur3(text, name, stop, seed), stop
+                index, at = (index + seed) & _LOW_32_BITS if stop == at else murmur3(text, name, stop, seed), stop
                 if byte_at(text, stop) == COLON:
                     start = skip_blanks(text, stop + 1)
                     value, end = short_number(text, start)
@@ -198,13 +206,13 @@ def _scan(
                     if at == start:
                         return rows, 0, 0, 0, _NO_VALUE, name
                     if (at > end or np.isnan(value)) and _is_meant_as_number(text, start, at):
-                        put_span(unread, unread_count, start, at)
-                        unread[unread_count, 2], unread_count = entries, unread_count + 1
+                        put_span(hard_values, hard_count, start, at)
+                        hard_values[hard_count, 2], hard_count = entries, hard_count + 1
                     elif at > end or np.isnan(value):  # a category, which a bar does not end
                         at = stop = token_end(text, start, SPACE, SPACE)
                         index, value, scaled_by[slot] = hash_name(text, start, at, index), 1.0, -1
                 if name == stop:
-                    index, nameless = (seed + nameless) & _LOW, nameless + 1
+                    index, nameless = (seed + nameless) & _LOW_32_BITS, nameless + 1
                 indices[slot], namespaces[slot], values[slot] = index, namespace, value
                 if recent.size and recent[unsigned(index & (recent.size - 1))] != index:
                     recent[unsigned(index & (recent.size - 1))] = index
@@ -216,4 +224,4 @@ def _scan(
         rows += 1
         offsets[rows] = entries
         at += 1
-    return rows, unread_count, scale_count, name_count, _FINE, 0
+    return rows, hard_count, scale_count, name_count, _NO_FAULT, 0

@@ -8,22 +8,22 @@ from shardfit.compute.arrays import Array, offsets_of
 from shardfit.compute.jit import inlined, kernel, lean_kernel, signed, unsigned
 from shardfit.formats.readers.tokens import ZERO, byte_at, is_digit
 
-_LOW = 0xFFFFFFFF
+_LOW_32_BITS = 0xFFFFFFFF
 
 
 @inlined
-def _times(word: int, factor: int) -> int:
-    return signed(unsigned(word) * unsigned(factor) & unsigned(_LOW))
+def _multiply32(word: int, factor: int) -> int:
+    return signed(unsigned(word) * unsigned(factor) & unsigned(_LOW_32_BITS))
 
 
 @inlined
-def _rotated(word: int, bits: int) -> int:
-    return (word << bits | word >> (32 - bits)) & _LOW
+def _rotate_left32(word: int, bits: int) -> int:
+    return (word << bits | word >> (32 - bits)) & _LOW_32_BITS
 
 
 @inlined
 def _scrambled(word: int) -> int:
-    return _times(_rotated(_times(word, 0xCC9E2D51), 15), 0x1B873593)
+    return _multiply32(_rotate_left32(_multiply32(word, 0xCC9E2D51), 15), 0x1B873593)
 
 
 @inlined
@@ -32,14 +32,16 @@ def murmur3(text: Array, start: int, stop: int, seed: int) -> int:
     state, at = seed, start
     while at + 4 <= stop:
         word = byte_at(text, at) | byte_at(text, at + 1) << 8 | byte_at(text, at + 2) << 16
-        state = (5 * _rotated(state ^ _scrambled(word | byte_at(text, at + 3) << 24), 13) + 0xE6546B64) & _LOW
+        state = (
+            5 * _rotate_left32(state ^ _scrambled(word | byte_at(text, at + 3) << 24), 13) + 0xE6546B64
+        ) & _LOW_32_BITS
         at += 4
     word = 0
     for position in range(at, stop):
         word |= byte_at(text, position) << 8 * (position - at)
     state ^= _scrambled(word) ^ (stop - start)
-    state = _times(state ^ state >> 16, 0x85EBCA6B)
-    state = _times(state ^ state >> 13, 0xC2B2AE35)
+    state = _multiply32(state ^ state >> 16, 0x85EBCA6B)
+    state = _multiply32(state ^ state >> 13, 0xC2B2AE35)
     return state ^ state >> 16
 
 
@@ -50,8 +52,8 @@ def hash_name(text: Array, start: int, stop: int, seed: int) -> int:
     for position in range(start, stop):
         if not is_digit(byte_at(text, position)):
             return murmur3(text, start, stop, seed)
-        number = (10 * number + byte_at(text, position) - ZERO) & _LOW
-    return (number + seed) & _LOW
+        number = (10 * number + byte_at(text, position) - ZERO) & _LOW_32_BITS
+    return (number + seed) & _LOW_32_BITS
 
 
 def hash_names(names: Sequence[str], seeds: Array | int = 0) -> Array:
