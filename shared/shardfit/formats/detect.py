@@ -27,6 +27,7 @@ _LIBSVM_ROW = re.compile(
 _LIBSVM_LABEL = re.compile(rb"\s*+%b(?::%b)?(?:\s++qid:\S++)?\s*+(?:#|$)" % (_NUMBER, _NUMBER))
 _TWO_ENTRIES = re.compile(rb"(\d{1,10}):\S++(?:\s++(\d{1,10}):|\s*+$)")
 _VW_HEAD = re.compile(rb" *+(?P<numbers>(?:%b ++){0,3})(?P<tag>'[^\s|]*+ *+|[^\s|]*+)\|" % _NUMBER)
+_JSON_START = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:\{|$))')
 _SPACED_CELLS = re.compile(rb"[^|]*+(?:\|(?:\s[^|]*+|$)){2,}+$")
 
 
@@ -46,11 +47,15 @@ def detect_format(file: SourceFile, options: FileOptions) -> Format:
     if options.format:
         return options.format
     named = next((format for format, endings in _ENDINGS.items() if ending in endings), None)
-    if named in ("jsonl", "vw") or (options.separator or options.names or file.header):
+    if named in ("jsonl", "vw") or options.separator or options.names or file.header:
         return named or "csv"
+    return _detect_text_format(file, options, named)
 
+
+def _detect_text_format(file: SourceFile, options: FileOptions, named: Format | None) -> Format:
+    """Return the format that a text file's first lines show. `named` is the one that its ending suggests."""
     head = read_head(file, options.encoding).after_lines(options.skip_lines or 0)
-    lines = [line[:_LINE_BYTES] for line in head.text.splitlines() if line.strip()[:1] not in b"#"][:_LINES]
+    lines = [line[:_LINE_BYTES] for line in head.text.splitlines() if line.strip()[:1] not in (b"", b"#")][:_LINES]
     if named == "libsvm" or (not named and _is_libsvm(lines)):
         if lines and all(map(_may_lack_a_label, lines)):
             raise InvalidInputError(
@@ -58,7 +63,7 @@ def detect_format(file: SourceFile, options: FileOptions) -> Format:
                 "and otherwise put a 0 before each"
             )
         return "libsvm"
-    if lines and re.match(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:\{|$))', lines[0]):
+    if lines and _JSON_START.match(lines[0]):
         return "jsonl"
     return "vw" if not named and _is_vw(lines) else "csv"
 

@@ -35,7 +35,7 @@ _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
 @dataclass(frozen=True)
 class Parsed:
-    position: int  # of its file
+    position: int  # of its file among those that are read
     part: Part
     chunk: Chunk
     progress: float  # the share of all the files' bytes up to its end
@@ -50,9 +50,8 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
     def oldest() -> Parsed:
         position, part, parsing = ahead.popleft()
         with naming(files[position], settings.options.encoding):
-            return Parsed(
-                position, part, parsing.result(), min(1.0, (bytes_before[position] + part.consumed) / bytes_before[-1])
-            )
+            chunk = parsing.result()
+        return Parsed(position, part, chunk, min(1.0, (bytes_before[position] + part.consumed) / bytes_before[-1]))
 
     with ThreadPoolExecutor(threads, "parse") as pool:
         for position, file in enumerate(files):

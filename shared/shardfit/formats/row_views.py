@@ -12,7 +12,8 @@ from shardfit.messages.sparse import FEATURES, SparseColumn
 
 
 def read_part(table: Table, part: int, request: PartRequest, default_limit: int) -> PartBatch:
-    rows, parts = table.schema.rows, request.of
+    rows = table.schema.rows
+    parts = request.of
     if part >= parts:
         raise NotFoundError(f"part={part}: with of={parts} there are parts 0 to {parts - 1}")
     contiguous = request.order == "contiguous"
@@ -34,7 +35,8 @@ def read_row(table: Table, row: int, label: str | None) -> Row:
     columns = table.read(BatchRequest(start=row, stop=row + 1)).columns
     values = {name: _first_value(column, kinds[name]) for name, column in columns.items()}
 
-    if isinstance(sparse := columns.get(FEATURES), SparseColumn):  # entries with one hash are one feature
+    sparse = columns.get(FEATURES)
+    if isinstance(sparse, SparseColumn):  # entries with one hash are one feature
         numbers = np.bincount(np.unique(sparse.indices, return_inverse=True)[1], sparse.values).astype(np.float64)
     else:
         counted = [columns[name] for name, kind in kinds.items() if name != label and kind in ("numeric", "boolean")]

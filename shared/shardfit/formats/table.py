@@ -59,12 +59,15 @@ class Table:
         pieces: dict[str, list[Column]] = {name: [] for name in names}
         for chunk, rows in self._locate(request):
             for name, column in pieces.items():
-                column.append(piece := chunk.column(name) if rows is None else chunk.column(name).take(rows))
-                cells += len(piece.indices) if isinstance(piece, SparseColumn) else 0
+                piece = chunk.column(name) if rows is None else chunk.column(name).take(rows)
+                column.append(piece)
+                if isinstance(piece, SparseColumn):
+                    cells += len(piece.indices)
             _check_size(cells)
         row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
         columns = {name: self._join(name, pieces[name]) for name in names}
-        if isinstance(sparse := columns.get(FEATURES), SparseColumn) and not request.names:
+        sparse = columns.get(FEATURES)
+        if isinstance(sparse, SparseColumn) and not request.names:
             columns[FEATURES] = sparse.model_copy(update={"names": []})
         return SampleBatch(count=count, columns=columns, row_ids=row_ids)
 

@@ -17,15 +17,18 @@ MAX_RECORD_BYTES = 8 << 20
 _HEAD_BYTES = 1 << 18
 _HEAD_LINES = 20
 
-RecordsEnd = Callable[[bytes], int]  # the length of the whole records that some text begins with
+RecordsEnd = Callable[[bytes], int]  # returns the length of the whole records that some text begins with
 
 
 @dataclass(frozen=True)
 class TextPart:
+    """Some whole records of a file, as UTF-8."""
+
     offset: int  # in the unpacked UTF-8 text
     text: bytes
 
     def after_lines(self, count: int) -> "TextPart":
+        """Return the part without its first `count` lines."""
         skipped = sum(map(len, self.text.splitlines(keepends=True)[:count])) if count else 0
         return TextPart(self.offset + skipped, self.text[skipped:])
 
@@ -39,16 +42,23 @@ class LineError(InvalidInputError):
         self.line = line
 
     def line_in(self, file: SourceFile, encoding: str) -> int:
-        line, unread, previous = self.line, self.offset, b""
+        """Return the line's number in the whole file, by counting the line ends before its part."""
+        line = self.line
+        unread = self.offset
+        previous = b""
         with open_stream(file, encoding) as stream:
             while unread and (text := stream.read(min(unread, PART_BYTES))):
-                line += count_line_ends(text) - (previous.endswith(b"\r") and text.startswith(b"\n"))
-                unread, previous = unread - len(text), text
+                line += count_line_ends(text)
+                if previous.endswith(b"\r") and text.startswith(b"\n"):  # one CRLF, cut between two reads
+                    line -= 1
+                unread -= len(text)
+                previous = text
         return line
 
 
 class RecordTooLongError(LineError):
-    status, code = TooLargeError.status, TooLargeError.code
+    status = TooLargeError.status
+    code = TooLargeError.code
 
     def __init__(self, offset: int) -> None:
         detail = f"a record is over {MAX_RECORD_BYTES >> 20} MiB long, or a quote is never closed"

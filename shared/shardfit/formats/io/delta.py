@@ -18,8 +18,7 @@ from shardfit.formats.cells.arrow_types import kind_of_type
 from shardfit.formats.cells.casting import Spelling
 from shardfit.formats.io.lake_tables import DELTA_LOG
 from shardfit.formats.io.locations import as_path_or_uri, is_uri
-from shardfit.formats.io.remote import list_remote
-from shardfit.formats.io.storage import open_location
+from shardfit.formats.io.storage import list_folder, open_location
 from shardfit.formats.schema.column_plan import ColumnPlan
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Kind
@@ -94,7 +93,7 @@ def _copy_log(log: str, copy: Path, permit: Callable[[str], None]) -> None:
         return copy / name
 
     (copy / _SIDECARS).mkdir(parents=True)
-    names = list_remote(log) if is_uri(log) else [path.name for path in Path(log).iterdir()]
+    names = list_folder(log)
     versions = {name: int(found[1]) for name in names if (found := _LOG_FILE.fullmatch(name))}
     checkpoints = {version for name, version in versions.items() if ".checkpoint." in name}
     first = 0
@@ -107,7 +106,9 @@ def _copy_log(log: str, copy: Path, permit: Callable[[str], None]) -> None:
         if version < first:
             continue
         fetched = fetch(name)
-        for sidecar in _sidecars_of(fetched) if ".checkpoint." in name else ():
+        if ".checkpoint." not in name:
+            continue
+        for sidecar in _sidecars_of(fetched):
             if not re.fullmatch(r"\w[\w.-]*", sidecar):
                 raise ValueError(f"its checkpoint names the file {quoted(sidecar, 200)}, which is outside its log")
             fetch(f"{_SIDECARS}/{sidecar}")

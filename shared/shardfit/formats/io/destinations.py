@@ -7,6 +7,7 @@ from typing import BinaryIO
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.formats.io.locations import fixed_prefix, is_uri, parse_member
 from shardfit.formats.io.remote import create_remote, find_remote, remove_remote
+from shardfit.formats.io.storage import list_folder
 from shardfit.util.files import replacing
 
 
@@ -29,16 +30,17 @@ class Folder:
                 raise InvalidInputError(f"cannot make the folder {quoted(self.place, 200)}: {error.strerror}") from None
 
     def names(self) -> list[str]:
-        """Of all that is in it."""
+        """Return the names of all that the folder holds, or none if it does not exist."""
         if is_uri(self.place):
             found = find_remote(self.place).items()  # an empty object may stand for the folder itself
             return [uri.removeprefix(self.locate("")) for uri, status in found if uri != self.place or status.size]
-        return [path.name for path in Path(self.place).iterdir()] if Path(self.place).is_dir() else []
+        return list_folder(self.place) if Path(self.place).is_dir() else []
 
     def locate(self, name: str) -> str:
         return f"{self.place}/{name}"
 
     def remove(self, names: list[str]) -> None:
+        """Delete these files. One that is already gone is no error."""
         if is_uri(self.place):
             remove_remote(map(self.locate, names))
         else:

@@ -27,8 +27,9 @@ class InMemoryTable(SourceFile):
         import pyarrow.parquet
 
         with TemporaryDirectory(prefix="shardfit-") as folder:
+            path = Path(folder) / "rows.parquet"
             try:
-                pyarrow.parquet.write_table(self.table, path := Path(folder) / "rows.parquet", write_statistics=False)
+                pyarrow.parquet.write_table(self.table, path, write_statistics=False)
             except pa.ArrowException as error:
                 raise InvalidInputError(f"the rows cannot be sent: {error}") from None
             yield SourceFile(location=str(path), name=_NAME, size=path.stat().st_size, stamp="")

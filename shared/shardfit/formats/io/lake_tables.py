@@ -1,4 +1,4 @@
-"""Finding the folders that are tables of Delta Lake, Iceberg or Hudi.
+"""Finds the folders that are tables of Delta Lake, Iceberg or Hudi.
 
 Such a folder also holds the files of deleted rows and of unfinished writes, so it must not be read file by file.
 """

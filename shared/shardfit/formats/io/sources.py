@@ -80,21 +80,24 @@ class SourceFile(Message):
         return open_location(self.location, self.size)
 
     def is_unchanged(self) -> bool:
-        """Return whether it is as it was listed. Raise an error if its storage cannot say."""
+        """Return whether the file is as it was when it was listed. Raise an error if its storage cannot say."""
         try:
-            if (now := describe(self.location)) is None:
+            status = describe(self.location)
+            if status is None:
                 return False
             if self.stamp.startswith(DIGEST_PREFIX):
-                return measure(stored_at(self.location), now.size)[1] == self.stamp
+                _, stamp = measure(stored_at(self.location), status.size)
+                return stamp == self.stamp
         except OSError as error:
             raise cannot_read(self.name, error.strerror or error) from None
-        return now.stamp == self.stamp and (now.size == self.size or parse_member(self.location) is not None)
+        is_member = parse_member(self.location) is not None  # whose status has the size of its archive
+        return status.stamp == self.stamp and (is_member or status.size == self.size)
 
     def identify_reading(self) -> list[object]:
         """Return what else its rows depend on, beside its bytes, name and header. For revision 0 that is nothing."""
-        return (
-            [self.revision, self.folder_kinds, self.delta and self.delta.columns, self.nonce] if self.revision else []
-        )
+        if not self.revision:
+            return []
+        return [self.revision, self.folder_kinds, self.delta and self.delta.columns, self.nonce]
 
 
 def list_files(sources: Iterable[str], permit: Permit = lambda location: None) -> list[SourceFile]:
@@ -113,7 +116,8 @@ def list_files(sources: Iterable[str], permit: Permit = lambda location: None) -
     headers: list[SourceFile] = []
     for name in {file.header_name for file in files if not (is_http(file.name) or file.delta)}:
         with suppress(ShardfitError, OSError):  # it is seldom there
-            headers += _find(name, permit) if is_uri(name) or os.path.lexists(name) else []
+            if is_uri(name) or os.path.lexists(name):
+                headers += _find(name, permit)
     return with_headers(files, headers)
 
 
@@ -134,7 +138,8 @@ def fixed_part(source: str) -> str:
     """Return the folder or file that a source stays within, whatever its wildcards match."""
     if parse_member(source):
         return stored_at(source)
-    if is_uri(source := as_path_or_uri(source)):
+    source = as_path_or_uri(source)
+    if is_uri(source):
         return fixed_prefix(source)
     if os.path.lexists(source) or not glob.has_magic(source):
         return source
@@ -158,7 +163,8 @@ def _find(source: str, permit: Permit) -> Iterator[SourceFile]:
 
 def _describe(place: str, status: FileStatus | None = None) -> SourceFile:
     """Return the file at a path or a URI. `status` saves asking its storage again."""
-    if (status := status or describe(place)) is None:
+    status = status or describe(place)
+    if status is None:
         raise cannot_read(place, "No such file or directory")
     size, stamp = status
     if size is None or not stamp:
@@ -174,6 +180,7 @@ def _describe(place: str, status: FileStatus | None = None) -> SourceFile:
 
 
 def _find_local(source: str, base: str, permit: Permit) -> Iterator[SourceFile]:
+    """Yield the files that a path or a glob names on this machine. `base` is the source's fixed part."""
     paths = [Path(source)]
     if base != source:
         found = Path(base).glob(str(Path(source).relative_to(base)))
@@ -181,9 +188,30 @@ def _find_local(source: str, base: str, permit: Permit) -> Iterator[SourceFile]:
     elif paths[0].is_file():  # a file that is named alone is read as it is, even inside a table
         yield _describe(str(paths[0]))
         return
+    matches, tables = _group_by_table(paths, permit)
+    walked = None
+    for path, within in matches.items():
+        if walked and path.is_relative_to(walked):  # ** matches a folder, and then what is in it
+            continue
+        if path in tables:
+            yield from _find_in_table(str(path), tables[path], within, permit, {})
+        elif path.is_dir():
+            walked = path
+            yield from _walk(path, permit)
+        elif path.is_file() or not path.exists():
+            yield _describe(str(path))
+        else:
+            raise InvalidInputError(f"{quoted(source, 200)} is a pipe or a device: save the data to a file first")
+
+
+def _group_by_table(paths: list[Path], permit: Permit) -> tuple[dict[Path, set[str]], dict[Path, TableFormat]]:
+    """Return the paths with those inside a table gathered under its top folder, and the format of each such table.
+
+    A table maps to the paths within it, relative to its top. Any other path maps to an empty set.
+    """
     table_format = cache(local_table_format)
     tables: dict[Path, TableFormat] = {}
-    matches: dict[Path, set[str]] = {}  # by table, the paths within it; any other match stands for itself
+    matches: dict[Path, set[str]] = {}
     for path in paths:
         permit(str(path))
         real = Path(os.path.realpath(path))
@@ -195,18 +223,7 @@ def _find_local(source: str, base: str, permit: Permit) -> Iterator[SourceFile]:
             matches.setdefault(table, set()).add(real.relative_to(top).as_posix())
         else:
             matches[path] = set()
-    walked = None
-    for path, within in matches.items():
-        if walked and path.is_relative_to(walked):  # ** matches a folder, and then what is in it
-            continue
-        if path in tables:
-            yield from _find_in_table(str(path), tables[path], within, permit, {})
-        elif path.is_dir():
-            yield from _walk(walked := path, permit)
-        elif path.is_file() or not path.exists():
-            yield _describe(str(path))
-        else:
-            raise InvalidInputError(f"{quoted(source, 200)} is a pipe or a device: save the data to a file first")
+    return matches, tables
 
 
 def _walk(folder: Path, permit: Permit) -> Iterator[SourceFile]:
@@ -220,14 +237,16 @@ def _walk(folder: Path, permit: Permit) -> Iterator[SourceFile]:
         if path.is_file() or not path.exists():
             yield _describe(str(path))
         elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):  # a link back up would never end
-            # A link may lead into a table.
-            yield from _find_local(str(path), str(path), permit) if path.is_symlink() else _walk(path, permit)
+            if path.is_symlink():  # it may lead into a table
+                yield from _find_local(str(path), str(path), permit)
+            else:
+                yield from _walk(path, permit)
 
 
 def _relative_name(path: Path, folder: Path) -> str:
     """Return a path relative to a folder above it, with a final slash if it is a folder too."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's test raises for a link that may not be followed)
-    return path.relative_to(folder).as_posix() + "/" * is_folder
+    return path.relative_to(folder).as_posix() + ("/" if is_folder else "")
 
 
 def _find_remote(source: str, base: str, permit: Permit) -> Iterator[SourceFile]:

@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 from shardfit.errors import TooLargeError, quoted
 from shardfit.formats.io.expansion_limit import READING_ERRORS, check_expansion
 from shardfit.formats.io.locations import ArchiveMember, FileStatus, cannot_read, is_http, is_uri, parse_member
-from shardfit.formats.io.remote import describe_remote, open_remote
+from shardfit.formats.io.remote import describe_remote, list_remote, open_remote
 
 DIGEST_PREFIX = "sha256:"  # begins a stamp that is made from the content
 
@@ -49,6 +49,11 @@ def describe(location: str) -> FileStatus | None:
     return None
 
 
+def list_folder(folder: str) -> list[str]:
+    """Return the names of what is directly in a folder."""
+    return list_remote(folder) if is_uri(folder) else [path.name for path in Path(folder).iterdir()]
+
+
 def measure(location: str, size: int | None) -> tuple[int, str]:
     """Read a whole file, and return its size and a stamp made from its content."""
     digest = hashlib.sha256()
@@ -68,7 +73,7 @@ def list_members(protocol: str, archive: str) -> Iterator[tuple[str, int]]:
         packed = raw.seek(0, io.SEEK_END)
         raw.seek(0)
         unpacked = 0
-        with zipfile.ZipFile(raw) if protocol == "zip" else tarfile.open(fileobj=raw) as opened:
+        with _open_archive(protocol, raw) as opened:
             for path, size, _ in _members(opened):
                 unpacked += size
                 check_expansion(unpacked, packed)
@@ -80,13 +85,17 @@ def _open_member(member: ArchiveMember) -> Iterator[BinaryIO]:
     with ExitStack() as stack:
         raw = stack.enter_context(open_location(member.archive))
         with _unpacking(member.archive):
-            opened = zipfile.ZipFile(raw) if member.protocol == "zip" else tarfile.open(fileobj=raw)  # noqa: SIM115
+            opened = _open_archive(member.protocol, raw)
             stack.callback(opened.close)
             stored_as = next((name for path, _, name in _members(opened) if path == member.path), None)
             if stored_as is None:
                 raise cannot_read(member.archive, f"it holds no {quoted(member.path, 200)}")
             content = opened.open(stored_as) if isinstance(opened, zipfile.ZipFile) else opened.extractfile(stored_as)
         yield stack.enter_context(cast(BinaryIO, content))
+
+
+def _open_archive(protocol: str, raw: BinaryIO) -> zipfile.ZipFile | tarfile.TarFile:
+    return zipfile.ZipFile(raw) if protocol == "zip" else tarfile.open(fileobj=raw)
 
 
 def _members(archive: zipfile.ZipFile | tarfile.TarFile) -> Iterator[tuple[str, int, str]]:

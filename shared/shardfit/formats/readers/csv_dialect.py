@@ -25,7 +25,7 @@ _SEPARATORS = "\t;|,"  # in order of preference, since a comma may also be a dec
 _LAYOUT_RECORDS = 200
 _MAX_TITLE_RECORDS = 30
 _VOTING_COLUMNS = 40
-_END = "\0end"
+_END = "\0end"  # is read after the last line, and lands inside a cell if a quote is still open there
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 
@@ -85,9 +85,12 @@ def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], 
     spelling = Spelling.stated_in(options)
     first = 0 if options.skip_lines is not None else _count_title_records(records, spelling, known_names)
     top, *body = records[first:]
-    has_header, stated, stated_in = options.header, options.names, "--names"
+    has_header = options.header
+    stated = options.names
+    stated_in = "--names"
     if header_line and not stated:
-        stated, stated_in = [cell for one in read_records(header_line, separator) for cell in one.cells], HEADER_FILE
+        stated = [cell for one in read_records(header_line, separator) for cell in one.cells]
+        stated_in = HEADER_FILE
         has_header = has_header or top.cells == stated
     if has_header is None:
         has_header = _is_header(top, body, spelling, known_names)
@@ -137,7 +140,9 @@ def _commonest_width(records: Sequence[Record]) -> int:
 def _count_even_records(records: Sequence[Record]) -> int:
     """How many records a separator cuts into the same number of cells, if that is more than one."""
     width = _commonest_width(records) if records else 1
-    return sum(len(record.cells) in (width, width - 1) and len(record.cells) > 1 for record in records) * (width > 1)
+    if width == 1:
+        return 0
+    return sum(len(record.cells) in (width, width - 1) and len(record.cells) > 1 for record in records)
 
 
 def _count_title_records(records: list[Record], spelling: Spelling, known_names: Sequence[str]) -> int:
@@ -170,15 +175,19 @@ def _is_header(top: Record, body: list[Record], spelling: Spelling, known_names:
         body = [top]
     elif _has_run_of_years(cells) and not any(_has_run_of_years(row.cells) for row in body):
         return True
-    names, values, has_fraction = 0, 0, False
+    names = values = 0  # the columns whose top cell looks like each
+    has_fraction = False
     for position in sorted({*range(len(cells))[:_VOTING_COLUMNS], len(cells) - 1}):
         own = present_cells(pa.array([cells[position]], pa.string()), spelling.missing)
         column = pa.array([row.cells[position] for row in body if position < len(row.cells)], pa.string())
         kind = _kind_with_either_mark(present_cells(column, spelling.missing)) if len(own) else None
-        if kind is not None:
-            fits = _kind_with_either_mark(own) == kind
-            names, values = names + (not fits), values + fits
-            has_fraction |= fits and bool(re.search(r"\d[.,]\d", cells[position]))
+        if kind is None:
+            continue
+        if _kind_with_either_mark(own) == kind:
+            values += 1
+            has_fraction |= bool(re.search(r"\d[.,]\d", cells[position]))
+        else:
+            names += 1
     if has_fraction and names < values:  # a row with one misfit, which is then reported
         return False
     return None if not names and not values else names > 0

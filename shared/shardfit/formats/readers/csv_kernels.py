@@ -18,7 +18,9 @@ def scan_quoted(text: bytes, separator: str, fields: int = 1) -> tuple[int, bool
 
 @kernel
 def _scan(text: Array, separator: int, fields: int) -> tuple[int, bool]:
-    end, position, field_begins, suspect = 0, 0, True, False
+    end = position = 0
+    field_begins = True
+    suspect = False
     while position < text.size:
         byte = text[position]
         position += 1

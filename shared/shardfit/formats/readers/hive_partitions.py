@@ -45,7 +45,8 @@ def decide_folder_kinds(files: Sequence[SourceFile], options: FileOptions) -> li
 
 def add_folder_columns(chunk: Chunk, file: SourceFile, settings: ReadSettings) -> Chunk:
     """Add a file's folder columns to a chunk of it, and return that. The file's own column comes before a folder's."""
-    if not (cells := folder_cells(file)):
+    cells = folder_cells(file)
+    if not cells:
         return chunk
     in_file = match_names(cells, chunk.names)
     names = [name for name in cells if name not in in_file]

@@ -1,4 +1,4 @@
-"""LIBSVM text: `label[:weight] [qid:N] index[:value]... [# comment]`. Importing it loads numba."""
+"""Parses LIBSVM text: `label[:weight] [qid:N] index[:value]... [# comment]`. Importing it loads numba."""
 
 import numpy as np
 
@@ -37,20 +37,27 @@ _FAULT_TEXTS = {
 
 
 def parse_libsvm(part: TextPart) -> Chunk:
+    """Return a part's rows, with the columns `label`, `weight`, `features` and, if any row has one, `qid`."""
     tokens = Tokens(part)
-    labels, weights, queries, values = *(tokens.empty_per_line(2) for _ in range(3)), tokens.empty_per_token(2)
-    offsets, indices = tokens.empty_per_line(dtype=np.int64), tokens.empty_per_token(dtype=np.uint32)
+    labels = tokens.empty_per_line(2)
+    weights = tokens.empty_per_line(2)
+    queries = tokens.empty_per_line(2)
+    offsets = tokens.empty_per_line(dtype=np.int64)
+    indices = tokens.empty_per_token(dtype=np.uint32)
+    values = tokens.empty_per_token(2)
     rows, fault, position = _scan(tokens.text, labels, weights, queries, offsets, indices, values)
     if fault:
         raise tokens.fault(position, _FAULT_TEXTS[fault])
 
-    chunk, entries = Chunk.begin(rows, ["label", "weight", FEATURES]), offsets[rows]
+    chunk = Chunk.begin(rows, ["label", "weight", FEATURES])
     chunk.put("label", NumberColumn(values=narrowed(tokens.numbers(labels[:rows], np.nan, "label"))), "numeric")
     chunk.put("weight", NumberColumn(values=narrowed(tokens.numbers(weights[:rows], 1.0, "weight"))), "numeric")
     if queries[:rows].any():  # text, since an id can have more digits than a float
         chunk.names = [*chunk.names, "qid"]
         chunk.put("qid", tokens.words(queries[:rows]), "categorical")
-    numbers, indices = narrowed_entries(tokens.numbers(values[:entries], 1.0, "value")), indices[:entries]
+    entries = offsets[rows]
+    numbers = narrowed_entries(tokens.numbers(values[:entries], 1.0, "value"))
+    indices = indices[:entries]
     if indices.max(initial=0) < 1 << 16:
         indices = indices.astype(np.uint16)
     chunk.put(FEATURES, SparseColumn(offsets=offsets[: rows + 1], indices=indices, values=numbers), "sparse")
@@ -74,7 +81,8 @@ def _begins_query(text: Array, at: int) -> bool:
 def _sort_row(indices: Array, values: Array) -> bool:
     """False if an index repeats."""
     order = np.argsort(indices)
-    old_indices, old_values = indices.copy(), values.copy()
+    old_indices = indices.copy()
+    old_values = values.copy()
     for slot, source in enumerate(order):
         indices[slot] = old_indices[source]
         put_span(values, slot, old_values[source, 0], old_values[source, 1])
@@ -86,22 +94,25 @@ def _sort_row(indices: Array, values: Array) -> bool:
 @kernel
 def _scan(
     text: Array,
-    labels: Array,  # this and the rest are written: spans by row
-    weights: Array,
-    queries: Array,
-    offsets: Array,
-    indices: Array,
-    values: Array,  # spans by entry
+    labels: Array,  # out: spans, int32[rows, 2]
+    weights: Array,  # out: the same
+    queries: Array,  # out: the same
+    offsets: Array,  # out: int64[rows + 1], where each row's entries begin
+    indices: Array,  # out: uint32[entries]
+    values: Array,  # out: spans, int32[entries, 2]
 ) -> tuple[int, int, int]:
     """The number of rows, and any fault with its position."""
     at = rows = entries = offsets[0] = 0
     while at < text.size:
-        line, at = at, skip_blanks(text, at)
+        line = at
+        at = skip_blanks(text, at)
         if not _ends_row(byte_at(text, at)):
-            row_start, stop = at, token_end(text, at, COLON, _HASH)
+            row_start = at
+            stop = token_end(text, at, COLON, _HASH)
             weighted = byte_at(text, stop) == COLON
             if weighted and at > line:  # an indented entry: the row has no label
-                stop, weighted = at, False
+                stop = at
+                weighted = False
             elif stop == at:
                 return rows, _NOT_AN_ENTRY, at
             put_span(labels, rows, at, stop)
@@ -117,24 +128,29 @@ def _scan(
                 put_span(queries, rows, at + len(_QID), stop)
                 at = skip_blanks(text, stop)
 
-            previous, ascending = -1, True
+            previous = -1
+            ascending = True
             while not _ends_row(byte_at(text, at)):
-                entry, index = at, 0
+                entry = at
+                index = 0
                 while is_digit(byte_at(text, at)) and index <= MAX_INDEX:
                     index = 10 * index + byte_at(text, at) - ZERO
                     at += 1
                 if index > MAX_INDEX:
                     return rows, _INDEX_TOO_HIGH, entry
-                byte, start = byte_at(text, at), at
+                byte = byte_at(text, at)
+                start = at
                 if at == entry or not (byte == COLON or is_blank(byte) or _ends_row(byte)):
                     return rows, _NOT_AN_ENTRY, entry
                 if byte == COLON:
-                    start, at = at + 1, token_end(text, at + 1, _HASH, _HASH)
+                    start = at + 1
+                    at = token_end(text, start, _HASH, _HASH)
                     if at == start:
                         return rows, _NO_VALUE, entry
                 indices[unsigned(entries)] = index
                 put_span(values, entries, start, at)
-                previous, ascending = index, ascending & (index > previous)
+                ascending &= index > previous
+                previous = index
                 entries += 1
                 at = skip_blanks(text, at)
             if not ascending and not _sort_row(indices[offsets[rows] : entries], values[offsets[rows] : entries]):

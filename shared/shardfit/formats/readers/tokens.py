@@ -1,4 +1,4 @@
-"""What the LIBSVM and Vowpal Wabbit parsers share. Their kernels find spans of bytes, and this reads the spans.
+"""Reads numbers and words from the spans of bytes that the LIBSVM and Vowpal Wabbit kernels find.
 
 Spans are int32[count, 2]: a start and a stop. An empty span is a value that the line leaves out.
 """
@@ -25,7 +25,9 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))"
 _EXACT_INTEGER = 1 << 53
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _MAX_DIGITS = 18
-_TENFOLD_FITS, _SEVEN_MORE_FIT = np.uint64(2**59 - 1), np.uint64(2**40 - 1)
+# Masks that keep a uint64 from overflowing when one more digit, or seven more, are appended to it.
+_TENFOLD_FITS = np.uint64(2**59 - 1)
+_SEVEN_MORE_FIT = np.uint64(2**40 - 1)
 _TENS = 10 ** np.arange(8, dtype=np.uint64)
 
 
@@ -47,7 +49,8 @@ class Tokens:
 
     def numbers(self, spans: Array, default: float, role: str) -> Array:
         """Correctly rounded float64."""
-        spans, values = np.ascontiguousarray(spans), np.empty(len(spans))
+        spans = np.ascontiguousarray(spans)
+        values = np.empty(len(spans))
         if _read_short_numbers(self.text, spans, default, values):
             others = np.flatnonzero(np.isnan(values) & (spans[:, 0] < spans[:, 1]))
             cells = self._cells(spans[others])
@@ -150,20 +153,24 @@ def short_number(text: Array, at: int) -> tuple[float, int]:
     at += (sign == MINUS) | (sign == PLUS)
     first = at
     integer, at = _add_digits(text, at, unsigned(0))
-    digits, power = at - first, 0
+    digits = at - first
+    power = 0
     if byte_at(text, at) == POINT:
         first = at + 1
         fraction, at = few_digits(text, first)
         integer = (integer & _SEVEN_MORE_FIT) * _TENS[unsigned(at - first)] + unsigned(fraction)
         integer, at = _add_digits(text, at, integer)
-        digits += _MAX_DIGITS * (digits > 11)  # which the mask would have cut
-        digits, power = digits + at - first, first - at
+        if digits > 11:  # the mask may have cut the integer, so leave the number to the full parser
+            digits += _MAX_DIGITS
+        digits += at - first
+        power = first - at
     if byte_at(text, at) | 32 == _LOWER_E:
         direction = byte_at(text, at + 1)
         first = at + 1 + ((direction == MINUS) | (direction == PLUS))
         exponent, after = _add_digits(text, first, unsigned(0))
         if first < after <= first + 4:
-            at, power = after, power - signed(exponent) if direction == MINUS else power + signed(exponent)
+            at = after
+            power += -signed(exponent) if direction == MINUS else signed(exponent)
     if digits == 0 or digits > _MAX_DIGITS or signed(integer) > _EXACT_INTEGER or abs(power) >= _EXACT_POWERS.size:
         return np.nan, at
     scale = _EXACT_POWERS[unsigned(abs(power))]
@@ -176,6 +183,8 @@ def few_digits(text: Array, at: int) -> tuple[int, int]:
     """The number of up to seven digits that begins here, and where it stops, with no branch to guess wrongly."""
     if at + 8 > text.size:
         return 0, at
+    # Seven bytes are taken as one integer. Each digit becomes 0 to 9, and adding 0x76 sets the top bit of any other
+    # byte. The bytes before the first such bit are kept, and neighbours are merged: digits, then pairs, then fours.
     values = (word_at(text, at) & 0xFFFFFFFFFFFFFF) ^ 0x30303030303030
     bits = lowest_bit((values + 0x76767676767676 | values) & 0x80808080808080 | 1 << 56) & ~7
     values = (values & ((1 << bits) - 1)) << (56 - bits) << 8
@@ -198,12 +207,14 @@ def _count_marks(text: Array) -> tuple[int, int]:
     """Line ends, and the bytes that a token can follow."""
     ends = marks = 0
     for start in range(0, text.size, 1 << 15):
-        block, block_ends, block_marks = text[start : start + (1 << 15)], np.uint16(0), np.uint16(0)
+        block = text[start : start + (1 << 15)]
+        block_ends = block_marks = np.uint16(0)
         for at in range(block.size):  # in narrow numbers, of which a vector holds more
             byte = block[at]
             block_ends = np.uint16(block_ends + ((byte == np.uint8(LF)) | (byte == np.uint8(CR))))
             block_marks = np.uint16(block_marks + ((byte <= np.uint8(SPACE)) | (byte == np.uint8(BAR))))
-        ends, marks = ends + signed(block_ends), marks + signed(block_marks)
+        ends += signed(block_ends)
+        marks += signed(block_marks)
     return ends, marks
 
 

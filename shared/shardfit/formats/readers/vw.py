@@ -50,39 +50,36 @@ _FAULT_TEXTS = {
 
 
 def parse_vw(part: TextPart, named: bool = True) -> Chunk:
+    """Return a part's rows, with the columns `label`, `weight`, `base`, `tag` and the hashed `features`.
+
+    With `named`, the features also carry the names that their hashes stand for.
+    """
     tokens = Tokens(part)
-    heads, offsets, scales = (
-        tokens.empty_per_line(_TAG_SLOT + 1, 2),
-        tokens.empty_per_line(dtype=np.int64),
-        tokens.empty_per_token(2),
-    )
-    indices, namespaces, values = (tokens.empty_per_token(dtype=dtype) for dtype in (np.uint32, np.uint8, np.float64))
-    hard_values, scaled_by, names = (
-        tokens.empty_per_token(3),
-        tokens.empty_per_token(),
-        tokens.empty_per_token(_NAME_FIELDS),
-    )
+    heads = tokens.empty_per_line(_TAG_SLOT + 1, 2)
+    offsets = tokens.empty_per_line(dtype=np.int64)
+    indices = tokens.empty_per_token(dtype=np.uint32)
+    namespaces = tokens.empty_per_token(dtype=np.uint8)
+    values = tokens.empty_per_token(dtype=np.float64)
+    hard_values = tokens.empty_per_token(3)
+    scaled_by = tokens.empty_per_token()
+    scales = tokens.empty_per_token(2)
+    names = tokens.empty_per_token(_NAME_FIELDS)
+    # Each slot starts with a hash that does not belong in it, so that no name is taken for one already listed.
     recent = ~np.arange(min(_RECENT_HASHES, 1 << len(indices).bit_length()) if named else 0, dtype=np.uint32)
-    written = heads, offsets, indices, namespaces, values, hard_values, scaled_by, scales, recent, names
-    rows, hard_count, scale_count, name_count, fault, position = _scan(tokens.text, *written)
+    rows, hard_count, scale_count, name_count, fault, position = _scan(
+        tokens.text, heads, offsets, indices, namespaces, values, hard_values, scaled_by, scales, recent, names
+    )
     if fault:
         raise tokens.fault(position, _FAULT_TEXTS[fault])
 
-    chunk, entries = Chunk.begin(rows, [*_HEAD_NUMBERS, TAG, FEATURES]), offsets[rows]
+    chunk = Chunk.begin(rows, [*_HEAD_NUMBERS, TAG, FEATURES])
     for slot, (name, default) in enumerate(_HEAD_NUMBERS.items()):
         chunk.put(name, NumberColumn(values=narrowed(tokens.numbers(heads[:rows, slot], default, name))), "numeric")
     chunk.put(TAG, tokens.words(heads[:rows, _TAG_SLOT]), "text")
-    numbers, hard_values, scales = values[:entries], hard_values[:hard_count], scales[:scale_count]
-    if hard_count:
-        numbers[hard_values[:, 2]] = tokens.numbers(hard_values[:, :2], 1.0, "value")
-    if scale_count:
-        factors = np.append(tokens.numbers(scales, 1.0, "scale"), 1.0)
-        with np.errstate(all="ignore"):
-            numbers *= factors[scaled_by[:entries]]
-    if hard_count or scale_count:
-        numbers[np.isnan(numbers)] = 0
-    with np.errstate(over="ignore"):
-        numbers = numbers.astype(np.float32)  # as in Vowpal Wabbit
+    entries = offsets[rows]
+    numbers = _finish_values(
+        tokens, values[:entries], hard_values[:hard_count], scales[:scale_count], scaled_by[:entries]
+    )
     features = SparseColumn(
         offsets=offsets[: rows + 1],
         indices=indices[:entries],
@@ -92,6 +89,20 @@ def parse_vw(part: TextPart, named: bool = True) -> Chunk:
     )
     chunk.put(FEATURES, features.only(features.values != 0), "hashed")
     return chunk
+
+
+def _finish_values(tokens: Tokens, values: Array, hard_values: Array, scales: Array, scaled_by: Array) -> Array:
+    """Parse the values that `_scan` left, and apply the namespaces' scales. Return float32[entries], with NaN as 0."""
+    if len(hard_values):
+        values[hard_values[:, 2]] = tokens.numbers(hard_values[:, :2], 1.0, "value")
+    if len(scales):
+        factors = np.append(tokens.numbers(scales, 1.0, "scale"), 1.0)  # the last is for position -1: no scale
+        with np.errstate(all="ignore"):
+            values *= factors[scaled_by]
+    if len(hard_values) or len(scales):
+        values[np.isnan(values)] = 0
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)  # as in Vowpal Wabbit
 
 
 def _spell_names(text: Array, names: Array, indices: Array) -> HashNames:
@@ -108,9 +119,11 @@ def _join_names(text: Array, names: Array, out: Array) -> None:
     for name in range(len(names)):
         for span in (1, 3):
             for position in range(names[name, span], names[name, span + 1]):
-                out[filled], filled = text[position], filled + 1
+                out[filled] = text[position]
+                filled += 1
             if span == 1 and names[name, 2] > names[name, 1]:
-                out[filled], filled = _CARET, filled + 1
+                out[filled] = _CARET
+                filled += 1
 
 
 @inlined
@@ -135,17 +148,19 @@ def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
 @lean_kernel
 def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
     """Writes the spans of the numbers and the tag. Returns where the head ends, or a fault and its position."""
-    end, after_tab = at, at
+    end = after_tab = at
     while byte_at(text, end) != BAR and not ends_line(byte_at(text, end)):
         end += 1
         if after_tab == at and byte_at(text, end - 1) == TAB:  # what comes before a first tab is not read
             after_tab = end
     for slot in range(_TAG_SLOT + 1):
         put_span(head, slot, 0, 0)
-    at, numbers = skip_blanks(text, after_tab), 0
+    at = skip_blanks(text, after_tab)
+    numbers = 0
     while at < end:
         stop = token_end(text, at, BAR, BAR)
-        following, quoted = skip_blanks(text, stop), byte_at(text, at) == _APOSTROPHE
+        following = skip_blanks(text, stop)
+        quoted = byte_at(text, at) == _APOSTROPHE
         if following == end and (quoted or stop == end):
             put_span(head, _TAG_SLOT, at + quoted, stop)
         elif numbers == _TAG_SLOT:
@@ -160,16 +175,16 @@ def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
 @lean_kernel
 def _scan(
     text: Array,
-    heads: Array,  # this and the rest are written: spans, int32[rows, 4, 2]
-    offsets: Array,
-    indices: Array,
-    namespaces: Array,
-    values: Array,
-    hard_values: Array,  # the span of each value that needs a full parser, and its entry
-    scaled_by: Array,  # by entry, a position in `scales`, or -1
-    scales: Array,  # spans
-    recent: Array,  # the latest hash to end in each position, so that few names are listed twice; or empty, for none
-    names: Array,
+    heads: Array,  # out: int32[rows, 4, 2], the spans of label, weight, base and tag
+    offsets: Array,  # out: int64[rows + 1], where each row's entries begin
+    indices: Array,  # out: uint32[entries], hashes
+    namespaces: Array,  # out: uint8[entries], the first byte of each entry's namespace
+    values: Array,  # out: float64[entries]
+    hard_values: Array,  # out: int32[count, 3], the span of each value that needs a full parser, and its entry
+    scaled_by: Array,  # out: int32[entries], a position in `scales`, or -1
+    scales: Array,  # out: spans, int32[count, 2]
+    recent: Array,  # scratch: the latest hash by its low bits, so that few names are listed twice. Empty lists none.
+    names: Array,  # out: int32[count, _NAME_FIELDS]
 ) -> tuple[int, int, int, int, int, int]:
     """The numbers of rows, of hard_values values, of scales and of names, and any fault with its position."""
     at = rows = entries = hard_count = scale_count = name_count = offsets[0] = 0
@@ -181,24 +196,34 @@ def _scan(
         if fault:
             return rows, 0, 0, 0, fault, at
         while byte_at(text, at) == BAR:
-            bar, stop = at, token_end(text, at + 1, COLON, BAR)
-            seed, namespace = hash_name(text, bar + 1, stop, 0), byte_at(text, bar + 1) if stop > bar + 1 else SPACE
-            at, scale, nameless, namespace_end = stop, -1, 0, stop
+            bar = at
+            stop = token_end(text, bar + 1, COLON, BAR)
+            seed = hash_name(text, bar + 1, stop, 0)
+            namespace = byte_at(text, bar + 1) if stop > bar + 1 else SPACE
+            at = namespace_end = stop
+            scale = -1
+            nameless = 0  # features such as `:3` are numbered within their namespace
             if byte_at(text, stop) == COLON:
                 at = token_end(text, stop, BAR, BAR)
                 if stop == bar + 1 or at == stop + 1:
                     return rows, 0, 0, 0, _NO_NAMESPACE if stop == bar + 1 else _NO_VALUE, bar
                 put_span(scales, scale_count, stop + 1, at)
-                scale, scale_count = scale_count, scale_count + 1
+                scale = scale_count
+                scale_count += 1
 
             at = skip_blanks(text, at)
             while byte_at(text, at) != BAR and not ends_line(byte_at(text, at)):
-                name, value, slot = at, 1.0, unsigned(entries)
+                name = at
+                value = 1.0
+                slot = unsigned(entries)
                 index, at = few_digits(text, at)
                 while is_digit(byte_at(text, at)):  # the commonest names are read in one pass
-                    index, at = (10 * index + byte_at(text, at) - ZERO) & _LOW_32_BITS, at + 1
-                stop, scaled_by[slot] = token_end(text, at, COLON, BAR), scale
-                index, at = (index + seed) & _LOW_32_BITS if stop == at else murmur3(text, name, stop, seed), stop
+                    index = (10 * index + byte_at(text, at) - ZERO) & _LOW_32_BITS
+                    at += 1
+                stop = token_end(text, at, COLON, BAR)
+                scaled_by[slot] = scale
+                index = (index + seed) & _LOW_32_BITS if stop == at else murmur3(text, name, stop, seed)
+                at = stop
                 if byte_at(text, stop) == COLON:
                     start = skip_blanks(text, stop + 1)
                     value, end = short_number(text, start)
@@ -207,13 +232,19 @@ def _scan(
                         return rows, 0, 0, 0, _NO_VALUE, name
                     if (at > end or np.isnan(value)) and _is_meant_as_number(text, start, at):
                         put_span(hard_values, hard_count, start, at)
-                        hard_values[hard_count, 2], hard_count = entries, hard_count + 1
+                        hard_values[hard_count, 2] = entries
+                        hard_count += 1
                     elif at > end or np.isnan(value):  # a category, which a bar does not end
                         at = stop = token_end(text, start, SPACE, SPACE)
-                        index, value, scaled_by[slot] = hash_name(text, start, at, index), 1.0, -1
+                        index = hash_name(text, start, at, index)
+                        value = 1.0
+                        scaled_by[slot] = -1
                 if name == stop:
-                    index, nameless = (seed + nameless) & _LOW_32_BITS, nameless + 1
-                indices[slot], namespaces[slot], values[slot] = index, namespace, value
+                    index = (seed + nameless) & _LOW_32_BITS
+                    nameless += 1
+                indices[slot] = index
+                namespaces[slot] = namespace
+                values[slot] = value
                 if recent.size and recent[unsigned(index & (recent.size - 1))] != index:
                     recent[unsigned(index & (recent.size - 1))] = index
                     for field, number in enumerate((entries, bar + 1, namespace_end, name, stop)):

@@ -29,7 +29,8 @@ def _scrambled(word: int) -> int:
 @inlined
 def murmur3(text: Array, start: int, stop: int, seed: int) -> int:
     """Austin Appleby's MurmurHash3, in its 32-bit form for x86."""
-    state, at = seed, start
+    state = seed
+    at = start
     while at + 4 <= stop:
         word = byte_at(text, at) | byte_at(text, at + 1) << 8 | byte_at(text, at + 2) << 16
         state = (
