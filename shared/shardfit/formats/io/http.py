@@ -3,7 +3,6 @@
 import io
 import shutil
 import ssl
-import time
 from collections.abc import Callable, Iterator
 from functools import cache
 from tempfile import TemporaryFile
@@ -12,8 +11,9 @@ from typing import IO, Any, TypeVar
 import httpx
 
 from shardfit.formats.io.locations import FileStatus, cannot_read
+from shardfit.transport.retry import retry
 
-PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds before each further attempt
+RETRY_SECONDS = 8.0  # for which a request is repeated after it first fails
 
 _TIMEOUT_SECONDS = 60
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 class _TransientError(Exception):
     """Another attempt may succeed."""
+
+
+_RETRIED_ERRORS = (_TransientError, httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError)
 
 
 class HttpFile(io.RawIOBase):
@@ -136,18 +139,12 @@ class HttpFile(io.RawIOBase):
         return piece
 
     def _retry(self, attempt: Callable[[], T]) -> T:
-        pauses = iter(PAUSES)
-        while True:
-            try:
-                return attempt()
-            except (_TransientError, httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError) as error:
-                self._disconnect()
-                pause = next(pauses, None)
-                if pause is None:
-                    raise cannot_read(self._url, str(error) or type(error).__name__) from None
-            except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-                raise cannot_read(self._url, error) from None
-            time.sleep(pause)
+        """Repeat `attempt` on a new connection while it fails transiently. Raise any lasting failure as ours."""
+        try:
+            return retry(attempt, RETRY_SECONDS, errors=_RETRIED_ERRORS, on_retry=lambda error: self._disconnect())
+        except (_TransientError, httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            self._disconnect()
+            raise cannot_read(self._url, str(error) or type(error).__name__) from None
 
 
 @cache

@@ -21,8 +21,7 @@ TEXT = ("n\n" + "".join(f"{number}\n" for number in NUMBERS)).encode()
 
 
 @pytest.fixture
-def web(monkeypatch):
-    monkeypatch.setattr(http, "PAUSES", (0, 0))
+def web():
     with WebServer() as server:
         yield server
 
@@ -67,9 +66,10 @@ def test_a_cut_is_noticed_without_a_stated_length(web):
 
 @pytest.mark.parametrize(
     ("faults", "cause"),
-    [([404], "404 Not Found"), ([403], "403 Forbidden"), ([500] * 3, "500 Internal"), ([None] + ["cut"] * 30, "clos")],
+    [([404], "404 Not Found"), ([403], "403 Forbidden"), ([500] * 30, "500 Internal"), ([None] + ["cut"] * 30, "clos")],
 )
-def test_a_lasting_failure_is_named(web, faults, cause):
+def test_a_lasting_failure_is_named(web, faults, cause, monkeypatch):
+    monkeypatch.setattr(http, "RETRY_SECONDS", 0.1)
     web.faults = list(faults)
     with pytest.raises(InvalidInputError, match=rf"^cannot read 'http://[^']*/rows.csv': .*{cause}"):
         read_table(web.put("/rows.csv", TEXT))
