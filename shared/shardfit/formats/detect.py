@@ -1,4 +1,4 @@
-"""A file's format, from its name and its first lines."""
+"""Detects a file's format from its name and its first bytes or lines."""
 
 import re
 from pathlib import PurePath
@@ -75,18 +75,22 @@ def _unless_contradicted(format: Format, options: FileOptions) -> Format:
 
 
 def _is_libsvm(lines: list[bytes]) -> bool:
-    """Most lines suffice, so that the parser can place a faulty one."""
+    """Return whether most lines look like LIBSVM. Not all need to, so that the parser can report a faulty one."""
     with_entries = [line for line in lines if not _LIBSVM_LABEL.match(line)]
     return 2 * sum(bool(_LIBSVM_ROW.match(line)) for line in with_entries) > len(with_entries)
 
 
 def _may_lack_a_label(line: bytes) -> bool:
+    """Return whether a line's first token could be INDEX:VALUE just as well as LABEL:WEIGHT."""
     match = _TWO_ENTRIES.match(line)
     return bool(match and (match[2] is None or int(match[1]) < int(match[2])))
 
 
 def _is_vw(lines: list[bytes]) -> bool:
-    """A table with bars between its cells has a header, no space before its first bar, or spaces after all."""
+    """Return whether the lines are Vowpal Wabbit's text, and not a table with bars between its cells.
+
+    Such a table has a header, or no space before its first bar, or a space after every bar.
+    """
     heads = [head for line in lines if (head := _VW_HEAD.match(line))]
     if 2 * len(heads) <= len(lines) or not _VW_HEAD.match(lines[0]) or b" " not in lines[0]:
         return False

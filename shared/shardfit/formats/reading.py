@@ -1,4 +1,4 @@
-"""The one way in for files: picks each file's reader, and parses parts in parallel, in order."""
+"""Reads files of any format: picks each file's reader, and parses the parts in parallel."""
 
 import os
 from collections import deque
@@ -35,6 +35,8 @@ _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
 @dataclass(frozen=True)
 class Parsed:
+    """A part of a file, and the chunk of rows that was parsed from it."""
+
     position: int  # of its file among those that are read
     part: Part
     chunk: Chunk
@@ -42,7 +44,10 @@ class Parsed:
 
 
 def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generator[Parsed, None, None]:
-    """At least one chunk of each file. Only a few parts are read ahead, so memory is flat."""
+    """Yield the files' chunks in order, at least one for each file.
+
+    Only a few parts are read ahead, so memory does not grow with the data.
+    """
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     bytes_before = [0, *accumulate(file.size for file in files)]
     ahead: deque[tuple[int, Part, Future[Chunk]]] = deque()
@@ -64,7 +69,7 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
 
 
 def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
-    """Spark leaves empty files among the others."""
+    """Return the files that are not empty, since Spark leaves empty ones among the others. One must be left."""
     if not any(file.size for file in files):
         raise InvalidInputError(f"{quoted(files[0].name, 200)} is empty")
     return [file for file in files if file.size]
@@ -76,6 +81,7 @@ def find_format(file: SourceFile, options: FileOptions) -> Format:
 
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
+    """Yield a file's parts, not yet parsed, from the reader of its format."""
     format = find_format(file, settings.options)
     with naming(file, settings.options.encoding):
         match format:
@@ -102,6 +108,7 @@ def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
 
 
 def _parse(part: Part, file: SourceFile, settings: ReadSettings) -> Chunk:
+    """Parse a part, and add what its reader leaves out: a sparse format's kept columns, and folder columns."""
     chunk = part.parse()
     if part.reading.format in ("libsvm", "vw"):
         for name, own in match_names(settings.keep, list(chunk.kinds)).items():
@@ -118,7 +125,7 @@ def _parse(part: Part, file: SourceFile, settings: ReadSettings) -> Chunk:
 
 @contextmanager
 def naming(file: SourceFile, encoding: str) -> Iterator[None]:
-    """Every failure to read becomes one line that names the file."""
+    """Turn every failure to read into a one-line error that names the file, and the line where that is known."""
     name = quoted(file.name, 200)
     try:
         yield

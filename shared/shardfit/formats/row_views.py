@@ -1,4 +1,4 @@
-"""A table's rows as people's own training loops take them: in parts, or one at a time."""
+"""Serves a table's rows to users' own training loops: in parts, or one at a time."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from shardfit.messages.sparse import FEATURES, SparseColumn
 
 
 def read_part(table: Table, part: int, request: PartRequest, default_limit: int) -> PartBatch:
+    """Return one batch of a part, when the table is divided into `request.of` parts."""
     rows = table.schema.rows
     parts = request.of
     if part >= parts:
@@ -28,6 +29,7 @@ def read_part(table: Table, part: int, request: PartRequest, default_limit: int)
 
 
 def read_row(table: Table, row: int, label: str | None) -> Row:
+    """Return one row with its label, and the squared norm of its numeric and boolean features."""
     if row >= table.schema.rows:
         raise NotFoundError(f"row={row}: the data set has rows 0 to {table.schema.rows - 1}")
     kinds = {column.name: column.kind for column in table.schema.columns}

@@ -1,4 +1,4 @@
-"""The formats that a file's first bytes give away: those that are read, and those that are refused by name."""
+"""Recognises binary formats by a file's first bytes: those that can be read, and those that are refused by name."""
 
 import re
 import zipfile

@@ -1,4 +1,4 @@
-"""A data set as numbered rows, whatever files and chunks they came from."""
+"""Presents a data set as numbered rows, whatever files and chunks they came from."""
 
 import math
 from bisect import bisect_right
@@ -22,11 +22,15 @@ MAX_BATCH_CELLS = 1 << 27
 
 
 def most_shard_rows(row_cells: int) -> int:
+    """Return the most rows that a shard may have, when each row holds `row_cells` cells."""
     return max(1, min(1 << 18, (1 << 23) // max(row_cells, 1)))  # a model with no split reads no column
 
 
 def default_shard_rows(schema: Schema) -> int:
-    """Shards come in multiples of 24 where the data is large, which 2, 3, 4, 6, 8 or 12 workers share evenly."""
+    """Return the rows of a shard for a data set that does not say.
+
+    Large data is cut into a multiple of 24 shards, which 2, 3, 4, 6, 8 or 12 workers share evenly.
+    """
     row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // max(schema.rows, 1)
     most = most_shard_rows(row_cells)
     shards = 24 * max(math.ceil(schema.rows / (24 * most)), 1)
@@ -34,6 +38,8 @@ def default_shard_rows(schema: Schema) -> int:
 
 
 class Table:
+    """A data set's rows, numbered from 0. `chunk_rows` counts the rows of each chunk, and `load` fetches one."""
+
     def __init__(self, schema: Schema, chunk_rows: Sequence[int], load: Callable[[int], Rows]) -> None:
         self.schema = schema
         self._kinds = {column.name: column.kind for column in schema.columns}
@@ -42,11 +48,13 @@ class Table:
 
     @classmethod
     def in_memory(cls, files: Sequence[SourceFile], settings: ReadSettings, where: Where | None = None) -> "Table":
+        """Parse the files, and return a table that holds all their chunks in memory."""
         chunks: list[Rows] = []
         schema = summarize(files, settings, lambda parsed: chunks.append(parsed.chunk.rows), where)
         return cls(schema, [chunk.count for chunk in chunks], chunks.__getitem__)
 
     def read(self, request: BatchRequest) -> SampleBatch:
+        """Return the requested rows and columns as one batch."""
         names = list(self._kinds) if request.columns is None else request.columns
         for name in names:
             self._check_name(name)
@@ -72,7 +80,7 @@ class Table:
         return SampleBatch(count=count, columns=columns, row_ids=row_ids)
 
     def chunks(self) -> Iterator[tuple[int, Rows]]:
-        """Each with the id of its first row."""
+        """Yield the id of each chunk's first row, and the chunk."""
         return ((start, self._load(number)) for number, start in enumerate(self._starts[:-1]))
 
     def count_values(self, name: str) -> ValueCounts:
@@ -85,7 +93,7 @@ class Table:
         return counter.result(self._kinds[name])
 
     def _locate(self, request: BatchRequest) -> Iterator[tuple[Rows, Array | slice | None]]:
-        """The chunks that hold the requested rows, and which of their rows those are, or None for all."""
+        """Yield each chunk that holds requested rows, and which of its rows those are, or None for all."""
         for number in range(bisect_right(self._starts, request.start) - 1, len(self._starts) - 1):
             first, after = self._starts[number : number + 2]
             if first >= request.stop:
@@ -99,6 +107,7 @@ class Table:
                     yield self._load(number), request.row_ids[low:high] - first
 
     def _join(self, name: str, pieces: list[Column]) -> Column:
+        """Join a column's pieces. A text column stays text even if these rows have no value in it."""
         joined = join_columns(pieces or [self._load(0).column(name).take(slice(0))])
         return as_text(joined) if self._kinds[name] in TEXT_KINDS else joined
 

@@ -34,7 +34,10 @@ class TextPart:
 
 
 class LineError(InvalidInputError):
-    """A fault on a line of a part, counted from 1. Only when there is one are the earlier lines counted."""
+    """A fault on a line of the part that begins at `offset`.
+
+    `line` counts from 1 within that part. The lines of earlier parts are counted only once there is a fault to report.
+    """
 
     def __init__(self, offset: int, line: int, detail: str) -> None:
         super().__init__(detail)
@@ -70,13 +73,17 @@ def count_line_ends(text: bytes) -> int:
 
 
 def lines_end(text: bytes) -> int:
+    """Return the length of the whole lines that `text` begins with."""
     # A final CR may be half of a CRLF.
     after_newline = text.rfind(b"\n") + 1
     return max(after_newline, text.rfind(b"\r", after_newline, len(text) - 1) + 1)
 
 
 def read_head(file: SourceFile, encoding: str) -> TextPart:
-    """Whole lines from the top, after any byte-order mark: enough of them to go by, however wide they are."""
+    """Return whole lines from the top of a file, after any byte-order mark.
+
+    Wide lines make it read on, so that there are enough of them to detect the layout from.
+    """
     with open_stream(file, encoding) as stream:
         head = stream.read(_HEAD_BYTES)
         while following := stream.read(len(head) or 1):
@@ -93,7 +100,7 @@ def read_head(file: SourceFile, encoding: str) -> TextPart:
 def cut_parts(
     read: Callable[[int], bytes], records_end: RecordsEnd, offset: int = 0, part_bytes: int | None = None
 ) -> Iterator[TextPart]:
-    """The text that `read` gives, which begins a record at `offset`."""
+    """Yield the text that `read` gives, in parts that end where records do. A record must begin at `offset`."""
     part_bytes = part_bytes or PART_BYTES
     text = read(part_bytes)
     while following := read(part_bytes):
@@ -107,6 +114,7 @@ def cut_parts(
 
 
 def decode_part(part: TextPart) -> str:
+    """Return a part's text, or raise a LineError for the first line that is not UTF-8."""
     try:
         return part.text.decode()
     except UnicodeDecodeError as error:

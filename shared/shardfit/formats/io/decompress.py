@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked, and its text as UTF-8."""
+"""Unpacks a compressed file as it is read, and converts its text to UTF-8."""
 
 import re
 import zipfile
@@ -27,6 +27,8 @@ _ENDING = re.compile(r"\.(gz|bz2|zst|xz|lz4)$")
 
 @dataclass
 class UnpackedStream:
+    """A file's content after unpacking, which also knows how much of the stored file has been read."""
+
     compression: str | None
     name: str  # of the content: a zip's member, or the file without its ending for compression
     _file: IO[bytes]
@@ -34,7 +36,7 @@ class UnpackedStream:
     _unpacked: int = 0
 
     def read(self, size: int) -> bytes:
-        """Fewer bytes only at the end."""
+        """Return the next `size` bytes, or fewer only at the end."""
         data = self._content.read(size)
         self._unpacked += len(data)
         if self.compression:
@@ -42,7 +44,7 @@ class UnpackedStream:
         return data
 
     def consumed(self) -> int:
-        """Bytes of the file so far, as it is stored."""
+        """Return how many bytes of the stored, still packed, file have been read."""
         return self._file.tell()
 
 
@@ -53,6 +55,7 @@ def compression_of(start: bytes) -> str | None:
 
 @contextmanager
 def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[UnpackedStream]:
+    """Open a file's content. Its first bytes, not its name, decide how it is unpacked."""
     with ExitStack() as stack:
         raw = stack.enter_context(file.open())
         compression = compression_of(raw.read(10))
@@ -77,6 +80,7 @@ def open_stream(file: SourceFile, encoding: str = "utf-8") -> Iterator[UnpackedS
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
+    """Return the name of the one file in a zip, or refuse a zip that has more or none."""
     members = [
         member
         for member in archive.infolist()

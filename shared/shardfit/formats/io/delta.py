@@ -1,4 +1,4 @@
-"""The live files of a Delta Lake table, as the deltalake package finds them in the table's log."""
+"""Finds the live files of a Delta Lake table, by letting the deltalake package read the table's log."""
 
 import re
 import shutil
@@ -56,6 +56,8 @@ class LiveFile:
 
 @dataclass(frozen=True)
 class DeltaSnapshot:
+    """The latest version of a table: the files that hold its rows, and how to read them."""
+
     layout: DeltaLayout
     files: list[LiveFile]
     partition_kinds: dict[str, Kind]
@@ -127,7 +129,7 @@ def _sidecars_of(checkpoint: Path) -> Iterator[str]:
 
 
 def _describe(location: str, table: Any) -> DeltaSnapshot:
-    """Raise ValueError for a table whose rows are not just those of its live files."""
+    """Return the snapshot of a `DeltaTable`. Raise ValueError if its rows are not just those of its live files."""
     if unknown := set(table.protocol().reader_features or ()) - _KNOWN_FEATURES:
         raise ValueError(f"it uses the feature {min(unknown)}: export it as Parquet")
     metadata = table.metadata()

@@ -1,4 +1,4 @@
-"""Writing to a path or a URI."""
+"""Writes files and folders of results to a path or a URI."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,17 +12,20 @@ from shardfit.util.files import replacing
 
 
 def writing(place: str) -> AbstractContextManager[BinaryIO]:
-    """A file that is whole or not there."""
+    """Open a file to write, which appears at `place` only once it is whole."""
     return create_remote(place) if is_uri(place) else replacing(Path(place))
 
 
 class Folder:
+    """A folder on this machine, or a prefix in an object store, that results are written to."""
+
     def __init__(self, place: str) -> None:
         if "\0" in place or parse_member(place) or (is_uri(place) and fixed_prefix(place) != place):
             raise InvalidInputError(f"{quoted(place, 200)} is not a folder or a prefix")
         self.place = place.rstrip("/") if is_uri(place) else str(Path(place).resolve())
 
     def make(self) -> None:
+        """Create the folder. A prefix needs no creating."""
         if not is_uri(self.place):
             try:
                 Path(self.place).mkdir(parents=True, exist_ok=True)

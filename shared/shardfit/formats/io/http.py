@@ -1,4 +1,7 @@
-"""Files behind `http://` and `https://`, streamed, and resumed after a passing failure."""
+"""Streams files behind `http://` and `https://`, and resumes them after a transient failure.
+
+fsspec's HTTP file system needs aiohttp, and cannot seek on a server that has no ranges.
+"""
 
 import io
 import shutil
@@ -29,7 +32,10 @@ _RETRIED_ERRORS = (_TransientError, httpx.NetworkError, httpx.TimeoutException, 
 
 
 class HttpFile(io.RawIOBase):
-    """A seek asks the server for a range. If the server has no ranges, a seek downloads to a temporary file."""
+    """A file on a web server, read through one open response.
+
+    A seek asks the server for a range. If the server has no ranges, a seek downloads the file to a temporary one.
+    """
 
     def __init__(self, url: str, size: int | None = None) -> None:
         """`size` is the length that the file is known to have, in case the server does not say."""
@@ -161,6 +167,7 @@ def _status_of(response: httpx.Response) -> FileStatus:
 
 
 def _without_first(count: int, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the pieces without their first `count` bytes, for a server that sends the whole file again."""
     for piece in pieces:
         if len(piece) > count:
             yield piece[count:]

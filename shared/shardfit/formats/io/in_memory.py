@@ -1,4 +1,4 @@
-"""Rows that a Python program holds, in the place of a file."""
+"""Lets rows that a Python program holds stand wherever a file can."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +15,8 @@ _NAME = "rows in memory"
 
 
 class InMemoryTable(SourceFile):
+    """An Arrow table that is read as if it were a Parquet file."""
+
     table: Any
 
     @classmethod
@@ -23,7 +25,7 @@ class InMemoryTable(SourceFile):
 
     @contextmanager
     def saved(self) -> Iterator[SourceFile]:
-        """As a file that reads the same."""
+        """Yield a temporary Parquet file that gives the same rows, for uploading."""
         import pyarrow.parquet
 
         with TemporaryDirectory(prefix="shardfit-") as folder:

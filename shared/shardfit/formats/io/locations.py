@@ -1,4 +1,4 @@
-"""The forms that a source's location takes: a path, a URI, or a member of an archive."""
+"""Parses the forms that a source's location takes: a path, a URI, or a member of an archive."""
 
 import re
 from typing import NamedTuple
@@ -9,12 +9,14 @@ from shardfit.errors import InvalidInputError, quoted
 
 
 class FileStatus(NamedTuple):
+    """What a file's storage says about it, without its being read."""
+
     size: int | None  # None if the server does not say
     stamp: str  # changes whenever the file is written; empty if the storage has nothing that does
 
 
 class ArchiveMember(NamedTuple):
-    """`zip://a.csv::two.zip`, which is how fsspec names a file inside an archive."""
+    """A file inside an archive. It is written as fsspec writes it: `zip://a.csv::two.zip`."""
 
     protocol: str
     path: str
@@ -36,6 +38,7 @@ def cannot_read(location: str, reason: object) -> StorageError:
 
 
 def as_path_or_uri(source: str) -> str:
+    """Return the path that a `file://` URI names, and any other source as it is."""
     return url2pathname(urlsplit(source).path) if source.startswith("file://") else source
 
 

@@ -1,4 +1,4 @@
-"""Files behind `s3://` and the other URIs that fsspec knows."""
+"""Lists, reads and writes the files behind `s3://` and the other URIs that fsspec knows."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -72,7 +72,7 @@ def list_remote(folder: str) -> list[str]:
 
 
 def describe_remote(uri: str) -> FileStatus | None:
-    """Return None if there is no such file."""
+    """Return a file's size and stamp, or None if there is no such file."""
     with _translating_errors(uri), suppress(FileNotFoundError):
         return _status_of(_look_up(*_connect(uri)))
     return None
@@ -111,6 +111,7 @@ def remove_remote(uris: Iterable[str]) -> None:
 
 
 def _connect(uri: str) -> tuple[Any, str]:
+    """Return a URI's file system, without any listings that it has cached, and the URI's path in it."""
     import fsspec
 
     system, path = fsspec.url_to_fs(uri)
@@ -141,6 +142,7 @@ def _as_uri(path: str, base: str, base_path: str) -> str:
 
 @contextmanager
 def _translating_errors(uri: str, verb: str = "read") -> Iterator[None]:
+    """Turn whatever a file system raises into a StorageError that names the URI."""
     try:
         yield
     except ShardfitError:

@@ -1,4 +1,4 @@
-"""From files, folders, globs and URIs to a list of files."""
+"""Turns the sources that a user names (files, folders, globs and URIs) into a list of files."""
 
 import glob
 import os
@@ -56,24 +56,27 @@ Permit = Callable[[str], None]  # raises unless a path or a URI may be read
 
 
 class SourceFile(Message):
+    """One file of a data set, as it was when it was listed."""
+
     location: str
     name: str
-    """What messages call it. Its ending hints at its format, and its folders may be columns."""
+    """The name that messages use. Its ending hints at the format, and its folders may be columns."""
     size: int
     stamp: str
     """Changes whenever the file is written."""
     header: str | None = None
     """The text of the header file beside it."""
     revision: int = 0
-    """Of the reading rules. A stored data set keeps its revision, so that its files give the same rows again."""
+    """The revision of the reading rules. A stored data set keeps its own, so its files give the same rows again."""
     folder_kinds: dict[str, Kind] = {}
-    """Of the columns that its `key=value` folders make, as decided for all of the data set's files."""
+    """The kinds of the columns that its `key=value` folders make, as decided over all of the data set's files."""
     delta: DeltaLayout | None = None
     nonce: str = ""
     """Keeps a file whose storage does not tell its versions apart from being found in the cache."""
 
     @property
     def header_name(self) -> str:
+        """The name that a header file beside this file would have."""
         return self.name[: max(self.name.rfind("/"), self.name.rfind("\\")) + 1] + HEADER_FILE
 
     def open(self) -> AbstractContextManager[BinaryIO]:
@@ -122,6 +125,7 @@ def list_files(sources: Iterable[str], permit: Permit = lambda location: None) -
 
 
 def with_headers(files: Sequence[SourceFile], headers: Sequence[SourceFile]) -> list[SourceFile]:
+    """Return the files, each with the text of the header file that is in its folder, if one of `headers` is."""
     texts = {}
     for header in headers:
         try:
@@ -148,6 +152,7 @@ def fixed_part(source: str) -> str:
 
 
 def _find(source: str, permit: Permit) -> Iterator[SourceFile]:
+    """Return the files of one source. Nothing is listed until `permit` has allowed the source's fixed part."""
     if not source or "\0" in source:
         raise InvalidInputError(f"{quoted(source)} is not a path")
     source = as_path_or_uri(source)
@@ -227,6 +232,7 @@ def _group_by_table(paths: list[Path], permit: Permit) -> tuple[dict[Path, set[s
 
 
 def _walk(folder: Path, permit: Permit) -> Iterator[SourceFile]:
+    """Yield the files in a local folder at any depth, in name order."""
     if format := local_table_format(folder):
         yield from _find_in_table(str(folder), format, {"."}, permit, {})
         return
@@ -250,6 +256,7 @@ def _relative_name(path: Path, folder: Path) -> str:
 
 
 def _find_remote(source: str, base: str, permit: Permit) -> Iterator[SourceFile]:
+    """Yield the files that a URI names. `base` is the source's fixed part."""
     is_glob = base != source
     if is_http(source) and not is_glob:
         yield _describe(source)

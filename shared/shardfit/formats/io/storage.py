@@ -1,4 +1,4 @@
-"""Opening and describing the file at any location."""
+"""Opens, describes and lists any location, by handing it to the storage that its form calls for."""
 
 import hashlib
 import io
@@ -110,6 +110,7 @@ def _members(archive: zipfile.ZipFile | tarfile.TarFile) -> Iterator[tuple[str, 
 
 @contextmanager
 def _unpacking(archive: str) -> Iterator[None]:
+    """Turn the errors of reading an archive into ones that name it."""
     try:
         yield
     except TooLargeError as error:

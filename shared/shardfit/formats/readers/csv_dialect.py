@@ -1,4 +1,4 @@
-"""How a delimited file is laid out: its separator, any title, and its header."""
+"""Detects how a delimited file is laid out: its separator, any title above the table, and its header."""
 
 import csv
 import io
@@ -32,6 +32,8 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 
 @dataclass(frozen=True)
 class Record:
+    """One row of a delimited file. It spans several lines if a quoted cell holds a line end."""
+
     line: int  # its first, from 1
     last_line: int
     cells: list[str]
@@ -39,11 +41,14 @@ class Record:
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not blank."""
         return sum(1 for cell in self.cells if cell.strip())
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """The layout of a delimited file. `header` holds the header's cells as written, and `names` the tidied names."""
+
     separator: str
     names: list[str]
     fields: int  # in a row: one more than `names` where rows end with a separator
@@ -72,9 +77,10 @@ def read_records(
 
 
 def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], header_line: str | None) -> Dialect:
-    """`known_names` are columns that the user or a model expects, which give a header away.
+    """Return the layout that the top of a file shows, within what the options state.
 
-    `header_line` holds the names, if they are kept in a file of their own.
+    `known_names` are columns that the user or a model expects, which give a header away. `header_line` holds the names,
+    if they are kept in a file of their own.
     """
     separator = options.separator or max(
         _SEPARATORS, key=lambda one: _count_even_records(_first_records(sample, one, options))
@@ -118,6 +124,7 @@ def find_dialect(sample: str, options: ReadOptions, known_names: Sequence[str], 
 
 
 def _first_records(sample: str, separator: str, options: ReadOptions) -> list[Record]:
+    """Return the sample's first whole records, after any lines that the options skip."""
     skipped = options.skip_lines or 0
     lines = io.StringIO(sample, newline="")
     for _ in range(skipped):
@@ -129,6 +136,7 @@ def _first_records(sample: str, separator: str, options: ReadOptions) -> list[Re
 
 
 def _are_empty(rows: Sequence[Record], start: int) -> bool:
+    """Return whether every cell from position `start` on is blank in all the rows."""
     return not any("".join(row.cells[start:]).strip() for row in rows)
 
 
@@ -138,7 +146,7 @@ def _commonest_width(records: Sequence[Record]) -> int:
 
 
 def _count_even_records(records: Sequence[Record]) -> int:
-    """How many records a separator cuts into the same number of cells, if that is more than one."""
+    """Return how many records have the commonest number of cells, or one fewer. One cell counts for nothing."""
     width = _commonest_width(records) if records else 1
     if width == 1:
         return 0
@@ -146,7 +154,10 @@ def _count_even_records(records: Sequence[Record]) -> int:
 
 
 def _count_title_records(records: list[Record], spelling: Spelling, known_names: Sequence[str]) -> int:
-    """Records above the table. One that could be part of it is a title only if a sure header follows."""
+    """Return how many records stand above the table.
+
+    A record that could be part of the table counts as a title only if a sure header follows it.
+    """
     width = _commonest_width(records)
     candidates = records[: min(_MAX_TITLE_RECORDS, len(records) - 1)]
     if width == 1:
@@ -167,7 +178,10 @@ def _count_title_records(records: list[Record], spelling: Spelling, known_names:
 
 
 def _is_header(top: Record, body: list[Record], spelling: Spelling, known_names: Sequence[str]) -> bool | None:
-    """A name is not a value of its column's kind. None where no column of numbers, dates or booleans can tell."""
+    """Return whether `top` names the columns, judged by its cells not being of their columns' kinds.
+
+    Return None if there is no column of numbers, dates or booleans to judge by.
+    """
     cells = [cell.strip() for cell in top.cells]
     if match_names(known_names, cells) or (len(cells) > 2 and cells == [str(n) for n in range(len(cells))]):
         return True  # 0,1,2 is what pandas writes for unnamed columns
@@ -194,10 +208,12 @@ def _is_header(top: Record, body: list[Record], spelling: Spelling, known_names:
 
 
 def _has_run_of_years(cells: list[str]) -> bool:
+    """Return whether two neighbouring cells are consecutive years, as in the header `country,2019,2020`."""
     years = [int(cell) if re.fullmatch(r"\s*(19|20)[0-9][0-9]\s*", cell) else 0 for cell in cells]
     return any(one + 1 == following for one, following in pairwise(years))
 
 
 def _kind_with_either_mark(present: pa.Array) -> str | None:
+    """Return the cells' kind with a decimal point or else a decimal comma, or None if they are text either way."""
     kinds = (guess_kind("", present, Spelling(decimal=mark)).kind for mark in ".,")
     return next((kind for kind in kinds if kind not in TEXT_KINDS), None)

@@ -1,4 +1,4 @@
-"""Where records end in delimited text that has quotes. Importing it loads numba."""
+"""Finds where records end in delimited text that has quotes. Importing it loads numba."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ _QUOTE, _SPACE, _LF, _CR = b'" \n\r'
 
 
 def scan_quoted(text: bytes, separator: str, fields: int = 1) -> tuple[int, bool]:
-    """The length of the whole records that `text` begins with, and whether a quote may be a stray one.
+    """Return the length of the whole records that `text` begins with, and whether a quote may be a stray one.
 
-    It may if it is never closed, or encloses as many separators as whole rows of `fields` would.
+    A quote may be stray if it is never closed, or encloses as many separators as whole rows of `fields` cells would.
     """
     return _scan(np.frombuffer(text, np.uint8), ord(separator), fields)
 

@@ -1,4 +1,4 @@
-"""Folders called `key=value`, as Hive and Spark write them, become columns of the files within."""
+"""Turns folders called `key=value`, as Hive and Spark write them, into columns of the files within."""
 
 import re
 from collections.abc import Sequence

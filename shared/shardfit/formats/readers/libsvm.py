@@ -79,7 +79,7 @@ def _begins_query(text: Array, at: int) -> bool:
 
 @kernel
 def _sort_row(indices: Array, values: Array) -> bool:
-    """False if an index repeats."""
+    """Sort one row's indices, and the spans of their values, in place. Return False if an index repeats."""
     order = np.argsort(indices)
     old_indices = indices.copy()
     old_values = values.copy()
@@ -101,7 +101,7 @@ def _scan(
     indices: Array,  # out: uint32[entries]
     values: Array,  # out: spans, int32[entries, 2]
 ) -> tuple[int, int, int]:
-    """The number of rows, and any fault with its position."""
+    """Find the tokens of every row. Return the number of rows, and a fault's code and position in `text`."""
     at = rows = entries = offsets[0] = 0
     while at < text.size:
         line = at

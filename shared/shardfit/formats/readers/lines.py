@@ -1,4 +1,4 @@
-"""Reading formats that have one record a line."""
+"""Cuts files of the formats that have one record a line into parts."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,7 +15,7 @@ LineParser = Callable[[TextPart], Chunk]
 def read_lines(
     file: SourceFile, settings: ReadSettings, format: Format, parser_for: Callable[[TextPart], LineParser]
 ) -> Iterator[Part]:
-    """`parser_for` is shown the top of the file."""
+    """Yield a file's parts. `parser_for` is given the top of the file, and returns the parser for every part."""
     options = settings.options
     head = read_head(file, options.encoding).after_lines(options.skip_lines or 0)
     parse = parser_for(head)

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files, and tables in memory, as record batches."""
 
 import base64
 from collections.abc import Iterator
@@ -45,6 +45,7 @@ class _ParquetReader:
         self.has_own_columns: bool = self.schema.names == stored.names == list(self._stored_names.values())
 
     def batches(self, rows: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """Yield these columns in batches of `rows`. A Delta table's column that the file lacks is null."""
         stored_names = [self._stored_names[name] for name in columns if name in self._stored_names]
         count = 0
         for batch in self._parquet.iter_batches(rows, columns=stored_names):

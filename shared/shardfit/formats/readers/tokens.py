@@ -32,6 +32,8 @@ _TENS = 10 ** np.arange(8, dtype=np.uint64)
 
 
 class Tokens:
+    """A part's text as uint8[bytes], with arrays for a kernel to fill and the means to read the spans in them."""
+
     def __init__(self, part: TextPart) -> None:
         if not part.text.isascii():
             decode_part(part)
@@ -41,14 +43,15 @@ class Tokens:
         self._lines, self._marks = _count_marks(self.text)
 
     def empty_per_line(self, *shape: int, dtype: type = np.int32) -> Array:
-        """Room for each line, and one more."""
+        """Return an unfilled array with an element of this shape for each line, and one more."""
         return np.empty((self._lines + 1, *shape), dtype)
 
     def empty_per_token(self, *shape: int, dtype: type = np.int32) -> Array:
+        """Return an unfilled array with an element of this shape for as many tokens as the text can hold."""
         return np.empty((self._marks + 1, *shape), dtype)
 
     def numbers(self, spans: Array, default: float, role: str) -> Array:
-        """Correctly rounded float64."""
+        """Return float64[spans], correctly rounded. An empty span gives `default`, and `role` names one in errors."""
         spans = np.ascontiguousarray(spans)
         values = np.empty(len(spans))
         if _read_short_numbers(self.text, spans, default, values):
@@ -63,12 +66,13 @@ class Tokens:
         return values
 
     def words(self, spans: Array) -> Column:
+        """Return the spans as a text column, exactly as they are written."""
         return convert_cells(
             self._cells(np.ascontiguousarray(spans)), "categorical", Spelling(verbatim=True, keeps_spaces=True)
         )
 
     def fault(self, position: int, complaint: str) -> LineError:
-        """About the token that begins at `position`."""
+        """Return an error that quotes the token at `position`, followed by the complaint."""
         token = re.split(rb"\s", self._part.text[position : position + 200])[0]
         return self._error(position, f"{quoted(token.decode(errors='ignore'))} {complaint}")
 
@@ -84,11 +88,12 @@ class Tokens:
 
 
 def narrowed(values: Array) -> Array:
-    """As float32 where that loses nothing."""
+    """Return the values as float32 if that loses nothing, and otherwise as they are."""
     return _as_first_that_fits(values, np.float32)
 
 
 def narrowed_entries(values: Array) -> Array:
+    """Return sparse values as uint8 or float32 if that loses nothing, and otherwise as they are."""
     return _as_first_that_fits(values, np.uint8, np.float32)
 
 
@@ -133,7 +138,7 @@ def skip_blanks(text: Array, position: int) -> int:
 
 @inlined
 def token_end(text: Array, position: int, mark: int, other_mark: int) -> int:
-    """The next blank, line end, or one of the two marks."""
+    """Return the position of the next blank, line end, `mark` or `other_mark`."""
     byte = byte_at(text, position)
     while not (is_blank(byte) | ends_line(byte) | (byte == mark) | (byte == other_mark)):
         position += 1
@@ -148,7 +153,10 @@ def put_span(spans: Array, slot: int, start: int, stop: int) -> None:
 
 @inlined
 def short_number(text: Array, at: int) -> tuple[float, int]:
-    """The decimal number that begins here, and where it stops. NaN unless one exact operation rounds it."""
+    """Return the decimal number that begins at `at`, and where it stops.
+
+    The number is NaN unless a single multiplication or division of exact floats gives it, which rounds correctly.
+    """
     sign = byte_at(text, at)
     at += (sign == MINUS) | (sign == PLUS)
     first = at
@@ -180,7 +188,10 @@ def short_number(text: Array, at: int) -> tuple[float, int]:
 
 @inlined
 def few_digits(text: Array, at: int) -> tuple[int, int]:
-    """The number of up to seven digits that begins here, and where it stops, with no branch to guess wrongly."""
+    """Return the integer of up to seven digits that begins at `at`, and where it stops.
+
+    It has no branch on the digits for the processor to mispredict. Within 8 bytes of the text's end it reads none.
+    """
     if at + 8 > text.size:
         return 0, at
     # Seven bytes are taken as one integer. Each digit becomes 0 to 9, and adding 0x76 sets the top bit of any other
@@ -195,7 +206,7 @@ def few_digits(text: Array, at: int) -> tuple[int, int]:
 
 @inlined
 def _add_digits(text: Array, at: int, number: Any) -> tuple[Any, int]:
-    """Past 18 digits the number means nothing."""
+    """Append the digits at `at` to `number`. Return it and where they stop. Past 18 digits it means nothing."""
     while is_digit(byte_at(text, at)):
         number = (number & _TENFOLD_FITS) * unsigned(10) + unsigned(byte_at(text, at) - ZERO)
         at += 1
@@ -204,7 +215,7 @@ def _add_digits(text: Array, at: int, number: Any) -> tuple[Any, int]:
 
 @kernel
 def _count_marks(text: Array) -> tuple[int, int]:
-    """Line ends, and the bytes that a token can follow."""
+    """Return the number of line ends, and the number of bytes that a token can follow."""
     ends = marks = 0
     for start in range(0, text.size, 1 << 15):
         block = text[start : start + (1 << 15)]
@@ -220,7 +231,7 @@ def _count_marks(text: Array) -> tuple[int, int]:
 
 @lean_kernel
 def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -> int:
-    """Returns how many spans it leaves as NaN for a full parser."""
+    """Write each span's number to `out`, float64[spans]. Return how many it leaves as NaN for a full parser."""
     unread = 0
     for slot in range(out.size):
         start, stop = signed(spans[slot, 0]), signed(spans[slot, 1])
@@ -237,6 +248,7 @@ def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -
 
 @kernel
 def _gather(text: Array, spans: Array, out: Array) -> None:
+    """Write the spans' bytes to `out`, end to end."""
     filled = 0
     for slot in range(len(spans)):
         for position in range(spans[slot, 0], spans[slot, 1]):

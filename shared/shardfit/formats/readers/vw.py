@@ -1,6 +1,7 @@
-"""Vowpal Wabbit text: `[label [weight [base]]] [tag]|namespace[:scale] name[:value]...`. Importing it loads numba.
+"""Parses Vowpal Wabbit text: `[label [weight [base]]] [tag]|namespace[:scale] name[:value]...`.
 
 Where Vowpal Wabbit warns and drops the rest of a line, or reads a word as the number 0, this refuses the line.
+Importing it loads numba.
 """
 
 import numpy as np
@@ -106,7 +107,7 @@ def _finish_values(tokens: Tokens, values: Array, hard_values: Array, scales: Ar
 
 
 def _spell_names(text: Array, names: Array, indices: Array) -> HashNames:
-    """As Vowpal Wabbit shows them: namespace^name."""
+    """Return the names of the listed features as Vowpal Wabbit shows them: namespace^name."""
     offsets = offsets_of(names[:, 2] - names[:, 1] + (names[:, 2] > names[:, 1]) + names[:, 4] - names[:, 3])
     spelled = np.empty(offsets[-1], np.uint8)
     _join_names(text, names, spelled)
@@ -115,6 +116,7 @@ def _spell_names(text: Array, names: Array, indices: Array) -> HashNames:
 
 @kernel
 def _join_names(text: Array, names: Array, out: Array) -> None:
+    """Write each namespace^name to `out`, end to end. A feature with no namespace has no caret."""
     filled = 0
     for name in range(len(names)):
         for span in (1, 3):
@@ -128,7 +130,7 @@ def _join_names(text: Array, names: Array, out: Array) -> None:
 
 @inlined
 def _is_prefix_of(text: Array, start: int, stop: int, word: tuple[int, ...]) -> bool:
-    """Whether the span is the beginning of `word`, in either case."""
+    """Return whether the span is the beginning of `word`, in upper or lower case."""
     at = start
     while at < stop and at - start < len(word) and byte_at(text, at) | 32 == word[at - start]:
         at += 1
@@ -137,6 +139,7 @@ def _is_prefix_of(text: Array, start: int, stop: int, word: tuple[int, ...]) -> 
 
 @inlined
 def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
+    """Return whether a value begins as a number does, or is nan, inf or infinity. Any other is a category."""
     at += (byte_at(text, at) == PLUS) | (byte_at(text, at) == MINUS)
     if is_digit(byte_at(text, at + (byte_at(text, at) == POINT))):
         return True
@@ -147,7 +150,10 @@ def _is_meant_as_number(text: Array, at: int, stop: int) -> bool:
 
 @lean_kernel
 def _scan_head(text: Array, at: int, head: Array) -> tuple[int, int]:
-    """Writes the spans of the numbers and the tag. Returns where the head ends, or a fault and its position."""
+    """Write the spans of a line's label, weight, base and tag to `head`, int32[4, 2].
+
+    Return a position and a fault's code. The position is where the head ends, or where the fault is.
+    """
     end = after_tab = at
     while byte_at(text, end) != BAR and not ends_line(byte_at(text, end)):
         end += 1
@@ -186,7 +192,10 @@ def _scan(
     recent: Array,  # scratch: the latest hash by its low bits, so that few names are listed twice. Empty lists none.
     names: Array,  # out: int32[count, _NAME_FIELDS]
 ) -> tuple[int, int, int, int, int, int]:
-    """The numbers of rows, of hard_values values, of scales and of names, and any fault with its position."""
+    """Find the tokens of every row, and hash the features' names.
+
+    Return the numbers of rows, hard values, scales and names, and then a fault's code and position in `text`.
+    """
     at = rows = entries = hard_count = scale_count = name_count = offsets[0] = 0
     while at < text.size:
         if ends_line(byte_at(text, skip_blanks(text, at))):

@@ -1,4 +1,4 @@
-"""Vowpal Wabbit's hash of a name. Importing it loads numba."""
+"""Hashes feature names exactly as Vowpal Wabbit does. Importing it loads numba."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def _scrambled(word: int) -> int:
 
 @inlined
 def murmur3(text: Array, start: int, stop: int, seed: int) -> int:
-    """Austin Appleby's MurmurHash3, in its 32-bit form for x86."""
+    """Return Austin Appleby's MurmurHash3 of `text[start:stop]`, in its 32-bit form for x86."""
     state = seed
     at = start
     while at + 4 <= stop:
@@ -48,7 +48,7 @@ def murmur3(text: Array, start: int, stop: int, seed: int) -> int:
 
 @lean_kernel
 def hash_name(text: Array, start: int, stop: int, seed: int) -> int:
-    """A name of digits alone is its own number, added to the seed."""
+    """Return the hash of `text[start:stop]`. A name of digits alone hashes to its own number plus the seed."""
     number = 0
     for position in range(start, stop):
         if not is_digit(byte_at(text, position)):
@@ -58,7 +58,7 @@ def hash_name(text: Array, start: int, stop: int, seed: int) -> int:
 
 
 def hash_names(names: Sequence[str], seeds: Array | int = 0) -> Array:
-    """uint32[names]"""
+    """Return uint32[names]: each name's hash, with one seed for all or a seed for each."""
     encoded = [name.encode() for name in names]
     hashes = np.full(len(encoded), seeds, np.uint32)
     _hash_each(np.frombuffer(b"".join(encoded), np.uint8), offsets_of([*map(len, encoded)]), hashes)
@@ -67,6 +67,6 @@ def hash_names(names: Sequence[str], seeds: Array | int = 0) -> Array:
 
 @kernel
 def _hash_each(text: Array, offsets: Array, hashes: Array) -> None:
-    """In place of their seeds."""
+    """Replace each seed in `hashes` with the hash of its name, `text[offsets[i]:offsets[i + 1]]`."""
     for name in range(hashes.size):
         hashes[name] = hash_name(text, offsets[name], offsets[name + 1], signed(hashes[name]))
