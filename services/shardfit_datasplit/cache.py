@@ -31,7 +31,7 @@ CACHE_VERSION = 3
 
 _MANIFEST = "manifest"
 
-Spared = Callable[[], set[str]]  # the keys that must not be evicted
+PinnedKeys = Callable[[], set[str]]  # the keys that must not be evicted
 
 
 class Manifest(Message):
@@ -51,7 +51,7 @@ def cache_key(file: SourceFile, settings: ReadSettings, version: int = CACHE_VER
 
 
 @dataclass
-class _Entry:
+class _CacheEntry:
     size: int
     used: float  # when, in seconds since 1970
     manifest: Manifest | None = None
@@ -63,13 +63,13 @@ class Cache:
         self._folder = folder
         self._max_bytes = max_bytes
         self._lock = threading.RLock()
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _CacheEntry] = {}
         folder.mkdir(exist_ok=True)
         for path in filter(Path.is_dir, folder.iterdir()):
             if path.name.startswith("draft-"):
                 shutil.rmtree(path, ignore_errors=True)
             elif re.fullmatch("[0-9a-f]{32}", path.name):
-                self._entries[path.name] = _Entry(
+                self._entries[path.name] = _CacheEntry(
                     sum(one.stat().st_size for one in path.iterdir()), path.stat().st_mtime
                 )
 
@@ -84,9 +84,9 @@ class Cache:
                     entry.manifest = decode(Manifest, content) if checksum == b"%08x" % zlib.crc32(content) else None
             return entry.manifest
 
-    def write(self, key: str, file: SourceFile, chunks: Iterable[Parsed], spared: Spared) -> Manifest:
+    def write(self, key: str, file: SourceFile, chunks: Iterable[Parsed], pinned: PinnedKeys) -> Manifest:
         """Makes room as it goes."""
-        draft, entry = self._folder / new_id("draft"), _Entry(0, 0)
+        draft, entry = self._folder / new_id("draft"), _CacheEntry(0, 0)
         draft.mkdir()
         try:
             for number, parsed in enumerate(chunks):
@@ -96,7 +96,7 @@ class Cache:
                 entry.manifest.summary.add(parsed.chunk, file)
                 content = encode(parsed.chunk.pack(), ARROW)
                 entry.size += len(content)
-                self._make_room(entry.size, spared)
+                self._make_room(entry.size, pinned)
                 (chunk := draft / f"{number}.arrow").write_bytes(content)
                 entry.manifest.checksums.append(zlib.crc32(content))
                 entry.verified[number] = _stamp(chunk.stat())
@@ -139,12 +139,12 @@ class Cache:
                 self._entries.pop(key, None)
                 shutil.rmtree(self._folder / key, ignore_errors=True)
 
-    def _make_room(self, incoming: int, spared: Spared) -> None:
-        """Evicts the least recently used. Spared entries stay, even if that leaves the cache over its limit."""
+    def _make_room(self, incoming: int, pinned: PinnedKeys) -> None:
+        """Evicts the least recently used. PinnedKeys entries stay, even if that leaves the cache over its limit."""
         with self._lock:
             excess = incoming + self.count_bytes() - self._max_bytes
             if excess > 0:
-                for key in sorted(self._entries.keys() - spared(), key=lambda key: self._entries[key].used):
+                for key in sorted(self._entries.keys() - pinned(), key=lambda key: self._entries[key].used):
                     excess -= self._entries[key].size
                     self.remove([key])
                     if excess <= 0:

@@ -41,15 +41,15 @@ _log = logging.getLogger("shardfit.datasplit")
 _READ_AT_ONCE = 2  # data sets; each one's parts already use every core
 
 
-class _Record(Message):
+class _DatasetRecord(Message):
     dataset: Dataset
     request: DatasetRequest
     contents: Contents
 
 
 @dataclass
-class _Entry:
-    record: _Record
+class _CatalogEntry:
+    record: _DatasetRecord
     reading: asyncio.Future[None] | None = None
     stopped: bool = False
     error: ShardfitError | None = None
@@ -57,7 +57,7 @@ class _Entry:
     table: Table | None = None
 
 
-class _StoppedError(Exception):
+class _ReadingStoppedError(Exception):
     pass
 
 
@@ -71,7 +71,7 @@ class Catalog:
         self._ingester = Ingester(self._cache, self._uploads, self._access, self._pinned_keys)
         self._pins: set[str] = set()
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
-        self._entries = {record.dataset.id: _Entry(record) for record in records.all("datasets", _Record)}
+        self._entries = {record.dataset.id: _CatalogEntry(record) for record in records.all("datasets", _DatasetRecord)}
         for entry in self._entries.values():
             entry.record.dataset.sources = entry.record.request.sources  # the earliest records have them only there
             upgrade_dataset(entry.record.dataset, entry.record.contents)
@@ -152,7 +152,7 @@ class Catalog:
         added = Dataset.model_validate(
             about | {"id": dataset, "created_at": datetime.now(UTC), "state": "reading", "rows": 0, "columns": []}
         )
-        entry = _Entry(_Record(dataset=added, request=request, contents=contents))
+        entry = _CatalogEntry(_DatasetRecord(dataset=added, request=request, contents=contents))
         await asyncio.to_thread(self._save, entry.record)
         self._entries[dataset] = entry
         self._start_reading(entry)
@@ -224,7 +224,7 @@ class Catalog:
         in_use = [one for one in records if one.dataset.id in self._pins or one.dataset.state == "reading"]
         return {key for record in in_use for key in record.contents.keys}
 
-    def _find(self, dataset: str) -> _Entry:
+    def _find(self, dataset: str) -> _CatalogEntry:
         if (entry := self._entries.get(dataset)) is None:
             raise NotFoundError(f"no such data set as {quoted(dataset)}")
         return entry
@@ -245,18 +245,18 @@ class Catalog:
             raise InvalidInputError(f"{HEADER_FILE} holds only the names of columns: add the files of rows")
         return files_with_content(with_headers(files, headers))
 
-    def _save(self, record: _Record) -> None:
+    def _save(self, record: _DatasetRecord) -> None:
         self._records.put([("datasets", record.dataset.id, record)])
 
-    def _start_reading(self, entry: _Entry) -> None:
+    def _start_reading(self, entry: _CatalogEntry) -> None:
         entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
 
-    def _read(self, entry: _Entry) -> None:
+    def _read(self, entry: _CatalogEntry) -> None:
         record = entry.record
 
         def progress(share: float) -> None:
             if entry.stopped:
-                raise _StoppedError
+                raise _ReadingStoppedError
             record.dataset.progress = share
 
         try:
@@ -265,7 +265,7 @@ class Catalog:
             shards = math.ceil(schema.rows / shard_rows)
             outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
             outcome["parsed_files"] = parsed_files
-        except _StoppedError:
+        except _ReadingStoppedError:
             return
         except Exception as error:
             if (known := as_user_error(error)) is None:

@@ -21,7 +21,7 @@ from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Kind, ReadOptions, Schema
 from shardfit.scoring.inputs import InputSchema
 from shardfit_datasplit.access import Access
-from shardfit_datasplit.cache import Cache, DamagedCacheError, Spared, cache_key
+from shardfit_datasplit.cache import Cache, DamagedCacheError, PinnedKeys, cache_key
 from shardfit_datasplit.uploads import SCHEME, Uploads
 
 Progress = Callable[[float], None]  # may raise, to stop the reading
@@ -72,23 +72,23 @@ class Chunks:
     load: Callable[[int], Chunk]
 
 
-class _Place(NamedTuple):
+class _ChunkAddress(NamedTuple):
     file: int
     number: int
     rows: int
     kinds: dict[str, Kind | None]
 
 
-def _places(summaries: list[FileSummary]) -> list[_Place]:
+def _list_chunks(summaries: list[FileSummary]) -> list[_ChunkAddress]:
     return [
-        _Place(file, number, rows, summary.kinds)
+        _ChunkAddress(file, number, rows, summary.kinds)
         for file, summary in enumerate(summaries)
         for number, rows in enumerate(summary.chunk_rows)
     ]
 
 
 class Ingester:
-    def __init__(self, cache: Cache, uploads: Uploads, access: Access, pinned: Spared) -> None:
+    def __init__(self, cache: Cache, uploads: Uploads, access: Access, pinned: PinnedKeys) -> None:
         self._cache = cache
         self._uploads = uploads
         self._access = access
@@ -114,47 +114,47 @@ class Ingester:
             contents.intake.check(file, summary)
         if where:
             summaries = [summary.without_rows() for summary in summaries]
-            for place in _places(ingested.summaries):
+            for address in _list_chunks(ingested.summaries):
                 progress(1.0)
-                summaries[place.file].add(where.select(self._unpack(contents, place)), contents.files[place.file])
+                summaries[address.file].add(where.select(self._unpack(contents, address)), contents.files[address.file])
         return unify(
             contents.files, summaries, contents.settings, where, may_be_empty=bool(contents.intake)
         ), ingested.parsed_files
 
     def chunks(self, schema: Schema, contents: Contents) -> Chunks:
-        places, where = _places(self.ingest(contents).summaries), read_where(contents.where)
-        counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in places]
+        addresses, where = _list_chunks(self.ingest(contents).summaries), read_where(contents.where)
+        counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in addresses]
         if sum(counts) != schema.rows:
             raise ConflictError(_CHANGED)
 
         def load(number: int) -> Chunk:
-            chunk = self._unpack(contents, places[number])
-            return where.select(chunk) if where and counts[number] < places[number].rows else chunk
+            chunk = self._unpack(contents, addresses[number])
+            return where.select(chunk) if where and counts[number] < addresses[number].rows else chunk
 
         return Chunks(counts, load)
 
     def count_shared_rows(self, one: Contents, other: Contents) -> int:
         files = [{(file.location, file.stamp): at for at, file in enumerate(side.files)} for side in (one, other)]
-        places = [_places(self.ingest(side).summaries) for side in (one, other)]
+        addresses = [_list_chunks(self.ingest(side).summaries) for side in (one, other)]
         shared = 0
         for file in files[0].keys() & files[1].keys():
             first, second = (
-                self._meet(side, [place for place in own if place.file == positions[file]])
-                for side, own, positions in zip((one, other), places, files, strict=True)
+                self._selected_rows(side, [address for address in own if address.file == positions[file]])
+                for side, own, positions in zip((one, other), addresses, files, strict=True)
             )
             shared += int(np.count_nonzero(first[: len(second)] & second[: len(first)]))
         return shared
 
-    def _meet(self, contents: Contents, places: list[_Place]) -> Array:
+    def _selected_rows(self, contents: Contents, addresses: list[_ChunkAddress]) -> Array:
         where = read_where(contents.where)
         return np.concatenate(
-            [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in places]
+            [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in addresses]
         )
 
-    def _unpack(self, contents: Contents, place: _Place) -> Chunk:
+    def _unpack(self, contents: Contents, address: _ChunkAddress) -> Chunk:
         with suppress(DamagedCacheError):
-            if (rows := self._load(contents, contents.keys[place.file], place.number)).count == place.rows:
-                return rows.unpack(place.kinds)
+            if (rows := self._load(contents, contents.keys[address.file], address.number)).count == address.rows:
+                return rows.unpack(address.kinds)
         raise ConflictError(_CHANGED)
 
     def _cached(self, keys: Iterable[str]) -> dict[str, FileSummary]:
@@ -185,25 +185,25 @@ class Ingester:
 
     def _parse(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, FileSummary]:
         files = dict(zip(contents.keys, contents.files, strict=True))
-        readable = [self._open(files[key]) for key in keys]
+        readable = [self._readable(files[key]) for key in keys]
         summaries = {}
 
         def watched(chunks: Iterable[Parsed], key: str) -> Iterator[Parsed]:
             for parsed in chunks:
                 progress(parsed.progress)
                 yield parsed
-            self._open(files[key])  # a file that changed meanwhile must not be committed
+            self._readable(files[key])  # a file that changed meanwhile must not be committed
 
-        def spared() -> set[str]:
+        def pinned() -> set[str]:
             return self._pinned() | files.keys() | self._claimed
 
         with closing(parse_files(readable, contents.parse_settings)) as parsing:
             for position, chunks in groupby(parsing, lambda parsed: parsed.position):
                 key, file = keys[position], readable[position]
-                summaries[key] = self._cache.write(key, file, watched(chunks, key), spared).summary
+                summaries[key] = self._cache.write(key, file, watched(chunks, key), pinned).summary
         return summaries
 
-    def _open(self, file: SourceFile) -> SourceFile:
+    def _readable(self, file: SourceFile) -> SourceFile:
         if file.location.startswith(SCHEME):
             return self._uploads.locate(file)
         self._access.permit(file.location)

@@ -13,40 +13,40 @@ from shardfit_service.http.routing import Wait, from_state, make_router
 
 router = make_router("/internal", "internal")
 
-Datasets = Annotated[Catalog, from_state("datasets")]
-AllScorings = Annotated[ScoringIO, from_state("scorings")]
+CatalogDependency = Annotated[Catalog, from_state("datasets")]
+ScoringsDependency = Annotated[ScoringIO, from_state("scorings")]
 
 
 @router.put("/pins", status_code=204)
-async def pin_datasets(catalog: Datasets, pins: Pins) -> None:
+async def pin_datasets(catalog: CatalogDependency, pins: Pins) -> None:
     catalog.pin(pins.datasets)
 
 
 @router.get("/datasets/{dataset}/profile")
-def get_profile(catalog: Datasets, dataset: str, label: str) -> Profile:
+def get_profile(catalog: CatalogDependency, dataset: str, label: str) -> Profile:
     return profile_columns(catalog.table(dataset), label)
 
 
 @router.get("/datasets/{dataset}/overlap")
-def get_overlap(catalog: Datasets, dataset: str, other: str) -> Overlap:
+def get_overlap(catalog: CatalogDependency, dataset: str, other: str) -> Overlap:
     return Overlap(rows=catalog.count_shared_rows(dataset, other))
 
 
 @router.put("/scorings/{job}", status_code=204)
-async def open_scoring(scorings: AllScorings, job: Id, order: ScoringSpec) -> None:
-    await scorings.open(job, order)
+async def open_scoring(scorings: ScoringsDependency, job: Id, spec: ScoringSpec) -> None:
+    await scorings.open(job, spec)
 
 
 @router.get("/scorings/{job}")
-async def get_scoring(scorings: AllScorings, job: str, wait: Wait = 0) -> ScoringRows:
+async def get_scoring(scorings: ScoringsDependency, job: str, wait: Wait = 0) -> ScoringRows:
     return await scorings.await_rows(job, wait)
 
 
 @router.post("/scorings/{job}/finish", status_code=204)
-async def finish_scoring(scorings: AllScorings, job: str) -> None:
+async def finish_scoring(scorings: ScoringsDependency, job: str) -> None:
     await scorings.finish(job)
 
 
 @router.delete("/scorings/{job}", status_code=204)
-async def delete_scoring(scorings: AllScorings, job: str) -> None:
+async def delete_scoring(scorings: ScoringsDependency, job: str) -> None:
     await scorings.delete(job)

@@ -24,7 +24,7 @@ from shardfit_service.storage.documents import Records
 _SUCCESS = "_SUCCESS"
 
 
-class _Scoring(Message):
+class _ScoringRecord(Message):
     job: str
     out: str | None
     """Without it, the parts are in the state folder."""
@@ -38,17 +38,17 @@ class ScoringIO:
         self._records, self._catalog = records, catalog
         self._access = Access(settings.allow_write, writes=True)
         self._results = settings.state / "results"
-        self._scorings = {one.job: one for one in records.all("scorings", _Scoring)}
+        self._scorings = {one.job: one for one in records.all("scorings", _ScoringRecord)}
         self._changing = asyncio.Lock()
 
-    async def open(self, job: str, order: ScoringSpec) -> None:
+    async def open(self, job: str, spec: ScoringSpec) -> None:
         """Harmless to repeat."""
         async with self._changing:
             if job not in self._scorings:
-                out = order.request.out and await asyncio.to_thread(self._claim, order.request.out)
-                await self._save(_Scoring(job=job, out=out, format=order.request.format))
+                out = spec.request.out and await asyncio.to_thread(self._claim, spec.request.out)
+                await self._save(_ScoringRecord(job=job, out=out, format=spec.request.format))
             if self._scorings[job].parts is None:
-                await self._catalog.register_for_scoring(dataset_of(job), order.request, order.intake)
+                await self._catalog.register_for_scoring(dataset_of(job), spec.request, spec.intake)
 
     async def await_rows(self, job: str, seconds: float) -> ScoringRows:
         dataset = await self._catalog.wait(dataset_of(job), seconds)
@@ -77,7 +77,7 @@ class ScoringIO:
     async def finish(self, job: str) -> None:
         async with self._changing:
             if (scoring := self._find(job)).parts is None:
-                names = await asyncio.to_thread(self._seal, scoring)
+                names = await asyncio.to_thread(self._mark_complete, scoring)
                 await self._save(scoring.model_copy(update={"parts": names}))
             await self._forget_rows(job)
 
@@ -101,7 +101,7 @@ class ScoringIO:
             raise NotFoundError(f"job {job} has no part {quoted(name)}: its `output` lists them")
         return self._results / job / name
 
-    def _find(self, job: str) -> _Scoring:
+    def _find(self, job: str) -> _ScoringRecord:
         if job not in self._scorings:
             raise NotFoundError(f"no scoring job called {quoted(job)} is running or has succeeded")
         return self._scorings[job]
@@ -118,22 +118,22 @@ class ScoringIO:
             raise ConflictError(f"{quoted(out, 200)} is not empty, and nothing is overwritten: name a new folder")
         return folder.place
 
-    def _folder(self, scoring: _Scoring) -> Folder:
+    def _folder(self, scoring: _ScoringRecord) -> Folder:
         if scoring.out:
             self._access.permit(scoring.out)
         return Folder(scoring.out or str(self._results / scoring.job))
 
-    def _name_parts(self, scoring: _Scoring) -> list[str]:
+    def _name_parts(self, scoring: _ScoringRecord) -> list[str]:
         parts = len(cut_parts(self._catalog.chunks(dataset_of(scoring.job)).counts))
         return [name_part(part, parts, scoring.format) for part in range(parts)]
 
-    def _put(self, scoring: _Scoring, name: str, content: IO[bytes]) -> None:
+    def _put(self, scoring: _ScoringRecord, name: str, content: IO[bytes]) -> None:
         (folder := self._folder(scoring)).make()
         content.seek(0)
         with writing(folder.locate(name)) as file:
             shutil.copyfileobj(content, file)
 
-    def _seal(self, scoring: _Scoring) -> list[str]:
+    def _mark_complete(self, scoring: _ScoringRecord) -> list[str]:
         folder, names = self._folder(scoring), self._name_parts(scoring)
         present = set(folder.names())
         if lacking := [name for name in names if name not in present]:
@@ -142,7 +142,7 @@ class ScoringIO:
         with writing(folder.locate(_SUCCESS)):
             return names
 
-    def _erase(self, scoring: _Scoring) -> None:
+    def _erase(self, scoring: _ScoringRecord) -> None:
         if scoring.out is None:
             shutil.rmtree(self._results / scoring.job, ignore_errors=True)
         elif scoring.parts is None:
@@ -150,7 +150,7 @@ class ScoringIO:
             own = re.compile(rf"part-\d+\.{scoring.format}|{_SUCCESS}")
             folder.remove([name for name in folder.names() if own.fullmatch(name) or is_draft(name)])
 
-    async def _save(self, scoring: _Scoring) -> None:
+    async def _save(self, scoring: _ScoringRecord) -> None:
         await asyncio.to_thread(self._records.put, [("scorings", scoring.job, scoring)])
         self._scorings[scoring.job] = scoring
 

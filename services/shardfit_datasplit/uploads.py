@@ -18,7 +18,7 @@ _UNUSED_SECONDS = 24 * 3600
 _WRITE_BYTES = 1 << 20
 
 
-class _Stored(Message):
+class _UploadRecord(Message):
     id: str
     name: str
     size: int
@@ -30,7 +30,7 @@ class Uploads:
     def __init__(self, folder: Path, records: Records) -> None:
         self._folder = folder
         self._records = records
-        self._stored = {upload.id: upload for upload in records.all("uploads", _Stored)}
+        self._stored = {upload.id: upload for upload in records.all("uploads", _UploadRecord)}
         folder.mkdir(exist_ok=True)
         for path in folder.glob("file-*"):
             if path.name not in self._stored:  # cut short by a crash
@@ -46,7 +46,7 @@ class Uploads:
                     await asyncio.to_thread(file.write, piece)
                 await asyncio.to_thread(file.flush)
                 await asyncio.to_thread(sync_file, file.fileno())
-                stored = _Stored(id=path.name, name=name, size=file.tell(), time=time.time(), folder_kinds=kinds)
+                stored = _UploadRecord(id=path.name, name=name, size=file.tell(), time=time.time(), folder_kinds=kinds)
             await asyncio.to_thread(sync_name, path)
             await asyncio.to_thread(self._records.put, [("uploads", stored.id, stored)])
         except BaseException:

@@ -11,15 +11,15 @@ from prometheus_client import generate_latest
 from shardfit._version import __version__
 from shardfit.messages.codec import Message
 from shardfit.messages.common import Health
-from shardfit_service.http.auth import Guard
+from shardfit_service.http.auth import AuthMiddleware
 from shardfit_service.http.problems import handle_errors
-from shardfit_service.metrics import Metrics, Timing
+from shardfit_service.metrics import ServiceMetrics, TimingMiddleware
 from shardfit_service.settings import ServiceSettings
 
 Lifespan = Callable[[FastAPI], AbstractAsyncContextManager[None]]
 
 
-class _Service(FastAPI):
+class _ServiceApp(FastAPI):
     unrouted_schemas: Sequence[type[Message]] = ()
 
     def openapi(self) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def make_app(
     unrouted_schemas: Sequence[type[Message]] = (),
 ) -> FastAPI:
     """`unrouted_schemas` are bodies that a route reads by itself, where FastAPI cannot see them."""
-    app = _Service(
+    app = _ServiceApp(
         title=f"shardfit {name}",
         version=__version__,
         lifespan=lifespan,
@@ -47,9 +47,9 @@ def make_app(
     )
     app.unrouted_schemas = unrouted_schemas
     app.state.stall_seconds = settings.stall_seconds
-    app.add_middleware(Guard, token=settings.bearer, predict_token=settings.predict_bearer)
-    metrics = app.state.metrics = Metrics()
-    app.add_middleware(Timing, metrics=metrics)
+    app.add_middleware(AuthMiddleware, token=settings.bearer, predict_token=settings.predict_bearer)
+    metrics = app.state.metrics = ServiceMetrics()
+    app.add_middleware(TimingMiddleware, metrics=metrics)
     handle_errors(app)
     for router in routers:
         app.include_router(router)

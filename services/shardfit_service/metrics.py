@@ -16,19 +16,19 @@ _BUCKETS = (0.001, 0.01, 0.1, 1, 10, 60)
 @dataclass(eq=False)
 class _Gauge(Collector):
     name: str
-    meaning: str
+    description: str
     read: Callable[[], float | Mapping[Any, float]]
     label: str | None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        family = GaugeMetricFamily(self.name, self.meaning, labels=[self.label] if self.label else [])
+        family = GaugeMetricFamily(self.name, self.description, labels=[self.label] if self.label else [])
         values = self.read()
         for key, value in values.items() if isinstance(values, Mapping) else [(None, values)]:
             family.add_metric([] if key is None else [key], value)
         yield family
 
 
-class Metrics:
+class ServiceMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -41,16 +41,16 @@ class Metrics:
         )
 
     def gauge(
-        self, name: str, meaning: str, read: Callable[[], float | Mapping[Any, float]], label: str | None = None
+        self, name: str, description: str, read: Callable[[], float | Mapping[Any, float]], label: str | None = None
     ) -> None:
         """It is read at each scrape. With a label, `read` gives a value for each of the label's own."""
-        self.registry.register(_Gauge(f"shardfit_{name}", meaning, read, label))
+        self.registry.register(_Gauge(f"shardfit_{name}", description, read, label))
 
 
-class Timing:
+class TimingMiddleware:
     """By operation id, so that no text of a user's becomes a label."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: ServiceMetrics) -> None:
         self._app = app
         self._requests = metrics.requests
 

@@ -21,7 +21,7 @@ from shardfit_service.http.problems import error_response
 from shardfit_service.logs import start_logging
 from shardfit_service.settings import ServiceSettings
 
-Settings = TypeVar("Settings", bound=ServiceSettings)
+SettingsT = TypeVar("SettingsT", bound=ServiceSettings)
 
 _GRACE_SECONDS = 1
 
@@ -29,18 +29,18 @@ _GRACE_SECONDS = 1
 class Server:
     """It listens once it is made, and answers while it runs."""
 
-    def __init__(self, create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
+    def __init__(self, create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> None:
         start_logging(settings.log_level)
         self._listener = listen(settings.host, settings.port)
         settings = settings.model_copy(update={"port": self._listener.getsockname()[1]})
         app = create_app(settings)
         config = uvicorn.Config(
-            _ending_quietly(app),
+            _with_quiet_shutdown(app),
             log_config=None,
             access_log=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
-            http=_expiring(settings.stall_seconds),
+            http=_with_header_timeout(settings.stall_seconds),
             ws="none",
             proxy_headers=False,
             server_header=False,
@@ -59,17 +59,17 @@ class Server:
         self._server.should_exit = True
 
 
-def serve(create_app: Callable[[Settings], FastAPI], settings: Settings) -> None:
+def serve(create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> None:
     server = Server(create_app, settings)
     if settings.exit_with_stdin:
         threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
     server.run()
 
 
-def _expiring(seconds: float) -> type[HttpToolsProtocol]:
+def _with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
     """uvicorn itself waits for ever for a request's headers."""
 
-    class Expiring(HttpToolsProtocol):
+    class HeaderTimeoutProtocol(HttpToolsProtocol):
         _expiry: asyncio.TimerHandle | None = None
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -93,10 +93,10 @@ def _expiring(seconds: float) -> type[HttpToolsProtocol]:
                 self._expiry.cancel()
             self._expiry = self.loop.call_later(seconds, self.transport.close) if later else None
 
-    return Expiring
+    return HeaderTimeoutProtocol
 
 
-def _ending_quietly(app: ASGIApp) -> ASGIApp:
+def _with_quiet_shutdown(app: ASGIApp) -> ASGIApp:
     """At shutdown uvicorn cancels the calls that still wait. That is routine here, and their callers retry."""
     logging.getLogger("uvicorn.error").addFilter(
         lambda record: not str(record.msg).startswith(("Cancel ", "ASGI callable returned"))

@@ -15,7 +15,7 @@ _OPEN_PATH = re.compile(r"/|/healthz|/docs|/static/[\w.]+")  # the pages hold no
 _PREDICT_PATH = re.compile(r"/v1/models/[^/]+/predict")
 
 
-class Guard:
+class AuthMiddleware:
     """With a token, its bearers. Without one, programs on this machine, but no web page that a user has open."""
 
     def __init__(self, app: ASGIApp, token: str | None, predict_token: str | None) -> None:

@@ -34,8 +34,8 @@ def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
     )
     spec = _with_released_names(spec)
     operations = _list_operations(spec)
-    submitting = spec["paths"].get("/v1/jobs", {}).get("post")
-    typed_jobs = _type_jobs(submitting) if submitting else []
+    submit_job = spec["paths"].get("/v1/jobs", {}).get("post")
+    typed_jobs = _add_job_schemas(submit_job) if submit_job else []
     extra: list[Any] = [(kind, "validation") for kind in (Problem, *unrouted, *typed_jobs)]
     schemas = models_json_schema(extra, ref_template=_REFERENCE)[1]["$defs"] | spec["components"]["schemas"]
     schemas = {name: schemas[name] for name in sorted(schemas) if "ValidationError" not in name}
@@ -48,12 +48,12 @@ def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
         for parameter in operation.get("parameters", ()):
             parameter["schema"].pop("title", None)
     add_examples(spec)
-    asked = _referred_to([one.get("requestBody") for one in operations], schemas)
+    request_schemas = _reachable_schemas([one.get("requestBody") for one in operations], schemas)
     for name, schema in schemas.items():
         schema["title"] = name
         for field in schema.get("properties", {}).values():
             field.pop("title", None)  # generators would give two fields' types one name
-            if name in asked:
+            if name in request_schemas:
                 _mention_default(field)
     return spec
 
@@ -73,7 +73,7 @@ def _with_released_names(spec: Json) -> Json:
     return spec
 
 
-def _type_jobs(operation: Json) -> list[type[Message]]:
+def _add_job_schemas(operation: Json) -> list[type[Message]]:
     """A request for each learner, with its own settings. The route itself takes any of them as a JobRequest."""
     kinds = {
         name: create_model(
@@ -109,7 +109,7 @@ def _mention_default(field: Json) -> None:
         field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
 
 
-def _referred_to(start: object, schemas: Json) -> set[str]:
+def _reachable_schemas(start: object, schemas: Json) -> set[str]:
     found: set[str] = set()
     while fresh := set(re.findall(r'"#/components/schemas/(.*?)"', json.dumps(start))) - found:
         found, start = found | fresh, [schemas[name] for name in fresh]

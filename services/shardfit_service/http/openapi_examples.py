@@ -73,31 +73,33 @@ def add_examples(spec: Json) -> None:
     for operation in (operation for path in spec["paths"].values() for operation in path.values()):
         for parameter in operation.get("parameters", ()):
             if parameter["required"]:
-                parameter["example"] = _make(parameter["schema"], parameter["name"], schemas)
+                parameter["example"] = _example_for(parameter["schema"], parameter["name"], schemas)
         answers = [answer for status, answer in operation["responses"].items() if status.startswith("2")]
         for message in (operation.get("requestBody", {}), *answers):
             for media_type, content in message.get("content", {}).items():
                 if media_type == JSON:
-                    content["example"] = _make(content["schema"], "", schemas)
+                    content["example"] = _example_for(content["schema"], "", schemas)
                 elif text := _TEXTS.get(operation["operationId"]):
                     message["content"][media_type] = content | {"example": text}
 
 
-def _make(schema: Json, name: str, schemas: Json, owner: str = "") -> Any:
+def _example_for(schema: Json, name: str, schemas: Json, owner: str = "") -> Any:
     """Of an object, the required fields."""
     if "$ref" in schema:
         owner = schema["$ref"].rpartition("/")[2]
-        return _BY_SCHEMA[owner] if owner in _BY_SCHEMA else _make(schemas[owner], name, schemas, owner)
+        return _BY_SCHEMA[owner] if owner in _BY_SCHEMA else _example_for(schemas[owner], name, schemas, owner)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         is_optional = {"type": "null"} in choices and name not in _BY_NAME
-        return None if is_optional else _make(choices[0], name, schemas, owner)
+        return None if is_optional else _example_for(choices[0], name, schemas, owner)
     if "const" in schema or "enum" in schema:
         return schema.get("const") or schema["enum"][0]
     match schema.get("type"):
         case "object":
-            return {key: _make(schema["properties"][key], key, schemas, owner) for key in schema.get("required", ())}
+            return {
+                key: _example_for(schema["properties"][key], key, schemas, owner) for key in schema.get("required", ())
+            }
         case "array":
-            return [_make(one, name, schemas, owner) for one in schema.get("prefixItems") or [schema["items"]]]
+            return [_example_for(one, name, schemas, owner) for one in schema.get("prefixItems") or [schema["items"]]]
         case "integer" | "number":
             return int(schema.get("minimum", 0 if "maximum" in schema else 1))
         case "boolean":

@@ -15,7 +15,7 @@ from shardfit.messages.common import Item, Page
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_BULK_BYTES = 2 << 30
-_DECODED_ON_THE_LOOP = 1 << 18  # of JSON; a thread would cost more than it saves
+_MAX_INLINE_JSON_BYTES = 1 << 18  # of JSON; a thread would cost more than it saves
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -62,7 +62,7 @@ async def read_message(request: Request, kind: type[M]) -> M:
     body = await read_body(request, MAX_BULK_BYTES if bulky else MAX_MESSAGE_BYTES)
     if is_arrow:
         return decode(kind, body, ARROW)
-    return decode(kind, body) if len(body) < _DECODED_ON_THE_LOOP else await asyncio.to_thread(decode, kind, body)
+    return decode(kind, body) if len(body) < _MAX_INLINE_JSON_BYTES else await asyncio.to_thread(decode, kind, body)
 
 
 def respond(request: Request, message: BaseModel, status: int = 200) -> Response:

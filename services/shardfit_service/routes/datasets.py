@@ -42,7 +42,7 @@ from shardfit_service.http.routing import (
 )
 
 
-class Datasets(Protocol):
+class DatasetCatalog(Protocol):
     max_upload_bytes: int
 
     async def upload(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload: ...
@@ -55,8 +55,8 @@ class Datasets(Protocol):
     def table(self, dataset: str) -> Table: ...
 
 
-Catalog = Annotated[Datasets, from_state("datasets")]
-Columns = Annotated[list[str] | None, Query(alias="column", description="Repeat it for several. By default, all.")]
+CatalogDependency = Annotated[DatasetCatalog, from_state("datasets")]
+ColumnNames = Annotated[list[str] | None, Query(alias="column", description="Repeat it for several. By default, all.")]
 FolderKinds = Annotated[list[str] | None, Query(description="COLUMN=KIND, for a `key=value` folder in the name.")]
 
 
@@ -95,7 +95,7 @@ def dataset_routes(route_class: type[APIRoute]) -> APIRouter:
     return router
 
 
-def _file_in(request: Request, catalog: Datasets) -> AsyncIterator[bytes]:
+def _file_body(request: Request, catalog: DatasetCatalog) -> AsyncIterator[bytes]:
     if media_type_of(request).startswith("multipart/"):
         raise InvalidInputError("send the file itself as the body, not a form: with curl, use --data-binary @FILE")
     return stream_body(request, catalog.max_upload_bytes)
@@ -103,15 +103,17 @@ def _file_in(request: Request, catalog: Datasets) -> AsyncIterator[bytes]:
 
 async def upload_file(
     request: Request,
-    catalog: Catalog,
+    catalog: CatalogDependency,
     name: Annotated[str, Query(max_length=1000)] = "upload",
     folder_kind: FolderKinds = None,
 ) -> Upload:
     """Store one file, for a data set of several. It is deleted with the last data set that uses it."""
-    return await catalog.upload(name, _file_in(request, catalog), folder_kind or ())
+    return await catalog.upload(name, _file_body(request, catalog), folder_kind or ())
 
 
-async def create_dataset(request: Request, catalog: Catalog, query: Annotated[UploadQuery, Query()]) -> Dataset:
+async def create_dataset(
+    request: Request, catalog: CatalogDependency, query: Annotated[UploadQuery, Query()]
+) -> Dataset:
     """With a file as the body, answers once the file is read. With JSON that names sources, answers at once."""
     if media_type_of(request) == JSON:
         if request.query_params:
@@ -124,28 +126,30 @@ async def create_dataset(request: Request, catalog: Catalog, query: Annotated[Up
     }
     registration = validate(DatasetRequest, fields)  # before the upload, which may be long
     read_where(registration.where)
-    registration.sources = [(await catalog.upload(query.name, _file_in(request, catalog))).source]
+    registration.sources = [(await catalog.upload(query.name, _file_body(request, catalog))).source]
     return await catalog.register_and_read(registration)
 
 
-async def list_datasets(catalog: Catalog, paging: Paging) -> Page[Dataset]:
+async def list_datasets(catalog: CatalogDependency, paging: Paging) -> Page[Dataset]:
     """Newest first."""
     return paging.page(catalog.all())
 
 
-async def get_dataset(catalog: Catalog, dataset: str, wait: Wait = 0) -> Dataset:
+async def get_dataset(catalog: CatalogDependency, dataset: str, wait: Wait = 0) -> Dataset:
     return await catalog.wait(dataset, wait)
 
 
-async def delete_dataset(catalog: Catalog, dataset: str) -> None:
+async def delete_dataset(catalog: CatalogDependency, dataset: str) -> None:
     await catalog.delete(dataset)
 
 
-def count_values(catalog: Catalog, dataset: str, column: str) -> ValueCounts:
+def count_values(catalog: CatalogDependency, dataset: str, column: str) -> ValueCounts:
     return catalog.table(dataset).count_values(column)
 
 
-def get_shard(request: Request, catalog: Catalog, dataset: str, shard: Position, columns: Columns = None) -> Response:
+def get_shard(
+    request: Request, catalog: CatalogDependency, dataset: str, shard: Position, columns: ColumnNames = None
+) -> Response:
     """Shard k is rows k * shard_rows up to (k + 1) * shard_rows."""
     found = catalog.ready(dataset)
     if shard >= found.shards:
@@ -156,16 +160,16 @@ def get_shard(request: Request, catalog: Catalog, dataset: str, shard: Position,
 
 
 def get_part(
-    request: Request, catalog: Catalog, dataset: str, part: Position, query: Annotated[PartRequest, Query()]
+    request: Request, catalog: CatalogDependency, dataset: str, part: Position, query: Annotated[PartRequest, Query()]
 ) -> Response:
     """A batch of part k of n, for any n."""
     return respond(request, read_part(catalog.table(dataset), part, query, catalog.ready(dataset).shard_rows))
 
 
-def get_row(catalog: Catalog, dataset: str, row: Position, label: str | None = None) -> Row:
+def get_row(catalog: CatalogDependency, dataset: str, row: Position, label: str | None = None) -> Row:
     """One row by its position in the data set. Without `label`, a column called label is the label."""
     return read_row(catalog.table(dataset), row, label)
 
 
-def select_rows(request: Request, catalog: Catalog, dataset: str, rows: BatchRequest) -> Response:
+def select_rows(request: Request, catalog: CatalogDependency, dataset: str, rows: BatchRequest) -> Response:
     return respond(request, catalog.table(dataset).read(rows))

@@ -21,13 +21,13 @@ from shardfit_service.http.routing import (
 )
 
 
-class Parts(Protocol):
+class PartStorage(Protocol):
     def read(self, job: str, chunk: int) -> ScoringChunk: ...
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None: ...
     def locate(self, job: str, name: str) -> Path: ...
 
 
-Scorings = Annotated[Parts, from_state("scorings")]
+PartsDependency = Annotated[PartStorage, from_state("scorings")]
 
 
 def part_routes(route_class: type[APIRoute]) -> list[APIRouter]:
@@ -39,14 +39,14 @@ def part_routes(route_class: type[APIRoute]) -> list[APIRouter]:
     return [public, internal]
 
 
-async def download_part(scorings: Scorings, job: str, name: str) -> FileResponse:
+async def download_part(scorings: PartsDependency, job: str, name: str) -> FileResponse:
     """One of the `output.parts` of a scoring job that has no `out`. They stay until the job is deleted."""
     return FileResponse(scorings.locate(job, name), media_type="application/octet-stream", filename=name)
 
 
-def get_chunk(request: Request, scorings: Scorings, job: str, chunk: Position) -> Response:
+def get_chunk(request: Request, scorings: PartsDependency, job: str, chunk: Position) -> Response:
     return respond(request, scorings.read(job, chunk))
 
 
-async def put_part(request: Request, scorings: Scorings, job: str, part: Position) -> None:
+async def put_part(request: Request, scorings: PartsDependency, job: str, part: Position) -> None:
     await scorings.write(job, part, stream_body(request, sys.maxsize))

@@ -88,7 +88,7 @@ class Answers(Message):
 
     def as_lines(self) -> str:
         return "".join(
-            f"{_spell(prediction)} {tag}\n" if tag else f"{_spell(prediction)}\n"
+            f"{_format_prediction(prediction)} {tag}\n" if tag else f"{_format_prediction(prediction)}\n"
             for prediction, tag in zip(self.predictions, self.tags, strict=True)
         )
 
@@ -103,7 +103,7 @@ class Batch:
     partial: bool = False
 
 
-def _spell(prediction: float | str) -> str:
+def _format_prediction(prediction: float | str) -> str:
     """A number as Vowpal Wabbit prints it."""
     if isinstance(prediction, str):
         return " ".join(prediction.splitlines())

@@ -34,7 +34,7 @@ class Parameter:
         if len(rows) * self.value[0].nbytes > MAX_TENSOR_BYTES:
             raise TooLargeError(f"these rows of key {quoted(key)} are over {MAX_TENSOR_BYTES:,} bytes")
 
-    def fitted(self, key: str, values: Array, rows: Array | None) -> Array:
+    def check_push(self, key: str, values: Array, rows: Array | None) -> Array:
         shape = self.value.shape
         if rows is not None:
             self.check_rows(key, rows)

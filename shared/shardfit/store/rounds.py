@@ -33,7 +33,7 @@ class Update(Generic[Value]):
 
 
 @dataclass
-class _Key(Generic[Value, Pushed]):
+class _KeyState(Generic[Value, Pushed]):
     value: Value
     version: int
     wanted: set[int]
@@ -45,12 +45,12 @@ class VersionedStore(Generic[Value, Pushed]):
         """`updater` gets a key, its value, and a round's pushes in order of their lowest parts."""
         self._parts = frozenset(range(parts))
         self._updater = updater
-        self._keys: dict[str, _Key[Value, Pushed]] = {}
+        self._keys: dict[str, _KeyState[Value, Pushed]] = {}
         self._due: list[str] = []
 
     def init(self, key: str, value: Value, version: int = 0) -> None:
         """Begins a round afresh."""
-        self._keys[key] = _Key(value, version, set(self._parts))
+        self._keys[key] = _KeyState(value, version, set(self._parts))
 
     @property
     def names(self) -> KeysView[str]:
@@ -105,7 +105,7 @@ class VersionedStore(Generic[Value, Pushed]):
     def publish(self, key: str, value: Value) -> None:
         self.init(key, value, self._keys[key].version + 1)
 
-    def _find(self, key: str) -> _Key[Value, Pushed]:
+    def _find(self, key: str) -> _KeyState[Value, Pushed]:
         if key not in self._keys:
             raise NotFoundError(f"no key {quoted(key)} in this store")
         return self._keys[key]

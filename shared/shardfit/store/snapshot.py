@@ -46,14 +46,14 @@ class SavedKey(Message):
     state: dict[str, Tensor]
 
 
-class _Heading(Message):
+class _SnapshotHeader(Message):
     model_config = ConfigDict(extra="ignore")
 
     format: Literal["shardfit-store"]
     version: int
 
 
-class Snapshot(_Heading):
+class Snapshot(_SnapshotHeader):
     settings: StoreSettings
     optimizer: Optimizer | None
     keys: dict[KeyName, SavedKey] = Field(max_length=MAX_KEYS)
@@ -82,7 +82,7 @@ class Snapshot(_Heading):
         content = memoryview(file)[:-4]
         if not content or zlib.crc32(content) != int.from_bytes(file[-4:], "little"):
             raise InvalidInputError("this is not a store's snapshot, or it is damaged or cut short")
-        if (version := decode(_Heading, content, ARROW).version) > SNAPSHOT_VERSION:
+        if (version := decode(_SnapshotHeader, content, ARROW).version) > SNAPSHOT_VERSION:
             raise InvalidInputError(
                 f"the snapshot has format version {version}, and this release reads up to {SNAPSHOT_VERSION}: "
                 "upgrade shardfit"

@@ -141,12 +141,12 @@ class TensorStore:
         for key, saved in snapshot.keys.items():
             store.rounds.init(key, Parameter(saved.value, saved.first_digest, saved.steps, saved.state), saved.version)
             store.size += saved.value.nbytes
-        store._check_room({})
+        store._check_capacity({})
         store._sequences.windows = {name: (high, int(mask, 16)) for name, (high, mask) in snapshot.clients.items()}
         store.barriers.init(BARRIER, None, snapshot.barrier_version)
         if (settings.type, settings.parts) == (snapshot.settings.type, snapshot.settings.parts):
             for push in snapshot.pending:
-                store.rounds.pull(push.key).fitted(push.key, push.values, push.rows)
+                store.rounds.pull(push.key).check_push(push.key, push.values, push.rows)
             store.apply(Change(pushes=snapshot.pending))
             for parts in snapshot.barrier_parts:
                 store.apply(Change(barrier_parts=parts))
@@ -165,10 +165,10 @@ class TensorStore:
                     f"key {quoted(key)} began with another value: to start afresh, delete the store; "
                     "to give ranks one value, broadcast it"
                 )
-        self._check_room(values)
+        self._check_capacity(values)
         return Change(inits=values) if values else None
 
-    def _check_room(self, values: Mapping[str, Array]) -> None:
+    def _check_capacity(self, values: Mapping[str, Array]) -> None:
         if len(self.rounds.names) + len(values) > MAX_KEYS:
             raise TooLargeError(f"a store holds at most {MAX_KEYS:,} keys")
         if self.size + sum(value.nbytes for value in values.values()) > self._max_bytes:
@@ -198,12 +198,12 @@ class TensorStore:
     def _pushed_value(self, request: PushRequest, key: str) -> Array:
         parameter, values, rows = self.rounds.pull(key), request.values[key], request.rows.get(key)
         if not request.summed:
-            return parameter.fitted(key, values, rows)
+            return parameter.check_push(key, values, rows)
         if not values.ndim or not values.size:
             raise InvalidInputError(f"with summed, key {quoted(key)} needs a list of values")
         values = typed(key, values, parameter.value.dtype.name)
         with np.errstate(over="ignore"):
-            return parameter.fitted(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
+            return parameter.check_push(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
 
     def _would_count(self, push: CountedPush, version: int | None) -> bool:
         current, bound = self.rounds.version(push.key), self.settings.max_staleness

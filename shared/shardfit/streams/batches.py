@@ -26,16 +26,16 @@ _TAGS = ReadSettings(options=ReadOptions(), expected={TAG: "text"})
 
 class ExampleBatch(ABC):
     unit = "row"
-    _read: Rows | None = None
+    _parsed: Rows | None = None
 
     def read(self) -> Rows:
-        if self._read is None:
-            self._read = self._parse()
-        return self._read
+        if self._parsed is None:
+            self._parsed = self._parse()
+        return self._parsed
 
     def stop_at(self, place: int) -> None:
         """Leave out that line or row, and all later ones."""
-        self._read = None
+        self._parsed = None
         self._cut(place)
 
     @abstractmethod
@@ -52,7 +52,7 @@ class ExampleBatch(ABC):
         return self.read().take(rows)
 
 
-class _Lines(ExampleBatch):
+class _VwBatch(ExampleBatch):
     unit = "line"
 
     def __init__(self, text: bytes, label: str, weight: str) -> None:
@@ -62,37 +62,37 @@ class _Lines(ExampleBatch):
         try:
             rows = parse_vw(TextPart(0, self._text), named=False).rows
         except LineError as error:
-            raise self._explain(error.line - 1, str(error)) from None
+            raise self._line_error(error.line - 1, str(error)) from None
         if rows.count > MAX_BATCH_EXAMPLES:
             raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
         is_bare = np.isnan(as_numbers(rows.columns["label"])) & (np.diff(sparse_features(rows).offsets) == 0)
         if is_bare.any():  # as a line of CSV would be, all of which is a tag
-            places, lines = self._places(), self._text.splitlines()
+            places, lines = self._line_numbers(), self._text.splitlines()
             for place in places[is_bare].tolist():
                 if b"|" not in lines[place]:
-                    raise self._explain(place, "")
+                    raise self._line_error(place, "")
         return Rows(count=rows.count, columns={self._names.get(name, name): one for name, one in rows.columns.items()})
 
     def _cut(self, place: int) -> None:
         self._text = b"".join(self._text.splitlines(keepends=True)[:place])
 
     def place_of(self, row: int) -> int:
-        return int(self._places()[row])
+        return int(self._line_numbers()[row])
 
     def reread(self, rows: Array) -> Rows:
         lines = self._text.splitlines()
-        return parse_vw(TextPart(0, b"\n".join(lines[place] for place in self._places()[rows]))).rows
+        return parse_vw(TextPart(0, b"\n".join(lines[place] for place in self._line_numbers()[rows]))).rows
 
-    def _places(self) -> Array:
+    def _line_numbers(self) -> Array:
         return np.flatnonzero([bool(line.strip(b" \t")) for line in self._text.splitlines()])
 
-    def _explain(self, place: int, cause: str) -> RowError:
+    def _line_error(self, place: int, cause: str) -> RowError:
         if b"|" not in (line := self._text.splitlines()[place]) and line.isascii():
             cause = f"{quoted(line.decode())} has no |, so it is not Vowpal Wabbit's text, such as 1 | age:31 city:Oslo"
         return RowError(place, cause)
 
 
-class _Records(ExampleBatch):
+class _JsonBatch(ExampleBatch):
     def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
         content = content.removeprefix(codecs.BOM_UTF8)
         if not re.match(rb'\s*\{\s*"rows"', content):
@@ -102,7 +102,7 @@ class _Records(ExampleBatch):
 
     def _parse(self) -> Rows:
         records, task = self._records, self._task
-        columns = [task.label, *_numbers_beside(task, self._weight)]
+        columns = [task.label, *_extra_number_columns(task, self._weight)]
         if task.is_table:
             columns += task.features
             names = [feature.name for feature in task.features]
@@ -121,12 +121,12 @@ class _Records(ExampleBatch):
         self._records = self._records[:place]
 
 
-class _Columns(ExampleBatch):
+class _ArrowBatch(ExampleBatch):
     def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
         self._rows = decode(Rows, content, ARROW)
         if self._rows.count > MAX_BATCH_EXAMPLES:
             raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
-        for wanted in (task.label, *_numbers_beside(task, weight), *task.features):
+        for wanted in (task.label, *_extra_number_columns(task, weight), *task.features):
             column = self._rows.column(wanted.name)
             kind = "sparse" if wanted.kind == "hashed" else "text" if wanted.kind in TEXT_KINDS else "number"
             is_empty = (
@@ -142,15 +142,15 @@ class _Columns(ExampleBatch):
         self._rows = self._rows.take(slice(place))
 
 
-def _numbers_beside(task: Task, weight: str | None) -> list[NamedColumn]:
+def _extra_number_columns(task: Task, weight: str | None) -> list[NamedColumn]:
     return [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
 
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> ExampleBatch:
     content = batch.content
     if batch.form != "vw":
-        return (_Records if batch.form == "json" else _Columns)(content, task, weight)
+        return (_JsonBatch if batch.form == "json" else _ArrowBatch)(content, task, weight)
     if task.is_table or task.label.kind in TEXT_KINDS:
         has = "columns" if task.is_table else "classes that are not numbers"
         raise InvalidInputError(f"the stream has {has}, so it takes rows, and not Vowpal Wabbit's text")
-    return _Lines(content, task.label.name, weight or "weight")
+    return _VwBatch(content, task.label.name, weight or "weight")

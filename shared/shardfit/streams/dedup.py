@@ -34,7 +34,7 @@ class DedupLog:
         self.examples, self._loss, self._weight = saved.examples, saved.loss, saved.weight
         self._expected = dict(saved.expected)
         self._receipts = {(one.ticket.sender, one.ticket.sequence): one for one in saved.receipts if one.ticket}
-        self._kept = sum(_size(receipt) for receipt in self._receipts.values())
+        self._kept_size = sum(_size(receipt) for receipt in self._receipts.values())
 
     @property
     def average_loss(self) -> float | None:
@@ -71,9 +71,9 @@ class DedupLog:
         if len(self._expected) > MAX_SENDERS:
             del self._expected[next(iter(self._expected))]
         self._receipts[ticket.sender, ticket.sequence] = receipt
-        self._kept += _size(receipt)
+        self._kept_size += _size(receipt)
         self._forget((ticket.sender, ticket.sequence - KEPT_ANSWERS))
-        while self._kept > _KEPT_EXAMPLES:
+        while self._kept_size > _KEPT_EXAMPLES:
             self._forget(next(iter(self._receipts)))
 
     def save(self) -> SavedDedupLog:
@@ -84,7 +84,7 @@ class DedupLog:
 
     def _forget(self, key: tuple[str, int]) -> None:
         if receipt := self._receipts.pop(key, None):
-            self._kept -= _size(receipt)
+            self._kept_size -= _size(receipt)
 
 
 def _size(receipt: Receipt) -> int:

@@ -16,7 +16,7 @@ from shardfit.messages.streams import StreamInfo, StreamSettings
 from shardfit.training.planning.plan import read_settings
 
 _HASHED = [NamedColumn(name=FEATURES, kind="hashed")]
-_OF_JOBS = ("cv", "validation_fraction", "class_weight", "passes", "replicas", "shard_rows")
+_JOB_ONLY_SETTINGS = ("cv", "validation_fraction", "class_weight", "passes", "replicas", "shard_rows")
 
 
 def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str | None]:
@@ -25,7 +25,7 @@ def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str |
     if (live := find_learner(name).live) is None:
         able = " or ".join(other for other, learner in LEARNERS.items() if learner.live)
         raise InvalidInputError(f"learner {quoted(name)} cannot learn from a stream: use {able}")
-    for setting in _OF_JOBS:
+    for setting in _JOB_ONLY_SETTINGS:
         if asked.params.get(setting) is not None:
             raise InvalidInputError(f"{setting} is a setting of training jobs, and not of streams")
     params = {"validation_fraction": None} | ({"task": "classification"} if asked.classes else {}) | asked.params

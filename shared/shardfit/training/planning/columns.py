@@ -12,7 +12,7 @@ _MOST_LEFT_OUT = 1_000_000  # LIBSVM indices, since the plan lists them
 
 
 @dataclass
-class Columns:
+class ChosenColumns:
     features: list[ColumnInfo]
     weight: ColumnInfo | None
     sparse: ColumnInfo | None
@@ -23,7 +23,7 @@ class Columns:
 
 def choose_columns(
     spec: TrainingSpec, train: Schema, label: ColumnInfo, profile: Profile, needed: list[str]
-) -> Columns:
+) -> ChosenColumns:
     sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
     indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
     ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
@@ -33,9 +33,9 @@ def choose_columns(
     if weight and ("numeric" not in (weight.kind, train.rules.of(weight.name).stored_as) or weight is label):
         raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
     candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
-    chosen = Columns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)
+    chosen = ChosenColumns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)
     if sparse:
-        chosen.ignored_indices = sorted({*indices.values(), *_other_indices(spec.features, sparse)})
+        chosen.ignored_indices = sorted({*indices.values(), *_unchosen_indices(spec.features, sparse)})
     elif spec.features:
         named = {_find(name, train, "feature").name for name in spec.features}
         if taken := named.intersection(one.name for one in (label, weight) if one):
@@ -53,16 +53,18 @@ def choose_columns(
     return chosen
 
 
-def _leave_out_ids(chosen: Columns, ids: set[str]) -> None:
+def _leave_out_ids(chosen: ChosenColumns, ids: set[str]) -> None:
     """Unless nothing else is there, as in a table of a function's values."""
     others = [one for one in chosen.features if one.name not in ids]
     if 0 < len(others) < len(chosen.features):
         names = [one.name for one in chosen.features if one.name in ids]
-        chosen.notes.append(f"Not used, being unique ids: {listing(names)}. Columns named in --features are used.")
+        chosen.notes.append(
+            f"Not used, being unique ids: {listing(names)}. ChosenColumns named in --features are used."
+        )
         chosen.features = others
 
 
-def _other_indices(features: list[str] | None, sparse: ColumnInfo) -> set[int]:
+def _unchosen_indices(features: list[str] | None, sparse: ColumnInfo) -> set[int]:
     if not features:
         return set()
     if not sparse.indices:

@@ -80,7 +80,7 @@ def put_positive_second(asked: str | None, classes: list[str], label: ColumnInfo
     return sorted(classes, key=name.__eq__)
 
 
-def doubt_positive(task: Task, labels: ValueCounts) -> list[str]:
+def note_common_positive(task: Task, labels: ValueCounts) -> list[str]:
     counts = labels.counts or {}
     if len(task.classes) != 2 or (share := counts[task.classes[1]] / sum(counts.values())) < _COMMON_SHARE:
         return []
@@ -88,7 +88,7 @@ def doubt_positive(task: Task, labels: ValueCounts) -> list[str]:
     return [f"The positive class is {common}, with {share:.1%} of the rows. To measure {rare}, give --positive {rare}."]
 
 
-def doubt_regression(task: Task, labels: ValueCounts) -> list[str]:
+def note_possible_classes(task: Task, labels: ValueCounts) -> list[str]:
     """Return a note if the label is taken for an amount, although it has only a few whole numbers."""
     values = list(labels.counts or ())
     if task.classes or not 2 < len(values) <= _MOST_NUMBERED_CLASSES:
@@ -106,7 +106,7 @@ def find_alike_classes(task: Task, labels: ValueCounts) -> list[str]:
     counts = {name: (labels.counts or {}).get(name, 0) for name in task.classes if task.label.kind in TEXT_KINDS}
     groups: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: -counts[name]):
-        groups.setdefault(_simplified(name), []).append(name)
+        groups.setdefault(_comparison_key(name), []).append(name)
     alike = [names for names in groups.values() if len(names) > 1]
     for (key, (common, *_)), (other_key, (rare, *_)) in combinations(list(groups.items())[:_MOST_TYPO_CLASSES], 2):
         if 0 < counts[rare] <= max(1, _TYPO_SHARE * counts[common]) < counts[common] / 10 and _is_typo(other_key, key):
@@ -122,7 +122,7 @@ def find_alike_classes(task: Task, labels: ValueCounts) -> list[str]:
     ]
 
 
-def _simplified(name: str) -> str:
+def _comparison_key(name: str) -> str:
     """Signs are kept, since they tell `A+` from `A-`."""
     bare = name.strip(".,;:!?'\"` ")
     return plain_spelling(name) or plain_spelling(bare) or re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", "", bare.casefold())

@@ -19,10 +19,10 @@ from shardfit.training.planning.columns import choose_columns
 from shardfit.training.planning.labels import (
     as_declared_numbers,
     choose_task,
-    doubt_positive,
-    doubt_regression,
     find_alike_classes,
     inherit_task,
+    note_common_positive,
+    note_possible_classes,
     put_positive_second,
 )
 from shardfit.training.planning.rules import check_decimal_mark, choose_rules
@@ -86,7 +86,7 @@ def make_plan(
     settings.check_threshold(task)
     params = settings.model_dump(exclude={"task"})
     if start:
-        task = _widened_for(start, task)
+        task = _fit_to_start(start, task)
         params |= settings.continuing(start.parameters, start.params, task)
 
     shard_rows = params.get("shard_rows") or shard_rows
@@ -99,8 +99,8 @@ def make_plan(
         shards += cut_shards("validation", rows, range(0, rows, shard_rows))
     class_weights = _weigh_classes(settings, task, labels)
     notes = [*dict.fromkeys([*train.notes, *(validation.notes if validation else ())]), *columns.notes]
-    notes += [] if asked else doubt_regression(task, labels)
-    notes += [] if spec.positive or start else doubt_positive(task, labels)
+    notes += [] if asked else note_possible_classes(task, labels)
+    notes += [] if spec.positive or start else note_common_positive(task, labels)
     if len(set(class_weights)) > 1 and settings.gives_probabilities():
         notes.append("Class weights make the probabilities uncalibrated: they overstate the classes that weigh more.")
     return Plan(
@@ -143,7 +143,7 @@ def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[
     return weights if set(weights) - {1.0} else []
 
 
-def _widened_for(start: Model, task: Task) -> Task:
+def _fit_to_start(start: Model, task: Task) -> Task:
     """The task, once it is known to give the model all that it needs."""
     if task.indices and (old := start.task.indices):
         base, stop = min(old.base, task.indices.base), max(one.base + one.width for one in (old, task.indices))

@@ -33,7 +33,9 @@ def choose_rules(
                 "stored_as": own.stored_as if own.stored_as == "timestamp" else None,
             }
         )
-        rules.update(feature.name, **dict(_joined(feature, own, start) if start and feature.name in inherited else own))
+        rules.update(
+            feature.name, **dict(_merge_rules(feature, own, start) if start and feature.name in inherited else own)
+        )
     markers = sorted(set(classes).intersection([*MISSING_MARKERS, *rules.missing]))
     rules.update(label, date_order=train.rules.of(label).date_order, kept_markers=markers)
     return rules
@@ -48,7 +50,7 @@ def check_decimal_mark(data: Schema, rules: ReadRules | None, role: str) -> None
         )
 
 
-def _joined(feature: NamedColumn, own: ColumnRules, start: Model) -> ColumnRules:
+def _merge_rules(feature: NamedColumn, own: ColumnRules, start: Model) -> ColumnRules:
     """Return the rules of a column that the model to go on from uses. Its hours and categories keep their meaning."""
     earlier = start.task.rules.of(feature.name) if start.task.rules else ColumnRules()
     levels = start.parameters.categories_by_column().get(feature.name, [])  # a model with no rules has only these
@@ -58,13 +60,13 @@ def _joined(feature: NamedColumn, own: ColumnRules, start: Model) -> ColumnRules
             "kept_markers": sorted(
                 {*own.kept_markers, *earlier.kept_markers, *set(levels).intersection(MISSING_MARKERS)}
             ),
-            "spellings": _joined_spellings(feature.name, own.spellings, earlier, start),
+            "spellings": _merge_spellings(feature.name, own.spellings, earlier, start),
             "stored_as": own.stored_as or earlier.stored_as,
         }
     )
 
 
-def _joined_spellings(name: str, own: list[str] | None, earlier: ColumnRules, start: Model) -> list[str] | None:
+def _merge_spellings(name: str, own: list[str] | None, earlier: ColumnRules, start: Model) -> list[str] | None:
     """Add only the spellings of values that are new to the model, so that `1.0` goes on meaning its category `1`."""
     levels = start.parameters.categories_by_column().get(name)
     listed = spellings_among(levels) if earlier.spellings is None and levels is not None else earlier.spellings
