@@ -21,11 +21,9 @@ class Access:
         """Refuse a location that is not allowed, whether or not it exists. A member counts as its archive."""
         place = stored_at(location)
         if not (self._allows_uri(place) if is_uri(place) else self._allows_path(place)):
-            verb, advice, flag = (
-                ("write to", "download the result", "--allow-write")
-                if self._writes
-                else ("read", "upload the file", "--allow")
-            )
+            verb = "write to" if self._writes else "read"
+            advice = "download the result" if self._writes else "upload the file"
+            flag = "--allow-write" if self._writes else "--allow"
             raise ForbiddenError(
                 f"the server may not {verb} {quoted(location, 200)}: {advice}, or start datasplit with "
                 f"{flag} and a folder or a URI that holds it"

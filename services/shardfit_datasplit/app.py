@@ -21,7 +21,8 @@ def create_app(settings: DatasplitSettings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        catalog = app.state.datasets = Catalog(settings, records)
+        catalog = Catalog(settings, records)
+        app.state.datasets = catalog
         app.state.scorings = ScoringIO(settings, records, catalog)
         app.state.metrics.gauge("datasets", "Data sets", lambda: Counter(one.state for one in catalog.all()), "state")
         app.state.metrics.gauge("cache_bytes", "Size of the cache", catalog.count_cached_bytes)

@@ -31,7 +31,7 @@ CACHE_VERSION = 3
 
 _MANIFEST = "manifest"
 
-PinnedKeys = Callable[[], set[str]]  # the keys that must not be evicted
+PinnedKeys = Callable[[], set[str]]  # returns the keys that must not be evicted
 
 
 class Manifest(Message):
@@ -69,13 +69,13 @@ class Cache:
             if path.name.startswith("draft-"):
                 shutil.rmtree(path, ignore_errors=True)
             elif re.fullmatch("[0-9a-f]{32}", path.name):
-                self._entries[path.name] = _CacheEntry(
-                    sum(one.stat().st_size for one in path.iterdir()), path.stat().st_mtime
-                )
+                size = sum(one.stat().st_size for one in path.iterdir())
+                self._entries[path.name] = _CacheEntry(size, path.stat().st_mtime)
 
     def manifest(self, key: str) -> Manifest | None:
         with self._lock:
-            if (entry := self._entries.get(key)) is None:
+            entry = self._entries.get(key)
+            if entry is None:
                 return None
             entry.used = time.time()
             if entry.manifest is None:
@@ -86,7 +86,8 @@ class Cache:
 
     def write(self, key: str, file: SourceFile, chunks: Iterable[Parsed], pinned: PinnedKeys) -> Manifest:
         """Makes room as it goes."""
-        draft, entry = self._folder / new_id("draft"), _CacheEntry(0, 0)
+        entry = _CacheEntry(size=0, used=0)
+        draft = self._folder / new_id("draft")
         draft.mkdir()
         try:
             for number, parsed in enumerate(chunks):
@@ -97,7 +98,8 @@ class Cache:
                 content = encode(parsed.chunk.pack(), ARROW)
                 entry.size += len(content)
                 self._make_room(entry.size, pinned)
-                (chunk := draft / f"{number}.arrow").write_bytes(content)
+                chunk = draft / f"{number}.arrow"
+                chunk.write_bytes(content)
                 entry.manifest.checksums.append(zlib.crc32(content))
                 entry.verified[number] = _stamp(chunk.stat())
             assert entry.manifest is not None
@@ -106,7 +108,8 @@ class Cache:
             with self._lock:
                 self.remove([key])
                 draft.rename(self._folder / key)
-                self._entries[key], entry.used = entry, time.time()
+                entry.used = time.time()
+                self._entries[key] = entry
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         return entry.manifest

@@ -89,15 +89,19 @@ class Catalog:
 
     async def register(self, request: DatasetRequest) -> Dataset:
         request, files = await self._resolve(request)
-        where, settings = read_where(request.where), ReadSettings(options=request.options, rules=request.rules)
+        where = read_where(request.where)
+        settings = ReadSettings(options=request.options, rules=request.rules)
         if request.columns:
-            settings.only_expected, settings.also = True, sorted({*request.columns, *(where.columns if where else ())})
+            settings.only_expected = True
+            settings.also = sorted({*request.columns, *(where.columns if where else ())})
         if request.like is not None:
-            other, model = self.ready(request.like), self._find(request.like).record
+            other = self.ready(request.like)
+            record = self._find(request.like).record
             # Other rows of the same files share their cache, so a day is not parsed again when it changes sides.
-            made_as = model.request.sources, model.contents.settings, model.contents.cache_version
+            made_as = record.request.sources, record.contents.settings, record.contents.cache_version
             if (request.sources, settings, CACHE_VERSION) != made_as:
-                settings.expected, settings.rules = other.known_kinds(), other.rules
+                settings.expected = other.known_kinds()
+                settings.rules = other.rules
         return await self._add(new_id("data"), request, files, settings)
 
     async def register_for_scoring(self, dataset: str, asked: ScoringRequest, intake: InputSchema) -> None:
@@ -200,7 +204,8 @@ class Catalog:
         return found
 
     def table(self, dataset: str) -> Table:
-        entry, chunks = self._find(dataset), self.chunks(dataset)
+        entry = self._find(dataset)
+        chunks = self.chunks(dataset)
         entry.table = entry.table or Table(self.ready(dataset), chunks.counts, lambda number: chunks.load(number).rows)
         return entry.table
 
@@ -225,7 +230,8 @@ class Catalog:
         return {key for record in in_use for key in record.contents.keys}
 
     def _find(self, dataset: str) -> _CatalogEntry:
-        if (entry := self._entries.get(dataset)) is None:
+        entry = self._entries.get(dataset)
+        if entry is None:
             raise NotFoundError(f"no such data set as {quoted(dataset)}")
         return entry
 
@@ -233,11 +239,14 @@ class Catalog:
         return {source for entry in self._entries.values() for source in entry.record.request.sources}
 
     def _list_files(self, sources: list[str]) -> list[SourceFile]:
-        files, headers = [], []
+        files = []
+        headers = []
         for source in sources:
             if not source.startswith(SCHEME):
                 files += list_files([source], self._access.permit)
-            elif (upload := self._uploads.find(source)).name == upload.header_name:
+                continue
+            upload = self._uploads.find(source)
+            if upload.name == upload.header_name:
                 headers.append(self._uploads.locate(upload))
             else:
                 files.append(upload)

@@ -47,11 +47,10 @@ class Contents(Message):
 
     @property
     def parse_settings(self) -> ReadSettings:
-        return (
-            self.settings.model_copy(update={"options": self.settled, "is_of_version_2": True})
-            if self.settled
-            else self.settings
-        )
+        """The settings to parse the files with. The cache's keys always follow from `settings`."""
+        if not self.settled:
+            return self.settings
+        return self.settings.model_copy(update={"options": self.settled, "is_of_version_2": True})
 
     @cached_property
     def keys(self) -> list[str]:
@@ -100,29 +99,31 @@ class Ingester:
         """Parses only the files that the cache lacks."""
         summaries = {} if refresh else self._cached(contents.keys)
         with self._claiming(set(contents.keys) - summaries.keys(), progress) as claimed:
-            summaries |= {} if refresh else self._cached(claimed)  # another reader may have just parsed them
+            if not refresh:
+                summaries |= self._cached(claimed)  # another reader may have just parsed them
             lacking = [key for key in dict.fromkeys(contents.keys) if key not in summaries]
             summaries |= self._parse(contents, lacking, progress)
         return Ingested([summaries[key] for key in contents.keys], len(lacking))
 
     def summarize(self, contents: Contents, progress: Progress, refresh: bool) -> tuple[Schema, int]:
         """With the number of files that had to be parsed."""
-        ingested, where = self.ingest(contents, progress, refresh), read_where(contents.where)
+        ingested = self.ingest(contents, progress, refresh)
+        where = read_where(contents.where)
         summaries = ingested.summaries
-        for file, summary in zip(contents.files, summaries, strict=True) if contents.intake else ():
-            assert contents.intake
-            contents.intake.check(file, summary)
+        if contents.intake:
+            for file, summary in zip(contents.files, summaries, strict=True):
+                contents.intake.check(file, summary)
         if where:
             summaries = [summary.without_rows() for summary in summaries]
             for address in _list_chunks(ingested.summaries):
                 progress(1.0)
                 summaries[address.file].add(where.select(self._unpack(contents, address)), contents.files[address.file])
-        return unify(
-            contents.files, summaries, contents.settings, where, may_be_empty=bool(contents.intake)
-        ), ingested.parsed_files
+        schema = unify(contents.files, summaries, contents.settings, where, may_be_empty=bool(contents.intake))
+        return schema, ingested.parsed_files
 
     def chunks(self, schema: Schema, contents: Contents) -> Chunks:
-        addresses, where = _list_chunks(self.ingest(contents).summaries), read_where(contents.where)
+        addresses = _list_chunks(self.ingest(contents).summaries)
+        where = read_where(contents.where)
         counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in addresses]
         if sum(counts) != schema.rows:
             raise ConflictError(_CHANGED)
@@ -134,16 +135,21 @@ class Ingester:
         return Chunks(counts, load)
 
     def count_shared_rows(self, one: Contents, other: Contents) -> int:
-        files = [{(file.location, file.stamp): at for at, file in enumerate(side.files)} for side in (one, other)]
-        addresses = [_list_chunks(self.ingest(side).summaries) for side in (one, other)]
+        """Return how many rows two data sets both select from the same files."""
+        ours = self._chunks_by_file(one)
+        theirs = self._chunks_by_file(other)
         shared = 0
-        for file in files[0].keys() & files[1].keys():
-            first, second = (
-                self._selected_rows(side, [address for address in own if address.file == positions[file]])
-                for side, own, positions in zip((one, other), addresses, files, strict=True)
-            )
+        for file in ours.keys() & theirs.keys():
+            first = self._selected_rows(one, ours[file])
+            second = self._selected_rows(other, theirs[file])
             shared += int(np.count_nonzero(first[: len(second)] & second[: len(first)]))
         return shared
+
+    def _chunks_by_file(self, contents: Contents) -> dict[tuple[str, str], list[_ChunkAddress]]:
+        """Return each file's chunks, by the file's location and stamp."""
+        by_position = groupby(_list_chunks(self.ingest(contents).summaries), lambda address: address.file)
+        files = contents.files
+        return {(files[at].location, files[at].stamp): list(addresses) for at, addresses in by_position}
 
     def _selected_rows(self, contents: Contents, addresses: list[_ChunkAddress]) -> Array:
         where = read_where(contents.where)
@@ -153,8 +159,9 @@ class Ingester:
 
     def _unpack(self, contents: Contents, address: _ChunkAddress) -> Chunk:
         with suppress(DamagedCacheError):
-            if (rows := self._load(contents, contents.keys[address.file], address.number)).count == address.rows:
-                return rows.unpack(address.kinds)
+            packed = self._load(contents, contents.keys[address.file], address.number)
+            if packed.count == address.rows:
+                return packed.unpack(address.kinds)
         raise ConflictError(_CHANGED)
 
     def _cached(self, keys: Iterable[str]) -> dict[str, FileSummary]:
@@ -199,7 +206,8 @@ class Ingester:
 
         with closing(parse_files(readable, contents.parse_settings)) as parsing:
             for position, chunks in groupby(parsing, lambda parsed: parsed.position):
-                key, file = keys[position], readable[position]
+                key = keys[position]
+                file = readable[position]
                 summaries[key] = self._cache.write(key, file, watched(chunks, key), pinned).summary
         return summaries
 

@@ -35,7 +35,8 @@ class _ScoringRecord(Message):
 
 class ScoringIO:
     def __init__(self, settings: DatasplitSettings, records: Records, catalog: Catalog) -> None:
-        self._records, self._catalog = records, catalog
+        self._records = records
+        self._catalog = catalog
         self._access = Access(settings.allow_write, writes=True)
         self._results = settings.state / "results"
         self._scorings = {one.job: one for one in records.all("scorings", _ScoringRecord)}
@@ -52,8 +53,10 @@ class ScoringIO:
 
     async def await_rows(self, job: str, seconds: float) -> ScoringRows:
         dataset = await self._catalog.wait(dataset_of(job), seconds)
-        counts = (await asyncio.to_thread(self._catalog.chunks, dataset.id)).counts if dataset.state == "ready" else []
-        return ScoringRows(dataset=dataset, chunk_rows=counts)
+        if dataset.state != "ready":
+            return ScoringRows(dataset=dataset, chunk_rows=[])
+        chunks = await asyncio.to_thread(self._catalog.chunks, dataset.id)
+        return ScoringRows(dataset=dataset, chunk_rows=chunks.counts)
 
     def read(self, job: str, chunk: int) -> ScoringChunk:
         chunks = self._catalog.chunks(dataset_of(job))
@@ -63,7 +66,8 @@ class ScoringIO:
 
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None:
         scoring = self._find(job)
-        if part >= len(names := await asyncio.to_thread(self._name_parts, scoring)):
+        names = await asyncio.to_thread(self._name_parts, scoring)
+        if part >= len(names):
             raise NotFoundError(f"the job has no part {part}")
         self._results.mkdir(exist_ok=True)
         with TemporaryFile(dir=self._results) as spool:  # so that a worker that stalls holds no thread
@@ -76,7 +80,8 @@ class ScoringIO:
 
     async def finish(self, job: str) -> None:
         async with self._changing:
-            if (scoring := self._find(job)).parts is None:
+            scoring = self._find(job)
+            if scoring.parts is None:
                 names = await asyncio.to_thread(self._mark_complete, scoring)
                 await self._save(scoring.model_copy(update={"parts": names}))
             await self._forget_rows(job)
@@ -128,13 +133,15 @@ class ScoringIO:
         return [name_part(part, parts, scoring.format) for part in range(parts)]
 
     def _put(self, scoring: _ScoringRecord, name: str, content: IO[bytes]) -> None:
-        (folder := self._folder(scoring)).make()
+        folder = self._folder(scoring)
+        folder.make()
         content.seek(0)
         with writing(folder.locate(name)) as file:
             shutil.copyfileobj(content, file)
 
     def _mark_complete(self, scoring: _ScoringRecord) -> list[str]:
-        folder, names = self._folder(scoring), self._name_parts(scoring)
+        folder = self._folder(scoring)
+        names = self._name_parts(scoring)
         present = set(folder.names())
         if lacking := [name for name in names if name not in present]:
             raise ConflictError(f"{lacking[0]} was deleted while the job ran")

@@ -13,7 +13,8 @@ def upgrade_dataset(dataset: Dataset, contents: Contents) -> None:
     if dataset.state != "ready":
         contents.cache_version = CACHE_VERSION
         return
-    options, kinds = contents.settings.options, dataset.known_kinds()
+    options = contents.settings.options
+    kinds = dataset.known_kinds()
     if not set(SPARSE_KINDS).isdisjoint(kinds.values()):
         return
     marks = {reading.decimal or options.decimal or "." for reading in dataset.readings}

@@ -48,7 +48,8 @@ def make_app(
     app.unrouted_schemas = unrouted_schemas
     app.state.stall_seconds = settings.stall_seconds
     app.add_middleware(AuthMiddleware, token=settings.bearer, predict_token=settings.predict_bearer)
-    metrics = app.state.metrics = ServiceMetrics()
+    metrics = ServiceMetrics()
+    app.state.metrics = metrics
     app.add_middleware(TimingMiddleware, metrics=metrics)
     handle_errors(app)
     for router in routers:
@@ -56,12 +57,12 @@ def make_app(
 
     @app.get("/healthz", tags=["health"])
     async def check_health() -> Health:
-        """Needs no token."""
+        """Check that the service is up. This needs no token."""
         return Health(service=name, release=__version__)
 
     @app.get("/metrics", tags=["health"], response_class=PlainTextResponse)
     async def get_metrics() -> PlainTextResponse:
-        """For Prometheus."""
+        """Return the service's metrics in Prometheus's text format."""
         return PlainTextResponse(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
 
     return app

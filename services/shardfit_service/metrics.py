@@ -23,7 +23,8 @@ class _Gauge(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         family = GaugeMetricFamily(self.name, self.description, labels=[self.label] if self.label else [])
         values = self.read()
-        for key, value in values.items() if isinstance(values, Mapping) else [(None, values)]:
+        by_label = values if isinstance(values, Mapping) else {None: values}
+        for key, value in by_label.items():
             family.add_metric([] if key is None else [key], value)
         yield family
 
@@ -57,7 +58,8 @@ class TimingMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 500
+        started = time.perf_counter()
+        status = 500  # unless a response begins
 
         async def noting_status(message: Message) -> None:
             nonlocal status

@@ -45,6 +45,7 @@ class ScorerCache:
         return model in self._used
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:
-        reply = (loaded := self.load(model)).predict(request)
+        loaded = self.load(model)
+        reply = loaded.predict(request)
         self._used[model] = loaded
         return reply

@@ -74,24 +74,28 @@ def _with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self._expire(True)
+            self._start_timer()
 
         def on_message_begin(self) -> None:
             super().on_message_begin()
-            self._expire(True)
+            self._start_timer()
 
         def on_headers_complete(self) -> None:
-            self._expire(False)
+            self._stop_timer()
             super().on_headers_complete()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._expire(False)
+            self._stop_timer()
             super().connection_lost(exc)
 
-        def _expire(self, later: bool) -> None:
+        def _start_timer(self) -> None:
+            self._stop_timer()
+            self._expiry = self.loop.call_later(seconds, self.transport.close)
+
+        def _stop_timer(self) -> None:
             if self._expiry:
                 self._expiry.cancel()
-            self._expiry = self.loop.call_later(seconds, self.transport.close) if later else None
+            self._expiry = None
 
     return HeaderTimeoutProtocol
 

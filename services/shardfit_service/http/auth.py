@@ -20,11 +20,14 @@ class AuthMiddleware:
 
     def __init__(self, app: ASGIApp, token: str | None, predict_token: str | None) -> None:
         self._app = app
-        self._token, self._predict_token = token, predict_token
+        self._token = token
+        self._predict_token = predict_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" and not _OPEN_PATH.fullmatch(scope["path"]) else None
-        await (self._app if refusal is None else error_response(refusal))(scope, receive, send)
+        is_guarded = scope["type"] == "http" and not _OPEN_PATH.fullmatch(scope["path"])
+        refusal = self._refusal(scope) if is_guarded else None
+        answer = self._app if refusal is None else error_response(refusal)
+        await answer(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> ShardfitError | None:
         headers = Headers(scope=scope)

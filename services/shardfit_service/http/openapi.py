@@ -92,7 +92,10 @@ def _add_job_schemas(operation: Json) -> list[type[Message]]:
 def _mention_arrow(operation: Json) -> None:
     """In words, since generators warn of a media type that they do not know."""
     messages = [operation.get("requestBody", {}), *operation["responses"].values()]
-    if [message["content"].pop(ARROW) for message in messages if ARROW in message.get("content", {})]:
+    with_arrow = [message for message in messages if ARROW in message.get("content", {})]
+    for message in with_arrow:
+        del message["content"][ARROW]
+    if with_arrow:
         operation["description"] = f"{operation.get('description', '')} It also speaks {ARROW}.".strip()
 
 
@@ -105,12 +108,14 @@ def _describe_errors(responses: Json) -> None:
 
 def _mention_default(field: Json) -> None:
     """In words, or a generated client would send it, and override the settings of a model to go on from."""
-    if (default := field.pop("default", None)) not in (None, [], {}):
+    default = field.pop("default", None)
+    if default not in (None, [], {}):
         field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
 
 
 def _reachable_schemas(start: object, schemas: Json) -> set[str]:
     found: set[str] = set()
     while fresh := set(re.findall(r'"#/components/schemas/(.*?)"', json.dumps(start))) - found:
-        found, start = found | fresh, [schemas[name] for name in fresh]
+        found |= fresh
+        start = [schemas[name] for name in fresh]
     return found

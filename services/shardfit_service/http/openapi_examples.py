@@ -7,7 +7,9 @@ from shardfit.messages.codec import JSON
 
 Json = dict[str, Any]
 
-_DATA, _JOB, _MODEL = "data-3f9c2a71d0be", "job-81d4c07e55aa", "model-5b0e9c6f21d7"
+_DATA = "data-3f9c2a71d0be"
+_JOB = "job-81d4c07e55aa"
+_MODEL = "model-5b0e9c6f21d7"
 _ROW = {"month": 7, "carrier": "B6", "distance": None}
 _PUSH = {"values": {"w": [1, 2]}, "parts": [0], "version": 0}
 _LABEL = {"name": "late", "kind": "boolean"}

@@ -15,7 +15,7 @@ from shardfit.messages.common import Item, Page
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_BULK_BYTES = 2 << 30
-_MAX_INLINE_JSON_BYTES = 1 << 18  # of JSON; a thread would cost more than it saves
+_MAX_INLINE_JSON_BYTES = 1 << 18  # below this, decoding in a thread would cost more than it saves
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -36,7 +36,8 @@ async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
     refusal = TooLargeError(f"the request's body is over the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
-    pieces, seconds = request.stream(), request.app.state.stall_seconds
+    pieces = request.stream()
+    seconds = request.app.state.stall_seconds
     while True:
         try:
             async with asyncio.timeout(seconds):
@@ -57,7 +58,8 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 async def read_message(request: Request, kind: type[M]) -> M:
     """Anything but Arrow is JSON, since curl calls its bodies forms."""
-    path, is_arrow = request.scope["path"], media_type_of(request) == ARROW
+    path = request.scope["path"]
+    is_arrow = media_type_of(request) == ARROW
     bulky = path.startswith("/internal/") or (is_arrow and path.startswith("/v1/stores/"))
     body = await read_body(request, MAX_BULK_BYTES if bulky else MAX_MESSAGE_BYTES)
     if is_arrow:
@@ -76,7 +78,8 @@ class _DecodedRequest(Request):
     def __init__(self, request: Request, message: BaseModel) -> None:
         headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
         super().__init__({**request.scope, "headers": [*headers, (b"content-type", JSON.encode())]}, request.receive)
-        self._body, self._json = b"decoded", message
+        self._body = b"decoded"  # FastAPI asks for the JSON only if the body is not empty
+        self._json = message
 
 
 class MessageRoute(APIRoute):

@@ -56,7 +56,9 @@ class DatasetCatalog(Protocol):
 
 
 CatalogDependency = Annotated[DatasetCatalog, from_state("datasets")]
-ColumnNames = Annotated[list[str] | None, Query(alias="column", description="Repeat it for several. By default, all.")]
+ColumnNames = Annotated[
+    list[str] | None, Query(alias="column", description="A column to return; repeat it for more. By default, all.")
+]
 FolderKinds = Annotated[list[str] | None, Query(description="COLUMN=KIND, for a `key=value` folder in the name.")]
 
 
@@ -120,13 +122,12 @@ async def create_dataset(
             raise InvalidInputError("with a JSON body, give the options in the body and not in the query string")
         return await catalog.register(await read_message(request, DatasetRequest))
     options = query.model_dump(include=set(FileOptions.model_fields)) | {"kinds": parse_kinds(query.kind)}
-    fields = query.model_dump(include={"name", "where", "like", "shard_rows"}) | {
-        "options": options,
-        "sources": ["pending"],
-    }
-    registration = validate(DatasetRequest, fields)  # before the upload, which may be long
+    fields = query.model_dump(include={"name", "where", "like", "shard_rows"})
+    # The request and its condition are checked before the upload, which may be long.
+    registration = validate(DatasetRequest, fields | {"options": options, "sources": ["pending"]})
     read_where(registration.where)
-    registration.sources = [(await catalog.upload(query.name, _file_body(request, catalog))).source]
+    upload = await catalog.upload(query.name, _file_body(request, catalog))
+    registration.sources = [upload.source]
     return await catalog.register_and_read(registration)
 
 

@@ -70,11 +70,13 @@ class SnapshotLog(Generic[Record]):
         return snapshot, self._place.records.all(self.record.generation, kind, ARROW)
 
     def _resume(self, sizes: list[int]) -> None:
-        self._changes, self._bytes = len(sizes), sum(sizes) + len(sizes) * _CHANGE_OVERHEAD
+        self._changes = len(sizes)
+        self._bytes = sum(sizes) + len(sizes) * _CHANGE_OVERHEAD
 
     def _begin(self, snapshot: bytes | memoryview | None, **fields: Any) -> None:
         """In place of whatever was kept."""
-        place, old = self._place, self.record
+        place = self._place
+        old = self.record
         new = old.model_copy(update=fields | {"generation": new_id(place.kind)})
         try:
             if snapshot is not None:
@@ -84,7 +86,8 @@ class SnapshotLog(Generic[Record]):
         except BaseException:
             self._drop(new)
             raise
-        self.record, self._changes, self._bytes = new, 0, 0
+        self.record = new
+        self._changes = self._bytes = 0
         self._drop(old)
 
     def _append(self, change: Message, size: int) -> None:

@@ -71,8 +71,10 @@ class TypedMessage(Message):
     @model_validator(mode="before")
     @classmethod
     def _suggest_fields(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
         known = cls.model_fields
-        for name in fields if isinstance(fields, dict) else ():
+        for name in fields:
             if name not in known:
                 advice = cls.advice_by_name.get(name) or suggestion(name, known)
                 raise ValueError(f"unknown setting {quoted(name)}: {advice}")

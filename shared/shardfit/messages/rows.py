@@ -103,7 +103,8 @@ def positions_of(levels: Sequence[str]) -> dict[str, int]:
 
 def join_columns(pieces: Sequence[Column]) -> Column:
     """The pieces end to end. Text keeps only the levels that occur, sorted."""
-    if len(numbers := [piece for piece in pieces if isinstance(piece, NumberColumn)]) == len(pieces):
+    numbers = [piece for piece in pieces if isinstance(piece, NumberColumn)]
+    if len(numbers) == len(pieces):
         return numbers[0] if len(numbers) == 1 else _join_numbers(numbers)
     if sparse := [piece for piece in pieces if isinstance(piece, SparseColumn)]:
         return join_sparse(sparse)

@@ -21,8 +21,10 @@ from shardfit.compute.arrays import (
 )
 from shardfit.messages.codec import Message
 
-FEATURES = "features"  # its name
-BASE, TAG = "base", "tag"  # beside it, in Vowpal Wabbit's data
+FEATURES = "features"  # the name of the sparse column
+# The names of two columns that Vowpal Wabbit's data has beside it.
+BASE = "base"
+TAG = "tag"
 
 
 class HashNames(Message):
@@ -69,12 +71,15 @@ class SparseColumn(Message):
         return len(self.offsets) - 1
 
     def take(self, rows: Array | slice) -> "SparseColumn":
-        starts, stops = self.offsets[:-1][rows], self.offsets[1:][rows]
+        starts = self.offsets[:-1][rows]
+        stops = self.offsets[1:][rows]
         entries: Array | slice
         if isinstance(rows, slice) and len(starts):
-            offsets, entries = np.concatenate([starts[:1], stops]) - starts[0], slice(starts[0], stops[-1])
+            offsets = np.concatenate([starts[:1], stops]) - starts[0]
+            entries = slice(starts[0], stops[-1])
         else:
-            offsets, entries = offsets_of(stops - starts), ranges(starts, stops)
+            offsets = offsets_of(stops - starts)
+            entries = ranges(starts, stops)
         namespaces = None if self.namespaces is None else self.namespaces[entries]
         return SparseColumn(
             offsets=offsets,

@@ -16,7 +16,7 @@ from shardfit.store.row_sparse import RowSparse
 MAX_DIMENSIONS = 8
 MAX_TENSOR_BYTES = 1 << 30
 
-Step = Callable[[Array, Array, State], tuple[Array, State]]  # of weights, a sum and state: new weights and state
+Step = Callable[[Array, Array, State], tuple[Array, State]]  # (weights, sum, state) -> (new weights, new state)
 
 
 @dataclass
@@ -48,7 +48,8 @@ class Parameter:
     def update(self, total: Array | RowSparse, step: Step) -> None:
         if not isinstance(total, RowSparse):
             value, state = step(self.value, total, self.state)
-            self.value, self.state = np.asarray(value), {name: np.asarray(array) for name, array in state.items()}
+            self.value = np.asarray(value)
+            self.state = {name: np.asarray(array) for name, array in state.items()}
             return
         rows = total.rows
         value, state = step(self.value[rows], total.values, {name: array[rows] for name, array in self.state.items()})

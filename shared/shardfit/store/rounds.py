@@ -94,7 +94,8 @@ class VersionedStore(Generic[Value, Pushed]):
 
     def take_due(self) -> list[Update[Value]]:
         """The updates of keys whose rounds have filled. Each is handed out once."""
-        due, self._due = self._due, []
+        due = self._due
+        self._due = []
         updates = []
         for key in due:
             entry = self._keys[key]

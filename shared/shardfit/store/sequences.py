@@ -22,7 +22,8 @@ class Sequences:
     def add(self, client: str, sequence: int) -> None:
         highest, mask = self.windows.pop(client, (0, 0))
         if sequence > highest:
-            highest, mask = sequence, (mask << min(sequence - highest, WINDOW)) % (1 << WINDOW)
+            mask = (mask << min(sequence - highest, WINDOW)) % (1 << WINDOW)
+            highest = sequence
         self.windows[client] = highest, mask | 1 << (highest - sequence)
         if len(self.windows) > MAX_CLIENTS:
             del self.windows[next(iter(self.windows))]

@@ -82,7 +82,8 @@ class Snapshot(_SnapshotHeader):
         content = memoryview(file)[:-4]
         if not content or zlib.crc32(content) != int.from_bytes(file[-4:], "little"):
             raise InvalidInputError("this is not a store's snapshot, or it is damaged or cut short")
-        if (version := decode(_SnapshotHeader, content, ARROW).version) > SNAPSHOT_VERSION:
+        version = decode(_SnapshotHeader, content, ARROW).version
+        if version > SNAPSHOT_VERSION:
             raise InvalidInputError(
                 f"the snapshot has format version {version}, and this release reads up to {SNAPSHOT_VERSION}: "
                 "upgrade shardfit"

@@ -37,7 +37,7 @@ from shardfit.store.snapshot import SNAPSHOT_VERSION, Change, CountedPush, Saved
 BARRIER = "barrier"
 
 Command = InitRequest | PushRequest | BarrierRequest | OptimizerChanges | None  # None removes the optimizer
-Updater = Callable[[str, Array, Array], Any]  # of a key, a round's sum, and the value, which it changes or returns
+Updater = Callable[[str, Array, Array], Any]  # (key, a round's sum, value): changes the value or returns one
 
 
 class TensorStore:
@@ -189,14 +189,21 @@ class TensorStore:
             sender = request.client, request.sequence
             if self._sequences.has(*sender):
                 return None
-        for key in request.values if self.synchronous and request.refuse_late else ():
-            if (request.version_of(key) or 0) < (current := self.rounds.version(key)):
-                raise ConflictError(f"key {quoted(key)} has moved on to version {current} without this rank: pull it")
+        if self.synchronous and request.refuse_late:
+            self._refuse_late(request)
         counted = [push for push in pushes if self._would_count(push, request.version_of(push.key))]
         return Change(pushes=counted, sender=sender) if counted else None
 
+    def _refuse_late(self, request: PushRequest) -> None:
+        for key in request.values:
+            current = self.rounds.version(key)
+            if (request.version_of(key) or 0) < current:
+                raise ConflictError(f"key {quoted(key)} has moved on to version {current} without this rank: pull it")
+
     def _pushed_value(self, request: PushRequest, key: str) -> Array:
-        parameter, values, rows = self.rounds.pull(key), request.values[key], request.rows.get(key)
+        parameter = self.rounds.pull(key)
+        values = request.values[key]
+        rows = request.rows.get(key)
         if not request.summed:
             return parameter.check_push(key, values, rows)
         if not values.ndim or not values.size:
@@ -206,7 +213,8 @@ class TensorStore:
             return parameter.check_push(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
 
     def _would_count(self, push: CountedPush, version: int | None) -> bool:
-        current, bound = self.rounds.version(push.key), self.settings.max_staleness
+        current = self.rounds.version(push.key)
+        bound = self.settings.max_staleness
         if version is None:
             if self.synchronous or bound is not None:
                 raise InvalidInputError(f"version: give the version of {quoted(push.key)} that the push comes from")
@@ -235,14 +243,18 @@ class TensorStore:
     def _set_optimizer(self, optimizer: Optimizer | None) -> None:
         if not (optimizer and self.optimizer and optimizer.name == self.optimizer.name):
             for parameter in map(self.rounds.pull, self.rounds.names):
-                parameter.steps, parameter.state = 0, {}
-        self.optimizer, self.updater = optimizer, None
+                parameter.steps = 0
+                parameter.state = {}
+        self.optimizer = optimizer
+        self.updater = None
 
     def _update(self, key: str, parameter: Parameter, pushes: list[CountedPush]) -> Parameter:
         def step(weights: Array, total: Array, state: State) -> tuple[Array, State]:
             if self.updater:
-                returned = self.updater(key, total, updated := weights.copy())
-                updated[...] = updated if returned is None else returned
+                updated = weights.copy()
+                returned = self.updater(key, total, updated)
+                if returned is not None:
+                    updated[...] = returned
                 return updated, state
             if self.optimizer is None or weights.dtype == np.int64:
                 return total, state

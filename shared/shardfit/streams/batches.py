@@ -56,7 +56,8 @@ class _VwBatch(ExampleBatch):
     unit = "line"
 
     def __init__(self, text: bytes, label: str, weight: str) -> None:
-        self._text, self._names = text.removeprefix(codecs.BOM_UTF8), {"label": label, "weight": weight}
+        self._text = text.removeprefix(codecs.BOM_UTF8)
+        self._names = {"label": label, "weight": weight}
 
     def _parse(self) -> Rows:
         try:
@@ -67,8 +68,8 @@ class _VwBatch(ExampleBatch):
             raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
         is_bare = np.isnan(as_numbers(rows.columns["label"])) & (np.diff(sparse_features(rows).offsets) == 0)
         if is_bare.any():  # as a line of CSV would be, all of which is a tag
-            places, lines = self._line_numbers(), self._text.splitlines()
-            for place in places[is_bare].tolist():
+            lines = self._text.splitlines()
+            for place in self._line_numbers()[is_bare].tolist():
                 if b"|" not in lines[place]:
                     raise self._line_error(place, "")
         return Rows(count=rows.count, columns={self._names.get(name, name): one for name, one in rows.columns.items()})
@@ -87,7 +88,8 @@ class _VwBatch(ExampleBatch):
         return np.flatnonzero([bool(line.strip(b" \t")) for line in self._text.splitlines()])
 
     def _line_error(self, place: int, cause: str) -> RowError:
-        if b"|" not in (line := self._text.splitlines()[place]) and line.isascii():
+        line = self._text.splitlines()[place]
+        if b"|" not in line and line.isascii():
             cause = f"{quoted(line.decode())} has no |, so it is not Vowpal Wabbit's text, such as 1 | age:31 city:Oslo"
         return RowError(place, cause)
 
@@ -98,10 +100,12 @@ class _JsonBatch(ExampleBatch):
         if not re.match(rb'\s*\{\s*"rows"', content):
             raise InvalidInputError('write rows as {"rows": [{"label": 1, "age": 31}, ...]}')
         self._records: Records = decode(ExampleRows, content).rows
-        self._task, self._weight = task, weight
+        self._task = task
+        self._weight = weight
 
     def _parse(self) -> Rows:
-        records, task = self._records, self._task
+        records = self._records
+        task = self._task
         columns = [task.label, *_extra_number_columns(task, self._weight)]
         if task.is_table:
             columns += task.features
@@ -148,8 +152,10 @@ def _extra_number_columns(task: Task, weight: str | None) -> list[NamedColumn]:
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> ExampleBatch:
     content = batch.content
-    if batch.form != "vw":
-        return (_JsonBatch if batch.form == "json" else _ArrowBatch)(content, task, weight)
+    if batch.form == "json":
+        return _JsonBatch(content, task, weight)
+    if batch.form == "arrow":
+        return _ArrowBatch(content, task, weight)
     if task.is_table or task.label.kind in TEXT_KINDS:
         has = "columns" if task.is_table else "classes that are not numbers"
         raise InvalidInputError(f"the stream has {has}, so it takes rows, and not Vowpal Wabbit's text")

@@ -6,7 +6,7 @@ from shardfit.messages.streams import KEPT_ANSWERS, Answers
 
 MAX_SENDERS = 100_000
 _KEPT_EXAMPLES = 500_000
-_STOPPED = -1
+_STOPPED = -1  # in the place of a sender's next number, once one of its batches had a fault
 
 
 class BatchId(Message):
@@ -31,7 +31,9 @@ class SavedDedupLog(Message):
 
 class DedupLog:
     def __init__(self, saved: SavedDedupLog) -> None:
-        self.examples, self._loss, self._weight = saved.examples, saved.loss, saved.weight
+        self.examples = saved.examples
+        self._loss = saved.loss
+        self._weight = saved.weight
         self._expected = dict(saved.expected)
         self._receipts = {(one.ticket.sender, one.ticket.sequence): one for one in saved.receipts if one.ticket}
         self._kept_size = sum(_size(receipt) for receipt in self._receipts.values())
@@ -49,7 +51,8 @@ class DedupLog:
 
     def earlier_answers(self, ticket: BatchId) -> Answers | None:
         """None if the batch is to be learned."""
-        sender, expected = quoted(ticket.sender), self.expected(ticket.sender)
+        sender = quoted(ticket.sender)
+        expected = self.expected(ticket.sender)
         if receipt := self._receipts.get((ticket.sender, ticket.sequence)):
             if receipt.ticket != ticket:
                 raise ConflictError(f"sender {sender} has sent another batch with sequence={ticket.sequence}")
@@ -63,10 +66,12 @@ class DedupLog:
     def add(self, receipt: Receipt) -> None:
         loss, weight = receipt.answers.totals()
         self.examples += len(receipt.answers.predictions)
-        self._loss, self._weight = self._loss + loss, self._weight + weight
-        if (ticket := receipt.ticket) is None:
+        self._loss += loss
+        self._weight += weight
+        ticket = receipt.ticket
+        if ticket is None:
             return
-        self._expected.pop(ticket.sender, None)
+        self._expected.pop(ticket.sender, None)  # so that the sender moves to the end of the order
         self._expected[ticket.sender] = _STOPPED if receipt.answers.refusal else ticket.sequence + 1
         if len(self._expected) > MAX_SENDERS:
             del self._expected[next(iter(self._expected))]

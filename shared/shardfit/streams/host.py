@@ -11,16 +11,18 @@ from shardfit.streams.batches import ExampleBatch, open_batch
 
 class Host:
     def __init__(self, model: Model, weight: str | None) -> None:
-        if (live := find_learner(model.learner).live) is None:
+        live = find_learner(model.learner).live
+        if live is None:
             raise InvalidInputError(f"learner {model.learner!r} cannot learn from a stream")
-        self._start, self._weight = model, weight
+        self._start = model
+        self._weight = weight
         self._learner = live.resume(model.params, model.task, model.parameters)
         self._staged: dict[str, ExampleBatch] = {}
 
     def stage(self, key: str, batch: Batch) -> None:
         """Reads a batch that waits for its turn. Any thread may call it, at any time."""
         examples = open_batch(batch, self._start.task, self._weight)
-        with suppress(RowError):  # which comes again in its turn
+        with suppress(RowError):  # `answer` meets it again, and reports it
             examples.read()
         self._staged[key] = examples
         for abandoned in list(self._staged)[: -2 * MAX_STAGED]:
@@ -32,7 +34,7 @@ class Host:
         if examples is None:
             raise ConflictError("the batch is not staged")
         refusal = None
-        while True:  # one check may find a later fault than the next does
+        while True:  # a cut batch is tried again, since a later check may find an earlier fault
             rows = None
             try:
                 rows = examples.read()

@@ -1,6 +1,7 @@
 """From what a user asks of a stream to the model that it begins with."""
 
 import math
+from contextlib import suppress
 
 from shardfit.errors import ConflictError, InvalidInputError, quoted
 from shardfit.formats.cells.casting import MISSING_MARKERS, marker_numbers, spell_value
@@ -22,7 +23,8 @@ _JOB_ONLY_SETTINGS = ("cv", "validation_fraction", "class_weight", "passes", "re
 def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str | None]:
     """With the key of a row's importance."""
     name = start.learner if start else asked.learner
-    if (live := find_learner(name).live) is None:
+    live = find_learner(name).live
+    if live is None:
         able = " or ".join(other for other, learner in LEARNERS.items() if learner.live)
         raise InvalidInputError(f"learner {quoted(name)} cannot learn from a stream: use {able}")
     for setting in _JOB_ONLY_SETTINGS:
@@ -48,7 +50,8 @@ def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str |
 
 
 def check_match(asked: StreamSettings, stream: StreamInfo) -> None:
-    subject, present = f"stream {quoted(stream.name)}", stream.params | {"task": stream.task.kind}
+    subject = f"stream {quoted(stream.name)}"
+    present = stream.params | {"task": stream.task.kind}
     if asked.learner != stream.learner:
         raise _conflict(subject, "learner", stream.learner)
     kind = find_learner(stream.learner).settings
@@ -116,9 +119,8 @@ def _read_classes(given: int | list[str]) -> tuple[Kind, list[str]]:
     names = [str(number + 1) for number in range(given)] if isinstance(given, int) else given
     if sorted(names) == ["false", "true"]:
         return "boolean", sorted(names)
-    try:
-        if all(map(math.isfinite, numbers := sorted(map(float, names)))):
+    with suppress(ValueError):
+        numbers = sorted(map(float, names))
+        if all(map(math.isfinite, numbers)):
             return "numeric", [spell_value(number, "numeric") for number in numbers]
-    except ValueError:
-        pass
     return "categorical", sorted(names)

@@ -27,11 +27,10 @@ def choose_columns(
     sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
     indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
     ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
-    beside_sparse = {column.name for column in train.columns if sparse} - {label.name, *ignored}
-    weight_name = spec.weight or ("weight" if "weight" in beside_sparse else None)
-    weight = None if weight_name is None else _find(weight_name, train, "weight")
-    if weight and ("numeric" not in (weight.kind, train.rules.of(weight.name).stored_as) or weight is label):
-        raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
+    # LIBSVM and Vowpal Wabbit files have a weight of their own.
+    has_own_weight = sparse and "weight" in {column.name for column in train.columns} - {label.name, *ignored}
+    weight_name = spec.weight or ("weight" if has_own_weight else None)
+    weight = None if weight_name is None else _find_weight(weight_name, train, label)
     candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
     chosen = ChosenColumns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)
     if sparse:
@@ -45,12 +44,20 @@ def choose_columns(
         _leave_out_ids(chosen, set(profile.ids).difference(match_names(needed, profile.ids).values()))
     if not chosen.features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
-    if telling := [one.name for one in chosen.features if one.name in profile.telling]:
+    if leaking := [one.name for one in chosen.features if one.name in profile.telling]:
+        subject = f"Each of {listing(leaking)}" if len(leaking) > 1 else listing(leaking)
         chosen.warnings.append(
-            f"{'Each of ' * (len(telling) > 1)}{listing(telling)} alone nearly determines the label "
+            f"{subject} alone nearly determines the label "
             f"{quoted(label.name)}. If it is known only after the label is, leave it out with --ignore."
         )
     return chosen
+
+
+def _find_weight(name: str, train: Schema, label: ColumnInfo) -> ColumnInfo:
+    weight = _find(name, train, "weight")
+    if "numeric" not in (weight.kind, train.rules.of(weight.name).stored_as) or weight is label:
+        raise InvalidInputError(f"weight {quoted(weight.name)}: use a numeric column other than the label")
+    return weight
 
 
 def _leave_out_ids(chosen: ChosenColumns, ids: set[str]) -> None:
@@ -73,7 +80,8 @@ def _unchosen_indices(features: list[str] | None, sparse: ColumnInfo) -> set[int
     if len(present) - len(features) > _MOST_LEFT_OUT:
         raise TooLargeError(f"features can leave out at most {_MOST_LEFT_OUT:,} of LIBSVM's indices")
     for name in features:
-        if (index := index_of_name(name)) is None or index not in present:
+        index = index_of_name(name)
+        if index is None or index not in present:
             raise InvalidInputError(f"feature {quoted(name)} is not one of f{present.start} to f{present.stop - 1}")
     return set(present).difference(map(index_of_name, features))
 

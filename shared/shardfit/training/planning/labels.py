@@ -44,7 +44,8 @@ def inherit_task(start: Model, label: ColumnInfo) -> tuple[TaskKind, list[str]]:
 
 
 def choose_task(label: ColumnInfo, labels: ValueCounts, asked: AskedTask | None) -> tuple[TaskKind, list[str]]:
-    name, counts = quoted(label.name), labels.counts
+    name = quoted(label.name)
+    counts = labels.counts  # None if there are too many different values to count
     if counts is not None and not counts:
         raise InvalidInputError(f"label {name} is missing in every row")
     if asked and asked.kind == "regression":
@@ -82,7 +83,10 @@ def put_positive_second(asked: str | None, classes: list[str], label: ColumnInfo
 
 def note_common_positive(task: Task, labels: ValueCounts) -> list[str]:
     counts = labels.counts or {}
-    if len(task.classes) != 2 or (share := counts[task.classes[1]] / sum(counts.values())) < _COMMON_SHARE:
+    if len(task.classes) != 2:
+        return []
+    share = counts[task.classes[1]] / sum(counts.values())
+    if share < _COMMON_SHARE:
         return []
     rare, common = map(quoted, task.classes)
     return [f"The positive class is {common}, with {share:.1%} of the rows. To measure {rare}, give --positive {rare}."]
@@ -103,7 +107,9 @@ def note_possible_classes(task: Task, labels: ValueCounts) -> list[str]:
 
 def find_alike_classes(task: Task, labels: ValueCounts) -> list[str]:
     """Return a warning if classes look like spellings of one another, as `yes` and `Yes.` do."""
-    counts = {name: (labels.counts or {}).get(name, 0) for name in task.classes if task.label.kind in TEXT_KINDS}
+    if task.label.kind not in TEXT_KINDS:
+        return []
+    counts = {name: (labels.counts or {}).get(name, 0) for name in task.classes}
     groups: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: -counts[name]):
         groups.setdefault(_comparison_key(name), []).append(name)

@@ -29,8 +29,11 @@ def cut_for_threads(plan: Plan, threads: int) -> Plan:
     """As few shards as keep them all busy, if that leaves the model as it is."""
     if find_learner(plan.learner).depends_on_shards:
         return plan
-    shards, most = [], most_shard_rows(math.ceil(plan.row_cells) + 1)
-    for role, rows in {shard.role: shard.stop for shard in plan.shards}.items():
+    most = most_shard_rows(math.ceil(plan.row_cells) + 1)
+    rows_by_role = {shard.role: shard.stop for shard in plan.shards}
+    shards = []
+    for role, rows in rows_by_role.items():
         count = threads * math.ceil(rows / (threads * most))
-        shards += cut_shards(role, rows, range(0, rows, max(math.ceil(rows / count), min(_LEAST_SHARD_ROWS, most))))
+        shard_rows = max(math.ceil(rows / count), min(_LEAST_SHARD_ROWS, most))
+        shards += cut_shards(role, rows, range(0, rows, shard_rows))
     return plan.model_copy(update={"shards": shards})

@@ -29,7 +29,8 @@ from shardfit.training.planning.rules import check_decimal_mark, choose_rules
 
 MAX_SHARDS = 100_000
 
-_NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")  # of one job
+# These describe one job and not its model, so a warm start does not take them over.
+_NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")
 
 
 def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
@@ -44,7 +45,8 @@ def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
 
 def find_label(name: str | None, schema: Schema) -> ColumnInfo:
     names = [column.name for column in schema.columns]
-    if (found := find_label_name(name, names, schema.readings)) is None:
+    found = find_label_name(name, names, schema.readings)
+    if found is None:
         raise InvalidInputError(f"say which column is the label (--label): choose from {listing(names)}")
     return schema.columns[names.index(found)]
 
@@ -58,10 +60,13 @@ def make_plan(
     start: Model | None = None,
 ) -> Plan:
     settings = read_settings(spec, start)
-    label, labels = find_label(spec.label, train), profile.labels
+    label = find_label(spec.label, train)
+    labels = profile.labels
     needed = [*settings.named_features(), *(one.name for one in (start.inputs() if start else ()))]
     columns = choose_columns(spec, train, label, profile, needed)
-    features, weight, sparse = columns.features, columns.weight, columns.sparse
+    features = columns.features
+    weight = columns.weight
+    sparse = columns.sparse
 
     settings = settings.for_input(features[0].kind)
     asked = settings.asked_task()
@@ -79,6 +84,7 @@ def make_plan(
     )
     task.rules = choose_rules(task.features, label.name, classes, train, profile.spellings, start)
     check_decimal_mark(train, task.rules, "training")
+
     holdout = _choose_holdout(settings, validation, spec)
     settings.check_task(task, validates=bool(validation or holdout))
     shard_rows = spec.shard_rows or settings.default_shard_rows(train.rows, shard_rows)
@@ -97,10 +103,13 @@ def make_plan(
     if validation or holdout:
         rows = (validation or train).rows
         shards += cut_shards("validation", rows, range(0, rows, shard_rows))
+
     class_weights = _weigh_classes(settings, task, labels)
     notes = [*dict.fromkeys([*train.notes, *(validation.notes if validation else ())]), *columns.notes]
-    notes += [] if asked else note_possible_classes(task, labels)
-    notes += [] if spec.positive or start else note_common_positive(task, labels)
+    if not asked:
+        notes += note_possible_classes(task, labels)
+    if not (spec.positive or start):
+        notes += note_common_positive(task, labels)
     if len(set(class_weights)) > 1 and settings.gives_probabilities():
         notes.append("Class weights make the probabilities uncalibrated: they overstate the classes that weigh more.")
     return Plan(
@@ -146,7 +155,8 @@ def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[
 def _fit_to_start(start: Model, task: Task) -> Task:
     """The task, once it is known to give the model all that it needs."""
     if task.indices and (old := start.task.indices):
-        base, stop = min(old.base, task.indices.base), max(one.base + one.width for one in (old, task.indices))
+        base = min(old.base, task.indices.base)
+        stop = max(one.base + one.width for one in (old, task.indices))
         return task.model_copy(update={"indices": IndexRange(base=base, width=stop - base)})
     if task.indices and not start.task.is_table:  # a stream's, to which LIBSVM's indices were their own hashes
         return task

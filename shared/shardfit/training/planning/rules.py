@@ -33,9 +33,9 @@ def choose_rules(
                 "stored_as": own.stored_as if own.stored_as == "timestamp" else None,
             }
         )
-        rules.update(
-            feature.name, **dict(_merge_rules(feature, own, start) if start and feature.name in inherited else own)
-        )
+        if start and feature.name in inherited:
+            own = _merge_rules(feature, own, start)
+        rules.update(feature.name, **dict(own))
     markers = sorted(set(classes).intersection([*MISSING_MARKERS, *rules.missing]))
     rules.update(label, date_order=train.rules.of(label).date_order, kept_markers=markers)
     return rules
