@@ -45,22 +45,22 @@ class DedupLog:
     def expected(self, sender: str) -> int:
         return self._expected.get(sender, 0)
 
-    def is_early(self, ticket: BatchId) -> bool:
+    def is_early(self, batch_id: BatchId) -> bool:
         """Whether an earlier batch of its sender is yet to come."""
-        return _STOPPED < self.expected(ticket.sender) < ticket.sequence
+        return _STOPPED < self.expected(batch_id.sender) < batch_id.sequence
 
-    def earlier_answers(self, ticket: BatchId) -> Answers | None:
+    def earlier_answers(self, batch_id: BatchId) -> Answers | None:
         """None if the batch is to be learned."""
-        sender = quoted(ticket.sender)
-        expected = self.expected(ticket.sender)
-        if receipt := self._receipts.get((ticket.sender, ticket.sequence)):
-            if receipt.ticket != ticket:
-                raise ConflictError(f"sender {sender} has sent another batch with sequence={ticket.sequence}")
+        sender = quoted(batch_id.sender)
+        expected = self.expected(batch_id.sender)
+        if receipt := self._receipts.get((batch_id.sender, batch_id.sequence)):
+            if receipt.ticket != batch_id:
+                raise ConflictError(f"sender {sender} has sent another batch with sequence={batch_id.sequence}")
             return receipt.answers
         if expected == _STOPPED:
             raise ConflictError(f"sender {sender} was stopped by a fault in one of its batches: go on under a new name")
-        if ticket.sequence < expected:
-            raise LostError(f"batch {ticket.sequence} of sender {sender} was learned, but its answers are not kept")
+        if batch_id.sequence < expected:
+            raise LostError(f"batch {batch_id.sequence} of sender {sender} was learned, but its answers are not kept")
         return None
 
     def add(self, receipt: Receipt) -> None:
@@ -68,16 +68,16 @@ class DedupLog:
         self.examples += len(receipt.answers.predictions)
         self._loss += loss
         self._weight += weight
-        ticket = receipt.ticket
-        if ticket is None:
+        batch_id = receipt.ticket
+        if batch_id is None:
             return
-        self._expected.pop(ticket.sender, None)  # so that the sender moves to the end of the order
-        self._expected[ticket.sender] = _STOPPED if receipt.answers.refusal else ticket.sequence + 1
+        self._expected.pop(batch_id.sender, None)  # so that the sender moves to the end of the order
+        self._expected[batch_id.sender] = _STOPPED if receipt.answers.refusal else batch_id.sequence + 1
         if len(self._expected) > MAX_SENDERS:
             del self._expected[next(iter(self._expected))]
-        self._receipts[ticket.sender, ticket.sequence] = receipt
+        self._receipts[batch_id.sender, batch_id.sequence] = receipt
         self._kept_size += _size(receipt)
-        self._forget((ticket.sender, ticket.sequence - KEPT_ANSWERS))
+        self._forget((batch_id.sender, batch_id.sequence - KEPT_ANSWERS))
         while self._kept_size > _KEPT_EXAMPLES:
             self._forget(next(iter(self._receipts)))
 
