@@ -1,1 +1,8 @@
-"""The service that turns files into data sets, and serves their rows from a cache."""
+"""The service that turns files into data sets, and serves their rows from a cache.
+
+`app` puts it together. Its public routes are in `shardfit_service.routes`, and the aggregator's in `internal_routes`.
+
+`catalog` follows each data set from registering to deleting. Files come from `uploads`, or from the places that
+`access` allows. `ingest` parses them into the `cache`, and reads rows back. `scoring_io` gives scoring jobs their rows
+and stores their results. `upgrade` keeps the data sets of earlier releases readable.
+"""

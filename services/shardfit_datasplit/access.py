@@ -1,4 +1,4 @@
-"""Which files and URIs users may register or write: none, unless the server's operator allows them."""
+"""Decides which files and URIs users may register or write: none, unless the server's operator allows them."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from shardfit.formats.io.locations import as_path_or_uri, is_uri, stored_at
 
 
 class Access:
+    """The folders and URI prefixes that are allowed. `writes` only chooses the wording of a refusal."""
+
     def __init__(self, allowed: Sequence[str], writes: bool = False) -> None:
         self._writes = writes
         allowed = [as_path_or_uri(place) for place in allowed]
@@ -39,5 +41,5 @@ class Access:
 
 
 def _as_folder(uri: str) -> str:
-    """So that s3://sales does not allow s3://sales-secret."""
+    """Return a URI with a final slash, so that s3://sales does not allow s3://sales-secret."""
     return uri.removesuffix("/") + "/"

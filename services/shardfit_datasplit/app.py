@@ -1,3 +1,5 @@
+"""Builds datasplit's FastAPI app."""
+
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -35,6 +35,8 @@ PinnedKeys = Callable[[], set[str]]  # returns the keys that must not be evicted
 
 
 class Manifest(Message):
+    """What one parsed file holds, and the CRC-32 of each of its chunks."""
+
     summary: FileSummary
     checksums: list[int]
 
@@ -44,6 +46,7 @@ class DamagedCacheError(Exception):
 
 
 def cache_key(file: SourceFile, settings: ReadSettings, version: int = CACHE_VERSION) -> str:
+    """Return the name of a file's cache folder: a hash of everything that its parsed rows depend on."""
     source = [file.location, file.size, file.stamp, file.header, PurePath(file.name).suffixes, folder_cells(file)]
     source += file.identify_reading()
     identity = [version, *source, settings.model_dump_json(exclude_defaults=True)]
@@ -59,6 +62,8 @@ class _CacheEntry:
 
 
 class Cache:
+    """Parsed files by key, evicted when they exceed `max_bytes`. Any thread may call it."""
+
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._folder = folder
         self._max_bytes = max_bytes
@@ -73,6 +78,7 @@ class Cache:
                 self._entries[path.name] = _CacheEntry(size, path.stat().st_mtime)
 
     def manifest(self, key: str) -> Manifest | None:
+        """Return a key's manifest, or None if it is absent or damaged. This counts as a use of the entry."""
         with self._lock:
             entry = self._entries.get(key)
             if entry is None:
@@ -85,7 +91,7 @@ class Cache:
             return entry.manifest
 
     def write(self, key: str, file: SourceFile, chunks: Iterable[Parsed], pinned: PinnedKeys) -> Manifest:
-        """Makes room as it goes."""
+        """Store a file's chunks under `key`, evicting other entries as they come, and return the manifest."""
         entry = _CacheEntry(size=0, used=0)
         draft = self._folder / new_id("draft")
         draft.mkdir()
@@ -115,7 +121,10 @@ class Cache:
         return entry.manifest
 
     def load(self, key: str, number: int) -> PackedChunk:
-        """Memory-mapped. A chunk's checksum is tested after a restart, and whenever its file has changed."""
+        """Return a chunk, memory-mapped, or raise DamagedCacheError.
+
+        Its checksum is tested after a restart, and whenever its file has changed.
+        """
         with self._lock:
             manifest = self.manifest(key)
             if manifest is None or number >= len(manifest.checksums):
@@ -143,7 +152,7 @@ class Cache:
                 shutil.rmtree(self._folder / key, ignore_errors=True)
 
     def _make_room(self, incoming: int, pinned: PinnedKeys) -> None:
-        """Evicts the least recently used. PinnedKeys entries stay, even if that leaves the cache over its limit."""
+        """Evict the least recently used entries until `incoming` bytes fit. Pinned ones stay, even past the limit."""
         with self._lock:
             excess = incoming + self.count_bytes() - self._max_bytes
             if excess > 0:

@@ -1,4 +1,4 @@
-"""The data sets that datasplit knows, from registering to deleting."""
+"""Keeps the data sets that datasplit knows, from registering to deleting."""
 
 import asyncio
 import logging
@@ -42,6 +42,8 @@ _READ_AT_ONCE = 2  # data sets; each one's parts already use every core
 
 
 class _DatasetRecord(Message):
+    """What is stored of a data set."""
+
     dataset: Dataset
     request: DatasetRequest
     contents: Contents
@@ -49,6 +51,8 @@ class _DatasetRecord(Message):
 
 @dataclass
 class _CatalogEntry:
+    """A data set's record, and what is kept of it only in memory."""
+
     record: _DatasetRecord
     reading: asyncio.Future[None] | None = None
     stopped: bool = False
@@ -58,10 +62,14 @@ class _CatalogEntry:
 
 
 class _ReadingStoppedError(Exception):
+    """Ends the reading of a data set that is deleted, or whose service stops."""
+
     pass
 
 
 class Catalog:
+    """All data sets by id. Each is read in a background thread, and again after a restart that cut that short."""
+
     def __init__(self, settings: DatasplitSettings, records: Records) -> None:
         self.max_upload_bytes = settings.max_upload_bytes
         self._records = records
@@ -88,6 +96,7 @@ class Catalog:
         return await self._uploads.receive(name, content, folder_kinds)
 
     async def register(self, request: DatasetRequest) -> Dataset:
+        """Add a data set and start reading it. Return it at once, in the state `reading`."""
         request, files = await self._resolve(request)
         where = read_where(request.where)
         settings = ReadSettings(options=request.options, rules=request.rules)
@@ -105,6 +114,7 @@ class Catalog:
         return await self._add(new_id("data"), request, files, settings)
 
     async def register_for_scoring(self, dataset: str, asked: ScoringRequest, intake: InputSchema) -> None:
+        """Add the rows of a scoring job under the id `dataset`, read as its model needs them. It is safe to repeat."""
         if dataset in self._entries:
             return
         sources = asked.sources or [f"{DATASET_SCHEME}{asked.dataset}"]
@@ -147,6 +157,7 @@ class Catalog:
         settings: ReadSettings,
         intake: InputSchema | None = None,
     ) -> Dataset:
+        """Store a new data set and start reading it, without the partition folders that its condition rules out."""
         first = files[0].name if request.sources[0].startswith(SCHEME) else request.sources[0]
         files = await asyncio.to_thread(skip_folders, files, request.options, read_where(request.where))
         contents = Contents(
@@ -163,7 +174,7 @@ class Catalog:
         return added
 
     async def register_and_read(self, request: DatasetRequest) -> Dataset:
-        """Of a data set that cannot be read, nothing is kept, not even its uploads."""
+        """Add a data set, and return it once it is read. If that fails, nothing is kept, not even its uploads."""
         try:
             entry = self._find((await self.register(request)).id)
             dataset = await self.wait(entry.record.dataset.id, None)
@@ -176,6 +187,7 @@ class Catalog:
         return dataset
 
     async def wait(self, dataset: str, seconds: float | None) -> Dataset:
+        """Return a data set once its reading has ended, or as it is after `seconds`."""
         entry = self._find(dataset)
         if entry.reading:
             await asyncio.wait([entry.reading], timeout=seconds)
@@ -193,9 +205,11 @@ class Catalog:
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), entry.record.request.sources)
 
     def all(self) -> list[Dataset]:
+        """Return the data sets, newest first."""
         return [entry.record.dataset for entry in reversed(self._entries.values())]
 
     def ready(self, dataset: str) -> Dataset:
+        """Return a data set that has been read. Raise ConflictError if it has failed or is still being read."""
         found = self._find(dataset).record.dataset
         if found.state != "ready":
             raise ConflictError(
@@ -221,7 +235,7 @@ class Catalog:
         return self._cache.count_bytes()
 
     def pin(self, datasets: list[str]) -> None:
-        """In place of the earlier pins."""
+        """Keep these data sets' cached rows from being evicted, in place of those that were pinned before."""
         self._pins = set(datasets)
 
     def _pinned_keys(self) -> set[str]:
@@ -261,6 +275,7 @@ class Catalog:
         entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
 
     def _read(self, entry: _CatalogEntry) -> None:
+        """Parse a data set's files, and store it as ready or failed. This runs in a reader thread."""
         record = entry.record
 
         def progress(share: float) -> None:

@@ -36,12 +36,12 @@ class Contents(Message):
     files: list[SourceFile]
     settings: ReadSettings
     where: str | None = None
-    """Apart from the settings, since the cache holds whole files."""
+    """The condition on rows. It is no part of the settings, since the cache holds whole files."""
     intake: InputSchema | None = None
-    """Of the model that is to score them."""
+    """For a scoring job's rows, the input that its model needs."""
 
     cache_version: int = 2
-    """Records that do not say are of version 2."""
+    """The `CACHE_VERSION` that the data set was made with. Records that do not say are of version 2."""
     settled: ReadOptions | None = None
     """For a data set of an earlier version: the options with which this release parses the rows that it had."""
 
@@ -54,24 +54,29 @@ class Contents(Message):
 
     @cached_property
     def keys(self) -> list[str]:
+        """The cache key of each file."""
         return [cache_key(file, self.settings, self.cache_version) for file in self.files]
 
 
 @dataclass(frozen=True)
 class Ingested:
+    """A summary of each file, and the number of files that were not in the cache."""
+
     summaries: list[FileSummary]
     parsed_files: int
 
 
 @dataclass(frozen=True)
 class Chunks:
-    """Of the selected rows."""
+    """The chunks of a data set, with only the rows that its condition selects: their row counts, and a loader."""
 
     counts: list[int]
     load: Callable[[int], Chunk]
 
 
 class _ChunkAddress(NamedTuple):
+    """Chunk `number` of the file at position `file`, with its rows before any condition."""
+
     file: int
     number: int
     rows: int
@@ -87,6 +92,8 @@ def _list_chunks(summaries: list[FileSummary]) -> list[_ChunkAddress]:
 
 
 class Ingester:
+    """Parses files into the cache, each only once, and again if its entry is evicted or damaged."""
+
     def __init__(self, cache: Cache, uploads: Uploads, access: Access, pinned: PinnedKeys) -> None:
         self._cache = cache
         self._uploads = uploads
@@ -96,7 +103,7 @@ class Ingester:
         self._released = threading.Condition()
 
     def ingest(self, contents: Contents, progress: Progress = lambda share: None, refresh: bool = False) -> Ingested:
-        """Parses only the files that the cache lacks."""
+        """Bring all the files into the cache. Only those that it lacks are parsed, unless `refresh` is set."""
         summaries = {} if refresh else self._cached(contents.keys)
         with self._claiming(set(contents.keys) - summaries.keys(), progress) as claimed:
             if not refresh:
@@ -106,7 +113,7 @@ class Ingester:
         return Ingested([summaries[key] for key in contents.keys], len(lacking))
 
     def summarize(self, contents: Contents, progress: Progress, refresh: bool) -> tuple[Schema, int]:
-        """With the number of files that had to be parsed."""
+        """Ingest the files. Return the schema of the selected rows, and the number of files that had to be parsed."""
         ingested = self.ingest(contents, progress, refresh)
         where = read_where(contents.where)
         summaries = ingested.summaries
@@ -122,6 +129,7 @@ class Ingester:
         return schema, ingested.parsed_files
 
     def chunks(self, schema: Schema, contents: Contents) -> Chunks:
+        """Return a data set's chunks. Raise ConflictError if they do not hold as many rows as `schema` says."""
         addresses = _list_chunks(self.ingest(contents).summaries)
         where = read_where(contents.where)
         counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in addresses]
@@ -152,6 +160,7 @@ class Ingester:
         return {(files[at].location, files[at].stamp): list(addresses) for at, addresses in by_position}
 
     def _selected_rows(self, contents: Contents, addresses: list[_ChunkAddress]) -> Array:
+        """Return bool[rows]: whether the data set's condition selects each row of these chunks."""
         where = read_where(contents.where)
         return np.concatenate(
             [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in addresses]
@@ -169,7 +178,7 @@ class Ingester:
 
     @contextmanager
     def _claiming(self, keys: set[str], progress: Progress = lambda share: None) -> Iterator[set[str]]:
-        """Waits for whoever is parsing the same files, so that each is parsed once."""
+        """Wait until nobody else is parsing these files, and keep others from parsing them meanwhile."""
         with self._released:
             while not self._released.wait_for(lambda: self._claimed.isdisjoint(keys), _STOP_SECONDS):
                 progress(0.0)
@@ -182,6 +191,7 @@ class Ingester:
                 self._released.notify_all()
 
     def _load(self, contents: Contents, key: str, number: int) -> PackedChunk:
+        """Return a chunk from the cache, parsing its file again if the entry is gone or damaged."""
         with suppress(DamagedCacheError):
             return self._cache.load(key, number)
         with self._claiming({key}):
@@ -191,6 +201,7 @@ class Ingester:
             return self._cache.load(key, number)
 
     def _parse(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, FileSummary]:
+        """Parse the files with these keys into the cache, and return their summaries by key."""
         files = dict(zip(contents.keys, contents.files, strict=True))
         readable = [self._readable(files[key]) for key in keys]
         summaries = {}
@@ -212,6 +223,7 @@ class Ingester:
         return summaries
 
     def _readable(self, file: SourceFile) -> SourceFile:
+        """Return a file that can be opened, after checking that it is still allowed and has not changed."""
         if file.location.startswith(SCHEME):
             return self._uploads.locate(file)
         self._access.permit(file.location)

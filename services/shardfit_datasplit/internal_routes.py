@@ -19,34 +19,41 @@ ScoringsDependency = Annotated[ScoringIO, from_state("scorings")]
 
 @router.put("/pins", status_code=204)
 async def pin_datasets(catalog: CatalogDependency, pins: Pins) -> None:
+    """Keep these data sets' rows in the cache, in place of those that were pinned before."""
     catalog.pin(pins.datasets)
 
 
 @router.get("/datasets/{dataset}/profile")
 def get_profile(catalog: CatalogDependency, dataset: str, label: str) -> Profile:
+    """Return what planning needs to know of a data set's columns and its label."""
     return profile_columns(catalog.table(dataset), label)
 
 
 @router.get("/datasets/{dataset}/overlap")
 def get_overlap(catalog: CatalogDependency, dataset: str, other: str) -> Overlap:
+    """Count the rows that two data sets share."""
     return Overlap(rows=catalog.count_shared_rows(dataset, other))
 
 
 @router.put("/scorings/{job}", status_code=204)
 async def open_scoring(scorings: ScoringsDependency, job: Id, spec: ScoringSpec) -> None:
+    """Claim a scoring job's output folder, and start reading its rows."""
     await scorings.open(job, spec)
 
 
 @router.get("/scorings/{job}")
 async def get_scoring(scorings: ScoringsDependency, job: str, wait: Wait = 0) -> ScoringRows:
+    """Return a scoring job's data set, and the rows of each chunk once it has been read."""
     return await scorings.await_rows(job, wait)
 
 
 @router.post("/scorings/{job}/finish", status_code=204)
 async def finish_scoring(scorings: ScoringsDependency, job: str) -> None:
+    """Mark a scoring job's result as whole."""
     await scorings.finish(job)
 
 
 @router.delete("/scorings/{job}", status_code=204)
 async def delete_scoring(scorings: ScoringsDependency, job: str) -> None:
+    """Forget a scoring job, and delete its result unless that is whole and in a user's folder."""
     await scorings.delete(job)

@@ -1,4 +1,7 @@
-"""Scoring jobs' rows and results. Only datasplit reaches the storage, so workers need no keys and no shared disk."""
+"""Gives scoring jobs their rows, and stores their results.
+
+Only datasplit reaches the storage, so workers need no keys and no shared disk.
+"""
 
 import asyncio
 import re
@@ -27,10 +30,10 @@ _SUCCESS = "_SUCCESS"
 class _ScoringRecord(Message):
     job: str
     out: str | None
-    """Without it, the parts are in the state folder."""
+    """The user's folder or prefix for the result. Without it, the parts are in the state folder."""
     format: TableFormat
     parts: list[str] | None = None
-    """Once all are written."""
+    """The names of the parts, once all are written."""
 
 
 class ScoringIO:
@@ -43,7 +46,7 @@ class ScoringIO:
         self._changing = asyncio.Lock()
 
     async def open(self, job: str, spec: ScoringSpec) -> None:
-        """Harmless to repeat."""
+        """Claim a job's output folder, and start reading its rows. It is safe to repeat."""
         async with self._changing:
             if job not in self._scorings:
                 out = spec.request.out and await asyncio.to_thread(self._claim, spec.request.out)
@@ -52,6 +55,7 @@ class ScoringIO:
                 await self._catalog.register_for_scoring(dataset_of(job), spec.request, spec.intake)
 
     async def await_rows(self, job: str, seconds: float) -> ScoringRows:
+        """Wait up to `seconds` for a job's rows to be read. Return its data set, and each chunk's rows if ready."""
         dataset = await self._catalog.wait(dataset_of(job), seconds)
         if dataset.state != "ready":
             return ScoringRows(dataset=dataset, chunk_rows=[])
@@ -65,6 +69,7 @@ class ScoringIO:
         return ScoringChunk.unchecked(first_row=sum(chunks.counts[:chunk]), chunk=chunks.load(chunk).pack())
 
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None:
+        """Store one part of a job's result, unless the job has already finished."""
         scoring = self._find(job)
         names = await asyncio.to_thread(self._name_parts, scoring)
         if part >= len(names):
@@ -79,6 +84,7 @@ class ScoringIO:
             await asyncio.to_thread(self._folder(scoring).remove, [names[part]])
 
     async def finish(self, job: str) -> None:
+        """Mark a job's result as whole, and drop its cached rows. It is safe to repeat."""
         async with self._changing:
             scoring = self._find(job)
             if scoring.parts is None:
@@ -87,7 +93,7 @@ class ScoringIO:
             await self._forget_rows(job)
 
     async def delete(self, job: str) -> None:
-        """A whole result under a user's prefix stays."""
+        """Forget a job and delete its result. A whole result in a user's folder stays."""
         async with self._changing:
             if scoring := self._scorings.pop(job, None):
                 try:
@@ -97,6 +103,7 @@ class ScoringIO:
             await self._forget_rows(job)
 
     def locate(self, job: str, name: str) -> Path:
+        """Return the path of a finished job's part in the state folder."""
         scoring = self._find(job)
         if scoring.out:
             raise ConflictError(f"job {job} writes its parts to {quoted(scoring.out, 200)}")
@@ -112,6 +119,7 @@ class ScoringIO:
         return self._scorings[job]
 
     def _claim(self, out: str) -> str:
+        """Create an output folder that is allowed, empty and not another job's, and return its location."""
         place = as_path_or_uri(out)
         self._access.permit(place.replace("\0", ""))
         folder = Folder(place)
@@ -140,6 +148,7 @@ class ScoringIO:
             shutil.copyfileobj(content, file)
 
     def _mark_complete(self, scoring: _ScoringRecord) -> list[str]:
+        """Check that every part is there, write the `_SUCCESS` file, and return the parts' names."""
         folder = self._folder(scoring)
         names = self._name_parts(scoring)
         present = set(folder.names())

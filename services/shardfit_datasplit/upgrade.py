@@ -1,4 +1,4 @@
-"""Data sets that were made before data sets had reading rules, with cache version 2."""
+"""Upgrades the stored data sets of cache version 2, which have no reading rules."""
 
 from shardfit.formats.cells.casting import MISSING_MARKERS
 from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, Dataset, ReadRules

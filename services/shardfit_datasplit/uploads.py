@@ -1,4 +1,4 @@
-"""Uploaded files. Each is the only copy there is, so it lives as long as a data set uses it."""
+"""Keeps uploaded files. Each is the only copy there is, so it lives as long as a data set uses it."""
 
 import asyncio
 import time
@@ -56,6 +56,7 @@ class Uploads:
         return Upload(source=SCHEME + stored.id, bytes=stored.size)
 
     def find(self, source: str) -> SourceFile:
+        """Return the file that a source of the form `upload:ID` names. Use `locate` before opening it."""
         stored = self._stored.get(source.removeprefix(SCHEME))
         if stored is None:
             raise NotFoundError(f"no such upload as {quoted(source)}")
@@ -69,11 +70,14 @@ class Uploads:
         )
 
     def locate(self, file: SourceFile) -> SourceFile:
-        """Records name an upload by its source, so that the state folder can move."""
+        """Return an upload with its path as its location.
+
+        Records hold only `upload:ID`, so the state folder can move.
+        """
         return file.model_copy(update={"location": str(self._folder / file.location.removeprefix(SCHEME))})
 
     def sweep(self, in_use: Collection[str], released: Collection[str]) -> None:
-        """Delete what is no longer in use, and what nobody has put to use for a day."""
+        """Delete the uploads that are not `in_use`, if they have just been `released` or are over a day old."""
         for stored in list(self._stored.values()):
             source = SCHEME + stored.id
             if source not in in_use and (source in released or time.time() - stored.time > _UNUSED_SECONDS):

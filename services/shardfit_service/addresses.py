@@ -1,4 +1,4 @@
-"""Listening sockets, and their URLs."""
+"""Opens listening sockets, and writes their URLs."""
 
 import os
 import socket

@@ -36,7 +36,10 @@ def make_app(
     routers: Sequence[APIRouter],
     unrouted_schemas: Sequence[type[Message]] = (),
 ) -> FastAPI:
-    """`unrouted_schemas` are bodies that a route reads by itself, where FastAPI cannot see them."""
+    """Return an app with these routers, and with authentication, error handling, metrics and a health check.
+
+    `unrouted_schemas` are bodies that a route reads by itself, which FastAPI would leave out of the spec.
+    """
     app = _ServiceApp(
         title=f"shardfit {name}",
         version=__version__,

@@ -1,4 +1,4 @@
-"""Logs as JSON lines on standard error, in which no user's text can forge a line."""
+"""Writes logs to standard error as JSON lines, so that no user's text can forge a line."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""glibc's allocator, as large buffers that come and go every round need it. Other systems keep their own ways."""
+"""Tunes glibc's allocator for the large buffers that come and go every round. On other systems it does nothing."""
 
 import ctypes
 import sys
@@ -13,7 +13,7 @@ _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def reuse_freed_memory() -> None:
-    """Getting a buffer's pages from the system again costs more than filling them."""
+    """Keep freed memory in the process, since getting a buffer's pages again costs more than filling them."""
     if mallopt := getattr(_LIBC, "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
@@ -22,5 +22,6 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
+    """Give the memory that has been freed back to the system."""
     if malloc_trim := getattr(_LIBC, "malloc_trim", None):
         malloc_trim(0)

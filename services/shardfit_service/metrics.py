@@ -44,12 +44,12 @@ class ServiceMetrics:
     def gauge(
         self, name: str, description: str, read: Callable[[], float | Mapping[Any, float]], label: str | None = None
     ) -> None:
-        """It is read at each scrape. With a label, `read` gives a value for each of the label's own."""
+        """Add a gauge that calls `read` at each scrape. With a `label`, `read` maps the label's values to numbers."""
         self.registry.register(_Gauge(f"shardfit_{name}", description, read, label))
 
 
 class TimingMiddleware:
-    """By operation id, so that no text of a user's becomes a label."""
+    """Times every request. It labels them by operation id and not by path, so no user's text becomes a label."""
 
     def __init__(self, app: ASGIApp, metrics: ServiceMetrics) -> None:
         self._app = app

@@ -18,6 +18,8 @@ _KEPT_MODELS = 8
 
 @dataclass(frozen=True)
 class Loaded:
+    """A model that is ready to score rows, with the name and the checksum that its replies give."""
+
     name: str
     sha256: str
     scorer: "Scorer"
@@ -36,12 +38,14 @@ class Loaded:
 
 
 class ScorerCache:
+    """The most recently used models. `fetch` returns a model's file by its id."""
+
     def __init__(self, fetch: Callable[[str], bytes]) -> None:
         self.load = lru_cache(_KEPT_MODELS)(lambda model: Loaded.of(model, fetch(model)))
         self._used: WeakValueDictionary[str, Loaded] = WeakValueDictionary()
 
     def is_ready(self, model: str) -> bool:
-        """Whether it is loaded, and its kernels are."""
+        """Return whether a model is loaded and has scored before, so that its kernels are loaded too."""
         return model in self._used
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:

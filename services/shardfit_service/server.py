@@ -27,7 +27,7 @@ _GRACE_SECONDS = 1
 
 
 class Server:
-    """It listens once it is made, and answers while it runs."""
+    """A service under uvicorn. Its port is bound as soon as it is made, and `run` answers requests until `stop`."""
 
     def __init__(self, create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> None:
         start_logging(settings.log_level)
@@ -60,6 +60,7 @@ class Server:
 
 
 def serve(create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> None:
+    """Run a service in this thread until it is stopped."""
     server = Server(create_app, settings)
     if settings.exit_with_stdin:
         threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
@@ -67,7 +68,10 @@ def serve(create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> No
 
 
 def _with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
-    """uvicorn itself waits for ever for a request's headers."""
+    """Return a protocol that closes a connection whose request's headers take over `seconds`.
+
+    uvicorn itself would wait for ever.
+    """
 
     class HeaderTimeoutProtocol(HttpToolsProtocol):
         _expiry: asyncio.TimerHandle | None = None
@@ -101,7 +105,10 @@ def _with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
 
 
 def _with_quiet_shutdown(app: ASGIApp) -> ASGIApp:
-    """At shutdown uvicorn cancels the calls that still wait. That is routine here, and their callers retry."""
+    """Return the app, answering 503 to the calls that uvicorn cancels at shutdown, and logging nothing of them.
+
+    Calls that still wait are routine here, and their callers retry.
+    """
     logging.getLogger("uvicorn.error").addFilter(
         lambda record: not str(record.msg).startswith(("Cancel ", "ASGI callable returned"))
     )

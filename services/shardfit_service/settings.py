@@ -25,7 +25,7 @@ class ServiceSettings(BaseSettings):
     tls_key: FilePath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     stall_seconds: float = Field(60.0, gt=0)
-    """For which a client may fall silent before its request is whole."""
+    """How long a client may be silent before its request is whole."""
     exit_with_stdin: bool = False
     """Stop once standard input closes, which is how a child learns that its launcher has died."""
 
@@ -63,7 +63,7 @@ class DatasplitSettings(ServiceSettings):
     allow: Annotated[list[str], NoDecode] = []
     """Folders and URI prefixes whose files users may register. In the environment, commas separate them."""
     allow_write: Annotated[list[str], NoDecode] = []
-    """Those under which scoring jobs may write."""
+    """Folders and URI prefixes under which scoring jobs may write."""
     max_upload_bytes: int = Field(64 << 30, ge=0)
     max_cache_bytes: int = Field(64 << 30, ge=0)
 
@@ -89,12 +89,12 @@ class ServeSettings(ServiceSettings):
 
     @property
     def bearer(self) -> str | None:
-        """It does little but score, so the second token may be its only one."""
+        """The token for every route. This service does little but score, so the predict token may be its only one."""
         return super().bearer or self.predict_bearer
 
 
 def _share_of_memory() -> int:
-    """A machine runs a worker for each core."""
+    """Return a worker's default budget: three quarters of the machine's memory, shared among a worker for each core."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
     return memory * 3 // 4 // (os.cpu_count() or 1)
 
@@ -103,11 +103,11 @@ class WorkerSettings(ServiceSettings):
     memory_bytes: int = Field(default_factory=_share_of_memory, ge=0, le=2**53)
     threads: int = Field(default_factory=count_cores, ge=1, le=4096)
     scratch: DirectoryPath | None = None
-    """For shards that exceed the memory budget. By default, the system's temporary folder."""
+    """The folder for shards that exceed the memory budget. By default, the system's temporary folder."""
     aggregator: str = DEFAULT_URL
     advertise: str | None = None
     wire: Literal["arrow", "json"] = "arrow"
-    """How it exchanges batches and statistics. JSON is slow, and can be read by eye."""
+    """The encoding of batches and statistics. JSON is slow, but can be read by eye."""
 
     @property
     def media_type(self) -> str:

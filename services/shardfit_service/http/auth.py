@@ -1,4 +1,4 @@
-"""Who may call a service."""
+"""Decides who may call a service."""
 
 import hmac
 import re
@@ -16,7 +16,10 @@ _PREDICT_PATH = re.compile(r"/v1/models/[^/]+/predict")
 
 
 class AuthMiddleware:
-    """With a token, its bearers. Without one, programs on this machine, but no web page that a user has open."""
+    """Admits the requests that bear the token.
+
+    A service with no token admits programs on this machine, but not the web pages that a user has open.
+    """
 
     def __init__(self, app: ASGIApp, token: str | None, predict_token: str | None) -> None:
         self._app = app
@@ -30,6 +33,7 @@ class AuthMiddleware:
         await answer(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> ShardfitError | None:
+        """Return the error to answer a request with, or None to let it through."""
         headers = Headers(scope=scope)
         if self._token:
             scheme, _, offered = headers.get("authorization", "").partition(" ")

@@ -1,4 +1,4 @@
-"""A service's spec: FastAPI's own, in the form that client generators take without complaint."""
+"""Writes a service's OpenAPI spec: FastAPI's own, reshaped so that client generators take it without complaint."""
 
 import json
 import re
@@ -29,6 +29,7 @@ _RELEASED_REPLY_NAMES = {"push_values": "shardfit__messages___stores__Acknowledg
 
 
 def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
+    """Return an app's spec. `unrouted` are messages to describe although no route declares them."""
     spec = get_openapi(
         title=app.title, version=app.version, description=_ABOUT, routes=app.routes, separate_input_output_schemas=False
     )
@@ -74,7 +75,10 @@ def _with_released_names(spec: Json) -> Json:
 
 
 def _add_job_schemas(operation: Json) -> list[type[Message]]:
-    """A request for each learner, with its own settings. The route itself takes any of them as a JobRequest."""
+    """Make the operation's body a choice of one request for each learner, with its settings. Return those requests.
+
+    They exist only in the spec. The route itself takes any of them as a JobRequest.
+    """
     kinds = {
         name: create_model(
             learner.settings.__name__.replace("Settings", "JobRequest"),
@@ -90,7 +94,7 @@ def _add_job_schemas(operation: Json) -> list[type[Message]]:
 
 
 def _mention_arrow(operation: Json) -> None:
-    """In words, since generators warn of a media type that they do not know."""
+    """Move Arrow from an operation's media types to its description, since generators warn of unknown types."""
     messages = [operation.get("requestBody", {}), *operation["responses"].values()]
     with_arrow = [message for message in messages if ARROW in message.get("content", {})]
     for message in with_arrow:
@@ -100,6 +104,7 @@ def _mention_arrow(operation: Json) -> None:
 
 
 def _describe_errors(responses: Json) -> None:
+    """Replace FastAPI's 422 response with the problem documents that the services really send."""
     content = {PROBLEM: {"schema": {"$ref": _REFERENCE.format(model="Problem")}}}
     responses.pop("422", None)
     responses["400"] = {"description": _NOT_HTTP, "content": content | TEXT_CONTENT["content"]}
@@ -107,13 +112,17 @@ def _describe_errors(responses: Json) -> None:
 
 
 def _mention_default(field: Json) -> None:
-    """In words, or a generated client would send it, and override the settings of a model to go on from."""
+    """Move a request field's default into its description.
+
+    A generated client would otherwise send the default, and so override the settings of a model to continue training.
+    """
     default = field.pop("default", None)
     if default not in (None, [], {}):
         field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
 
 
 def _reachable_schemas(start: object, schemas: Json) -> set[str]:
+    """Return the names of the schemas that `start` refers to, directly or through others."""
     found: set[str] = set()
     while fresh := set(re.findall(r'"#/components/schemas/(.*?)"', json.dumps(start))) - found:
         found |= fresh

@@ -1,4 +1,7 @@
-"""An example for every parameter, body and answer in a spec. Those that are not written here follow from a schema."""
+"""Adds an example to every required parameter, body and answer in a spec.
+
+Those not written here follow from a schema.
+"""
 
 from typing import Any
 
@@ -86,7 +89,7 @@ def add_examples(spec: Json) -> None:
 
 
 def _example_for(schema: Json, name: str, schemas: Json, owner: str = "") -> Any:
-    """Of an object, the required fields."""
+    """Return an example value for the field `name` of the schema `owner`. An object gets only its required fields."""
     if "$ref" in schema:
         owner = schema["$ref"].rpartition("/")[2]
         return _BY_SCHEMA[owner] if owner in _BY_SCHEMA else _example_for(schemas[owner], name, schemas, owner)

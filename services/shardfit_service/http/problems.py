@@ -41,6 +41,7 @@ def handle_errors(app: FastAPI) -> None:
 
 
 async def _translate(request: Request, error: Exception) -> Response:
+    """Return the response to any exception. The details of an unexpected one go only to the log."""
     if known := as_user_error(error):
         return error_response(known)
     if isinstance(error, RequestValidationError):

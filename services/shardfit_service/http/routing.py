@@ -33,6 +33,7 @@ def media_type_of(request: Request) -> str:
 
 
 async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
+    """Yield a request's body in pieces. Refuse one that is over `limit` bytes, or whose sender stalls."""
     refusal = TooLargeError(f"the request's body is over the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
@@ -57,7 +58,7 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 async def read_message(request: Request, kind: type[M]) -> M:
-    """Anything but Arrow is JSON, since curl calls its bodies forms."""
+    """Read and validate a request's body. Anything but Arrow is read as JSON, since curl labels its bodies as forms."""
     path = request.scope["path"]
     is_arrow = media_type_of(request) == ARROW
     bulky = path.startswith("/internal/") or (is_arrow and path.startswith("/v1/stores/"))
@@ -68,6 +69,7 @@ async def read_message(request: Request, kind: type[M]) -> M:
 
 
 def respond(request: Request, message: BaseModel, status: int = 200) -> Response:
+    """Return a message in Arrow form if the request accepts that, and otherwise as JSON."""
     media_type = ARROW if ARROW in request.headers.get("accept", "") else JSON
     return Response(encode(message, media_type), status, media_type=media_type)
 
@@ -83,6 +85,8 @@ class _DecodedRequest(Request):
 
 
 class MessageRoute(APIRoute):
+    """A route whose body is read by the codec instead of FastAPI, so that it may be Arrow and its size is limited."""
+
     def get_route_handler(self) -> Handler:
         handler = super().get_route_handler()
         if self.body_field is None:
@@ -100,7 +104,7 @@ def make_router(prefix: str, tag: str, route_class: type[APIRoute] = MessageRout
 
 
 def from_state(name: str) -> Any:
-    """A dependency on something that the app's lifespan made."""
+    """Return a FastAPI dependency that gives `app.state.<name>`, which the app's lifespan has set."""
 
     async def find(request: Request) -> Any:
         return getattr(request.app.state, name)

@@ -43,6 +43,8 @@ from shardfit_service.http.routing import (
 
 
 class DatasetCatalog(Protocol):
+    """What these routes need of datasplit's catalog."""
+
     max_upload_bytes: int
 
     async def upload(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload: ...
@@ -63,11 +65,11 @@ FolderKinds = Annotated[list[str] | None, Query(description="COLUMN=KIND, for a 
 
 
 class UploadQuery(FileOptions):
-    """With a file as the body, the query string says what a JSON body would."""
+    """The options of a data set whose file is the request's body. They mean what they do in a JSON body."""
 
     name: str = Field("upload", max_length=255)
     kind: list[str] = []
-    """COLUMN=KIND, repeated for several."""
+    """A column's kind, as COLUMN=KIND. Repeat it for several columns."""
     where: ConditionText | None = None
     like: str | None = None
     shard_rows: ShardRows | None = None
@@ -109,14 +111,20 @@ async def upload_file(
     name: Annotated[str, Query(max_length=1000)] = "upload",
     folder_kind: FolderKinds = None,
 ) -> Upload:
-    """Store one file, for a data set of several. It is deleted with the last data set that uses it."""
+    """Store one file, to be named among the `sources` of a data set.
+
+    The file is deleted with the last data set that uses it.
+    """
     return await catalog.upload(name, _file_body(request, catalog), folder_kind or ())
 
 
 async def create_dataset(
     request: Request, catalog: CatalogDependency, query: Annotated[UploadQuery, Query()]
 ) -> Dataset:
-    """With a file as the body, answers once the file is read. With JSON that names sources, answers at once."""
+    """Make a data set from the file in the body, or from the sources that a JSON body names.
+
+    With a file, the answer comes once the file has been read. With JSON it comes at once, and reading goes on.
+    """
     if media_type_of(request) == JSON:
         if request.query_params:
             raise InvalidInputError("with a JSON body, give the options in the body and not in the query string")
@@ -132,26 +140,29 @@ async def create_dataset(
 
 
 async def list_datasets(catalog: CatalogDependency, paging: Paging) -> Page[Dataset]:
-    """Newest first."""
+    """List the data sets, newest first."""
     return paging.page(catalog.all())
 
 
 async def get_dataset(catalog: CatalogDependency, dataset: str, wait: Wait = 0) -> Dataset:
+    """Describe a data set. Give `wait` to wait until it has been read."""
     return await catalog.wait(dataset, wait)
 
 
 async def delete_dataset(catalog: CatalogDependency, dataset: str) -> None:
+    """Delete a data set, with the cached rows and the uploads that no other data set uses."""
     await catalog.delete(dataset)
 
 
 def count_values(catalog: CatalogDependency, dataset: str, column: str) -> ValueCounts:
+    """Count the rows that hold each value of a column."""
     return catalog.table(dataset).count_values(column)
 
 
 def get_shard(
     request: Request, catalog: CatalogDependency, dataset: str, shard: Position, columns: ColumnNames = None
 ) -> Response:
-    """Shard k is rows k * shard_rows up to (k + 1) * shard_rows."""
+    """Return the rows of one shard. Shard k holds the rows from k * shard_rows up to (k + 1) * shard_rows."""
     found = catalog.ready(dataset)
     if shard >= found.shards:
         raise NotFoundError(f"shard={shard}: the data set has shards 0 to {found.shards - 1}")
@@ -163,14 +174,15 @@ def get_shard(
 def get_part(
     request: Request, catalog: CatalogDependency, dataset: str, part: Position, query: Annotated[PartRequest, Query()]
 ) -> Response:
-    """A batch of part k of n, for any n."""
+    """Divide the data set into `of` parts, and return a batch of rows from one of them."""
     return respond(request, read_part(catalog.table(dataset), part, query, catalog.ready(dataset).shard_rows))
 
 
 def get_row(catalog: CatalogDependency, dataset: str, row: Position, label: str | None = None) -> Row:
-    """One row by its position in the data set. Without `label`, a column called label is the label."""
+    """Return one row by its position in the data set. Without `label`, a column called label is the label."""
     return read_row(catalog.table(dataset), row, label)
 
 
 def select_rows(request: Request, catalog: CatalogDependency, dataset: str, rows: BatchRequest) -> Response:
+    """Return a range or a list of rows, with the chosen columns."""
     return respond(request, catalog.table(dataset).read(rows))

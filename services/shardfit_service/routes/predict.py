@@ -20,5 +20,8 @@ def scoring_routes(route_class: type[APIRoute]) -> APIRouter:
 
 
 def predict(scorers: Annotated[Scorers, from_state("scorers")], model: str, rows: PredictRequest) -> PredictReply:
-    """Columns are matched by name. A category that the model has not seen counts as missing."""
+    """Score rows with a model.
+
+    Columns are matched by name. A category that the model has not seen counts as missing.
+    """
     return scorers.predict(model, rows)

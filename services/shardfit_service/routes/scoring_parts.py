@@ -22,6 +22,8 @@ from shardfit_service.http.routing import (
 
 
 class PartStorage(Protocol):
+    """What these routes need of datasplit's `ScoringIO`."""
+
     def read(self, job: str, chunk: int) -> ScoringChunk: ...
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None: ...
     def locate(self, job: str, name: str) -> Path: ...
@@ -40,13 +42,15 @@ def part_routes(route_class: type[APIRoute]) -> list[APIRouter]:
 
 
 async def download_part(scorings: PartsDependency, job: str, name: str) -> FileResponse:
-    """One of the `output.parts` of a scoring job that has no `out`. They stay until the job is deleted."""
+    """Download one of the `output.parts` of a scoring job that has no `out`. They stay until the job is deleted."""
     return FileResponse(scorings.locate(job, name), media_type="application/octet-stream", filename=name)
 
 
 def get_chunk(request: Request, scorings: PartsDependency, job: str, chunk: Position) -> Response:
+    """Return one chunk of the rows that a job scores."""
     return respond(request, scorings.read(job, chunk))
 
 
 async def put_part(request: Request, scorings: PartsDependency, job: str, part: Position) -> None:
+    """Store one part of a job's result."""
     await scorings.write(job, part, stream_body(request, sys.maxsize))

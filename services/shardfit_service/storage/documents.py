@@ -1,4 +1,4 @@
-"""A state folder's SQLite file: messages by collection and id. It also keeps a second process out."""
+"""Keeps messages by collection and id in a state folder's SQLite file, whose lock also keeps a second process out."""
 
 import secrets
 import sqlite3
@@ -22,7 +22,7 @@ def new_id(prefix: str) -> str:
 
 
 class Records:
-    """Calls block on the disk, so they belong off the event loop."""
+    """One service's stored messages. Calls block on the disk, so make them off the event loop."""
 
     def __init__(self, folder: Path, service: str) -> None:
         self._lock = threading.Lock()
@@ -53,7 +53,7 @@ class Records:
         )
 
     def put(self, entries: Iterable[Entry], media_type: str = JSON) -> None:
-        """All of them or none."""
+        """Insert or replace the entries in one transaction."""
         rows = [(collection, key, encode(document, media_type)) for collection, key, document in entries]
         with self._writing():
             self._database.executemany(
@@ -63,14 +63,14 @@ class Records:
             )
 
     def all(self, collection: str, kind: type[M], media_type: str = JSON) -> list[M]:
-        """In the order in which they were first put."""
+        """Return a collection's messages, in the order in which they were first put."""
         with self._lock:
             query = "SELECT document FROM records WHERE collection = ? ORDER BY rowid"
             rows = self._database.execute(query, [collection]).fetchall()
         return [decode(kind, document, media_type) for (document,) in rows]
 
     def delete(self, collection: str, key: str | None = None) -> None:
-        """One document, or the whole collection."""
+        """Delete one message, or without `key` the whole collection."""
         with self._writing():
             self._database.execute(
                 "DELETE FROM records WHERE collection = ? AND id = coalesce(?, id)", [collection, key]

@@ -1,6 +1,8 @@
-"""Something on disk that changes often: a snapshot file, and the changes since, which are records.
+"""Keeps something that changes often, such as a store or a stream, as a snapshot file and a log of later changes.
 
-Its own record names the generation of both. Writing a new generation and then that record is atomic.
+A snapshot and its log are one generation, whose id names both the file and the log's collection in SQLite. A
+`LogRecord` names the current generation. It is written after the new snapshot, so a crash leaves one generation or the
+other.
 """
 
 from contextlib import suppress
@@ -17,6 +19,8 @@ _CHANGE_OVERHEAD = 4096  # bytes, so that many small changes also lead to a snap
 
 
 class LogRecord(Message):
+    """Names the current generation of the store or stream called `name`."""
+
     name: str
     generation: str = ""
 
@@ -26,7 +30,7 @@ Record = TypeVar("Record", bound=LogRecord)
 
 @dataclass(frozen=True)
 class Place:
-    """Where the things of one kind are kept."""
+    """The folder and the collection that hold all the logs of one kind, such as "store"."""
 
     kind: str
     state: Path
@@ -41,7 +45,7 @@ class Place:
         return self.state / self.collection
 
     def find_records(self, kind: type[Record]) -> list[Record]:
-        """Also sweeps away what a crash left of other generations."""
+        """Return the record of every log, and delete what a crash left of other generations."""
         self.folder.mkdir(exist_ok=True)
         kept = self.records.all(self.collection, kind)
         generations = {record.generation for record in kept}
@@ -53,7 +57,7 @@ class Place:
 
 
 class SnapshotLog(Generic[Record]):
-    """Calls block on the disk."""
+    """The base of a store's and a stream's log. Calls block on the disk."""
 
     def __init__(self, place: Place, record: Record) -> None:
         self.record = record
@@ -65,16 +69,17 @@ class SnapshotLog(Generic[Record]):
         self._drop(self.record)
 
     def _read(self, kind: type[M]) -> tuple[bytes, list[M]]:
-        """The snapshot and the changes, after which the caller resumes."""
+        """Return the snapshot and the changes since. Call `_resume` before appending more."""
         snapshot = (self._place.folder / self.record.generation).read_bytes()
         return snapshot, self._place.records.all(self.record.generation, kind, ARROW)
 
     def _resume(self, sizes: list[int]) -> None:
+        """Continue the log after changes of these sizes in bytes."""
         self._changes = len(sizes)
         self._bytes = sum(sizes) + len(sizes) * _CHANGE_OVERHEAD
 
     def _begin(self, snapshot: bytes | memoryview | None, **fields: Any) -> None:
-        """In place of whatever was kept."""
+        """Replace the current generation with this snapshot and an empty log, and set `fields` in the record."""
         place = self._place
         old = self.record
         new = old.model_copy(update=fields | {"generation": new_id(place.kind)})
@@ -96,6 +101,7 @@ class SnapshotLog(Generic[Record]):
         self._bytes += size + _CHANGE_OVERHEAD
 
     def _drop(self, record: Record) -> None:
+        """Delete the log and the files of a record's generation."""
         if record.generation:
             with suppress(DiskFullError):  # the file stays, so that the next start sweeps both
                 self._place.records.delete(record.generation)

@@ -1,4 +1,4 @@
-"""Workers, and how they stay known to the aggregator."""
+"""The messages by which workers stay known to the aggregator, and learn what to work on."""
 
 from pydantic import Field
 
@@ -7,36 +7,44 @@ from shardfit.messages.common import Id
 
 
 class WorkerInfo(Message):
+    """A worker that has joined the cluster."""
+
     id: Id
     url: str = Field(pattern=r"^https?://[^\s]{1,255}$")
     release: str = Field(max_length=64)
     cpu: str = Field(max_length=255)
     memory_bytes: int = Field(0, ge=0, le=2**53)
-    """Its budget for shards."""
+    """The memory that the worker may use for shards."""
     threads: int = Field(1, ge=1, le=4096)
-    """For a job that it runs alone."""
+    """The threads that the worker uses for a job that it runs alone."""
 
 
 class Cluster(Message):
+    """The workers that are alive."""
+
     workers: list[WorkerInfo]
 
 
 class Heartbeat(Message):
+    """A worker's regular sign of life."""
+
     worker: WorkerInfo
     jobs: list[str]
     """The jobs that the worker knows of. The reply waits briefly for this list to change."""
     streams: list[str] = []
-    """The leases of those that it hosts."""
+    """The leases of the streams that the worker hosts."""
 
 
 class Assignments(Message):
+    """The reply to a heartbeat: the jobs that the worker should work on."""
+
     jobs: list[str]
     datasplit: str
-    """Where the aggregator reaches datasplit."""
+    """The URL at which the aggregator reaches datasplit."""
     fenced: list[str] = []
-    """Leases of streams that the worker no longer hosts."""
+    """The leases of streams that have been taken from the worker, which must stop hosting them."""
 
 
 class Pins(Message):
     datasets: list[str]
-    """Those of unfinished jobs, whose cached rows must not be evicted."""
+    """The data sets of unfinished jobs, whose cached rows must not be evicted."""

@@ -27,12 +27,18 @@ class Message(BaseModel):
 
     @classmethod
     def of_arrays(cls, *arrays: Array) -> Self:
-        """All its fields in order, from a kernel. They are checked only where they arrive in another process."""
+        """Return a message whose fields, in order, are these arrays from a kernel.
+
+        They are not validated here, but only when they arrive in another process.
+        """
         return cls.unchecked(**dict(zip(cls.__pydantic_fields__, map(frozen, arrays), strict=True)))
 
     @classmethod
     def unchecked(cls, **fields: Any) -> Self:
-        """Of valid parts, for what is made every round. It takes a tenth of the time of `model_construct`."""
+        """Return a message of fields that are known to be valid, without validating them.
+
+        It is for messages that are made every round, and takes a tenth of the time of `model_construct`.
+        """
         message = _blank(cls).__copy__()
         message.__dict__.update(fields)
         message.__pydantic_fields_set__.update(fields)
@@ -64,7 +70,7 @@ def _blank(kind: type[Message]) -> Message:
 
 
 class TypedMessage(Message):
-    """A message that people type, so that an unknown field suggests the nearest."""
+    """A message that people write by hand. An unknown field is refused with the nearest known name."""
 
     advice_by_name: ClassVar[Mapping[str, str]] = {}  # for other programs' names, where spelling would mislead
 
@@ -85,6 +91,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
+    """Return a message as JSON or in Arrow form."""
     if media_type == JSON:
         return memoryview(orjson.dumps(message.model_dump(), default=_array_to_json))
     arrays: list[Array] = []
@@ -99,7 +106,7 @@ def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
 
 
 def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M:
-    """Validate a message. In Arrow form its arrays are views of `body`."""
+    """Parse and validate a message. In Arrow form its arrays are views of `body`."""
     try:
         if media_type == ARROW:
             header, arrays = _read_arrow(body)
@@ -110,6 +117,7 @@ def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M
 
 
 def validate(kind: type[M], fields: object, buffers: list[Array] | None = None) -> M:
+    """Return a message made from plain fields, or raise InvalidInputError. `buffers` are the Arrow form's arrays."""
     try:
         return kind.model_validate(fields, context=buffers)
     except ValidationError as error:
@@ -117,7 +125,7 @@ def validate(kind: type[M], fields: object, buffers: list[Array] | None = None) 
 
 
 def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
-    """pydantic's first complaint, as `setting=value: rule`."""
+    """Return pydantic's first complaint, as `setting=value: rule`."""
     error = errors[0]
     place = ".".join(quoted(step).strip("'") for step in error["loc"])
     rule = error["msg"].removeprefix("Value error, ")
@@ -147,6 +155,7 @@ def _as_list_column(array: Array) -> pa.Array:
 
 
 def _read_arrow(body: bytes | memoryview) -> tuple[bytes, list[Array]]:
+    """Return the JSON header of a message in Arrow form, and its arrays, which are still flat."""
     try:
         batch = pa.ipc.open_stream(pa.py_buffer(body)).read_next_batch()
         batch.validate()

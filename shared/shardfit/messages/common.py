@@ -1,4 +1,4 @@
-"""Shapes that every service uses."""
+"""The messages and field types that every service uses."""
 
 from typing import Annotated, Generic, TypeVar
 
@@ -26,7 +26,7 @@ class Problem(Message):
     status: int
     detail: str
     wanted: list[int] | None = None
-    """With a refused push or a timeout: the parts that are still to be counted."""
+    """For a refused push or a timeout, the parts that have yet to be counted."""
 
 
 class Health(Message):

@@ -20,7 +20,7 @@ class NumberColumn(Message):
     type: Literal["number"] = "number"
     values: Floats
     utc_offsets: Floats | None = omitted(None)
-    """Of timestamps: the seconds by which each one's own clock is ahead of UTC, or NaN where it has no zone."""
+    """For timestamps, the seconds by which each one's own clock is ahead of UTC. NaN means that it has no zone."""
 
     @model_validator(mode="after")
     def _check_offsets(self) -> Self:
@@ -35,6 +35,7 @@ class NumberColumn(Message):
         return NumberColumn(values=self.values[rows], utc_offsets=offsets)
 
     def filled_offsets(self) -> Array:
+        """Return float[rows]: the UTC offsets, or all NaN for a column that has none."""
         return np.full(len(self), np.nan, np.float32) if self.utc_offsets is None else self.utc_offsets
 
     def count_missing(self) -> int:
@@ -63,13 +64,14 @@ class TextColumn(Message):
         return int(np.count_nonzero(self.codes < 0))
 
     def level_counts(self) -> Array:
+        """Return int[levels]: how many rows hold each level."""
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
     def present_levels(self) -> list[str]:
         return list(compress(self.levels, self.level_counts().tolist()))
 
     def recode(self, positions: dict[str, int]) -> Array:
-        """Each row's position in another vocabulary, or -1 where it is missing or not there."""
+        """Return int32[rows]: each row's position in another vocabulary, or -1 where it is missing or not in it."""
         table = np.array([*map(positions.get, self.levels, repeat(-1)), -1], np.int32)
         codes: Array = table.take(self.codes)
         return codes
@@ -83,7 +85,7 @@ def missing_column(count: int) -> NumberColumn:
 
 
 def as_numbers(column: Column) -> Array:
-    """A column with no values has no type to speak of, so it serves as either."""
+    """Return float[rows]. A column of another type is refused, unless all its values are missing."""
     if isinstance(column, NumberColumn):
         return column.values
     require(column.count_missing() == len(column), f"expected numbers, not {column.type}")
@@ -91,6 +93,7 @@ def as_numbers(column: Column) -> Array:
 
 
 def as_text(column: Column) -> TextColumn:
+    """Return the column as text. A column of another type is refused, unless all its values are missing."""
     if isinstance(column, TextColumn):
         return column
     require(column.count_missing() == len(column), f"expected text, not {column.type}")
@@ -102,7 +105,7 @@ def positions_of(levels: Sequence[str]) -> dict[str, int]:
 
 
 def join_columns(pieces: Sequence[Column]) -> Column:
-    """The pieces end to end. Text keeps only the levels that occur, sorted."""
+    """Return the pieces joined end to end. Text keeps only the levels that occur, sorted."""
     numbers = [piece for piece in pieces if isinstance(piece, NumberColumn)]
     if len(numbers) == len(pieces):
         return numbers[0] if len(numbers) == 1 else _join_numbers(numbers)
@@ -121,6 +124,8 @@ def _join_numbers(pieces: Sequence[NumberColumn]) -> NumberColumn:
 
 
 class Rows(Message):
+    """A number of rows, held column by column."""
+
     count: int = Field(ge=0)
     columns: dict[str, Column]
 
@@ -130,7 +135,7 @@ class Rows(Message):
         return self
 
     def column(self, name: str) -> Column:
-        """One of a data set's files may lack a column that the others have."""
+        """Return a column, or one of missing values: one file of a data set may lack a column that others have."""
         return self.columns[name] if name in self.columns else missing_column(self.count)
 
     def take(self, rows: Selection) -> "Rows":
@@ -158,7 +163,7 @@ class PartBatch(SampleBatch):
     """Some rows of one part of a data set."""
 
     part_rows: int
-    """All the rows that the part has."""
+    """The number of rows in the whole part."""
     next_offset: int | None
     """The `offset` of the part's next batch, or null after its last."""
 

@@ -41,6 +41,7 @@ class HashNames(Message):
         return self
 
     def find(self, hashes: Array) -> dict[int, str]:
+        """Return the names of those of `hashes` that are listed. A hash that is listed again keeps its first name."""
         found = np.flatnonzero(np.isin(self.hashes, hashes))
         spans = zip(*(array[found].tolist() for array in (self.hashes, self.offsets, self.offsets[1:])), strict=True)
         text = self.text.tobytes()
@@ -48,17 +49,17 @@ class HashNames(Message):
 
 
 class SparseColumn(Message):
-    """Row i is entries `offsets[i]` up to `offsets[i + 1]`. An absent entry is zero."""
+    """Sparse features. Row i holds the entries from `offsets[i]` up to `offsets[i + 1]`. An absent entry is zero."""
 
     type: Literal["sparse"] = "sparse"
     offsets: Int64s
     indices: EntryIndices
-    """From LIBSVM, as the file wrote them, ascending in each row. From Vowpal Wabbit, hashes, which may repeat."""
+    """LIBSVM's indices as the file wrote them, ascending in each row, or Vowpal Wabbit's hashes, which may repeat."""
     values: EntryValues
     namespaces: UInt8s | None = None
-    """With hashes: the first byte of each entry's namespace, or 32 for the one with no name."""
+    """For hashed features, the first byte of each entry's namespace, or 32 for the namespace with no name."""
     names: list[HashNames] = []
-    """With hashes, where they are asked for: what they stand for."""
+    """For hashed features, the names that the hashes stand for. It is empty unless they were asked for."""
 
     @model_validator(mode="after")
     def _check_entries(self) -> Self:
@@ -90,7 +91,7 @@ class SparseColumn(Message):
         )
 
     def only(self, kept: Array) -> "SparseColumn":
-        """`kept` is bool[entries]."""
+        """Return the same rows with only the entries that `kept`, bool[entries], marks."""
         if kept.all():
             return self
         return SparseColumn(
@@ -102,6 +103,7 @@ class SparseColumn(Message):
         )
 
     def entry_rows(self) -> Array:
+        """Return int[entries]: the row of each entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     def count_missing(self) -> int:
@@ -123,9 +125,10 @@ def join_sparse(pieces: Sequence[SparseColumn]) -> SparseColumn:
 
 
 def name_of_index(index: int) -> str:
-    """Models call LIBSVM's index 7 f7, whatever the file's lowest index is."""
+    """Return a model's name for a LIBSVM index: 7 is `f7`, whatever the file's lowest index is."""
     return f"f{index}"
 
 
 def index_of_name(name: str) -> int | None:
+    """Return the LIBSVM index that a name such as `f7` stands for, or None for any other name."""
     return int(name[1:]) if re.fullmatch("f(0|[1-9][0-9]{0,9})", name) else None

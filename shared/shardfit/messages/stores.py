@@ -1,4 +1,4 @@
-"""Users' parameter stores: their settings, and the calls on them."""
+"""The messages of users' parameter stores: their settings, and the calls on them."""
 
 from typing import Annotated, Literal, Self
 
@@ -31,15 +31,18 @@ _DEFAULTS = {
 
 
 class StoreSettings(TypedMessage):
+    """How a parameter store combines the pushes of its ranks."""
+
     type: Literal["dist_sync", "dist_async"]
+    """`dist_sync` updates a key once every rank has pushed. `dist_async` applies each push as it arrives."""
     parts: int = Field(1, ge=1, le=MAX_PARTS)
     """The number of ranks."""
     durable: bool = True
-    """False is faster, and the store is then lost when the aggregator stops."""
+    """Whether the store is kept on disk. False is faster, but the store is then lost when the aggregator stops."""
     max_staleness: Version | None = None
-    """For dist_async: a push that is more versions behind than this is refused."""
+    """For dist_async only. A push that was computed more than this many versions ago is refused."""
     timeout: Seconds = 60
-    """How long a round may wait for its parts."""
+    """The seconds that a round may wait for all its ranks to push."""
     update_on_kvstore: bool = True
     """False makes a store that only sums dense values, for ranks that run their own optimizers."""
 
@@ -51,24 +54,28 @@ class StoreSettings(TypedMessage):
 
 
 class OptimizerChanges(TypedMessage):
+    """New values for some of an optimizer's settings."""
+
     learning_rate: float | None = Field(None, ge=0)
     weight_decay: float | None = Field(None, ge=0)
     rescale_grad: float | None = None
     clip_gradient: float | None = Field(None, gt=0)
     momentum: float | None = Field(None, ge=0, lt=1)
-    """For sgd."""
+    """For sgd only."""
     beta1: float | None = Field(None, ge=0, lt=1)
-    """For adam, as is beta2."""
+    """For adam only."""
     beta2: float | None = Field(None, ge=0, lt=1)
+    """For adam only."""
     epsilon: float | None = Field(None, ge=1e-30)
-    """For adam and adagrad."""
+    """For adam and adagrad only."""
     l1: float | None = Field(None, ge=0)
-    """For ftrl, as is beta."""
+    """For ftrl only."""
     beta: float | None = Field(None, ge=0)
+    """For ftrl only."""
 
 
 class Optimizer(OptimizerChanges):
-    """A setting that is left out takes its default."""
+    """The rule by which pushed gradients update a store's values. A setting that is left out takes its default."""
 
     name: Literal["sgd", "adam", "adagrad", "ftrl"]
 
@@ -85,40 +92,48 @@ class Optimizer(OptimizerChanges):
 
 
 class KeyInfo(Message):
+    """The shape and the current version of one key's value."""
+
     shape: list[int]
     dtype: DType
     version: int
     wanted: list[int] | None = None
-    """In a round that has begun, the parts that have yet to push."""
+    """The ranks that have yet to push, or null if no rank has pushed in this round."""
 
 
 class StoreSummary(StoreSettings):
+    """A store's settings and state, without its keys."""
+
     name: str
     state: Literal["ready", "lost"]
     optimizer: Optimizer | None = None
 
 
 class StoreInfo(StoreSummary):
+    """A store's settings, state and keys."""
+
     keys: dict[str, KeyInfo] = {}
     barrier_version: int = 0
-    """How many barriers all parts have passed."""
+    """How many barriers all the ranks have passed."""
 
 
 class Waiting(TypedMessage):
     wait: float = Field(30, ge=0, le=60)
-    """Seconds after which the answer is 202, with no values: ask again."""
+    """The seconds to wait before answering 202, with no values. After a 202, send the request again."""
     timeout: Seconds | None = None
-    """Seconds after which the answer is 408. By default the store's, counted from the round's first push."""
+    """The seconds after which the answer is 408. The default is the store's, counted from the round's first push."""
 
 
 class InitRequest(TypedMessage):
+    """Creates keys, and gives each its first value."""
+
     values: Values
     dtype: DType | None = None
-    """In JSON, float64 by default."""
+    """The type of the values. Values that are sent as JSON are float64 unless this says otherwise."""
 
 
 class BroadcastRequest(Waiting):
-    """One rank gives `values`, and the others name their `keys`."""
+    """Gives every rank the same first values. One rank sends `values`, and the others name those `keys`."""
 
     values: dict[KeyName, Tensor] = Field({}, max_length=MAX_KEYS)
     dtype: DType | None = None
@@ -126,20 +141,23 @@ class BroadcastRequest(Waiting):
 
 
 class PushRequest(TypedMessage):
+    """Sends one value, such as a gradient, for each of some keys."""
+
     values: Values
     rows: dict[KeyName, Int64s] = {}
-    """For these keys, `values` holds only these rows."""
+    """Row numbers by key. For a key that is named here, `values` holds only these rows."""
     summed: bool = False
-    """Each value is a list of values, to be summed."""
+    """If true, each entry of `values` is a list of values, and their sum is pushed."""
     parts: Parts | None = None
-    """For dist_sync with several parts: the ranks that this push covers."""
+    """The ranks that this push covers. A dist_sync store with several ranks needs it."""
     version: Version | dict[KeyName, Version] | None = None
     """The version that the push was computed from. Needed for dist_sync, and with max_staleness."""
     refuse_late: bool = False
-    """For dist_sync, on a first attempt: a push for a past version is a 409, since it cannot be a retry."""
+    """For dist_sync. Set it on a first attempt, which cannot be a retry, to get a 409 if the version has passed."""
     client: KeyName | None = None
-    """For dist_async. With `sequence`, which numbers the client's pushes, it makes a retry count once."""
+    """For dist_async. A name for the sender. Together with `sequence`, it makes a retried push count only once."""
     sequence: Version | None = None
+    """The number of this push among those of its `client`."""
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
@@ -152,15 +170,17 @@ class PushRequest(TypedMessage):
 
 
 class PushPullRequest(PushRequest, Waiting):
-    """The answer holds the pushed keys, or their pushed rows, once the round is complete."""
+    """A push whose answer holds the new values of the pushed keys, or rows, once the round is complete."""
 
 
 class PullRequest(Waiting):
+    """Asks for the values of some keys."""
+
     keys: list[Key] = Field(max_length=MAX_KEYS)
     rows: dict[KeyName, Int64s] = {}
-    """For these keys, only these rows, in this order."""
+    """Row numbers by key. For a key that is named here, the answer holds only these rows, in this order."""
     min_version: Version | dict[KeyName, Version] = 0
-    """A map may name keys that are only waited for."""
+    """The version to wait for, for all keys or by key. A map may also name keys to wait for without pulling them."""
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
@@ -168,27 +188,35 @@ class PullRequest(Waiting):
         return self
 
     def versions(self) -> dict[str, int]:
+        """Return the version to wait for, by key."""
         if isinstance(self.min_version, dict):
             return dict.fromkeys(self.keys, 0) | self.min_version
         return dict.fromkeys(self.keys, self.min_version)
 
 
 class BarrierRequest(Waiting):
+    """Says that some ranks have reached a barrier, and waits for the others."""
+
     parts: Parts
     version: Version
     """How many barriers came before this one."""
 
 
 class Acknowledgement(Message):
+    """The answer to a push or an init, with each key's version after it."""
+
     versions: dict[str, int]
     counted: list[str]
     """The keys on which the call had an effect. A repeated or late call has none."""
 
 
 class Pulled(Message):
+    """Values by key, and the version of each."""
+
     values: dict[str, Tensor]
     versions: dict[str, int]
 
 
 class BarrierReply(Message):
     version: int
+    """How many barriers all the ranks have passed."""

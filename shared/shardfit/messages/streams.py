@@ -1,4 +1,4 @@
-"""Streams: named online learners that answer each example before they learn it."""
+"""The messages of streams, which are named online learners that predict each example before they learn it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,27 +20,30 @@ Name = Annotated[str, Field(min_length=1, max_length=255)]
 
 
 class StreamSettings(TypedMessage):
-    """For a stream that exists, whatever is given must match."""
+    """The settings of a new stream. If the stream already exists, every setting that is given must match it."""
 
     learner: str = "linear"
     params: dict[str, Any] = {}
     init_model: ModelName | None = None
-    """A model to go on from, such as a snapshot. Its settings, columns and classes hold."""
+    """A model to continue training, such as a snapshot. The stream takes its settings, columns and classes."""
     classes: (
         Annotated[int, Field(ge=2, le=1000)] | Annotated[list[Name], Field(min_length=2, max_length=1000)] | None
     ) = None
-    """Their names, or K for the numbers 1 to K. Labels of 0 and 1, or -1 and 1, need neither."""
+    """The names of the classes, or K for the numbers 1 to K. Labels of 0 and 1, or of -1 and 1, need neither."""
     columns: dict[Name, CellKind] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
-    """The features of a stream of table rows. Without them it takes any feature, as Vowpal Wabbit does."""
+    """The features and their kinds, for a stream of table rows. Without them it takes any feature, as Vowpal Wabbit
+    does."""
     rules: ReadRules | None = None
-    """How a new stream reads text in those columns, as a data set's `rules` say it."""
+    """How a new stream reads text in its `columns`. It has the form of a data set's `rules`."""
     label: Name | None = None
     """The key of a row's label. By default, `label`."""
     weight: Name | None = None
-    """The key of a row's importance. By default `weight`, or with `columns` none."""
+    """The key of a row's importance. By default it is `weight`, but a stream with `columns` has none."""
 
 
 class StreamInfo(Message):
+    """A stream's settings, and how much it has learned."""
+
     name: str
     created_at: datetime
     learner: str
@@ -48,37 +51,41 @@ class StreamInfo(Message):
     task: Task
     weight: str | None
     examples: int = 0
-    """Those of all acknowledged batches, apart from batches that were only predicted."""
+    """The number of examples in all acknowledged batches, apart from batches that were only predicted."""
     average_loss: float | None = None
-    """Over those that had a label, each predicted before it was learned."""
+    """The average loss over the examples that had a label. Each was predicted before it was learned."""
     worker: str | None = None
-    """Its host. One is chosen when the next call needs it."""
+    """The worker that hosts the stream. If it is null, one is chosen when the next call needs it."""
 
 
 class ExampleRows(TypedMessage):
+    """A batch of examples, each a JSON object."""
+
     rows: list[dict[str, Cell]] = Field(max_length=MAX_BATCH_EXAMPLES)
 
 
 class Refusal(Message):
+    """The example at which a batch was cut short, and why."""
+
     line: int
-    """Or row, counted from 1 within the batch."""
+    """The number of the line or row within the batch, counted from 1."""
     cause: str
 
 
 class Answers(Message):
-    """An entry of each list for each example, in order."""
+    """The predictions for a batch. Each list has one entry for each example, in order."""
 
     predictions: list[float | str]
-    """With over two classes the class, and otherwise a number: with `link=logistic`, a probability."""
+    """The class if there are more than two, and otherwise a number. With `link=logistic` that is a probability."""
     tags: list[str | None]
     losses: list[float | None]
-    """Null without a label."""
+    """Each example's loss, or null if it has no label."""
     weights: list[float]
     refusal: Refusal | None = None
-    """With `partial`: the first fault. The examples before it were taken, and no others."""
+    """With `partial`, the first faulty example. The examples before it were taken, and no others."""
 
     def totals(self, some: slice = slice(None)) -> tuple[float, float]:
-        """The labelled examples' weighted loss, and their weight."""
+        """Return the weighted loss of the labelled examples in a slice, and the sum of their weights."""
         labelled = [
             (loss, weight)
             for loss, weight in zip(self.losses[some], self.weights[some], strict=True)
@@ -87,6 +94,7 @@ class Answers(Message):
         return sum(loss * weight for loss, weight in labelled), sum(weight for _, weight in labelled)
 
     def as_lines(self) -> str:
+        """Return a line for each example, as Vowpal Wabbit prints it: the prediction, and then any tag."""
         return "".join(
             f"{_format_prediction(prediction)} {tag}\n" if tag else f"{_format_prediction(prediction)}\n"
             for prediction, tag in zip(self.predictions, self.tags, strict=True)
@@ -104,7 +112,7 @@ class Batch:
 
 
 def _format_prediction(prediction: float | str) -> str:
-    """A number as Vowpal Wabbit prints it."""
+    """Return a class on one line, or a number as Vowpal Wabbit prints it."""
     if isinstance(prediction, str):
         return " ".join(prediction.splitlines())
     return f"{prediction + 0.0:.0f}" if prediction.is_integer() else f"{prediction:.6f}"

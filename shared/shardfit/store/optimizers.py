@@ -1,4 +1,4 @@
-"""Update rules. Each takes the weights, their gradient and its state, and returns new weights and state."""
+"""The optimizers' update rules. Each takes weights, their gradient and its state, and returns new weights and state."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -14,7 +14,10 @@ Rule = Callable[[Any, Array, Array, State, int], tuple[Array, State]]
 
 
 def optimize(settings: Optimizer, weights: Array, gradient: Array, state: State, step: int) -> tuple[Array, State]:
-    """`step` counts from 1."""
+    """Return the weights and the state after update number `step`, which counts from 1.
+
+    The gradient is first rescaled, clipped and given its weight decay. All arrays have the shape of `weights`.
+    """
     if settings.rescale_grad is not None and settings.rescale_grad != 1:
         gradient = settings.rescale_grad * gradient
     if settings.clip_gradient:

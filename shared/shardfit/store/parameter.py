@@ -21,12 +21,15 @@ Step = Callable[[Array, Array, State], tuple[Array, State]]  # (weights, sum, st
 
 @dataclass
 class Parameter:
+    """One key's value, its optimizer's state, and the number of steps that the optimizer has taken."""
+
     value: Array
     first_digest: str  # tells a repeated init from a conflicting one, after the value has moved on
     steps: int = 0
     state: dict[str, Array] = field(default_factory=dict)
 
     def check_rows(self, key: str, rows: Array) -> None:
+        """Refuse row numbers that the value does not have, or so many that they are over the size limit."""
         if not self.value.ndim:
             raise InvalidInputError(f"key {quoted(key)} is one number, and has no rows")
         if not within(rows, 0, len(self.value)):
@@ -35,6 +38,7 @@ class Parameter:
             raise TooLargeError(f"these rows of key {quoted(key)} are over {MAX_TENSOR_BYTES:,} bytes")
 
     def check_push(self, key: str, values: Array, rows: Array | None) -> Array:
+        """Return pushed values in this key's dtype. Refuse them unless they have its shape, or that of its `rows`."""
         shape = self.value.shape
         if rows is not None:
             self.check_rows(key, rows)
@@ -46,6 +50,7 @@ class Parameter:
         return typed(key, values, self.value.dtype.name)
 
     def update(self, total: Array | RowSparse, step: Step) -> None:
+        """Apply `step` to a round's sum. A row-sparse sum changes only its rows of the value and of the state."""
         if not isinstance(total, RowSparse):
             value, state = step(self.value, total, self.state)
             self.value = np.asarray(value)
@@ -60,7 +65,7 @@ class Parameter:
 
 
 def typed(key: str, values: Array, dtype: str) -> Array:
-    """Refuses another dtype, and what is not finite."""
+    """Return the values in `dtype`. Numbers from JSON are converted. Refuse any other dtype, NaN and infinities."""
     if isinstance(values, Untyped):
         if dtype == "int64" and values.dtype != dtype:
             raise InvalidInputError(f"key {quoted(key)} is int64, and needs whole numbers")
@@ -74,6 +79,7 @@ def typed(key: str, values: Array, dtype: str) -> Array:
 
 
 def first_value(key: str, values: Array, dtype: str | None) -> Array:
+    """Return a new key's value, once its size and dtype are checked. JSON's numbers are float64 by default."""
     if not values.size or values.ndim > MAX_DIMENSIONS:
         raise InvalidInputError(f"key {quoted(key)} needs a number or more, in at most {MAX_DIMENSIONS} dimensions")
     if values.dtype.name not in get_args(DType):
@@ -90,7 +96,7 @@ def digest_of(values: Array) -> str:
 
 
 def _with_rows(table: Array, rows: Array, values: Array) -> Array:
-    """In place, once the table is no longer a view of a message."""
+    """Return the table with these rows replaced: in place, unless it is still a read-only view of a message."""
     table = table if table.flags.writeable else table.copy()
     table[rows] = values
     return table

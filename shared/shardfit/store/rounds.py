@@ -20,6 +20,8 @@ Pushed = TypeVar("Pushed")
 
 @dataclass(frozen=True)
 class Push(Generic[Pushed]):
+    """What some parts contribute to one round of a key."""
+
     key: str
     version: int  # of the value that `pushed` was computed from
     parts: frozenset[int]
@@ -28,6 +30,8 @@ class Push(Generic[Pushed]):
 
 @dataclass(frozen=True)
 class Update(Generic[Value]):
+    """A full round of a key. `compute` runs the updater, and returns the key's next value."""
+
     key: str
     compute: Callable[[], Value]
 
@@ -41,15 +45,17 @@ class _KeyState(Generic[Value, Pushed]):
 
 
 class VersionedStore(Generic[Value, Pushed]):
+    """Keys whose rounds each need one push from every one of `parts` parts."""
+
     def __init__(self, parts: int, updater: Callable[[str, Value, list[Pushed]], Value]) -> None:
-        """`updater` gets a key, its value, and a round's pushes in order of their lowest parts."""
+        """`updater` returns a key's next value from the key, its value, and a round's pushes by lowest part."""
         self._parts = frozenset(range(parts))
         self._updater = updater
         self._keys: dict[str, _KeyState[Value, Pushed]] = {}
         self._due: list[str] = []
 
     def init(self, key: str, value: Value, version: int = 0) -> None:
-        """Begins a round afresh."""
+        """Set a key's value and version, and begin its round with nothing counted."""
         self._keys[key] = _KeyState(value, version, set(self._parts))
 
     @property
@@ -57,7 +63,7 @@ class VersionedStore(Generic[Value, Pushed]):
         return self._keys.keys()
 
     def counted(self, key: str) -> dict[frozenset[int], Pushed]:
-        """The pushes of the round that has begun, by their parts."""
+        """Return the pushes that the key's current round has counted, by their parts."""
         return self._find(key).counted
 
     def pull(self, key: str) -> Value:
@@ -67,6 +73,7 @@ class VersionedStore(Generic[Value, Pushed]):
         return self._find(key).version
 
     def wanted(self, key: str) -> set[int]:
+        """Return the parts that the key's current round still waits for."""
         return self._find(key).wanted
 
     def push(self, pushes: Sequence[Push[Pushed]]) -> None:
@@ -79,7 +86,7 @@ class VersionedStore(Generic[Value, Pushed]):
                 self._due.append(push.key)
 
     def would_count(self, push: Push[Pushed]) -> bool:
-        """False for a repeated or late push, which is harmless. Raises for one that is refused."""
+        """Return whether a push would count. A repeated or late one is harmless and does not. A wrong one raises."""
         entry = self._find(push.key)
         if not push.parts or not push.parts <= self._parts:
             raise InvalidInputError(f"parts: name at least one, from 0 to {len(self._parts) - 1}")
@@ -93,7 +100,7 @@ class VersionedStore(Generic[Value, Pushed]):
         return True
 
     def take_due(self) -> list[Update[Value]]:
-        """The updates of keys whose rounds have filled. Each is handed out once."""
+        """Return the updates of the keys whose rounds have filled. Each is returned only once."""
         due = self._due
         self._due = []
         updates = []
@@ -104,6 +111,7 @@ class VersionedStore(Generic[Value, Pushed]):
         return updates
 
     def publish(self, key: str, value: Value) -> None:
+        """Make `value` the key's next version."""
         self.init(key, value, self._keys[key].version + 1)
 
     def _find(self, key: str) -> _KeyState[Value, Pushed]:

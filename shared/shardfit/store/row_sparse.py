@@ -18,14 +18,14 @@ class RowSparse:
     values: Any
 
     def take(self, rows: Any) -> Array:
-        """Of a pull's rows, these, in the shape and order given."""
+        """Return the values of `rows`, in the shape and order given. This must come from a pull that had them."""
         if not np.isin(rows, self.rows).all():
             raise NotFoundError("some of these rows were not pulled")
         taken: Array = self.values[np.searchsorted(self.rows, rows)]
         return taken
 
     def to_dense(self, count: int) -> Array:
-        """A table of `count` rows, in which the others are zero."""
+        """Return a table of `count` rows, in which the rows that are not held here are zero."""
         values = np.asarray(self.values)
         dense = np.zeros((count, *values.shape[1:]), values.dtype)
         np.add.at(dense, np.asarray(self.rows, np.int64), values)
@@ -33,7 +33,10 @@ class RowSparse:
 
 
 def add_in_order(terms: Sequence[Array | RowSparse]) -> Array | RowSparse:
-    """From left to right. A row-sparse sum has ascending rows, each once."""
+    """Return the sum of the terms, added from left to right so that it rounds the same each time.
+
+    The sum is row-sparse only if every term is. It then holds each row once, in ascending order.
+    """
     if dense := [term for term in terms if not isinstance(term, RowSparse)]:
         first, *others = (term.to_dense(len(dense[0])) if isinstance(term, RowSparse) else term for term in terms)
         total = np.asarray(first + others[0]) if others else first

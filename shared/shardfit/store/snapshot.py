@@ -19,6 +19,8 @@ SNAPSHOT_VERSION = 1
 
 
 class CountedPush(Message):
+    """One key's share of an accepted push. With `rows`, `values` holds only those rows."""
+
     key: str
     parts: Parts
     values: Tensor
@@ -31,14 +33,18 @@ class Change(Message):
     inits: dict[str, Tensor] = {}
     pushes: list[CountedPush] = []
     sender: tuple[str, int] | None = None
+    """The client and the sequence number of an asynchronous push."""
     barrier_parts: list[int] = []
     optimizer: Optimizer | Literal["none"] | None = None
+    """The new optimizer. "none" removes the optimizer, and None leaves it as it is."""
 
     def count_bytes(self) -> int:
         return sum(values.nbytes for values in (*self.inits.values(), *(push.values for push in self.pushes)))
 
 
 class SavedKey(Message):
+    """A `Parameter`, with its key's version."""
+
     value: Tensor
     version: Version
     first_digest: str
@@ -47,6 +53,8 @@ class SavedKey(Message):
 
 
 class _SnapshotHeader(Message):
+    """The fields that every version of the format has, which are read before the rest."""
+
     model_config = ConfigDict(extra="ignore")
 
     format: Literal["shardfit-store"]
@@ -54,16 +62,19 @@ class _SnapshotHeader(Message):
 
 
 class Snapshot(_SnapshotHeader):
+    """The whole state of a store."""
+
     settings: StoreSettings
     optimizer: Optimizer | None
     keys: dict[KeyName, SavedKey] = Field(max_length=MAX_KEYS)
     pending: list[CountedPush]
-    """Of rounds that have begun."""
+    """The pushes of rounds that have begun and not yet filled."""
     barrier_version: Version
     barrier_parts: list[Parts]
     clients: dict[KeyName, tuple[Version, Annotated[str, Field(pattern="^[0-9a-f]{1,256}$")]]] = Field(
         max_length=MAX_CLIENTS
     )
+    """Each client's window from `Sequences`: its highest number, and the mask in hexadecimal."""
 
     @model_validator(mode="after")
     def _check_states(self) -> Self:

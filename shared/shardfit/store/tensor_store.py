@@ -41,6 +41,8 @@ Updater = Callable[[str, Array, Array], Any]  # (key, a round's sum, value): cha
 
 
 class TensorStore:
+    """Tensors by key, which an optimizer or a Python updater changes each round. With neither, a key holds the sum."""
+
     def __init__(self, settings: StoreSettings, max_bytes: float = float("inf")) -> None:
         self.settings = settings
         self.optimizer: Optimizer | None = None
@@ -57,7 +59,7 @@ class TensorStore:
         self._sequences = Sequences()
 
     def admit(self, command: Command) -> Change | None:
-        """None for a call that has already had its effect."""
+        """Check a call, and return the change that it would make, or None if it has already had its effect."""
         match command:
             case PushRequest():
                 return self._admit_push(command)
@@ -71,6 +73,7 @@ class TensorStore:
         return self._admit_optimizer(command)
 
     def apply(self, change: Change) -> None:
+        """Make a change that `admit` returned, and update every key whose round it fills."""
         for key, value in change.inits.items():
             self.rounds.init(key, Parameter(value, digest_of(value)))
             self.size += value.nbytes
@@ -93,6 +96,7 @@ class TensorStore:
                     raise
 
     def acknowledge(self, keys: Iterable[str], change: Change | None) -> Acknowledgement:
+        """Return the answer to a call on these keys, once its change, if it had one, is applied."""
         counted = [*change.inits, *(push.key for push in change.pushes)] if change else []
         return Acknowledgement(versions=self.versions(keys), counted=counted)
 
@@ -100,7 +104,10 @@ class TensorStore:
         return {key: self.rounds.version(key) for key in keys}
 
     def read(self, keys: Iterable[str], rows: Mapping[str, Array], waited_for: Iterable[str] = ()) -> Pulled:
-        """Views, which a later row-sparse update changes."""
+        """Return the keys' values, or only their `rows`, with their versions and those of `waited_for`.
+
+        Whole values are views, which a later row-sparse update changes.
+        """
         values = {key: self.rounds.pull(key).value for key in keys}
         for key, wanted in rows.items():
             self.rounds.pull(key).check_rows(key, wanted)
@@ -133,7 +140,7 @@ class TensorStore:
 
     @classmethod
     def restore(cls, snapshot: Snapshot, settings: StoreSettings, max_bytes: float = float("inf")) -> Self:
-        """Under other settings, rounds that had begun begin again."""
+        """Return a store in a snapshot's state. With another type or number of parts, unfilled rounds start over."""
         store = cls(settings, max_bytes)
         if snapshot.optimizer and not settings.update_on_kvstore:
             raise ConflictError("the snapshot has an optimizer, and this store only sums")
@@ -169,6 +176,7 @@ class TensorStore:
         return Change(inits=values) if values else None
 
     def _check_capacity(self, values: Mapping[str, Array]) -> None:
+        """Refuse these new keys if the store would then be over its limits."""
         if len(self.rounds.names) + len(values) > MAX_KEYS:
             raise TooLargeError(f"a store holds at most {MAX_KEYS:,} keys")
         if self.size + sum(value.nbytes for value in values.values()) > self._max_bytes:
@@ -201,6 +209,7 @@ class TensorStore:
                 raise ConflictError(f"key {quoted(key)} has moved on to version {current} without this rank: pull it")
 
     def _pushed_value(self, request: PushRequest, key: str) -> Array:
+        """Return the checked value that a push has for a key, summed first if the push asks for that."""
         parameter = self.rounds.pull(key)
         values = request.values[key]
         rows = request.rows.get(key)
@@ -213,6 +222,7 @@ class TensorStore:
             return parameter.check_push(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
 
     def _would_count(self, push: CountedPush, version: int | None) -> bool:
+        """Return whether a push that was computed from `version` would count. Refuse one that is too stale."""
         current = self.rounds.version(push.key)
         bound = self.settings.max_staleness
         if version is None:
@@ -241,6 +251,7 @@ class TensorStore:
         return self.optimizer
 
     def _set_optimizer(self, optimizer: Optimizer | None) -> None:
+        """Replace the optimizer or updater. The keys keep their state only if the optimizer keeps its name."""
         if not (optimizer and self.optimizer and optimizer.name == self.optimizer.name):
             for parameter in map(self.rounds.pull, self.rounds.names):
                 parameter.steps = 0
@@ -249,6 +260,8 @@ class TensorStore:
         self.updater = None
 
     def _update(self, key: str, parameter: Parameter, pushes: list[CountedPush]) -> Parameter:
+        """Sum a full round's pushes, and apply the sum to the parameter in place."""
+
         def step(weights: Array, total: Array, state: State) -> tuple[Array, State]:
             if self.updater:
                 updated = weights.copy()

@@ -1,4 +1,4 @@
-"""A batch of examples in any of its forms, read as rows. Faults are placed by line or row, from 0."""
+"""Reads a batch of examples as rows, whether it is Vowpal Wabbit's text, JSON or Arrow."""
 
 import codecs
 import re
@@ -25,16 +25,22 @@ _TAGS = ReadSettings(options=ReadOptions(), expected={TAG: "text"})
 
 
 class ExampleBatch(ABC):
+    """A batch that is parsed on first use, and can be cut short at a faulty example.
+
+    An example's place is its line or row in the batch as it was sent, counted from 0.
+    """
+
     unit = "row"
     _parsed: Rows | None = None
 
     def read(self) -> Rows:
+        """Return the batch's rows, or raise a RowError with the place of a faulty example."""
         if self._parsed is None:
             self._parsed = self._parse()
         return self._parsed
 
     def stop_at(self, place: int) -> None:
-        """Leave out that line or row, and all later ones."""
+        """Leave out the example at `place`, and all later ones."""
         self._parsed = None
         self._cut(place)
 
@@ -45,10 +51,11 @@ class ExampleBatch(ABC):
     def _cut(self, place: int) -> None: ...
 
     def place_of(self, row: int) -> int:
+        """Return the place of a parsed row. The two differ where text has blank lines."""
         return row
 
     def reread(self, rows: Array) -> Rows:
-        """With the names of their features."""
+        """Return these rows with the names of their hashed features, which `read` may leave out for speed."""
         return self.read().take(rows)
 
 
@@ -85,6 +92,7 @@ class _VwBatch(ExampleBatch):
         return parse_vw(TextPart(0, b"\n".join(lines[place] for place in self._line_numbers()[rows]))).rows
 
     def _line_numbers(self) -> Array:
+        """Return int[rows]: the line of each row, from 0."""
         return np.flatnonzero([bool(line.strip(b" \t")) for line in self._text.splitlines()])
 
     def _line_error(self, place: int, cause: str) -> RowError:
@@ -147,10 +155,12 @@ class _ArrowBatch(ExampleBatch):
 
 
 def _extra_number_columns(task: Task, weight: str | None) -> list[NamedColumn]:
+    """Return the numeric columns that are neither label nor features: the weight, and Vowpal Wabbit's base."""
     return [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
 
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> ExampleBatch:
+    """Return the reader for a batch's form. `weight` is the key of a row's importance."""
     content = batch.content
     if batch.form == "json":
         return _JsonBatch(content, task, weight)

@@ -1,4 +1,4 @@
-"""Which numbered batches a stream has learned, and their answers, so that a retry is answered and not learned."""
+"""Remembers which numbered batches a stream has learned, so that a retry gets the same answers and is not learned."""
 
 from shardfit.errors import ConflictError, LostError, quoted
 from shardfit.messages.codec import Message
@@ -10,26 +10,35 @@ _STOPPED = -1  # in the place of a sender's next number, once one of its batches
 
 
 class BatchId(Message):
+    """Identifies a batch by its sender's numbering. The checksum tells a retry from another batch with its number."""
+
     sender: str
     sequence: int
     checksum: int
 
 
 class Receipt(Message):
+    """A batch that was learned, and its answers."""
+
     ticket: BatchId | None
+    """The batch's id, or None if its sender does not number its batches."""
     answers: Answers
 
 
 class SavedDedupLog(Message):
+    """A `DedupLog` as it is stored in a stream's snapshot."""
+
     examples: int = 0
     loss: float = 0.0
     weight: float = 0.0
     expected: dict[str, int] = {}
-    """Each sender's next number, with the longest silent first."""
+    """Each sender's next sequence number. The sender that has been silent longest comes first."""
     receipts: list[Receipt] = []
 
 
 class DedupLog:
+    """A stream's running totals, each sender's next number, and the answers to the latest batches."""
+
     def __init__(self, saved: SavedDedupLog) -> None:
         self.examples = saved.examples
         self._loss = saved.loss
@@ -43,14 +52,15 @@ class DedupLog:
         return self._loss / self._weight if self._weight else None
 
     def expected(self, sender: str) -> int:
+        """Return the sequence number that a sender's next batch must have."""
         return self._expected.get(sender, 0)
 
     def is_early(self, batch_id: BatchId) -> bool:
-        """Whether an earlier batch of its sender is yet to come."""
+        """Return whether an earlier batch of the same sender has yet to come."""
         return _STOPPED < self.expected(batch_id.sender) < batch_id.sequence
 
     def earlier_answers(self, batch_id: BatchId) -> Answers | None:
-        """None if the batch is to be learned."""
+        """Return the answers that this batch was given before, or None if it is new and is to be learned."""
         sender = quoted(batch_id.sender)
         expected = self.expected(batch_id.sender)
         if receipt := self._receipts.get((batch_id.sender, batch_id.sequence)):
@@ -64,6 +74,7 @@ class DedupLog:
         return None
 
     def add(self, receipt: Receipt) -> None:
+        """Count a learned batch, and forget the oldest answers and senders that are past the limits."""
         loss, weight = receipt.answers.totals()
         self.examples += len(receipt.answers.predictions)
         self._loss += loss
@@ -93,4 +104,5 @@ class DedupLog:
 
 
 def _size(receipt: Receipt) -> int:
+    """Return what a receipt counts towards `_KEPT_EXAMPLES`: its examples, and some overhead."""
     return len(receipt.answers.predictions) + 10

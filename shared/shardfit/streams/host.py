@@ -10,6 +10,8 @@ from shardfit.streams.batches import ExampleBatch, open_batch
 
 
 class Host:
+    """A stream's learner, resumed from a model. `weight` is the key of a row's importance."""
+
     def __init__(self, model: Model, weight: str | None) -> None:
         live = find_learner(model.learner).live
         if live is None:
@@ -20,7 +22,7 @@ class Host:
         self._staged: dict[str, ExampleBatch] = {}
 
     def stage(self, key: str, batch: Batch) -> None:
-        """Reads a batch that waits for its turn. Any thread may call it, at any time."""
+        """Parse a batch ahead of its turn, and keep it under `key`. Any thread may call this, at any time."""
         examples = open_batch(batch, self._start.task, self._weight)
         with suppress(RowError):  # `answer` meets it again, and reports it
             examples.read()
@@ -29,7 +31,10 @@ class Host:
             self._staged.pop(abandoned, None)
 
     def answer(self, batch: Batch, staged: str | None = None) -> Answers:
-        """An error changes nothing."""
+        """Predict each example, and learn it if the batch says so. If this raises, nothing has been learned.
+
+        `staged` is the key under which the batch was staged. A `partial` batch is taken up to its first faulty example.
+        """
         examples = self._staged.pop(staged, None) if staged else open_batch(batch, self._start.task, self._weight)
         if examples is None:
             raise ConflictError("the batch is not staged")
@@ -50,4 +55,5 @@ class Host:
         return answers
 
     def model(self) -> Model:
+        """Return the model as it stands."""
         return Model(self._start.learner, self._start.params, *self._learner.save())

@@ -1,4 +1,4 @@
-"""From what a user asks of a stream to the model that it begins with."""
+"""Makes the model that a stream begins with, from the settings that a user gives."""
 
 import math
 from contextlib import suppress
@@ -21,7 +21,7 @@ _JOB_ONLY_SETTINGS = ("cv", "validation_fraction", "class_weight", "passes", "re
 
 
 def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str | None]:
-    """With the key of a row's importance."""
+    """Return a new stream's model, and the key of a row's importance. `start` is a model to continue training."""
     name = start.learner if start else asked.learner
     live = find_learner(name).live
     if live is None:
@@ -50,6 +50,7 @@ def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str |
 
 
 def check_match(asked: StreamSettings, stream: StreamInfo) -> None:
+    """Raise ConflictError if any setting that is given differs from that of the existing stream."""
     subject = f"stream {quoted(stream.name)}"
     present = stream.params | {"task": stream.task.kind}
     if asked.learner != stream.learner:
@@ -82,11 +83,15 @@ def _conflict(subject: str, setting: str, value: object) -> ConflictError:
 
 
 def _task_of(start: Model) -> Task:
-    """LIBSVM's indices are their own hashes."""
+    """Return a model's task as a stream has it.
+
+    Sparse features are hashed, with LIBSVM's indices as their own hashes.
+    """
     return start.task if start.task.is_table else start.task.model_copy(update={"features": _HASHED, "indices": None})
 
 
 def _choose_task(asked: StreamSettings, settings: Settings) -> Task:
+    """Return the task of a stream that begins with no model."""
     wanted = settings.asked_task()
     classifies = wanted is not None and wanted.kind == "classification"
     if asked.classes and not classifies:
@@ -115,7 +120,7 @@ def _default_rules(task: Task) -> ReadRules:
 
 
 def _read_classes(given: int | list[str]) -> tuple[Kind, list[str]]:
-    """The label's kind, and the classes in order of value."""
+    """Return the label's kind, and the classes in order of value. A number K stands for the classes 1 to K."""
     names = [str(number + 1) for number in range(given)] if isinstance(given, int) else given
     if sorted(names) == ["false", "true"]:
         return "boolean", sorted(names)

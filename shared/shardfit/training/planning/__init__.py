@@ -1,0 +1,5 @@
+"""Decides everything about a job that all its workers must agree on, before any of them starts.
+
+`plan.make_plan` is the way in. It has `columns` choose the features, `labels` the task and its classes, and `rules` the
+reading rules that the model keeps. `placement` then decides whether the job is spread over the workers.
+"""

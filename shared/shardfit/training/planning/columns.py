@@ -1,4 +1,4 @@
-"""Which of a data set's columns a job learns from, and what its user should know of that."""
+"""Chooses the columns that a job learns from, and notes what its user should know about that choice."""
 
 from dataclasses import dataclass, field
 
@@ -13,6 +13,8 @@ _MOST_LEFT_OUT = 1_000_000  # LIBSVM indices, since the plan lists them
 
 @dataclass
 class ChosenColumns:
+    """A job's features and weight. With LIBSVM or Vowpal Wabbit data, `sparse` is the only feature."""
+
     features: list[ColumnInfo]
     weight: ColumnInfo | None
     sparse: ColumnInfo | None
@@ -24,6 +26,10 @@ class ChosenColumns:
 def choose_columns(
     spec: TrainingSpec, train: Schema, label: ColumnInfo, profile: Profile, needed: list[str]
 ) -> ChosenColumns:
+    """Return the columns that the request selects. Unless it names its features, unique ids are left out.
+
+    `needed` names the columns that the settings or a warm start rely on, which stay even if they are ids.
+    """
     sparse = next((column for column in train.columns if column.kind in SPARSE_KINDS), None)
     indices = {name: index for name in spec.ignore if sparse and (index := index_of_name(name)) is not None}
     ignored = {_find(name, train, "ignored column").name for name in spec.ignore if name not in indices}
@@ -61,7 +67,7 @@ def _find_weight(name: str, train: Schema, label: ColumnInfo) -> ColumnInfo:
 
 
 def _leave_out_ids(chosen: ChosenColumns, ids: set[str]) -> None:
-    """Unless nothing else is there, as in a table of a function's values."""
+    """Drop the ids from the features, unless there are no others, as in a table of a function's values."""
     others = [one for one in chosen.features if one.name not in ids]
     if 0 < len(others) < len(chosen.features):
         names = [one.name for one in chosen.features if one.name in ids]
@@ -72,6 +78,7 @@ def _leave_out_ids(chosen: ChosenColumns, ids: set[str]) -> None:
 
 
 def _unchosen_indices(features: list[str] | None, sparse: ColumnInfo) -> set[int]:
+    """Return the LIBSVM indices of the data that `features` does not name, or none if it is not given."""
     if not features:
         return set()
     if not sparse.indices:

@@ -1,4 +1,4 @@
-"""What a label's values make of the task: regression or classes, which classes, and what may surprise a user."""
+"""Decides the task from the label's values: regression or classification, the classes, and what may surprise a user."""
 
 import difflib
 import re
@@ -22,7 +22,10 @@ _TYPO_SHARE = 0.02  # of the rows of the class that it resembles
 
 
 def as_declared_numbers(label: ColumnInfo, labels: ValueCounts, train: Schema) -> tuple[ColumnInfo, ValueCounts] | None:
-    """Return a label that its frame declared a category of numbers as those numbers, so that classes keep that type."""
+    """Return the label and its counts as numbers, if a frame declared it a category of numbers, and otherwise None.
+
+    The model's classes then keep that type.
+    """
     if train.rules.of(label.name).stored_as != "numeric":
         return None
     numeric = label.model_copy(update={"kind": "numeric"})
@@ -35,7 +38,7 @@ def as_declared_numbers(label: ColumnInfo, labels: ValueCounts, train: Schema) -
 
 
 def inherit_task(start: Model, label: ColumnInfo) -> tuple[TaskKind, list[str]]:
-    """New rows need not hold every class."""
+    """Return the kind of task and the classes of the model to continue. The new rows need not hold every class."""
     if (label.kind in TEXT_KINDS) != (start.task.label.kind in TEXT_KINDS):
         raise InvalidInputError(
             f"label {quoted(label.name)} is {label.kind}, and that of the model to go on from {start.task.label.kind}"
@@ -44,6 +47,7 @@ def inherit_task(start: Model, label: ColumnInfo) -> tuple[TaskKind, list[str]]:
 
 
 def choose_task(label: ColumnInfo, labels: ValueCounts, asked: AskedTask | None) -> tuple[TaskKind, list[str]]:
+    """Return the kind of task and its classes. Unless the settings say, text or two values mean classification."""
     name = quoted(label.name)
     counts = labels.counts  # None if there are too many different values to count
     if counts is not None and not counts:
@@ -65,6 +69,10 @@ def choose_task(label: ColumnInfo, labels: ValueCounts, asked: AskedTask | None)
 
 
 def put_positive_second(asked: str | None, classes: list[str], label: ColumnInfo, may_move: bool) -> list[str]:
+    """Return the classes with the one that the user called positive in second place, where models expect it.
+
+    `may_move` is False for a warm start, whose order is already fixed.
+    """
     if asked is None:
         return classes
     if len(classes) != 2:
@@ -82,6 +90,7 @@ def put_positive_second(asked: str | None, classes: list[str], label: ColumnInfo
 
 
 def note_common_positive(task: Task, labels: ValueCounts) -> list[str]:
+    """Return a note if nearly all rows are of the positive class, since the rare one is usually the one of interest."""
     counts = labels.counts or {}
     if len(task.classes) != 2:
         return []
@@ -129,7 +138,7 @@ def find_alike_classes(task: Task, labels: ValueCounts) -> list[str]:
 
 
 def _comparison_key(name: str) -> str:
-    """Signs are kept, since they tell `A+` from `A-`."""
+    """Return a class's name without case, spacing and stray punctuation. Signs stay, to tell `A+` from `A-`."""
     bare = name.strip(".,;:!?'\"` ")
     return plain_spelling(name) or plain_spelling(bare) or re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", "", bare.casefold())
 

@@ -1,4 +1,4 @@
-"""Whether a job is spread over the workers, or kept inside one."""
+"""Decides whether a job is spread over the workers, or kept inside one."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ _LEAST_SHARD_ROWS = 1 << 13
 
 
 def choose_placement(asked: Placement, plan: Plan, workers: Sequence[WorkerInfo]) -> Placed:
+    """Return the placement. `auto` spreads a job that is too large for one worker, or that more cores speed up."""
     if asked != "auto":
         return asked
     learner = find_learner(plan.learner)
@@ -26,7 +27,7 @@ def choose_placement(asked: Placement, plan: Plan, workers: Sequence[WorkerInfo]
 
 
 def cut_for_threads(plan: Plan, threads: int) -> Plan:
-    """As few shards as keep them all busy, if that leaves the model as it is."""
+    """Return the plan with as few shards as keep all threads busy, unless its shards affect the learner's model."""
     if find_learner(plan.learner).depends_on_shards:
         return plan
     most = most_shard_rows(math.ceil(plan.row_cells) + 1)

@@ -1,4 +1,4 @@
-"""From what a user asked for to a plan: columns, task, classes and shards, decided once for all workers."""
+"""Turns a user's request into a plan: the columns, task, classes and shards, decided once for all workers."""
 
 import math
 from collections.abc import Sequence
@@ -34,6 +34,7 @@ _NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "repl
 
 
 def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
+    """Return the learner's validated settings. A warm start's own settings hold unless the request changes them."""
     if start and start.learner != spec.learner:
         raise InvalidInputError(
             f"the model to go on from is of learner {quoted(start.learner)}, not {quoted(spec.learner)}"
@@ -59,6 +60,11 @@ def make_plan(
     shard_rows: int,
     start: Model | None = None,
 ) -> Plan:
+    """Return a job's plan, or refuse a request that does not fit its data.
+
+    `shard_rows` is the data set's own, which the request or the learner may override. `start` is a model to continue
+    training.
+    """
     settings = read_settings(spec, start)
     label = find_label(spec.label, train)
     labels = profile.labels
@@ -130,6 +136,7 @@ def make_plan(
 
 
 def _choose_holdout(settings: Settings, validation: Schema | None, spec: TrainingSpec) -> tuple[float, float] | None:
+    """Return the interval of [0, 1) whose training rows are held out for validation, or None if none are."""
     if sum(map(bool, (validation, settings.validation_fraction, settings.cv))) > 1:
         inherited = settings.validation_fraction and "validation_fraction" not in spec.params
         advice = ": the model to go on from has a fraction, so set validation_fraction=null" if inherited else ""
@@ -139,6 +146,7 @@ def _choose_holdout(settings: Settings, validation: Schema | None, spec: Trainin
 
 
 def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[float]:
+    """Return a weight for each class, or an empty list if all are 1."""
     asked = settings.class_weight or {}
     if asked and not task.classes:
         raise InvalidInputError("class_weight needs classes, and the task is regression")
@@ -153,7 +161,7 @@ def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[
 
 
 def _fit_to_start(start: Model, task: Task) -> Task:
-    """The task, once it is known to give the model all that it needs."""
+    """Check that the task has all that the model to continue needs. Return it with LIBSVM indices that cover both."""
     if task.indices and (old := start.task.indices):
         base = min(old.base, task.indices.base)
         stop = max(one.base + one.width for one in (old, task.indices))
@@ -168,6 +176,7 @@ def _fit_to_start(start: Model, task: Task) -> Task:
 
 
 def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: Schema) -> None:
+    """Refuse validation data that lacks a needed column, or has it as another kind. `needed[0]` is the label."""
     as_read = train.known_kinds()  # a label or a weight of numbers may have been declared a category
     columns = {column.name: column for column in validation.columns}
     if absent := [column.name for column in needed if column.name not in columns]:
@@ -186,6 +195,7 @@ def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: S
 
 
 def cut_shards(role: Literal["train", "validation"], rows: int, starts: Sequence[int]) -> list[ShardRange]:
+    """Return shards that begin at `starts`. The last one ends at `rows`."""
     if len(starts) > MAX_SHARDS:
         least = math.ceil(rows / MAX_SHARDS)
         raise TooLargeError(f"shard_rows={starts[1]} makes over {MAX_SHARDS:,} shards: use at least {least}")

@@ -1,4 +1,4 @@
-"""The reading rules that a model keeps: those of its training data, and of any model that it goes on from."""
+"""Chooses the reading rules that a model keeps: those of its training data, and of any model that it continues."""
 
 from collections.abc import Sequence
 
@@ -51,7 +51,7 @@ def check_decimal_mark(data: Schema, rules: ReadRules | None, role: str) -> None
 
 
 def _merge_rules(feature: NamedColumn, own: ColumnRules, start: Model) -> ColumnRules:
-    """Return the rules of a column that the model to go on from uses. Its hours and categories keep their meaning."""
+    """Return the rules of a column that the model to continue uses. Its hours and categories keep their meaning."""
     earlier = start.task.rules.of(feature.name) if start.task.rules else ColumnRules()
     levels = start.parameters.categories_by_column().get(feature.name, [])  # a model with no rules has only these
     return earlier.model_copy(
@@ -67,7 +67,10 @@ def _merge_rules(feature: NamedColumn, own: ColumnRules, start: Model) -> Column
 
 
 def _merge_spellings(name: str, own: list[str] | None, earlier: ColumnRules, start: Model) -> list[str] | None:
-    """Add only the spellings of values that are new to the model, so that `1.0` goes on meaning its category `1`."""
+    """Return the model's spellings and those of new values, or None if they are unknown or too many.
+
+    Only values that are new to the model add a spelling, so that `1.0` goes on meaning its category `1`.
+    """
     levels = start.parameters.categories_by_column().get(name)
     listed = spellings_among(levels) if earlier.spellings is None and levels is not None else earlier.spellings
     if own is None or listed is None:
