@@ -8,38 +8,13 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import bits_of, float_of, inlined, kernel, signed, unsigned
-from shardfit.stats.results import SUM_LIMBS, ExactSum
+from shardfit.stats.exact_sums import exact_sum as exact_sum
 
-_LOW_32, _LOW_53 = (1 << 32) - 1, (1 << 53) - 1
+_LOW_53 = (1 << 53) - 1
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the mantissa's low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12))
 _ATANH_TERMS = tuple(1 / power for power in range(1, 24, 2))
-
-
-def exact_sum(terms: Array) -> ExactSum:
-    """The sum of fewer than 2^30 finite float64 terms."""
-    limbs = np.zeros(SUM_LIMBS, np.int64)
-    _add_to_limbs(np.require(terms, np.float64, ["C", "W"]), limbs)
-    return ExactSum(limbs=limbs)
-
-
-@kernel
-def _add_to_limbs(terms: Array, limbs: Array) -> None:
-    for index in range(terms.size):
-        bits = bits_of(terms[index])
-        exponent = (bits >> 52) & 0x7FF
-        mantissa = (bits & ((1 << 52) - 1)) | (min(exponent, 1) << 52)
-        position = max(exponent, 1) - 1
-        limb, shift = position >> 5, position & 31
-        sign = 1 | (bits >> 63)
-        above = mantissa >> (32 - shift)
-        limbs[limb] += sign * (((mantissa & _LOW_32) << shift) & _LOW_32)
-        limbs[limb + 1] += sign * (above & _LOW_32)
-        limbs[limb + 2] += sign * (above >> 32)
-    for limb in range(limbs.size - 1):  # carry, which leaves room to add other shards' limbs
-        limbs[limb + 1] += limbs[limb] >> 32
-        limbs[limb] &= _LOW_32
 
 
 def fixed_point_exponent(bound: float) -> int:

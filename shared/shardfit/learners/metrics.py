@@ -8,10 +8,11 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel
-from shardfit.compute.numerics import exact_sum, exp_neg, exponentials, fixed_point_exponent, log_loss, softmax
+from shardfit.compute.numerics import exp_neg, exponentials, fixed_point_exponent, log_loss, softmax
 from shardfit.learners.parameters import REGRESSION_LINKS, Link
 from shardfit.learners.plan import Plan
 from shardfit.messages.jobs import CONFUSION
+from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.results import MetricSums, Ranked
 
 # With more rows than this, a job would be slowed by sending each one's margin, so those in one band count as tied.

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from shardfit.compute.numerics import exact_sum, exponentials, fixed_point_exponent, hash_to_unit, softmax
+from shardfit.compute.numerics import exponentials, fixed_point_exponent, hash_to_unit, softmax
+from shardfit.stats.exact_sums import exact_sum
 
 
 @given(st.lists(st.floats(-1e300, 1e300), max_size=30))

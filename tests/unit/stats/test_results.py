@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from shardfit.compute.arrays import offsets_of
-from shardfit.compute.numerics import exact_sum
 from shardfit.errors import InvalidInputError
 from shardfit.learners.linear.steps import ColumnBounds, LossGradient, SlotNames
 from shardfit.messages.codec import ARROW, JSON, decode, encode, validate
 from shardfit.messages.rows import SampleBatch, TextColumn
+from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.histograms import spans_of
 from shardfit.stats.results import MetricSums, NodeStats, WorkerResult, combine
 

@@ -13,8 +13,9 @@ from shardfit.learners.examples import Examples, select_examples
 from shardfit.learners.features import MAX_VALUE, checked_numbers, read_bases
 from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
+from shardfit.learners.linear.features.category_hash import hash_levels
 from shardfit.learners.linear.features.feature_names import find_names
-from shardfit.learners.linear.features.hasher import FeatureHasher, hash_levels
+from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import Hashed
 from shardfit.learners.linear.lbfgs.gradients import differentiate, find_moments
 from shardfit.learners.linear.losses import LOSS_CODES

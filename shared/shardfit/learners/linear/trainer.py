@@ -5,8 +5,9 @@ from typing import Any
 
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.learners.label_stats import LabelStats
+from shardfit.learners.linear.features.coding import UsedColumn
 from shardfit.learners.linear.model.initial_weights import first_weights
-from shardfit.learners.linear.model.weights import UsedColumn, Weights
+from shardfit.learners.linear.model.weights import Weights
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import ColumnBounds, ColumnSums, Labels, LinearStep, SavedLinear, SlotNames
 from shardfit.learners.metrics import summarize

@@ -11,9 +11,10 @@ from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
 from shardfit.errors import RowError
 from shardfit.formats.readers.vw_hash import hash_names
 from shardfit.learners.features import checked_numbers, checked_sparse, row_number, sparse_features
+from shardfit.learners.linear.features.category_hash import hash_levels
+from shardfit.learners.linear.features.coding import Coding, UsedColumn
 from shardfit.learners.linear.features.interactions import ANY, UNNAMED, read_interactions, resolve
 from shardfit.learners.linear.features.terms import NO_THIRD, Hashed, count_crossed
-from shardfit.learners.linear.model.weights import Coding, UsedColumn
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, as_text
@@ -88,11 +89,6 @@ class FeatureHasher:
         for column, seed in zip(columns, hash_names([one.name for one in columns]).tolist(), strict=True):
             for entries in (_read_text if column.kind in TEXT_KINDS else _read_numbers)(rows, column, seed):
                 yield column, entries
-
-
-def hash_levels(levels: list[str], seed: int) -> Array:
-    """Vowpal Wabbit would take 007 for 7."""
-    return hash_names([f"'{one}" if one[:1] == "0" and one[1:].isdigit() else one for one in levels], seed)
 
 
 def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:

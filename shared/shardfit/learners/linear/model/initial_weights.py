@@ -3,7 +3,8 @@
 import numpy as np
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.linear.model.weights import Coding, Online, UsedColumn, Weights, link_for
+from shardfit.learners.linear.features.coding import Coding, UsedColumn
+from shardfit.learners.linear.model.weights import Online, Weights, link_for
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.parameters import Parameters
 from shardfit.messages.models import Task

@@ -1,16 +1,17 @@
 """A linear model as its file holds it."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int64s, require, within
+from shardfit.learners.linear.features.coding import Coding
 from shardfit.learners.linear.features.interactions import read_interactions
 from shardfit.learners.parameters import Link, Parameters
 from shardfit.messages.codec import Message
-from shardfit.messages.datasets import MAX_COLUMNS, CellKind
+from shardfit.messages.datasets import MAX_COLUMNS
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import name_of_index
 
@@ -19,25 +20,6 @@ LossName = Literal["squared", "logistic", "hinge", "quantile"]
 
 LANES = 3
 NAMED_WEIGHTS = 1000
-
-
-class UsedColumn(Message):
-    name: str
-    kind: CellKind
-    fill: float = 0.0
-    """For a missing number."""
-
-
-class Coding(Message):
-    """From rows to terms: a slot and a value each."""
-
-    bits: int = Field(ge=1, le=32)
-    """A slot is this many of a hash's low bits."""
-    interactions: list[str]
-    constant: bool
-    """Whether every row has Vowpal Wabbit's constant feature."""
-    columns: list[UsedColumn] = []
-    ignored_indices: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
 
 
 class Online(Message):
@@ -113,7 +95,7 @@ class Weights(Parameters):
     def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
         """It keeps no names, so it knows those whose slot it has learned."""
         from shardfit.formats.readers.vw_hash import hash_names  # loads numba
-        from shardfit.learners.linear.features.hasher import hash_levels
+        from shardfit.learners.linear.features.category_hash import hash_levels
 
         seed, mask = int(hash_names([column])[0]), (1 << self.coding.bits) - 1
         slots = np.append(self.slots, mask + 1)
