@@ -136,14 +136,14 @@ def logarithms(numbers: Array) -> Array:
 def softmax(margins: Array) -> Array:
     """float64[classes, rows], both."""
     classes, rows = margins.shape
-    chances = np.empty((classes, rows))
+    probabilities = np.empty((classes, rows))
     for row in range(rows):
         top, total = margins[0, row], 0.0
         for k in range(classes):
             top = max(top, margins[k, row])
         for k in range(classes):
-            chances[k, row] = exp_neg(top - margins[k, row])
-            total += chances[k, row]
+            probabilities[k, row] = exp_neg(top - margins[k, row])
+            total += probabilities[k, row]
         for k in range(classes):
-            chances[k, row] /= total
-    return chances
+            probabilities[k, row] /= total
+    return probabilities

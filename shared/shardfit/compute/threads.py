@@ -15,11 +15,11 @@ from shardfit.compute.arrays import Array
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
-Chores = SimpleQueue[Callable[[], None] | None]
+_Tasks = SimpleQueue[Callable[[], None] | None]
 
-_LEAST_COST = 200_000  # in steps of about a nanosecond; less is done before a thread has woken
+_MIN_COST = 200_000  # in steps of about a nanosecond; less is done before a thread has woken
 
-_lent: ContextVar[tuple[int, Chores | None]] = ContextVar("lent", default=(1, None))
+_pool: ContextVar[tuple[int, _Tasks | None]] = ContextVar("pool", default=(1, None))
 
 
 def count_cores() -> int:
@@ -27,40 +27,40 @@ def count_cores() -> int:
 
 
 def count_threads() -> int:
-    return _lent.get()[0]
+    return _pool.get()[0]
 
 
 @contextmanager
 def thread_pool(count: int) -> Iterator[None]:
     """The count includes the calling thread. An executor's futures would cost as much as a small round's work."""
-    chores: Chores = SimpleQueue()
+    tasks: _Tasks = SimpleQueue()
 
     def serve() -> None:
-        while chore := chores.get():
-            chore()
-            del chore
+        while task := tasks.get():
+            task()
+            del task
 
     for _ in range(count - 1):
         Thread(target=serve, name="shardfit-kernel", daemon=True).start()
-    token = _lent.set((count, chores))
+    token = _pool.set((count, tasks))
     try:
         yield
     finally:
-        _lent.reset(token)
+        _pool.reset(token)
         for _ in range(count - 1):
-            chores.put(None)
+            tasks.put(None)
 
 
 def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: float = np.inf) -> list[Result]:
     """Each thread takes the next piece that is left. Work within a piece has one thread."""
-    count, chores = _lent.get()
-    if chores is None or (helpers := min(count, len(pieces)) - 1) < 1 or cost < 2 * _LEAST_COST:
+    count, tasks = _pool.get()
+    if tasks is None or (helpers := min(count, len(pieces)) - 1) < 1 or cost < 2 * _MIN_COST:
         return [*map(work, pieces)]
-    left, results, errors = enumerate(pieces), dict[int, Result](), dict[int, BaseException]()
+    remaining, results, errors = enumerate(pieces), dict[int, Result](), dict[int, BaseException]()
     done: SimpleQueue[None] = SimpleQueue()
 
     def take_pieces() -> None:
-        for number, piece in left:
+        for number, piece in remaining:
             try:
                 results[number] = work(piece)
             except BaseException as error:
@@ -70,12 +70,12 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: 
         done.put(None)
 
     for _ in range(helpers):
-        chores.put(take_pieces)
-    token = _lent.set((1, None))
+        tasks.put(take_pieces)
+    token = _pool.set((1, None))
     try:
         take_pieces()
     finally:
-        _lent.reset(token)
+        _pool.reset(token)
     for _ in range(helpers + 1):
         done.get()
     if errors:
@@ -85,7 +85,7 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: 
 
 def even_runs(costs: Array, each: int = 1) -> list[slice]:
     """Runs of items that cost about the same: up to `each` for each thread, and only one if that is quick."""
-    if (threads := count_threads()) == 1 or (runs := min(each * threads, int(costs.sum()) // _LEAST_COST)) < 2:
+    if (threads := count_threads()) == 1 or (runs := min(each * threads, int(costs.sum()) // _MIN_COST)) < 2:
         return [slice(0, len(costs))]
     reached = np.cumsum(costs)
     cuts = np.searchsorted(reached - costs / 2, reached[-1] * np.arange(1, runs) / runs).tolist()

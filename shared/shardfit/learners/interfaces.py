@@ -87,7 +87,7 @@ class LiveLearner(Protocol):
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveSupport:
     begin: Callable[[Any, Task, Parameters | None, bool], Parameters]  # settings, a start, whether classes were named
     resume: Callable[[dict[str, Any], Task, Parameters], LiveLearner]
 
@@ -109,7 +109,7 @@ class Learner:
     update_half: Callable[[Plan], UpdateHalf]
     predictor: Callable[[Any, Task], Predictor]  # takes the learner's own Parameters, as `export` does
     export: Callable[[Any, Task, ExportFormat], Export] = refuse_export
-    live: Live | None = None
+    live: LiveSupport | None = None
     is_worth_spreading: Callable[[Plan], bool] = _has_several_shards
     uses_threads: bool = False  # in a single job
     depends_on_shards: bool = True  # where they are cut decides the order of its sums

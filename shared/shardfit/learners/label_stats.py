@@ -30,13 +30,15 @@ def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
 def count_examples(examples: Examples, plan: Plan) -> MetricSums:
     targets, weights = examples.targets, examples.weights
     classes = np.unique(targets).astype(int) if plan.task.classes else ()
-    tally = sum_metric_terms(weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes})
-    tally.unlabelled = examples.unlabelled
-    return tally
+    metric_sums = sum_metric_terms(
+        weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes}
+    )
+    metric_sums.unlabelled = examples.unlabelled
+    return metric_sums
 
 
-def in_role(role: str, tally: MetricSums) -> WorkerResult:
-    return WorkerResult(train=tally) if role == "train" else WorkerResult(validation=tally)
+def in_role(role: str, metric_sums: MetricSums) -> WorkerResult:
+    return WorkerResult(train=metric_sums) if role == "train" else WorkerResult(validation=metric_sums)
 
 
 class LabelStats:
@@ -50,11 +52,11 @@ class LabelStats:
         classes = range(len(plan.task.classes))
         self.class_shares = np.array([float(sums[str(k)]) / weight if str(k) in sums else 0.0 for k in classes])
         self.mean_label = float(sums["label"]) / weight
-        tallies = {"train": result.train, "validation": result.validation}
-        self.total_weights = {role: float(tally.weight) for role, tally in tallies.items() if tally}
-        for role, tally in (("training", result.train), ("validation", result.validation)):
-            if tally and tally.unlabelled:
-                notes.append(f"Left out for lack of a label: {tally.unlabelled:,} {role} rows.")
+        by_role = {"train": result.train, "validation": result.validation}
+        self.total_weights = {role: float(metric_sums.weight) for role, metric_sums in by_role.items() if metric_sums}
+        for role, metric_sums in (("training", result.train), ("validation", result.validation)):
+            if metric_sums and metric_sums.unlabelled:
+                notes.append(f"Left out for lack of a label: {metric_sums.unlabelled:,} {role} rows.")
         if plan.holdout and plan.holdout[0] < 1 and not self.total_weights["validation"]:
             raise InvalidInputError("no row was drawn for validation: raise validation_fraction, or lower cv")
         if np.count_nonzero(self.class_shares) == 1 and not plan.start:

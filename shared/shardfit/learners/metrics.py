@@ -19,7 +19,7 @@ from shardfit.stats.results import MetricSums, Ranked
 _MOST_RANKED_ROWS = 500_000
 _BANDS = 1 << 14
 _BANDED_RANGE = 16.0
-_LEAST_CHANCE = 1e-15  # a forest may give a class none, which would make the log loss infinite
+_MIN_PROBABILITY = 1e-15  # a forest may give a class none, which would make the log loss infinite
 _MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge", "progressive")
 
 Calibrate = Callable[[Array], Array]
@@ -37,8 +37,8 @@ def inverse_link(link: Link, margins: Array) -> Array:
     if len(margins) == 1:
         margins = np.concatenate([1 - margins if link == "probability" else np.zeros_like(margins), margins])
     if link == "one_against_all":
-        chances = 1 / (1 + exponentials(-margins.ravel()).reshape(margins.shape))
-        return np.asarray(chances / sum(chances))  # class by class, whatever the number of rows
+        probabilities = 1 / (1 + exponentials(-margins.ravel()).reshape(margins.shape))
+        return np.asarray(probabilities / sum(probabilities))  # class by class, whatever the number of rows
     return margins if link in ("probability", "decision") else softmax(margins)
 
 
@@ -51,7 +51,7 @@ def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centr
     if link == "logistic":
         _score_log_odds(margins[0], targets, weights, losses, hits)
     else:
-        _score_chances(frozen(inverse_link(link, margins)), frozen(targets), frozen(weights), losses, hits)
+        _score_probabilities(frozen(inverse_link(link, margins)), frozen(targets), frozen(weights), losses, hits)
     return {"logloss": losses, "accuracy": hits}
 
 
@@ -78,8 +78,8 @@ def log_odds(link: Link, margins: Array) -> Array | None:
         return np.asarray(margins[0])
     if link != "probability" or len(margins) > 1:
         return margins[0] if link == "logistic" else None
-    chances = np.clip(margins[0], _LEAST_CHANCE, 1 - _LEAST_CHANCE)
-    logits: Array = np.log(chances / (1 - chances))
+    probabilities = np.clip(margins[0], _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+    logits: Array = np.log(probabilities / (1 - probabilities))
     return logits
 
 
@@ -122,18 +122,18 @@ class MetricEvaluator:
         if (logits := log_odds(self.link, margins)) is None:
             return sum_metric_terms(weights, errors)
         picked = pick_classes(self.link, margins, self.threshold, self.calibrate)
-        tally = sum_metric_terms(weights, errors | confusion(picked, targets, weights))
+        metric_sums = sum_metric_terms(weights, errors | confusion(picked, targets, weights))
         scale = math.ldexp(1.0, fixed_point_exponent(self.total_weight))
         if self.ranks_exactly:
             signed = (weights * scale + 0.5).astype(np.int64) * np.where(targets > 0, 1, -1)
-            tally.ranked = Ranked(margins=margins[0].copy(), weights=signed)
+            metric_sums.ranked = Ranked(margins=margins[0].copy(), weights=signed)
         else:
             _fill_bands(logits, targets, weights, scale, scores := np.zeros((2, _BANDS), np.int64))
-            tally.scores = scores
-        return tally
+            metric_sums.scores = scores
+        return metric_sums
 
 
-def _rank(ranked: Ranked) -> Array:
+def _weights_by_margin(ranked: Ranked) -> Array:
     """int64[2, distinct margins]: each class's weight by margin."""
     order = np.argsort(ranked.margins)
     margins, weights = ranked.margins[order], ranked.weights[order]
@@ -141,14 +141,16 @@ def _rank(ranked: Ranked) -> Array:
     return np.add.reduceat(np.maximum([-weights, weights], 0), firsts, axis=1)
 
 
-def summarize(tally: MetricSums | None) -> dict[str, float]:
+def summarize(metric_sums: MetricSums | None) -> dict[str, float]:
     """The metrics that the tally's sums allow. One that is undefined, like AUC for one class, is left out."""
-    if tally is None or not float(tally.weight):
+    if metric_sums is None or not float(metric_sums.weight):
         return {}
-    weight = float(tally.weight)
-    means = {name: float(total) / weight for name, total in tally.errors.items()}
+    weight = float(metric_sums.weight)
+    means = {name: float(total) / weight for name, total in metric_sums.errors.items()}
     metrics: dict[str, float] = {}
-    if (scores := _rank(tally.ranked) if tally.ranked else tally.scores) is not None and scores.any(axis=1).all():
+    if (
+        scores := _weights_by_margin(metric_sums.ranked) if metric_sums.ranked else metric_sums.scores
+    ) is not None and scores.any(axis=1).all():
         metrics |= {"auc": _area_under_curve(scores), "average_precision": _average_precision(scores)}
     if "squared" in means:
         metrics["rmse"] = math.sqrt(means["squared"])
@@ -158,10 +160,16 @@ def summarize(tally: MetricSums | None) -> dict[str, float]:
         if variance > 1e-12 * means["squared_offset"]:
             metrics["r2"] = 1 - means["squared"] / variance
     if CONFUSION[0] in means:
-        cells = {name: float(tally.errors[name]) for name in CONFUSION}
-        _, alarms, misses, hits = cells.values()
-        wholes = {"precision": hits + alarms, "recall": hits + misses, "f1": hits + (alarms + misses) / 2}
-        metrics |= {name: hits / whole for name, whole in wholes.items() if whole} | cells
+        cells = {name: float(metric_sums.errors[name]) for name in CONFUSION}
+        _, false_positives, false_negatives, true_positives = cells.values()
+        denominators = {
+            "precision": true_positives + false_positives,
+            "recall": true_positives + false_negatives,
+            "f1": true_positives + (false_positives + false_negatives) / 2,
+        }
+        metrics |= {
+            name: true_positives / denominator for name, denominator in denominators.items() if denominator
+        } | cells
     return metrics
 
 
@@ -185,12 +193,12 @@ def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Arra
 
 
 @kernel
-def _score_chances(chances: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+def _score_probabilities(probabilities: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
     for row in range(targets.size):
         target, likeliest = int(targets[row]), 0
-        for k in range(len(chances)):
-            likeliest = k if chances[k, row] > chances[likeliest, row] else likeliest
-        losses[row] = -weights[row] * math.log(max(chances[target, row], _LEAST_CHANCE))
+        for k in range(len(probabilities)):
+            likeliest = k if probabilities[k, row] > probabilities[likeliest, row] else likeliest
+        losses[row] = -weights[row] * math.log(max(probabilities[target, row], _MIN_PROBABILITY))
         hits[row] = weights[row] if likeliest == target else 0.0
 
 

@@ -72,9 +72,9 @@ class Scorer:
         link, calibrate = self._predictor.link, self._predictor.calibrate
         if not self.task.classes:
             return Scores(metrics_module.inverse_link(link, margins), None, margins)
-        chances = (calibrate(margins) if calibrate else metrics_module.inverse_link(link, margins)).T
+        probabilities = (calibrate(margins) if calibrate else metrics_module.inverse_link(link, margins)).T
         picked = metrics_module.pick_classes(link, margins, self.threshold, calibrate)
-        return Scores(picked, chances if self.has_probabilities else None, margins)
+        return Scores(picked, probabilities if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
         """float64[rows, margins, explained + 1]: contributions, then the bias."""
@@ -120,10 +120,10 @@ class Scorer:
             Prediction(prediction=labels[one], label=names[one]) if names else Prediction(prediction=one, value=one)
             for one in scores.predictions.tolist()
         ]
-        for answer, chances in (
+        for answer, probabilities in (
             () if scores.probabilities is None else zip(answers, scores.probabilities.tolist(), strict=True)
         ):
-            answer.probabilities = dict(zip(names, chances, strict=True))
+            answer.probabilities = dict(zip(names, probabilities, strict=True))
         for answer, margins in zip(answers, scores.margins.T.tolist(), strict=True) if decision else ():
             answer.decision = margins
         for answer, margins in zip(answers, self.explain(rows).tolist(), strict=True) if explain else ():
@@ -147,11 +147,13 @@ class Scorer:
         weights = np.concatenate([examples.weights for examples in read])
         losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
         centre, predictor = float(np.average(targets, weights=weights)), self._predictor
-        gauge = metrics_module.MetricEvaluator(
+        evaluator = metrics_module.MetricEvaluator(
             predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate
         )
-        tally = gauge.measure(margins, targets, weights, losses)
-        return Evaluation(tally.rows, sum(examples.unlabelled for examples in read), metrics_module.summarize(tally))
+        metric_sums = evaluator.measure(margins, targets, weights, losses)
+        return Evaluation(
+            metric_sums.rows, sum(examples.unlabelled for examples in read), metrics_module.summarize(metric_sums)
+        )
 
     def _read_records(self, records: Records) -> Chunk:
         if self.task.indices:

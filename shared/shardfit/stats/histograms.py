@@ -23,10 +23,10 @@ class Histograms(NamedTuple):
     sums: Array  # int64[entries, lanes]
 
     @classmethod
-    def blank(cls, rooms: Array, lanes: int) -> "Histograms":
+    def blank(cls, capacities: Array, n_stats: int) -> "Histograms":
         """For kernels to fill. Each lays a run of them end to end, from where its first begins."""
-        offsets = offsets_of(rooms)
-        return cls(spans_of(offsets), np.empty(offsets[-1], np.int32), np.empty((offsets[-1], lanes), np.int64))
+        offsets = offsets_of(capacities)
+        return cls(spans_of(offsets), np.empty(offsets[-1], np.int32), np.empty((offsets[-1], n_stats), np.int64))
 
     @property
     def sizes(self) -> Array:
@@ -50,8 +50,8 @@ def spans_of(offsets: Array) -> Array:
 
 
 def add_histograms(a: Histograms, b: Histograms) -> Histograms:
-    rooms = a.sizes + b.sizes
-    out = Histograms.blank(rooms, a.sums.shape[1])
+    capacities = a.sizes + b.sizes
+    out = Histograms.blank(capacities, a.sums.shape[1])
     _merge(a, b, out)
     return out.filled()
 
@@ -85,8 +85,8 @@ def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int],
         out[to, 0] = factors[0] * a[at_a, 0] + factors[1] * b[at_b, 0]
         out[to, 1] = weight = factors[0] * a[at_a, 1] + factors[1] * b[at_b, 1]
         return weight  # type: ignore[no-any-return]
-    for lane in range(out.shape[1]):
-        out[to, lane] = factors[0] * a[at_a, lane] + factors[1] * b[at_b, lane]
+    for stat in range(out.shape[1]):
+        out[to, stat] = factors[0] * a[at_a, stat] + factors[1] * b[at_b, stat]
     return out[to, out.shape[1] - 1]  # type: ignore[no-any-return]
 
 

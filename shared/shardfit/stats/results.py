@@ -177,9 +177,9 @@ def combine(results: Sequence[WorkerResult]) -> WorkerResult:
     return WorkerResult.unchecked(
         statistics=statistics,
         highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
-        train=_merge(_add_tallies, [result.train for result in results]),
-        validation=_merge(_add_tallies, [result.validation for result in results]),
-        out_of_bag=_merge(_add_tallies, [result.out_of_bag for result in results]),
+        train=_merge(_add_metric_sums, [result.train for result in results]),
+        validation=_merge(_add_metric_sums, [result.validation for result in results]),
+        out_of_bag=_merge(_add_metric_sums, [result.out_of_bag for result in results]),
         node_stats=node_stats,
         sample=_merge(_join_samples, [result.sample for result in results]),
     )
@@ -207,15 +207,15 @@ def _add_sums(sums: list[ExactSum]) -> ExactSum:
     return ExactSum(limbs=add_arrays([term.limbs for term in sums]))
 
 
-def _add_tallies(tallies: list[MetricSums]) -> MetricSums:
-    names = sorted({name for tally in tallies for name in tally.errors})
+def _add_metric_sums(parts: list[MetricSums]) -> MetricSums:
+    names = sorted({name for part in parts for name in part.errors})
     return MetricSums(
-        rows=sum(tally.rows for tally in tallies),
-        weight=_add_sums([tally.weight for tally in tallies]),
-        unlabelled=sum(tally.unlabelled for tally in tallies),
-        errors={name: _add_sums([t.errors[name] for t in tallies if name in t.errors]) for name in names},
-        scores=_merge(add_arrays, [tally.scores for tally in tallies]),
-        ranked=_merge(_join_ranked, [tally.ranked for tally in tallies]),
+        rows=sum(part.rows for part in parts),
+        weight=_add_sums([part.weight for part in parts]),
+        unlabelled=sum(part.unlabelled for part in parts),
+        errors={name: _add_sums([t.errors[name] for t in parts if name in t.errors]) for name in names},
+        scores=_merge(add_arrays, [part.scores for part in parts]),
+        ranked=_merge(_join_ranked, [part.ranked for part in parts]),
     )
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shardfit.learners.interfaces import Learner, Live, LiveLearner, ShardHalf, UpdateHalf
+from shardfit.learners.interfaces import Learner, LiveLearner, LiveSupport, ShardHalf, UpdateHalf
 from shardfit.learners.linear.model.initial_weights import begin_stream
-from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import LinearStep, SavedLinear
 from shardfit.learners.parameters import Parameters, Predictor
@@ -25,19 +25,19 @@ def _shard_half(plan: Plan) -> ShardHalf:
 
 
 def _update_half(plan: Plan) -> UpdateHalf:
-    from shardfit.learners.linear.lbfgs.trainer import FullBatch
-    from shardfit.learners.linear.online.trainer import Passes
+    from shardfit.learners.linear.lbfgs.trainer import LbfgsTrainer
+    from shardfit.learners.linear.online.trainer import OnlineTrainer
 
-    return (FullBatch if plan.params["solver"] == "lbfgs" else Passes)(plan)
+    return (LbfgsTrainer if plan.params["solver"] == "lbfgs" else OnlineTrainer)(plan)
 
 
 def _resume(params: dict[str, Any], task: Task, start: Parameters) -> LiveLearner:
-    from shardfit.learners.linear.online.stream import LiveLinear
+    from shardfit.learners.linear.online.stream import LiveLinearLearner
 
-    return LiveLinear(params, task, start)
+    return LiveLinearLearner(params, task, start)
 
 
-def _predictor(weights: Weights, task: Task) -> Predictor:
+def _predictor(weights: LinearParameters, task: Task) -> Predictor:
     from shardfit.learners.linear.model.predictor import LinearPredictor
 
     return LinearPredictor(weights, task)
@@ -47,10 +47,10 @@ LINEAR = Learner(
     LinearSettings,
     LinearStep,
     SavedLinear,
-    Weights,
+    LinearParameters,
     _count_bytes,
     _shard_half,
     _update_half,
     _predictor,
-    live=Live(begin_stream, _resume),
+    live=LiveSupport(begin_stream, _resume),
 )

@@ -24,7 +24,7 @@ def label_for(target: float, margin: int, margins: int, classifies: bool) -> flo
 
 
 @kernel
-def loss_of(loss: int, alpha: float, prediction: float, label: float) -> float:
+def loss_value(loss: int, alpha: float, prediction: float, label: float) -> float:
     if loss == SQUARED:
         return (prediction - label) * (prediction - label)
     if loss == LOGISTIC:
@@ -35,7 +35,7 @@ def loss_of(loss: int, alpha: float, prediction: float, label: float) -> float:
 
 
 @kernel
-def slope_of(loss: int, alpha: float, prediction: float, label: float) -> float:
+def loss_derivative(loss: int, alpha: float, prediction: float, label: float) -> float:
     if loss == SQUARED:
         return 2.0 * (prediction - label)
     if loss == LOGISTIC:
@@ -46,12 +46,14 @@ def slope_of(loss: int, alpha: float, prediction: float, label: float) -> float:
 
 
 @kernel
-def step_of(loss: int, alpha: float, prediction: float, label: float, rate: float, response: float) -> float:
+def importance_aware_step(
+    loss: int, alpha: float, prediction: float, label: float, rate: float, response: float
+) -> float:
     """The sum of many tiny gradient steps, each from where the last ended, so that no importance overshoots.
 
     A step of 1 moves the prediction by `response`. The method is Karampatziakis and Langford's (2011).
     """
-    plain = -rate * slope_of(loss, alpha, prediction, label)
+    plain = -rate * loss_derivative(loss, alpha, prediction, label)
     if loss >= HINGE:
         return plain if abs(plain) * response < abs(label - prediction) else (label - prediction) / response
     if rate * response < _SMALL_STEP:
@@ -81,5 +83,5 @@ def row_losses(loss: int, alpha: float, margins: Array, targets: Array, classifi
     for margin in range(len(margins)):
         for row in range(targets.size):
             label = label_for(targets[row], margin, len(margins), classifies)
-            losses[row] += loss_of(loss, alpha, margins[margin, row], label)
+            losses[row] += loss_value(loss, alpha, margins[margin, row], label)
     return losses

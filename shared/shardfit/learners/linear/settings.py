@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.linear.features.interactions import read_interactions
-from shardfit.learners.linear.model.weights import LossName, Solver, Weights
+from shardfit.learners.linear.model.weights import LinearParameters, LossName, Solver
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.settings import AskedTask, Settings, advise
 from shardfit.messages.datasets import Kind, ShardRows
@@ -25,7 +25,7 @@ _DEFAULTS: dict[Solver, dict[str, Any]] = {  # of the settings that only some so
     "ftrl": {"learning_rate": 0.5, "beta": 1.0, "passes": 1, "replicas": 1},
     "lbfgs": {"C": None, "l1_ratio": None, "max_iter": 1000, "tol": 1e-6},
 }
-_KEPT_BY_A_MODEL = ("solver", "loss", "bits", "interactions", "fit_intercept")
+_FIXED_BY_START_MODEL = ("solver", "loss", "bits", "interactions", "fit_intercept")
 
 
 class LinearSettings(Settings):
@@ -167,13 +167,13 @@ class LinearSettings(Settings):
         return [replica * rows // self.replicas for replica in range(self.replicas)]
 
     def continuing(self, start: Parameters, params: dict[str, Any], task: Task) -> dict[str, Any]:
-        assert isinstance(start, Weights)
+        assert isinstance(start, LinearParameters)
         if start.online is None:
             raise InvalidInputError(
                 "a model of solver=lbfgs is the optimum of its rows, and cannot go on: train on all the rows, or begin "
                 "with solver=sgd or ftrl"
             )
-        for name in _KEPT_BY_A_MODEL:
+        for name in _FIXED_BY_START_MODEL:
             if getattr(self, name) != params.get(name):
                 raise InvalidInputError(
                     f"{name}={quoted(getattr(self, name))}: the model to go on from has {quoted(params.get(name))}"

@@ -16,19 +16,19 @@ from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.category_hash import hash_levels
 from shardfit.learners.linear.features.feature_names import find_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
-from shardfit.learners.linear.features.terms import Hashed
-from shardfit.learners.linear.lbfgs.gradients import differentiate, find_moments
+from shardfit.learners.linear.features.terms import HashedRows
+from shardfit.learners.linear.lbfgs.gradients import find_moments, loss_and_gradient
 from shardfit.learners.linear.losses import LOSS_CODES
 from shardfit.learners.linear.model.predictor import LinearPredictor
-from shardfit.learners.linear.model.weights import LANES, Weights
-from shardfit.learners.linear.online.learner import OnlineLearner, weigh
+from shardfit.learners.linear.model.weights import STATE_SIZE, LinearParameters
+from shardfit.learners.linear.online.learner import OnlineLearner, weigh_for_averaging
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import (
     ColumnBounds,
     ColumnSums,
     LinearStep,
     LossGradient,
-    ReplicaLanes,
+    ReplicaStates,
     ReplicaTotals,
     SlotMoments,
     SlotName,
@@ -43,12 +43,12 @@ from shardfit.stats.results import WorkerResult, combine
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _HashedBatch:
     """At most `shard_rows` rows. A replica has several."""
 
     span: range
     examples: Examples
-    rows: Hashed
+    rows: HashedRows
     bases: Array
 
 
@@ -58,7 +58,7 @@ class LinearShard:
         self._plan, self._read, self._keep = plan, read, keep
         starts = range(shard.start, shard.stop, plan.params["shard_rows"])
         self._spans = [range(start, min(start + starts.step, shard.stop)) for start in starts]
-        self._pieces: list[_Piece] = []
+        self._batches: list[_HashedBatch] = []
 
     def apply(self, step: LinearStep) -> None:
         pass
@@ -86,36 +86,36 @@ class LinearShard:
             results.append(WorkerResult.of(ColumnSums.of_shard(number, sums)))
         return combine(results)
 
-    def pieces(self, coder: FeatureHasher) -> Iterator[_Piece]:
+    def batches(self, hasher: FeatureHasher) -> Iterator[_HashedBatch]:
         """A job has one coding, so each is hashed once."""
-        yield from self._pieces[:]
-        if unread := self._spans[len(self._pieces) :]:
+        yield from self._batches[:]
+        if unread := self._spans[len(self._batches) :]:
             with ThreadPoolExecutor(1) as reader:  # which fetches the next while the caller learns this one
-                for piece in reader.map(partial(self._hash, coder), unread):
-                    self._pieces.append(piece)
-                    yield piece
+                for hashed in reader.map(partial(self._hash, hasher), unread):
+                    self._batches.append(hashed)
+                    yield hashed
 
-    def name(self, coder: FeatureHasher, slots: Array) -> dict[int, str]:
-        batches = ((piece.rows, partial(self._reread, coder, piece)) for piece in self.pieces(coder))
-        return find_names(coder, batches, slots)
+    def find_slot_names(self, hasher: FeatureHasher, slots: Array) -> dict[int, str]:
+        batches = ((hashed.rows, partial(self._reread, hasher, hashed)) for hashed in self.batches(hasher))
+        return find_names(hasher, batches, slots)
 
-    def _hash(self, coder: FeatureHasher, span: range) -> _Piece:
+    def _hash(self, hasher: FeatureHasher, span: range) -> _HashedBatch:
         plan = self._plan
         bases = [BASE] if plan.task.features[0].kind == "hashed" else []
-        batch = self._read([*plan.example_columns, *self._columns(coder), *bases], span)
+        batch = self._read([*plan.example_columns, *self._columns(hasher), *bases], span)
         examples = select_examples(batch, plan, self.range.role)
         batch = batch.take(examples.kept)
-        rows = coder.hash(batch)
-        rows = Hashed._make((*self._keep(rows[:5]), *rows[5:]))
+        rows = hasher.hash(batch)
+        rows = HashedRows._make((*self._keep(rows[:5]), *rows[5:]))
         examples = replace(examples, targets=frozen(examples.targets), weights=frozen(examples.weights))
-        return _Piece(span, examples, rows, frozen(read_bases(batch, plan.task)))
+        return _HashedBatch(span, examples, rows, frozen(read_bases(batch, plan.task)))
 
-    def _reread(self, coder: FeatureHasher, piece: _Piece, rows: Array) -> SampleBatch:
-        row_ids = np.arange(piece.span.start, piece.span.stop)[piece.examples.kept][rows]
-        return self._read(self._columns(coder), row_ids, names=True)
+    def _reread(self, hasher: FeatureHasher, hashed: _HashedBatch, rows: Array) -> SampleBatch:
+        row_ids = np.arange(hashed.span.start, hashed.span.stop)[hashed.examples.kept][rows]
+        return self._read(self._columns(hasher), row_ids, names=True)
 
-    def _columns(self, coder: FeatureHasher) -> list[str]:
-        return [column.name for column in coder.coding.columns] if self._plan.task.is_table else [FEATURES]
+    def _columns(self, hasher: FeatureHasher) -> list[str]:
+        return [column.name for column in hasher.coding.columns] if self._plan.task.is_table else [FEATURES]
 
 
 class LinearShardHalf:
@@ -130,70 +130,88 @@ class LinearShardHalf:
         if step.weights is None:
             return combine([shard.survey(self._numbers.get(shard.range.start, 0)) for shard in shards])
         weights, result = step.weights, WorkerResult()
-        coder, predictor = FeatureHasher(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
+        hasher, predictor = FeatureHasher(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
         named = list(weights.named_slots)
         for shard in shards:
             own = []
             role = shard.range.role
             if step.asks != "moments" if role == "validation" else step.asks == "finish" and not weights.online:
-                for piece in shard.pieces(coder):
+                for hashed in shard.batches(hasher):
                     own.append(
-                        self._measure(step, predictor, role, piece, predictor.margins_of(piece.rows, piece.bases))
+                        self._measure(step, predictor, role, hashed, predictor.margins_of(hashed.rows, hashed.bases))
                     )
             if role == "train" and step.asks == "finish":
-                found = shard.name(coder, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
-                sightings = {str(slot): SlotName(row=shard.range.start, name=name) for slot, name in found.items()}
+                found = shard.find_slot_names(hasher, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
+                first_seen = {str(slot): SlotName(row=shard.range.start, name=name) for slot, name in found.items()}
                 named += found  # shards come in order, so later ones need not look for these
-                own.append(WorkerResult.of(SlotNames(by_slot=sightings)))
+                own.append(WorkerResult.of(SlotNames(by_slot=first_seen)))
             elif role == "train":
-                own = [self._learn(step, weights, predictor, shard, coder)]
+                own = [self._learn(step, weights, predictor, shard, hasher)]
             result = combine([result, *own])
         return result
 
     def _measure(
-        self, step: LinearStep, predictor: LinearPredictor, role: str, piece: _Piece, margins: Array, **more: Array
+        self,
+        step: LinearStep,
+        predictor: LinearPredictor,
+        role: str,
+        hashed: _HashedBatch,
+        margins: Array,
+        **more: Array,
     ) -> WorkerResult:
         assert step.labels
-        examples = piece.examples
+        examples = hashed.examples
         losses = {
             name: one * examples.weights for name, one in (predictor.losses(margins, examples.targets) | more).items()
         }
-        gauge = metrics.MetricEvaluator.of(
+        evaluator = metrics.MetricEvaluator.of(
             self._plan, role, predictor.link, step.labels.mean, step.labels.total_weights[role]
         )
-        return in_role(role, gauge.measure(margins, examples.targets, examples.weights, losses))
+        return in_role(role, evaluator.measure(margins, examples.targets, examples.weights, losses))
 
     def _learn(
-        self, step: LinearStep, weights: Weights, predictor: LinearPredictor, shard: LinearShard, coder: FeatureHasher
+        self,
+        step: LinearStep,
+        weights: LinearParameters,
+        predictor: LinearPredictor,
+        shard: LinearShard,
+        hasher: FeatureHasher,
     ) -> WorkerResult:
         number, asks = self._numbers[shard.range.start], step.asks
         if asks == "pass":
-            return self._run_pass(step, weights, predictor, number, shard.pieces(coder))
-        (piece,) = shard.pieces(coder)
+            return self._run_pass(step, weights, predictor, number, shard.batches(hasher))
+        (hashed,) = shard.batches(hasher)
         if asks == "moments":
-            slots, sums = find_moments(piece.rows, piece.examples.weights)
+            slots, sums = find_moments(hashed.rows, hashed.examples.weights)
             return WorkerResult.of(SlotMoments.of_shard(number, sums, keys=slots))
-        by_row = piece.examples.targets, piece.examples.weights, piece.bases
+        by_row = hashed.examples.targets, hashed.examples.weights, hashed.bases
         model = predictor.lookup, frozen(weights.matrix()), frozen(weights.intercepts)
-        sums = differentiate(piece.rows, *by_row, *model, LOSS_CODES[weights.loss], bool(self._plan.task.classes))
+        sums = loss_and_gradient(hashed.rows, *by_row, *model, LOSS_CODES[weights.loss], bool(self._plan.task.classes))
         return WorkerResult.of(LossGradient.of_shard(number, sums))
 
     def _run_pass(
-        self, step: LinearStep, start: Weights, predictor: LinearPredictor, number: int, pieces: Iterable[_Piece]
+        self,
+        step: LinearStep,
+        start: LinearParameters,
+        predictor: LinearPredictor,
+        number: int,
+        batches: Iterable[_HashedBatch],
     ) -> WorkerResult:
         learner, results = OnlineLearner(self._settings, start), []
-        for piece in pieces:
-            margins = learner.learn(piece.rows, targets := piece.examples.targets, piece.examples.weights, piece.bases)
+        for hashed in batches:
+            margins = learner.learn(
+                hashed.rows, targets := hashed.examples.targets, hashed.examples.weights, hashed.bases
+            )
             losses = learner.losses(margins, targets)
-            results.append(self._measure(step, predictor, "train", piece, margins, progressive=losses))
+            results.append(self._measure(step, predictor, "train", hashed, margins, progressive=losses))
         learner.end_pass()
         learned = learner.weights()
         assert learned.online
         alone = self._settings.replicas == 1  # averaging would round
-        lanes = learned.online.lanes if alone else weigh(learned.online.lanes)
-        by_slot = lanes.reshape(-1, start.margins * (LANES + (not alone)))
+        lanes = learned.online.lanes if alone else weigh_for_averaging(learned.online.lanes)
+        by_slot = lanes.reshape(-1, start.margins * (STATE_SIZE + (not alone)))
         state = WorkerResult.of(
-            ReplicaLanes.of_shard(number, by_slot, keys=learned.slots),
+            ReplicaStates.of_shard(number, by_slot, keys=learned.slots),
             ReplicaTotals.of_shard(number, learned.online.totals),
         )
         return combine([*results, state])

@@ -12,13 +12,13 @@ from typing import Literal, Self
 
 from shardfit.compute.arrays import Float64s
 from shardfit.learners.interfaces import Transient
-from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.messages.codec import Message
 from shardfit.stats.float_sums import FloatSum
 from shardfit.stats.statistic import Maximum, Statistic
 
 
-class Labels(Message):
+class LabelSummary(Message):
     rows: int
     mean: float
     lowest: float
@@ -32,8 +32,8 @@ class Labels(Message):
 class LinearStep(Transient):
     type: Literal["linear"] = "linear"
     asks: Literal["survey", "moments", "gradient", "pass", "finish"]
-    labels: Labels | None = None
-    weights: Weights | None = None
+    labels: LabelSummary | None = None
+    weights: LinearParameters | None = None
 
 
 class ColumnBounds(Maximum):
@@ -52,7 +52,7 @@ class LossGradient(FloatSum):
     """The loss and its gradient, laid out as `lbfgs.gradients` says."""
 
 
-class ReplicaLanes(FloatSum):
+class ReplicaStates(FloatSum):
     """The online learner's state of each slot after a pass, keyed by slot."""
 
 
@@ -82,7 +82,7 @@ class SlotNames(Statistic):
         return cls.unchecked(by_slot=earliest)
 
 
-class Descent(Message):
+class LbfgsState(Message):
     """L-BFGS between two trials. Its fields are replaced, and never changed in place."""
 
     trial: Float64s
@@ -106,4 +106,4 @@ class SavedLinear(Message):
     closeness: float = 0.0
     centres: Float64s | None = None
     scales: Float64s | None = None
-    descent: Descent | None = None
+    descent: LbfgsState | None = None

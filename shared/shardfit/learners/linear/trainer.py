@@ -6,10 +6,10 @@ from typing import Any
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.learners.label_stats import LabelStats
 from shardfit.learners.linear.features.coding import UsedColumn
-from shardfit.learners.linear.model.initial_weights import first_weights
-from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.model.initial_weights import initial_weights
+from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.learners.linear.settings import LinearSettings
-from shardfit.learners.linear.steps import ColumnBounds, ColumnSums, Labels, LinearStep, SavedLinear, SlotNames
+from shardfit.learners.linear.steps import ColumnBounds, ColumnSums, LabelSummary, LinearStep, SavedLinear, SlotNames
 from shardfit.learners.metrics import summarize
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
@@ -28,7 +28,7 @@ class LinearTrainer(ABC):
     def first_step(self) -> LinearStep:
         return self._saved.step
 
-    def update(self, result: WorkerResult) -> LinearStep | Weights:
+    def update(self, result: WorkerResult) -> LinearStep | LinearParameters:
         step = self._saved.step
         if step.weights is None or step.labels is None:
             self._prepare(result)
@@ -40,7 +40,7 @@ class LinearTrainer(ABC):
                 {int(slot): seen.name for slot, seen in result.get(SlotNames).by_slot.items()}
             )
         else:
-            self._go_on(step.weights, step.labels, result)
+            self._continue(step.weights, step.labels, result)
         return self._saved.step
 
     def save(self) -> SavedLinear:
@@ -53,19 +53,19 @@ class LinearTrainer(ABC):
         self._saved = saved
 
     @abstractmethod
-    def _begin(self, weights: Weights) -> None: ...
+    def _begin(self, weights: LinearParameters) -> None: ...
 
     @abstractmethod
-    def _go_on(self, weights: Weights, labels: Labels, result: WorkerResult) -> None: ...
+    def _continue(self, weights: LinearParameters, labels: LabelSummary, result: WorkerResult) -> None: ...
 
     @abstractmethod
     def _finish(self, metrics: Metrics) -> None: ...
 
-    def _ask(self, asks: str, weights: Weights, **saved: Any) -> None:
+    def _set_step(self, asks: str, weights: LinearParameters, **saved: Any) -> None:
         step = self._saved.step.model_copy(update={"asks": asks, "weights": weights})
         self._saved = self._saved.model_copy(update=saved | {"step": step})
 
-    def _warn_if_nothing_was_learned(self, weights: Weights, labels: Labels) -> None:
+    def _warn_if_nothing_was_learned(self, weights: LinearParameters, labels: LabelSummary) -> None:
         settings = self._settings
         if labels.lowest == labels.highest and not self._plan.start:
             name = quoted(self._plan.task.label.name)
@@ -83,25 +83,25 @@ class LinearTrainer(ABC):
             self.report.warnings.append(f"Every weight is 0, so every row gets the same prediction: {cause}.")
 
     def _prepare(self, result: WorkerResult) -> None:
-        plan, census = self._plan, LabelStats(self._plan, result, self.report.notes)
+        plan, label_stats = self._plan, LabelStats(self._plan, result, self.report.notes)
         bounds = result.get(ColumnBounds).values.reshape(-1, 2) * (-1, 1)
-        labels = Labels(
-            rows=census.rows,
-            mean=census.mean_label,
+        labels = LabelSummary(
+            rows=label_stats.rows,
+            mean=label_stats.mean_label,
             lowest=bounds[0, 0],
             highest=bounds[0, 1],
-            shares=census.class_shares.tolist(),
-            total_weights=census.total_weights,
+            shares=label_stats.class_shares.tolist(),
+            total_weights=label_stats.total_weights,
         )
         self._saved = SavedLinear(step=LinearStep(asks="survey", labels=labels))
-        self.report.prepared, self.report.rows = True, census.rows
-        start = model.parameters if (model := read_start(plan, Weights)) else None
-        assert start is None or isinstance(start, Weights)
+        self.report.prepared, self.report.rows = True, label_stats.rows
+        start = model.parameters if (model := read_start(plan, LinearParameters)) else None
+        assert start is None or isinstance(start, LinearParameters)
         columns = self._choose_columns(result, bounds[1:].tolist(), start) if plan.task.is_table else []
-        self._begin(first_weights(self._settings, plan.task, columns, plan.ignored_indices, start))
+        self._begin(initial_weights(self._settings, plan.task, columns, plan.ignored_indices, start))
 
     def _choose_columns(
-        self, result: WorkerResult, bounds: list[list[float]], start: Weights | None
+        self, result: WorkerResult, bounds: list[list[float]], start: LinearParameters | None
     ) -> list[UsedColumn]:
         columns, unused = [], []
         known = {column.name for column in start.coding.columns} if start else set()

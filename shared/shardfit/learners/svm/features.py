@@ -5,7 +5,7 @@ import numpy as np
 from shardfit.compute.arrays import offsets_of
 from shardfit.errors import InvalidInputError, listing
 from shardfit.learners.features import checked_numbers, checked_sparse
-from shardfit.learners.svm.model.parameters import CodedColumn, Coding
+from shardfit.learners.svm.model.parameters import CodedColumn, SvmCoding
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.rows import Rows, as_text, positions_of
 from shardfit.messages.sparse import SparseColumn
@@ -13,7 +13,7 @@ from shardfit.messages.sparse import SparseColumn
 MAX_LEVELS = 10_000
 
 
-def code_rows(rows: Rows, coding: Coding) -> SparseColumn:
+def code_rows(rows: Rows, coding: SvmCoding) -> SparseColumn:
     """With uint32 indices, ascending in each row, and float64 values that are not 0."""
     if not coding.columns:
         return widened(checked_sparse(rows, coding.ignored_indices))
@@ -45,8 +45,8 @@ def choose_columns(sample: Rows, task: Task, standardize: bool, where: str, note
         notes.append(f"Not used, being free text: {listing(texts)}. --learner linear can learn from its words.")
     if unused := [name for name, column in described.items() if not column]:
         notes.append(f"Not used, being constant or empty{where}: {listing(unused)}.")
-    if crowded := [column.name for column in columns if len(column.levels) == MAX_LEVELS]:
-        notes.append(f"The rarest categories count as missing in {listing(crowded)}.")
+    if truncated := [column.name for column in columns if len(column.levels) == MAX_LEVELS]:
+        notes.append(f"The rarest categories count as missing in {listing(truncated)}.")
     return columns
 
 

@@ -19,7 +19,7 @@ _RBF, _LAPLACIAN, _POLY, _LINEAR = _CODES.values()
 _BLOCK_VECTORS, _BLOCK_ROWS = 128, 2048
 
 
-class _Shape(NamedTuple):
+class _KernelParams(NamedTuple):
     code: int
     gamma: float
     degree: int
@@ -34,9 +34,9 @@ class Vectors(NamedTuple):
     norms: Array  # squared, or for the Laplacian kernel the sum of magnitudes
 
     @classmethod
-    def of(cls, rows: SparseColumn, function: Kernel) -> "Vectors":
+    def of(cls, rows: SparseColumn, kernel_spec: Kernel) -> "Vectors":
         rows = widened(rows)
-        sizes = np.abs(rows.values) if function.name == "laplacian" else np.square(rows.values)
+        sizes = np.abs(rows.values) if kernel_spec.name == "laplacian" else np.square(rows.values)
         norms = np.bincount(rows.entry_rows(), sizes, len(rows)).astype(np.float64)
         return cls(rows.offsets, rows.indices, rows.values, frozen(norms))
 
@@ -47,7 +47,7 @@ class Vectors(NamedTuple):
         return self._replace(offsets=self.offsets[start : stop + 1], norms=self.norms[start:stop])
 
 
-class Block(NamedTuple):
+class DenseBlock(NamedTuple):
     """A few vectors, dense over the indices that any of them has."""
 
     lookup: Array
@@ -55,66 +55,70 @@ class Block(NamedTuple):
     norms: Array
 
 
-def blocks_of(vectors: SparseColumn, function: Kernel) -> Iterator[Block]:
+def blocks_of(vectors: SparseColumn, kernel_spec: Kernel) -> Iterator[DenseBlock]:
     for start in range(0, len(vectors), _BLOCK_VECTORS):
         some = vectors.take(slice(start, start + _BLOCK_VECTORS))
         indices, positions = np.unique(some.indices, return_inverse=True)
         cells = np.zeros((len(indices), len(some)))
         cells[positions, some.entry_rows()] = some.values
-        yield Block(lookup_of(indices.astype(np.int64)), cells, Vectors.of(some, function).norms)
+        yield DenseBlock(lookup_of(indices.astype(np.int64)), cells, Vectors.of(some, kernel_spec).norms)
 
 
-def compare(rows: Vectors, blocks: Sequence[Block], function: Kernel) -> Array:
+def kernel_matrix(rows: Vectors, blocks: Sequence[DenseBlock], kernel_spec: Kernel) -> Array:
     """float64[rows, vectors]"""
-    pieces = [_compare(rows, block, _shape_of(function)) for block in blocks]
+    pieces = [_kernel_block(rows, block, _params_of(kernel_spec)) for block in blocks]
     return pieces[0] if len(pieces) == 1 else np.hstack([np.empty((len(rows.norms), 0)), *pieces])
 
 
-def weigh(rows: Vectors, blocks: Iterator[Block] | Sequence[Block], coefficients: Array, function: Kernel) -> Array:
+def weighted_kernel_sums(
+    rows: Vectors, blocks: Iterator[DenseBlock] | Sequence[DenseBlock], coefficients: Array, kernel_spec: Kernel
+) -> Array:
     """float64[margins, rows]: sums of kernels, by the coefficients float64[vectors, margins]."""
     sums, first = np.zeros((coefficients.shape[1], len(rows.norms))), 0
     for block in blocks:
         own, first = coefficients[first : first + len(block.norms)].T.copy(), first + len(block.norms)
         for start in range(0, len(rows.norms), _BLOCK_ROWS):
-            values = _compare(rows.between(start, start + _BLOCK_ROWS), block, _shape_of(function))
+            values = _kernel_block(rows.between(start, start + _BLOCK_ROWS), block, _params_of(kernel_spec))
             for margin, weights in zip(sums, own, strict=True):
                 margin[start : start + _BLOCK_ROWS] += (values * weights).sum(axis=1)
     return sums
 
 
-def diagonal(rows: Vectors, function: Kernel) -> Array:
+def diagonal(rows: Vectors, kernel_spec: Kernel) -> Array:
     """Each row's kernel with itself."""
-    return _diagonal(rows.norms, _shape_of(function))
+    return _diagonal(rows.norms, _params_of(kernel_spec))
 
 
-def _shape_of(function: Kernel) -> _Shape:
-    return _Shape(_CODES[function.name], function.gamma, function.degree, function.coef0, function.normalize)
-
-
-@inlined
-def _base(product: float, shape: _Shape) -> float:
-    return product if shape.code == _LINEAR else shape.gamma * product + shape.coef0
+def _params_of(kernel_spec: Kernel) -> _KernelParams:
+    return _KernelParams(
+        _CODES[kernel_spec.name], kernel_spec.gamma, kernel_spec.degree, kernel_spec.coef0, kernel_spec.normalize
+    )
 
 
 @inlined
-def _raised(base: float, shape: _Shape) -> float:
+def _base(product: float, params: _KernelParams) -> float:
+    return product if params.code == _LINEAR else params.gamma * product + params.coef0
+
+
+@inlined
+def _raised(base: float, params: _KernelParams) -> float:
     power = base
-    for _ in range(shape.degree - 1 if shape.code == _POLY else 0):
+    for _ in range(params.degree - 1 if params.code == _POLY else 0):
         power *= base
     return power
 
 
 @kernel
-def _diagonal(norms: Array, shape: _Shape) -> Array:
+def _diagonal(norms: Array, params: _KernelParams) -> Array:
     values = np.ones(norms.size)
-    for row in range(norms.size if shape.code >= _POLY else 0):
-        base = _base(norms[row], shape)
-        values[row] = (1.0 if base > 0 else 0.0) if shape.normalize else _raised(base, shape)
+    for row in range(norms.size if params.code >= _POLY else 0):
+        base = _base(norms[row], params)
+        values[row] = (1.0 if base > 0 else 0.0) if params.normalize else _raised(base, params)
     return values
 
 
 @kernel
-def _compare(rows: Vectors, block: Block, shape: _Shape) -> Array:
+def _kernel_block(rows: Vectors, block: DenseBlock, params: _KernelParams) -> Array:
     lookup, cells, norms = block
     values = np.zeros((rows.norms.size, norms.size))
     for row in range(rows.norms.size):
@@ -123,21 +127,21 @@ def _compare(rows: Vectors, block: Block, shape: _Shape) -> Array:
             position, value = position_of(lookup, signed(rows.indices[unsigned(entry)])), rows.values[unsigned(entry)]
             if position == ABSENT:
                 continue
-            if shape.code == _LAPLACIAN:  # what the two have in common, which their norms count twice
+            if params.code == _LAPLACIAN:  # what the two have in common, which their norms count twice
                 for at in range(out.size):
                     other = cells[unsigned(position), at]
                     out[at] += 0.5 * (abs(value) + abs(other) - abs(value - other))
             else:
                 for at in range(out.size):
                     out[at] += value * cells[unsigned(position), at]
-        if shape.code < _POLY:
+        if params.code < _POLY:
             for at in range(out.size):
-                out[at] = exp_neg(shape.gamma * max(own + norms[at] - 2.0 * out[at], 0.0))
+                out[at] = exp_neg(params.gamma * max(own + norms[at] - 2.0 * out[at], 0.0))
         else:
             for at in range(out.size):
-                base = _base(out[at], shape)
-                if shape.normalize:  # a vector of zeros is like no other
-                    size = math.sqrt(_base(own, shape)) * math.sqrt(_base(norms[at], shape))
+                base = _base(out[at], params)
+                if params.normalize:  # a vector of zeros is like no other
+                    size = math.sqrt(_base(own, params)) * math.sqrt(_base(norms[at], params))
                     base = base / size if size > 0 else 0.0
-                out[at] = _raised(base, shape)
+                out[at] = _raised(base, params)
     return values

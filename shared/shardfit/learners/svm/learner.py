@@ -3,7 +3,7 @@
 from shardfit.learners.interfaces import Learner, ShardHalf, UpdateHalf
 from shardfit.learners.parameters import Export, Predictor, refuse_export
 from shardfit.learners.plan import Plan
-from shardfit.learners.svm.model.parameters import Machine
+from shardfit.learners.svm.model.parameters import SvmParameters
 from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.steps import SavedSvm, SvmStep
 from shardfit.messages.models import ExportFormat, Task
@@ -28,18 +28,20 @@ def _update_half(plan: Plan) -> UpdateHalf:
     return SvmTrainer(plan)
 
 
-def _predictor(machine: Machine, task: Task) -> Predictor:
+def _predictor(parameters: SvmParameters, task: Task) -> Predictor:
     from shardfit.learners.svm.model.predictor import SvmPredictor
 
-    return SvmPredictor(machine)
+    return SvmPredictor(parameters)
 
 
-def _export(machine: Machine, task: Task, to: ExportFormat) -> Export:
+def _export(parameters: SvmParameters, task: Task, to: ExportFormat) -> Export:
     from shardfit.learners.svm.model.export_libsvm import describe_coding, to_libsvm
 
     if to == "coding":
-        return describe_coding(machine, task)
-    return to_libsvm(machine, task) if to == "libsvm" else refuse_export(machine, task, to)
+        return describe_coding(parameters, task)
+    return to_libsvm(parameters, task) if to == "libsvm" else refuse_export(parameters, task, to)
 
 
-SVM = Learner(SvmSettings, SvmStep, SavedSvm, Machine, _count_bytes, _shard_half, _update_half, _predictor, _export)
+SVM = Learner(
+    SvmSettings, SvmStep, SavedSvm, SvmParameters, _count_bytes, _shard_half, _update_half, _predictor, _export
+)

@@ -13,12 +13,12 @@ from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample, in_role
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.svm.features import code_rows
-from shardfit.learners.svm.kernels import Vectors, blocks_of, compare, diagonal, weigh
-from shardfit.learners.svm.model.parameters import Coding, Kernel
+from shardfit.learners.svm.kernels import Vectors, blocks_of, diagonal, kernel_matrix, weighted_kernel_sums
+from shardfit.learners.svm.model.parameters import Kernel, SvmCoding
 from shardfit.learners.svm.model.predictor import SvmPredictor, signs_for
 from shardfit.learners.svm.solver.cholesky import ROUNDING, first_drawn
-from shardfit.learners.svm.solver.ipm_rows import Interior
-from shardfit.learners.svm.solver.linalg import one_thread, solve_lower
+from shardfit.learners.svm.solver.ipm_rows import InteriorPointRows
+from shardfit.learners.svm.solver.linalg import one_blas_thread, solve_lower
 from shardfit.learners.svm.steps import (
     KEY,
     TARGET,
@@ -46,8 +46,8 @@ class SvmShard:
     _kernel: Kernel
     _vectors: Vectors
     _factor: Array  # float64[rows, 1 + rank]: 1, and then the columns so far
-    _lacking: Array  # of each row's kernel with itself
-    _interior: Interior
+    _residuals: Array  # of each row's kernel with itself
+    _solver: InteriorPointRows
     _sampled: Array
 
     def __init__(self, plan: Plan, number: int, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
@@ -68,7 +68,7 @@ class SvmShard:
             self._code(step.coding, step.rates)
         if self.role == "validation":
             return
-        with one_thread():
+        with one_blas_thread():
             if step.kernel:
                 self._begin_factor(step.kernel)
             if step.pivots:
@@ -76,13 +76,13 @@ class SvmShard:
             if step.begins is not None:
                 self._begin_margin(step.begins)
             elif step.asks == "system":
-                self._interior.advance(step.length)
+                self._solver.advance(step.length)
             elif step.asks == "predict" and step.direction is not None:
-                self._interior.predict(step.direction)
+                self._solver.predict(step.direction)
             elif step.asks == "correct" and step.direction is not None:
-                self._interior.correct(step.direction, step.target)
+                self._solver.correct(step.direction, step.target)
             elif step.asks == "curvature":
-                self._coefficients.append(self._interior.coefficients)
+                self._coefficients.append(self._solver.coefficients)
 
     def survey(self, step: SvmStep) -> WorkerResult:
         plan, result = self._plan, in_role(self.role, count_examples(self._examples, self._plan))
@@ -97,36 +97,38 @@ class SvmShard:
         assert self._rows is not None
         values = self._rows.values
         result = WorkerResult.of(ValueMoments.of_shard(self._number, [values.sum(), np.square(values).sum()]))
-        result.sample = self._send(self._sampled, {TARGET: self._examples.targets, WEIGHT: self._examples.weights})
+        result.sample = self._rows_to_send(
+            self._sampled, {TARGET: self._examples.targets, WEIGHT: self._examples.weights}
+        )
         return result
 
     def pivots(self, step: SvmStep) -> WorkerResult:
         """The least keys of all shards are a draw without replacement, in proportion to what each row lacks."""
         draws = 1 - hash_to_unit(derive_seed(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
-        open_rows, keys = np.flatnonzero(self._lacking), np.zeros(len(draws))
-        keys[open_rows] = -logarithms(draws[open_rows]) / self._lacking[open_rows]
-        result = WorkerResult.of(ResidualTrace.of_shard(self._number, [self._lacking.sum()]))
-        result.sample = self._send(
+        open_rows, keys = np.flatnonzero(self._residuals), np.zeros(len(draws))
+        keys[open_rows] = -logarithms(draws[open_rows]) / self._residuals[open_rows]
+        result = WorkerResult.of(ResidualTrace.of_shard(self._number, [self._residuals.sum()]))
+        result.sample = self._rows_to_send(
             open_rows[np.argsort(keys[open_rows], kind="stable")[: step.candidates]], {KEY: keys}
         )
         return result
 
     def system(self, step: SvmStep) -> WorkerResult:
-        gram, terms = self._interior.system()
+        gram, terms = self._solver.system()
         return WorkerResult.of(Gram.of_shard(self._number, gram), SolverTerms.of_shard(self._number, terms))
 
     def predict(self, step: SvmStep) -> WorkerResult:
-        side, terms = self._interior.correction()
+        side, terms = self._solver.correction()
         result = self.correct(step)
         result.add(CorrectorSide.of_shard(self._number, side), SolverTerms.of_shard(self._number, terms))
         return result
 
     def correct(self, step: SvmStep) -> WorkerResult:
-        return WorkerResult.of(Steepness(values=np.array([self._interior.steepness()])))
+        return WorkerResult.of(Steepness(values=np.array([self._solver.steepness()])))
 
     def curvature(self, step: SvmStep) -> WorkerResult:
-        result = WorkerResult.of(Gram.of_shard(self._number, self._interior.curvature()), self._measure_support())
-        result.sample = self._send(self._sampled, {KEY: self._coefficients[-1]}, with_vectors=False)
+        result = WorkerResult.of(Gram.of_shard(self._number, self._solver.curvature()), self._measure_support())
+        result.sample = self._rows_to_send(self._sampled, {KEY: self._coefficients[-1]}, with_vectors=False)
         return result
 
     def exact(self, step: SvmStep) -> WorkerResult:
@@ -134,23 +136,23 @@ class SvmShard:
         support = self._support()
         blocks = blocks_of(self._vectors.rows().take(support), self._kernel)
         coefficients = np.column_stack(self._coefficients)[support]
-        exact = weigh(Vectors.of(step.sample, self._kernel), blocks, coefficients, self._kernel)
+        exact = weighted_kernel_sums(Vectors.of(step.sample, self._kernel), blocks, coefficients, self._kernel)
         return WorkerResult.of(ExactValues.of_shard(self._number, exact), self._measure_support())
 
     def vectors(self, step: SvmStep) -> WorkerResult:
         by_margin = {str(margin): own for margin, own in enumerate(self._coefficients)}
-        return WorkerResult(sample=self._send(self._support(), by_margin))
+        return WorkerResult(sample=self._rows_to_send(self._support(), by_margin))
 
     def finish(self, predictor: SvmPredictor, total_weight: float) -> WorkerResult:
         assert self._rows is not None
         margins, targets, weights = predictor.margins_of(self._rows), self._examples.targets, self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
-        gauge = metrics.MetricEvaluator.of(
+        evaluator = metrics.MetricEvaluator.of(
             self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate
         )
-        return in_role(self.role, gauge.measure(margins, targets, weights, losses))
+        return in_role(self.role, evaluator.measure(margins, targets, weights, losses))
 
-    def _code(self, coding: Coding, rates: list[float]) -> None:
+    def _code(self, coding: SvmCoding, rates: list[float]) -> None:
         if self._rows is None:
             columns = [column.name for column in coding.columns] or [FEATURES]
             rows = code_rows(self._read(columns).take(self._examples.kept), coding)
@@ -159,32 +161,32 @@ class SvmShard:
         draws = hash_to_unit(derive_seed(self._plan.params["seed"], "judges"), self._row_ids)
         self._sampled = np.flatnonzero(draws < np.take(rates, self._examples.targets.astype(np.intp)))
 
-    def _begin_factor(self, function: Kernel) -> None:
+    def _begin_factor(self, kernel_spec: Kernel) -> None:
         assert self._rows is not None
-        self._kernel, self._vectors = function, Vectors.of(self._rows, function)
-        self._whole = diagonal(self._vectors, function)
-        if (too_large := self._whole > _LARGEST_KERNEL).any():
+        self._kernel, self._vectors = kernel_spec, Vectors.of(self._rows, kernel_spec)
+        self._diagonal = diagonal(self._vectors, kernel_spec)
+        if (too_large := self._diagonal > _LARGEST_KERNEL).any():
             cause = f"its kernel with itself is over {_LARGEST_KERNEL:g}: lower gamma or degree, or set normalize=true"
             raise RowError(int(self._row_ids[too_large.argmax()]), cause)
-        self._lacking = self._whole.copy()
+        self._residuals = self._diagonal.copy()
         self._factor = np.empty((len(self._row_ids), 1 + self._plan.params["rank"]))
         self._factor[:, 0] = 1
 
     def _extend_factor(self, pivots: Pivots) -> None:
         rank, count = self._rank, len(pivots.vectors)
-        kernels = compare(self._vectors, [*blocks_of(pivots.vectors, self._kernel)], self._kernel)
+        kernels = kernel_matrix(self._vectors, [*blocks_of(pivots.vectors, self._kernel)], self._kernel)
         kernels -= self._factor[:, 1 : 1 + rank] @ pivots.factor[:, :rank].T
         columns = solve_lower(pivots.factor[:, rank:], kernels.T)
         self._factor[:, 1 + rank : 1 + rank + count] = columns.T
-        lacking = self._lacking - np.square(columns).sum(axis=0)
-        self._lacking = np.where(lacking > ROUNDING * self._whole, lacking, 0)
+        residuals = self._residuals - np.square(columns).sum(axis=0)
+        self._residuals = np.where(residuals > ROUNDING * self._diagonal, residuals, 0)
         self._rank, self._blocks = rank + count, self._blocks + 1
 
     def _begin_margin(self, margin: int) -> None:
         if not margin:
             (self._factor,) = self._keep([self._factor[:, : 1 + self._rank]])
         signs = signs_for(self._examples.targets, self._plan.task.margins)[margin]
-        self._interior = Interior(self._factor, signs, self._plan.params["C"] * self._examples.weights)
+        self._solver = InteriorPointRows(self._factor, signs, self._plan.params["C"] * self._examples.weights)
 
     def _support(self) -> Array:
         return np.flatnonzero(np.any(self._coefficients, axis=0))
@@ -193,7 +195,7 @@ class SvmShard:
         support = self._support()
         return SupportSize.of_shard(self._number, [len(support), np.diff(self._vectors.offsets)[support].sum()])
 
-    def _send(self, rows: Array, numbers: dict[str, Array], with_vectors: bool = True) -> SampleBatch | None:
+    def _rows_to_send(self, rows: Array, numbers: dict[str, Array], with_vectors: bool = True) -> SampleBatch | None:
         assert self._rows is not None
         columns: dict[str, Column] = {name: NumberColumn(values=values[rows]) for name, values in numbers.items()}
         columns |= {FEATURES: self._rows.take(rows)} if with_vectors else {}
@@ -212,7 +214,7 @@ class SvmShardHalf:
             predictor = SvmPredictor(step.machine)
             return combine([shard.finish(predictor, step.total_weights[shard.role]) for shard in shards])
         sums, results = WorkerResult(), []
-        with one_thread():
+        with one_blas_thread():
             for shard in shards:
                 if shard.role == "train" or step.asks == "survey":
                     results.append(own := getattr(shard, step.asks)(step))

@@ -15,14 +15,16 @@ finish      every metric
 from typing import Literal
 
 from shardfit.compute.arrays import Float64Matrix, Float64s
-from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine
+from shardfit.learners.svm.model.parameters import Kernel, SvmCoding, SvmParameters
 from shardfit.messages.codec import Message
 from shardfit.messages.rows import SampleBatch
 from shardfit.messages.sparse import SparseColumn
 from shardfit.stats.float_sums import FloatSum
 from shardfit.stats.statistic import Maximum
 
-Ask = Literal["survey", "sizes", "pivots", "system", "predict", "correct", "curvature", "exact", "vectors", "finish"]
+StepKind = Literal[
+    "survey", "sizes", "pivots", "system", "predict", "correct", "curvature", "exact", "vectors", "finish"
+]
 
 # Columns of the rows that shards send, beside their features.
 KEY, TARGET, WEIGHT = "key", "target", "weight"
@@ -36,10 +38,10 @@ class Pivots(Message):
 
 class SvmStep(Message):
     type: Literal["svm"] = "svm"
-    asks: Ask
+    asks: StepKind
     rates: list[float] = []
     """The share of the rows to sample: one, or one for each class."""
-    coding: Coding | None = None
+    coding: SvmCoding | None = None
     kernel: Kernel | None = None
     pivots: Pivots | None = None
     candidates: int = 0
@@ -51,7 +53,7 @@ class SvmStep(Message):
     """The complementarity that the direction aims at."""
     length: float = 0.0
     sample: SparseColumn | None = None
-    machine: Machine | None = None
+    machine: SvmParameters | None = None
     total_weights: dict[str, float] = {}
 
 
@@ -91,7 +93,7 @@ class ExactValues(FloatSum):
     """The sample's decision values by the exact kernel, without the intercepts."""
 
 
-class Newton(Message):
+class NewtonState(Message):
     """One margin's solver between two rounds."""
 
     point: Float64s
@@ -106,7 +108,7 @@ class Newton(Message):
     """The right-hand side with a target of 0, and its change for a target of 1."""
 
 
-class Solved(Message):
+class SolvedMargin(Message):
     point: Float64s
     left_out: Float64s
     """The sample's decision values, each as if its row had not been learned."""
@@ -121,7 +123,7 @@ class SavedSvm(Message):
     step: SvmStep
     rows: int = 0
     total_weights: dict[str, float] = {}
-    coding: Coding | None = None
+    coding: SvmCoding | None = None
     kernel: Kernel | None = None
     rates: list[float] = []
     sample: SampleBatch | None = None
@@ -129,8 +131,8 @@ class SavedSvm(Message):
     trace: float = 0.0
     residual: float = 1.0
     """The share of the kernel matrix's trace that the factor lacks."""
-    newton: Newton | None = None
-    solved: list[Solved] = []
+    newton: NewtonState | None = None
+    solved: list[SolvedMargin] = []
     exact_share: float = 0.0
     shifts: list[float] = []
     exact: Float64Matrix | None = None

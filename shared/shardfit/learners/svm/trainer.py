@@ -13,23 +13,23 @@ from shardfit.learners.plan import Plan
 from shardfit.learners.report import Iteration, Report
 from shardfit.learners.svm.features import choose_columns
 from shardfit.learners.svm.model.builder import SvmBuilder
-from shardfit.learners.svm.model.parameters import Coding, Kernel, Machine
+from shardfit.learners.svm.model.parameters import Kernel, SvmCoding, SvmParameters
 from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.solver import ipm_newton
 from shardfit.learners.svm.solver.cholesky import choose_block, first_drawn
-from shardfit.learners.svm.solver.linalg import one_thread
+from shardfit.learners.svm.solver.linalg import one_blas_thread
 from shardfit.learners.svm.steps import (
     KEY,
-    Ask,
     ClassCounts,
     CorrectorSide,
     ExactValues,
     Gram,
-    Newton,
+    NewtonState,
     ResidualTrace,
     SavedSvm,
     SolverTerms,
     Steepness,
+    StepKind,
     SupportSize,
     SvmStep,
     ValueMoments,
@@ -38,8 +38,8 @@ from shardfit.messages.jobs import Metrics
 from shardfit.messages.rows import as_numbers
 from shardfit.stats.results import WorkerResult
 
-_JUDGES = 3000  # rows
-_BLOCKS, _LEAST_CANDIDATES, _MOST_CANDIDATES = 4, 16, 256
+_SAMPLE_ROWS = 3000  # rows
+_BLOCKS, _MIN_CANDIDATES, _MAX_CANDIDATES = 4, 16, 256
 _MOST_SUPPORT = 20_000, 5_000_000  # vectors, and their entries
 _LOW_RANK = 0.25  # a residual trace above it is worth a note
 _FULL_RANK = 1e-6
@@ -51,18 +51,18 @@ class SvmTrainer:
     def __init__(self, plan: Plan) -> None:
         self.report = Report()
         self._plan, self._settings = plan, SvmSettings(**plan.params)
-        self._most_rank: int = plan.params["rank"]
+        self._max_rank: int = plan.params["rank"]
         self._saved = SavedSvm(step=SvmStep(asks="survey", rates=[sample_rate(plan)] * plan.task.is_table))
 
     def first_step(self) -> SvmStep:
         return self._saved.step
 
-    def update(self, result: WorkerResult) -> SvmStep | Machine:
+    def update(self, result: WorkerResult) -> SvmStep | SvmParameters:
         step = self._saved.step
         if step.machine:
             self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
             return step.machine
-        with one_thread():
+        with one_blas_thread():
             getattr(self, f"_{step.asks}")(result)
         return self._saved.step
 
@@ -75,28 +75,28 @@ class SvmTrainer:
     def restore(self, saved: SavedSvm) -> None:
         self._saved = saved
 
-    def _keep(self, **fields: Any) -> None:
+    def _update_saved(self, **fields: Any) -> None:
         self._saved = self._saved.model_copy(update=fields)
 
-    def _ask(self, asks: Ask, **fields: Any) -> None:
-        self._keep(step=SvmStep(asks=asks, **fields))
+    def _set_step(self, asks: StepKind, **fields: Any) -> None:
+        self._update_saved(step=SvmStep(asks=asks, **fields))
 
     @property
     def _rank(self) -> int:
         return sum(len(block.vectors) for block in self._saved.blocks)
 
     @cached_property
-    def _assembly(self) -> SvmBuilder:
+    def _builder(self) -> SvmBuilder:
         """Once the factor is whole."""
         return SvmBuilder(self._plan, self._settings, self._saved)
 
     def _survey(self, result: WorkerResult) -> None:
         classes = result.get(ClassCounts).total().values
-        plan, census = self._plan, LabelStats(self._plan, result, self.report.notes)
+        plan, label_stats = self._plan, LabelStats(self._plan, result, self.report.notes)
         if len(absent := np.flatnonzero(classes[0] == 0)):
             name = plan.task.classes[absent[0]]
             raise InvalidInputError(f"every row of class {name!r} has weight 0, or was held out for validation or cv")
-        coding = Coding(ignored_indices=plan.ignored_indices)
+        coding = SvmCoding(ignored_indices=plan.ignored_indices)
         if plan.task.is_table:
             if result.sample is None:
                 raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
@@ -105,10 +105,10 @@ class SvmTrainer:
                 result.sample, plan.task, self._settings.standardize, where, self.report.notes
             )
         # A rare class gets its share of the sample, and others what it leaves.
-        quota = max(max(_JUDGES // classes.size, 20), _JUDGES * (census.rows <= _JUDGES))
-        rates = np.maximum(quota / classes[0], _JUDGES / 2 / census.rows).clip(max=1).tolist()
-        self._keep(rows=census.rows, total_weights=census.total_weights, coding=coding, rates=rates)
-        self._ask("sizes", coding=coding, rates=rates)
+        quota = max(max(_SAMPLE_ROWS // classes.size, 20), _SAMPLE_ROWS * (label_stats.rows <= _SAMPLE_ROWS))
+        rates = np.maximum(quota / classes[0], _SAMPLE_ROWS / 2 / label_stats.rows).clip(max=1).tolist()
+        self._update_saved(rows=label_stats.rows, total_weights=label_stats.total_weights, coding=coding, rates=rates)
+        self._set_step("sizes", coding=coding, rates=rates)
 
     def _sizes(self, result: WorkerResult) -> None:
         sizes = result.get(ValueMoments).total().values
@@ -131,28 +131,30 @@ class SvmTrainer:
         ):
             self.report.notes.append("Some features are so large that rounding may hide others: centre and scale them.")
         shape = settings.model_dump(include={"degree", "coef0", "normalize"})
-        self._keep(kernel=Kernel(name=settings.kernel, gamma=gamma, **shape), sample=result.sample)
-        self._ask("pivots", kernel=self._saved.kernel, candidates=_LEAST_CANDIDATES)
+        self._update_saved(kernel=Kernel(name=settings.kernel, gamma=gamma, **shape), sample=result.sample)
+        self._set_step("pivots", kernel=self._saved.kernel, candidates=_MIN_CANDIDATES)
 
     def _pivots(self, result: WorkerResult) -> None:
-        lacking = result.get(ResidualTrace).total().values
+        residuals = result.get(ResidualTrace).total().values
         self.report.prepared, self.report.rows = True, self._saved.rows
-        trace = self._saved.trace or float(lacking[0, 0])
-        self._keep(trace=trace, residual=float(lacking[0, 0]) / (trace or 1.0))
-        saved, room, block = self._saved, self._most_rank - self._rank, None
+        trace = self._saved.trace or float(residuals[0, 0])
+        self._update_saved(trace=trace, residual=float(residuals[0, 0]) / (trace or 1.0))
+        saved, columns_left, block = self._saved, self._max_rank - self._rank, None
         assert saved.kernel
         if saved.blocks:
-            self._note_progress(_FACTOR_PROGRESS * self._rank / self._most_rank)
+            self._report_progress(_FACTOR_PROGRESS * self._rank / self._max_rank)
         # One large row or column can be nearly all of the trace. What is left matters through α, which C bounds.
         bound = self._settings.C * saved.total_weights["train"] / saved.rows
         is_negligible = saved.residual < 1e-8 and saved.residual * trace * bound < 1e-4
-        if result.sample and room and saved.residual > self._settings.factor_tol and not is_negligible:
+        if result.sample and columns_left and saved.residual > self._settings.factor_tol and not is_negligible:
             candidates = first_drawn(result.sample, saved.step.candidates)
-            block = choose_block(candidates, saved.blocks, saved.kernel, room, self._settings.seed)
+            block = choose_block(candidates, saved.blocks, saved.kernel, columns_left, self._settings.seed)
         if block:
-            self._keep(blocks=[*saved.blocks, block])
-            wanted = min(max(self._most_rank // _BLOCKS, _LEAST_CANDIDATES), _MOST_CANDIDATES)
-            self._ask("pivots", pivots=block, candidates=wanted if len(block.vectors) < room else 0)
+            self._update_saved(blocks=[*saved.blocks, block])
+            next_candidates = min(max(self._max_rank // _BLOCKS, _MIN_CANDIDATES), _MAX_CANDIDATES)
+            self._set_step(
+                "pivots", pivots=block, candidates=next_candidates if len(block.vectors) < columns_left else 0
+            )
             return
         if not saved.blocks:
             raise InvalidInputError("nothing to learn from: the kernel is 0 in every row")
@@ -164,8 +166,8 @@ class SvmTrainer:
         self._begin_margin()
 
     def _begin_margin(self) -> None:
-        self._keep(newton=Newton(point=np.zeros(1 + self._rank)))
-        self._ask("system", begins=len(self._saved.solved))
+        self._update_saved(newton=NewtonState(point=np.zeros(1 + self._rank)))
+        self._set_step("system", begins=len(self._saved.solved))
 
     def _system(self, result: WorkerResult) -> None:
         gram = result.get(Gram).total().values
@@ -177,14 +179,14 @@ class SvmTrainer:
             raise InvalidInputError("the solver's numbers overflowed: scale the features, or lower C")
         closeness = min(max(math.log(max(gap, 1e-300)) / math.log(settings.tol), 0), 1)
         done = (len(self._saved.solved) + closeness) / self._plan.task.margins
-        self._note_progress(_FACTOR_PROGRESS + (0.95 - _FACTOR_PROGRESS) * done, duality_gap=gap)
+        self._report_progress(_FACTOR_PROGRESS + (0.95 - _FACTOR_PROGRESS) * done, duality_gap=gap)
         # Once complementarity is far below the gap, what is left of that is rounding, which no step removes.
-        is_spent = terms[0, 2] < 1e-4 * settings.tol * terms[0, 0] and gap > newton.gap / 2
-        goes_on = gap > settings.tol and newton.iteration < settings.max_iter and not is_spent
-        if goes_on and (lower := ipm_newton.factorise(gram)) is not None:
+        has_stalled = terms[0, 2] < 1e-4 * settings.tol * terms[0, 0] and gap > newton.gap / 2
+        continues = gap > settings.tol and newton.iteration < settings.max_iter and not has_stalled
+        if continues and (lower := ipm_newton.factorise(gram)) is not None:
             newton, direction = ipm_newton.predict(newton.model_copy(update={"gap": gap}), lower, gram, terms[0])
-            self._keep(newton=newton)
-            self._ask("predict", direction=direction)
+            self._update_saved(newton=newton)
+            self._set_step("predict", direction=direction)
             return
         if gap > (settings.tol if newton.iteration == settings.max_iter else max(settings.tol, 1e-3)):
             classes, margin = self._plan.task.classes, len(self._saved.solved)
@@ -194,24 +196,24 @@ class SvmTrainer:
                 f"The solver had not converged{which} after {newton.iteration:,} iteration(s), with a duality gap of "
                 f"{gap:.2g}: {advice}."
             )
-        self._ask("curvature")
+        self._set_step("curvature")
 
     def _predict(self, result: WorkerResult) -> None:
         side = result.get(CorrectorSide).total().values
         terms = result.get(SolverTerms).total().values
         assert self._saved.newton
         direction, target = ipm_newton.correct(self._saved.newton, side[0], terms[0], result.get(Steepness).values[0])
-        self._ask("correct", direction=direction, target=target)
+        self._set_step("correct", direction=direction, target=target)
 
     def _correct(self, result: WorkerResult) -> None:
         newton, direction = self._saved.newton, self._saved.step.direction
         assert newton
         assert direction is not None
         length = ipm_newton.step_length(float(result.get(Steepness).values[0]))
-        self._keep(
-            newton=Newton(point=newton.point + length * direction, iteration=newton.iteration + 1, gap=newton.gap)
+        self._update_saved(
+            newton=NewtonState(point=newton.point + length * direction, iteration=newton.iteration + 1, gap=newton.gap)
         )
-        self._ask("system", length=length)
+        self._set_step("system", length=length)
 
     def _curvature(self, result: WorkerResult) -> None:
         gram = result.get(Gram).total().values
@@ -220,12 +222,14 @@ class SvmTrainer:
         assert saved.newton
         assert result.sample
         coefficients = as_numbers(result.sample.columns[KEY])
-        solved = self._assembly.solved(len(saved.solved), saved.newton.point, coefficients, ipm_newton.factorise(gram))
-        self._keep(solved=[*saved.solved, solved], newton=None)
+        solved = self._builder.solved_margin(
+            len(saved.solved), saved.newton.point, coefficients, ipm_newton.factorise(gram)
+        )
+        self._update_saved(solved=[*saved.solved, solved], newton=None)
         if len(self._saved.solved) < self._plan.task.margins:
             self._begin_margin()
         elif support[0, 0] < self._rank if saved.residual <= _FULL_RANK else (support[0] <= _MOST_SUPPORT).all():
-            self._ask("exact", sample=self._assembly.judges)
+            self._set_step("exact", sample=self._builder.sample_vectors)
         else:
             self._vectors(WorkerResult())
 
@@ -233,28 +237,28 @@ class SvmTrainer:
         exact = result.get(ExactValues).total().values
         support = result.get(SupportSize).total().values
         if self._saved.residual <= _FULL_RANK:  # the support vectors are fewer, and serve if they give the same values
-            self._keep(exact_share=float(self._assembly.agrees(self._saved.solved, exact)))
+            self._update_saved(exact_share=float(self._builder.agrees_with_exact(self._saved.solved, exact)))
         else:
-            share, shifts = self._assembly.choose_share(self._saved.solved, exact, 1 + support[0, 0] / self._rank)
-            self._keep(exact_share=share, shifts=shifts, exact=exact)
-        self._ask("vectors") if self._saved.exact_share else self._vectors(WorkerResult())
+            share, shifts = self._builder.choose_share(self._saved.solved, exact, 1 + support[0, 0] / self._rank)
+            self._update_saved(exact_share=share, shifts=shifts, exact=exact)
+        self._set_step("vectors") if self._saved.exact_share else self._vectors(WorkerResult())
 
     def _vectors(self, result: WorkerResult) -> None:
-        machine = self._assembly.machine(self._saved, result.sample)
+        machine = self._builder.build(self._saved, result.sample)
         if any(slope == 0 for slope, _ in machine.calibration):
             self.report.notes.append(
                 "The decision values say nothing of rows that were left out, so a probability is only its class's "
                 "share: add rows, or change gamma or C."
             )
-        if self._assembly.is_constant(self._saved):
+        if self._builder.is_constant(self._saved):
             self.report.warnings.append(
                 "The decision values are all but equal, so every row gets the same prediction: no feature helps with "
                 f"kernel={self._settings.kernel} and C={self._settings.C:g}."
             )
-        self._ask("finish", machine=machine, total_weights=self._saved.total_weights)
+        self._set_step("finish", machine=machine, total_weights=self._saved.total_weights)
 
-    def _note_progress(self, progress: float, **metrics: float) -> None:
+    def _report_progress(self, progress: float, **metrics: float) -> None:
         saved = self._saved
-        self._keep(iterations=saved.iterations + 1, progress=max(progress, saved.progress + 1e-9))
+        self._update_saved(iterations=saved.iterations + 1, progress=max(progress, saved.progress + 1e-9))
         train = metrics | {"residual_trace": saved.residual}
         self.report.iterations.append(Iteration(self._saved.iterations, self._saved.progress, Metrics(train=train)))

@@ -15,7 +15,7 @@ class UsedColumn(Message):
     """For a missing number."""
 
 
-class Coding(Message):
+class LinearCoding(Message):
     """From rows to terms: a slot and a value each."""
 
     bits: int = Field(ge=1, le=32)

@@ -10,30 +10,30 @@ from shardfit.compute.jit import kernel
 from shardfit.compute.lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.interfaces import Reread
 from shardfit.learners.linear.features.hasher import FeatureHasher
-from shardfit.learners.linear.features.terms import Hashed, expand, factors_of_terms, make_scratch
+from shardfit.learners.linear.features.terms import HashedRows, expand, factors_of_terms, make_scratch
 
 
-def find_names(coder: FeatureHasher, batches: Iterable[tuple[Hashed, Reread]], slots: Array) -> dict[int, str]:
+def find_names(hasher: FeatureHasher, batches: Iterable[tuple[HashedRows, Reread]], slots: Array) -> dict[int, str]:
     names: dict[int, str] = {}
     for rows, reread in batches:
         if not len(slots):
             break
-        sightings = _find_first(rows, lookup_of(slots), len(slots))
-        found = sightings[:, 0] != ABSENT
+        first_seen = _find_first(rows, lookup_of(slots), len(slots))
+        found = first_seen[:, 0] != ABSENT
         if not found.any():
             continue
-        factors = _read_factors(rows, sorted(zip(*sightings[found].T.tolist(), slots[found].tolist(), strict=True)))
+        factors = _read_factors(rows, sorted(zip(*first_seen[found].T.tolist(), slots[found].tolist(), strict=True)))
         hashes = np.array([factor for one in factors.values() for factor in one], np.uint32)
-        known = coder.names(reread(np.unique(sightings[found, 0])), hashes)
+        known = hasher.names(reread(np.unique(first_seen[found, 0])), hashes)
         names |= {slot: "*".join(known.get(one, "?") for one in factors[slot]) for slot in factors if factors[slot]}
         names |= {slot: "Constant" for slot in factors if not factors[slot]}
         slots = slots[~found]
     return names
 
 
-def _read_factors(rows: Hashed, sightings: list[tuple[int, int, int]]) -> dict[int, list[int]]:
+def _read_factors(rows: HashedRows, first_seen: list[tuple[int, int, int]]) -> dict[int, list[int]]:
     factors = {}
-    for row, in_row in groupby(sightings, lambda sighting: sighting[0]):
+    for row, in_row in groupby(first_seen, lambda sighting: sighting[0]):
         terms, passed = factors_of_terms(rows, row), 0
         for _, term, slot in in_row:
             factors[slot], passed = list(next(islice(terms, term - passed, None))), term + 1
@@ -41,15 +41,15 @@ def _read_factors(rows: Hashed, sightings: list[tuple[int, int, int]]) -> dict[i
 
 
 @kernel
-def _find_first(rows: Hashed, lookup: Array, wanted: int) -> Array:
+def _find_first(rows: HashedRows, lookup: Array, wanted: int) -> Array:
     """int64[wanted, 2]: a row and one of its terms."""
-    sightings, room = np.full((wanted, 2), ABSENT, np.int64), make_scratch(rows)
+    first_seen, scratch = np.full((wanted, 2), ABSENT, np.int64), make_scratch(rows)
     for row in range(rows.offsets.size - 1):
-        for term in range(expand(rows, row, room)):
-            position = position_of(lookup, room.slots[term])
-            if position != ABSENT and sightings[position, 0] == ABSENT:
-                sightings[position, 0], sightings[position, 1] = row, term
+        for term in range(expand(rows, row, scratch)):
+            position = position_of(lookup, scratch.slots[term])
+            if position != ABSENT and first_seen[position, 0] == ABSENT:
+                first_seen[position, 0], first_seen[position, 1] = row, term
                 wanted -= 1
         if not wanted:
             break
-    return sightings
+    return first_seen

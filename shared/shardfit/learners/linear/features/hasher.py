@@ -12,9 +12,9 @@ from shardfit.errors import RowError
 from shardfit.formats.readers.vw_hash import hash_names
 from shardfit.learners.features import checked_numbers, checked_sparse, row_number, sparse_features
 from shardfit.learners.linear.features.category_hash import hash_levels
-from shardfit.learners.linear.features.coding import Coding, UsedColumn
+from shardfit.learners.linear.features.coding import LinearCoding, UsedColumn
 from shardfit.learners.linear.features.interactions import ANY, UNNAMED, read_interactions, resolve
-from shardfit.learners.linear.features.terms import NO_THIRD, Hashed, count_crossed
+from shardfit.learners.linear.features.terms import NO_THIRD, HashedRows, count_crossed
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, as_text
@@ -37,13 +37,13 @@ class _Entries:
 
 
 class FeatureHasher:
-    def __init__(self, coding: Coding, task: Task) -> None:
+    def __init__(self, coding: LinearCoding, task: Task) -> None:
         self.coding = coding
         self._task = task
         self._crosses, crossed = read_interactions(coding.interactions, task)
         self._namespaces = {name: number for number, name in enumerate(crossed, 1)}
 
-    def hash(self, rows: Rows) -> Hashed:
+    def hash(self, rows: Rows) -> HashedRows:
         features = self._hash_table(rows) if self._task.is_table else checked_sparse(rows, self.coding.ignored_indices)
         namespaces = features.namespaces
         namespaces = frozen(np.full(len(features.values), UNNAMED, np.uint8) if namespaces is None else namespaces)
@@ -59,7 +59,9 @@ class FeatureHasher:
         wide = frozen(features.values if is_wide else np.empty(0))
         narrow = frozen(features.values[: 0 if is_wide else None].astype(np.float32, copy=False))
         mask = (1 << self.coding.bits) - 1
-        return Hashed(features.offsets, hashes, wide, narrow, namespaces, crosses, mask, self.coding.constant, most + 1)
+        return HashedRows(
+            features.offsets, hashes, wide, narrow, namespaces, crosses, mask, self.coding.constant, most + 1
+        )
 
     def names(self, rows: Rows, hashes: Array) -> dict[int, str]:
         """Of those of the hashes that are in the rows."""

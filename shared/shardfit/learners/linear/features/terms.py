@@ -16,7 +16,7 @@ _FNV_PRIME = 16777619
 _LOW = 0xFFFFFFFF
 
 
-class Hashed(NamedTuple):
+class HashedRows(NamedTuple):
     """Row i has the features `offsets[i]` up to `offsets[i + 1]`. No value is 0."""
 
     offsets: Array  # int64
@@ -40,32 +40,32 @@ class Scratch(NamedTuple):
 
 
 @kernel
-def make_scratch(rows: Hashed) -> Scratch:
+def make_scratch(rows: HashedRows) -> Scratch:
     size = rows.most_terms
     return Scratch(np.empty(size, np.int64), np.empty(size), np.empty(258, np.int64), np.empty(size, np.int64))
 
 
 @inlined
-def expand(rows: Hashed, row: int, room: Scratch) -> int:
+def expand(rows: HashedRows, row: int, scratch: Scratch) -> int:
     """Writes the row's terms, and returns their number."""
     first, count = rows.offsets[row], rows.offsets[row + 1] - rows.offsets[row]
     for term in range(count):
-        room.slots[unsigned(term)] = signed(rows.hashes[unsigned(first + term)]) & rows.mask
+        scratch.slots[unsigned(term)] = signed(rows.hashes[unsigned(first + term)]) & rows.mask
     if rows.values.size:
         for term in range(count):
-            room.values[unsigned(term)] = rows.values[unsigned(first + term)]
+            scratch.values[unsigned(term)] = rows.values[unsigned(first + term)]
     else:
         for term in range(count):
-            room.values[unsigned(term)] = rows.narrow_values[unsigned(first + term)]
+            scratch.values[unsigned(term)] = rows.narrow_values[unsigned(first + term)]
     if rows.constant:
-        room.slots[count], room.values[count] = CONSTANT & rows.mask, 1.0
+        scratch.slots[count], scratch.values[count] = CONSTANT & rows.mask, 1.0
         count += 1
-    return _add_crosses(rows, row, room, count) if len(rows.crosses) else signed(count)
+    return _add_crosses(rows, row, scratch, count) if len(rows.crosses) else signed(count)
 
 
 @kernel
-def _add_crosses(rows: Hashed, row: int, room: Scratch, count: int) -> int:
-    slots, values, starts, grouped = room
+def _add_crosses(rows: HashedRows, row: int, scratch: Scratch, count: int) -> int:
+    slots, values, starts, grouped = scratch
     hashes = rows.hashes[rows.offsets[row] : rows.offsets[row + 1]]
     namespaces = rows.namespaces[rows.offsets[row] : rows.offsets[row + 1]]
     starts[:] = 0
@@ -114,7 +114,7 @@ def count_crossed(offsets: Array, namespaces: Array, crosses: Array) -> Array:
     return counts
 
 
-def factors_of_terms(rows: Hashed, row: int) -> Iterator[Sequence[int]]:
+def factors_of_terms(rows: HashedRows, row: int) -> Iterator[Sequence[int]]:
     """The hashes that each of a row's terms is made of, in the order of `expand`."""
     entries = slice(rows.offsets[row], rows.offsets[row + 1])
     hashes, namespaces = rows.hashes[entries], rows.namespaces[entries]

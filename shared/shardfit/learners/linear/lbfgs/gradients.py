@@ -6,9 +6,9 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel, unsigned
 from shardfit.compute.lookup import ABSENT, empty_lookup, place_of
 from shardfit.errors import TooLargeError
-from shardfit.learners.linear.features.terms import Hashed, expand, make_scratch
-from shardfit.learners.linear.losses import SQUARED, label_for, loss_of, slope_of
-from shardfit.learners.linear.model.predictor import locate, weighted_sum
+from shardfit.learners.linear.features.terms import HashedRows, expand, make_scratch
+from shardfit.learners.linear.losses import SQUARED, label_for, loss_derivative, loss_value
+from shardfit.learners.linear.model.predictor import expand_to_positions, weighted_sum
 
 MAX_WEIGHTS = 1 << 24
 
@@ -19,7 +19,7 @@ def check_size(slots: int, margins: int) -> None:
         raise TooLargeError(f"solver=lbfgs takes at most {MAX_WEIGHTS:,} weights: set bits={bits}, or solver=sgd")
 
 
-def find_moments(rows: Hashed, importances: Array) -> tuple[Array, Array]:
+def find_moments(rows: HashedRows, importances: Array) -> tuple[Array, Array]:
     """The slots that occur, ascending, and float64[slots, 2]: their weighted sums of values and of squares."""
     capacity = 1 << 12
     while True:
@@ -33,12 +33,12 @@ def find_moments(rows: Hashed, importances: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _add_moments(rows: Hashed, importances: Array, lookup: Array, slots: Array, moments: Array) -> int:
+def _add_moments(rows: HashedRows, importances: Array, lookup: Array, slots: Array, moments: Array) -> int:
     """The number of slots, or ABSENT if there is no room for them."""
-    count, room = 0, make_scratch(rows)
+    count, scratch = 0, make_scratch(rows)
     for row in range(importances.size):
-        for term in range(expand(rows, row, room)):
-            slot, value = room.slots[unsigned(term)], room.values[unsigned(term)]
+        for term in range(expand(rows, row, scratch)):
+            slot, value = scratch.slots[unsigned(term)], scratch.values[unsigned(term)]
             place = place_of(lookup, slot)
             if lookup[place, 0] == ABSENT:
                 if count == slots.size:
@@ -51,8 +51,8 @@ def _add_moments(rows: Hashed, importances: Array, lookup: Array, slots: Array, 
 
 
 @kernel
-def differentiate(
-    rows: Hashed,
+def loss_and_gradient(
+    rows: HashedRows,
     targets: Array,
     importances: Array,
     bases: Array,
@@ -63,15 +63,20 @@ def differentiate(
     classifies: bool,
 ) -> Array:
     """float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss. Squares are halved."""
-    sums, room = np.zeros((len(weights) + 2, intercepts.size)), make_scratch(rows)
+    sums, scratch = np.zeros((len(weights) + 2, intercepts.size)), make_scratch(rows)
     for row in range(targets.size):
-        count, importance = locate(rows, row, room, lookup), importances[row] * (0.5 if loss == SQUARED else 1.0)
+        count, importance = (
+            expand_to_positions(rows, row, scratch, lookup),
+            importances[row] * (0.5 if loss == SQUARED else 1.0),
+        )
         for margin in range(intercepts.size):
-            prediction = weighted_sum(room, count, weights, margin) + intercepts[margin] + bases[row]
+            prediction = weighted_sum(scratch, count, weights, margin) + intercepts[margin] + bases[row]
             label = label_for(targets[row], margin, intercepts.size, classifies)
-            slope = importance * slope_of(loss, 0.5, prediction, label)
+            slope = importance * loss_derivative(loss, 0.5, prediction, label)
             for term in range(count):
-                sums[unsigned(room.slots[unsigned(term)]), unsigned(margin)] += slope * room.values[unsigned(term)]
+                sums[unsigned(scratch.slots[unsigned(term)]), unsigned(margin)] += (
+                    slope * scratch.values[unsigned(term)]
+                )
             sums[-2, margin] += slope
-            sums[-1, margin] += importance * loss_of(loss, 0.5, prediction, label)
+            sums[-1, margin] += importance * loss_value(loss, 0.5, prediction, label)
     return sums

@@ -3,67 +3,69 @@
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.learners.linear.steps import Descent
+from shardfit.learners.linear.steps import LbfgsState
 
-_MEMORY = 10
-_SUFFICIENT = 1e-4  # of the decrease that the slope promises
+_HISTORY = 10
+_ARMIJO = 1e-4  # of the decrease that the slope promises
 _ROUNDING = 1e-15
 
 
-def begin(point: Array) -> Descent:
-    return Descent(trial=point, point=point, gradient=0 * point, direction=0 * point)
+def begin(point: Array) -> LbfgsState:
+    return LbfgsState(trial=point, point=point, gradient=0 * point, direction=0 * point)
 
 
-def advance(descent: Descent, loss: float, gradient: Array, l1: Array) -> tuple[Descent, bool]:
+def advance(state: LbfgsState, loss: float, gradient: Array, l1: Array) -> tuple[LbfgsState, bool]:
     """From the smooth loss at the trial and its gradient to the next trial, and whether this one was accepted."""
-    objective, move = loss + _dot(l1, np.abs(descent.trial)), descent.trial - descent.point
-    moves, turns = descent.moves, descent.turns
-    if descent.objective is not None:
-        promised, gained = _dot(slopes(descent, l1), move), objective - descent.objective
-        if not gained <= _SUFFICIENT * promised:
-            shortening = min(max(promised / (2 * (promised - gained)), 0.1), 0.5) if np.isfinite(gained) else 0.1
-            return _aim(descent.model_copy(update={"length": descent.length * shortening}), l1), False
-        if _dot(move, turn := gradient - descent.gradient) > _ROUNDING * _dot(turn, turn):
-            moves, turns = [*moves, move][-_MEMORY:], [*turns, turn][-_MEMORY:]
-    reached = {"point": descent.trial, "objective": objective, "gradient": gradient, "moves": moves, "turns": turns}
-    descent = descent.model_copy(update=reached)
-    steepest = -slopes(descent, l1)
-    direction = _bend(steepest, moves, turns)
+    objective, move = loss + _dot(l1, np.abs(state.trial)), state.trial - state.point
+    moves, turns = state.moves, state.turns
+    if state.objective is not None:
+        expected_change, change = _dot(pseudo_gradient(state, l1), move), objective - state.objective
+        if not change <= _ARMIJO * expected_change:
+            shortening = (
+                min(max(expected_change / (2 * (expected_change - change)), 0.1), 0.5) if np.isfinite(change) else 0.1
+            )
+            return _with_next_trial(state.model_copy(update={"length": state.length * shortening}), l1), False
+        if _dot(move, turn := gradient - state.gradient) > _ROUNDING * _dot(turn, turn):
+            moves, turns = [*moves, move][-_HISTORY:], [*turns, turn][-_HISTORY:]
+    reached = {"point": state.trial, "objective": objective, "gradient": gradient, "moves": moves, "turns": turns}
+    state = state.model_copy(update=reached)
+    steepest = -pseudo_gradient(state, l1)
+    direction = _two_loop_recursion(steepest, moves, turns)
     # A weight at 0 may leave it only downhill. Holding the others to that too would slow them greatly.
-    direction[(l1 > 0) & (descent.point == 0) & (direction * steepest <= 0)] = 0
-    return _aim(descent.model_copy(update={"direction": direction, "length": 1.0}), l1), True
+    direction[(l1 > 0) & (state.point == 0) & (direction * steepest <= 0)] = 0
+    return _with_next_trial(state.model_copy(update={"direction": direction, "length": 1.0}), l1), True
 
 
-def slopes(descent: Descent, l1: Array) -> Array:
+def pseudo_gradient(state: LbfgsState, l1: Array) -> Array:
     """Of the whole objective at the best point. All are 0 at the optimum."""
-    gradient, point = descent.gradient, descent.point
+    gradient, point = state.gradient, state.point
     at_zero = np.sign(gradient) * np.maximum(np.abs(gradient) - l1, 0)
     return np.asarray(np.where(point == 0, at_zero, gradient + l1 * np.sign(point)))
 
 
-def is_stuck(descent: Descent, l1: Array) -> bool:
+def is_stuck(state: LbfgsState, l1: Array) -> bool:
     """Whether the next trial could gain no more than rounding hides."""
-    assert descent.objective is not None
-    return not -descent.length * _dot(slopes(descent, l1), descent.direction) > _ROUNDING * abs(descent.objective)
+    assert state.objective is not None
+    return not -state.length * _dot(pseudo_gradient(state, l1), state.direction) > _ROUNDING * abs(state.objective)
 
 
-def _aim(descent: Descent, l1: Array) -> Descent:
-    trial = descent.point + descent.length * descent.direction
-    trial[(l1 > 0) & (trial * descent.point < 0)] = 0
-    return descent.model_copy(update={"trial": trial})
+def _with_next_trial(state: LbfgsState, l1: Array) -> LbfgsState:
+    trial = state.point + state.length * state.direction
+    trial[(l1 > 0) & (trial * state.point < 0)] = 0
+    return state.model_copy(update={"trial": trial})
 
 
-def _bend(steepest: Array, moves: list[Array], turns: list[Array]) -> Array:
+def _two_loop_recursion(steepest: Array, moves: list[Array], turns: list[Array]) -> Array:
     """Times the inverse of the curvature that the latest moves have shown."""
-    direction, shares = steepest.copy(), []
+    direction, alphas = steepest.copy(), []
     curvatures = [_dot(move, turn) for move, turn in zip(moves, turns, strict=True)]
     for move, turn, curvature in zip(moves[::-1], turns[::-1], curvatures[::-1], strict=True):
-        shares.append(_dot(move, direction) / curvature)
-        direction -= shares[-1] * turn
+        alphas.append(_dot(move, direction) / curvature)
+        direction -= alphas[-1] * turn
     if moves:
         direction *= curvatures[-1] / _dot(turns[-1], turns[-1])
-    for move, turn, curvature, share in zip(moves, turns, curvatures, shares[::-1], strict=True):
-        direction += (share - _dot(turn, direction) / curvature) * move
+    for move, turn, curvature, alpha in zip(moves, turns, curvatures, alphas[::-1], strict=True):
+        direction += (alpha - _dot(turn, direction) / curvature) * move
     return direction
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.linear.features.coding import Coding, UsedColumn
-from shardfit.learners.linear.model.weights import Online, Weights, link_for
+from shardfit.learners.linear.features.coding import LinearCoding, UsedColumn
+from shardfit.learners.linear.model.weights import LinearParameters, OnlineState, link_for
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.parameters import Parameters
 from shardfit.messages.models import Task
@@ -12,9 +12,9 @@ from shardfit.messages.models import Task
 _LOGISTIC_RANGE = (-50.0, 50.0)
 
 
-def first_weights(
-    settings: LinearSettings, task: Task, columns: list[UsedColumn], ignored: list[int], start: Weights | None
-) -> Weights:
+def initial_weights(
+    settings: LinearSettings, task: Task, columns: list[UsedColumn], ignored: list[int], start: LinearParameters | None
+) -> LinearParameters:
     """A model to go on from keeps its own columns' fills."""
     assert settings.solver
     assert settings.loss
@@ -25,7 +25,7 @@ def first_weights(
         coding = start.coding.model_copy(update={"columns": columns})
         return start.model_copy(update={"coding": coding, "link": link, "quantile_alpha": settings.quantile_alpha})
     margins, is_online = task.margins, settings.solver != "lbfgs"
-    coding = Coding(
+    coding = LinearCoding(
         bits=settings.slot_bits(task),
         interactions=settings.interactions,
         constant=settings.fit_intercept and is_online,
@@ -33,7 +33,7 @@ def first_weights(
         ignored_indices=ignored,
     )
     label_range = _LOGISTIC_RANGE if settings.loss == "logistic" else (0.0, 0.0)
-    return Weights(
+    return LinearParameters(
         solver=settings.solver,
         loss=settings.loss,
         quantile_alpha=settings.quantile_alpha,
@@ -42,14 +42,18 @@ def first_weights(
         slots=np.empty(0, np.int64),
         values=np.empty(0),
         intercepts=np.zeros(margins),
-        online=Online(lanes=np.empty(0), totals=np.zeros(2 * margins), label_range=label_range) if is_online else None,
+        online=OnlineState(lanes=np.empty(0), totals=np.zeros(2 * margins), label_range=label_range)
+        if is_online
+        else None,
     )
 
 
-def begin_stream(settings: LinearSettings, task: Task, start: Parameters | None, has_named_classes: bool) -> Weights:
-    assert start is None or isinstance(start, Weights)
+def begin_stream(
+    settings: LinearSettings, task: Task, start: Parameters | None, has_named_classes: bool
+) -> LinearParameters:
+    assert start is None or isinstance(start, LinearParameters)
     columns = [UsedColumn.model_validate(one.model_dump()) for one in task.features if task.is_table and not start]
-    weights = first_weights(settings, task, columns, [], start)
+    weights = initial_weights(settings, task, columns, [], start)
     if weights.online is None:
         raise InvalidInputError("solver=lbfgs needs all rows at once: a stream takes solver=sgd or ftrl")
     if not start:

@@ -10,9 +10,9 @@ from shardfit.compute.lookup import ABSENT, lookup_of, position_of
 from shardfit.errors import InvalidInputError
 from shardfit.learners.features import read_bases
 from shardfit.learners.linear.features.hasher import FeatureHasher
-from shardfit.learners.linear.features.terms import Hashed, Scratch, expand, make_scratch
+from shardfit.learners.linear.features.terms import HashedRows, Scratch, expand, make_scratch
 from shardfit.learners.linear.losses import LOSS_CODES, row_losses
-from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows
 
@@ -22,19 +22,21 @@ _OWN_METRICS = {"hinge": "hinge", "quantile": "pinball"}
 class LinearPredictor:
     calibrate: Callable[[Array], Array] | None = None
 
-    def __init__(self, weights: Weights, task: Task) -> None:
+    def __init__(self, weights: LinearParameters, task: Task) -> None:
         self.link = weights.link
         self.explained: list[str] = []
         self.lookup = lookup_of(weights.slots)
         self._weights, self._task = weights, task
-        self._coder = FeatureHasher(weights.coding, task)
+        self._hasher = FeatureHasher(weights.coding, task)
 
     def margins(self, rows: Rows) -> Array:
-        return self.margins_of(self._coder.hash(rows), read_bases(rows, self._task))
+        return self.margins_of(self._hasher.hash(rows), read_bases(rows, self._task))
 
-    def margins_of(self, rows: Hashed, bases: Array) -> Array:
+    def margins_of(self, rows: HashedRows, bases: Array) -> Array:
         weights = self._weights
-        margins: Array = _add_up(rows, self.lookup, frozen(weights.matrix())) + weights.intercepts[:, None] + bases
+        margins: Array = (
+            _predict_margins(rows, self.lookup, frozen(weights.matrix())) + weights.intercepts[:, None] + bases
+        )
         return np.clip(margins, *weights.online.label_range) if weights.online and not self._task.classes else margins
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
@@ -48,29 +50,29 @@ class LinearPredictor:
 
 
 @inlined
-def locate(rows: Hashed, row: int, room: Scratch, lookup: Array) -> int:
+def expand_to_positions(rows: HashedRows, row: int, scratch: Scratch, lookup: Array) -> int:
     """As `expand`, but with positions for slots, and without the terms that have none."""
     kept = 0
-    for term in range(expand(rows, row, room)):
-        position = position_of(lookup, room.slots[unsigned(term)])
-        room.slots[unsigned(kept)], room.values[unsigned(kept)] = position, room.values[unsigned(term)]
+    for term in range(expand(rows, row, scratch)):
+        position = position_of(lookup, scratch.slots[unsigned(term)])
+        scratch.slots[unsigned(kept)], scratch.values[unsigned(kept)] = position, scratch.values[unsigned(term)]
         kept += position != ABSENT
     return kept
 
 
 @inlined
-def weighted_sum(room: Scratch, count: int, weights: Array, margin: int) -> float:
+def weighted_sum(scratch: Scratch, count: int, weights: Array, margin: int) -> float:
     total = 0.0
     for term in range(count):
-        total += weights[unsigned(room.slots[unsigned(term)]), unsigned(margin)] * room.values[unsigned(term)]
+        total += weights[unsigned(scratch.slots[unsigned(term)]), unsigned(margin)] * scratch.values[unsigned(term)]
     return total
 
 
 @kernel
-def _add_up(rows: Hashed, lookup: Array, weights: Array) -> Array:
-    margins, room = np.empty((weights.shape[1], rows.offsets.size - 1)), make_scratch(rows)
+def _predict_margins(rows: HashedRows, lookup: Array, weights: Array) -> Array:
+    margins, scratch = np.empty((weights.shape[1], rows.offsets.size - 1)), make_scratch(rows)
     for row in range(margins.shape[1]):
-        count = locate(rows, row, room, lookup)
+        count = expand_to_positions(rows, row, scratch, lookup)
         for margin in range(len(margins)):
-            margins[margin, row] = weighted_sum(room, count, weights, margin)
+            margins[margin, row] = weighted_sum(scratch, count, weights, margin)
     return margins

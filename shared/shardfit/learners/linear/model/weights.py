@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int64s, require, within
-from shardfit.learners.linear.features.coding import Coding
+from shardfit.learners.linear.features.coding import LinearCoding
 from shardfit.learners.linear.features.interactions import read_interactions
 from shardfit.learners.parameters import Link, Parameters
 from shardfit.messages.codec import Message
@@ -18,11 +18,11 @@ from shardfit.messages.sparse import name_of_index
 Solver = Literal["sgd", "ftrl", "lbfgs"]
 LossName = Literal["squared", "logistic", "hinge", "quantile"]
 
-LANES = 3
+STATE_SIZE = 3
 NAMED_WEIGHTS = 1000
 
 
-class Online(Message):
+class OnlineState(Message):
     """All that learning on from here needs."""
 
     lanes: Float64s
@@ -37,21 +37,21 @@ class Online(Message):
     """A stream of two classes has yet to see whether its first is written 0 or -1."""
 
 
-class Weights(Parameters):
+class LinearParameters(Parameters):
     """A margin is its intercept, plus any base, plus each term's value times the weight of its slot."""
 
     solver: Solver
     loss: LossName
     quantile_alpha: float = Field(0.5, gt=0, lt=1)
     link: Link
-    coding: Coding
+    coding: LinearCoding
     slots: Int64s
     values: Float64s
     """By slot and margin."""
     intercepts: Float64s
     named_slots: list[int] = []
     names: list[str] = []
-    online: Online | None = None
+    online: OnlineState | None = None
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -63,7 +63,7 @@ class Weights(Parameters):
         require(are_named, "a name has no slot")
         require((self.online is None) == (self.solver == "lbfgs"), "the state does not fit the solver")
         if online := self.online:
-            fits = len(online.lanes) == LANES * len(self.values) and len(online.totals) == 2 * self.margins
+            fits = len(online.lanes) == STATE_SIZE * len(self.values) and len(online.totals) == 2 * self.margins
             require(fits and np.isfinite(online.lanes).all(), "the state does not fit the weights")
         return self
 
@@ -116,7 +116,7 @@ class Weights(Parameters):
     def known_names(self) -> dict[int, str]:
         return dict(zip(self.named_slots, self.names, strict=True))
 
-    def with_names(self, found: dict[int, str]) -> "Weights":
+    def with_names(self, found: dict[int, str]) -> "LinearParameters":
         names = found | self.known_names()
         slots = [slot for slot in self.largest_slots().tolist() if slot in names]
         return self.model_copy(update={"named_slots": slots, "names": [names[slot] for slot in slots]})

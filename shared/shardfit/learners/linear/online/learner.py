@@ -3,41 +3,41 @@
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
-from shardfit.learners.linear.features.terms import Hashed
+from shardfit.learners.linear.features.terms import HashedRows
 from shardfit.learners.linear.losses import LOSS_CODES, row_losses
-from shardfit.learners.linear.model.weights import LANES, Online, Weights
+from shardfit.learners.linear.model.weights import STATE_SIZE, LinearParameters, OnlineState
 from shardfit.learners.linear.online.updates import (
-    CELL,
+    CELL_SIZE,
     CONTRACTION,
     GRAVITY,
     SQUARES,
     WEIGHT,
-    Rule,
+    UpdateRule,
     apply_penalties,
-    choose_leaders,
     find_used,
     learn_rows,
+    set_ftrl_weights,
 )
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.parameters import REGRESSION_LINKS
 
 
-def rule_of(settings: LinearSettings, weights: Weights) -> Rule:
+def update_rule(settings: LinearSettings, weights: LinearParameters) -> UpdateRule:
     loss, classifies = LOSS_CODES[weights.loss], weights.link not in REGRESSION_LINKS
     rates = float(settings.learning_rate or 0), float(settings.beta or 0), *map(float, settings.penalties())
-    return Rule(weights.solver == "ftrl", loss, weights.quantile_alpha, classifies, *rates)
+    return UpdateRule(weights.solver == "ftrl", loss, weights.quantile_alpha, classifies, *rates)
 
 
 class OnlineLearner:
-    def __init__(self, settings: LinearSettings, start: Weights) -> None:
+    def __init__(self, settings: LinearSettings, start: LinearParameters) -> None:
         assert start.online
-        online, self._start, self._rule = start.online, start, rule_of(settings, start)
-        self._cells = np.zeros((1 << start.coding.bits, start.margins, CELL))
-        self._cells[start.slots, :, :LANES] = online.lanes.reshape(-1, start.margins, LANES)
+        online, self._start, self._rule = start.online, start, update_rule(settings, start)
+        self._cells = np.zeros((1 << start.coding.bits, start.margins, CELL_SIZE))
+        self._cells[start.slots, :, :STATE_SIZE] = online.lanes.reshape(-1, start.margins, STATE_SIZE)
         self._table, self._totals = self._cells.reshape(-1), online.totals.reshape(-1, 2).copy()
         self._shared = np.array([*online.label_range, online.gravity, online.contraction])
 
-    def learn(self, rows: Hashed, targets: Array, importances: Array, bases: Array) -> Array:
+    def learn(self, rows: HashedRows, targets: Array, importances: Array, bases: Array) -> Array:
         """float64[margins, rows], each predicted before its row was learned. A target of NaN is only predicted."""
         by_row = frozen(targets), frozen(importances), frozen(bases)
         return learn_rows(rows, *by_row, self._rule, self._table, self._totals, self._shared)
@@ -52,11 +52,11 @@ class OnlineLearner:
         if self._shared[GRAVITY] or self._shared[CONTRACTION] < 1:
             apply_penalties(self._table, self._shared)
 
-    def weights(self) -> Weights:
+    def weights(self) -> LinearParameters:
         slots = np.flatnonzero(find_used(self._table, self._start.margins))
         low, high, gravity, contraction = self._shared.tolist()
-        lanes = self._cells[slots, :, :LANES].ravel()
-        online = Online(
+        lanes = self._cells[slots, :, :STATE_SIZE].ravel()
+        online = OnlineState(
             lanes=lanes,
             totals=self._totals.flatten(),
             label_range=(low, high),
@@ -66,22 +66,22 @@ class OnlineLearner:
         return with_state(self._start, slots, online)
 
 
-def with_state(weights: Weights, slots: Array, online: Online) -> Weights:
-    raw = online.lanes[WEIGHT::LANES]
+def with_state(weights: LinearParameters, slots: Array, online: OnlineState) -> LinearParameters:
+    raw = online.lanes[WEIGHT::STATE_SIZE]
     values = np.sign(raw) * np.maximum(np.abs(raw) - online.gravity, 0) * online.contraction
     return weights.model_copy(update={"slots": frozen(slots), "values": frozen(values), "online": online})
 
 
-def weigh(lanes: Array) -> Array:
+def weigh_for_averaging(lanes: Array) -> Array:
     """float64[cells, LANES + 1]: what replicas add up, so that each counts by its sum of squared gradients."""
-    lanes = lanes.reshape(-1, LANES)
+    lanes = lanes.reshape(-1, STATE_SIZE)
     return np.column_stack([lanes * lanes[:, SQUARES, None], lanes[:, SQUARES]])
 
 
-def average(sums: Array, rule: Rule) -> Array:
+def average(sums: Array, rule: UpdateRule) -> Array:
     """The lanes, from the sum of what `weigh` gave."""
-    sums = sums.reshape(-1, LANES + 1)
-    lanes = sums[:, :LANES] / np.where(sums[:, LANES:] > 0, sums[:, LANES:], 1)
+    sums = sums.reshape(-1, STATE_SIZE + 1)
+    lanes = sums[:, :STATE_SIZE] / np.where(sums[:, STATE_SIZE:] > 0, sums[:, STATE_SIZE:], 1)
     if rule.is_ftrl:
-        choose_leaders(lanes, rule)
+        set_ftrl_weights(lanes, rule)
     return lanes.ravel()

@@ -12,8 +12,8 @@ from shardfit.learners.features import MAX_VALUE, read_bases
 from shardfit.learners.interfaces import Reread
 from shardfit.learners.linear.features.feature_names import find_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
-from shardfit.learners.linear.features.terms import Hashed
-from shardfit.learners.linear.model.weights import Weights
+from shardfit.learners.linear.features.terms import HashedRows
+from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.learners.linear.online.learner import OnlineLearner
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.metrics import inverse_link
@@ -25,16 +25,16 @@ from shardfit.messages.sparse import TAG
 from shardfit.messages.streams import Answers
 
 
-class LiveLinear:
+class LiveLinearLearner:
     def __init__(self, params: dict[str, Any], task: Task, start: Parameters) -> None:
-        assert isinstance(start, Weights)
+        assert isinstance(start, LinearParameters)
         assert start.online
         self._settings, self._task = LinearSettings(**params), task
-        self._learner, self._coder = OnlineLearner(self._settings, start), FeatureHasher(start.coding, task)
+        self._learner, self._hasher = OnlineLearner(self._settings, start), FeatureHasher(start.coding, task)
         self._conversion = Conversion(task)
         self._awaits_negative = start.online.awaits_negative
         self._names = start.known_names()
-        self._unnamed: list[tuple[Hashed, Reread]] = []  # since the last save, which the stream's log limits
+        self._unnamed: list[tuple[HashedRows, Reread]] = []  # since the last save, which the stream's log limits
 
     def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
         rows = self._conversion.apply(rows)
@@ -46,7 +46,7 @@ class LiveLinear:
             raise RowError(error.row, error.cause + advice) from None
         labelled = ~np.isnan(targets)
         importances = read_weights(rows, weight, labelled) if weight in rows.columns else np.ones(rows.count)
-        hashed, bases = self._coder.hash(rows), read_bases(rows, task)
+        hashed, bases = self._hasher.hash(rows), read_bases(rows, task)
 
         margins = self._learner.learn(hashed, targets if learn else np.full(rows.count, np.nan), importances, bases)
         if learn:
@@ -61,12 +61,12 @@ class LiveLinear:
             weights=np.nan_to_num(importances).tolist(),
         )
 
-    def save(self) -> tuple[Task, Weights]:
+    def save(self) -> tuple[Task, LinearParameters]:
         weights = self._learner.weights()
         assert weights.online
         weights.online.awaits_negative = self._awaits_negative
         wanted = np.setdiff1d(weights.largest_slots(), list(self._names)).astype(np.int64)
-        weights = weights.with_names(self._names | find_names(self._coder, self._unnamed, wanted))
+        weights = weights.with_names(self._names | find_names(self._hasher, self._unnamed, wanted))
         self._names, self._unnamed = weights.known_names(), []
         return self._task, weights
 

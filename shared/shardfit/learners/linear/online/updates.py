@@ -11,11 +11,11 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import inlined, kernel, prefetch, unsigned
-from shardfit.learners.linear.features.terms import Hashed, expand, make_scratch
-from shardfit.learners.linear.losses import LOGISTIC, label_for, loss_of, slope_of, step_of
+from shardfit.learners.linear.features.terms import HashedRows, expand, make_scratch
+from shardfit.learners.linear.losses import LOGISTIC, importance_aware_step, label_for, loss_derivative, loss_value
 
-CELL = 4
-WEIGHT, SQUARES, SCALE, RATE = range(CELL)
+CELL_SIZE = 4
+WEIGHT, SQUARES, SCALE, RATE = range(CELL_SIZE)
 LINEAR = SCALE  # FTRL's z
 LOW, HIGH, GRAVITY, CONTRACTION = range(4)
 
@@ -24,7 +24,7 @@ _LEAST_LOG_LOSS = 2.0**-24  # its float32 takes less for none
 _LEAST_SQUARE = 1e-200
 
 
-class Rule(NamedTuple):
+class UpdateRule(NamedTuple):
     is_ftrl: bool
     loss: int
     alpha: float
@@ -37,58 +37,58 @@ class Rule(NamedTuple):
 
 @kernel
 def learn_rows(
-    rows: Hashed,
+    rows: HashedRows,
     targets: Array,  # NaN where a row is only predicted
     importances: Array,
     bases: Array,
-    rule: Rule,
+    rule: UpdateRule,
     table: Array,  # this and the rest are changed: flat cells
     totals: Array,  # float64[margins, 2]
     shared: Array,  # LOW, HIGH, GRAVITY and CONTRACTION
 ) -> Array:
     """float64[margins, rows]: predictions, each from before its row was learned."""
-    margins, room = len(totals), make_scratch(rows)
-    predictions, cells, values = np.empty((margins, targets.size)), room.slots, room.values
+    margins, scratch = len(totals), make_scratch(rows)
+    predictions, cells, values = np.empty((margins, targets.size)), scratch.slots, scratch.values
     for row in range(targets.size):
-        count, importance = expand(rows, row, room), importances[row]
+        count, importance = expand(rows, row, scratch), importances[row]
         for term in range(count):
-            cells[unsigned(term)] *= margins * CELL
+            cells[unsigned(term)] *= margins * CELL_SIZE
             prefetch(table, cells[unsigned(term)])
         for margin in range(margins):
-            first, total = margin * CELL, bases[row]
+            first, total = margin * CELL_SIZE, bases[row]
             total = _add_terms(table, cells, values, count, first, total, shared[GRAVITY]) * shared[CONTRACTION]
             label = label_for(targets[row], margin, margins, rule.classifies)
-            narrowly = min(max(total, shared[LOW]), shared[HIGH])
+            clipped_before = min(max(total, shared[LOW]), shared[HIGH])
             if not math.isnan(targets[row]):
                 shared[LOW], shared[HIGH] = min(shared[LOW], label), max(shared[HIGH], label)
             clipped = min(max(total, shared[LOW]), shared[HIGH])
             # As in Vowpal Wabbit, the label widens the range in time for sgd's prediction, but not for FTRL's.
-            predictions[margin, row] = narrowly if rule.is_ftrl else clipped
+            predictions[margin, row] = clipped_before if rule.is_ftrl else clipped
             if math.isnan(targets[row]) or not importance > 0:
                 continue
             slope, loss = (
-                slope_of(rule.loss, rule.alpha, clipped, label),
-                loss_of(rule.loss, rule.alpha, clipped, label),
+                loss_derivative(rule.loss, rule.alpha, clipped, label),
+                loss_value(rule.loss, rule.alpha, clipped, label),
             )
             if rule.is_ftrl:
-                _follow_leader(table, cells, values, count, first, slope * importance, rule)
+                _ftrl_update(table, cells, values, count, first, slope * importance, rule)
             elif (
                 loss > (_LEAST_LOG_LOSS if rule.loss == LOGISTIC else 0) and slope * slope * importance > _LEAST_SQUARE
             ):
-                response, norm = _adapt(table, cells, values, count, first, slope * slope * importance)
+                response, norm = _adapt_rates(table, cells, values, count, first, slope * slope * importance)
                 totals[margin, 0] += importance
                 totals[margin, 1] += importance * norm
                 if response > 0:
                     damping, rate = math.sqrt(totals[margin, 0] / totals[margin, 1]), rule.learning_rate * importance
-                    step = step_of(rule.loss, rule.alpha, clipped, label, rate, response * damping)
-                    _move(table, cells, values, count, first, _penalise(step, slope, rule, shared) * damping)
+                    step = importance_aware_step(rule.loss, rule.alpha, clipped, label, rate, response * damping)
+                    _sgd_update(table, cells, values, count, first, _penalise(step, slope, rule, shared) * damping)
                 if shared[CONTRACTION] < 1e-9 or shared[GRAVITY] > 1e3:
                     apply_penalties(table, shared)
     return predictions
 
 
 @inlined
-def _shrunk(weight: float, gravity: float) -> float:
+def _soft_threshold(weight: float, gravity: float) -> float:
     return math.copysign(max(abs(weight) - gravity, 0.0), weight)
 
 
@@ -98,12 +98,16 @@ def _add_terms(
 ) -> float:
     added = np.float32(total)
     for term in range(count):
-        added += np.float32(_shrunk(table[unsigned(cells[unsigned(term)] + first)], gravity) * values[unsigned(term)])
+        added += np.float32(
+            _soft_threshold(table[unsigned(cells[unsigned(term)] + first)], gravity) * values[unsigned(term)]
+        )
     return 0.0 if math.isnan(added) else float(added)
 
 
 @inlined
-def _adapt(table: Array, cells: Array, values: Array, count: int, first: int, square: float) -> tuple[float, float]:
+def _adapt_rates(
+    table: Array, cells: Array, values: Array, count: int, first: int, square: float
+) -> tuple[float, float]:
     """Sets each weight's rate. Returns how far a step of 1 moves the prediction, and the row's normalised norm."""
     response, norm = np.float32(0), 0.0
     for term in range(count):
@@ -121,7 +125,7 @@ def _adapt(table: Array, cells: Array, values: Array, count: int, first: int, sq
 
 
 @inlined
-def _penalise(step: float, slope: float, rule: Rule, shared: Array) -> float:
+def _penalise(step: float, slope: float, rule: UpdateRule, shared: Array) -> float:
     """Penalties gather in two numbers, so that a row costs only its own terms."""
     if (rule.l1 > 0 or rule.l2 > 0) and abs(step) > 1e-8:
         if abs(slope) > 1e-8:
@@ -132,20 +136,22 @@ def _penalise(step: float, slope: float, rule: Rule, shared: Array) -> float:
 
 
 @inlined
-def _move(table: Array, cells: Array, values: Array, count: int, first: int, step: float) -> None:
+def _sgd_update(table: Array, cells: Array, values: Array, count: int, first: int, step: float) -> None:
     for term in range(count):
         cell = cells[unsigned(term)] + first
         table[unsigned(cell + WEIGHT)] += step * values[unsigned(term)] * table[unsigned(cell + RATE)]
 
 
 @inlined
-def _leader(linear: float, root: float, rule: Rule) -> float:
+def _ftrl_weight(linear: float, root: float, rule: UpdateRule) -> float:
     curvature = rule.l2 + (rule.beta + root) / rule.learning_rate
-    return -_shrunk(linear, rule.l1) / curvature if abs(linear) > rule.l1 and curvature > 0 else 0.0
+    return -_soft_threshold(linear, rule.l1) / curvature if abs(linear) > rule.l1 and curvature > 0 else 0.0
 
 
 @inlined
-def _follow_leader(table: Array, cells: Array, values: Array, count: int, first: int, slope: float, rule: Rule) -> None:
+def _ftrl_update(
+    table: Array, cells: Array, values: Array, count: int, first: int, slope: float, rule: UpdateRule
+) -> None:
     for term in range(count):
         cell, gradient = cells[unsigned(term)] + first, slope * values[unsigned(term)]
         before = table[unsigned(cell + SQUARES)]
@@ -154,30 +160,30 @@ def _follow_leader(table: Array, cells: Array, values: Array, count: int, first:
         pull = table[unsigned(cell + WEIGHT)] * (root - math.sqrt(before)) / rule.learning_rate
         linear = table[unsigned(cell + LINEAR)] + gradient - pull
         table[unsigned(cell + SQUARES)], table[unsigned(cell + LINEAR)] = squares, linear
-        table[unsigned(cell + WEIGHT)] = _leader(linear, root, rule)
+        table[unsigned(cell + WEIGHT)] = _ftrl_weight(linear, root, rule)
 
 
 @kernel
-def choose_leaders(lanes: Array, rule: Rule) -> None:
+def set_ftrl_weights(lanes: Array, rule: UpdateRule) -> None:
     """Sets FTRL's weights from the other two of float64[cells, 3]."""
     for cell in range(len(lanes)):
-        lanes[cell, WEIGHT] = _leader(lanes[cell, LINEAR], math.sqrt(lanes[cell, SQUARES]), rule)
+        lanes[cell, WEIGHT] = _ftrl_weight(lanes[cell, LINEAR], math.sqrt(lanes[cell, SQUARES]), rule)
 
 
 @kernel
 def apply_penalties(table: Array, shared: Array) -> None:
-    for cell in range(0, table.size, CELL):
+    for cell in range(0, table.size, CELL_SIZE):
         if table[cell] != 0:  # so that untouched pages stay unallocated
-            table[cell] = _shrunk(table[cell], shared[GRAVITY]) * shared[CONTRACTION]
+            table[cell] = _soft_threshold(table[cell], shared[GRAVITY]) * shared[CONTRACTION]
     shared[GRAVITY], shared[CONTRACTION] = 0.0, 1.0
 
 
 @kernel
 def find_used(table: Array, margins: int) -> Array:
     """bool[slots]"""
-    used = np.zeros(table.size // (CELL * margins), np.bool_)
+    used = np.zeros(table.size // (CELL_SIZE * margins), np.bool_)
     for slot in range(used.size):
-        for cell in range(slot * margins * CELL, (slot + 1) * margins * CELL, CELL):
+        for cell in range(slot * margins * CELL_SIZE, (slot + 1) * margins * CELL_SIZE, CELL_SIZE):
             if table[cell + SQUARES] != 0:
                 used[slot] = True
     return used

@@ -5,14 +5,14 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.learners.plan import Plan
 from shardfit.learners.svm.kernels import Vectors, diagonal
-from shardfit.learners.svm.model import calibration as judging
-from shardfit.learners.svm.model.parameters import Machine
+from shardfit.learners.svm.model import calibration
+from shardfit.learners.svm.model.parameters import SvmParameters
 from shardfit.learners.svm.model.predictor import signs_for
 from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.solver.cholesky import all_pivots, factor_rows, vectors_in
 from shardfit.learners.svm.solver.ipm_rows import smoothed_curvatures
 from shardfit.learners.svm.solver.linalg import solve_upper
-from shardfit.learners.svm.steps import TARGET, WEIGHT, SavedSvm, Solved
+from shardfit.learners.svm.steps import TARGET, WEIGHT, SavedSvm, SolvedMargin
 from shardfit.messages.rows import SampleBatch, as_numbers
 from shardfit.messages.sparse import join_sparse
 
@@ -23,27 +23,27 @@ class SvmBuilder:
     def __init__(self, plan: Plan, settings: SvmSettings, saved: SavedSvm) -> None:
         assert saved.sample
         assert saved.kernel
-        self.judges, self._settings = vectors_in(saved.sample), settings
-        vectors, targets = Vectors.of(self.judges, saved.kernel), as_numbers(saved.sample.columns[TARGET])
+        self.sample_vectors, self._settings = vectors_in(saved.sample), settings
+        vectors, targets = Vectors.of(self.sample_vectors, saved.kernel), as_numbers(saved.sample.columns[TARGET])
         factor, classes = factor_rows(vectors, saved.blocks, saved.kernel), targets.astype(np.intp)
         self._factor = np.column_stack([np.ones(len(factor)), factor])
-        self._lacking = diagonal(vectors, saved.kernel) - np.square(factor).sum(axis=1)
+        self._residuals = diagonal(vectors, saved.kernel) - np.square(factor).sum(axis=1)
         self._signs, weights = signs_for(targets, plan.task.margins), as_numbers(saved.sample.columns[WEIGHT])
         self._bounds, self._weights = settings.C * weights, weights / np.take(saved.rates, classes)
         self._class_weights = np.take(plan.class_weights, classes) if plan.class_weights else 1.0
 
-    def solved(self, margin: int, point: Array, coefficients: Array, lower: Array | None) -> Solved:
+    def solved_margin(self, margin: int, point: Array, coefficients: Array, lower: Array | None) -> SolvedMargin:
         values = self._factor @ point
         if lower is not None:
             curvatures = smoothed_curvatures(1 - self._signs[margin] * values, self._bounds)
-            values = judging.leave_out(self._factor, point, coefficients, curvatures, lower)
-        return Solved(point=point, left_out=values, coefficients=coefficients)
+            values = calibration.leave_one_out_values(self._factor, point, coefficients, curvatures, lower)
+        return SolvedMargin(point=point, left_out=values, coefficients=coefficients)
 
-    def choose_share(self, solved: list[Solved], exact: Array, growth: float) -> tuple[float, list[float]]:
+    def choose_share(self, solved: list[SolvedMargin], exact: Array, growth: float) -> tuple[float, list[float]]:
         left_out = np.array([one.left_out for one in solved])
-        return judging.choose_share(left_out, self._exact_terms(solved, exact), self._signs, self._weights, growth)
+        return calibration.choose_share(left_out, self._exact_terms(solved, exact), self._signs, self._weights, growth)
 
-    def agrees(self, solved: list[Solved], exact: Array) -> bool:
+    def agrees_with_exact(self, solved: list[SolvedMargin], exact: Array) -> bool:
         return bool(np.abs(exact - [self._factor[:, 1:] @ one.point[1:] for one in solved]).max() < 1e-3)
 
     def is_constant(self, saved: SavedSvm) -> bool:
@@ -53,7 +53,7 @@ class SvmBuilder:
             values = (1 - saved.exact_share) * values + saved.exact_share * saved.exact
         return bool(np.ptp(values, axis=1).max() < _LEAST_SPREAD)
 
-    def machine(self, saved: SavedSvm, support: SampleBatch | None) -> Machine:
+    def build(self, saved: SavedSvm, support: SampleBatch | None) -> SvmParameters:
         assert saved.kernel
         assert saved.coding
         share, points = saved.exact_share if support else 0.0, np.array([one.point for one in saved.solved])
@@ -63,7 +63,7 @@ class SvmBuilder:
             by_margin = [as_numbers(support.columns[str(margin)]) for margin in range(len(points))]
             parts.append((vectors_in(support), share * np.column_stack(by_margin)))
         shifts = np.array(saved.shifts or [0.0] * len(points))
-        return Machine(
+        return SvmParameters(
             kernel=saved.kernel,
             coding=saved.coding,
             vectors=join_sparse([vectors for vectors, _ in parts]),
@@ -74,9 +74,9 @@ class SvmBuilder:
             exact_share=share,
         )
 
-    def _exact_terms(self, solved: list[Solved], exact: Array) -> Array:
+    def _exact_terms(self, solved: list[SolvedMargin], exact: Array) -> Array:
         """What the exact kernel adds to each row's value, apart from the row's own term."""
-        own = [self._factor[:, 1:] @ one.point[1:] + one.coefficients * self._lacking for one in solved]
+        own = [self._factor[:, 1:] @ one.point[1:] + one.coefficients * self._residuals for one in solved]
         return np.asarray(exact - np.array(own))
 
     def _calibrate(self, saved: SavedSvm, shifts: Array) -> list[tuple[float, float]]:
@@ -85,4 +85,4 @@ class SvmBuilder:
         if saved.exact is not None:
             values += saved.exact_share * self._exact_terms(saved.solved, saved.exact)
         weights = self._weights / self._class_weights
-        return [judging.calibrate(own, signs, weights) for own, signs in zip(values, self._signs, strict=True)]
+        return [calibration.calibrate(own, signs, weights) for own, signs in zip(values, self._signs, strict=True)]

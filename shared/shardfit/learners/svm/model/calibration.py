@@ -15,10 +15,10 @@ from shardfit.learners.svm.solver.linalg import solve_lower
 
 _SHARES = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0)
 _CLEAR_GAIN = 3.0  # in the log-likelihood of the sample
-_GAIN_A_DOUBLING = 0.01  # the share of the loss that twice as many vectors must save
+_GAIN_PER_DOUBLING = 0.01  # the share of the loss that twice as many vectors must save
 
 
-def leave_out(factor: Array, point: Array, coefficients: Array, curvatures: Array, lower: Array) -> Array:
+def leave_one_out_values(factor: Array, point: Array, coefficients: Array, curvatures: Array, lower: Array) -> Array:
     """Each row's decision value after one Newton step of the problem without it (Rad and Maleki, 2020)."""
     leverages = np.square(solve_lower(lower, factor.T)).sum(axis=0)
     reach = np.minimum(
@@ -27,7 +27,7 @@ def leave_out(factor: Array, point: Array, coefficients: Array, curvatures: Arra
     return np.asarray(factor @ point - coefficients * reach)
 
 
-def fit_odds(values: Array, signs: Array, weights: Array) -> tuple[float, float, float]:
+def fit_platt(values: Array, signs: Array, weights: Array) -> tuple[float, float, float]:
     """Platt's slope and offset, with the mean log loss that they leave."""
     weights, positives = weights / weights.sum(), np.count_nonzero(signs > 0)
     targets = np.where(signs > 0, (positives + 1) / (positives + 2), 1 / (len(signs) - positives + 2))
@@ -39,9 +39,9 @@ def fit_odds(values: Array, signs: Array, weights: Array) -> tuple[float, float,
         return float(weights @ (np.logaddexp(0, odds) - targets * odds))
 
     for _ in range(50):
-        chances = 1 / (1 + exponentials(-(inputs @ line)))
-        curvature = inputs.T @ (inputs * (weights * chances * (1 - chances))[:, None]) + 1e-12 * np.eye(2)
-        step = np.linalg.solve(curvature, inputs.T @ (weights * (targets - chances)))
+        probabilities = 1 / (1 + exponentials(-(inputs @ line)))
+        curvature = inputs.T @ (inputs * (weights * probabilities * (1 - probabilities))[:, None]) + 1e-12 * np.eye(2)
+        step = np.linalg.solve(curvature, inputs.T @ (weights * (targets - probabilities)))
         while loss(line + step) > loss(line) and np.abs(step).max() > 1e-10:
             step /= 2
         line = line + step
@@ -52,8 +52,8 @@ def fit_odds(values: Array, signs: Array, weights: Array) -> tuple[float, float,
 
 def calibrate(values: Array, signs: Array, weights: Array) -> tuple[float, float]:
     """A slope below 0 would turn the decision values round, so none is used."""
-    slope, offset, _ = fit_odds(values, signs, weights)
-    return (slope, offset) if slope > 0 else (0.0, fit_odds(0 * values, signs, weights)[1])
+    slope, offset, _ = fit_platt(values, signs, weights)
+    return (slope, offset) if slope > 0 else (0.0, fit_platt(0 * values, signs, weights)[1])
 
 
 def choose_share(
@@ -64,12 +64,12 @@ def choose_share(
     The arrays are float64[margins, rows]. `growth` is how many times as many vectors the model would have.
     """
     fits = {
-        share: [fit_odds(*one, weights) for one in zip(left_out + share * exact_terms, signs, strict=True)]
+        share: [fit_platt(*one, weights) for one in zip(left_out + share * exact_terms, signs, strict=True)]
         for share in _SHARES
     }
     losses = {share: sum(loss for _, _, loss in own) for share, own in fits.items()}
     usable = [share for share in _SHARES if all(slope > 0 for slope, _, _ in fits[share])]
     best, rows = min(usable, key=losses.__getitem__, default=0.0), weights.sum() ** 2 / (weights @ weights)
-    if losses[0.0] - losses[best] < max(_CLEAR_GAIN / rows, _GAIN_A_DOUBLING * math.log2(growth) * losses[0.0]):
+    if losses[0.0] - losses[best] < max(_CLEAR_GAIN / rows, _GAIN_PER_DOUBLING * math.log2(growth) * losses[0.0]):
         return 0.0, [0.0] * len(signs)
     return best, [offset / slope for slope, offset, _ in fits[best]]

@@ -10,34 +10,34 @@ import numpy as np
 
 from shardfit.errors import InvalidInputError, listing
 from shardfit.learners.parameters import Export, describe_input
-from shardfit.learners.svm.model.parameters import Machine
+from shardfit.learners.svm.model.parameters import SvmParameters
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 
 _KERNELS = {"rbf": "rbf", "poly": "polynomial", "linear": "linear"}
 
 
-def to_libsvm(machine: Machine, task: Task) -> Export:
-    kernel, labels, notes = machine.kernel, _labels(task), []
+def to_libsvm(parameters: SvmParameters, task: Task) -> Export:
+    kernel, labels, notes = parameters.kernel, _labels(task), []
     if kernel.name not in _KERNELS or kernel.normalize:
         raise InvalidInputError(f"LIBSVM has no {'normalised' if kernel.normalize else 'Laplacian'} kernel")
     if labels != [*map(_whole_number, task.classes)]:
         notes.append(f"LIBSVM's labels are whole numbers, so 0, 1 and so on stand for {listing(task.classes)}.")
-    if machine.coding.columns or machine.coding.ignored_indices:
+    if parameters.coding.columns or parameters.coding.ignored_indices:
         notes.append("LIBSVM keeps no rules for its input: prepare rows as the coding says.")
-    if machine.calibration and task.margins > 1:
+    if parameters.calibration and task.margins > 1:
         notes.append("LIBSVM's probabilities are of pairs of classes, so the export has none.")
 
-    vectors, matrix = machine.vectors, machine.matrix()
+    vectors, matrix = parameters.vectors, parameters.matrix()
     entries = [
         f"{index}:{value!r}" for index, value in zip(vectors.indices.tolist(), vectors.values.tolist(), strict=True)
     ]
     spelled = [" ".join(entries[start:stop]) for start, stop in pairwise(vectors.offsets.tolist())]
     if task.margins == 1:  # it calls a positive value its first label
-        labels, thresholds = labels[::-1], (-machine.intercepts).tolist()
+        labels, thresholds = labels[::-1], (-parameters.intercepts).tolist()
         groups = [[([matrix[at, 0]], at) for at in np.flatnonzero(side)] for side in (matrix > 0, matrix < 0)]
     else:
-        thresholds = [second - first for first, second in combinations(machine.intercepts.tolist(), 2)]
+        thresholds = [second - first for first, second in combinations(parameters.intercepts.tolist(), 2)]
         groups = [
             [([-own[at]] * margin + [own[at]] * (task.margins - 1 - margin), at) for at in np.flatnonzero(own)]
             for margin, own in enumerate(matrix.T)
@@ -46,21 +46,21 @@ def to_libsvm(machine: Machine, task: Task) -> Export:
     head |= {"degree": [kernel.degree], "coef0": [kernel.coef0]} if kernel.name == "poly" else {}
     head |= {"gamma": [kernel.gamma]} if kernel.name != "linear" else {}
     head |= {"nr_class": [len(labels)], "total_sv": [sum(map(len, groups))], "rho": [*thresholds], "label": [*labels]}
-    if machine.calibration and task.margins == 1:
-        head |= {"probA": [-machine.calibration[0][0]], "probB": [-machine.calibration[0][1]]}
+    if parameters.calibration and task.margins == 1:
+        head |= {"probA": [-parameters.calibration[0][0]], "probB": [-parameters.calibration[0][1]]}
     head |= {"nr_sv": [*map(len, groups)], "SV": []}
     lines = [[key, *values] for key, values in head.items()]
     lines += [[*map(float, coefficients), spelled[at]] for group in groups for coefficients, at in group]
     return Export("".join(" ".join(map(str, line)) + "\n" for line in lines).encode(), notes)
 
 
-def describe_coding(machine: Machine, task: Task) -> Export:
+def describe_coding(parameters: SvmParameters, task: Task) -> Export:
     columns, index = [], 1
-    for column in machine.coding.columns:
+    for column in parameters.coding.columns:
         rules = {"categories": column.levels} if column.levels else column.model_dump(include={"mean", "scale", "fill"})
         columns.append({"name": column.name, "column": column.name, "kind": column.kind, "index": index} | rules)
         index += column.width
-    return describe_input(task, columns, labels=_labels(task), ignored_indices=machine.coding.ignored_indices)
+    return describe_input(task, columns, labels=_labels(task), ignored_indices=parameters.coding.ignored_indices)
 
 
 def _labels(task: Task) -> list[int]:

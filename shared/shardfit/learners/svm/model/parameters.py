@@ -38,18 +38,18 @@ class CodedColumn(Message):
         return len(self.levels) if self.kind == "categorical" else 1
 
 
-class Coding(Message):
+class SvmCoding(Message):
     """A table's columns take the indices from 1 in turn. LIBSVM's rows keep their own."""
 
     columns: list[CodedColumn] = []
     ignored_indices: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
 
 
-class Machine(Parameters):
+class SvmParameters(Parameters):
     """A decision value is its intercept, plus each vector's coefficient times its kernel with the row."""
 
     kernel: Kernel
-    coding: Coding
+    coding: SvmCoding
     vectors: SparseColumn
     coefficients: Float64s
     """By vector and margin."""

@@ -10,8 +10,8 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.metrics import inverse_link, row_errors
 from shardfit.learners.parameters import Link
 from shardfit.learners.svm.features import code_rows
-from shardfit.learners.svm.kernels import Vectors, blocks_of, weigh
-from shardfit.learners.svm.model.parameters import Machine
+from shardfit.learners.svm.kernels import Vectors, blocks_of, weighted_kernel_sums
+from shardfit.learners.svm.model.parameters import SvmParameters
 from shardfit.messages.rows import Rows
 from shardfit.messages.sparse import SparseColumn
 
@@ -19,22 +19,24 @@ from shardfit.messages.sparse import SparseColumn
 class SvmPredictor:
     link: Link = "decision"
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, parameters: SvmParameters) -> None:
         self.explained: list[str] = []
-        self.calibrate: Callable[[Array], Array] | None = self._calibrate if machine.calibration else None
-        self._machine = machine
-        self._blocks = [*blocks_of(machine.vectors, machine.kernel)]
-        self._odds_link: Link = "logistic" if len(machine.intercepts) == 1 else "one_against_all"
+        self.calibrate: Callable[[Array], Array] | None = self._calibrate if parameters.calibration else None
+        self._parameters = parameters
+        self._blocks = [*blocks_of(parameters.vectors, parameters.kernel)]
+        self._odds_link: Link = "logistic" if len(parameters.intercepts) == 1 else "one_against_all"
 
     def margins(self, rows: Rows) -> Array:
-        return self.margins_of(code_rows(rows, self._machine.coding))
+        return self.margins_of(code_rows(rows, self._parameters.coding))
 
     def margins_of(self, rows: SparseColumn) -> Array:
-        machine = self._machine
-        sums = weigh(Vectors.of(rows, machine.kernel), self._blocks, machine.matrix(), machine.kernel)
+        parameters = self._parameters
+        sums = weighted_kernel_sums(
+            Vectors.of(rows, parameters.kernel), self._blocks, parameters.matrix(), parameters.kernel
+        )
         if not np.isfinite(sums).all():
             raise InvalidInputError("a row is so large that its polynomial kernel overflows")
-        return np.asarray(sums + machine.intercepts[:, None])
+        return np.asarray(sums + parameters.intercepts[:, None])
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
         losses = {"hinge": np.maximum(1 - signs_for(targets, len(margins)) * margins, 0).sum(axis=0)}
@@ -47,7 +49,7 @@ class SvmPredictor:
         raise InvalidInputError("only trees give contributions")
 
     def _log_odds(self, margins: Array) -> Array:
-        slopes, offsets = np.array(self._machine.calibration).T[:, :, None]
+        slopes, offsets = np.array(self._parameters.calibration).T[:, :, None]
         return np.asarray(slopes * margins + offsets)
 
     def _calibrate(self, margins: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import derive_seed, hash_to_unit
-from shardfit.learners.svm.kernels import Vectors, blocks_of, compare
+from shardfit.learners.svm.kernels import Vectors, blocks_of, kernel_matrix
 from shardfit.learners.svm.model.parameters import Kernel
 from shardfit.learners.svm.solver.linalg import solve_lower
 from shardfit.learners.svm.steps import KEY, Pivots
@@ -35,29 +35,32 @@ def all_pivots(blocks: list[Pivots]) -> tuple[SparseColumn, Array]:
     return join_sparse([block.vectors for block in blocks]), np.vstack(rows)
 
 
-def factor_rows(vectors: Vectors, blocks: list[Pivots], function: Kernel) -> Array:
+def factor_rows(vectors: Vectors, blocks: list[Pivots], kernel_spec: Kernel) -> Array:
     """float64[vectors, rank]"""
     if not blocks:
         return np.empty((len(vectors.norms), 0))
     pivots, lower = all_pivots(blocks)
-    return solve_lower(lower, compare(vectors, [*blocks_of(pivots, function)], function).T).T
+    return solve_lower(lower, kernel_matrix(vectors, [*blocks_of(pivots, kernel_spec)], kernel_spec).T).T
 
 
 def choose_block(
-    candidates: SampleBatch, blocks: list[Pivots], function: Kernel, most: int, seed: int
+    candidates: SampleBatch, blocks: list[Pivots], kernel_spec: Kernel, max_pivots: int, seed: int
 ) -> Pivots | None:
     rows = vectors_in(candidates)
-    vectors = Vectors.of(rows, function)
-    known, kernels = factor_rows(vectors, blocks, function), compare(vectors, [*blocks_of(rows, function)], function)
-    lacking = kernels - known @ known.T
-    chances = hash_to_unit(derive_seed(seed, "accept", len(blocks)), candidates.row_ids)
-    needed = np.maximum(chances * lacking.diagonal(), ROUNDING / 2 * kernels.diagonal())
-    columns, chosen = np.zeros((most, candidates.count)), list[int]()
+    vectors = Vectors.of(rows, kernel_spec)
+    known, kernels = (
+        factor_rows(vectors, blocks, kernel_spec),
+        kernel_matrix(vectors, [*blocks_of(rows, kernel_spec)], kernel_spec),
+    )
+    residuals = kernels - known @ known.T
+    draws = hash_to_unit(derive_seed(seed, "accept", len(blocks)), candidates.row_ids)
+    needed = np.maximum(draws * residuals.diagonal(), ROUNDING / 2 * kernels.diagonal())
+    columns, chosen = np.zeros((max_pivots, candidates.count)), list[int]()
     for candidate in range(candidates.count):
         earlier = columns[: len(chosen)]
-        left = lacking[candidate, candidate] - earlier[:, candidate] @ earlier[:, candidate]
-        if left > needed[candidate] and len(chosen) < most:
-            columns[len(chosen)] = (lacking[candidate] - earlier[:, candidate] @ earlier) / np.sqrt(left)
+        residual = residuals[candidate, candidate] - earlier[:, candidate] @ earlier[:, candidate]
+        if residual > needed[candidate] and len(chosen) < max_pivots:
+            columns[len(chosen)] = (residuals[candidate] - earlier[:, candidate] @ earlier) / np.sqrt(residual)
             chosen.append(candidate)
     if not chosen:
         return None

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.learners.svm.solver.linalg import solve_lower, solve_upper
-from shardfit.learners.svm.steps import Newton
+from shardfit.learners.svm.steps import NewtonState
 
 _TO_BOUNDARY = 0.99
 
@@ -27,13 +27,13 @@ def factorise(gram: Array) -> Array | None:
         return None
 
 
-def predict(newton: Newton, lower: Array, gram: Array, sums: Array) -> tuple[Newton, Array]:
+def predict(newton: NewtonState, lower: Array, gram: Array, sums: Array) -> tuple[NewtonState, Array]:
     side = gram[-3] + gram[-2] - np.append(0, newton.point[1:])
     known = {"lower": lower, "sides": np.stack([side, gram[-1]]), "complementarity": sums[2], "bounds": sums[3]}
     return newton.model_copy(update=known), _solve(lower, side)
 
 
-def correct(newton: Newton, side: Array, terms: Array, steepness: float) -> tuple[Array, float]:
+def correct(newton: NewtonState, side: Array, terms: Array, steepness: float) -> tuple[Array, float]:
     """The direction and its target, which is the lower the further the affine direction got."""
     assert newton.lower is not None
     assert newton.sides is not None

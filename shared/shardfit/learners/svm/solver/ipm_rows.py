@@ -17,7 +17,7 @@ _SMOOTHING = 0.1  # of the hinge, in units of the margin
 _CLEAR_OF_THE_MARGIN = 0.01
 
 
-class Interior:
+class InteriorPointRows:
     def __init__(self, factor: Array, signs: Array, bounds: Array) -> None:
         self._factor, self._signs, self._bounds = factor, signs, bounds
         # α and C - α, and what each is complementary to. C - α is kept, since it would cancel near the bound.
@@ -33,14 +33,14 @@ class Interior:
 
     def system(self) -> tuple[Array, Array]:
         """GᵀDG over three sides, and the sums of α, of the hinge loss and of complementarity."""
-        alpha, room = self._primal
-        sides = [alpha, self._weights * self._shortfall, self._weights * self._bounds * (1 / alpha - 1 / room)]
+        alpha, headroom = self._primal
+        sides = [alpha, self._weights * self._shortfall, self._weights * self._bounds * (1 / alpha - 1 / headroom)]
         sums = alpha.sum(), (self._bounds * np.maximum(self._shortfall, 0)).sum(), (self._primal * self._dual).sum()
         gram = weighted_gram(self._factor, self._weights, [self._signs * side for side in sides])
         return gram, np.array([*sums, 2 * self._bounds.sum()])
 
     def predict(self, direction: Array) -> None:
-        self._aim(direction, np.zeros_like(self._primal))
+        self._set_changes(direction, np.zeros_like(self._primal))
         self._second_order = self._primal_change * self._dual_change
 
     def correction(self) -> tuple[Array, Array]:
@@ -52,7 +52,7 @@ class Interior:
 
     def correct(self, direction: Array, target: float) -> None:
         """Each row's target is in proportion to its bound, so that a weight acts as that many rows would."""
-        self._aim(direction, target * self._bounds - self._second_order)
+        self._set_changes(direction, target * self._bounds - self._second_order)
 
     def steepness(self) -> float:
         """One over the longest step that keeps every variable positive."""
@@ -72,11 +72,13 @@ class Interior:
         self._shortfall = 1 - self._signs * self.values
         self._weights = 1 / (self._dual / self._primal).sum(axis=0)
 
-    def _aim(self, direction: Array, targets: Array) -> None:
-        self._value_change, pulls = self._factor @ direction, targets / self._primal
-        change = self._weights * (self._shortfall + pulls[0] - pulls[1] - self._signs * self._value_change)
+    def _set_changes(self, direction: Array, targets: Array) -> None:
+        self._value_change, scaled_targets = self._factor @ direction, targets / self._primal
+        change = self._weights * (
+            self._shortfall + scaled_targets[0] - scaled_targets[1] - self._signs * self._value_change
+        )
         self._primal_change = np.stack([change, -change])
-        self._dual_change = pulls - self._dual * (1 + self._primal_change / self._primal)
+        self._dual_change = scaled_targets - self._dual * (1 + self._primal_change / self._primal)
 
 
 def smoothed_curvatures(shortfalls: Array, bounds: Array) -> Array:

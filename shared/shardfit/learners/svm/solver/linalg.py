@@ -14,7 +14,7 @@ from shardfit.compute.jit import kernel
 _BLOCK_ROWS = 1024  # their scaled copy stays in the cache
 
 
-class _Pin:
+class _BlasThreadLimit:
     """BLAS's result changes with its threads. Their number is the process's, so jobs share one limit."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class _Pin:
                     self._limit.close()
 
 
-one_thread = _Pin()
+one_blas_thread = _BlasThreadLimit()
 _controller = cache(ThreadpoolController)
 
 
