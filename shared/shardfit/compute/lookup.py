@@ -14,7 +14,8 @@ def empty_lookup(capacity: int) -> Array:
 
 
 def lookup_of(slots: Array) -> Array:
-    _fill(lookup := empty_lookup(len(slots)), slots.copy())
+    lookup = empty_lookup(len(slots))
+    _fill(lookup, slots.copy())  # a copy is always writable, so the kernel compiles once
     return lookup
 
 

@@ -138,7 +138,8 @@ def softmax(margins: Array) -> Array:
     classes, rows = margins.shape
     probabilities = np.empty((classes, rows))
     for row in range(rows):
-        top, total = margins[0, row], 0.0
+        top = margins[0, row]
+        total = 0.0
         for k in range(classes):
             top = max(top, margins[k, row])
         for k in range(classes):

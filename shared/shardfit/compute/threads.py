@@ -19,6 +19,7 @@ _Tasks = SimpleQueue[Callable[[], None] | None]
 
 _MIN_COST = 200_000  # in steps of about a nanosecond; less is done before a thread has woken
 
+# The number of threads, and the queue that all but the calling one serve. None in the queue ends a thread.
 _pool: ContextVar[tuple[int, _Tasks | None]] = ContextVar("pool", default=(1, None))
 
 
@@ -38,7 +39,7 @@ def thread_pool(count: int) -> Iterator[None]:
     def serve() -> None:
         while task := tasks.get():
             task()
-            del task
+            del task  # so that an idle thread keeps no arrays alive
 
     for _ in range(count - 1):
         Thread(target=serve, name="shardfit-kernel", daemon=True).start()
@@ -54,9 +55,12 @@ def thread_pool(count: int) -> Iterator[None]:
 def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: float = np.inf) -> list[Result]:
     """Each thread takes the next piece that is left. Work within a piece has one thread."""
     count, tasks = _pool.get()
-    if tasks is None or (helpers := min(count, len(pieces)) - 1) < 1 or cost < 2 * _MIN_COST:
+    helpers = min(count, len(pieces)) - 1
+    if tasks is None or helpers < 1 or cost < 2 * _MIN_COST:
         return [*map(work, pieces)]
-    remaining, results, errors = enumerate(pieces), dict[int, Result](), dict[int, BaseException]()
+    remaining = enumerate(pieces)  # shared, so each piece goes to one thread
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
     done: SimpleQueue[None] = SimpleQueue()
 
     def take_pieces() -> None:
@@ -85,7 +89,9 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: 
 
 def even_runs(costs: Array, each: int = 1) -> list[slice]:
     """Runs of items that cost about the same: up to `each` for each thread, and only one if that is quick."""
-    if (threads := count_threads()) == 1 or (runs := min(each * threads, int(costs.sum()) // _MIN_COST)) < 2:
+    threads = count_threads()
+    runs = 1 if threads == 1 else min(each * threads, int(costs.sum()) // _MIN_COST)
+    if runs < 2:
         return [slice(0, len(costs))]
     reached = np.cumsum(costs)
     cuts = np.searchsorted(reached - costs / 2, reached[-1] * np.arange(1, runs) / runs).tolist()

@@ -49,7 +49,8 @@ def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = 
     among = None
     if plan.holdout:
         hashes = hash_to_unit(derive_seed(plan.params["seed"], "holdout"), batch.row_ids)
-        among = ((plan.holdout[0] <= hashes) & (hashes < plan.holdout[1])) == (role == "validation")
+        held_out = (plan.holdout[0] <= hashes) & (hashes < plan.holdout[1])
+        among = held_out if role == "validation" else ~held_out
     examples = read_examples(batch, plan.task, plan.weight, among, largest)
     if role == "validation" or not plan.class_weights:
         return examples

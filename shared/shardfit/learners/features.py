@@ -41,9 +41,8 @@ def sparse_features(rows: Rows) -> SparseColumn:
     if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
         return sparse
     named = sorted((index, name) for name in rows.columns if (index := index_of_name(name)) is not None)
-    cells = (
-        np.array([as_numbers(rows.columns[name]) for _, name in named], np.float64).reshape(len(named), rows.count).T
-    )
+    by_column = np.array([as_numbers(rows.columns[name]) for _, name in named], np.float64)
+    cells = by_column.reshape(len(named), rows.count).T
     positions, columns = np.nonzero(cells)
     indices = np.array([index for index, _ in named], np.uint32)[columns]
     offsets = offsets_of(np.bincount(positions, minlength=rows.count))
@@ -60,7 +59,7 @@ def checked_sparse(rows: Rows, ignored: Sequence[int]) -> SparseColumn:
         and -MAX_VALUE <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= MAX_VALUE
     ):
         return features
-    features = features.only((np.abs(values) > 0) & ~np.isin(features.indices, ignored))  # which NaN is not
+    features = features.only((np.abs(values) > 0) & ~np.isin(features.indices, ignored))  # NaN fails the first test
     if (too_large := np.abs(features.values) > MAX_VALUE).any():
         entry = int(too_large.argmax())
         name = (

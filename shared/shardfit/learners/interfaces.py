@@ -74,7 +74,8 @@ class UpdateHalf(Protocol):
         """On a new half of the same plan."""
 
 
-Reread = Callable[[Array], Rows]  # these of a batch's rows, with the names of their features
+Reread = Callable[[Array], Rows]
+"""Reads the rows at these positions of a batch again, with the names of their features."""
 
 
 class LiveLearner(Protocol):
@@ -88,8 +89,10 @@ class LiveLearner(Protocol):
 
 @dataclass(frozen=True)
 class LiveSupport:
-    begin: Callable[[Any, Task, Parameters | None, bool], Parameters]  # settings, a start, whether classes were named
+    begin: Callable[[Any, Task, Parameters | None, bool], Parameters]
+    """Returns a new stream's parameters from its settings, task, starting model, and whether classes were named."""
     resume: Callable[[dict[str, Any], Task, Parameters], LiveLearner]
+    """Returns a learner that continues from saved parameters."""
 
 
 def _has_several_shards(plan: Plan) -> bool:
@@ -102,14 +105,22 @@ class Learner:
 
     settings: type[Settings]
     step: type[Message]
+    """What the update half sends the shards in each round. Like `saved`, it needs a `type` tag of its own."""
     saved: type[Message]
+    """The update half's state, as a checkpoint holds it."""
     parameters: type[Parameters]
-    count_bytes: Callable[[Plan], int]  # that all the shards take in workers' memory
+    count_bytes: Callable[[Plan], int]
+    """Estimates the memory that all the shards take in workers."""
     shard_half: Callable[[Plan], ShardHalf]
     update_half: Callable[[Plan], UpdateHalf]
-    predictor: Callable[[Any, Task], Predictor]  # takes the learner's own Parameters, as `export` does
+    predictor: Callable[[Any, Task], Predictor]
+    """Takes the learner's own Parameters, as `export` does."""
     export: Callable[[Any, Task, ExportFormat], Export] = refuse_export
     live: LiveSupport | None = None
+    """Only for a learner that can serve a stream."""
     is_worth_spreading: Callable[[Plan], bool] = _has_several_shards
-    uses_threads: bool = False  # in a single job
-    depends_on_shards: bool = True  # where they are cut decides the order of its sums
+    """Whether a job is quicker on several workers than on one."""
+    uses_threads: bool = False
+    """Whether a job that runs on one worker can use several threads."""
+    depends_on_shards: bool = True
+    """Whether the shards' boundaries decide the order of its float sums, and so the model's bytes."""

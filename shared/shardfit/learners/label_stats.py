@@ -12,7 +12,8 @@ from shardfit.stats.results import MetricSums, WorkerResult
 
 _SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS = 16_000_000
-_SAMPLED_AS_A_TABLE = 1000  # features of LIBSVM data, so that the same rows as CSV give the same trees
+# LIBSVM data with up to this many features is sampled as a table is, so that the same rows as CSV give the same trees.
+_SAMPLED_AS_A_TABLE = 1000
 
 
 def sample_rate(plan: Plan) -> float:
@@ -28,11 +29,11 @@ def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
 
 
 def count_examples(examples: Examples, plan: Plan) -> MetricSums:
-    targets, weights = examples.targets, examples.weights
+    targets = examples.targets
+    weights = examples.weights
     classes = np.unique(targets).astype(int) if plan.task.classes else ()
-    metric_sums = sum_metric_terms(
-        weights, {"label": weights * targets} | {str(k): weights[targets == k] for k in classes}
-    )
+    by_class = {str(k): weights[targets == k] for k in classes}
+    metric_sums = sum_metric_terms(weights, {"label": weights * targets} | by_class)
     metric_sums.unlabelled = examples.unlabelled
     return metric_sums
 
@@ -46,7 +47,9 @@ class LabelStats:
 
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
         assert result.train is not None
-        self.rows, weight, sums = result.train.rows, float(result.train.weight), result.train.errors
+        self.rows = result.train.rows
+        weight = float(result.train.weight)
+        sums = result.train.errors
         if not self.rows:
             raise InvalidInputError("no training row has both a label and a weight above 0")
         classes = range(len(plan.task.classes))

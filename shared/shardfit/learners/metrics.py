@@ -18,7 +18,7 @@ from shardfit.stats.results import MetricSums, Ranked
 # With more rows than this, a job would be slowed by sending each one's margin, so those in one band count as tied.
 _MOST_RANKED_ROWS = 500_000
 _BANDS = 1 << 14
-_BANDED_RANGE = 16.0
+_BANDED_RANGE = 16.0  # the bands divide log-odds within ± this evenly
 _MIN_PROBABILITY = 1e-15  # a forest may give a class none, which would make the log loss infinite
 _MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge", "progressive")
 
@@ -76,8 +76,10 @@ def log_odds(link: Link, margins: Array) -> Array | None:
     """None unless there are two classes. Decision values rank rows alike, so they stand in."""
     if link == "decision" and len(margins) == 1:
         return np.asarray(margins[0])
+    if link == "logistic":
+        return np.asarray(margins[0])
     if link != "probability" or len(margins) > 1:
-        return margins[0] if link == "logistic" else None
+        return None
     probabilities = np.clip(margins[0], _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
     logits: Array = np.log(probabilities / (1 - probabilities))
     return logits
@@ -85,7 +87,8 @@ def log_odds(link: Link, margins: Array) -> Array | None:
 
 def _regression_errors(margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
     """`centre` is near the labels' mean, so that their variance does not cancel away."""
-    residuals, offsets = np.abs(margins - targets), targets - centre
+    residuals = np.abs(margins - targets)
+    offsets = targets - centre
     return {
         "squared": weights * (residuals * residuals),
         "mae": weights * residuals,
@@ -119,7 +122,8 @@ class MetricEvaluator:
     def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> MetricSums:
         """The sums behind every metric, for some of those rows."""
         errors = losses | row_errors(self.link, margins, targets, weights, self.centre)
-        if (logits := log_odds(self.link, margins)) is None:
+        logits = log_odds(self.link, margins)
+        if logits is None:
             return sum_metric_terms(weights, errors)
         picked = pick_classes(self.link, margins, self.threshold, self.calibrate)
         metric_sums = sum_metric_terms(weights, errors | confusion(picked, targets, weights))
@@ -128,7 +132,8 @@ class MetricEvaluator:
             signed = (weights * scale + 0.5).astype(np.int64) * np.where(targets > 0, 1, -1)
             metric_sums.ranked = Ranked(margins=margins[0].copy(), weights=signed)
         else:
-            _fill_bands(logits, targets, weights, scale, scores := np.zeros((2, _BANDS), np.int64))
+            scores = np.zeros((2, _BANDS), np.int64)
+            _fill_bands(logits, targets, weights, scale, scores)
             metric_sums.scores = scores
         return metric_sums
 
@@ -141,16 +146,14 @@ def _weights_by_margin(ranked: Ranked) -> Array:
     return np.add.reduceat(np.maximum([-weights, weights], 0), firsts, axis=1)
 
 
-def summarize(metric_sums: MetricSums | None) -> dict[str, float]:
-    """The metrics that the tally's sums allow. One that is undefined, like AUC for one class, is left out."""
-    if metric_sums is None or not float(metric_sums.weight):
+def summarize(sums: MetricSums | None) -> dict[str, float]:
+    if sums is None or not float(sums.weight):
         return {}
-    weight = float(metric_sums.weight)
-    means = {name: float(total) / weight for name, total in metric_sums.errors.items()}
+    weight = float(sums.weight)
+    means = {name: float(total) / weight for name, total in sums.errors.items()}
     metrics: dict[str, float] = {}
-    if (
-        scores := _weights_by_margin(metric_sums.ranked) if metric_sums.ranked else metric_sums.scores
-    ) is not None and scores.any(axis=1).all():
+    scores = _weights_by_margin(sums.ranked) if sums.ranked else sums.scores
+    if scores is not None and scores.any(axis=1).all():
         metrics |= {"auc": _area_under_curve(scores), "average_precision": _average_precision(scores)}
     if "squared" in means:
         metrics["rmse"] = math.sqrt(means["squared"])
@@ -160,17 +163,20 @@ def summarize(metric_sums: MetricSums | None) -> dict[str, float]:
         if variance > 1e-12 * means["squared_offset"]:
             metrics["r2"] = 1 - means["squared"] / variance
     if CONFUSION[0] in means:
-        cells = {name: float(metric_sums.errors[name]) for name in CONFUSION}
-        _, false_positives, false_negatives, true_positives = cells.values()
-        denominators = {
-            "precision": true_positives + false_positives,
-            "recall": true_positives + false_negatives,
-            "f1": true_positives + (false_positives + false_negatives) / 2,
-        }
-        metrics |= {
-            name: true_positives / denominator for name, denominator in denominators.items() if denominator
-        } | cells
+        cells = {name: float(sums.errors[name]) for name in CONFUSION}
+        metrics |= _precision_and_recall(cells) | cells
     return metrics
+
+
+def _precision_and_recall(cells: dict[str, float]) -> dict[str, float]:
+    """Return those of precision, recall and F1 that the confusion matrix defines."""
+    _, false_positives, false_negatives, true_positives = cells.values()
+    denominators = {
+        "precision": true_positives + false_positives,
+        "recall": true_positives + false_negatives,
+        "f1": true_positives + (false_positives + false_negatives) / 2,
+    }
+    return {name: true_positives / denominator for name, denominator in denominators.items() if denominator}
 
 
 def _average_precision(scores: Array) -> float:
@@ -195,7 +201,8 @@ def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Arra
 @kernel
 def _score_probabilities(probabilities: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
     for row in range(targets.size):
-        target, likeliest = int(targets[row]), 0
+        target = int(targets[row])
+        likeliest = 0
         for k in range(len(probabilities)):
             likeliest = k if probabilities[k, row] > probabilities[likeliest, row] else likeliest
         losses[row] = -weights[row] * math.log(max(probabilities[target, row], _MIN_PROBABILITY))

@@ -16,7 +16,7 @@ from shardfit.messages.rows import Rows
 CODING_VERSION = 2  # a coding with no time zones is still written as version 1
 
 
-# From margins to predictions. With two classes there is one margin, which is the second's.
+# How margins, the model's raw outputs, become predictions. With two classes there is one margin: the second class's.
 # With `decision` there are no probabilities: the highest margin wins, or with two classes one above 0.
 Link = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "probability", "one_against_all", "decision"]
 REGRESSION_LINKS = ("identity", "exp", "sigmoid")
@@ -39,7 +39,7 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Importance:
-    gain: float  # a share of the model's
+    gain: float  # as a share of the model's total
     splits: int
 
 
@@ -59,7 +59,9 @@ def describe_input(task: Task, columns: Sequence[object], **more: object) -> Exp
     """The coding: what another program must be given, to score with an export."""
     zones = zones_of(task)
     about: dict[str, object] = {"format": "shardfit-coding", "version": CODING_VERSION if zones else 1}
-    about |= {"classes": task.classes, "columns": columns} | ({"time_zones": zones} if zones else {})
+    about |= {"classes": task.classes, "columns": columns}
+    if zones:
+        about["time_zones"] = zones
     about |= {"indices": task.indices and task.indices.model_dump(), "missing_numbers": task.missing_numbers}
     return Export(orjson.dumps(about | more, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 

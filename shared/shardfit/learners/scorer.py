@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 
@@ -11,15 +10,15 @@ from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
 from shardfit.formats.cells.casting import MISSING_MARKERS
 from shardfit.formats.chunks import Chunk
 from shardfit.formats.readers.json_rows import Records, read_fields, read_hashed, read_indexed, with_known_keys
-from shardfit.learners import metrics as metrics_module
 from shardfit.learners.conversion import Conversion, read_settings_for
 from shardfit.learners.examples import read_examples
+from shardfit.learners.metrics import MetricEvaluator, inverse_link, pick_classes, summarize
 from shardfit.learners.model import Model
 from shardfit.learners.registry import find_learner
 from shardfit.messages.datasets import Cell, ReadOptions
 from shardfit.messages.jobs import Gaps, Scored
 from shardfit.messages.models import Contributions, NamedColumn, Prediction
-from shardfit.messages.rows import Rows, SampleBatch, as_text
+from shardfit.messages.rows import Rows, SampleBatch, TextColumn, as_text
 from shardfit.messages.sparse import BASE, FEATURES, TAG
 
 _MAX_CONTRIBUTIONS = 2_000_000  # in one reply
@@ -42,8 +41,10 @@ class Evaluation:
 
 class Scorer:
     def __init__(self, model: Model) -> None:
-        self.task, self._predictor = model.task, find_learner(model.learner).predictor(model.parameters, model.task)
-        self.inputs, self.threshold = model.inputs(), model.threshold
+        self.task = model.task
+        self._predictor = find_learner(model.learner).predictor(model.parameters, model.task)
+        self.inputs = model.inputs()
+        self.threshold = model.threshold
         if self.threshold is not None and not self.has_probabilities:
             raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
         self._conversion = Conversion(model.task, model.parameters)
@@ -65,15 +66,18 @@ class Scorer:
     def margin_classes(self) -> list[str | None]:
         """The class that each margin is of."""
         classes = self.task.classes
-        return [*classes[len(classes) == 2 :]] or [None]
+        if not classes:
+            return [None]
+        return [classes[1]] if len(classes) == 2 else [*classes]
 
     def score(self, rows: Rows) -> Scores:
         margins = self._predictor.margins(self._conversion.apply(rows))
-        link, calibrate = self._predictor.link, self._predictor.calibrate
+        link = self._predictor.link
+        calibrate = self._predictor.calibrate
         if not self.task.classes:
-            return Scores(metrics_module.inverse_link(link, margins), None, margins)
-        probabilities = (calibrate(margins) if calibrate else metrics_module.inverse_link(link, margins)).T
-        picked = metrics_module.pick_classes(link, margins, self.threshold, calibrate)
+            return Scores(inverse_link(link, margins), None, margins)
+        probabilities = (calibrate(margins) if calibrate else inverse_link(link, margins)).T
+        picked = pick_classes(link, margins, self.threshold, calibrate)
         return Scores(picked, probabilities if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
@@ -90,20 +94,30 @@ class Scorer:
         return Scored(rows=rows.count, gaps=self._count_gaps(rows), remarks=remarks)
 
     def _count_gaps(self, rows: Rows) -> Gaps:
-        rows, gaps = self._conversion.apply(rows), Gaps()
-        for name in (one.name for one in self.inputs if self.task.is_table):
-            missing, unseen = (column := rows.column(name)).count_missing(), 0
-            if (test := self._category_tests.get(name)) and missing < rows.count:
-                text = as_text(column)
-                if not all(known := test(text.levels)):
-                    counts = dict(
-                        compress(zip(text.levels, text.level_counts().tolist(), strict=True), ~np.array(known))
-                    )
-                    missing += sum(counts.pop(marker, 0) for marker in MISSING_MARKERS)  # unless NA is a category
-                    unseen = sum(counts.values())
-            gaps.missing |= {name: missing} if missing else {}
-            gaps.unseen |= {name: unseen} if unseen else {}
+        """Count, for each of a table's inputs, the missing values and the categories that the model has not seen."""
+        rows = self._conversion.apply(rows)
+        gaps = Gaps()
+        if not self.task.is_table:
+            return gaps
+        for feature in self.inputs:
+            column = rows.column(feature.name)
+            missing = column.count_missing()
+            if feature.name in self._category_tests and missing < rows.count:
+                unknown = self._count_unknown(feature.name, as_text(column))
+                missing += sum(unknown.pop(marker, 0) for marker in MISSING_MARKERS)  # unless NA is a category
+                if unseen := sum(unknown.values()):
+                    gaps.unseen[feature.name] = unseen
+            if missing:
+                gaps.missing[feature.name] = missing
         return gaps
+
+    def _count_unknown(self, name: str, text: TextColumn) -> dict[str, int]:
+        """Return the number of rows of each category that the model does not know."""
+        known = self._category_tests[name](text.levels)
+        if all(known):
+            return {}
+        counts = zip(text.levels, text.level_counts().tolist(), known, strict=True)
+        return {level: count for level, count, is_known in counts if not is_known}
 
     def score_records(
         self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
@@ -112,32 +126,36 @@ class Scorer:
             raise TooLargeError(f"this model explains at most {most:,} rows in a call")
         try:
             chunk = self._read_records(records)
-            scores = self.score(rows := chunk.rows)
+            scores = self.score(chunk.rows)
         except RowError as error:
             raise InvalidInputError(f"rows.{error.row}: {error.cause}") from None
-        labels, names = self.typed_classes(), self.task.classes
+        labels = self.typed_classes()
+        names = self.task.classes
         answers = [
             Prediction(prediction=labels[one], label=names[one]) if names else Prediction(prediction=one, value=one)
             for one in scores.predictions.tolist()
         ]
-        for answer, probabilities in (
-            () if scores.probabilities is None else zip(answers, scores.probabilities.tolist(), strict=True)
-        ):
-            answer.probabilities = dict(zip(names, probabilities, strict=True))
-        for answer, margins in zip(answers, scores.margins.T.tolist(), strict=True) if decision else ():
-            answer.decision = margins
-        for answer, margins in zip(answers, self.explain(rows).tolist(), strict=True) if explain else ():
-            answer.contributions = [
-                Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
-                for name, (*values, bias) in zip(self.margin_classes, margins, strict=True)
-            ]
-        return answers, self.review(rows, chunk.notes)
+        if scores.probabilities is not None:
+            for answer, probabilities in zip(answers, scores.probabilities.tolist(), strict=True):
+                answer.probabilities = dict(zip(names, probabilities, strict=True))
+        if decision:
+            for answer, margins in zip(answers, scores.margins.T.tolist(), strict=True):
+                answer.decision = margins
+        if explain:
+            for answer, by_margin in zip(answers, self.explain(chunk.rows).tolist(), strict=True):
+                answer.contributions = [
+                    Contributions(of_class=name, bias=bias, features=dict(zip(self.explained, values, strict=True)))
+                    for name, (*values, bias) in zip(self.margin_classes, by_margin, strict=True)
+                ]
+        return answers, self.review(chunk.rows, chunk.notes)
 
     def evaluate(self, batches: Iterable[SampleBatch], weight: str | None = None) -> Evaluation:
         """Measure the model on the rows that have a label, weighted by the column `weight` if there is one."""
-        scored, read = [], []
+        scored = []
+        read = []
         for batch in map(self._conversion.apply, batches):
-            read.append(examples := read_examples(batch, self.task, weight))
+            examples = read_examples(batch, self.task, weight)
+            read.append(examples)
             scored.append(self._predictor.margins(batch)[:, examples.kept])
         if not sum(len(examples.targets) for examples in read):
             weighing = " and a weight above 0" if weight else ""
@@ -146,14 +164,11 @@ class Scorer:
         targets = np.concatenate([examples.targets for examples in read])
         weights = np.concatenate([examples.weights for examples in read])
         losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
-        centre, predictor = float(np.average(targets, weights=weights)), self._predictor
-        evaluator = metrics_module.MetricEvaluator(
-            predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate
-        )
+        centre = float(np.average(targets, weights=weights))
+        predictor = self._predictor
+        evaluator = MetricEvaluator(predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate)
         metric_sums = evaluator.measure(margins, targets, weights, losses)
-        return Evaluation(
-            metric_sums.rows, sum(examples.unlabelled for examples in read), metrics_module.summarize(metric_sums)
-        )
+        return Evaluation(metric_sums.rows, sum(examples.unlabelled for examples in read), summarize(metric_sums))
 
     def _read_records(self, records: Records) -> Chunk:
         if self.task.indices:

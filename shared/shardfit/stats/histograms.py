@@ -9,7 +9,7 @@ from shardfit.compute.arrays import Array, frozen, offsets_of
 from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
 from shardfit.compute.threads import even_runs, in_parallel
 
-ENTRY_COST = 4  # of one pass
+ENTRY_COST = 4  # nanoseconds, roughly, to pass over one entry
 
 
 class Histograms(NamedTuple):
@@ -74,7 +74,9 @@ def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
     out, first = Histograms.blank(np.concatenate([piece.sizes for piece in pieces]), pieces[0].sums.shape[1]), 0
     for piece in pieces:
         nothing = piece._replace(spans=frozen(np.zeros_like(piece.spans)))
-        _merge(piece, nothing, out.take(slice(first, first := first + len(piece.spans))))
+        stop = first + len(piece.spans)
+        _merge(piece, nothing, out.take(slice(first, stop)))
+        first = stop
     return out.filled()
 
 
@@ -92,7 +94,8 @@ def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int],
 
 @lean_kernel
 def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
-    one, filled = unsigned(1), unsigned(out.spans[0, 0] if len(out.spans) else 0)
+    one = unsigned(1)
+    filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
     for k in range(len(out.spans)):
         at_a, stop_a = unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])
         at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])

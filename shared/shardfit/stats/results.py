@@ -237,7 +237,8 @@ def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
     from shardfit.stats.histograms import add_histograms  # loads numba
 
     added = reduce(add_histograms, filled)
-    rows, totals = add_arrays([entry.rows for entry in stats]), add_arrays([entry.totals for entry in stats])
+    rows = add_arrays([entry.rows for entry in stats])
+    totals = add_arrays([entry.totals for entry in stats])
     return NodeStats.of_arrays(first.trees, first.nodes, rows, *added, totals)
 
 

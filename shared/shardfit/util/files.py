@@ -49,7 +49,8 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         if durable:
             sync_name(path)
     except OSError as error:
-        error.filename = str(path) if str(error.filename) == str(draft) else error.filename
+        if str(error.filename) == str(draft):  # the user knows nothing of the draft
+            error.filename = str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)

@@ -28,7 +28,8 @@ def progress_bar(title: str, transient: bool = False, is_shown: bool = True) -> 
 
     def log(share: float, text: str) -> None:
         nonlocal logged
-        stage = (share > 0) + int(4 * share), "" if share else text
+        # Before the work starts, each new remark is a stage. After that, each quarter is one.
+        stage = (1 + int(4 * share), "") if share > 0 else (0, text)
         if stage != logged and any(stage) and not transient:
             tell(f"{title} {share:4.0%}  {text}")
         logged = stage

@@ -11,7 +11,8 @@ from shardfit.learners.parameters import Parameters, Predictor
 from shardfit.learners.plan import Plan
 from shardfit.messages.models import Task
 
-_ENTRY_BYTES, _ROW_BYTES = 13, 32
+_ENTRY_BYTES = 13
+_ROW_BYTES = 32
 
 
 def _count_bytes(plan: Plan) -> int:
@@ -28,7 +29,7 @@ def _update_half(plan: Plan) -> UpdateHalf:
     from shardfit.learners.linear.lbfgs.trainer import LbfgsTrainer
     from shardfit.learners.linear.online.trainer import OnlineTrainer
 
-    return (LbfgsTrainer if plan.params["solver"] == "lbfgs" else OnlineTrainer)(plan)
+    return LbfgsTrainer(plan) if plan.params["solver"] == "lbfgs" else OnlineTrainer(plan)
 
 
 def _resume(params: dict[str, Any], task: Task, start: Parameters) -> LiveLearner:
@@ -44,13 +45,13 @@ def _predictor(weights: LinearParameters, task: Task) -> Predictor:
 
 
 LINEAR = Learner(
-    LinearSettings,
-    LinearStep,
-    SavedLinear,
-    LinearParameters,
-    _count_bytes,
-    _shard_half,
-    _update_half,
-    _predictor,
-    live=LiveSupport(begin_stream, _resume),
+    settings=LinearSettings,
+    step=LinearStep,
+    saved=SavedLinear,
+    parameters=LinearParameters,
+    count_bytes=_count_bytes,
+    shard_half=_shard_half,
+    update_half=_update_half,
+    predictor=_predictor,
+    live=LiveSupport(begin=begin_stream, resume=_resume),
 )

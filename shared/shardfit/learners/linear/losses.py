@@ -54,7 +54,7 @@ def importance_aware_step(
     A step of 1 moves the prediction by `response`. The method is Karampatziakis and Langford's (2011).
     """
     plain = -rate * loss_derivative(loss, alpha, prediction, label)
-    if loss >= HINGE:
+    if loss >= HINGE:  # or quantile: the derivative is constant until the prediction reaches the label
         return plain if abs(plain) * response < abs(label - prediction) else (label - prediction) / response
     if rate * response < _SMALL_STEP:
         return plain

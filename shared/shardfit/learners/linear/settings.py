@@ -15,7 +15,7 @@ from shardfit.messages.datasets import Kind, ShardRows
 from shardfit.messages.models import Task
 
 DEFAULT_BITS = 18
-MAX_ONLINE_BITS = 28  # its table takes 32 bytes for each
+MAX_ONLINE_BITS = 28  # an online solver's table takes 32 bytes for each of 2^bits weights
 
 Penalty = Annotated[float, Field(ge=0, le=1e30)]
 
@@ -89,7 +89,8 @@ class LinearSettings(Settings):
         return self
 
     def _check_solver(self, solver: Solver, why: str) -> None:
-        for name in {name: None for own in _DEFAULTS.values() for name in own if name not in _DEFAULTS[solver]}:
+        of_other_solvers = [name for own in _DEFAULTS.values() for name in own if name not in _DEFAULTS[solver]]
+        for name in of_other_solvers:
             if getattr(self, name) is not None:
                 others = " or ".join(other for other, own in _DEFAULTS.items() if name in own)
                 raise InvalidInputError(f"{name} needs solver={others}, not {solver}{why}")

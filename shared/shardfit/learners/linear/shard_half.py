@@ -55,7 +55,9 @@ class _HashedBatch:
 class LinearShard:
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.range = shard
-        self._plan, self._read, self._keep = plan, read, keep
+        self._plan = plan
+        self._read = read
+        self._keep = keep
         starts = range(shard.start, shard.stop, plan.params["shard_rows"])
         self._spans = [range(start, min(start + starts.step, shard.stop)) for start in starts]
         self._batches: list[_HashedBatch] = []
@@ -67,21 +69,27 @@ class LinearShard:
         pass
 
     def survey(self, number: int) -> WorkerResult:
-        plan, results = self._plan, []
-        features = plan.task.features if plan.task.is_table and self.range.role == "train" else []
+        """Count the labels. Of training rows, also find the label's range, and each table column's range and sums."""
+        plan = self._plan
+        role = self.range.role
+        features = plan.task.features if plan.task.is_table and role == "train" else []
         sums = np.zeros((len(features), 3))
+        results = []
         for span in self._spans:
             batch = self._read([*plan.example_columns, *(feature.name for feature in features)], span)
-            examples = select_examples(batch, plan, self.range.role, MAX_VALUE)
-            results.append(in_role(self.range.role, count_examples(examples, plan)))
-            batch, bounds = batch.take(examples.kept), [_bounds(examples.targets)]
-            for feature, own in zip(features, sums, strict=True):
-                present = ~np.isnan(numbers := _as_numbers(batch, feature))
+            examples = select_examples(batch, plan, role, MAX_VALUE)
+            result = in_role(role, count_examples(examples, plan))
+            batch = batch.take(examples.kept)
+            bounds = [_bounds(examples.targets)]
+            for feature, column_sums in zip(features, sums, strict=True):
+                numbers = _as_numbers(batch, feature)
+                present = ~np.isnan(numbers)
                 numbers, weights = numbers[present], examples.weights[present]
-                own += (weights * numbers).sum(), weights.sum(), batch.count - len(numbers)
+                column_sums += (weights * numbers).sum(), weights.sum(), batch.count - len(numbers)
                 bounds.append(_bounds(numbers))
-            if self.range.role == "train":
-                results[-1].add(ColumnBounds(values=np.ravel(bounds)))
+            if role == "train":
+                result.add(ColumnBounds(values=np.ravel(bounds)))
+            results.append(result)
         if features:
             results.append(WorkerResult.of(ColumnSums.of_shard(number, sums)))
         return combine(results)
@@ -106,7 +114,7 @@ class LinearShard:
         examples = select_examples(batch, plan, self.range.role)
         batch = batch.take(examples.kept)
         rows = hasher.hash(batch)
-        rows = HashedRows._make((*self._keep(rows[:5]), *rows[5:]))
+        rows = HashedRows._make((*self._keep(rows[:5]), *rows[5:]))  # the first five are the large arrays
         examples = replace(examples, targets=frozen(examples.targets), weights=frozen(examples.weights))
         return _HashedBatch(span, examples, rows, frozen(read_bases(batch, plan.task)))
 
@@ -120,35 +128,47 @@ class LinearShard:
 
 class LinearShardHalf:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._settings = plan, LinearSettings(**plan.params)
+        self._plan = plan
+        self._settings = LinearSettings(**plan.params)
+        # Each training shard's number in the plan, by its first row.
         self._numbers = {shard.start: number for number, shard in enumerate(plan.shards) if shard.role == "train"}
 
     def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> LinearShard:
         return LinearShard(self._plan, shard, read, keep)
 
     def statistics(self, step: LinearStep, shards: Iterable[LinearShard]) -> WorkerResult:
-        if step.weights is None:
+        weights = step.weights
+        if weights is None:
             return combine([shard.survey(self._numbers.get(shard.range.start, 0)) for shard in shards])
-        weights, result = step.weights, WorkerResult()
-        hasher, predictor = FeatureHasher(weights.coding, self._plan.task), LinearPredictor(weights, self._plan.task)
+        hasher = FeatureHasher(weights.coding, self._plan.task)
+        predictor = LinearPredictor(weights, self._plan.task)
         named = list(weights.named_slots)
+        result = WorkerResult()
         for shard in shards:
-            own = []
-            role = shard.range.role
-            if step.asks != "moments" if role == "validation" else step.asks == "finish" and not weights.online:
-                for hashed in shard.batches(hasher):
-                    own.append(
-                        self._measure(step, predictor, role, hashed, predictor.margins_of(hashed.rows, hashed.bases))
-                    )
-            if role == "train" and step.asks == "finish":
+            parts = []
+            if shard.range.role == "validation":
+                if step.asks != "moments":
+                    parts = self._evaluate(step, predictor, shard, hasher)
+            elif step.asks == "finish":
+                if not weights.online:  # an online learner's training metrics come from its last pass
+                    parts = self._evaluate(step, predictor, shard, hasher)
                 found = shard.find_slot_names(hasher, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
-                first_seen = {str(slot): SlotName(row=shard.range.start, name=name) for slot, name in found.items()}
                 named += found  # shards come in order, so later ones need not look for these
-                own.append(WorkerResult.of(SlotNames(by_slot=first_seen)))
-            elif role == "train":
-                own = [self._learn(step, weights, predictor, shard, hasher)]
-            result = combine([result, *own])
+                by_slot = {str(slot): SlotName(row=shard.range.start, name=name) for slot, name in found.items()}
+                parts.append(WorkerResult.of(SlotNames(by_slot=by_slot)))
+            else:
+                parts = [self._learn(step, weights, predictor, shard, hasher)]
+            result = combine([result, *parts])
         return result
+
+    def _evaluate(
+        self, step: LinearStep, predictor: LinearPredictor, shard: LinearShard, hasher: FeatureHasher
+    ) -> list[WorkerResult]:
+        """Return the metric sums of each of the shard's batches, at the step's weights."""
+        return [
+            self._measure(step, predictor, shard.range.role, hashed, predictor.margins_of(hashed.rows, hashed.bases))
+            for hashed in shard.batches(hasher)
+        ]
 
     def _measure(
         self,
@@ -177,7 +197,8 @@ class LinearShardHalf:
         shard: LinearShard,
         hasher: FeatureHasher,
     ) -> WorkerResult:
-        number, asks = self._numbers[shard.range.start], step.asks
+        number = self._numbers[shard.range.start]
+        asks = step.asks
         if asks == "pass":
             return self._run_pass(step, weights, predictor, number, shard.batches(hasher))
         (hashed,) = shard.batches(hasher)
@@ -197,19 +218,20 @@ class LinearShardHalf:
         number: int,
         batches: Iterable[_HashedBatch],
     ) -> WorkerResult:
-        learner, results = OnlineLearner(self._settings, start), []
+        learner = OnlineLearner(self._settings, start)
+        results = []
         for hashed in batches:
-            margins = learner.learn(
-                hashed.rows, targets := hashed.examples.targets, hashed.examples.weights, hashed.bases
-            )
+            targets = hashed.examples.targets
+            margins = learner.learn(hashed.rows, targets, hashed.examples.weights, hashed.bases)
             losses = learner.losses(margins, targets)
             results.append(self._measure(step, predictor, "train", hashed, margins, progressive=losses))
         learner.end_pass()
         learned = learner.weights()
         assert learned.online
-        alone = self._settings.replicas == 1  # averaging would round
-        lanes = learned.online.lanes if alone else weigh_for_averaging(learned.online.lanes)
-        by_slot = lanes.reshape(-1, start.margins * (STATE_SIZE + (not alone)))
+        if self._settings.replicas == 1:  # averaging would round
+            by_slot = learned.online.lanes.reshape(-1, start.margins * STATE_SIZE)
+        else:
+            by_slot = weigh_for_averaging(learned.online.lanes).reshape(-1, start.margins * (STATE_SIZE + 1))
         state = WorkerResult.of(
             ReplicaStates.of_shard(number, by_slot, keys=learned.slots),
             ReplicaTotals.of_shard(number, learned.online.totals),

@@ -22,7 +22,8 @@ from shardfit.stats.results import WorkerResult
 class LinearTrainer(ABC):
     def __init__(self, plan: Plan) -> None:
         self.report = Report()
-        self._plan, self._settings = plan, LinearSettings(**plan.params)
+        self._plan = plan
+        self._settings = LinearSettings(**plan.params)
         self._saved = SavedLinear(step=LinearStep(asks="survey"))
 
     def first_step(self) -> LinearStep:
@@ -36,9 +37,8 @@ class LinearTrainer(ABC):
             self.report.metrics = Metrics(train=summarize(result.train), validation=summarize(result.validation))
             self._finish(self.report.metrics)
             self._warn_if_nothing_was_learned(step.weights, step.labels)
-            return step.weights.with_names(
-                {int(slot): seen.name for slot, seen in result.get(SlotNames).by_slot.items()}
-            )
+            names = {int(slot): found.name for slot, found in result.get(SlotNames).by_slot.items()}
+            return step.weights.with_names(names)
         else:
             self._continue(step.weights, step.labels, result)
         return self._saved.step
@@ -83,7 +83,8 @@ class LinearTrainer(ABC):
             self.report.warnings.append(f"Every weight is 0, so every row gets the same prediction: {cause}.")
 
     def _prepare(self, result: WorkerResult) -> None:
-        plan, label_stats = self._plan, LabelStats(self._plan, result, self.report.notes)
+        plan = self._plan
+        label_stats = LabelStats(self._plan, result, self.report.notes)
         bounds = result.get(ColumnBounds).values.reshape(-1, 2) * (-1, 1)
         labels = LabelSummary(
             rows=label_stats.rows,
@@ -94,8 +95,10 @@ class LinearTrainer(ABC):
             total_weights=label_stats.total_weights,
         )
         self._saved = SavedLinear(step=LinearStep(asks="survey", labels=labels))
-        self.report.prepared, self.report.rows = True, label_stats.rows
-        start = model.parameters if (model := read_start(plan, LinearParameters)) else None
+        self.report.prepared = True
+        self.report.rows = label_stats.rows
+        model = read_start(plan, LinearParameters)
+        start = model.parameters if model else None
         assert start is None or isinstance(start, LinearParameters)
         columns = self._choose_columns(result, bounds[1:].tolist(), start) if plan.task.is_table else []
         self._begin(initial_weights(self._settings, plan.task, columns, plan.ignored_indices, start))
@@ -103,7 +106,8 @@ class LinearTrainer(ABC):
     def _choose_columns(
         self, result: WorkerResult, bounds: list[list[float]], start: LinearParameters | None
     ) -> list[UsedColumn]:
-        columns, unused = [], []
+        columns = []
+        unused = []
         known = {column.name for column in start.coding.columns} if start else set()
         sums = result.get(ColumnSums).total().values.tolist()
         for feature, (low, high), (weighted, weight, gaps) in zip(self._plan.task.features, bounds, sums, strict=True):

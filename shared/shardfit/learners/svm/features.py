@@ -17,15 +17,18 @@ def code_rows(rows: Rows, coding: SvmCoding) -> SparseColumn:
     """With uint32 indices, ascending in each row, and float64 values that are not 0."""
     if not coding.columns:
         return widened(checked_sparse(rows, coding.ignored_indices))
-    shape, first = (rows.count, len(coding.columns)), 1
+    shape = (rows.count, len(coding.columns))
+    first = 1
     indices, values = np.empty(shape, np.uint32), np.empty(shape)
     for position, column in enumerate(coding.columns):
         if column.kind == "categorical":
             codes = as_text(rows.column(column.name)).recode(positions_of(column.levels))
-            indices[:, position], values[:, position] = first + codes, codes >= 0
+            indices[:, position] = first + codes
+            values[:, position] = codes >= 0
         else:
             numbers = (checked_numbers(rows, column.name) - column.mean) / column.scale
-            indices[:, position], values[:, position] = first, np.where(np.isnan(numbers), column.fill, numbers)
+            indices[:, position] = first
+            values[:, position] = np.where(np.isnan(numbers), column.fill, numbers)
         first += column.width
     kept = values != 0
     return SparseColumn(offsets=offsets_of(kept.sum(axis=1)), indices=indices[kept], values=values[kept])

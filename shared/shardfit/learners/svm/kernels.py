@@ -16,7 +16,8 @@ from shardfit.messages.sparse import SparseColumn
 
 _CODES = {name: code for code, name in enumerate(get_args(KernelName))}
 _RBF, _LAPLACIAN, _POLY, _LINEAR = _CODES.values()
-_BLOCK_VECTORS, _BLOCK_ROWS = 128, 2048
+_BLOCK_VECTORS = 128
+_BLOCK_ROWS = 2048
 
 
 class _KernelParams(NamedTuple):
@@ -50,7 +51,7 @@ class Vectors(NamedTuple):
 class DenseBlock(NamedTuple):
     """A few vectors, dense over the indices that any of them has."""
 
-    lookup: Array
+    lookup: Array  # from a feature's index to its row of `cells`
     cells: Array  # float64[indices, vectors]
     norms: Array
 
@@ -74,9 +75,11 @@ def weighted_kernel_sums(
     rows: Vectors, blocks: Iterator[DenseBlock] | Sequence[DenseBlock], coefficients: Array, kernel_spec: Kernel
 ) -> Array:
     """float64[margins, rows]: sums of kernels, by the coefficients float64[vectors, margins]."""
-    sums, first = np.zeros((coefficients.shape[1], len(rows.norms))), 0
+    sums = np.zeros((coefficients.shape[1], len(rows.norms)))
+    first = 0
     for block in blocks:
-        own, first = coefficients[first : first + len(block.norms)].T.copy(), first + len(block.norms)
+        own = coefficients[first : first + len(block.norms)].T.copy()
+        first = first + len(block.norms)
         for start in range(0, len(rows.norms), _BLOCK_ROWS):
             values = _kernel_block(rows.between(start, start + _BLOCK_ROWS), block, _params_of(kernel_spec))
             for margin, weights in zip(sums, own, strict=True):
@@ -103,15 +106,18 @@ def _base(product: float, params: _KernelParams) -> float:
 @inlined
 def _raised(base: float, params: _KernelParams) -> float:
     power = base
-    for _ in range(params.degree - 1 if params.code == _POLY else 0):
-        power *= base
+    if params.code == _POLY:
+        for _ in range(params.degree - 1):
+            power *= base
     return power
 
 
 @kernel
 def _diagonal(norms: Array, params: _KernelParams) -> Array:
     values = np.ones(norms.size)
-    for row in range(norms.size if params.code >= _POLY else 0):
+    if params.code < _POLY:  # RBF and Laplacian
+        return values
+    for row in range(norms.size):
         base = _base(norms[row], params)
         values[row] = (1.0 if base > 0 else 0.0) if params.normalize else _raised(base, params)
     return values
@@ -124,7 +130,8 @@ def _kernel_block(rows: Vectors, block: DenseBlock, params: _KernelParams) -> Ar
     for row in range(rows.norms.size):
         out, own = values[row], rows.norms[row]
         for entry in range(rows.offsets[row], rows.offsets[row + 1]):
-            position, value = position_of(lookup, signed(rows.indices[unsigned(entry)])), rows.values[unsigned(entry)]
+            position = position_of(lookup, signed(rows.indices[unsigned(entry)]))
+            value = rows.values[unsigned(entry)]
             if position == ABSENT:
                 continue
             if params.code == _LAPLACIAN:  # what the two have in common, which their norms count twice
@@ -134,7 +141,7 @@ def _kernel_block(rows: Vectors, block: DenseBlock, params: _KernelParams) -> Ar
             else:
                 for at in range(out.size):
                     out[at] += value * cells[unsigned(position), at]
-        if params.code < _POLY:
+        if params.code < _POLY:  # RBF and Laplacian, which decay with distance
             for at in range(out.size):
                 out[at] = exp_neg(params.gamma * max(own + norms[at] - 2.0 * out[at], 0.0))
         else:

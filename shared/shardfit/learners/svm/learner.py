@@ -8,7 +8,8 @@ from shardfit.learners.svm.settings import SvmSettings
 from shardfit.learners.svm.steps import SavedSvm, SvmStep
 from shardfit.messages.models import ExportFormat, Task
 
-_ENTRY_BYTES, _ROW_NUMBERS = 12, 25
+_ENTRY_BYTES = 12
+_ROW_NUMBERS = 25
 
 
 def _count_bytes(plan: Plan) -> int:
@@ -43,5 +44,13 @@ def _export(parameters: SvmParameters, task: Task, to: ExportFormat) -> Export:
 
 
 SVM = Learner(
-    SvmSettings, SvmStep, SavedSvm, SvmParameters, _count_bytes, _shard_half, _update_half, _predictor, _export
+    settings=SvmSettings,
+    step=SvmStep,
+    saved=SavedSvm,
+    parameters=SvmParameters,
+    count_bytes=_count_bytes,
+    shard_half=_shard_half,
+    update_half=_update_half,
+    predictor=_predictor,
+    export=_export,
 )

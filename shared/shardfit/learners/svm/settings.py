@@ -16,8 +16,9 @@ MAX_RANK = 8192
 
 _SYNONYMS = {"gaussian": "rbf", "polynomial": "poly", "laplace": "laplacian"}
 _LEAST_RANK, _USUAL_RANK = 16, 512
-_CHEAP_PRODUCTS = 4e9  # an iteration takes rows × rank²
-_SHARDS, _LEAST_SHARD_ROWS = 24, 2048
+_CHEAP_PRODUCTS = 4e9  # multiplications that are cheap for one iteration, which takes rows × rank²
+_SHARDS = 24
+_LEAST_SHARD_ROWS = 2048
 
 
 class SvmSettings(Settings):

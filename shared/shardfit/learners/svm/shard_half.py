@@ -45,14 +45,17 @@ _LARGEST_KERNEL = 1e60
 class SvmShard:
     _kernel: Kernel
     _vectors: Vectors
-    _factor: Array  # float64[rows, 1 + rank]: 1, and then the columns so far
-    _residuals: Array  # of each row's kernel with itself
+    _factor: Array  # float64[rows, 1 + rank]: a column of ones for the intercept, then the factor's columns so far
+    _residuals: Array  # float64[rows]: how much of each row's kernel with itself the factor lacks
     _solver: InteriorPointRows
-    _sampled: Array
+    _sampled: Array  # positions of the rows that are in the sample on which the model is judged
 
     def __init__(self, plan: Plan, number: int, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.role = shard.role
-        self._plan, self._number, self._read, self._keep = plan, number, read, keep
+        self._plan = plan
+        self._number = number
+        self._read = read
+        self._keep = keep
         self._examples = select_examples(read(plan.example_columns), plan, shard.role)
         self._row_ids = np.arange(shard.start, shard.stop)[self._examples.kept]
         self._rows: SparseColumn | None = None
@@ -85,12 +88,15 @@ class SvmShard:
                 self._coefficients.append(self._solver.coefficients)
 
     def survey(self, step: SvmStep) -> WorkerResult:
-        plan, result = self._plan, in_role(self.role, count_examples(self._examples, self._plan))
+        plan = self._plan
+        result = in_role(self.role, count_examples(self._examples, self._plan))
         if self.role == "train":
             classes = np.bincount(self._examples.targets.astype(np.intp), minlength=len(plan.task.classes))
             result.add(ClassCounts.of_shard(self._number, classes))
-            if step.rates and len(drawn := draw_sample(plan, self._row_ids, step.rates[0])):
-                result.sample = self._read([one.name for one in plan.task.features if one.kind != "text"], drawn)
+            if step.rates:
+                drawn = draw_sample(plan, self._row_ids, step.rates[0])
+                if len(drawn):
+                    result.sample = self._read([one.name for one in plan.task.features if one.kind != "text"], drawn)
         return result
 
     def sizes(self, step: SvmStep) -> WorkerResult:
@@ -105,7 +111,8 @@ class SvmShard:
     def pivots(self, step: SvmStep) -> WorkerResult:
         """The least keys of all shards are a draw without replacement, in proportion to what each row lacks."""
         draws = 1 - hash_to_unit(derive_seed(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
-        open_rows, keys = np.flatnonzero(self._residuals), np.zeros(len(draws))
+        open_rows = np.flatnonzero(self._residuals)
+        keys = np.zeros(len(draws))
         keys[open_rows] = -logarithms(draws[open_rows]) / self._residuals[open_rows]
         result = WorkerResult.of(ResidualTrace.of_shard(self._number, [self._residuals.sum()]))
         result.sample = self._rows_to_send(
@@ -145,7 +152,9 @@ class SvmShard:
 
     def finish(self, predictor: SvmPredictor, total_weight: float) -> WorkerResult:
         assert self._rows is not None
-        margins, targets, weights = predictor.margins_of(self._rows), self._examples.targets, self._examples.weights
+        margins = predictor.margins_of(self._rows)
+        targets = self._examples.targets
+        weights = self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
         evaluator = metrics.MetricEvaluator.of(
             self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate
@@ -163,7 +172,8 @@ class SvmShard:
 
     def _begin_factor(self, kernel_spec: Kernel) -> None:
         assert self._rows is not None
-        self._kernel, self._vectors = kernel_spec, Vectors.of(self._rows, kernel_spec)
+        self._kernel = kernel_spec
+        self._vectors = Vectors.of(self._rows, kernel_spec)
         self._diagonal = diagonal(self._vectors, kernel_spec)
         if (too_large := self._diagonal > _LARGEST_KERNEL).any():
             cause = f"its kernel with itself is over {_LARGEST_KERNEL:g}: lower gamma or degree, or set normalize=true"
@@ -173,14 +183,16 @@ class SvmShard:
         self._factor[:, 0] = 1
 
     def _extend_factor(self, pivots: Pivots) -> None:
-        rank, count = self._rank, len(pivots.vectors)
+        rank = self._rank
+        count = len(pivots.vectors)
         kernels = kernel_matrix(self._vectors, [*blocks_of(pivots.vectors, self._kernel)], self._kernel)
         kernels -= self._factor[:, 1 : 1 + rank] @ pivots.factor[:, :rank].T
         columns = solve_lower(pivots.factor[:, rank:], kernels.T)
         self._factor[:, 1 + rank : 1 + rank + count] = columns.T
         residuals = self._residuals - np.square(columns).sum(axis=0)
         self._residuals = np.where(residuals > ROUNDING * self._diagonal, residuals, 0)
-        self._rank, self._blocks = rank + count, self._blocks + 1
+        self._rank = rank + count
+        self._blocks = self._blocks + 1
 
     def _begin_margin(self, margin: int) -> None:
         if not margin:
@@ -198,7 +210,8 @@ class SvmShard:
     def _rows_to_send(self, rows: Array, numbers: dict[str, Array], with_vectors: bool = True) -> SampleBatch | None:
         assert self._rows is not None
         columns: dict[str, Column] = {name: NumberColumn(values=values[rows]) for name, values in numbers.items()}
-        columns |= {FEATURES: self._rows.take(rows)} if with_vectors else {}
+        if with_vectors:
+            columns[FEATURES] = self._rows.take(rows)
         return SampleBatch(count=len(rows), columns=columns, row_ids=self._row_ids[rows]) if len(rows) else None
 
 
@@ -213,11 +226,13 @@ class SvmShardHalf:
         if step.machine:
             predictor = SvmPredictor(step.machine)
             return combine([shard.finish(predictor, step.total_weights[shard.role]) for shard in shards])
-        sums, results = WorkerResult(), []
+        sums = WorkerResult()
+        results = []
         with one_blas_thread():
             for shard in shards:
                 if shard.role == "train" or step.asks == "survey":
-                    results.append(own := getattr(shard, step.asks)(step))
+                    own = getattr(shard, step.asks)(step)
+                    results.append(own)
                     # Add the matrices as they come, so that few are held. Samples are joined once, at the end.
                     sums = combine([sums, WorkerResult.of(*own.statistics.values())])
                     own.statistics = {}

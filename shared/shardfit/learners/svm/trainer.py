@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
 from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.metrics import summarize
@@ -38,21 +39,25 @@ from shardfit.messages.jobs import Metrics
 from shardfit.messages.rows import as_numbers
 from shardfit.stats.results import WorkerResult
 
-_SAMPLE_ROWS = 3000  # rows
-_BLOCKS, _MIN_CANDIDATES, _MAX_CANDIDATES = 4, 16, 256
+_SAMPLE_ROWS = 3000  # on which the model is judged and calibrated
+_BLOCKS = 4
+_MIN_CANDIDATES = 16
+_MAX_CANDIDATES = 256
 _MOST_SUPPORT = 20_000, 5_000_000  # vectors, and their entries
 _LOW_RANK = 0.25  # a residual trace above it is worth a note
-_FULL_RANK = 1e-6
+_FULL_RANK = 1e-6  # with a residual trace below it, the factor is as good as the kernel matrix
 _ROUNDED_AWAY = 1e9  # terms so much larger than what matters leave it few digits
-_FACTOR_PROGRESS = 0.1
+_FACTOR_PROGRESS = 0.1  # the share of a job's progress that building the factor stands for
 
 
 class SvmTrainer:
     def __init__(self, plan: Plan) -> None:
         self.report = Report()
-        self._plan, self._settings = plan, SvmSettings(**plan.params)
+        self._plan = plan
+        self._settings = SvmSettings(**plan.params)
         self._max_rank: int = plan.params["rank"]
-        self._saved = SavedSvm(step=SvmStep(asks="survey", rates=[sample_rate(plan)] * plan.task.is_table))
+        rates = [sample_rate(plan)] if plan.task.is_table else []
+        self._saved = SavedSvm(step=SvmStep(asks="survey", rates=rates))
 
     def first_step(self) -> SvmStep:
         return self._saved.step
@@ -92,8 +97,10 @@ class SvmTrainer:
 
     def _survey(self, result: WorkerResult) -> None:
         classes = result.get(ClassCounts).total().values
-        plan, label_stats = self._plan, LabelStats(self._plan, result, self.report.notes)
-        if len(absent := np.flatnonzero(classes[0] == 0)):
+        plan = self._plan
+        label_stats = LabelStats(self._plan, result, self.report.notes)
+        absent = np.flatnonzero(classes[0] == 0)
+        if len(absent):
             name = plan.task.classes[absent[0]]
             raise InvalidInputError(f"every row of class {name!r} has weight 0, or was held out for validation or cv")
         coding = SvmCoding(ignored_indices=plan.ignored_indices)
@@ -105,14 +112,16 @@ class SvmTrainer:
                 result.sample, plan.task, self._settings.standardize, where, self.report.notes
             )
         # A rare class gets its share of the sample, and others what it leaves.
-        quota = max(max(_SAMPLE_ROWS // classes.size, 20), _SAMPLE_ROWS * (label_stats.rows <= _SAMPLE_ROWS))
+        quota = _SAMPLE_ROWS if label_stats.rows <= _SAMPLE_ROWS else max(_SAMPLE_ROWS // classes.size, 20)
         rates = np.maximum(quota / classes[0], _SAMPLE_ROWS / 2 / label_stats.rows).clip(max=1).tolist()
         self._update_saved(rows=label_stats.rows, total_weights=label_stats.total_weights, coding=coding, rates=rates)
         self._set_step("sizes", coding=coding, rates=rates)
 
     def _sizes(self, result: WorkerResult) -> None:
         sizes = result.get(ValueMoments).total().values
-        settings, saved, indices = self._settings, self._saved, self._plan.task.indices
+        settings = self._settings
+        saved = self._saved
+        indices = self._plan.task.indices
         assert saved.coding
         width = (
             indices.width - len(saved.coding.ignored_indices)
@@ -121,7 +130,8 @@ class SvmTrainer:
         )
         if not sizes[0, 1]:
             raise InvalidInputError("nothing to learn from: every feature is 0")
-        mean, square = sizes[0] / (saved.rows * (width := max(width, 1)))
+        width = max(width, 1)
+        mean, square = sizes[0] / (saved.rows * width)
         variance = square - mean * mean
         gammas = {"auto": 1 / width, "scale": 1 / (width * variance) if variance > 1e-12 * square else 1.0}
         gamma = gammas[settings.gamma] if isinstance(settings.gamma, str) else settings.gamma
@@ -135,11 +145,14 @@ class SvmTrainer:
         self._set_step("pivots", kernel=self._saved.kernel, candidates=_MIN_CANDIDATES)
 
     def _pivots(self, result: WorkerResult) -> None:
-        residuals = result.get(ResidualTrace).total().values
-        self.report.prepared, self.report.rows = True, self._saved.rows
-        trace = self._saved.trace or float(residuals[0, 0])
-        self._update_saved(trace=trace, residual=float(residuals[0, 0]) / (trace or 1.0))
-        saved, columns_left, block = self._saved, self._max_rank - self._rank, None
+        residual_trace = float(result.get(ResidualTrace).total().values[0, 0])
+        self.report.prepared = True
+        self.report.rows = self._saved.rows
+        trace = self._saved.trace or residual_trace
+        self._update_saved(trace=trace, residual=residual_trace / (trace or 1.0))
+        saved = self._saved
+        columns_left = self._max_rank - self._rank
+        block = None
         assert saved.kernel
         if saved.blocks:
             self._report_progress(_FACTOR_PROGRESS * self._rank / self._max_rank)
@@ -172,7 +185,8 @@ class SvmTrainer:
     def _system(self, result: WorkerResult) -> None:
         gram = result.get(Gram).total().values
         terms = result.get(SolverTerms).total().values
-        newton, settings = self._saved.newton, self._settings
+        newton = self._saved.newton
+        settings = self._settings
         assert newton
         gap = ipm_newton.duality_gap(newton.point, gram, terms[0])
         if not math.isfinite(gap):
@@ -183,20 +197,26 @@ class SvmTrainer:
         # Once complementarity is far below the gap, what is left of that is rounding, which no step removes.
         has_stalled = terms[0, 2] < 1e-4 * settings.tol * terms[0, 0] and gap > newton.gap / 2
         continues = gap > settings.tol and newton.iteration < settings.max_iter and not has_stalled
-        if continues and (lower := ipm_newton.factorise(gram)) is not None:
+        lower = ipm_newton.factorise(gram) if continues else None
+        if lower is not None:
             newton, direction = ipm_newton.predict(newton.model_copy(update={"gap": gap}), lower, gram, terms[0])
             self._update_saved(newton=newton)
             self._set_step("predict", direction=direction)
             return
+        self._note_if_not_converged(newton, gap)
+        self._set_step("curvature")
+
+    def _note_if_not_converged(self, newton: NewtonState, gap: float) -> None:
+        settings = self._settings
         if gap > (settings.tol if newton.iteration == settings.max_iter else max(settings.tol, 1e-3)):
-            classes, margin = self._plan.task.classes, len(self._saved.solved)
+            classes = self._plan.task.classes
+            margin = len(self._saved.solved)
             which = f" for class {classes[margin]!r}" if len(classes) > 2 else ""
             advice = "raise max_iter" if newton.iteration == settings.max_iter else "scale the features, or lower C"
             self.report.notes.append(
                 f"The solver had not converged{which} after {newton.iteration:,} iteration(s), with a duality gap of "
                 f"{gap:.2g}: {advice}."
             )
-        self._set_step("curvature")
 
     def _predict(self, result: WorkerResult) -> None:
         side = result.get(CorrectorSide).total().values
@@ -206,7 +226,8 @@ class SvmTrainer:
         self._set_step("correct", direction=direction, target=target)
 
     def _correct(self, result: WorkerResult) -> None:
-        newton, direction = self._saved.newton, self._saved.step.direction
+        newton = self._saved.newton
+        direction = self._saved.step.direction
         assert newton
         assert direction is not None
         length = ipm_newton.step_length(float(result.get(Steepness).values[0]))
@@ -228,10 +249,16 @@ class SvmTrainer:
         self._update_saved(solved=[*saved.solved, solved], newton=None)
         if len(self._saved.solved) < self._plan.task.margins:
             self._begin_margin()
-        elif support[0, 0] < self._rank if saved.residual <= _FULL_RANK else (support[0] <= _MOST_SUPPORT).all():
+        elif self._may_use_support_vectors(support[0]):
             self._set_step("exact", sample=self._builder.sample_vectors)
         else:
             self._vectors(WorkerResult())
+
+    def _may_use_support_vectors(self, size: Array) -> bool:
+        """Return whether there are few enough for the model to hold. `size` counts them, and their entries."""
+        if self._saved.residual <= _FULL_RANK:
+            return bool(size[0] < self._rank)
+        return bool((size <= _MOST_SUPPORT).all())
 
     def _exact(self, result: WorkerResult) -> None:
         exact = result.get(ExactValues).total().values
@@ -241,7 +268,10 @@ class SvmTrainer:
         else:
             share, shifts = self._builder.choose_share(self._saved.solved, exact, 1 + support[0, 0] / self._rank)
             self._update_saved(exact_share=share, shifts=shifts, exact=exact)
-        self._set_step("vectors") if self._saved.exact_share else self._vectors(WorkerResult())
+        if self._saved.exact_share:
+            self._set_step("vectors")
+        else:
+            self._vectors(WorkerResult())
 
     def _vectors(self, result: WorkerResult) -> None:
         machine = self._builder.build(self._saved, result.sample)

@@ -25,25 +25,28 @@ def find_names(hasher: FeatureHasher, batches: Iterable[tuple[HashedRows, Reread
         factors = _read_factors(rows, sorted(zip(*first_seen[found].T.tolist(), slots[found].tolist(), strict=True)))
         hashes = np.array([factor for one in factors.values() for factor in one], np.uint32)
         known = hasher.names(reread(np.unique(first_seen[found, 0])), hashes)
-        names |= {slot: "*".join(known.get(one, "?") for one in factors[slot]) for slot in factors if factors[slot]}
-        names |= {slot: "Constant" for slot in factors if not factors[slot]}
+        for slot, parts in factors.items():
+            names[slot] = "*".join(known.get(part, "?") for part in parts) if parts else "Constant"
         slots = slots[~found]
     return names
 
 
 def _read_factors(rows: HashedRows, first_seen: list[tuple[int, int, int]]) -> dict[int, list[int]]:
     factors = {}
-    for row, in_row in groupby(first_seen, lambda sighting: sighting[0]):
-        terms, passed = factors_of_terms(rows, row), 0
+    for row, in_row in groupby(first_seen, lambda seen: seen[0]):
+        terms = factors_of_terms(rows, row)
+        passed = 0
         for _, term, slot in in_row:
-            factors[slot], passed = list(next(islice(terms, term - passed, None))), term + 1
+            factors[slot] = list(next(islice(terms, term - passed, None)))
+            passed = term + 1
     return factors
 
 
 @kernel
 def _find_first(rows: HashedRows, lookup: Array, wanted: int) -> Array:
     """int64[wanted, 2]: a row and one of its terms."""
-    first_seen, scratch = np.full((wanted, 2), ABSENT, np.int64), make_scratch(rows)
+    first_seen = np.full((wanted, 2), ABSENT, np.int64)
+    scratch = make_scratch(rows)
     for row in range(rows.offsets.size - 1):
         for term in range(expand(rows, row, scratch)):
             position = position_of(lookup, scratch.slots[term])

@@ -29,11 +29,11 @@ _BETWEEN_WORDS = r"[^\pL\pM\pN]+"
 class _Entries:
     """Those of one column. Each is one of the column's features."""
 
-    rows: Array
-    features: Array
-    values: Array
-    hashes: Array  # by feature, as are the names
-    names: list[str]
+    rows: Array  # by entry: its row
+    features: Array  # by entry: its feature's position in `hashes` and `names`
+    values: Array  # by entry
+    hashes: Array  # uint32, by feature
+    names: list[str]  # by feature
 
 
 class FeatureHasher:
@@ -44,24 +44,39 @@ class FeatureHasher:
         self._namespaces = {name: number for number, name in enumerate(crossed, 1)}
 
     def hash(self, rows: Rows) -> HashedRows:
+        """Return the rows' features in the form that kernels take. Refuse a row with too many terms."""
         features = self._hash_table(rows) if self._task.is_table else checked_sparse(rows, self.coding.ignored_indices)
         namespaces = features.namespaces
         namespaces = frozen(np.full(len(features.values), UNNAMED, np.uint8) if namespaces is None else namespaces)
-        has_wildcard = any(ANY in cross for cross in self._crosses)
-        resolved = resolve(self._crosses, np.flatnonzero(np.bincount(namespaces)).tolist() if has_wildcard else [])
-        crosses = np.array([(*cross, NO_THIRD)[:3] for cross in resolved], np.int64).reshape(-1, 3)
-        terms = np.diff(features.offsets) + (count_crossed(features.offsets, namespaces, crosses) if resolved else 0)
-        if (most := int(terms.max(initial=0))) > MAX_TERMS:
+        crosses = self._resolve_crosses(namespaces)
+        terms = np.diff(features.offsets)
+        if len(crosses):
+            terms = terms + count_crossed(features.offsets, namespaces, crosses)
+        most_terms = int(terms.max(initial=0))
+        if most_terms > MAX_TERMS:
             cause = f"the interactions give it over {MAX_TERMS:,} terms, which is the limit"
             raise RowError(row_number(rows, int((terms > MAX_TERMS).argmax())), cause)
-        hashes = frozen(features.indices.astype(np.uint32, copy=False))
         is_wide = features.values.dtype == np.float64
-        wide = frozen(features.values if is_wide else np.empty(0))
-        narrow = frozen(features.values[: 0 if is_wide else None].astype(np.float32, copy=False))
-        mask = (1 << self.coding.bits) - 1
         return HashedRows(
-            features.offsets, hashes, wide, narrow, namespaces, crosses, mask, self.coding.constant, most + 1
+            offsets=features.offsets,
+            hashes=frozen(features.indices.astype(np.uint32, copy=False)),
+            values=frozen(features.values if is_wide else np.empty(0)),
+            narrow_values=frozen(
+                np.empty(0, np.float32) if is_wide else features.values.astype(np.float32, copy=False)
+            ),
+            namespaces=namespaces,
+            crosses=crosses,
+            mask=(1 << self.coding.bits) - 1,
+            constant=self.coding.constant,
+            most_terms=most_terms + 1,  # with the constant
         )
+
+    def _resolve_crosses(self, namespaces: Array) -> Array:
+        """Return int64[crosses, 3], with each wildcard replaced by the namespaces that occur."""
+        has_wildcard = any(ANY in cross for cross in self._crosses)
+        present = np.flatnonzero(np.bincount(namespaces)).tolist() if has_wildcard else []
+        padded = [(*cross, NO_THIRD)[:3] for cross in resolve(self._crosses, present)]
+        return np.array(padded, np.int64).reshape(-1, 3)
 
     def names(self, rows: Rows, hashes: Array) -> dict[int, str]:
         """Of those of the hashes that are in the rows."""
@@ -83,13 +98,15 @@ class FeatureHasher:
             namespaces = np.full(len(entries.rows), self._namespaces.get(column.name, 0), np.uint8)
             pieces.append((entries.rows, entries.hashes[entries.features], entries.values, namespaces))
         positions, hashes, values, namespaces = map(np.concatenate, zip(*pieces, strict=True))
-        order, offsets = np.argsort(positions, kind="stable"), offsets_of(np.bincount(positions, minlength=rows.count))
+        order = np.argsort(positions, kind="stable")
+        offsets = offsets_of(np.bincount(positions, minlength=rows.count))
         return SparseColumn(offsets=offsets, indices=hashes[order], values=values[order], namespaces=namespaces[order])
 
     def _entries(self, rows: Rows) -> Iterator[tuple[UsedColumn, _Entries]]:
         columns = self.coding.columns
         for column, seed in zip(columns, hash_names([one.name for one in columns]).tolist(), strict=True):
-            for entries in (_read_text if column.kind in TEXT_KINDS else _read_numbers)(rows, column, seed):
+            read = _read_text if column.kind in TEXT_KINDS else _read_numbers
+            for entries in read(rows, column, seed):
                 yield column, entries
 
 
@@ -98,21 +115,27 @@ def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entrie
     gaps = np.flatnonzero(np.isnan(values))
     values[gaps] = column.fill
     kept = np.flatnonzero(values)
-    yield _Entries(kept, 0 * kept, values[kept], np.array([seed], np.uint32), [column.name])
+    yield _Entries(kept, np.zeros_like(kept), values[kept], np.array([seed], np.uint32), [column.name])
     if len(gaps):
-        yield _Entries(gaps, 0 * gaps, np.ones(len(gaps)), hash_names(["missing"], seed), [f"{column.name}:missing"])
+        yield _Entries(
+            gaps, np.zeros_like(gaps), np.ones(len(gaps)), hash_names(["missing"], seed), [f"{column.name}:missing"]
+        )
 
 
 def _read_text(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
     text = as_text(rows.column(column.name))
     present = np.flatnonzero(text.codes >= 0)
-    features, spellings, mark = text.codes[present], text.levels, ":"
+    features = text.codes[present]
+    spellings = text.levels
+    mark = ":"
     if column.kind == "text":
         texts = pc.split_pattern_regex(pc.utf8_lower(pa.array(text.levels, pa.large_string())), _BETWEEN_WORDS)
-        words, offsets = texts.values.dictionary_encode(), np.asarray(texts.offsets, np.int64)
+        words = texts.values.dictionary_encode()
+        offsets = np.asarray(texts.offsets, np.int64)
         starts, stops = offsets[features], offsets[features + 1]
         present, features = np.repeat(present, stops - starts), np.asarray(words.indices)[ranges(starts, stops)]
-        spellings, mark = words.dictionary.to_pylist(), "^"
+        spellings = words.dictionary.to_pylist()
+        mark = "^"
         if "" in spellings:  # from punctuation at either end
             is_word = features != spellings.index("")
             present, features = present[is_word], features[is_word]

@@ -10,8 +10,8 @@ from shardfit.errors import InvalidInputError, TooLargeError, quoted
 from shardfit.formats.cells.names import find_column
 from shardfit.messages.models import Task
 
-ANY = -1
-UNNAMED = ord(" ")
+ANY = -1  # the wildcard namespace, written ":"
+UNNAMED = ord(" ")  # the default namespace
 MAX_CROSSES = 100_000
 
 Cross = tuple[int, ...]
@@ -19,8 +19,10 @@ Cross = tuple[int, ...]
 
 def read_interactions(interactions: Sequence[str], task: Task) -> tuple[list[Cross], list[str]]:
     """The crosses of namespaces, and for a table the columns of namespaces 1, 2 and so on."""
-    is_table, crosses = task.is_table, []
-    names, columns = [feature.name for feature in task.features], dict[str, int]()
+    is_table = task.is_table
+    crosses = []
+    names = [feature.name for feature in task.features]
+    columns = dict[str, int]()
     for interaction in interactions:
         factors = interaction.split("*") if is_table or "*" in interaction else list(interaction)
         if len(factors) not in (2, 3):
@@ -45,7 +47,8 @@ def resolve(crosses: Sequence[Cross], present: Sequence[int]) -> list[Cross]:
     """
     chosen: dict[Cross, Cross] = {}
     every = islice(chain.from_iterable(_fill_in(cross, present) for cross in crosses), MAX_CROSSES + 1)
-    if len(ordered := sorted(every, key=lambda factors: (len(factors), factors))) > MAX_CROSSES:
+    ordered = sorted(every, key=lambda factors: (len(factors), factors))
+    if len(ordered) > MAX_CROSSES:
         raise TooLargeError(f"the interactions cross namespaces in over {MAX_CROSSES:,} ways")
     for factors in ordered:
         ascending = tuple(sorted(factors))

@@ -9,8 +9,8 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import inlined, kernel, signed, unsigned
 
-CONSTANT = 11650396
-NO_THIRD = -1
+CONSTANT = 11650396  # the hash of Vowpal Wabbit's constant feature
+NO_THIRD = -1  # in place of the third namespace of a pair
 
 _FNV_PRIME = 16777619
 _LOW = 0xFFFFFFFF
@@ -21,22 +21,22 @@ class HashedRows(NamedTuple):
 
     offsets: Array  # int64
     hashes: Array  # uint32
-    values: Array  # float64, or empty where they fit the next
+    values: Array  # float64, or empty if `narrow_values` holds them
     narrow_values: Array  # float32
     namespaces: Array  # uint8
     crosses: Array  # int64[crosses, 3], with equal namespaces side by side
-    mask: int
-    constant: bool
-    most_terms: int
+    mask: int  # of a hash's bits that make its slot
+    constant: bool  # whether each row has the constant feature
+    most_terms: int  # an upper bound on one row's terms
 
 
 class Scratch(NamedTuple):
     """For one row. A kernel makes its own."""
 
-    slots: Array  # of the terms
-    values: Array
-    starts: Array  # of each namespace's run in `grouped`
-    grouped: Array  # the row's features
+    slots: Array  # int64[terms]
+    values: Array  # float64[terms]
+    starts: Array  # int64: where each namespace's run begins in `grouped`
+    grouped: Array  # int64: positions of the row's features, sorted by namespace
 
 
 @kernel
@@ -68,6 +68,7 @@ def _add_crosses(rows: HashedRows, row: int, scratch: Scratch, count: int) -> in
     slots, values, starts, grouped = scratch
     hashes = rows.hashes[rows.offsets[row] : rows.offsets[row + 1]]
     namespaces = rows.namespaces[rows.offsets[row] : rows.offsets[row + 1]]
+    # A counting sort by namespace. Filling `grouped` moves each start down to its own place in `starts`.
     starts[:] = 0
     for entry in range(hashes.size):
         starts[signed(namespaces[entry]) + 2] += 1
@@ -84,7 +85,8 @@ def _add_crosses(rows: HashedRows, row: int, scratch: Scratch, count: int) -> in
             half = signed(hashes[grouped[i]]) * _FNV_PRIME & _LOW
             for j in range(i if second == first else starts[second], starts[second + 1]):
                 other = unsigned(grouped[unsigned(j)])
-                pair, value = half ^ signed(hashes[other]), values[grouped[i]] * values[other]
+                pair = half ^ signed(hashes[other])
+                value = values[grouped[i]] * values[other]
                 if third == NO_THIRD:
                     slots[unsigned(count)], values[unsigned(count)] = pair & rows.mask, value
                     count += 1
@@ -100,7 +102,8 @@ def _add_crosses(rows: HashedRows, row: int, scratch: Scratch, count: int) -> in
 @kernel
 def count_crossed(offsets: Array, namespaces: Array, crosses: Array) -> Array:
     """int64[rows]: the terms that interactions add."""
-    counts, sizes = np.zeros(offsets.size - 1, np.int64), np.zeros(256, np.int64)
+    counts = np.zeros(offsets.size - 1, np.int64)
+    sizes = np.zeros(256, np.int64)
     for row in range(counts.size):
         sizes[:] = 0
         for entry in range(offsets[row], offsets[row + 1]):
@@ -117,9 +120,11 @@ def count_crossed(offsets: Array, namespaces: Array, crosses: Array) -> Array:
 def factors_of_terms(rows: HashedRows, row: int) -> Iterator[Sequence[int]]:
     """The hashes that each of a row's terms is made of, in the order of `expand`."""
     entries = slice(rows.offsets[row], rows.offsets[row + 1])
-    hashes, namespaces = rows.hashes[entries], rows.namespaces[entries]
+    hashes = rows.hashes[entries]
+    namespaces = rows.namespaces[entries]
     yield from zip(hashes.tolist())
-    yield from [()] * rows.constant
+    if rows.constant:
+        yield ()
     for cross in rows.crosses.tolist():
         runs = groupby(namespace for namespace in cross if namespace != NO_THIRD)
         choices = [combinations_with_replacement(hashes[namespaces == one].tolist(), len([*run])) for one, run in runs]

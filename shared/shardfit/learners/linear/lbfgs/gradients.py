@@ -23,7 +23,8 @@ def find_moments(rows: HashedRows, importances: Array) -> tuple[Array, Array]:
     """The slots that occur, ascending, and float64[slots, 2]: their weighted sums of values and of squares."""
     capacity = 1 << 12
     while True:
-        slots, moments = np.empty(capacity, np.int64), np.zeros((capacity, 2))
+        slots = np.empty(capacity, np.int64)
+        moments = np.zeros((capacity, 2))
         count = _add_moments(rows, frozen(importances), empty_lookup(capacity), slots, moments)
         if count != ABSENT:
             order = np.argsort(slots[:count])
@@ -35,7 +36,8 @@ def find_moments(rows: HashedRows, importances: Array) -> tuple[Array, Array]:
 @kernel
 def _add_moments(rows: HashedRows, importances: Array, lookup: Array, slots: Array, moments: Array) -> int:
     """The number of slots, or ABSENT if there is no room for them."""
-    count, scratch = 0, make_scratch(rows)
+    count = 0
+    scratch = make_scratch(rows)
     for row in range(importances.size):
         for term in range(expand(rows, row, scratch)):
             slot, value = scratch.slots[unsigned(term)], scratch.values[unsigned(term)]
@@ -43,7 +45,9 @@ def _add_moments(rows: HashedRows, importances: Array, lookup: Array, slots: Arr
             if lookup[place, 0] == ABSENT:
                 if count == slots.size:
                     return ABSENT
-                lookup[place, 0], lookup[place, 1], slots[count] = slot, count, slot
+                lookup[place, 0] = slot
+                lookup[place, 1] = count
+                slots[count] = slot
                 count += 1
             moments[lookup[place, 1], 0] += importances[row] * value
             moments[lookup[place, 1], 1] += importances[row] * value * value
@@ -63,12 +67,11 @@ def loss_and_gradient(
     classifies: bool,
 ) -> Array:
     """float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss. Squares are halved."""
-    sums, scratch = np.zeros((len(weights) + 2, intercepts.size)), make_scratch(rows)
+    sums = np.zeros((len(weights) + 2, intercepts.size))
+    scratch = make_scratch(rows)
     for row in range(targets.size):
-        count, importance = (
-            expand_to_positions(rows, row, scratch, lookup),
-            importances[row] * (0.5 if loss == SQUARED else 1.0),
-        )
+        count = expand_to_positions(rows, row, scratch, lookup)
+        importance = importances[row] * (0.5 if loss == SQUARED else 1.0)
         for margin in range(intercepts.size):
             prediction = weighted_sum(scratch, count, weights, margin) + intercepts[margin] + bases[row]
             label = label_for(targets[row], margin, intercepts.size, classifies)

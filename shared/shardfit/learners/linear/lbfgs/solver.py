@@ -5,8 +5,8 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.learners.linear.steps import LbfgsState
 
-_HISTORY = 10
-_ARMIJO = 1e-4  # of the decrease that the slope promises
+_HISTORY = 10  # pairs of a move and its change in the gradient
+_ARMIJO = 1e-4  # a trial must gain this share of the decrease that the gradient predicts
 _ROUNDING = 1e-15
 
 
@@ -16,16 +16,20 @@ def begin(point: Array) -> LbfgsState:
 
 def advance(state: LbfgsState, loss: float, gradient: Array, l1: Array) -> tuple[LbfgsState, bool]:
     """From the smooth loss at the trial and its gradient to the next trial, and whether this one was accepted."""
-    objective, move = loss + _dot(l1, np.abs(state.trial)), state.trial - state.point
+    objective = loss + _dot(l1, np.abs(state.trial))
+    move = state.trial - state.point
     moves, turns = state.moves, state.turns
     if state.objective is not None:
-        expected_change, change = _dot(pseudo_gradient(state, l1), move), objective - state.objective
+        expected_change = _dot(pseudo_gradient(state, l1), move)
+        change = objective - state.objective
         if not change <= _ARMIJO * expected_change:
+            # Backtrack to the minimum of a parabola, kept between a tenth and a half of the step.
             shortening = (
                 min(max(expected_change / (2 * (expected_change - change)), 0.1), 0.5) if np.isfinite(change) else 0.1
             )
             return _with_next_trial(state.model_copy(update={"length": state.length * shortening}), l1), False
-        if _dot(move, turn := gradient - state.gradient) > _ROUNDING * _dot(turn, turn):
+        turn = gradient - state.gradient
+        if _dot(move, turn) > _ROUNDING * _dot(turn, turn):  # else the pair shows no positive curvature
             moves, turns = [*moves, move][-_HISTORY:], [*turns, turn][-_HISTORY:]
     reached = {"point": state.trial, "objective": objective, "gradient": gradient, "moves": moves, "turns": turns}
     state = state.model_copy(update=reached)
@@ -38,7 +42,8 @@ def advance(state: LbfgsState, loss: float, gradient: Array, l1: Array) -> tuple
 
 def pseudo_gradient(state: LbfgsState, l1: Array) -> Array:
     """Of the whole objective at the best point. All are 0 at the optimum."""
-    gradient, point = state.gradient, state.point
+    gradient = state.gradient
+    point = state.point
     at_zero = np.sign(gradient) * np.maximum(np.abs(gradient) - l1, 0)
     return np.asarray(np.where(point == 0, at_zero, gradient + l1 * np.sign(point)))
 
@@ -57,7 +62,8 @@ def _with_next_trial(state: LbfgsState, l1: Array) -> LbfgsState:
 
 def _two_loop_recursion(steepest: Array, moves: list[Array], turns: list[Array]) -> Array:
     """Times the inverse of the curvature that the latest moves have shown."""
-    direction, alphas = steepest.copy(), []
+    direction = steepest.copy()
+    alphas = []
     curvatures = [_dot(move, turn) for move, turn in zip(moves, turns, strict=True)]
     for move, turn, curvature in zip(moves[::-1], turns[::-1], curvatures[::-1], strict=True):
         alphas.append(_dot(move, direction) / curvature)

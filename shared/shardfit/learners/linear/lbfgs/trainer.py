@@ -20,7 +20,7 @@ from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult
 
-_MIN_CLASS_SHARE = 1e-15  # of a class
+_MIN_CLASS_SHARE = 1e-15  # keeps the first intercepts finite
 
 
 class LbfgsTrainer(LinearTrainer):
@@ -37,7 +37,8 @@ class LbfgsTrainer(LinearTrainer):
         pass
 
     def _choose_scales(self, weights: LinearParameters, labels: LabelSummary, result: WorkerResult) -> None:
-        moments, weight = result.get(SlotMoments).total(), labels.total_weights["train"]
+        moments = result.get(SlotMoments).total()
+        weight = labels.total_weights["train"]
         assert moments.keys is not None
         if not len(moments.keys):
             raise InvalidInputError("nothing to learn from: every feature is 0")
@@ -56,31 +57,26 @@ class LbfgsTrainer(LinearTrainer):
     def _take_step(
         self, descent: LbfgsState, weights: LinearParameters, labels: LabelSummary, result: WorkerResult
     ) -> None:
-        saved, settings, weight = self._saved, self._settings, labels.total_weights["train"]
-        assert saved.centres is not None
-        assert saved.scales is not None
+        """Give the solver the loss at its trial point, and then ask for the next trial or finish."""
+        saved = self._saved
+        settings = self._settings
         assert settings.tol
         assert settings.max_iter
-        sums, (l1, l2) = result.get(LossGradient).total().values, settings.penalties()
-        by_intercept, loss = sums[-2] * settings.fit_intercept, float(sums[-1].sum())
-        by_weight = sums[:-2] + l2 * weights.matrix() - saved.centres[:, None] * by_intercept
-        gradient = (np.vstack([by_weight, by_intercept]) / saved.scales[:, None] / weight).ravel()
-        l1_by_weight = np.repeat(np.append(l1 / weight / saved.scales[:-1], 0), weights.margins)
-        smooth = (loss + l2 / 2 * float(np.square(weights.values).sum())) / weight
-        descent, accepted = lbfgs.advance(descent, smooth, gradient, l1_by_weight)
+        loss, gradient, l1 = self._scaled_objective(weights, labels, result.get(LossGradient).total().values)
+        descent, accepted = lbfgs.advance(descent, loss, gradient, l1)
 
         assert descent.objective is not None
         # The gradient of squares has the label's unit, so it is measured against the error that is left.
         unit = math.sqrt(2 * descent.objective) if weights.loss == "squared" else 1.0
-        gradient_norm = float(np.abs(lbfgs.pseudo_gradient(descent, l1_by_weight)).max()) / max(unit, 1e-300)
-        iteration = saved.iteration + accepted
+        gradient_norm = float(np.abs(lbfgs.pseudo_gradient(descent, l1)).max()) / max(unit, 1e-300)
+        iteration = saved.iteration + 1 if accepted else saved.iteration
         closeness = max(saved.closeness, min(math.log(max(gradient_norm, 1e-300)) / math.log(settings.tol), 1) * 0.99)
         self._saved = saved.model_copy(update={"iteration": iteration, "closeness": closeness})
         if accepted:
             metrics = Metrics(train={"objective": descent.objective}, validation=summarize(result.validation))
             progress = 1 - (1 - closeness) * (1 - iteration / (settings.max_iter + 1))
             self.report.iterations.append(Iteration(iteration, progress, metrics))
-        converged = gradient_norm <= settings.tol or lbfgs.is_stuck(descent, l1_by_weight)
+        converged = gradient_norm <= settings.tol or lbfgs.is_stuck(descent, l1)
         if not converged and iteration < settings.max_iter:
             self._evaluate(weights, descent)
             return
@@ -89,6 +85,25 @@ class LbfgsTrainer(LinearTrainer):
                 f"L-BFGS had not converged after {iteration:,} iteration(s): raise max_iter, or penalise more."
             )
         self._set_step("finish", self._weights_at(descent.point, weights), descent=None)
+
+    def _scaled_objective(
+        self, weights: LinearParameters, labels: LabelSummary, sums: Array
+    ) -> tuple[float, Array, Array]:
+        """Return the mean loss with its L2 penalty, its gradient, and each coordinate's L1 penalty.
+
+        `sums` is the shards' `LossGradient`. The two arrays are flat, and in the solver's scaled coordinates.
+        """
+        centres, scales = self._saved.centres, self._saved.scales
+        assert centres is not None
+        assert scales is not None
+        total_weight = labels.total_weights["train"]
+        l1, l2 = self._settings.penalties()
+        by_intercept = sums[-2] * self._settings.fit_intercept
+        by_weight = sums[:-2] + l2 * weights.matrix() - centres[:, None] * by_intercept
+        gradient = (np.vstack([by_weight, by_intercept]) / scales[:, None] / total_weight).ravel()
+        l1_by_coordinate = np.repeat(np.append(l1 / total_weight / scales[:-1], 0), weights.margins)
+        loss = (float(sums[-1].sum()) + l2 / 2 * float(np.square(weights.values).sum())) / total_weight
+        return loss, gradient, l1_by_coordinate
 
     def _evaluate(self, weights: LinearParameters, descent: LbfgsState) -> None:
         self._set_step("gradient", self._weights_at(descent.trial, weights), descent=descent)

@@ -9,7 +9,7 @@ from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.parameters import Parameters
 from shardfit.messages.models import Task
 
-_LOGISTIC_RANGE = (-50.0, 50.0)
+_LOGISTIC_RANGE = (-50.0, 50.0)  # to which Vowpal Wabbit clips log-odds
 
 
 def initial_weights(
@@ -24,7 +24,8 @@ def initial_weights(
         columns = [*start.coding.columns, *(column for column in columns if column.name not in known)]
         coding = start.coding.model_copy(update={"columns": columns})
         return start.model_copy(update={"coding": coding, "link": link, "quantile_alpha": settings.quantile_alpha})
-    margins, is_online = task.margins, settings.solver != "lbfgs"
+    margins = task.margins
+    is_online = settings.solver != "lbfgs"
     coding = LinearCoding(
         bits=settings.slot_bits(task),
         interactions=settings.interactions,

@@ -26,7 +26,8 @@ class LinearPredictor:
         self.link = weights.link
         self.explained: list[str] = []
         self.lookup = lookup_of(weights.slots)
-        self._weights, self._task = weights, task
+        self._weights = weights
+        self._task = task
         self._hasher = FeatureHasher(weights.coding, task)
 
     def margins(self, rows: Rows) -> Array:
@@ -40,9 +41,11 @@ class LinearPredictor:
         return np.clip(margins, *weights.online.label_range) if weights.online and not self._task.classes else margins
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
-        if (loss := self._weights.loss) not in _OWN_METRICS:
+        loss = self._weights.loss
+        if loss not in _OWN_METRICS:
             return {}
-        alpha, classifies = self._weights.quantile_alpha, bool(self._task.classes)
+        alpha = self._weights.quantile_alpha
+        classifies = bool(self._task.classes)
         return {_OWN_METRICS[loss]: row_losses(LOSS_CODES[loss], alpha, margins, frozen(targets), classifies)}
 
     def explain(self, rows: Rows) -> Array:
@@ -70,7 +73,8 @@ def weighted_sum(scratch: Scratch, count: int, weights: Array, margin: int) -> f
 
 @kernel
 def _predict_margins(rows: HashedRows, lookup: Array, weights: Array) -> Array:
-    margins, scratch = np.empty((weights.shape[1], rows.offsets.size - 1)), make_scratch(rows)
+    margins = np.empty((weights.shape[1], rows.offsets.size - 1))
+    scratch = make_scratch(rows)
     for row in range(margins.shape[1]):
         count = expand_to_positions(rows, row, scratch, lookup)
         for margin in range(len(margins)):

@@ -18,8 +18,8 @@ from shardfit.messages.sparse import name_of_index
 Solver = Literal["sgd", "ftrl", "lbfgs"]
 LossName = Literal["squared", "logistic", "hinge", "quantile"]
 
-STATE_SIZE = 3
-NAMED_WEIGHTS = 1000
+STATE_SIZE = 3  # numbers that an online solver keeps for each weight
+NAMED_WEIGHTS = 1000  # a model keeps the feature names of this many of its largest weights
 
 
 class OnlineState(Message):
@@ -97,8 +97,9 @@ class LinearParameters(Parameters):
         from shardfit.formats.readers.vw_hash import hash_names  # loads numba
         from shardfit.learners.linear.features.category_hash import hash_levels
 
-        seed, mask = int(hash_names([column])[0]), (1 << self.coding.bits) - 1
-        slots = np.append(self.slots, mask + 1)
+        seed = int(hash_names([column])[0])
+        mask = (1 << self.coding.bits) - 1
+        slots = np.append(self.slots, mask + 1)  # a sentinel, so that every search lands on an element
 
         def test(levels: list[str]) -> list[bool]:
             asked = hash_levels(levels, seed).astype(np.int64) & mask
@@ -122,11 +123,11 @@ class LinearParameters(Parameters):
         return self.model_copy(update={"named_slots": slots, "names": [names[slot] for slot in slots]})
 
     def top_weights(self) -> dict[str, list[float]]:
-        names, slots = self.known_names(), self.largest_slots()
+        names = self.known_names()
+        slots = self.largest_slots()
         listed = {"Constant": self.intercepts.tolist()} if self.intercepts.any() else {}
-        for slot, weights in zip(
-            slots.tolist(), self.matrix()[np.searchsorted(self.slots, slots)].tolist(), strict=True
-        ):
+        by_slot = self.matrix()[np.searchsorted(self.slots, slots)].tolist()
+        for slot, weights in zip(slots.tolist(), by_slot, strict=True):
             name = names.get(slot, "")
             listed[name if name and name not in listed else f"{name}#{slot}"] = weights
         return dict(sorted(listed.items(), key=lambda entry: -max(map(abs, entry[1]))))
@@ -135,4 +136,6 @@ class LinearParameters(Parameters):
 def link_for(task: Task, is_logistic: bool) -> Link:
     if not task.classes:
         return "sigmoid" if is_logistic else "identity"
-    return "decision" if not is_logistic else "logistic" if len(task.classes) == 2 else "one_against_all"
+    if not is_logistic:
+        return "decision"
+    return "logistic" if len(task.classes) == 2 else "one_against_all"

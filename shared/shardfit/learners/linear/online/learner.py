@@ -23,18 +23,29 @@ from shardfit.learners.parameters import REGRESSION_LINKS
 
 
 def update_rule(settings: LinearSettings, weights: LinearParameters) -> UpdateRule:
-    loss, classifies = LOSS_CODES[weights.loss], weights.link not in REGRESSION_LINKS
-    rates = float(settings.learning_rate or 0), float(settings.beta or 0), *map(float, settings.penalties())
-    return UpdateRule(weights.solver == "ftrl", loss, weights.quantile_alpha, classifies, *rates)
+    l1, l2 = settings.penalties()
+    return UpdateRule(
+        is_ftrl=weights.solver == "ftrl",
+        loss=LOSS_CODES[weights.loss],
+        alpha=weights.quantile_alpha,
+        classifies=weights.link not in REGRESSION_LINKS,
+        learning_rate=float(settings.learning_rate or 0),
+        beta=float(settings.beta or 0),
+        l1=float(l1),
+        l2=float(l2),
+    )
 
 
 class OnlineLearner:
     def __init__(self, settings: LinearSettings, start: LinearParameters) -> None:
         assert start.online
-        online, self._start, self._rule = start.online, start, update_rule(settings, start)
+        online = start.online
+        self._start = start
+        self._rule = update_rule(settings, start)
         self._cells = np.zeros((1 << start.coding.bits, start.margins, CELL_SIZE))
         self._cells[start.slots, :, :STATE_SIZE] = online.lanes.reshape(-1, start.margins, STATE_SIZE)
-        self._table, self._totals = self._cells.reshape(-1), online.totals.reshape(-1, 2).copy()
+        self._table = self._cells.reshape(-1)
+        self._totals = online.totals.reshape(-1, 2).copy()
         self._shared = np.array([*online.label_range, online.gravity, online.contraction])
 
     def learn(self, rows: HashedRows, targets: Array, importances: Array, bases: Array) -> Array:

@@ -29,12 +29,15 @@ class LiveLinearLearner:
     def __init__(self, params: dict[str, Any], task: Task, start: Parameters) -> None:
         assert isinstance(start, LinearParameters)
         assert start.online
-        self._settings, self._task = LinearSettings(**params), task
-        self._learner, self._hasher = OnlineLearner(self._settings, start), FeatureHasher(start.coding, task)
+        self._settings = LinearSettings(**params)
+        self._task = task
+        self._learner = OnlineLearner(self._settings, start)
+        self._hasher = FeatureHasher(start.coding, task)
         self._conversion = Conversion(task)
         self._awaits_negative = start.online.awaits_negative
         self._names = start.known_names()
-        self._unnamed: list[tuple[HashedRows, Reread]] = []  # since the last save, which the stream's log limits
+        # The batches learned since the last save, in which to look for names. The stream's log limits their number.
+        self._unnamed: list[tuple[HashedRows, Reread]] = []
 
     def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
         rows = self._conversion.apply(rows)
@@ -46,11 +49,13 @@ class LiveLinearLearner:
             raise RowError(error.row, error.cause + advice) from None
         labelled = ~np.isnan(targets)
         importances = read_weights(rows, weight, labelled) if weight in rows.columns else np.ones(rows.count)
-        hashed, bases = self._hasher.hash(rows), read_bases(rows, task)
+        hashed = self._hasher.hash(rows)
+        bases = read_bases(rows, task)
 
         margins = self._learner.learn(hashed, targets if learn else np.full(rows.count, np.nan), importances, bases)
         if learn:
-            self._task, self._awaits_negative = task, awaits_negative
+            self._task = task
+            self._awaits_negative = awaits_negative
             self._unnamed.append((hashed, reread))
         losses = self._learner.losses(margins, np.nan_to_num(targets)).astype(object)
         losses[~labelled] = None
@@ -67,7 +72,8 @@ class LiveLinearLearner:
         weights.online.awaits_negative = self._awaits_negative
         wanted = np.setdiff1d(weights.largest_slots(), list(self._names)).astype(np.int64)
         weights = weights.with_names(self._names | find_names(self._hasher, self._unnamed, wanted))
-        self._names, self._unnamed = weights.known_names(), []
+        self._names = weights.known_names()
+        self._unnamed = []
         return self._task, weights
 
     def _settle_classes(self, rows: Rows) -> tuple[Task, bool]:
@@ -75,21 +81,23 @@ class LiveLinearLearner:
             return self._task, False
         labels = as_numbers(rows.column(self._task.label.name))
         negatives = labels[(labels == 0) | (labels == -1)]
-        if not len(negatives) or negatives[0] == -1:
-            return self._task, not len(negatives)
+        if not len(negatives):
+            return self._task, True
+        if negatives[0] == -1:
+            return self._task, False
         return self._task.model_copy(update={"classes": ["0", "1"]}), False
 
     def _predictions(self, margins: Array) -> list[Any]:
         if len(margins) > 1:
             classes = self._task.classes if self._task.label.kind in TEXT_KINDS else self._task.class_numbers()
             return [classes[position] for position in margins.argmax(axis=0).tolist()]
-        return list(
-            (inverse_link("logistic", margins)[1] if self._settings.link == "logistic" else margins[0]).tolist()
-        )
+        predictions = inverse_link("logistic", margins)[1] if self._settings.link == "logistic" else margins[0]
+        return list(predictions.tolist())
 
 
 def _read_tags(rows: Rows) -> list[str | None]:
-    if not isinstance(tags := rows.columns.get(TAG), TextColumn):
+    tags = rows.columns.get(TAG)
+    if not isinstance(tags, TextColumn):
         return [None] * rows.count
     levels = [*(" ".join(level.splitlines()) for level in tags.levels), None]
     return [levels[code] for code in tags.codes.tolist()]

@@ -19,20 +19,22 @@ class OnlineTrainer(LinearTrainer):
     def _continue(self, weights: LinearParameters, labels: LabelSummary, result: WorkerResult) -> None:
         if self._saved.iteration:
             self._report_pass(Metrics(validation=summarize(result.validation)))
-        replicas, learned = self._settings.replicas or 1, result.get(ReplicaStates).total()
+        replicas = self._settings.replicas or 1
+        states = result.get(ReplicaStates).total()
         assert weights.online
-        assert learned.keys is not None
-        seen = (*weights.online.label_range, *((-1, 1) if labels.shares else (labels.lowest, labels.highest)))
+        assert states.keys is not None
+        lanes = states.values.ravel() if replicas == 1 else average(states.values, update_rule(self._settings, weights))
+        label_bounds = (-1, 1) if labels.shares else (labels.lowest, labels.highest)
+        seen = (*weights.online.label_range, *label_bounds)
         online = OnlineState(
-            lanes=learned.values.ravel()
-            if replicas == 1
-            else average(learned.values, update_rule(self._settings, weights)),
+            lanes=lanes,
             totals=result.get(ReplicaTotals).total().values[0] / replicas,
             label_range=(min(seen), max(seen)),
         )
-        done, progressive = self._saved.iteration + 1, summarize(result.train)
+        done = self._saved.iteration + 1
         asks = "finish" if done == self._settings.passes else "pass"
-        self._set_step(asks, with_state(weights, learned.keys, online), iteration=done, progressive=progressive)
+        averaged = with_state(weights, states.keys, online)
+        self._set_step(asks, averaged, iteration=done, progressive=summarize(result.train))
 
     def _finish(self, metrics: Metrics) -> None:
         self._report_pass(metrics)

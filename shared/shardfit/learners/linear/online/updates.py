@@ -15,8 +15,10 @@ from shardfit.learners.linear.features.terms import HashedRows, expand, make_scr
 from shardfit.learners.linear.losses import LOGISTIC, importance_aware_step, label_for, loss_derivative, loss_value
 
 CELL_SIZE = 4
+# A cell holds the weight, its sum of squared gradients, the largest value seen, and its current learning rate.
 WEIGHT, SQUARES, SCALE, RATE = range(CELL_SIZE)
 LINEAR = SCALE  # FTRL's z
+# `shared` holds the range to which predictions are clipped, and the pending L1 and L2 penalties.
 LOW, HIGH, GRAVITY, CONTRACTION = range(4)
 
 _LEAST_VALUE = 1.084202e-19  # as in Vowpal Wabbit
@@ -26,8 +28,8 @@ _LEAST_SQUARE = 1e-200
 
 class UpdateRule(NamedTuple):
     is_ftrl: bool
-    loss: int
-    alpha: float
+    loss: int  # one of LOSS_CODES
+    alpha: float  # of the quantile loss
     classifies: bool
     learning_rate: float
     beta: float
@@ -42,20 +44,25 @@ def learn_rows(
     importances: Array,
     bases: Array,
     rule: UpdateRule,
-    table: Array,  # this and the rest are changed: flat cells
-    totals: Array,  # float64[margins, 2]
-    shared: Array,  # LOW, HIGH, GRAVITY and CONTRACTION
+    table: Array,  # changed: float64[slots * margins * CELL_SIZE]
+    totals: Array,  # changed: float64[margins, 2]
+    shared: Array,  # changed: LOW, HIGH, GRAVITY and CONTRACTION
 ) -> Array:
     """float64[margins, rows]: predictions, each from before its row was learned."""
-    margins, scratch = len(totals), make_scratch(rows)
-    predictions, cells, values = np.empty((margins, targets.size)), scratch.slots, scratch.values
+    margins = len(totals)
+    scratch = make_scratch(rows)
+    predictions = np.empty((margins, targets.size))
+    cells = scratch.slots
+    values = scratch.values
     for row in range(targets.size):
-        count, importance = expand(rows, row, scratch), importances[row]
+        count = expand(rows, row, scratch)
+        importance = importances[row]
         for term in range(count):
             cells[unsigned(term)] *= margins * CELL_SIZE
             prefetch(table, cells[unsigned(term)])
         for margin in range(margins):
-            first, total = margin * CELL_SIZE, bases[row]
+            first = margin * CELL_SIZE
+            total = bases[row]
             total = _add_terms(table, cells, values, count, first, total, shared[GRAVITY]) * shared[CONTRACTION]
             label = label_for(targets[row], margin, margins, rule.classifies)
             clipped_before = min(max(total, shared[LOW]), shared[HIGH])
@@ -66,10 +73,8 @@ def learn_rows(
             predictions[margin, row] = clipped_before if rule.is_ftrl else clipped
             if math.isnan(targets[row]) or not importance > 0:
                 continue
-            slope, loss = (
-                loss_derivative(rule.loss, rule.alpha, clipped, label),
-                loss_value(rule.loss, rule.alpha, clipped, label),
-            )
+            slope = loss_derivative(rule.loss, rule.alpha, clipped, label)
+            loss = loss_value(rule.loss, rule.alpha, clipped, label)
             if rule.is_ftrl:
                 _ftrl_update(table, cells, values, count, first, slope * importance, rule)
             elif (
@@ -79,7 +84,8 @@ def learn_rows(
                 totals[margin, 0] += importance
                 totals[margin, 1] += importance * norm
                 if response > 0:
-                    damping, rate = math.sqrt(totals[margin, 0] / totals[margin, 1]), rule.learning_rate * importance
+                    damping = math.sqrt(totals[margin, 0] / totals[margin, 1])
+                    rate = rule.learning_rate * importance
                     step = importance_aware_step(rule.loss, rule.alpha, clipped, label, rate, response * damping)
                     _sgd_update(table, cells, values, count, first, _penalise(step, slope, rule, shared) * damping)
                 if shared[CONTRACTION] < 1e-9 or shared[GRAVITY] > 1e3:
@@ -109,18 +115,23 @@ def _adapt_rates(
     table: Array, cells: Array, values: Array, count: int, first: int, square: float
 ) -> tuple[float, float]:
     """Sets each weight's rate. Returns how far a step of 1 moves the prediction, and the row's normalised norm."""
-    response, norm = np.float32(0), 0.0
+    response = np.float32(0)
+    norm = 0.0
     for term in range(count):
-        cell, size = cells[unsigned(term)] + first, max(abs(values[unsigned(term)]), _LEAST_VALUE)
-        squares, scale = table[unsigned(cell + SQUARES)] + square * size * size, table[unsigned(cell + SCALE)]
+        cell = cells[unsigned(term)] + first
+        size = max(abs(values[unsigned(term)]), _LEAST_VALUE)
+        squares = table[unsigned(cell + SQUARES)] + square * size * size
+        scale = table[unsigned(cell + SCALE)]
         if size > scale:
             table[unsigned(cell + WEIGHT)] *= scale / size
             table[unsigned(cell + SCALE)] = scale = size
         root = math.sqrt(squares)
         rate = 1.0 / (scale * root)
-        table[unsigned(cell + SQUARES)], table[unsigned(cell + RATE)] = squares, rate
+        table[unsigned(cell + SQUARES)] = squares
+        table[unsigned(cell + RATE)] = rate
         share = size * rate * root  # size / scale, without another division
-        response, norm = response + np.float32(size * size * rate), norm + share * share
+        response = response + np.float32(size * size * rate)
+        norm = norm + share * share
     return float(response), norm
 
 
@@ -153,13 +164,15 @@ def _ftrl_update(
     table: Array, cells: Array, values: Array, count: int, first: int, slope: float, rule: UpdateRule
 ) -> None:
     for term in range(count):
-        cell, gradient = cells[unsigned(term)] + first, slope * values[unsigned(term)]
+        cell = cells[unsigned(term)] + first
+        gradient = slope * values[unsigned(term)]
         before = table[unsigned(cell + SQUARES)]
         squares = before + gradient * gradient
         root = math.sqrt(squares)
         pull = table[unsigned(cell + WEIGHT)] * (root - math.sqrt(before)) / rule.learning_rate
         linear = table[unsigned(cell + LINEAR)] + gradient - pull
-        table[unsigned(cell + SQUARES)], table[unsigned(cell + LINEAR)] = squares, linear
+        table[unsigned(cell + SQUARES)] = squares
+        table[unsigned(cell + LINEAR)] = linear
         table[unsigned(cell + WEIGHT)] = _ftrl_weight(linear, root, rule)
 
 

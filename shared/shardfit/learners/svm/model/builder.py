@@ -23,13 +23,18 @@ class SvmBuilder:
     def __init__(self, plan: Plan, settings: SvmSettings, saved: SavedSvm) -> None:
         assert saved.sample
         assert saved.kernel
-        self.sample_vectors, self._settings = vectors_in(saved.sample), settings
-        vectors, targets = Vectors.of(self.sample_vectors, saved.kernel), as_numbers(saved.sample.columns[TARGET])
-        factor, classes = factor_rows(vectors, saved.blocks, saved.kernel), targets.astype(np.intp)
+        self.sample_vectors = vectors_in(saved.sample)
+        self._settings = settings
+        vectors = Vectors.of(self.sample_vectors, saved.kernel)
+        targets = as_numbers(saved.sample.columns[TARGET])
+        factor = factor_rows(vectors, saved.blocks, saved.kernel)
+        classes = targets.astype(np.intp)
         self._factor = np.column_stack([np.ones(len(factor)), factor])
         self._residuals = diagonal(vectors, saved.kernel) - np.square(factor).sum(axis=1)
-        self._signs, weights = signs_for(targets, plan.task.margins), as_numbers(saved.sample.columns[WEIGHT])
-        self._bounds, self._weights = settings.C * weights, weights / np.take(saved.rates, classes)
+        self._signs = signs_for(targets, plan.task.margins)
+        weights = as_numbers(saved.sample.columns[WEIGHT])
+        self._bounds = settings.C * weights
+        self._weights = weights / np.take(saved.rates, classes)
         self._class_weights = np.take(plan.class_weights, classes) if plan.class_weights else 1.0
 
     def solved_margin(self, margin: int, point: Array, coefficients: Array, lower: Array | None) -> SolvedMargin:
@@ -56,7 +61,8 @@ class SvmBuilder:
     def build(self, saved: SavedSvm, support: SampleBatch | None) -> SvmParameters:
         assert saved.kernel
         assert saved.coding
-        share, points = saved.exact_share if support else 0.0, np.array([one.point for one in saved.solved])
+        share = saved.exact_share if support else 0.0
+        points = np.array([one.point for one in saved.solved])
         pivots, lower = all_pivots(saved.blocks)
         parts = [(pivots, (1 - share) * solve_upper(lower, points[:, 1:].T))] if share < 1 else []
         if support:

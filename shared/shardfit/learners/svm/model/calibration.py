@@ -29,10 +29,13 @@ def leave_one_out_values(factor: Array, point: Array, coefficients: Array, curva
 
 def fit_platt(values: Array, signs: Array, weights: Array) -> tuple[float, float, float]:
     """Platt's slope and offset, with the mean log loss that they leave."""
-    weights, positives = weights / weights.sum(), np.count_nonzero(signs > 0)
+    weights = weights / weights.sum()
+    positives = np.count_nonzero(signs > 0)
     targets = np.where(signs > 0, (positives + 1) / (positives + 2), 1 / (len(signs) - positives + 2))
-    spread = math.sqrt(weights @ np.square(values - (centre := weights @ values))) or 1.0
-    inputs, line = np.column_stack([(values - centre) / spread, np.ones(len(values))]), np.zeros(2)
+    centre = weights @ values
+    spread = math.sqrt(weights @ np.square(values - centre)) or 1.0
+    inputs = np.column_stack([(values - centre) / spread, np.ones(len(values))])
+    line = np.zeros(2)
 
     def loss(line: Array) -> float:
         odds = inputs @ line
@@ -69,7 +72,8 @@ def choose_share(
     }
     losses = {share: sum(loss for _, _, loss in own) for share, own in fits.items()}
     usable = [share for share in _SHARES if all(slope > 0 for slope, _, _ in fits[share])]
-    best, rows = min(usable, key=losses.__getitem__, default=0.0), weights.sum() ** 2 / (weights @ weights)
+    best = min(usable, key=losses.__getitem__, default=0.0)
+    rows = weights.sum() ** 2 / (weights @ weights)
     if losses[0.0] - losses[best] < max(_CLEAR_GAIN / rows, _GAIN_PER_DOUBLING * math.log2(growth) * losses[0.0]):
         return 0.0, [0.0] * len(signs)
     return best, [offset / slope for slope, offset, _ in fits[best]]

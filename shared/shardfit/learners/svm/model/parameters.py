@@ -62,7 +62,8 @@ class SvmParameters(Parameters):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        margins, vectors = len(self.intercepts), self.vectors
+        margins = len(self.intercepts)
+        vectors = self.vectors
         require(margins and len(self.coefficients) == len(vectors) * margins, "a vector lacks a coefficient")
         require(len(self.calibration) in (0, margins), "a margin lacks a calibration")
         numbers = (self.coefficients, self.intercepts, vectors.values)

@@ -58,4 +58,5 @@ class SvmPredictor:
 
 def signs_for(targets: Array, margins: int) -> Array:
     """float64[margins, rows]: 1 for a margin's own class, and otherwise -1."""
-    return np.where(targets == (np.arange(margins)[:, None] if margins > 1 else np.ones((1, 1))), 1.0, -1.0)
+    own_classes = np.arange(margins)[:, None] if margins > 1 else np.ones((1, 1))
+    return np.where(targets == own_classes, 1.0, -1.0)

@@ -15,7 +15,7 @@ from shardfit.learners.svm.steps import KEY, Pivots
 from shardfit.messages.rows import SampleBatch, as_numbers
 from shardfit.messages.sparse import FEATURES, SparseColumn, join_sparse
 
-ROUNDING = 1e-10  # of a row's kernel with itself
+ROUNDING = 1e-10  # a residual below this share of a row's kernel with itself counts as 0
 
 
 def first_drawn(candidates: SampleBatch, count: int) -> SampleBatch:
@@ -48,14 +48,13 @@ def choose_block(
 ) -> Pivots | None:
     rows = vectors_in(candidates)
     vectors = Vectors.of(rows, kernel_spec)
-    known, kernels = (
-        factor_rows(vectors, blocks, kernel_spec),
-        kernel_matrix(vectors, [*blocks_of(rows, kernel_spec)], kernel_spec),
-    )
+    known = factor_rows(vectors, blocks, kernel_spec)
+    kernels = kernel_matrix(vectors, [*blocks_of(rows, kernel_spec)], kernel_spec)
     residuals = kernels - known @ known.T
     draws = hash_to_unit(derive_seed(seed, "accept", len(blocks)), candidates.row_ids)
     needed = np.maximum(draws * residuals.diagonal(), ROUNDING / 2 * kernels.diagonal())
-    columns, chosen = np.zeros((max_pivots, candidates.count)), list[int]()
+    columns = np.zeros((max_pivots, candidates.count))
+    chosen = list[int]()
     for candidate in range(candidates.count):
         earlier = columns[: len(chosen)]
         residual = residuals[candidate, candidate] - earlier[:, candidate] @ earlier[:, candidate]

@@ -6,13 +6,14 @@ from shardfit.compute.arrays import Array
 from shardfit.learners.svm.solver.linalg import solve_lower, solve_upper
 from shardfit.learners.svm.steps import NewtonState
 
-_TO_BOUNDARY = 0.99
+_TO_BOUNDARY = 0.99  # a step goes at most this share of the way to the nearest bound
 
 
 def duality_gap(point: Array, gram: Array, sums: Array) -> float:
     """As a share of the objective. Until Σyα is 0, the dual's bound holds only for the present intercept."""
     alphas, hinge, _, _ = sums
-    weights, of_alphas = point[1:], gram[-3]
+    weights = point[1:]
+    of_alphas = gram[-3]
     primal, dual = weights @ weights / 2 + hinge, alphas - of_alphas[1:] @ of_alphas[1:] / 2
     return float(abs(primal - dual) + (1 + abs(point[0])) * abs(of_alphas[0])) / float(primal)
 
@@ -37,9 +38,10 @@ def correct(newton: NewtonState, side: Array, terms: Array, steepness: float) ->
     """The direction and its target, which is the lower the further the affine direction got."""
     assert newton.lower is not None
     assert newton.sides is not None
-    length, now = 1 / max(steepness, 1), newton.complementarity
-    then = max(now + length * terms[0] + length * length * terms[1], 0)
-    target = float(min(then / now, 1) ** 3 * now / newton.bounds)
+    length = 1 / max(steepness, 1)
+    current = newton.complementarity
+    predicted = max(current + length * terms[0] + length * length * terms[1], 0)
+    target = float(min(predicted / current, 1) ** 3 * current / newton.bounds)
     return _solve(newton.lower, newton.sides[0] + target * newton.sides[1] + side), target
 
 

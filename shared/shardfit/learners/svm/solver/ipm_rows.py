@@ -19,7 +19,9 @@ _CLEAR_OF_THE_MARGIN = 0.01
 
 class InteriorPointRows:
     def __init__(self, factor: Array, signs: Array, bounds: Array) -> None:
-        self._factor, self._signs, self._bounds = factor, signs, bounds
+        self._factor = factor
+        self._signs = signs
+        self._bounds = bounds
         # α and C - α, and what each is complementary to. C - α is kept, since it would cancel near the bound.
         self._primal = np.stack([bounds / 2, bounds / 2])
         self._dual = np.ones_like(self._primal)
@@ -73,7 +75,8 @@ class InteriorPointRows:
         self._weights = 1 / (self._dual / self._primal).sum(axis=0)
 
     def _set_changes(self, direction: Array, targets: Array) -> None:
-        self._value_change, scaled_targets = self._factor @ direction, targets / self._primal
+        self._value_change = self._factor @ direction
+        scaled_targets = targets / self._primal
         change = self._weights * (
             self._shortfall + scaled_targets[0] - scaled_targets[1] - self._signs * self._value_change
         )

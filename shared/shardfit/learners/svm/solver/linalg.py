@@ -11,14 +11,16 @@ from threadpoolctl import ThreadpoolController
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import kernel
 
-_BLOCK_ROWS = 1024  # their scaled copy stays in the cache
+_BLOCK_ROWS = 1024  # few enough for their scaled copy to stay in the cache
 
 
 class _BlasThreadLimit:
     """BLAS's result changes with its threads. Their number is the process's, so jobs share one limit."""
 
     def __init__(self) -> None:
-        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit = ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -41,9 +43,11 @@ _controller = cache(ThreadpoolController)
 
 def weighted_gram(factor: Array, weights: Array, sides: list[Array]) -> Array:
     """factorᵀ·diag(weights)·factor, and below it a row of sideᵀ·factor for each side, from one pass over the factor."""
-    width, roots = factor.shape[1], np.sqrt(weights)
+    width = factor.shape[1]
+    roots = np.sqrt(weights)
     scaled = np.empty((min(len(factor), _BLOCK_ROWS), width + len(sides)))
-    sums, beside = np.zeros((scaled.shape[1],) * 2), np.array(sides).reshape(len(sides), len(factor)).T / roots[:, None]
+    sums = np.zeros((scaled.shape[1],) * 2)
+    beside = np.array(sides).reshape(len(sides), len(factor)).T / roots[:, None]
     for start in range(0, len(factor), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
         block = scaled[: len(roots[rows])]
