@@ -23,6 +23,8 @@ from collections.abc import Collection, Iterable
 
 
 class ShardfitError(Exception):
+    """The base of every error that shardfit reports. `status` and `code` identify its kind in an HTTP reply."""
+
     status = 500
     code = "internal-error"
 
@@ -37,7 +39,10 @@ class InvalidInputError(ShardfitError, ValueError):
 
 
 class RowError(InvalidInputError):
-    """A fault in one row, counted from 0. A caller that knows the row by another name says `cause` of that."""
+    """A fault in one row, counted from 0.
+
+    A caller that knows the row by another name, such as a line number, can build its own message from `cause`.
+    """
 
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(f"row {row + 1}: {cause}")
@@ -55,7 +60,7 @@ class ConflictError(ShardfitError):
 
 
 class RoundTimeoutError(ShardfitError):
-    """`wanted` holds the parts that have not arrived."""
+    """A store's round did not finish in time. `wanted` holds the parts that have not arrived."""
 
     status = 408
     code = "round-timeout"
@@ -67,7 +72,7 @@ class LostError(ShardfitError):
 
 
 class JobFailedError(ShardfitError):
-    """It failed or was cancelled, so it has no result."""
+    """The job failed or was cancelled, so it has no result."""
 
     status = 424
     code = "job-failed"
@@ -106,35 +111,37 @@ class ShardfitWarning(UserWarning):
 
 
 def warn_all(notes: Iterable[str], stacklevel: int) -> None:
-    """Raise each as a ShardfitWarning. `stacklevel` counts from the caller, as in `warnings.warn`."""
+    """Issue each note as a ShardfitWarning. `stacklevel` counts from the caller, as in `warnings.warn`."""
     for note in notes:
         warnings.warn(note, ShardfitWarning, stacklevel=stacklevel + 1)
 
 
 def as_user_error(error: BaseException) -> ShardfitError | None:
-    """What a service tells its user of an error, unless it is a fault in the code."""
+    """Return the error to show a service's user, or None if this one is a fault in the code."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFullError()
     return error if isinstance(error, ShardfitError) else None
 
 
 def error_for_status(status: int) -> type[ShardfitError]:
+    """Return the class of error that an HTTP status stands for."""
     return next((kind for kind in ShardfitError.__subclasses__() if kind.status == status), ShardfitError)
 
 
 def quoted(text: object, limit: int = 60) -> str:
-    """Users' text as it appears in a message: on one line, and short."""
+    """Return a user's text as a message shows it: in quotes, on one line, and cut to `limit` characters."""
     shown = repr(text)
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
 
 
 def listing(names: Collection[object], limit: int = 12) -> str:
+    """Return the first `limit` names, quoted and joined by commas, with a count of the rest."""
     shown = ", ".join(quoted(name) for name in list(names)[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
-    """The nearest choice as a question, or all of them when none is near."""
+    """Return "did you mean ...?" with the nearest choice, or list the choices if none is near."""
     choices = list(choices)
     nearest = difflib.get_close_matches(name[:100], choices, n=1)
     return f"did you mean {quoted(nearest[0])}?" if nearest else f"choose from {listing(choices)}"

@@ -18,6 +18,8 @@ _INFINITIES = {np.inf: "Infinity", -np.inf: "-Infinity"}
 
 @dataclass(frozen=True)
 class _ArrayField:
+    """Tells pydantic how to validate, serialise and describe an array of a fixed rank."""
+
     dtypes: tuple[str, ...]  # JSON is read as the first
     ndim: int = 1
 
@@ -60,11 +62,11 @@ class _ArrayField:
 
 
 class Untyped(np.ndarray[Any, Any]):
-    """Numbers that came with no dtype, as JSON's do. They take that of the key that they are for."""
+    """Numbers that came with no dtype, as JSON's do. A store casts them to the dtype of the key that they are for."""
 
 
 class _TensorField(_ArrayField):
-    """Of any shape."""
+    """An array field of any shape."""
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         return {"anyOf": [{"type": "number"}, {"type": "array", "items": {}}], "description": "Nested lists of numbers"}
@@ -78,6 +80,7 @@ class _TensorField(_ArrayField):
 
 
 def as_tensor(value: Any) -> Array:
+    """Return an array as it is, and numbers or nested lists of them as an `Untyped` array."""
     if hasattr(value, "dtype"):
         array: Array = value if isinstance(value, Untyped) else np.asarray(value)
         return array
@@ -90,13 +93,14 @@ def as_tensor(value: Any) -> Array:
 
 
 def frozen(array: Array) -> Array:
+    """Return a read-only, contiguous and aligned view of the array, copying it only if need be."""
     view: Array = (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view()
     view.flags.writeable = False
     return view
 
 
 def address_of(array: Array) -> int:
-    """0 for one that is empty."""
+    """Return the address of a contiguous array's first element, or 0 if it is empty."""
     assert array.flags.c_contiguous
     return array.ctypes.data if array.size else 0
 
@@ -117,7 +121,7 @@ def _serialize(array: Array, info: core_schema.SerializationInfo[Any]) -> Any:
 
 
 def json_lists(array: Array) -> Any:
-    """Nested lists in which NaN is null and infinities are strings, since JSON has neither."""
+    """Return nested lists in which NaN is null and infinities are strings, since JSON has neither."""
     if array.dtype.kind != "f":
         return array.tolist()
     cells = array.astype(object)
@@ -128,31 +132,32 @@ def json_lists(array: Array) -> Any:
 
 
 def require(condition: object, problem: str) -> None:
+    """Raise ValueError unless the condition holds. In a validator, pydantic reports it as a fault of the message."""
     if not condition:
         raise ValueError(problem)
 
 
 def within(array: Array, low: float, high: float) -> bool:
-    """Whether low <= every element < high."""
+    """Return whether low <= element < high for every element."""
     return array.size == 0 or bool(np.minimum.reduce(array, None) >= low and np.maximum.reduce(array, None) < high)
 
 
 def are_offsets(offsets: Array, total: int) -> bool:
-    """Whether `offsets` cuts `total` items into consecutive runs."""
+    """Return whether `offsets` cuts `total` items into consecutive runs."""
     if offsets.size == 0 or offsets[0] != 0 or offsets[-1] != total:
         return False
     return bool((offsets[1:] >= offsets[:-1]).all())
 
 
 def offsets_of(sizes: Array | list[int]) -> Array:
-    """Where each run begins, then where the last ends."""
+    """Return int64[runs + 1]: where each run begins, then where the last ends. Sizes 2, 3 give 0, 2, 5."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
 def ranges(starts: Array, stops: Array) -> Array:
-    """The numbers from each start up to its stop, end to end."""
+    """Concatenate the ranges from each start up to its stop. Starts 0, 7 and stops 2, 9 give 0, 1, 7, 8."""
     offsets = offsets_of(stops - starts)
     numbers: Array = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
     return numbers

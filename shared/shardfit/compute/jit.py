@@ -26,17 +26,20 @@ _INT32 = ir.IntType(32)
 
 
 def kernel(function: Function) -> Function:
-    """Compiled on first use, cached on disk, and run without the GIL."""
+    """Compile a function on first use, cache it on disk, and run it without the GIL."""
     return _compile_lazily(function)
 
 
 def lean_kernel(function: Function) -> Function:
-    """One that makes no array. It counts no references, which in branching loops is a third of the time."""
+    """As `kernel`, for a function that allocates no array.
+
+    It is compiled without reference counting, which takes a third of the time in loops that branch.
+    """
     return _compile_lazily(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
-    """A helper of kernels. Inlining it lets the loop around it vectorise."""
+    """Compile a helper into each kernel that calls it, which lets the loop around it vectorise."""
     return cast(Function, njit(inline="always", error_model="numpy")(function))
 
 
@@ -48,7 +51,10 @@ def _compile_lazily(function: Function, **options: bool) -> Function:
 
 
 def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
-    """`returns` is a type, or a function of the arguments' types."""
+    """Return a decorator that makes kernels use the LLVM code from `emit` in place of a function's body.
+
+    `returns` is the result's numba type, or a function from the arguments' types to it.
+    """
 
     def register(function: Function) -> Function:
         @wraps(function)
@@ -123,28 +129,30 @@ def prefetch(array: Array, index: int) -> None:
 
 @_instruction(types.int64, _emit_load_word)
 def word_at(text: Array, position: int) -> int:
-    """Eight bytes, with the first lowest."""
+    """Return the eight bytes at a position as a little-endian int64."""
     return int.from_bytes(text[position : position + 8].tobytes(), "little", signed=True)
 
 
 @_instruction(types.int64, _emit_count_zeros)
 def lowest_bit(word: int) -> int:
-    """The position of the lowest 1 in a 64-bit word that has one."""
+    """Return the position of the lowest 1 in a 64-bit word, which must not be 0."""
     return (int(word) & -int(word)).bit_length() - 1
 
 
 @_instruction(types.int64, _emit_bitcast)
 def bits_of(number: float) -> int:
+    """Reinterpret a float64 as an int64."""
     return int(np.float64(number).view(np.int64))
 
 
 @_instruction(types.float64, _emit_bitcast)
 def float_of(bits: int) -> float:
+    """Reinterpret an int64 as a float64."""
     return float(np.int64(bits).view(np.float64))
 
 
 @_instruction(lambda address, size, element: element.dtype[::1], _emit_view)
 def array_at(address: int, size: int, element: Any) -> Array:
-    """A view of memory that the caller keeps alive."""
+    """Return a view of `size` elements at an address. The caller must keep that memory alive."""
     memory = (ctypes.c_char * (int(size) * np.dtype(element).itemsize)).from_address(int(address))
     return np.frombuffer(memory, element) if size else np.empty(0, element)

@@ -1,4 +1,8 @@
-"""From a slot, which is any number below 2^32, to its position in a list, in memory that follows the list."""
+"""A hash table for kernels, from a key to its position in a list of keys.
+
+A key, here called a slot, is any number below 2^32. The table's size follows the list's length and not the keys' range.
+Collisions are resolved by linear probing.
+"""
 
 import numpy as np
 
@@ -9,11 +13,15 @@ ABSENT = -1
 
 
 def empty_lookup(capacity: int) -> Array:
-    """int64[2^n, 2]: a slot and its position, or ABSENT twice. It stays at most half full."""
+    """Return a table that `capacity` slots fill at most half.
+
+    It is int64[2^n, 2]. Each row holds a slot and its position, or ABSENT twice.
+    """
     return np.full((1 << (2 * capacity).bit_length(), 2), ABSENT, np.int64)
 
 
 def lookup_of(slots: Array) -> Array:
+    """Return the table for these distinct int64 slots."""
     lookup = empty_lookup(len(slots))
     _fill(lookup, slots.copy())  # a copy is always writable, so the kernel compiles once
     return lookup
@@ -21,7 +29,7 @@ def lookup_of(slots: Array) -> Array:
 
 @inlined
 def place_of(lookup: Array, slot: int) -> int:
-    """Where the slot is, or would be put."""
+    """Return the row of the table that holds the slot, or the empty row where it would go."""
     last = len(lookup) - 1
     place = signed(unsigned(slot) * unsigned(0x9E3779B1) >> unsigned(16)) & last
     while lookup[unsigned(place), 0] != slot and lookup[unsigned(place), 0] != ABSENT:
@@ -31,6 +39,7 @@ def place_of(lookup: Array, slot: int) -> int:
 
 @inlined
 def position_of(lookup: Array, slot: int) -> int:
+    """Return the slot's position in the list, or ABSENT."""
     return signed(lookup[unsigned(place_of(lookup, slot)), 1])
 
 

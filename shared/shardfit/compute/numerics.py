@@ -18,7 +18,7 @@ _ATANH_TERMS = tuple(1 / power for power in range(1, 24, 2))
 
 
 def fixed_point_exponent(bound: float) -> int:
-    """The e for which terms whose magnitudes add up to `bound` fit int64 after scaling by 2^e.
+    """Return the e for which terms whose magnitudes add up to `bound` fit int64 after scaling by 2^e.
 
     A quarter of the range is used. The rest absorbs rounding, in the terms and in the bound.
     """
@@ -27,17 +27,20 @@ def fixed_point_exponent(bound: float) -> int:
 
 @lru_cache(maxsize=8)
 def unit_weights(count: int) -> Array:
-    """Shared between shards, so that unweighted rows cost no memory."""
+    """Return float64[count] of ones, which must not be changed.
+
+    Shards share the array, so that unweighted rows cost no memory.
+    """
     return np.ones(count)
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A key from which to draw for one purpose, independently of the others."""
+    """Return a seed for one purpose, whose draws are independent of those for other purposes."""
     return int.from_bytes(hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=8).digest(), signed=True)
 
 
 def mix(keys: Array | int, ids: Array | int) -> Array:
-    """int64 hashes, which stand in for a random generator."""
+    """Return an int64 hash of each key and id, broadcast together. Hashes stand in for a random generator."""
     keys, ids = (np.array(one, np.int64, order="C", ndmin=1) for one in np.broadcast_arrays(keys, ids))
     with np.errstate(over="ignore"):
         _mix_all(keys.reshape(-1), ids.reshape(-1))
@@ -46,7 +49,7 @@ def mix(keys: Array | int, ids: Array | int) -> Array:
 
 @inlined
 def mix_one(key: int, number: int) -> int:
-    """SplitMix64's finaliser."""
+    """Hash a key and a number with SplitMix64's finaliser."""
     mixed = unsigned(signed(key)) + (unsigned(signed(number)) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> unsigned(27))) * unsigned(0x94D049BB133111EB)
@@ -60,19 +63,20 @@ def _mix_all(keys: Array, ids: Array) -> None:
 
 
 def hash_to_unit(keys: Array | int, ids: Array) -> Array:
-    """A number in [0, 1) for each id."""
+    """Return a uniform float64 in [0, 1) for each id, which depends only on the id and its key."""
     units: Array = (mix(keys, ids) & _LOW_53) * 2.0**-53
     return units
 
 
 @inlined
 def unit_of(hashed: int) -> float:
+    """Turn a hash into a uniform number in [0, 1)."""
     return (hashed & _LOW_53) * 2.0**-53
 
 
 @inlined
 def _polynomial(c: tuple[float, ...], x: float) -> float:
-    """Of degree 11, by Estrin's scheme: its short chains of dependent steps keep the vector units busy."""
+    """Evaluate a polynomial of degree 11 by Estrin's scheme, whose short dependency chains suit vector units."""
     x2 = x * x
     x4 = x2 * x2
     low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * x2
@@ -83,7 +87,7 @@ def _polynomial(c: tuple[float, ...], x: float) -> float:
 
 @inlined
 def exp_neg(distance: float) -> float:
-    """exp(-distance) for a distance of 0 or more, to 1e-14. Unlike a call of libm, it vectorises."""
+    """Return exp(-distance) for a distance of 0 or more, to 1e-14. Unlike a call of libm, it vectorises."""
     power = -min(distance, 700.0)
     shifted = power * 1.4426950408889634 + _ROUNDER
     twos = shifted - _ROUNDER
@@ -94,14 +98,14 @@ def exp_neg(distance: float) -> float:
 
 @inlined
 def exp(power: float) -> float:
-    """Of a power held within ±240, so that weighted sums of its squares stay finite."""
+    """Return exp(power), with the power clipped to ±240 so that weighted sums of its squares stay finite."""
     decayed = exp_neg(min(abs(power), 240.0))
     return decayed if power < 0 else 1.0 / decayed
 
 
 @inlined
 def log(number: float) -> float:
-    """Of a positive, normal number, to 1e-15."""
+    """Return the natural logarithm of a positive, normal number, to 1e-15."""
     twos = (bits_of(number * 1.4142135623730951) >> 52) - 1023
     rest = float_of(bits_of(number) - (twos << 52))
     ratio = (rest - 1.0) / (rest + 1.0)
@@ -110,7 +114,7 @@ def log(number: float) -> float:
 
 @inlined
 def log_loss(margin: float, target: float, decayed: float) -> float:
-    """The logistic loss of a 0 or 1 target, to 1e-12, given `decayed = decay(abs(margin))`."""
+    """Return the logistic loss of a 0 or 1 target, to 1e-12, given `decayed = exp_neg(abs(margin))`."""
     ratio = decayed / (2.0 + decayed)
     series = _polynomial(_ATANH_TERMS, ratio * ratio)
     return 2.0 * ratio * series + max(margin * (1.0 - 2.0 * target), 0.0)
@@ -118,6 +122,7 @@ def log_loss(margin: float, target: float, decayed: float) -> float:
 
 @kernel
 def exponentials(powers: Array) -> Array:
+    """Apply `exp` to each element of a float64 vector."""
     results = np.empty(powers.size)
     for row in range(powers.size):
         results[row] = exp(powers[row])
@@ -126,6 +131,7 @@ def exponentials(powers: Array) -> Array:
 
 @kernel
 def logarithms(numbers: Array) -> Array:
+    """Apply `log` to each element of a float64 vector."""
     results = np.empty(numbers.size)
     for row in range(numbers.size):
         results[row] = log(numbers[row])
@@ -134,7 +140,7 @@ def logarithms(numbers: Array) -> Array:
 
 @kernel
 def softmax(margins: Array) -> Array:
-    """float64[classes, rows], both."""
+    """Turn float64[classes, rows] of margins into probabilities of the same shape."""
     classes, rows = margins.shape
     probabilities = np.empty((classes, rows))
     for row in range(rows):

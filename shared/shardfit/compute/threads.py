@@ -1,4 +1,7 @@
-"""Threads for kernels. Work runs on one unless its caller lends more, and no result depends on how many."""
+"""Threads for kernels. Work runs on one thread unless its caller opens a `thread_pool`.
+
+No result depends on the number of threads.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -24,16 +27,21 @@ _pool: ContextVar[tuple[int, _Tasks | None]] = ContextVar("pool", default=(1, No
 
 
 def count_cores() -> int:
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count_threads() -> int:
+    """Return the number of threads that `in_parallel` would use here."""
     return _pool.get()[0]
 
 
 @contextmanager
 def thread_pool(count: int) -> Iterator[None]:
-    """The count includes the calling thread. An executor's futures would cost as much as a small round's work."""
+    """Let `in_parallel` use `count` threads within the block, including the calling thread.
+
+    This is not an executor, since an executor's futures would cost as much as a small round's work.
+    """
     tasks: _Tasks = SimpleQueue()
 
     def serve() -> None:
@@ -53,7 +61,11 @@ def thread_pool(count: int) -> Iterator[None]:
 
 
 def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: float = np.inf) -> list[Result]:
-    """Each thread takes the next piece that is left. Work within a piece has one thread."""
+    """Return `work(piece)` for each piece, in order, using the pool's threads.
+
+    Each thread takes the next piece that is left, and work within a piece has one thread. `cost` estimates all the work
+    in nanoseconds; cheap work stays on the calling thread.
+    """
     count, tasks = _pool.get()
     helpers = min(count, len(pieces)) - 1
     if tasks is None or helpers < 1 or cost < 2 * _MIN_COST:
@@ -88,7 +100,10 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: 
 
 
 def even_runs(costs: Array, each: int = 1) -> list[slice]:
-    """Runs of items that cost about the same: up to `each` for each thread, and only one if that is quick."""
+    """Cut items into consecutive runs of about equal cost, given each item's cost in nanoseconds.
+
+    Return up to `each` runs for each thread, or a single run if all the work is cheap.
+    """
     threads = count_threads()
     runs = 1 if threads == 1 else min(each * threads, int(costs.sum()) // _MIN_COST)
     if runs < 2:

@@ -32,6 +32,10 @@ class Examples:
 def read_examples(
     batch: SampleBatch, task: Task, weight: str | None, among: Array | None = None, largest: float = MAX_LABEL
 ) -> Examples:
+    """Return the batch's usable rows, among those that the mask `among` selects.
+
+    `weight` names the column of weights. A label whose magnitude is over `largest` is refused.
+    """
     targets = read_targets(batch, task, largest)
     among = np.ones(batch.count, np.bool_) if among is None else among
     usable = among & ~np.isnan(targets)
@@ -45,7 +49,7 @@ def read_examples(
 
 
 def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = MAX_LABEL) -> Examples:
-    """Those of one role, with the weights that the plan gives them."""
+    """Return the batch's examples for one role, following the plan's holdout and class weights."""
     among = None
     if plan.holdout:
         hashes = hash_to_unit(derive_seed(plan.params["seed"], "holdout"), batch.row_ids)
@@ -58,12 +62,13 @@ def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = 
 
 
 def refuse_negative_labels(batch: SampleBatch, name: str, rule: str) -> None:
+    """Raise a RowError that states `rule` for the first negative value in the named column."""
     labels = as_numbers(batch.columns[name])
     _refuse(batch, name, labels, labels < 0, rule)
 
 
 def read_targets(rows: Rows, task: Task, largest: float) -> Array:
-    """float64: the label or the position of its class, or NaN."""
+    """Return float64[rows]: the label, or the position of its class, or NaN where it is missing."""
     if task.classes:
         return _read_classes(rows, task)
     labels = as_numbers(rows.column(task.label.name)).astype(np.float64)
@@ -96,6 +101,7 @@ def _read_classes(rows: Rows, task: Task) -> Array:
 
 
 def read_weights(batch: Rows, name: str, labelled: Array) -> Array:
+    """Return float64[rows] of checked weights. Only a row that is not `labelled` may lack one."""
     weights = as_numbers(batch.columns[name]).astype(np.float64)
     _refuse(batch, name, weights, weights < 0, "a weight cannot be negative")
     _refuse(batch, name, weights, weights > MAX_WEIGHT, f"a weight can be at most {MAX_WEIGHT:g}")
@@ -104,6 +110,7 @@ def read_weights(batch: Rows, name: str, labelled: Array) -> Array:
 
 
 def _refuse(batch: Rows, name: str, values: Array, wrong: Array, rule: str) -> None:
+    """Raise a RowError for the first row at which `wrong` is true, if there is one."""
     if wrong.any():
         row = int(wrong.argmax())
         value = "missing" if np.isnan(values[row]) else f"{values[row]:g}"

@@ -11,6 +11,7 @@ from shardfit.util.files import replacing
 
 
 def export_model(model: Model, to: ExportFormat) -> Export:
+    """Return the model in this format, with notes on what the format cannot hold."""
     export = find_learner(model.learner).export(model.parameters, model.task, to)
     if to in ("text", "coding"):
         return export

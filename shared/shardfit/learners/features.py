@@ -14,11 +14,12 @@ MAX_VALUE = 1e30  # for learners that multiply values, whose products must stay 
 
 
 def holds_feature(rows: Rows, name: str) -> bool:
+    """Return whether the rows have the feature, as a column or as an index of their sparse column."""
     return name in rows.columns or (_indexed(rows) is not None and index_of_name(name) is not None)
 
 
 def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
-    """One at a time, so that sparse rows are never all dense at once."""
+    """Yield each named feature as a dense column, one at a time, so that sparse rows are never all dense at once."""
     sparse = _indexed(rows)
     if sparse is None:
         yield from map(rows.column, names)
@@ -37,7 +38,7 @@ def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
 
 
 def sparse_features(rows: Rows) -> SparseColumn:
-    """The sparse column, or the one that columns such as f7 stand for."""
+    """Return the rows' sparse column, or build one from columns with names such as f7."""
     if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
         return sparse
     named = sorted((index, name) for name in rows.columns if (index := index_of_name(name)) is not None)
@@ -50,7 +51,7 @@ def sparse_features(rows: Rows) -> SparseColumn:
 
 
 def checked_sparse(rows: Rows, ignored: Sequence[int]) -> SparseColumn:
-    """Without zeros, gaps and the ignored indices."""
+    """Return the sparse features without zeros, missing values and ignored indices. Refuse values over MAX_VALUE."""
     features = sparse_features(rows)
     values = features.values
     if (
@@ -71,7 +72,7 @@ def checked_sparse(rows: Rows, ignored: Sequence[int]) -> SparseColumn:
 
 
 def checked_numbers(rows: Rows, name: str) -> Array:
-    """A float64 copy of a column."""
+    """Return a float64 copy of a column. Refuse values over MAX_VALUE."""
     values = as_numbers(rows.column(name)).astype(np.float64)
     if (too_large := np.abs(values) > MAX_VALUE).any():
         row = int(too_large.argmax())
@@ -81,16 +82,18 @@ def checked_numbers(rows: Rows, name: str) -> Array:
 
 
 def read_bases(rows: Rows, task: Task) -> Array:
-    """The predictions that Vowpal Wabbit's rows start from."""
+    """Return float64[rows]: the base margin that a row of Vowpal Wabbit's format may give, or else 0."""
     if task.is_table or BASE not in rows.columns:
         return np.zeros(rows.count)
     return np.nan_to_num(checked_numbers(rows, BASE))
 
 
 def row_number(rows: Rows, position: int) -> int:
+    """Return the number by which an error names the row at this position: its id in the data set, if known."""
     return int(rows.row_ids[position]) if isinstance(rows, SampleBatch) else position
 
 
 def _indexed(rows: Rows) -> SparseColumn | None:
+    """Return the sparse column of LIBSVM rows, or None for other rows."""
     column = rows.columns.get(FEATURES)
     return column if isinstance(column, SparseColumn) and column.namespaces is None else None

@@ -17,8 +17,13 @@ from shardfit.stats.results import WorkerResult
 
 
 class ShardReader(Protocol):
+    """Reads the rows of one shard."""
+
     def __call__(self, columns: list[str], rows: Array | range | None = None, names: bool = False) -> SampleBatch:
-        """One shard's rows, or those of them with these ids. `names` asks what hashed features are called."""
+        """Return these columns of all the shard's rows, or of the rows with these ids.
+
+        With `names`, hashed features come with their names.
+        """
 
 
 class Transient(Message):
@@ -26,31 +31,35 @@ class Transient(Message):
 
 
 StoreArrays = Callable[[Sequence[Array]], list[Array]]
-"""Gives back read-only arrays of the same content, which may lie on disk."""
+"""Hands arrays to the worker to hold. Returns read-only arrays of the same content, which may lie on disk."""
 
 
 def keep_in_memory(arrays: Sequence[Array]) -> list[Array]:
+    """Hold arrays where they are. It is the `StoreArrays` that never spills to disk."""
     return [frozen(array) for array in arrays]
 
 
 class Shard(Protocol):
     """One shard's state. Applying a job's steps in order to a new one rebuilds it."""
 
-    def apply(self, step: Any) -> None: ...
+    def apply(self, step: Any) -> None:
+        """Update the state for a step."""
 
     def rewind(self) -> None:
-        """Be ready for the same job's steps from the first, keeping whatever saves reading the rows again."""
+        """Get ready for the same job's steps from the first, keeping whatever saves reading the rows again."""
 
 
 class ShardHalf(Protocol):
     """The half of a learner that runs in a worker."""
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> Shard: ...
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> Shard:
+        """Return a shard to which no step has been applied."""
 
     def statistics(self, step: Any, shards: Sequence[Any]) -> WorkerResult:
-        """What the step asks of these shards. It may be asked again, of any of them.
+        """Return the combined statistics that the step asks of these shards.
 
-        A shard applies the step when it is taken from the sequence, which different threads may do for different ones.
+        It may be called again for the same step, with any of them. A shard applies the step when it is taken from the
+        sequence, which different threads may do for different shards.
         """
 
 
@@ -62,16 +71,16 @@ class UpdateHalf(Protocol):
     def first_step(self) -> Message: ...
 
     def update(self, result: WorkerResult) -> Message:
-        """From all shards' statistics to the next step, or to the finished Parameters."""
+        """Take the combined statistics of all shards, and return the next step or the finished Parameters."""
 
     def save(self) -> Message:
-        """All that the updates so far have changed, apart from the report. Later updates leave it as it is."""
+        """Return all the state that updates have changed, apart from the report. Later updates must not change it."""
 
     def count_saved_bytes(self) -> int:
-        """Roughly, of what `save` would give now."""
+        """Estimate the size of what `save` would return."""
 
     def restore(self, saved: Any) -> None:
-        """On a new half of the same plan."""
+        """Continue from what `save` returned. It is called on a new half of the same plan."""
 
 
 Reread = Callable[[Array], Rows]
@@ -79,16 +88,19 @@ Reread = Callable[[Array], Rows]
 
 
 class LiveLearner(Protocol):
-    """What a worker hosts for a stream."""
+    """A model that learns from a stream's batches, in a worker."""
 
     def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
-        """Predict each row, and then learn it. A RowError changes nothing."""
+        """Predict each row, and then learn from it if `learn` is set. A RowError leaves the model unchanged."""
 
-    def save(self) -> tuple[Task, Parameters]: ...
+    def save(self) -> tuple[Task, Parameters]:
+        """Return the task and the parameters as they stand."""
 
 
 @dataclass(frozen=True)
 class LiveSupport:
+    """How a learner starts and resumes a stream."""
+
     begin: Callable[[Any, Task, Parameters | None, bool], Parameters]
     """Returns a new stream's parameters from its settings, task, starting model, and whether classes were named."""
     resume: Callable[[dict[str, Any], Task, Parameters], LiveLearner]
@@ -101,7 +113,7 @@ def _has_several_shards(plan: Plan) -> bool:
 
 @dataclass(frozen=True)
 class Learner:
-    """The halves are loaded on first use, since they import numba."""
+    """A learner's parts. The halves and the predictor are imported on first use, since they load numba."""
 
     settings: type[Settings]
     step: type[Message]

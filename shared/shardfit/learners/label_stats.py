@@ -1,4 +1,4 @@
-"""What every learner first asks of its rows: how many there are, and of which classes."""
+"""The first round of every learner: counting the rows and their classes, and sampling some of them."""
 
 import numpy as np
 
@@ -17,18 +17,20 @@ _SAMPLED_AS_A_TABLE = 1000
 
 
 def sample_rate(plan: Plan) -> float:
-    """The share of the training rows from which bins or scales are chosen."""
+    """Return the share of the training rows from which bins or scales are chosen."""
     indices = plan.task.indices
     cells = indices.width if indices and indices.width <= _SAMPLED_AS_A_TABLE else plan.row_cells
     return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells, 1)) / plan.train_rows)
 
 
 def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
+    """Return the ids of the rows that are in the sample. Each row's draw depends only on the seed and its id."""
     drawn: Array = row_ids[hash_to_unit(derive_seed(plan.params["seed"], "bins"), row_ids) < rate]
     return drawn
 
 
 def count_examples(examples: Examples, plan: Plan) -> MetricSums:
+    """Return the sums that `LabelStats` reads: the rows, the weighted label, and the weight of each class."""
     targets = examples.targets
     weights = examples.weights
     classes = np.unique(targets).astype(int) if plan.task.classes else ()
@@ -39,11 +41,15 @@ def count_examples(examples: Examples, plan: Plan) -> MetricSums:
 
 
 def in_role(role: str, metric_sums: MetricSums) -> WorkerResult:
+    """Return a result with the sums in the field for this role, "train" or "validation"."""
     return WorkerResult(train=metric_sums) if role == "train" else WorkerResult(validation=metric_sums)
 
 
 class LabelStats:
-    """Refuses rows that cannot be learned from, and notes what is left out."""
+    """The number of rows, mean label, class shares and total weights, from the first round's result.
+
+    It refuses data that cannot be learned from, and appends to `notes` what was left out.
+    """
 
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
         assert result.train is not None

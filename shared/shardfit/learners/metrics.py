@@ -26,9 +26,9 @@ Calibrate = Callable[[Array], Array]
 
 
 def inverse_link(link: Link, margins: Array) -> Array:
-    """From float64[margins, rows] to predictions[rows], or to probabilities[classes, rows].
+    """Turn float64[margins, rows] into predictions[rows], or into probabilities[classes, rows].
 
-    With the link `decision`, these only rank the classes.
+    With the link `decision`, the values are not probabilities, and only rank the classes.
     """
     if link == "sigmoid":
         return np.asarray(inverse_link("logistic", margins)[1])
@@ -43,6 +43,7 @@ def inverse_link(link: Link, margins: Array) -> Array:
 
 
 def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
+    """Return each row's weighted term, as float64[rows], of the sums that the link's metrics need, by name."""
     if link in REGRESSION_LINKS:
         return _regression_errors(inverse_link(link, margins), targets, weights, centre)
     if link == "decision":
@@ -58,7 +59,7 @@ def row_errors(link: Link, margins: Array, targets: Array, weights: Array, centr
 def pick_classes(
     link: Link, margins: Array, threshold: float | None = None, calibrate: Calibrate | None = None
 ) -> Array:
-    """Each row's position of a class."""
+    """Return intp[rows]: the position of each row's predicted class."""
     if threshold is not None:
         return np.asarray((calibrate(margins) if calibrate else inverse_link(link, margins))[1] >= threshold, np.intp)
     if len(margins) == 1:
@@ -67,13 +68,19 @@ def pick_classes(
 
 
 def confusion(picked: Array, targets: Array, weights: Array) -> dict[str, Array]:
-    """Of two classes. Each row's weight is in one of the four, and in `accuracy` if that is right."""
+    """Return, for two classes, the weights of the rows in each cell of the confusion matrix.
+
+    `accuracy` has the weights of the rows that are predicted correctly.
+    """
     cells = picked + 2 * (targets > 0)
     return {"accuracy": weights[picked == targets]} | {name: weights[cells == at] for at, name in enumerate(CONFUSION)}
 
 
 def log_odds(link: Link, margins: Array) -> Array | None:
-    """None unless there are two classes. Decision values rank rows alike, so they stand in."""
+    """Return float64[rows] of log-odds, or None unless there are two classes.
+
+    Decision values rank rows in the same order, so they stand in for log-odds.
+    """
     if link == "decision" and len(margins) == 1:
         return np.asarray(margins[0])
     if link == "logistic":
@@ -86,7 +93,10 @@ def log_odds(link: Link, margins: Array) -> Array | None:
 
 
 def _regression_errors(margins: Array, targets: Array, weights: Array, centre: float) -> dict[str, Array]:
-    """`centre` is near the labels' mean, so that their variance does not cancel away."""
+    """Return the terms of RMSE, MAE and R².
+
+    `centre` is near the labels' mean, so that their variance does not cancel away.
+    """
     residuals = np.abs(margins - targets)
     offsets = targets - centre
     return {
@@ -98,13 +108,17 @@ def _regression_errors(margins: Array, targets: Array, weights: Array, centre: f
 
 
 def sum_metric_terms(weights: Array, errors: dict[str, Array]) -> MetricSums:
+    """Add up the rows' weights, and each named array of terms, exactly."""
     sums = {name: exact_sum(terms) for name, terms in errors.items()}
     return MetricSums(rows=len(weights), weight=exact_sum(weights), errors=sums)
 
 
 @dataclass(frozen=True)
 class MetricEvaluator:
-    """How all the rows of one role are measured."""
+    """Computes the metric sums of the training rows or of the validation rows, a shard at a time.
+
+    `centre` is near the labels' mean. `total_weight` is that of all those rows, and sets the fixed-point scale for AUC.
+    """
 
     link: Link
     centre: float
@@ -117,10 +131,14 @@ class MetricEvaluator:
     def of(
         cls, plan: Plan, role: str, link: Link, centre: float, total_weight: float, calibrate: Calibrate | None = None
     ) -> "MetricEvaluator":
+        """Make the evaluator for a job's rows of this role."""
         return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= _MOST_RANKED_ROWS)
 
     def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> MetricSums:
-        """The sums behind every metric, for some of those rows."""
+        """Return the sums behind every metric for some of the rows.
+
+        `margins` is float64[margins, rows]. `losses` has the weighted terms of the model's own metrics, by name.
+        """
         errors = losses | row_errors(self.link, margins, targets, weights, self.centre)
         logits = log_odds(self.link, margins)
         if logits is None:
@@ -139,7 +157,7 @@ class MetricEvaluator:
 
 
 def _weights_by_margin(ranked: Ranked) -> Array:
-    """int64[2, distinct margins]: each class's weight by margin."""
+    """Return int64[2, distinct margins]: each class's weight at each margin, in ascending order."""
     order = np.argsort(ranked.margins)
     margins, weights = ranked.margins[order], ranked.weights[order]
     firsts = np.flatnonzero(np.r_[True, margins[1:] != margins[:-1]])
@@ -147,6 +165,7 @@ def _weights_by_margin(ranked: Ranked) -> Array:
 
 
 def summarize(sums: MetricSums | None) -> dict[str, float]:
+    """Return the metrics that the sums allow. One that is undefined, like AUC for one class, is left out."""
     if sums is None or not float(sums.weight):
         return {}
     weight = float(sums.weight)
@@ -192,6 +211,7 @@ def _area_under_curve(scores: Array) -> float:
 
 @kernel
 def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+    """Write each row's weighted log loss to `losses`, and its weight to `hits` if it is predicted correctly."""
     for row in range(margins.size):
         margin = margins[row]
         losses[row] = weights[row] * log_loss(margin, targets[row], exp_neg(abs(margin)))
@@ -200,6 +220,7 @@ def _score_log_odds(margins: Array, targets: Array, weights: Array, losses: Arra
 
 @kernel
 def _score_probabilities(probabilities: Array, targets: Array, weights: Array, losses: Array, hits: Array) -> None:
+    """As `_score_log_odds`, from float64[classes, rows] of probabilities."""
     for row in range(targets.size):
         target = int(targets[row])
         likeliest = 0
@@ -211,6 +232,7 @@ def _score_probabilities(probabilities: Array, targets: Array, weights: Array, l
 
 @kernel
 def _fill_bands(margins: Array, targets: Array, weights: Array, scale: float, scores: Array) -> None:
+    """Add each row's fixed-point weight to the output `scores`, int64[2, bands], by its class and margin."""
     for row in range(margins.size):
         band = min(max((margins[row] / _BANDED_RANGE + 1.0) * (_BANDS / 2), 0.0), _BANDS - 1.0)
         scores[int(targets[row]), int(band)] += int(weights[row] * scale + 0.5)

@@ -28,6 +28,8 @@ class _ModelFile(Message):
 
 @dataclass(frozen=True)
 class Model:
+    """A trained model: its learner's name, its settings (`params`), its task, and what it learned (`parameters`)."""
+
     learner: str
     params: dict[str, Any]
     task: Task
@@ -38,9 +40,11 @@ class Model:
         return self.params.get("threshold")
 
     def inputs(self) -> list[NamedColumn]:
+        """Return the columns that predictions depend on."""
         return self.parameters.inputs(self.task)
 
     def to_bytes(self) -> bytes:
+        """Return the model's file, in the oldest format version that can hold it."""
         file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION if self.task.rules else 1, **vars(self))
         return bytes(encode(file)) + b"\n"
 

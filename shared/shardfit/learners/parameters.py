@@ -23,18 +23,20 @@ REGRESSION_LINKS = ("identity", "exp", "sigmoid")
 
 
 class Predictor(Protocol):
+    """Computes a model's margins, which are its outputs before the link function."""
+
     link: Link
     explained: list[str]  # the features that get a contribution
     calibrate: Callable[[Array], Array] | None  # from decision values to float64[classes, rows] of probabilities
 
     def margins(self, rows: Rows) -> Array:
-        """float64[margins, rows]"""
+        """Return float64[margins, rows]."""
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
-        """Each row's share of any metric that is the model's own."""
+        """Return float64[rows] of unweighted losses, for each metric that only this kind of model has."""
 
     def explain(self, rows: Rows) -> Array:
-        """float64[rows, margins, explained + 1]: contributions, then the bias."""
+        """Return float64[rows, margins, explained + 1]: each feature's contribution, then the bias."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Importance:
 
 @dataclass(frozen=True)
 class Export:
+    """The content of an exported file, with notes on what it could not hold."""
+
     content: bytes
     notes: list[str] = field(default_factory=list)
 
@@ -56,7 +60,7 @@ def zones_of(task: Task) -> dict[str, str | list[int]]:
 
 
 def describe_input(task: Task, columns: Sequence[object], **more: object) -> Export:
-    """The coding: what another program must be given, to score with an export."""
+    """Return the coding: a JSON file that tells another program how to prepare rows for an export."""
     zones = zones_of(task)
     about: dict[str, object] = {"format": "shardfit-coding", "version": CODING_VERSION if zones else 1}
     about |= {"classes": task.classes, "columns": columns}
@@ -75,27 +79,27 @@ class Parameters(Message):
 
     @abstractmethod
     def inputs(self, task: Task) -> list[NamedColumn]:
-        """The columns, or LIBSVM features, that predictions depend on."""
+        """Return the columns, or LIBSVM features, that predictions depend on."""
 
     def categories_by_column(self) -> dict[str, list[str]]:
-        """By column, if the model keeps their names."""
+        """Return each categorical column's known categories, if the model keeps their names."""
         return {}
 
     def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
-        """Says which categories of one of its inputs the model knows."""
+        """Return a function that says, for each of a column's categories, whether the model knows it."""
         known = frozenset(self.categories_by_column()[column])
         return lambda levels: [level in known for level in levels]
 
     def importances(self) -> dict[str, Importance]:
-        """Largest first."""
+        """Return each feature's importance, largest first, if the model has any."""
         return {}
 
     def facts(self) -> dict[str, float]:
-        """What training settled, beyond the settings."""
+        """Return numbers that training chose and that the settings do not show, such as an SVM's gamma."""
         return {}
 
     def top_weights(self) -> dict[str, list[float]]:
-        """By feature, largest first: one for each margin."""
+        """Return the largest weights by feature, largest first. Each feature has one for each margin."""
         return {}
 
 

@@ -20,18 +20,23 @@ class Plan(Message):
 
     learner: str
     params: dict[str, Any]
+    """The learner's settings, with every default filled in."""
     task: Task
     weight: str | None
+    """The column of the rows' weights."""
     shards: list[ShardRange]
     row_cells: float
-    """Values in a row, on average."""
+    """The average number of values in a row."""
     ignored_indices: list[int] = []
     class_weights: list[float] = []
     holdout: tuple[float, float] | None = None
-    """Where both roles' shards read the training data: the range of hashes whose rows are for validation."""
+    """The range of row hashes, within 0 to 1, that is held out for validation.
+
+    When it is set, the shards of both roles read the training data.
+    """
     folds: int = 0
     start: str | None = None
-    """The file of a model to go on from."""
+    """The file of a model from which training continues."""
     notes: list[str] = []
     warnings: list[str] = []
 
@@ -44,17 +49,20 @@ class Plan(Message):
         return sum(shard.stop - shard.start for shard in self.shards if shard.role == "train")
 
     def count_rows(self, role: str) -> float:
-        """Roughly, where a hash holds rows out."""
+        """Return the number of rows in a role's shards. For held-out validation rows it is an estimate."""
         rows = sum(shard.stop - shard.start for shard in self.shards if shard.role == role)
         return rows * (self.holdout[1] - self.holdout[0]) if self.holdout and role == "validation" else rows
 
     @property
     def held_rows(self) -> int:
+        """The number of rows that workers hold in all. With a holdout, the two roles divide the same rows."""
         return self.train_rows if self.holdout else sum(shard.stop - shard.start for shard in self.shards)
 
     @property
     def example_columns(self) -> list[str]:
+        """The columns of the label and the weight."""
         return [self.task.label.name, *([self.weight] if self.weight else [])]
 
     def columns_with(self, features: list[str]) -> list[str]:
+        """Return the columns to read in order to get these features."""
         return [FEATURES] if self.task.indices else list(dict.fromkeys(features))

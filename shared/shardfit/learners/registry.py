@@ -15,6 +15,7 @@ LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST, "
 
 
 def find_learner(name: str) -> Learner:
+    """Return the learner of this name, or raise an error that suggests the nearest."""
     if name not in LEARNERS:
         raise InvalidInputError(f"unknown learner {quoted(name)}: {suggestion(name, LEARNERS)}")
     return LEARNERS[name]

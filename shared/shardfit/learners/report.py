@@ -7,6 +7,8 @@ from shardfit.messages.jobs import Metrics
 
 @dataclass(frozen=True)
 class Iteration:
+    """One point of a job's learning curve. `progress` runs from 0 to 1."""
+
     number: int
     progress: float
     metrics: Metrics
@@ -15,7 +17,10 @@ class Iteration:
 
 @dataclass
 class Report:
-    """What an update half tells its user. The lists only grow."""
+    """What an update half tells its user. The lists only grow.
+
+    `prepared` is set, with the number of training `rows`, once the data has been read and learning begins.
+    """
 
     prepared: bool = False
     rows: int = 0

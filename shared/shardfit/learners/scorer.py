@@ -40,6 +40,8 @@ class Evaluation:
 
 
 class Scorer:
+    """Applies a model to rows: converts them as in training, and predicts, explains or evaluates."""
+
     def __init__(self, model: Model) -> None:
         self.task = model.task
         self._predictor = find_learner(model.learner).predictor(model.parameters, model.task)
@@ -56,6 +58,7 @@ class Scorer:
 
     @property
     def explained(self) -> list[str]:
+        """The features that get a contribution from `explain`."""
         return self._predictor.explained
 
     @property
@@ -64,7 +67,7 @@ class Scorer:
 
     @property
     def margin_classes(self) -> list[str | None]:
-        """The class that each margin is of."""
+        """The class that each margin stands for, or a single None for regression."""
         classes = self.task.classes
         if not classes:
             return [None]
@@ -81,11 +84,12 @@ class Scorer:
         return Scores(picked, probabilities if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
-        """float64[rows, margins, explained + 1]: contributions, then the bias."""
+        """Return float64[rows, margins, explained + 1]: each feature's contribution, then the bias."""
         return self._predictor.explain(self._conversion.apply(rows))
 
     @property
     def explanation_size(self) -> int:
+        """The number of values that `explain` returns for each row."""
         return len(self.margin_classes) * (len(self.explained) + 1)
 
     def review(self, rows: Rows, notes: Sequence[str] = ()) -> Scored:
@@ -122,6 +126,7 @@ class Scorer:
     def score_records(
         self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
     ) -> tuple[list[Prediction], Scored]:
+        """Predict rows that came as JSON objects. Return their predictions, and the review of the rows."""
         if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
             raise TooLargeError(f"this model explains at most {most:,} rows in a call")
         try:
@@ -189,7 +194,7 @@ class Scorer:
         return read_fields(records, self._record_settings)
 
     def typed_classes(self) -> list[str | bool | int | float]:
-        """The classes as the label column held them."""
+        """Return the classes as the label column held them: as text, booleans or numbers."""
         if self.task.label.kind == "boolean":
             return [bool(number) for number in self.task.class_numbers()]
         if self.task.label.kind == "numeric":

@@ -16,12 +16,17 @@ ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class AskedTask(NamedTuple):
+    """The kind of task that the settings imply."""
+
     kind: TaskKind
     cause: str  # the setting that asks for it, as a message shows it
 
 
 def advise(others_by_advice: dict[str, str]) -> dict[str, str]:
-    """What to tell people who type other programs' settings, by the name that they type."""
+    """Invert a table from advice to other programs' names for a setting, which are separated by spaces.
+
+    The result gives the advice for each name that someone might type.
+    """
     return {other: advice for advice, others in others_by_advice.items() for other in others.split()}
 
 
@@ -55,25 +60,27 @@ class Settings(TypedMessage):
         return self
 
     def for_input(self, kind: Kind) -> Self:
-        """With the defaults that follow from the kind of the first feature column."""
+        """Return the settings with the defaults that follow from the kind of the first feature column."""
         return self
 
     def asked_task(self) -> AskedTask | None:
+        """Return the kind of task that the settings imply, or None to let the label decide."""
         return AskedTask(self.task, f"task={self.task!r}") if self.task else None
 
     def factors_on(self, classes: int) -> list[float]:
-        """On each class's weight, beside `class_weight`."""
+        """Return a factor for each class's weight, which multiplies any from `class_weight`."""
         return [1.0] * classes
 
     def named_features(self) -> list[str]:
-        """They are used even if they look like ids."""
+        """Return the features that the settings name. They are used even if they look like ids."""
         return []
 
     def gives_probabilities(self) -> bool:
-        """Of classes, once the settings are settled."""
+        """Return whether the model will give probabilities of classes. Call it after `settled`."""
         return True
 
     def check_threshold(self, task: Task) -> None:
+        """Refuse a threshold unless the model has two classes and gives probabilities."""
         if self.threshold is not None and len(task.classes) != 2:
             raise InvalidInputError(f"threshold needs two classes, and the task has {len(task.classes) or 'none'}")
         if self.threshold is not None and not self.gives_probabilities():
@@ -83,20 +90,24 @@ class Settings(TypedMessage):
         """Refuse a task that the learner cannot do with these settings."""
 
     def default_shard_rows(self, rows: int, of_data: int) -> int:
+        """Return the size of a shard if the user sets none. `of_data` is the size that suits the data set."""
         return of_data
 
     def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
-        """With the defaults that follow from the task and the data."""
+        """Return the settings with the defaults that follow from the task and the data."""
         return self
 
     def cut_training_rows(self, rows: int, shard_rows: int) -> Sequence[int]:
-        """The first row of each part."""
+        """Return the first row of each training shard."""
         return range(0, rows, shard_rows)
 
     def continuing(self, start: "Parameters", params: dict[str, Any], task: Task) -> dict[str, Any]:
-        """What changes so that these settings describe all of a model that goes on from `start`, made with `params`."""
+        """Check that training can continue from `start`, a model that was trained with `params`.
+
+        Return the settings to change so that they describe the whole model, and not only the part that is added.
+        """
         raise InvalidInputError("only boosted trees and online linear models can go on from a saved model")
 
     def after_folds(self, best_iterations: list[int]) -> dict[str, Any]:
-        """The settings that change for the model of all rows, when each fold has stopped early."""
+        """Return the settings to change for the final model, given the iteration at which each fold stopped early."""
         return {}

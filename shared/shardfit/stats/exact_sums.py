@@ -13,7 +13,7 @@ _LOW_32 = (1 << 32) - 1
 
 
 def exact_sum(terms: Array) -> ExactSum:
-    """The sum of fewer than 2^30 finite float64 terms."""
+    """Return the sum of fewer than 2^30 finite float64 terms."""
     limbs = np.zeros(SUM_LIMBS, np.int64)
     _add_to_limbs(np.require(terms, np.float64, ["C", "W"]), limbs)
     return ExactSum(limbs=limbs)
@@ -21,6 +21,7 @@ def exact_sum(terms: Array) -> ExactSum:
 
 @kernel
 def _add_to_limbs(terms: Array, limbs: Array) -> None:
+    """Add each term to the output `limbs`. A term's 53-bit mantissa spans at most three limbs of 32 bits."""
     for index in range(terms.size):
         bits = bits_of(terms[index])
         exponent = (bits >> 52) & 0x7FF

@@ -66,6 +66,7 @@ def _join_siblings(ascending: Iterable[Subtree]) -> list[Subtree]:
 
 
 def _are_siblings(left: Subtree, right: Subtree) -> bool:
+    """Return whether the two are the children of one node of the fixed tree."""
     return left.count == right.count == right.first - left.first and left.first % (2 * left.count) == 0
 
 

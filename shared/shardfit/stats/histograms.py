@@ -13,43 +13,52 @@ ENTRY_COST = 4  # nanoseconds, roughly, to pass over one entry
 
 
 class Histograms(NamedTuple):
-    """Histogram k is entries `spans[k, 0]` up to `spans[k, 1]`. The last lane, a weight, is 0 only in empty bins.
+    """Several sparse histograms. Histogram k is entries `spans[k, 0]` up to `spans[k, 1]`.
 
-    There may be gaps between spans, so that threads can fill runs of them, and choosing some copies nothing.
+    An entry is a bin and its sums. The last sum is a weight, which is 0 only in empty bins. There may be gaps between
+    spans, so that threads can each fill a run of histograms, and so that `take` copies no entries.
     """
 
     spans: Array  # int64[histograms, 2]
     bins: Array  # int32[entries], ascending in each histogram
-    sums: Array  # int64[entries, lanes]
+    sums: Array  # int64[entries, n_stats]
 
     @classmethod
     def blank(cls, capacities: Array, n_stats: int) -> "Histograms":
-        """For kernels to fill. Each lays a run of them end to end, from where its first begins."""
+        """Allocate histograms with room for these numbers of entries, for kernels to fill.
+
+        A kernel writes a run of histograms end to end, from where the run's first begins, and corrects their spans.
+        """
         offsets = offsets_of(capacities)
         return cls(spans_of(offsets), np.empty(offsets[-1], np.int32), np.empty((offsets[-1], n_stats), np.int64))
 
     @property
     def sizes(self) -> Array:
+        """int64[histograms]: the number of entries in each."""
         sizes: Array = self.spans[:, 1] - self.spans[:, 0]
         return sizes
 
     def filled(self) -> "Histograms":
+        """Return a read-only view without the unused entries at the end."""
         entries = self.spans[-1, 1] if len(self.spans) else 0
         return Histograms(frozen(self.spans), frozen(self.bins[:entries]), frozen(self.sums[:entries]))
 
     def take(self, chosen: Array | slice) -> "Histograms":
+        """Return the chosen histograms, which share their entries with these."""
         spans = self.spans[chosen]
         spans.flags.writeable = self.spans.flags.writeable
         return Histograms(spans, self.bins, self.sums)
 
 
 def spans_of(offsets: Array) -> Array:
+    """Turn int64[n + 1] of offsets into int64[n, 2] of starts and stops."""
     spans = np.empty((len(offsets) - 1, 2), np.int64)
     spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
     return spans
 
 
 def add_histograms(a: Histograms, b: Histograms) -> Histograms:
+    """Add each histogram of `a` to the one at the same position in `b`."""
     capacities = a.sizes + b.sizes
     out = Histograms.blank(capacities, a.sums.shape[1])
     _merge(a, b, out)
@@ -57,7 +66,7 @@ def add_histograms(a: Histograms, b: Histograms) -> Histograms:
 
 
 def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Histograms:
-    """`wholes`, end to end, have one for each of `parts`."""
+    """Subtract each of `parts` from its whole. `wholes`, laid end to end, have one histogram for each part."""
     sizes = [piece.sizes for piece in wholes]
     out, tasks, first = Histograms.blank(np.concatenate(sizes), parts.sums.shape[1]), [], 0
     for piece, own in zip(wholes, sizes, strict=True):
@@ -70,7 +79,7 @@ def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Hist
 
 
 def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
-    """End to end, with no gaps."""
+    """Concatenate the pieces into one set of histograms, with no gaps between spans."""
     out, first = Histograms.blank(np.concatenate([piece.sizes for piece in pieces]), pieces[0].sums.shape[1]), 0
     for piece in pieces:
         nothing = piece._replace(spans=frozen(np.zeros_like(piece.spans)))
@@ -82,7 +91,7 @@ def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
 
 @inlined
 def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int], out: Array, to: int) -> int:
-    """One entry from two. Returns its weight."""
+    """Set `out[to]` to `factors[0] * a[at_a] + factors[1] * b[at_b]`, and return that entry's weight."""
     if out.shape[1] == 2:  # boosting's, for which a loop would cost more than the sums
         out[to, 0] = factors[0] * a[at_a, 0] + factors[1] * b[at_b, 0]
         out[to, 1] = weight = factors[0] * a[at_a, 1] + factors[1] * b[at_b, 1]
@@ -94,6 +103,7 @@ def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int],
 
 @lean_kernel
 def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
+    """Write the sums of `a` and `b` to `out`, merging their sorted bins and dropping those that cancel."""
     one = unsigned(1)
     filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
     for k in range(len(out.spans)):
@@ -118,7 +128,10 @@ def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
 
 @lean_kernel
 def _subtract(a: Histograms, b: Histograms, out: Histograms) -> None:
-    """With no branch on whether a bin of `a` is in `b`, which is a coin toss."""
+    """Write `a` minus `b` to `out`. Every bin of `b` must be in `a`.
+
+    There is no branch on whether a bin of `a` is in `b`, since the CPU could not predict it.
+    """
     filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
     for k in range(len(out.spans)):
         at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
@@ -137,6 +150,7 @@ def _subtract(a: Histograms, b: Histograms, out: Histograms) -> None:
 
 @lean_kernel
 def are_within(histograms: Histograms, bins: int) -> bool:
+    """Return whether every bin is at least 0 and below `bins`."""
     fits = True
     for k in range(len(histograms.spans)):
         start, stop = histograms.spans[k, 0], histograms.spans[k, 1]

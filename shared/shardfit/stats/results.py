@@ -47,7 +47,7 @@ S = TypeVar("S", bound=Statistic)
 
 
 class ExactSum(Message):
-    """A sum of floats with no rounding: limb i counts units of 2^(32i - 1074)."""
+    """A sum of floats with no rounding, as one long integer: limb i counts units of 2^(32i - 1074)."""
 
     limbs: Int64s
 
@@ -62,7 +62,10 @@ class ExactSum(Message):
 
 
 class Ranked(Message):
-    """Rows in any order: each one's margin, and its fixed-point weight, which is negated for the first class."""
+    """The rows from which AUC is computed exactly, in any order.
+
+    Each has its margin, and its fixed-point weight, which is negated for the first class.
+    """
 
     margins: Float64s
     weights: Int64s
@@ -74,18 +77,18 @@ class Ranked(Message):
 
 
 class MetricSums(Message):
-    """Counts and errors over the training rows, or over the validation rows."""
+    """The sums from which metrics follow, over the training rows or over the validation rows."""
 
     rows: int = Field(ge=0)
     weight: ExactSum
     unlabelled: int = Field(0, ge=0)
     """Rows left out for lack of a label."""
     errors: dict[str, ExactSum] = {}
-    """Weighted sums over the rows, by name."""
+    """Weighted sums over the rows, by name: losses, but also counts of classes and bounds on gradients."""
     scores: Int64Matrix | None = None
-    """Fixed-point weight by class and by band of scores, from which AUC follows."""
+    """int64[2, bands]: fixed-point weight by class and by band of scores, from which AUC follows."""
     ranked: Ranked | None = None
-    """In place of `scores`, where the rows are few enough."""
+    """Sent in place of `scores` when the rows are few enough."""
 
 
 class NodeStats(Message):
@@ -134,7 +137,7 @@ class WorkerResult(Message):
     train: MetricSums | None = None
     validation: MetricSums | None = None
     out_of_bag: MetricSums | None = None
-    """Of training rows, as predicted by the trees that did not draw them."""
+    """For a forest: the training rows, as predicted by the trees that did not draw them."""
     node_stats: NodeStats | None = None
     sample: SampleBatch | None = None
     """Rows drawn for decisions that are made centrally, such as bin edges."""
@@ -186,6 +189,7 @@ def combine(results: Sequence[WorkerResult]) -> WorkerResult:
 
 
 def _by_name(tables: Sequence[dict[str, T]]) -> dict[str, list[T]]:
+    """Gather the values that the tables have under each name."""
     gathered: dict[str, list[T]] = {}
     for name, value in chain.from_iterable(table.items() for table in tables):
         gathered.setdefault(name, []).append(value)
@@ -193,6 +197,7 @@ def _by_name(tables: Sequence[dict[str, T]]) -> dict[str, list[T]]:
 
 
 def _merge(add: Callable[[list[T]], T], values: Sequence[T | None]) -> T | None:
+    """Add the values that are not None. Return None if all are."""
     present = [value for value in values if value is not None]
     return add(present) if present else None
 

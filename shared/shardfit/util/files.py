@@ -20,6 +20,7 @@ _CANNOT_SYNC = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP)
 
 
 def is_draft(name: str) -> bool:
+    """Return whether a file's name is that of one of `replacing`'s temporary files."""
     return re.fullmatch(r"\.[0-9a-f]{12}\.draft", name) is not None
 
 

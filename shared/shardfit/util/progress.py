@@ -11,16 +11,22 @@ ShowProgress = Callable[[float, str], None]  # a share from 0 to 1, and a remark
 
 
 def tell(text: str) -> None:
+    """Print a line on standard error."""
     print(text, file=sys.stderr, flush=True)
 
 
 def show_metric(value: float) -> str:
+    """Format a metric with four decimals, or with four significant digits if it is very small or large."""
     return f"{value:.4f}" if 0.01 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 @contextmanager
 def progress_bar(title: str, transient: bool = False, is_shown: bool = True) -> Iterator[ShowProgress]:
-    """Live on a terminal or in a notebook. In a log, a lasting one is a line for each quarter of the work."""
+    """Yield a function that shows progress.
+
+    A terminal or a notebook gets a live bar. A log gets a line for each quarter of the work, or nothing if the bar is
+    `transient`.
+    """
     console = Console(stderr=True)
     columns = TextColumn(f"{title:<9}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     remark = TextColumn("{task.description}", markup=False)

@@ -17,7 +17,10 @@ _SMALL_STEP = 1e-6
 
 @inlined
 def label_for(target: float, margin: int, margins: int, classifies: bool) -> float:
-    """One margin tells the second class from the first, and each of more tells its own from all others."""
+    """Return the label that one margin learns.
+
+    A single margin tells the second class (1) from the first (-1). Each of several tells its own class from all others.
+    """
     if not classifies:
         return target
     return 1.0 if target == (margin if margins > 1 else 1) else -1.0
@@ -25,6 +28,7 @@ def label_for(target: float, margin: int, margins: int, classifies: bool) -> flo
 
 @kernel
 def loss_value(loss: int, alpha: float, prediction: float, label: float) -> float:
+    """Return the loss of a prediction. `loss` is one of LOSS_CODES, and `alpha` is the quantile."""
     if loss == SQUARED:
         return (prediction - label) * (prediction - label)
     if loss == LOGISTIC:
@@ -36,6 +40,7 @@ def loss_value(loss: int, alpha: float, prediction: float, label: float) -> floa
 
 @kernel
 def loss_derivative(loss: int, alpha: float, prediction: float, label: float) -> float:
+    """Return the derivative of `loss_value` with respect to the prediction."""
     if loss == SQUARED:
         return 2.0 * (prediction - label)
     if loss == LOGISTIC:
@@ -49,9 +54,10 @@ def loss_derivative(loss: int, alpha: float, prediction: float, label: float) ->
 def importance_aware_step(
     loss: int, alpha: float, prediction: float, label: float, rate: float, response: float
 ) -> float:
-    """The sum of many tiny gradient steps, each from where the last ended, so that no importance overshoots.
+    """Return the sum of many tiny gradient steps, each from where the last ended.
 
-    A step of 1 moves the prediction by `response`. The method is Karampatziakis and Langford's (2011).
+    Unlike one large step, it never overshoots, however important the row. A step of 1 moves the prediction by
+    `response`. The method is Karampatziakis and Langford's (2011).
     """
     plain = -rate * loss_derivative(loss, alpha, prediction, label)
     if loss >= HINGE:  # or quantile: the derivative is constant until the prediction reaches the label
@@ -66,7 +72,10 @@ def importance_aware_step(
 
 @inlined
 def _lambert_excess(power: float) -> float:
-    """W(exp(power)) - power, by one of Fritsch's steps from Vowpal Wabbit's first guess, whose error it shares."""
+    """Return W(exp(power)) - power, where W is Lambert's function.
+
+    It takes one of Fritsch's steps from Vowpal Wabbit's first guess, and so has the same error as Vowpal Wabbit.
+    """
     if power > 1e9:  # where the difference would cancel
         return -log(power)
     guess = 0.86 * power + 0.01 if power >= 1.0 else exp(0.8 * power - 0.65)
@@ -78,7 +87,7 @@ def _lambert_excess(power: float) -> float:
 
 @kernel
 def row_losses(loss: int, alpha: float, margins: Array, targets: Array, classifies: bool) -> Array:
-    """Summed over float64[margins, rows]."""
+    """Return float64[rows]: each row's loss, summed over float64[margins, rows] of predictions."""
     losses = np.zeros(targets.size)
     for margin in range(len(margins)):
         for row in range(targets.size):

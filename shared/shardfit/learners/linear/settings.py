@@ -89,6 +89,7 @@ class LinearSettings(Settings):
         return self
 
     def _check_solver(self, solver: Solver, why: str) -> None:
+        """Refuse settings that the solver does not have. `why` ends the message."""
         of_other_solvers = [name for own in _DEFAULTS.values() for name in own if name not in _DEFAULTS[solver]]
         for name in of_other_solvers:
             if getattr(self, name) is not None:
@@ -152,12 +153,12 @@ class LinearSettings(Settings):
         return min(max(DEFAULT_BITS, highest.bit_length()) + _class_bits(task), MAX_ONLINE_BITS)
 
     def slot_bits(self, task: Task) -> int:
-        """Classes share the 2^bits weights, as they do in Vowpal Wabbit."""
+        """Return the bits of a slot. With an online solver, classes share the 2^bits weights, as in Vowpal Wabbit."""
         assert self.bits
         return self.bits - (0 if self.solver == "lbfgs" else _class_bits(task))
 
     def penalties(self) -> tuple[float, float]:
-        """L1 and L2."""
+        """Return the L1 and the L2 penalty, whether given directly or by C and l1_ratio."""
         if self.C is None:
             return self.l1 or 0.0, self.l2 or 0.0
         return (self.l1_ratio or 0.0) / self.C, (1 - (self.l1_ratio or 0.0)) / self.C

@@ -44,7 +44,7 @@ from shardfit.stats.results import WorkerResult, combine
 
 @dataclass(frozen=True)
 class _HashedBatch:
-    """At most `shard_rows` rows. A replica has several."""
+    """At most `shard_rows` hashed rows. A shard has one, or several if it is an online solver's replica."""
 
     span: range
     examples: Examples
@@ -95,7 +95,7 @@ class LinearShard:
         return combine(results)
 
     def batches(self, hasher: FeatureHasher) -> Iterator[_HashedBatch]:
-        """A job has one coding, so each is hashed once."""
+        """Yield the shard's batches in order. A job has one coding, so each is read and hashed only once."""
         yield from self._batches[:]
         if unread := self._spans[len(self._batches) :]:
             with ThreadPoolExecutor(1) as reader:  # which fetches the next while the caller learns this one
@@ -104,6 +104,7 @@ class LinearShard:
                     yield hashed
 
     def find_slot_names(self, hasher: FeatureHasher, slots: Array) -> dict[int, str]:
+        """Return the names of those of the slots that occur in this shard."""
         batches = ((hashed.rows, partial(self._reread, hasher, hashed)) for hashed in self.batches(hasher))
         return find_names(hasher, batches, slots)
 
@@ -179,6 +180,7 @@ class LinearShardHalf:
         margins: Array,
         **more: Array,
     ) -> WorkerResult:
+        """Return a batch's metric sums. `more` has further unweighted losses, by name."""
         assert step.labels
         examples = hashed.examples
         losses = {
@@ -197,6 +199,7 @@ class LinearShardHalf:
         shard: LinearShard,
         hasher: FeatureHasher,
     ) -> WorkerResult:
+        """Return what the solver asks of one training shard."""
         number = self._numbers[shard.range.start]
         asks = step.asks
         if asks == "pass":
@@ -218,6 +221,7 @@ class LinearShardHalf:
         number: int,
         batches: Iterable[_HashedBatch],
     ) -> WorkerResult:
+        """Learn a replica's rows in order, from `start`. Return its state and its progressive metrics."""
         learner = OnlineLearner(self._settings, start)
         results = []
         for hashed in batches:
@@ -240,7 +244,7 @@ class LinearShardHalf:
 
 
 def _as_numbers(batch: SampleBatch, feature: NamedColumn) -> Array:
-    """Text stands as its hash, which is enough to tell whether it varies."""
+    """Return a column as float64. Text is replaced by its hash, which is enough to tell whether it varies."""
     if feature.kind not in TEXT_KINDS:
         return checked_numbers(batch, feature.name)
     text = as_text(batch.column(feature.name))
@@ -248,5 +252,5 @@ def _as_numbers(batch: SampleBatch, feature: NamedColumn) -> Array:
 
 
 def _bounds(numbers: Array) -> tuple[float, float]:
-    """Both as maxima."""
+    """Return the negated minimum and the maximum, so that both combine as maxima."""
     return -numbers.min(initial=np.inf), numbers.max(initial=-np.inf)

@@ -1,4 +1,6 @@
-"""What the update half tells the shards, and what it saves. Each step holds all that a shard needs.
+"""What the update half tells the shards, what they answer, and what it saves.
+
+Each step holds all that a shard needs, and `asks` for one of these:
 
 survey      count the labels, and find each column's range and mean
 moments     for L-BFGS: the slots that occur, and their sizes
@@ -19,14 +21,16 @@ from shardfit.stats.statistic import Maximum, Statistic
 
 
 class LabelSummary(Message):
+    """What the survey found out about the labels."""
+
     rows: int
     mean: float
     lowest: float
     highest: float
     shares: list[float]
-    """Of the classes."""
+    """Each class's share of the training weight. Empty for regression."""
     total_weights: dict[str, float]
-    """Of the training and of the validation rows."""
+    """By role: train, validation."""
 
 
 class LinearStep(Transient):
@@ -45,11 +49,11 @@ class ColumnSums(FloatSum):
 
 
 class SlotMoments(FloatSum):
-    """Weighted sums of each slot's values and of their squares, keyed by slot."""
+    """float64[slots, 2]: weighted sums of each slot's values and of their squares, keyed by slot."""
 
 
 class LossGradient(FloatSum):
-    """The loss and its gradient, laid out as `lbfgs.gradients` says."""
+    """float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss."""
 
 
 class ReplicaStates(FloatSum):
@@ -86,24 +90,29 @@ class LbfgsState(Message):
     """L-BFGS between two trials. Its fields are replaced, and never changed in place."""
 
     trial: Float64s
+    """The point that the shards are evaluating: `point + length * direction`."""
     point: Float64s
-    """The best so far, whose objective and gradient follow."""
+    """The best point so far, to which `objective` and `gradient` belong."""
     objective: float | None = None
     gradient: Float64s
     direction: Float64s
     length: float = 1.0
     moves: list[Float64s] = []
+    """The latest changes of the point, which the literature calls s."""
     turns: list[Float64s] = []
-    """How the gradient changed with each of the latest moves."""
+    """The change of the gradient with each move, which the literature calls y."""
 
 
 class SavedLinear(Message):
+    """The update half's state. `centres`, `scales` and `descent` are for L-BFGS only."""
+
     type: Literal["linear"] = "linear"
     step: LinearStep
     iteration: int = 0
     progressive: dict[str, float] = {}
     """The latest pass's metrics, of rows that were each predicted before they were learned."""
     closeness: float = 0.0
+    """How near L-BFGS has come to its tolerance, from 0 to 1, for reporting progress."""
     centres: Float64s | None = None
     scales: Float64s | None = None
     descent: LbfgsState | None = None

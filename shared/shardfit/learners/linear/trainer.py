@@ -20,6 +20,8 @@ from shardfit.stats.results import WorkerResult
 
 
 class LinearTrainer(ABC):
+    """An update half that runs the survey and the final round, and leaves those between to its solver."""
+
     def __init__(self, plan: Plan) -> None:
         self.report = Report()
         self._plan = plan
@@ -53,15 +55,19 @@ class LinearTrainer(ABC):
         self._saved = saved
 
     @abstractmethod
-    def _begin(self, weights: LinearParameters) -> None: ...
+    def _begin(self, weights: LinearParameters) -> None:
+        """Set the solver's first step."""
 
     @abstractmethod
-    def _continue(self, weights: LinearParameters, labels: LabelSummary, result: WorkerResult) -> None: ...
+    def _continue(self, weights: LinearParameters, labels: LabelSummary, result: WorkerResult) -> None:
+        """Take the result of one of the solver's steps, and set the next step."""
 
     @abstractmethod
-    def _finish(self, metrics: Metrics) -> None: ...
+    def _finish(self, metrics: Metrics) -> None:
+        """Report on the final round, and adjust its metrics if need be."""
 
     def _set_step(self, asks: str, weights: LinearParameters, **saved: Any) -> None:
+        """Set the next step, and replace these fields of the saved state."""
         step = self._saved.step.model_copy(update={"asks": asks, "weights": weights})
         self._saved = self._saved.model_copy(update=saved | {"step": step})
 
@@ -83,6 +89,7 @@ class LinearTrainer(ABC):
             self.report.warnings.append(f"Every weight is 0, so every row gets the same prediction: {cause}.")
 
     def _prepare(self, result: WorkerResult) -> None:
+        """Take the survey's result, choose the columns, and start the solver."""
         plan = self._plan
         label_stats = LabelStats(self._plan, result, self.report.notes)
         bounds = result.get(ColumnBounds).values.reshape(-1, 2) * (-1, 1)
@@ -106,6 +113,7 @@ class LinearTrainer(ABC):
     def _choose_columns(
         self, result: WorkerResult, bounds: list[list[float]], start: LinearParameters | None
     ) -> list[UsedColumn]:
+        """Return the columns that vary, each with its mean to fill missing numbers. Note the others."""
         columns = []
         unused = []
         known = {column.name for column in start.coding.columns} if start else set()

@@ -14,7 +14,7 @@ MAX_LEVELS = 10_000
 
 
 def code_rows(rows: Rows, coding: SvmCoding) -> SparseColumn:
-    """With uint32 indices, ascending in each row, and float64 values that are not 0."""
+    """Return the rows as vectors, with uint32 indices that ascend in each row and float64 values that are not 0."""
     if not coding.columns:
         return widened(checked_sparse(rows, coding.ignored_indices))
     shape = (rows.count, len(coding.columns))
@@ -35,11 +35,16 @@ def code_rows(rows: Rows, coding: SvmCoding) -> SparseColumn:
 
 
 def widened(vectors: SparseColumn) -> SparseColumn:
+    """Return the vectors with uint32 indices and float64 values, so that kernels compile for one type."""
     indices, values = vectors.indices.astype(np.uint32, copy=False), vectors.values.astype(np.float64, copy=False)
     return SparseColumn(offsets=vectors.offsets, indices=indices, values=values)
 
 
 def choose_columns(sample: Rows, task: Task, standardize: bool, where: str, notes: list[str]) -> list[CodedColumn]:
+    """Return the coding of each column that varies in the sample, and append to `notes` what is left out.
+
+    `where` goes into the messages, to say that only sampled rows were seen.
+    """
     described = {one.name: _describe(sample, one, standardize) for one in task.features if one.kind != "text"}
     columns = [column for column in described.values() if column]
     if not columns:
@@ -54,6 +59,7 @@ def choose_columns(sample: Rows, task: Task, standardize: bool, where: str, note
 
 
 def _describe(sample: Rows, feature: NamedColumn, standardize: bool) -> CodedColumn | None:
+    """Return a column's coding, or None if it is constant or empty."""
     named = feature.model_dump()
     if feature.kind == "categorical":
         text = as_text(sample.column(feature.name))

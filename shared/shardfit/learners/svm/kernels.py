@@ -1,4 +1,7 @@
-"""Kernels between many rows and a few. Each value depends on its own two vectors alone, whatever the others are."""
+"""Kernel functions between many rows and a few vectors.
+
+Each value depends on its own two vectors alone, whichever others are computed with it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -29,6 +32,8 @@ class _KernelParams(NamedTuple):
 
 
 class Vectors(NamedTuple):
+    """Sparse rows with their norms, in the form that compiled code takes."""
+
     offsets: Array
     indices: Array
     values: Array
@@ -45,6 +50,7 @@ class Vectors(NamedTuple):
         return SparseColumn(offsets=self.offsets, indices=self.indices, values=self.values)
 
     def between(self, start: int, stop: int) -> "Vectors":
+        """Return a view of rows `start` up to `stop`."""
         return self._replace(offsets=self.offsets[start : stop + 1], norms=self.norms[start:stop])
 
 
@@ -57,6 +63,7 @@ class DenseBlock(NamedTuple):
 
 
 def blocks_of(vectors: SparseColumn, kernel_spec: Kernel) -> Iterator[DenseBlock]:
+    """Yield the vectors in dense blocks, in order."""
     for start in range(0, len(vectors), _BLOCK_VECTORS):
         some = vectors.take(slice(start, start + _BLOCK_VECTORS))
         indices, positions = np.unique(some.indices, return_inverse=True)
@@ -66,7 +73,7 @@ def blocks_of(vectors: SparseColumn, kernel_spec: Kernel) -> Iterator[DenseBlock
 
 
 def kernel_matrix(rows: Vectors, blocks: Sequence[DenseBlock], kernel_spec: Kernel) -> Array:
-    """float64[rows, vectors]"""
+    """Return float64[rows, vectors]: each row's kernel with each of the blocks' vectors."""
     pieces = [_kernel_block(rows, block, _params_of(kernel_spec)) for block in blocks]
     return pieces[0] if len(pieces) == 1 else np.hstack([np.empty((len(rows.norms), 0)), *pieces])
 
@@ -74,7 +81,10 @@ def kernel_matrix(rows: Vectors, blocks: Sequence[DenseBlock], kernel_spec: Kern
 def weighted_kernel_sums(
     rows: Vectors, blocks: Iterator[DenseBlock] | Sequence[DenseBlock], coefficients: Array, kernel_spec: Kernel
 ) -> Array:
-    """float64[margins, rows]: sums of kernels, by the coefficients float64[vectors, margins]."""
+    """Return float64[margins, rows]: each row's kernels with the vectors, weighted by `coefficients` and summed.
+
+    `coefficients` is float64[vectors, margins].
+    """
     sums = np.zeros((coefficients.shape[1], len(rows.norms)))
     first = 0
     for block in blocks:
@@ -88,7 +98,7 @@ def weighted_kernel_sums(
 
 
 def diagonal(rows: Vectors, kernel_spec: Kernel) -> Array:
-    """Each row's kernel with itself."""
+    """Return float64[rows]: each row's kernel with itself."""
     return _diagonal(rows.norms, _params_of(kernel_spec))
 
 
@@ -100,6 +110,7 @@ def _params_of(kernel_spec: Kernel) -> _KernelParams:
 
 @inlined
 def _base(product: float, params: _KernelParams) -> float:
+    """Return the linear kernel, or the polynomial one before its power, given a dot product."""
     return product if params.code == _LINEAR else params.gamma * product + params.coef0
 
 
@@ -125,6 +136,7 @@ def _diagonal(norms: Array, params: _KernelParams) -> Array:
 
 @kernel
 def _kernel_block(rows: Vectors, block: DenseBlock, params: _KernelParams) -> Array:
+    """Return float64[rows, vectors] for one block: first dot products, and then the kernel function of them."""
     lookup, cells, norms = block
     values = np.zeros((rows.norms.size, norms.size))
     for row in range(rows.norms.size):

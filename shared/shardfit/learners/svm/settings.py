@@ -90,7 +90,7 @@ class SvmSettings(Settings):
             raise InvalidInputError("the SVM cannot use free text, and no other column is left: try --learner linear")
 
     def default_shard_rows(self, rows: int, of_data: int) -> int:
-        """A row costs so much that even small data is worth spreading."""
+        """Make shards small, since a row costs so much that even small data is worth spreading."""
         return min(of_data, max(_LEAST_SHARD_ROWS, math.ceil(rows / _SHARDS)))
 
     def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:

@@ -43,6 +43,8 @@ _LARGEST_KERNEL = 1e60
 
 
 class SvmShard:
+    """One shard's state. From `survey` to `finish`, each method answers the step of its name."""
+
     _kernel: Kernel
     _vectors: Vectors
     _factor: Array  # float64[rows, 1 + rank]: a column of ones for the intercept, then the factor's columns so far
@@ -62,7 +64,7 @@ class SvmShard:
         self.rewind()
 
     def rewind(self) -> None:
-        """The job chooses the same coding again, so the coded rows stay."""
+        """Forget the factor and the solutions. The job chooses the same coding again, so the coded rows stay."""
         self._rank = self._blocks = 0
         self._coefficients: list[Array] = []
 
@@ -109,7 +111,10 @@ class SvmShard:
         return result
 
     def pivots(self, step: SvmStep) -> WorkerResult:
-        """The least keys of all shards are a draw without replacement, in proportion to what each row lacks."""
+        """Return the residual trace, and the rows with the smallest random keys.
+
+        The smallest keys of all shards are a draw without replacement, in proportion to each row's residual.
+        """
         draws = 1 - hash_to_unit(derive_seed(self._plan.params["seed"], "pivots", self._blocks), self._row_ids)
         open_rows = np.flatnonzero(self._residuals)
         keys = np.zeros(len(draws))
@@ -162,6 +167,7 @@ class SvmShard:
         return in_role(self.role, evaluator.measure(margins, targets, weights, losses))
 
     def _code(self, coding: SvmCoding, rates: list[float]) -> None:
+        """Turn the rows into vectors, and draw the sample at each class's rate."""
         if self._rows is None:
             columns = [column.name for column in coding.columns] or [FEATURES]
             rows = code_rows(self._read(columns).take(self._examples.kept), coding)
@@ -183,6 +189,7 @@ class SvmShard:
         self._factor[:, 0] = 1
 
     def _extend_factor(self, pivots: Pivots) -> None:
+        """Compute this shard's part of the block's columns, and lower each row's residual by them."""
         rank = self._rank
         count = len(pivots.vectors)
         kernels = kernel_matrix(self._vectors, [*blocks_of(pivots.vectors, self._kernel)], self._kernel)
@@ -201,6 +208,7 @@ class SvmShard:
         self._solver = InteriorPointRows(self._factor, signs, self._plan.params["C"] * self._examples.weights)
 
     def _support(self) -> Array:
+        """Return the positions of the rows that are support vectors of any margin so far."""
         return np.flatnonzero(np.any(self._coefficients, axis=0))
 
     def _measure_support(self) -> SupportSize:
@@ -208,6 +216,7 @@ class SvmShard:
         return SupportSize.of_shard(self._number, [len(support), np.diff(self._vectors.offsets)[support].sum()])
 
     def _rows_to_send(self, rows: Array, numbers: dict[str, Array], with_vectors: bool = True) -> SampleBatch | None:
+        """Return the rows at these positions with these columns of numbers, or None if there are no rows."""
         assert self._rows is not None
         columns: dict[str, Column] = {name: NumberColumn(values=values[rows]) for name, values in numbers.items()}
         if with_vectors:

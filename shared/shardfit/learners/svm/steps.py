@@ -1,7 +1,7 @@
-"""What the update half tells the shards, round by round, and what it saves.
+"""What the update half tells the shards, round by round, what they answer, and what it saves.
 
 survey      count the labels, and for a table send a sample of rows
-sizes       with the coding: the sums behind gamma, and the sample that judges predictors
+sizes       with the coding: the sums behind gamma, and the sample on which the model is judged
 pivots      with the kernel, and then with each block of the factor: rows that may be pivots next
 system      for each margin in turn, these three make an iteration: the Newton system,
 predict     how far the affine direction gets, and what corrects it,
@@ -31,12 +31,16 @@ KEY, TARGET, WEIGHT = "key", "target", "weight"
 
 
 class Pivots(Message):
+    """One block of pivots, each of which adds a column to the factor."""
+
     vectors: SparseColumn
     factor: Float64Matrix
-    """Their rows of the factor, whose last columns are the new ones, and lower triangular."""
+    """float64[pivots, rank so far]: their rows of the factor. The last columns are new, and lower triangular."""
 
 
 class SvmStep(Message):
+    """One round's request. `asks` says which of the other fields are set."""
+
     type: Literal["svm"] = "svm"
     asks: StepKind
     rates: list[float] = []
@@ -45,15 +49,18 @@ class SvmStep(Message):
     kernel: Kernel | None = None
     pivots: Pivots | None = None
     candidates: int = 0
+    """How many rows to draw as the next block's candidate pivots."""
     begins: int | None = None
     """The margin to solve next."""
     direction: Float64s | None = None
-    """Of the intercept, and then of the weights of the factor's columns."""
+    """The Newton direction of the intercept, and then of the weights of the factor's columns."""
     target: float = 0.0
     """The complementarity that the direction aims at."""
     length: float = 0.0
+    """How far to move along the last direction, before building the next system."""
     sample: SparseColumn | None = None
     machine: SvmParameters | None = None
+    """The finished parameters, for the final round's metrics."""
     total_weights: dict[str, float] = {}
 
 
@@ -104,20 +111,23 @@ class NewtonState(Message):
     bounds: float = 0.0
     """Twice the sum of every row's C."""
     lower: Float64Matrix | None = None
+    """The Cholesky factor of this iteration's Newton system."""
     sides: Float64Matrix | None = None
     """The right-hand side with a target of 0, and its change for a target of 1."""
 
 
 class SolvedMargin(Message):
+    """The solution for one margin. `point` is the intercept, and then the weights."""
+
     point: Float64s
     left_out: Float64s
     """The sample's decision values, each as if its row had not been learned."""
     coefficients: Float64s
-    """The sample's own."""
+    """The dual coefficients, yα, of the sample's rows."""
 
 
 class SavedSvm(Message):
-    """Its fields are replaced, and never changed in place."""
+    """The update half's state. Its fields are replaced, and never changed in place."""
 
     type: Literal["svm"] = "svm"
     step: SvmStep
@@ -127,6 +137,7 @@ class SavedSvm(Message):
     kernel: Kernel | None = None
     rates: list[float] = []
     sample: SampleBatch | None = None
+    """The rows on which the model is judged and calibrated, drawn at `rates` by class."""
     blocks: list[Pivots] = []
     trace: float = 0.0
     residual: float = 1.0
@@ -135,6 +146,7 @@ class SavedSvm(Message):
     solved: list[SolvedMargin] = []
     exact_share: float = 0.0
     shifts: list[float] = []
+    """What each intercept gains when the model has a share of the exact kernel."""
     exact: Float64Matrix | None = None
     iterations: int = 0
     progress: float = 0.0

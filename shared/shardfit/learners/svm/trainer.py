@@ -1,4 +1,4 @@
-"""The update half of the SVM. Each method takes the answer to the step of its name."""
+"""The update half of the SVM. From `_survey` to `_vectors`, a method named after a step takes that step's result."""
 
 import math
 from functools import cached_property
@@ -92,10 +92,11 @@ class SvmTrainer:
 
     @cached_property
     def _builder(self) -> SvmBuilder:
-        """Once the factor is whole."""
+        """The model's builder, which may be used only once the factor is complete."""
         return SvmBuilder(self._plan, self._settings, self._saved)
 
     def _survey(self, result: WorkerResult) -> None:
+        """Choose the coding, and each class's sampling rate."""
         classes = result.get(ClassCounts).total().values
         plan = self._plan
         label_stats = LabelStats(self._plan, result, self.report.notes)
@@ -118,6 +119,7 @@ class SvmTrainer:
         self._set_step("sizes", coding=coding, rates=rates)
 
     def _sizes(self, result: WorkerResult) -> None:
+        """Choose gamma as scikit-learn does, and start the factor."""
         sizes = result.get(ValueMoments).total().values
         settings = self._settings
         saved = self._saved
@@ -145,6 +147,7 @@ class SvmTrainer:
         self._set_step("pivots", kernel=self._saved.kernel, candidates=_MIN_CANDIDATES)
 
     def _pivots(self, result: WorkerResult) -> None:
+        """Add a block of pivots, or start the solver if the factor is complete."""
         residual_trace = float(result.get(ResidualTrace).total().values[0, 0])
         self.report.prepared = True
         self.report.rows = self._saved.rows
@@ -183,6 +186,7 @@ class SvmTrainer:
         self._set_step("system", begins=len(self._saved.solved))
 
     def _system(self, result: WorkerResult) -> None:
+        """Send the affine direction, or end this margin if it has converged or can get no further."""
         gram = result.get(Gram).total().values
         terms = result.get(SolverTerms).total().values
         newton = self._saved.newton
@@ -219,6 +223,7 @@ class SvmTrainer:
             )
 
     def _predict(self, result: WorkerResult) -> None:
+        """Send the corrected direction."""
         side = result.get(CorrectorSide).total().values
         terms = result.get(SolverTerms).total().values
         assert self._saved.newton
@@ -226,6 +231,7 @@ class SvmTrainer:
         self._set_step("correct", direction=direction, target=target)
 
     def _correct(self, result: WorkerResult) -> None:
+        """Choose the step's length, and move the point."""
         newton = self._saved.newton
         direction = self._saved.step.direction
         assert newton
@@ -237,6 +243,7 @@ class SvmTrainer:
         self._set_step("system", length=length)
 
     def _curvature(self, result: WorkerResult) -> None:
+        """Record the solved margin. Then start the next, or decide which vectors the model may hold."""
         gram = result.get(Gram).total().values
         support = result.get(SupportSize).total().values
         saved = self._saved
@@ -261,6 +268,7 @@ class SvmTrainer:
         return bool((size <= _MOST_SUPPORT).all())
 
     def _exact(self, result: WorkerResult) -> None:
+        """Choose the exact kernel's share of the model."""
         exact = result.get(ExactValues).total().values
         support = result.get(SupportSize).total().values
         if self._saved.residual <= _FULL_RANK:  # the support vectors are fewer, and serve if they give the same values
@@ -274,6 +282,7 @@ class SvmTrainer:
             self._vectors(WorkerResult())
 
     def _vectors(self, result: WorkerResult) -> None:
+        """Build the model, and ask for its metrics."""
         machine = self._builder.build(self._saved, result.sample)
         if any(slope == 0 for slope, _ in machine.calibration):
             self.report.notes.append(

@@ -12,11 +12,11 @@ class UsedColumn(Message):
     name: str
     kind: CellKind
     fill: float = 0.0
-    """For a missing number."""
+    """The value that replaces a missing number."""
 
 
 class LinearCoding(Message):
-    """From rows to terms: a slot and a value each."""
+    """How a row becomes terms, each of which is a slot and a value."""
 
     bits: int = Field(ge=1, le=32)
     """A slot is this many of a hash's low bits."""

@@ -1,4 +1,4 @@
-"""What slots are called: each takes the name of the first term that falls in it."""
+"""Names for slots. Each slot takes the name of the first term that falls in it."""
 
 from collections.abc import Iterable
 from itertools import groupby, islice
@@ -14,6 +14,10 @@ from shardfit.learners.linear.features.terms import HashedRows, expand, factors_
 
 
 def find_names(hasher: FeatureHasher, batches: Iterable[tuple[HashedRows, Reread]], slots: Array) -> dict[int, str]:
+    """Return a name, such as `age*city:Oslo`, for each of the slots that occurs in the batches.
+
+    Hashed rows keep no names, so the rows in which the slots first occur are read again.
+    """
     names: dict[int, str] = {}
     for rows, reread in batches:
         if not len(slots):
@@ -32,6 +36,7 @@ def find_names(hasher: FeatureHasher, batches: Iterable[tuple[HashedRows, Reread
 
 
 def _read_factors(rows: HashedRows, first_seen: list[tuple[int, int, int]]) -> dict[int, list[int]]:
+    """Return the hashes that make up each slot's first term, given sorted triples of row, term and slot."""
     factors = {}
     for row, in_row in groupby(first_seen, lambda seen: seen[0]):
         terms = factors_of_terms(rows, row)
@@ -44,7 +49,7 @@ def _read_factors(rows: HashedRows, first_seen: list[tuple[int, int, int]]) -> d
 
 @kernel
 def _find_first(rows: HashedRows, lookup: Array, wanted: int) -> Array:
-    """int64[wanted, 2]: a row and one of its terms."""
+    """Return int64[wanted, 2]: the row and the term at which each slot in `lookup` first occurs, or ABSENT."""
     first_seen = np.full((wanted, 2), ABSENT, np.int64)
     scratch = make_scratch(rows)
     for row in range(rows.offsets.size - 1):

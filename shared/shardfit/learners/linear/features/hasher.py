@@ -1,4 +1,7 @@
-"""From any rows to hashed features. A table's row gets the hashes of `| age:31 city:Oslo |review its words`."""
+"""From any rows to hashed features.
+
+A table's row gets the hashes that Vowpal Wabbit would give `| age:31 city:Oslo |review its words`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +30,7 @@ _BETWEEN_WORDS = r"[^\pL\pM\pN]+"
 
 @dataclass(frozen=True)
 class _Entries:
-    """Those of one column. Each is one of the column's features."""
+    """The non-zero values that one column of a table gives its features."""
 
     rows: Array  # by entry: its row
     features: Array  # by entry: its feature's position in `hashes` and `names`
@@ -37,6 +40,8 @@ class _Entries:
 
 
 class FeatureHasher:
+    """Hashes rows as a model's coding says."""
+
     def __init__(self, coding: LinearCoding, task: Task) -> None:
         self.coding = coding
         self._task = task
@@ -79,7 +84,7 @@ class FeatureHasher:
         return np.array(padded, np.int64).reshape(-1, 3)
 
     def names(self, rows: Rows, hashes: Array) -> dict[int, str]:
-        """Of those of the hashes that are in the rows."""
+        """Return the feature's name for each of the hashes that occurs in the rows."""
         names: dict[int, str] = {}
         if self._task.is_table:
             for _, entries in self._entries(rows):
@@ -111,6 +116,7 @@ class FeatureHasher:
 
 
 def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
+    """Yield a numeric column's values, with missing ones filled, and then an indicator of those that were missing."""
     values = checked_numbers(rows, column.name)
     gaps = np.flatnonzero(np.isnan(values))
     values[gaps] = column.fill
@@ -123,6 +129,7 @@ def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entrie
 
 
 def _read_text(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
+    """Yield an entry of 1 for each row's category, or for each word of free text."""
     text = as_text(rows.column(column.name))
     present = np.flatnonzero(text.codes >= 0)
     features = text.codes[present]

@@ -18,7 +18,10 @@ Cross = tuple[int, ...]
 
 
 def read_interactions(interactions: Sequence[str], task: Task) -> tuple[list[Cross], list[str]]:
-    """The crosses of namespaces, and for a table the columns of namespaces 1, 2 and so on."""
+    """Parse the setting into crosses, which are pairs or triples of namespaces.
+
+    Return them with, for a table, the columns that are namespaces 1, 2 and so on.
+    """
     is_table = task.is_table
     crosses = []
     names = [feature.name for feature in task.features]
@@ -41,9 +44,10 @@ def read_interactions(interactions: Sequence[str], task: Task) -> tuple[list[Cro
 
 
 def resolve(crosses: Sequence[Cross], present: Sequence[int]) -> list[Cross]:
-    """Without wildcards or repeats.
+    """Return the crosses without repeats, and with wildcards replaced by the namespaces that are `present`.
 
-    The order of factors decides a hash, and that of crosses how colliding terms learn. Both are Vowpal Wabbit's.
+    The order of a cross's factors decides its hashes, and the order of the crosses decides how colliding terms learn.
+    Both orders are Vowpal Wabbit's.
     """
     chosen: dict[Cross, Cross] = {}
     every = islice(chain.from_iterable(_fill_in(cross, present) for cross in crosses), MAX_CROSSES + 1)
@@ -58,6 +62,7 @@ def resolve(crosses: Sequence[Cross], present: Sequence[int]) -> list[Cross]:
 
 
 def _fill_in(cross: Cross, present: Sequence[int]) -> Iterable[Cross]:
+    """Return every cross that a cross with wildcards stands for."""
     fixed = [namespace for namespace in cross if namespace != ANY]
     if len(fixed) == len(cross) - 1:
         return (tuple(filled if namespace == ANY else namespace for namespace in cross) for filled in present)

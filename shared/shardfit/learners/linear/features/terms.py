@@ -17,7 +17,7 @@ _LOW = 0xFFFFFFFF
 
 
 class HashedRows(NamedTuple):
-    """Row i has the features `offsets[i]` up to `offsets[i + 1]`. No value is 0."""
+    """Hashed features by row. Row i has the features `offsets[i]` up to `offsets[i + 1]`. No value is 0."""
 
     offsets: Array  # int64
     hashes: Array  # uint32
@@ -31,7 +31,7 @@ class HashedRows(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """For one row. A kernel makes its own."""
+    """Working arrays for the terms of one row. Each kernel makes its own."""
 
     slots: Array  # int64[terms]
     values: Array  # float64[terms]
@@ -47,7 +47,7 @@ def make_scratch(rows: HashedRows) -> Scratch:
 
 @inlined
 def expand(rows: HashedRows, row: int, scratch: Scratch) -> int:
-    """Writes the row's terms, and returns their number."""
+    """Write the row's terms to `scratch.slots` and `scratch.values`, and return their number."""
     first, count = rows.offsets[row], rows.offsets[row + 1] - rows.offsets[row]
     for term in range(count):
         scratch.slots[unsigned(term)] = signed(rows.hashes[unsigned(first + term)]) & rows.mask
@@ -65,6 +65,7 @@ def expand(rows: HashedRows, row: int, scratch: Scratch) -> int:
 
 @kernel
 def _add_crosses(rows: HashedRows, row: int, scratch: Scratch, count: int) -> int:
+    """Append the row's interactions to the `count` terms in `scratch`, and return the new count."""
     slots, values, starts, grouped = scratch
     hashes = rows.hashes[rows.offsets[row] : rows.offsets[row + 1]]
     namespaces = rows.namespaces[rows.offsets[row] : rows.offsets[row + 1]]
@@ -101,7 +102,7 @@ def _add_crosses(rows: HashedRows, row: int, scratch: Scratch, count: int) -> in
 
 @kernel
 def count_crossed(offsets: Array, namespaces: Array, crosses: Array) -> Array:
-    """int64[rows]: the terms that interactions add."""
+    """Return int64[rows]: the number of terms that interactions add to each row."""
     counts = np.zeros(offsets.size - 1, np.int64)
     sizes = np.zeros(256, np.int64)
     for row in range(counts.size):
@@ -118,7 +119,7 @@ def count_crossed(offsets: Array, namespaces: Array, crosses: Array) -> Array:
 
 
 def factors_of_terms(rows: HashedRows, row: int) -> Iterator[Sequence[int]]:
-    """The hashes that each of a row's terms is made of, in the order of `expand`."""
+    """Yield the hashes of the features that each of a row's terms multiplies, in the order of `expand`."""
     entries = slice(rows.offsets[row], rows.offsets[row + 1])
     hashes = rows.hashes[entries]
     namespaces = rows.namespaces[entries]

@@ -14,13 +14,14 @@ MAX_WEIGHTS = 1 << 24
 
 
 def check_size(slots: int, margins: int) -> None:
+    """Refuse a model that has more weights than L-BFGS can hold."""
     if slots * margins > MAX_WEIGHTS:
         bits = (MAX_WEIGHTS // margins).bit_length() - 1
         raise TooLargeError(f"solver=lbfgs takes at most {MAX_WEIGHTS:,} weights: set bits={bits}, or solver=sgd")
 
 
 def find_moments(rows: HashedRows, importances: Array) -> tuple[Array, Array]:
-    """The slots that occur, ascending, and float64[slots, 2]: their weighted sums of values and of squares."""
+    """Return the slots that occur, ascending, and float64[slots, 2]: their weighted sums of values and of squares."""
     capacity = 1 << 12
     while True:
         slots = np.empty(capacity, np.int64)
@@ -35,7 +36,7 @@ def find_moments(rows: HashedRows, importances: Array) -> tuple[Array, Array]:
 
 @kernel
 def _add_moments(rows: HashedRows, importances: Array, lookup: Array, slots: Array, moments: Array) -> int:
-    """The number of slots, or ABSENT if there is no room for them."""
+    """Fill the outputs `lookup`, `slots` and `moments`. Return the number of slots, or ABSENT if they do not fit."""
     count = 0
     scratch = make_scratch(rows)
     for row in range(importances.size):
@@ -66,7 +67,10 @@ def loss_and_gradient(
     loss: int,
     classifies: bool,
 ) -> Array:
-    """float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss. Squares are halved."""
+    """Return float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss.
+
+    `weights` is float64[slots, margins], and `lookup` finds a slot's row of it. The squared loss is halved.
+    """
     sums = np.zeros((len(weights) + 2, intercepts.size))
     scratch = make_scratch(rows)
     for row in range(targets.size):

@@ -11,11 +11,15 @@ _ROUNDING = 1e-15
 
 
 def begin(point: Array) -> LbfgsState:
+    """Return the state whose first trial is this point."""
     return LbfgsState(trial=point, point=point, gradient=0 * point, direction=0 * point)
 
 
 def advance(state: LbfgsState, loss: float, gradient: Array, l1: Array) -> tuple[LbfgsState, bool]:
-    """From the smooth loss at the trial and its gradient to the next trial, and whether this one was accepted."""
+    """Take the smooth loss and its gradient at the trial point.
+
+    Return the state with the next trial, and whether this one was accepted. `l1` has each coordinate's L1 penalty.
+    """
     objective = loss + _dot(l1, np.abs(state.trial))
     move = state.trial - state.point
     moves, turns = state.moves, state.turns
@@ -41,7 +45,7 @@ def advance(state: LbfgsState, loss: float, gradient: Array, l1: Array) -> tuple
 
 
 def pseudo_gradient(state: LbfgsState, l1: Array) -> Array:
-    """Of the whole objective at the best point. All are 0 at the optimum."""
+    """Return the gradient at the best point of the whole objective, L1 penalty included. It is 0 at the optimum."""
     gradient = state.gradient
     point = state.point
     at_zero = np.sign(gradient) * np.maximum(np.abs(gradient) - l1, 0)
@@ -49,19 +53,20 @@ def pseudo_gradient(state: LbfgsState, l1: Array) -> Array:
 
 
 def is_stuck(state: LbfgsState, l1: Array) -> bool:
-    """Whether the next trial could gain no more than rounding hides."""
+    """Return whether the most that the next trial could gain is lost in rounding."""
     assert state.objective is not None
     return not -state.length * _dot(pseudo_gradient(state, l1), state.direction) > _ROUNDING * abs(state.objective)
 
 
 def _with_next_trial(state: LbfgsState, l1: Array) -> LbfgsState:
+    """Set the trial point along the direction. A weight with an L1 penalty stops at 0 and does not change sign."""
     trial = state.point + state.length * state.direction
     trial[(l1 > 0) & (trial * state.point < 0)] = 0
     return state.model_copy(update={"trial": trial})
 
 
 def _two_loop_recursion(steepest: Array, moves: list[Array], turns: list[Array]) -> Array:
-    """Times the inverse of the curvature that the latest moves have shown."""
+    """Multiply a direction by the inverse Hessian that the latest moves and their gradients estimate."""
     direction = steepest.copy()
     alphas = []
     curvatures = [_dot(move, turn) for move, turn in zip(moves, turns, strict=True)]
@@ -76,5 +81,5 @@ def _two_loop_recursion(steepest: Array, moves: list[Array], turns: list[Array])
 
 
 def _dot(one: Array, other: Array) -> float:
-    """Not by BLAS, whose result changes with its threads."""
+    """Return a dot product without BLAS, whose result changes with its number of threads."""
     return float((one * other).sum())

@@ -37,6 +37,7 @@ class LbfgsTrainer(LinearTrainer):
         pass
 
     def _choose_scales(self, weights: LinearParameters, labels: LabelSummary, result: WorkerResult) -> None:
+        """Centre and scale each slot by its moments, and start from the best model that has only intercepts."""
         moments = result.get(SlotMoments).total()
         weight = labels.total_weights["train"]
         assert moments.keys is not None
@@ -106,9 +107,11 @@ class LbfgsTrainer(LinearTrainer):
         return loss, gradient, l1_by_coordinate
 
     def _evaluate(self, weights: LinearParameters, descent: LbfgsState) -> None:
+        """Ask the shards for the loss and its gradient at the solver's trial point."""
         self._set_step("gradient", self._weights_at(descent.trial, weights), descent=descent)
 
     def _weights_at(self, point: Array, weights: LinearParameters) -> LinearParameters:
+        """Convert a point in the solver's scaled coordinates to a model's weights."""
         assert self._saved.centres is not None
         assert self._saved.scales is not None
         unscaled = point.reshape(-1, weights.margins) / self._saved.scales[:, None]
@@ -117,7 +120,7 @@ class LbfgsTrainer(LinearTrainer):
 
 
 def _best_intercepts(weights: LinearParameters, labels: LabelSummary) -> Array:
-    """The best with no feature."""
+    """Return float64[margins]: the optimal intercepts of a model with no features."""
     if not labels.shares:
         return np.array([labels.mean])
     shares = np.clip(labels.shares[-weights.margins :], _MIN_CLASS_SHARE, 1 - _MIN_CLASS_SHARE)

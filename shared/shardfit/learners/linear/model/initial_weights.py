@@ -15,7 +15,10 @@ _LOGISTIC_RANGE = (-50.0, 50.0)  # to which Vowpal Wabbit clips log-odds
 def initial_weights(
     settings: LinearSettings, task: Task, columns: list[UsedColumn], ignored: list[int], start: LinearParameters | None
 ) -> LinearParameters:
-    """A model to go on from keeps its own columns' fills."""
+    """Return the parameters with which training starts: zeros, or those of the model `start`.
+
+    The columns of `start` keep their own fills, and new columns are added after them.
+    """
     assert settings.solver
     assert settings.loss
     link = link_for(task, "logistic" in (settings.loss, settings.link))
@@ -52,6 +55,7 @@ def initial_weights(
 def begin_stream(
     settings: LinearSettings, task: Task, start: Parameters | None, has_named_classes: bool
 ) -> LinearParameters:
+    """Return the parameters with which a stream starts."""
     assert start is None or isinstance(start, LinearParameters)
     columns = [UsedColumn.model_validate(one.model_dump()) for one in task.features if task.is_table and not start]
     weights = initial_weights(settings, task, columns, [], start)

@@ -34,6 +34,7 @@ class LinearPredictor:
         return self.margins_of(self._hasher.hash(rows), read_bases(rows, self._task))
 
     def margins_of(self, rows: HashedRows, bases: Array) -> Array:
+        """Return float64[margins, rows] for rows that are already hashed."""
         weights = self._weights
         margins: Array = (
             _predict_margins(rows, self.lookup, frozen(weights.matrix())) + weights.intercepts[:, None] + bases
@@ -54,7 +55,7 @@ class LinearPredictor:
 
 @inlined
 def expand_to_positions(rows: HashedRows, row: int, scratch: Scratch, lookup: Array) -> int:
-    """As `expand`, but with positions for slots, and without the terms that have none."""
+    """As `expand`, but write each slot's position in the model, and drop the terms whose slots it lacks."""
     kept = 0
     for term in range(expand(rows, row, scratch)):
         position = position_of(lookup, scratch.slots[unsigned(term)])
@@ -65,6 +66,7 @@ def expand_to_positions(rows: HashedRows, row: int, scratch: Scratch, lookup: Ar
 
 @inlined
 def weighted_sum(scratch: Scratch, count: int, weights: Array, margin: int) -> float:
+    """Return one margin's dot product with the terms that `expand_to_positions` wrote."""
     total = 0.0
     for term in range(count):
         total += weights[unsigned(scratch.slots[unsigned(term)]), unsigned(margin)] * scratch.values[unsigned(term)]
@@ -73,6 +75,7 @@ def weighted_sum(scratch: Scratch, count: int, weights: Array, margin: int) -> f
 
 @kernel
 def _predict_margins(rows: HashedRows, lookup: Array, weights: Array) -> Array:
+    """Return float64[margins, rows], without intercepts. `weights` is float64[slots, margins]."""
     margins = np.empty((weights.shape[1], rows.offsets.size - 1))
     scratch = make_scratch(rows)
     for row in range(margins.shape[1]):

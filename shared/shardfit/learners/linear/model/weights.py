@@ -23,18 +23,23 @@ NAMED_WEIGHTS = 1000  # a model keeps the feature names of this many of its larg
 
 
 class OnlineState(Message):
-    """All that learning on from here needs."""
+    """What an online solver needs, beside the weights, in order to continue learning."""
 
     lanes: Float64s
-    """By slot and margin: the weight, its sum of squared gradients, and the largest value (sgd) or z (ftrl)."""
+    """Flat float64[slots, margins, 3].
+
+    Each triple is the weight, its sum of squared gradients, and the largest value seen (sgd) or z (ftrl).
+    """
     totals: Float64s
-    """By margin: the importance that sgd has learned from, and its sum of normalised squared values."""
+    """Flat float64[margins, 2]: the importance that sgd has learned from, and its sum of normalised squared values."""
     label_range: tuple[float, float]
+    """The range to which predictions are clipped, which widens with the labels."""
     gravity: float = Field(0.0, ge=0)
+    """sgd's pending L1 penalty, which is yet to move each weight this far towards 0."""
     contraction: float = Field(1.0, gt=0, le=1)
-    """sgd's penalties, which are yet to move each weight towards 0 by `gravity` and then multiply it by this."""
+    """sgd's pending L2 penalty, which is yet to multiply each weight after `gravity` has moved it."""
     awaits_negative: bool = False
-    """A stream of two classes has yet to see whether its first is written 0 or -1."""
+    """Whether a stream of two classes has yet to see if its first class is written 0 or -1."""
 
 
 class LinearParameters(Parameters):
@@ -47,7 +52,7 @@ class LinearParameters(Parameters):
     coding: LinearCoding
     slots: Int64s
     values: Float64s
-    """By slot and margin."""
+    """Flat float64[slots, margins]: the weights."""
     intercepts: Float64s
     named_slots: list[int] = []
     names: list[str] = []
@@ -72,7 +77,7 @@ class LinearParameters(Parameters):
         return len(self.intercepts)
 
     def matrix(self) -> Array:
-        """float64[slots, margins]"""
+        """Return the weights as float64[slots, margins]."""
         return self.values.reshape(-1, self.margins)
 
     def check_task(self, task: Task) -> None:
@@ -93,7 +98,7 @@ class LinearParameters(Parameters):
         return [NamedColumn(name=column.name, kind=column.kind) for column in self.coding.columns]
 
     def category_test(self, column: str) -> Callable[[list[str]], list[bool]]:
-        """It keeps no names, so it knows those whose slot it has learned."""
+        """Count a category as known if the model has its slot, since the model keeps no list of them."""
         from shardfit.formats.readers.vw_hash import hash_names  # loads numba
         from shardfit.learners.linear.features.category_hash import hash_levels
 
@@ -108,6 +113,7 @@ class LinearParameters(Parameters):
         return test
 
     def largest_slots(self) -> Array:
+        """Return the slots of the largest non-zero weights, largest first, and at most NAMED_WEIGHTS of them."""
         sizes = np.abs(self.matrix()).max(axis=1)
         least = np.partition(sizes, -NAMED_WEIGHTS)[-NAMED_WEIGHTS] if len(sizes) > NAMED_WEIGHTS else 0
         chosen = np.flatnonzero((sizes >= least) & (sizes > 0))
@@ -118,6 +124,7 @@ class LinearParameters(Parameters):
         return dict(zip(self.named_slots, self.names, strict=True))
 
     def with_names(self, found: dict[int, str]) -> "LinearParameters":
+        """Return a copy that names its largest slots. A name that it already has wins over one in `found`."""
         names = found | self.known_names()
         slots = [slot for slot in self.largest_slots().tolist() if slot in names]
         return self.model_copy(update={"named_slots": slots, "names": [names[slot] for slot in slots]})

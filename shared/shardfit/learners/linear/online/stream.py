@@ -77,6 +77,7 @@ class LiveLinearLearner:
         return self._task, weights
 
     def _settle_classes(self, rows: Rows) -> tuple[Task, bool]:
+        """Return the task, and whether the first class is still unknown. The first label of 0 or -1 decides it."""
         if not self._awaits_negative:
             return self._task, False
         labels = as_numbers(rows.column(self._task.label.name))

@@ -11,7 +11,7 @@ from shardfit.stats.results import WorkerResult
 
 
 class OnlineTrainer(LinearTrainer):
-    """Validation rows score one pass's weights while the replicas run the next."""
+    """Runs one pass a round. Validation rows score one pass's weights while the replicas run the next."""
 
     def _begin(self, weights: LinearParameters) -> None:
         self._set_step("pass", weights)

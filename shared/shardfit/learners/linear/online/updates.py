@@ -1,7 +1,7 @@
 """Vowpal Wabbit's two online updates: its default, which is adaptive, normalised and aware of importance, and FTRL.
 
-A table has a cell of four lanes for each slot and margin. Terms are taken one by one, since two may share a slot.
-A row's sums are float32, as Vowpal Wabbit's are, since over thousands of terms their rounding shows.
+A table has a cell of four numbers for each slot and margin. Terms are taken one by one, since two may share a slot. A
+row's sums are float32, as Vowpal Wabbit's are, since over thousands of terms their rounding shows.
 """
 
 import math
@@ -27,6 +27,8 @@ _LEAST_SQUARE = 1e-200
 
 
 class UpdateRule(NamedTuple):
+    """The settings that the kernels need."""
+
     is_ftrl: bool
     loss: int  # one of LOSS_CODES
     alpha: float  # of the quantile loss
@@ -48,7 +50,7 @@ def learn_rows(
     totals: Array,  # changed: float64[margins, 2]
     shared: Array,  # changed: LOW, HIGH, GRAVITY and CONTRACTION
 ) -> Array:
-    """float64[margins, rows]: predictions, each from before its row was learned."""
+    """Learn the rows in order. Return float64[margins, rows]: predictions, each from before its row was learned."""
     margins = len(totals)
     scratch = make_scratch(rows)
     predictions = np.empty((margins, targets.size))
@@ -102,6 +104,10 @@ def _soft_threshold(weight: float, gravity: float) -> float:
 def _add_terms(
     table: Array, cells: Array, values: Array, count: int, first: int, total: float, gravity: float
 ) -> float:
+    """Return `total` plus the row's terms times their weights.
+
+    Here and below, `cells[term] + first` is the index in `table` of the term's cell for the margin at hand.
+    """
     added = np.float32(total)
     for term in range(count):
         added += np.float32(
@@ -114,7 +120,7 @@ def _add_terms(
 def _adapt_rates(
     table: Array, cells: Array, values: Array, count: int, first: int, square: float
 ) -> tuple[float, float]:
-    """Sets each weight's rate. Returns how far a step of 1 moves the prediction, and the row's normalised norm."""
+    """Set each weight's rate. Return how far a step of 1 moves the prediction, and the row's normalised norm."""
     response = np.float32(0)
     norm = 0.0
     for term in range(count):
@@ -137,7 +143,10 @@ def _adapt_rates(
 
 @inlined
 def _penalise(step: float, slope: float, rule: UpdateRule, shared: Array) -> float:
-    """Penalties gather in two numbers, so that a row costs only its own terms."""
+    """Add a step's penalties to the pending ones, and return the step adjusted for them.
+
+    Penalties gather in two numbers, so that a row costs only its own terms.
+    """
     if (rule.l1 > 0 or rule.l2 > 0) and abs(step) > 1e-8:
         if abs(slope) > 1e-8:
             shared[CONTRACTION] *= min(max(1.0 + rule.l2 * step / slope, 1e-10), 1.0)
@@ -155,6 +164,7 @@ def _sgd_update(table: Array, cells: Array, values: Array, count: int, first: in
 
 @inlined
 def _ftrl_weight(linear: float, root: float, rule: UpdateRule) -> float:
+    """Return FTRL's weight, given its z and the root of its sum of squared gradients."""
     curvature = rule.l2 + (rule.beta + root) / rule.learning_rate
     return -_soft_threshold(linear, rule.l1) / curvature if abs(linear) > rule.l1 and curvature > 0 else 0.0
 
@@ -178,13 +188,14 @@ def _ftrl_update(
 
 @kernel
 def set_ftrl_weights(lanes: Array, rule: UpdateRule) -> None:
-    """Sets FTRL's weights from the other two of float64[cells, 3]."""
+    """Set each weight in float64[cells, 3] from the cell's other two numbers."""
     for cell in range(len(lanes)):
         lanes[cell, WEIGHT] = _ftrl_weight(lanes[cell, LINEAR], math.sqrt(lanes[cell, SQUARES]), rule)
 
 
 @kernel
 def apply_penalties(table: Array, shared: Array) -> None:
+    """Apply the pending penalties to every weight, and clear them."""
     for cell in range(0, table.size, CELL_SIZE):
         if table[cell] != 0:  # so that untouched pages stay unallocated
             table[cell] = _soft_threshold(table[cell], shared[GRAVITY]) * shared[CONTRACTION]
@@ -193,7 +204,7 @@ def apply_penalties(table: Array, shared: Array) -> None:
 
 @kernel
 def find_used(table: Array, margins: int) -> Array:
-    """bool[slots]"""
+    """Return bool[slots]: whether any of a slot's weights has had a gradient."""
     used = np.zeros(table.size // (CELL_SIZE * margins), np.bool_)
     for slot in range(used.size):
         for cell in range(slot * margins * CELL_SIZE, (slot + 1) * margins * CELL_SIZE, CELL_SIZE):

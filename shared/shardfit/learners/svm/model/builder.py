@@ -1,4 +1,4 @@
-"""From the solved margins to a model, by way of the sample that judges it."""
+"""From the solved margins to a model, whose form and calibration are chosen on a sample of the training rows."""
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _LEAST_SPREAD = 1e-6  # of decision values, where the margin is 2 wide
 
 
 class SvmBuilder:
+    """Holds the sample and its rows of the factor."""
+
     def __init__(self, plan: Plan, settings: SvmSettings, saved: SavedSvm) -> None:
         assert saved.sample
         assert saved.kernel
@@ -38,6 +40,10 @@ class SvmBuilder:
         self._class_weights = np.take(plan.class_weights, classes) if plan.class_weights else 1.0
 
     def solved_margin(self, margin: int, point: Array, coefficients: Array, lower: Array | None) -> SolvedMargin:
+        """Return a margin's solution with the sample's leave-one-out values.
+
+        `lower` is the Cholesky factor of the curvature at the solution. Without it, the plain decision values stand in.
+        """
         values = self._factor @ point
         if lower is not None:
             curvatures = smoothed_curvatures(1 - self._signs[margin] * values, self._bounds)
@@ -45,10 +51,12 @@ class SvmBuilder:
         return SolvedMargin(point=point, left_out=values, coefficients=coefficients)
 
     def choose_share(self, solved: list[SolvedMargin], exact: Array, growth: float) -> tuple[float, list[float]]:
+        """Return the exact kernel's share, and each intercept's shift. See `calibration.choose_share`."""
         left_out = np.array([one.left_out for one in solved])
         return calibration.choose_share(left_out, self._exact_terms(solved, exact), self._signs, self._weights, growth)
 
     def agrees_with_exact(self, solved: list[SolvedMargin], exact: Array) -> bool:
+        """Return whether the factor gives the sample the same decision values as the exact kernel."""
         return bool(np.abs(exact - [self._factor[:, 1:] @ one.point[1:] for one in solved]).max() < 1e-3)
 
     def is_constant(self, saved: SavedSvm) -> bool:
@@ -59,6 +67,7 @@ class SvmBuilder:
         return bool(np.ptp(values, axis=1).max() < _LEAST_SPREAD)
 
     def build(self, saved: SavedSvm, support: SampleBatch | None) -> SvmParameters:
+        """Return the parameters, whose vectors are the pivots, the support vectors, or both."""
         assert saved.kernel
         assert saved.coding
         share = saved.exact_share if support else 0.0
@@ -81,12 +90,12 @@ class SvmBuilder:
         )
 
     def _exact_terms(self, solved: list[SolvedMargin], exact: Array) -> Array:
-        """What the exact kernel adds to each row's value, apart from the row's own term."""
+        """Return float64[margins, rows]: what the exact kernel adds to each row's value, less the row's own term."""
         own = [self._factor[:, 1:] @ one.point[1:] + one.coefficients * self._residuals for one in solved]
         return np.asarray(exact - np.array(own))
 
     def _calibrate(self, saved: SavedSvm, shifts: Array) -> list[tuple[float, float]]:
-        """To the classes as they occur, whatever their weights."""
+        """Return each margin's slope and offset, fitted to the classes as they occur, without their class weights."""
         values = np.array([one.left_out for one in saved.solved]) + shifts[:, None]
         if saved.exact is not None:
             values += saved.exact_share * self._exact_terms(saved.solved, saved.exact)

@@ -19,7 +19,10 @@ _GAIN_PER_DOUBLING = 0.01  # the share of the loss that twice as many vectors mu
 
 
 def leave_one_out_values(factor: Array, point: Array, coefficients: Array, curvatures: Array, lower: Array) -> Array:
-    """Each row's decision value after one Newton step of the problem without it (Rad and Maleki, 2020)."""
+    """Estimate each row's decision value had it not been learned.
+
+    The estimate is one Newton step of the problem without that row (Rad and Maleki, 2020).
+    """
     leverages = np.square(solve_lower(lower, factor.T)).sum(axis=0)
     reach = np.minimum(
         leverages / np.maximum(1 - curvatures * leverages, 1e-9), leverages + np.square(factor[:, 1:]).sum(axis=1)
@@ -28,7 +31,7 @@ def leave_one_out_values(factor: Array, point: Array, coefficients: Array, curva
 
 
 def fit_platt(values: Array, signs: Array, weights: Array) -> tuple[float, float, float]:
-    """Platt's slope and offset, with the mean log loss that they leave."""
+    """Fit log-odds to decision values by Newton's method. Return Platt's slope and offset, and the mean log loss."""
     weights = weights / weights.sum()
     positives = np.count_nonzero(signs > 0)
     targets = np.where(signs > 0, (positives + 1) / (positives + 2), 1 / (len(signs) - positives + 2))
@@ -54,7 +57,7 @@ def fit_platt(values: Array, signs: Array, weights: Array) -> tuple[float, float
 
 
 def calibrate(values: Array, signs: Array, weights: Array) -> tuple[float, float]:
-    """A slope below 0 would turn the decision values round, so none is used."""
+    """Return Platt's slope and offset. A negative slope would reverse the ranking, so 0 is used in its place."""
     slope, offset, _ = fit_platt(values, signs, weights)
     return (slope, offset) if slope > 0 else (0.0, fit_platt(0 * values, signs, weights)[1])
 
@@ -62,9 +65,9 @@ def calibrate(values: Array, signs: Array, weights: Array) -> tuple[float, float
 def choose_share(
     left_out: Array, exact_terms: Array, signs: Array, weights: Array, growth: float
 ) -> tuple[float, list[float]]:
-    """The share of the exact term, and what it shifts each intercept by.
+    """Return the share of the exact term to use, and how far it shifts each intercept.
 
-    The arrays are float64[margins, rows]. `growth` is how many times as many vectors the model would have.
+    The first three arrays are float64[margins, rows]. `growth` is how many times as many vectors the model would have.
     """
     fits = {
         share: [fit_platt(*one, weights) for one in zip(left_out + share * exact_terms, signs, strict=True)]

@@ -79,6 +79,7 @@ def _notes(parameters: SvmParameters, task: Task) -> list[str]:
 
 
 def describe_coding(parameters: SvmParameters, task: Task) -> Export:
+    """Return the coding file, which gives each column's first index and its categories or scaling."""
     columns = []
     index = 1
     for column in parameters.coding.columns:
@@ -89,6 +90,7 @@ def describe_coding(parameters: SvmParameters, task: Task) -> Export:
 
 
 def _labels(task: Task) -> list[int]:
+    """Return each class's label in LIBSVM: its own number if all are whole numbers, or else its position."""
     numbers = [*map(_whole_number, task.classes)]
     if None in numbers or task.label.kind in TEXT_KINDS:
         return list(range(len(numbers)))

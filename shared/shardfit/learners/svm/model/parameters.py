@@ -39,7 +39,7 @@ class CodedColumn(Message):
 
 
 class SvmCoding(Message):
-    """A table's columns take the indices from 1 in turn. LIBSVM's rows keep their own."""
+    """How a row becomes a vector. A table's columns take the indices from 1 in turn. LIBSVM's rows keep their own."""
 
     columns: list[CodedColumn] = []
     ignored_indices: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
@@ -52,7 +52,7 @@ class SvmParameters(Parameters):
     coding: SvmCoding
     vectors: SparseColumn
     coefficients: Float64s
-    """By vector and margin."""
+    """Flat float64[vectors, margins]."""
     intercepts: Float64s
     calibration: list[tuple[float, float]] = []
     """By margin: the slope and the offset that make a decision value log-odds."""
@@ -71,7 +71,7 @@ class SvmParameters(Parameters):
         return self
 
     def matrix(self) -> Array:
-        """float64[vectors, margins]"""
+        """Return the coefficients as float64[vectors, margins]."""
         return self.coefficients.reshape(-1, len(self.intercepts))
 
     def facts(self) -> dict[str, float]:

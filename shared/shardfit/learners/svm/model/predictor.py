@@ -30,6 +30,7 @@ class SvmPredictor:
         return self.margins_of(code_rows(rows, self._parameters.coding))
 
     def margins_of(self, rows: SparseColumn) -> Array:
+        """Return float64[margins, rows] for rows that are already coded."""
         parameters = self._parameters
         sums = weighted_kernel_sums(
             Vectors.of(rows, parameters.kernel), self._blocks, parameters.matrix(), parameters.kernel
@@ -57,6 +58,6 @@ class SvmPredictor:
 
 
 def signs_for(targets: Array, margins: int) -> Array:
-    """float64[margins, rows]: 1 for a margin's own class, and otherwise -1."""
+    """Return float64[margins, rows]: 1 where a row is of the margin's own class, and otherwise -1."""
     own_classes = np.arange(margins)[:, None] if margins > 1 else np.ones((1, 1))
     return np.where(targets == own_classes, 1.0, -1.0)

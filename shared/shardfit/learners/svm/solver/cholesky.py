@@ -1,7 +1,8 @@
 """Choosing pivots: randomly pivoted Cholesky, a block at a time (Epperly, Tropp and Webber, 2024).
 
-Shards draw candidates in proportion to what the factor lacks of them. Here each is taken with the chance that it
-would still have after the ones before it, so a block has no near repeats, and is drawn as single pivots would be.
+A row's residual is the part of its kernel with itself that the factor lacks. Shards draw candidates in proportion to
+their residuals. Here each is accepted with the chance that it would still have after the ones before it, so a block has
+no near repeats, and is drawn as single pivots would be.
 """
 
 import numpy as np
@@ -19,6 +20,7 @@ ROUNDING = 1e-10  # a residual below this share of a row's kernel with itself co
 
 
 def first_drawn(candidates: SampleBatch, count: int) -> SampleBatch:
+    """Return the `count` candidates with the smallest keys, in that order."""
     return candidates.take(np.lexsort((candidates.row_ids, as_numbers(candidates.columns[KEY])))[:count])
 
 
@@ -29,14 +31,14 @@ def vectors_in(batch: SampleBatch) -> SparseColumn:
 
 
 def all_pivots(blocks: list[Pivots]) -> tuple[SparseColumn, Array]:
-    """With their rows of the factor, which are lower triangular."""
+    """Return every block's vectors, and their rows of the factor as a lower triangular float64[rank, rank]."""
     rank = blocks[-1].factor.shape[1]
     rows = [np.pad(block.factor, ((0, 0), (0, rank - block.factor.shape[1]))) for block in blocks]
     return join_sparse([block.vectors for block in blocks]), np.vstack(rows)
 
 
 def factor_rows(vectors: Vectors, blocks: list[Pivots], kernel_spec: Kernel) -> Array:
-    """float64[vectors, rank]"""
+    """Return float64[vectors, rank]: the rows that these vectors have in the factor."""
     if not blocks:
         return np.empty((len(vectors.norms), 0))
     pivots, lower = all_pivots(blocks)
@@ -46,6 +48,7 @@ def factor_rows(vectors: Vectors, blocks: list[Pivots], kernel_spec: Kernel) -> 
 def choose_block(
     candidates: SampleBatch, blocks: list[Pivots], kernel_spec: Kernel, max_pivots: int, seed: int
 ) -> Pivots | None:
+    """Return the next block of at most `max_pivots` pivots, or None if no candidate is accepted."""
     rows = vectors_in(candidates)
     vectors = Vectors.of(rows, kernel_spec)
     known = factor_rows(vectors, blocks, kernel_spec)

@@ -1,4 +1,7 @@
-"""The centre's side of the interior-point method. `_interior` has the equations."""
+"""The aggregator's side of the interior-point method. `ipm_rows` has the equations.
+
+`gram` and `sums` are the totals of `InteriorPointRows.system`, so the last three rows of `gram` are right-hand sides.
+"""
 
 import numpy as np
 
@@ -10,7 +13,10 @@ _TO_BOUNDARY = 0.99  # a step goes at most this share of the way to the nearest 
 
 
 def duality_gap(point: Array, gram: Array, sums: Array) -> float:
-    """As a share of the objective. Until Σyα is 0, the dual's bound holds only for the present intercept."""
+    """Return the duality gap as a share of the primal objective.
+
+    Until Σyα is 0 the dual's bound holds only for the present intercept, so that sum counts towards the gap.
+    """
     alphas, hinge, _, _ = sums
     weights = point[1:]
     of_alphas = gram[-3]
@@ -19,7 +25,7 @@ def duality_gap(point: Array, gram: Array, sums: Array) -> float:
 
 
 def factorise(gram: Array) -> Array | None:
-    """The Cholesky factor of I₀ + GᵀDG, unless rounding has left it with none."""
+    """Return the Cholesky factor of I₀ + GᵀDG, or None if rounding has left it without one."""
     matrix = gram[: gram.shape[1]].copy()
     np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-14) + (np.arange(len(matrix)) > 0))
     try:
@@ -29,13 +35,14 @@ def factorise(gram: Array) -> Array | None:
 
 
 def predict(newton: NewtonState, lower: Array, gram: Array, sums: Array) -> tuple[NewtonState, Array]:
+    """Return the state with this iteration's system, and the affine direction, which aims at a complementarity of 0."""
     side = gram[-3] + gram[-2] - np.append(0, newton.point[1:])
     known = {"lower": lower, "sides": np.stack([side, gram[-1]]), "complementarity": sums[2], "bounds": sums[3]}
     return newton.model_copy(update=known), _solve(lower, side)
 
 
 def correct(newton: NewtonState, side: Array, terms: Array, steepness: float) -> tuple[Array, float]:
-    """The direction and its target, which is the lower the further the affine direction got."""
+    """Return the corrected direction and its target, which is lower the further the affine direction could go."""
     assert newton.lower is not None
     assert newton.sides is not None
     length = 1 / max(steepness, 1)
@@ -46,6 +53,7 @@ def correct(newton: NewtonState, side: Array, terms: Array, steepness: float) ->
 
 
 def step_length(steepness: float) -> float:
+    """Return how far to go along a direction, given the inverse of the longest feasible step."""
     return min(1.0, _TO_BOUNDARY / max(steepness, _TO_BOUNDARY))
 
 

@@ -18,6 +18,11 @@ _CLEAR_OF_THE_MARGIN = 0.01
 
 
 class InteriorPointRows:
+    """The variables of one shard's rows.
+
+    `factor` is float64[rows, 1 + rank]. `signs` holds each row's y, and `bounds` its C.
+    """
+
     def __init__(self, factor: Array, signs: Array, bounds: Array) -> None:
         self._factor = factor
         self._signs = signs
@@ -30,11 +35,15 @@ class InteriorPointRows:
 
     @property
     def coefficients(self) -> Array:
-        """yα, without the traces that the barrier leaves in rows that are no support vectors."""
+        """float64[rows]: yα, without the traces that the barrier leaves in rows that are not support vectors."""
         return np.where(self._shortfall > -_CLEAR_OF_THE_MARGIN, self._signs * self._primal[0], 0.0)
 
     def system(self) -> tuple[Array, Array]:
-        """GᵀDG over three sides, and the sums of α, of the hinge loss and of complementarity."""
+        """Return these rows' part of the Newton system.
+
+        That is GᵀDG with three right-hand sides as further rows, and the sums of α, of the hinge loss, of
+        complementarity and of 2C.
+        """
         alpha, headroom = self._primal
         sides = [alpha, self._weights * self._shortfall, self._weights * self._bounds * (1 / alpha - 1 / headroom)]
         sums = alpha.sum(), (self._bounds * np.maximum(self._shortfall, 0)).sum(), (self._primal * self._dual).sum()
@@ -42,32 +51,40 @@ class InteriorPointRows:
         return gram, np.array([*sums, 2 * self._bounds.sum()])
 
     def predict(self, direction: Array) -> None:
+        """Compute each variable's change along the affine direction."""
         self._set_changes(direction, np.zeros_like(self._primal))
         self._second_order = self._primal_change * self._dual_change
 
     def correction(self) -> tuple[Array, Array]:
-        """Its side of the system, and complementarity's terms in the step's length and in its square."""
+        """Return the corrector's right-hand side, and complementarity's coefficients in the step's length and its
+        square.
+        """
         scaled = self._second_order / self._primal
         side = (self._signs * self._weights * (scaled[1] - scaled[0])) @ self._factor
         linear = (self._primal * self._dual_change + self._dual * self._primal_change).sum()
         return side, np.array([linear, self._second_order.sum()])
 
     def correct(self, direction: Array, target: float) -> None:
-        """Each row's target is in proportion to its bound, so that a weight acts as that many rows would."""
+        """Compute each variable's change along the corrected direction.
+
+        Each row's target is in proportion to its bound, so that a weight acts as that many rows would.
+        """
         self._set_changes(direction, target * self._bounds - self._second_order)
 
     def steepness(self) -> float:
-        """One over the longest step that keeps every variable positive."""
+        """Return one over the longest step that keeps every variable positive."""
         changes = self._primal_change / self._primal, self._dual_change / self._dual
         return -min(float(change.min(initial=0)) for change in changes)
 
     def advance(self, length: float) -> None:
+        """Move every variable this far along its change."""
         self._primal = self._primal + length * self._primal_change
         self._dual = self._dual + length * self._dual_change
         self.values = self.values + length * self._value_change
         self._weigh_rows()
 
     def curvature(self) -> Array:
+        """Return these rows' part of the smoothed loss's Hessian, from which leave-one-out values follow."""
         return weighted_gram(self._factor, smoothed_curvatures(self._shortfall, self._bounds), [])
 
     def _weigh_rows(self) -> None:
@@ -85,6 +102,6 @@ class InteriorPointRows:
 
 
 def smoothed_curvatures(shortfalls: Array, bounds: Array) -> Array:
-    """Of the loss, were the hinge's corner rounded."""
+    """Return each row's second derivative of the hinge loss with its corner rounded."""
     curvatures: Array = bounds / (4 * _SMOOTHING) / np.square(1 + np.square(shortfalls / (2.5 * _SMOOTHING)))
     return curvatures

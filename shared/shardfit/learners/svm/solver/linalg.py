@@ -15,7 +15,10 @@ _BLOCK_ROWS = 1024  # few enough for their scaled copy to stay in the cache
 
 
 class _BlasThreadLimit:
-    """BLAS's result changes with its threads. Their number is the process's, so jobs share one limit."""
+    """Holds BLAS to one thread, since its result changes with their number.
+
+    The limit is the whole process's, so jobs share it, and it is lifted when the last one leaves.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -42,7 +45,7 @@ _controller = cache(ThreadpoolController)
 
 
 def weighted_gram(factor: Array, weights: Array, sides: list[Array]) -> Array:
-    """factorᵀ·diag(weights)·factor, and below it a row of sideᵀ·factor for each side, from one pass over the factor."""
+    """Return factorᵀ·diag(weights)·factor, and below it a row of sideᵀ·factor for each side, in one pass."""
     width = factor.shape[1]
     roots = np.sqrt(weights)
     scaled = np.empty((min(len(factor), _BLOCK_ROWS), width + len(sides)))
@@ -58,7 +61,7 @@ def weighted_gram(factor: Array, weights: Array, sides: list[Array]) -> Array:
 
 
 def solve_lower(lower: Array, sides: Array) -> Array:
-    """lower⁻¹·sides, for float64[size, count]."""
+    """Return lower⁻¹·sides, where `sides` is float64[size, count]."""
     solved = np.array(sides, order="C")
     for start in range(0, len(lower), 64):
         block = slice(start, start + 64)
@@ -68,12 +71,13 @@ def solve_lower(lower: Array, sides: Array) -> Array:
 
 
 def solve_upper(lower: Array, sides: Array) -> Array:
-    """lower⁻ᵀ·sides"""
+    """Return lower⁻ᵀ·sides, where `sides` is float64[size, count]."""
     return np.ascontiguousarray(solve_lower(np.ascontiguousarray(lower.T[::-1, ::-1]), sides[::-1])[::-1])
 
 
 @kernel
 def _substitute(lower: Array, sides: Array) -> None:
+    """Solve a lower triangular system by forward substitution, overwriting `sides`."""
     for row in range(len(lower)):
         for earlier in range(row):
             for column in range(sides.shape[1]):
