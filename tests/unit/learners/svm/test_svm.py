@@ -15,7 +15,7 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.exporting import export_model
 from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
-from shardfit.learners.svm.kernels import Vectors, blocks_of, kernel_matrix, diagonal
+from shardfit.learners.svm.kernels import Vectors, blocks_of, diagonal, kernel_matrix
 from shardfit.learners.svm.model.parameters import Kernel
 from shardfit.messages.sparse import SparseColumn
 from tests.support.data import all_rows, columns_of, customers_for, fit, predict, read_table, table_of, write_libsvm
@@ -67,7 +67,9 @@ def test_a_kernel_is_scikit_learns(name):
         offsets=offsets_of((x != 0).sum(axis=1)), indices=np.nonzero(x)[1].astype(np.uint32) * 999_999, values=x[x != 0]
     )
     vectors = Vectors.of(rows, function)
-    assert kernel_matrix(vectors, [*blocks_of(rows.take(slice(131)), function)], function) == pytest.approx(twin(x, x[:131]))
+    assert kernel_matrix(vectors, [*blocks_of(rows.take(slice(131)), function)], function) == pytest.approx(
+        twin(x, x[:131])
+    )
     assert diagonal(vectors, function) == pytest.approx(twin(x, x).diagonal())
 
 
