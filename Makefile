@@ -6,10 +6,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-system check bench openapi constraints
+.PHONY: demo kernels test test-system check bench openapi constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/shardfit demo
+
+# Tests compile the kernels that they lack, but several processes then compile the same ones at once.
+kernels: $(VENV)/.dev
+	$(BIN)/shardfit compile
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not system"

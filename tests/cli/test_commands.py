@@ -9,8 +9,9 @@ import pytest
 
 from shardfit.learners.exporting import export_model
 from shardfit.learners.registry import load_model
+from tests.support.cluster import free_port
+from tests.support.commands import fail, run, succeed
 from tests.support.data import customers, fit, predict, write_csv
-from tests.support.processes import fail, free_port, run, succeed
 
 SETTINGS = ["--label", "CHURN", "--ignore", "spend", "--param", "n_estimators=5"]
 

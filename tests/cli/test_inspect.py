@@ -1,6 +1,6 @@
 import json
 
-from tests.support.processes import run
+from tests.support.commands import run
 
 
 def test_inspect_shows_counts_classes_and_how_the_file_was_read(tmp_path):

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.commands import fail, run, succeed
 from tests.support.data import fit, write_csv
-from tests.support.processes import fail, run, succeed
 
 IDS = ["007", "NA", "", "1e3", 'a "b", c\nd', "=1+1", "e\u0301", "9007199254740993"]
 SPELLED = ["1.50", "02", "3", "4", "5", "6", "7", "8e0"]

@@ -1,7 +1,7 @@
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
+from tests.support.commands import run
 from tests.support.data import read_table
-from tests.support.processes import run
 
 
 def save_model(source, label, **options):

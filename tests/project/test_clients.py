@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.support.commands import ROOT, code_under, run_in_bash
 from tests.support.data import customers, fit, predict, write_csv
-from tests.support.processes import ROOT, code_under, run_in_bash
 
 
 @pytest.mark.system

@@ -11,8 +11,9 @@ import httpx
 import pytest
 import yaml
 
+from tests.support.cluster import free_port, wait_for
+from tests.support.commands import ROOT
 from tests.support.data import customers, write_csv
-from tests.support.processes import ROOT, free_port, wait_for
 
 
 @pytest.mark.system

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
+from tests.support.commands import ROOT
 from tests.support.data import customers, write_csv
-from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.system
 

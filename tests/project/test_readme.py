@@ -4,7 +4,7 @@ import re
 import pytest
 
 from shardfit_cli.commands.demo import write_flights
-from tests.support.processes import code_under, run_in_bash
+from tests.support.commands import code_under, run_in_bash
 
 
 def run_on_flights(script, folder):

@@ -1,5 +1,4 @@
 import hashlib
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,8 +6,9 @@ import httpx
 import pytest
 
 from shardfit.learners.scorer import Scorer
+from tests.support.cluster import wait_for
+from tests.support.commands import fail, succeed
 from tests.support.data import customers_for, fit, write_csv
-from tests.support.processes import code_under, fail, free_port, kill, succeed, wait_for
 
 ROW = {"age": 30, "income": None, "city": "Atlantis", "noise": 0}
 
@@ -51,23 +51,6 @@ def test_repointing_under_load_fails_no_call_even_if_the_old_model_is_deleted_at
     assert all(reply["predictions"][0]["probabilities"] == expected[reply["sha256"]] for _, reply in answers)
 
 
-def test_an_alias_keeps_its_model_and_its_earlier_targets_through_a_restart(processes, models):
-    processes.start(workers=0)
-    http, (first, second, third) = processes.http, (processes.add_model(models[0]) for _ in range(3))
-    for model in (first, second, second, third):
-        point(processes, "fraud.v1", model)
-    kill(processes.aggregator)
-    processes.start_aggregator()
-    alias = wait_for(lambda: http.get("/v1/aliases/fraud.v1").json(), "the aggregator")
-    assert [alias["model"], *(one["model"] for one in alias["earlier"])] == [third, second, first]
-    assert [http.delete(f"/v1/models/{name}").status_code for name in (third, "fraud.v1", second)] == [409, 409, 204]
-    assert json.loads(succeed("alias", "fraud.v1", "--rollback", "--json", "--url", processes.url))["model"] == first
-    assert "no earlier model" in fail("alias", "fraud.v1", "--rollback", "--url", processes.url)
-    for name, model, status in (("new", "model-0", 404), (third, first, 422), ("a b", first, 422)):
-        assert http.put(f"/v1/aliases/{name}", json={"model": model}).status_code == status
-    assert [http.delete(path).status_code for path in ("/v1/aliases/fraud.v1", f"/v1/models/{first}")] == [204, 204]
-
-
 def test_an_alias_works_wherever_an_id_does(shared_cluster, models, tmp_path):
     cluster, source = shared_cluster, write_csv(tmp_path / "rows.csv", customers_for("churn", 500))
     model = point(cluster, "everywhere", cluster.add_model(models[0]))["model"]
@@ -101,24 +84,3 @@ def test_the_registry_outlasts_the_job_and_its_data(shared_cluster):
         job["request"],
     )
     assert b"registry.csv" not in cluster.http.get(f"/v1/models/{job['model']}/file").content
-
-
-def test_serve_answers_as_a_cluster_does(shared_cluster, processes, models, tmp_path):
-    (tmp_path / "churn.json").write_bytes(models[0].to_bytes())
-    env, url = {"SHARDFIT_PREDICT_TOKEN": "score"}, f"http://127.0.0.1:{(port := free_port())}/v1/models/any"
-    _, *words = code_under("docs/scoring.md", "Without a cluster").split()
-    ours = {"model.json": tmp_path / "churn.json", "8700": port}
-    processes.start_command(*(ours.get(word, word) for word in words), env=env)
-    call, headers = {"json": {"rows": [ROW], "explain": True}}, {"Authorization": "Bearer score"}
-    served = wait_for(lambda: processes.http.post(f"{url}/predict", headers=headers, **call).json(), "serve")
-    model = shared_cluster.add_model(models[0])
-    assert served == shared_cluster.http.post(f"/v1/models/{model}/predict", **call).json() | {"model": "churn"}
-    assert (served["unseen"], served["missing"]) == ({"city": 1}, {"income": 1})
-    schema = processes.http.get(f"{url}/schema", headers=headers).json()
-    assert schema == shared_cluster.http.get(f"/v1/models/{model}/schema").json() | {"model": "churn"}
-    assert ([one["name"] for one in schema["inputs"]], schema["positive"], schema["threshold"]) == (
-        list(ROW),
-        "yes",
-        0.3,
-    )
-    assert processes.http.post(f"{url}/predict", **call).status_code == 401

@@ -7,8 +7,8 @@ import pytest
 from shardfit.learners.registry import load_model
 from shardfit.messages.codec import ARROW, decode
 from shardfit.messages.rows import SampleBatch
+from tests.support.cluster import wait_for
 from tests.support.data import all_rows, customers, plain, predict, read_table, write_csv
-from tests.support.processes import wait_for
 
 SHORT = {"label": "churn", "ignore": ["spend"], "params": {"n_estimators": 3}}
 

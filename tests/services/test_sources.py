@@ -10,7 +10,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from shardfit import Client
-from tests.support.processes import succeed
+from tests.support.commands import succeed
 from tests.support.web import WebServer
 
 LABELS = {"01": 10, "1": -5, "NA": 20}

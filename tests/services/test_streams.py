@@ -1,9 +1,7 @@
-"""curl, Python and the command line, against real processes."""
+"""Streams, as curl, Python and the command line feed them."""
 
 import json
 import re
-import signal
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +9,9 @@ import numpy as np
 import pytest
 
 import shardfit
+from tests.support.cluster import wait_for
+from tests.support.commands import run
 from tests.support.data import customers_for, write_csv, write_libsvm
-from tests.support.processes import SHARDFIT, run, wait_for
 from tests.unit.learners.linear.oracle import ask_vowpal_wabbit, batch_of, open_host, random_lines
 
 LINES = random_lines(500, 0)
@@ -73,19 +72,6 @@ def test_the_command_stops_at_a_faulty_line_having_learned_just_those_before_it(
     assert re.search(r"rows.vw', line 102: the value '1x' is not a number; the first 100 ", sent.stderr)
     learned = shared_cluster.http.get(f"/v1/streams/{name}").json()["examples"]
     assert (sent.returncode, len(sent.stdout.splitlines()), learned) == (1, 100, 100)
-
-
-def test_a_slow_pipe_is_answered_line_by_line(shared_cluster, name):
-    command = [*SHARDFIT, "send", "-", "--url", shared_cluster.url, "--name", name]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
-        for line, answer in [
-            ("1 'a | a", "0 a"),
-            ('{"label": 0, "a": 1, "b": 2}', "0.506931"),
-            ("1 2 | a", "0.339590"),
-        ]:
-            print(line, file=process.stdin)
-            assert process.stdout.readline() == f"{answer}\n"
-    assert process.returncode == 0
 
 
 @pytest.mark.system
@@ -182,19 +168,6 @@ def test_a_snapshot_begins_another_stream(sender, shared_cluster, name, tmp_path
             assert list(second.answers(LINES[250:])) == list(first.answers(LINES[250:]))
     with pytest.raises(shardfit.ConflictError, match="did not begin with this model"):
         sender(init_model=tmp_path / "half.json")
-
-
-@pytest.mark.parametrize("ending", ["interrupt", "closed output"])
-def test_a_sender_that_is_cut_short_says_just_what_was_learned(shared_cluster, name, tmp_path, ending):
-    (data := tmp_path / "rows.vw").write_text("1 | a\n" * 2_000_000)
-    command = [*SHARDFIT, "send", data, "--url", shared_cluster.url, "--name", name, "--window=400"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT) if ending == "interrupt" else process.stdout.close()
-        said = process.communicate()[1]
-    learned = shared_cluster.http.get(f"/v1/streams/{name}").json()["examples"]
-    assert f"he first {learned:,} example(s) were learned" in said
-    assert process.returncode == (130 if ending == "interrupt" else 1)
 
 
 @pytest.mark.system

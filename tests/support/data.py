@@ -17,7 +17,7 @@ from shardfit.training.local import train_locally
 
 
 def customers(rows, seed=0):
-    """Numbers with gaps and infinities, categories with gaps, a class and an amount."""
+    """Return columns: numbers with gaps and infinities, categories with gaps, a class and an amount."""
     random = np.random.default_rng(seed)
     age, income = random.integers(18, 90, rows).astype(float), random.lognormal(10, 1, rows)
     city = random.integers(0, 12, rows)
@@ -35,7 +35,7 @@ def customers(rows, seed=0):
 
 
 def customers_for(label, rows, seed=0, finite=False):
-    """With one label, called y: churn, spend, a count of visits, or one of three tiers."""
+    """Return `customers` with one label, called y: churn, spend, a count of visits, or one of three tiers."""
     columns = customers(rows, seed)
     if finite:
         columns["income"][np.isinf(columns["income"])] = np.nan
@@ -45,7 +45,7 @@ def customers_for(label, rows, seed=0, finite=False):
 
 
 def payments(rows, day=0):
-    """About 0.2% are fraud, which is the first class in order of value."""
+    """Return a day's payments as columns. About 0.2% are fraud, which is the class that sorts first."""
     random = np.random.default_rng(day)
     amount, hour, shop = (
         random.lognormal(3, 1, rows).round(2),
@@ -80,7 +80,7 @@ def all_rows(table):
 
 
 def plain(rows):
-    """Columns as lists, with None for missing values. A sparse row is a list of index and value."""
+    """Return columns as lists, with None for missing values. A sparse row is a list of index and value."""
     return {name: _as_list(column) for name, column in rows.columns.items()}
 
 
@@ -101,7 +101,7 @@ def write_libsvm(path, labels, matrix, first_index=1):
 
 
 def table_of(columns):
-    """Arrays are numbers, and lists are categories."""
+    """Return a table of these columns, in which arrays are numbers and lists are categories."""
     if isinstance(columns, Table):
         return columns
     built = {}
@@ -124,7 +124,7 @@ def table_of(columns):
 
 
 def fit(columns, label="y", *, learner="gbt", validation=None, start=None, **params):
-    """The model and the report."""
+    """Train in this process, and return the model and the report."""
     of_job = {
         name: params.pop(name) for name in ("weight", "ignore", "features", "positive", "shard_rows") if name in params
     }
@@ -137,7 +137,7 @@ def columns_of(x, y=None):
 
 
 def predict(model, columns):
-    """Values, the second class's probabilities, or with more classes those of all."""
+    """Return a regression's values, the second of two classes' probabilities, or those of all of more classes."""
     scores = Scorer(model).score(all_rows(table_of(columns)))
     if scores.probabilities is None:
         return scores.predictions

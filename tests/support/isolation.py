@@ -8,27 +8,23 @@ import sys
 import psutil
 import pytest
 
-from tests.support.processes import ROOT, wait_for
+from tests.support.cluster import wait_for
+from tests.support.commands import ROOT
 
 _INSIDE = "TESTS_ARE_ISOLATED"
 
 
 def isolated(test):
-    """Runs it in a second pytest, which has only a loopback interface, and whose processes all end with it."""
+    """Run a test in a second pytest, which has only a loopback interface, and whose processes all end with it."""
 
     @functools.wraps(test)
     def run_inside(**fixtures):
         if _INSIDE in os.environ:
             call("ip link set lo up")
             return test(**fixtures)
-        namespaces = [
-            "--net",
-            "--pid",
-            "--fork",
-            "--kill-child",
-            "--mount-proc",
-            *["--map-root-user"] * bool(os.geteuid()),
-        ]
+        namespaces = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        if os.geteuid() != 0:
+            namespaces.append("--map-root-user")
         again = [
             sys.executable,
             "-m",
@@ -60,12 +56,13 @@ class Network:
     """A bridge, on which this process has the first address."""
 
     def __init__(self, processes):
-        self._processes, self._count = processes, 1
+        self._processes = processes
+        self._count = 1
         for command in ("link add bridge type bridge", "address add 192.0.2.1/24 dev bridge", "link set bridge up"):
             call(f"ip {command}")
 
     def add_host(self, private_folder):
-        """It finds that folder empty, and no other host sees what it puts there."""
+        """Return a new host on the bridge. It finds `private_folder` empty, and no other host sees its files there."""
         self._count += 1
         holder = self._processes.spawn(["unshare", "--net", "--mount", "cat"])
         wait_for(lambda: _runs(holder, "cat"), "a namespace")

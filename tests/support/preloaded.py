@@ -2,6 +2,7 @@
 
 import gc
 
+import pandas  # noqa: F401 (pyarrow imports it at its first conversion)
 from numba.core.registry import cpu_target
 
 import shardfit_cli.app  # noqa: F401

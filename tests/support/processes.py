@@ -87,6 +87,5 @@ class Processes(Cluster):
         for flag, values in flags.items():
             for value in values if isinstance(values, list) else [values]:
                 arguments.append(f"--{flag.replace('_', '-')}={value}")
-        return self.start_command(
-            *arguments, env=env, module=self.worker_module if name == "worker" else "shardfit_cli"
-        )
+        module = self.worker_module if name == "worker" else "shardfit_cli"
+        return self.start_command(*arguments, env=env, module=module)

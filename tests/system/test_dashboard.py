@@ -7,8 +7,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import faulty as faulty
+from tests.support.cluster import wait_for
 from tests.support.data import customers_for, write_csv
-from tests.support.processes import Processes, kill, wait_for
+from tests.support.processes import Processes, kill
 
 pytestmark = pytest.mark.system
 

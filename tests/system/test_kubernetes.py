@@ -10,7 +10,7 @@ import yaml
 
 from shardfit_cli.app import app
 from shardfit_service.settings import WorkerSettings
-from tests.support.processes import ROOT
+from tests.support.commands import ROOT
 
 pytestmark = pytest.mark.system
 

@@ -5,8 +5,9 @@ import subprocess
 import psutil
 import pytest
 
+from tests.support.cluster import wait_for
+from tests.support.commands import SHARDFIT
 from tests.support.data import customers, write_csv
-from tests.support.processes import SHARDFIT, wait_for
 
 
 def has_ended(process):

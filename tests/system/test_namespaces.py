@@ -7,9 +7,10 @@ import httpx
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
 from tests.support import faulty as faulty
+from tests.support.cluster import wait_for
+from tests.support.commands import ROOT, SHARDFIT, succeed
 from tests.support.data import customers, read_table, write_csv
 from tests.support.isolation import Network, isolated
-from tests.support.processes import ROOT, SHARDFIT, succeed, wait_for
 
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": 40}}
 ROW = {"age": 30, "income": 1e4, "city": "city 3", "noise": 0}

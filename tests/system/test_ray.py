@@ -8,9 +8,10 @@ import psutil
 
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
+from tests.support.cluster import wait_for
+from tests.support.commands import SHARDFIT, fail, succeed
 from tests.support.data import customers, read_table, write_csv
 from tests.support.isolation import isolated
-from tests.support.processes import SHARDFIT, fail, succeed, wait_for
 
 RAY = Path(sys.executable).with_name("ray")
 ADDRESS = "127.0.0.1:6379"

@@ -17,8 +17,10 @@ from sklearn import metrics
 
 from shardfit.errors import InvalidInputError
 from shardfit.formats.io.sources import list_files
+from tests.support.cluster import free_port, wait_for
+from tests.support.commands import code_under, fail, run, run_in_bash, succeed
 from tests.support.data import payments
-from tests.support.processes import Processes, code_under, fail, free_port, run, run_in_bash, succeed, wait_for
+from tests.support.processes import Processes
 
 ROWS = b"x,label\n" + b"1,a\n2,b\n" * 20
 TOKEN = "sesame"

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import shardfit
-from tests.support.processes import wait_for
+from tests.support.cluster import wait_for
 from tests.unit.learners.linear.oracle import batch_of, open_host, random_lines
 
 pytestmark = pytest.mark.system

@@ -13,8 +13,10 @@ import pytest
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
 from tests.support import faulty as faulty
+from tests.support.cluster import free_port, wait_for
+from tests.support.commands import SHARDFIT
 from tests.support.data import customers, read_table, write_csv
-from tests.support.processes import SHARDFIT, free_port, kill, wait_for
+from tests.support.processes import kill
 
 SHARDS, TREES, MIDDLE = 9, 60, 120
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": TREES}}

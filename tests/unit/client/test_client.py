@@ -11,8 +11,8 @@ import scipy.sparse
 from sklearn.metrics import roc_auc_score
 
 import shardfit
+from tests.support.cluster import free_port
 from tests.support.data import customers_for, fit, predict, read_table, write_csv, write_libsvm
-from tests.support.processes import free_port
 
 ROWS = customers_for("churn", 600)
 

@@ -14,8 +14,8 @@ import shardfit
 import shardfit.sklearn
 from shardfit.learners.registry import LEARNERS
 from shardfit.sklearn import BoostingClassifier, LinearClassifier
+from tests.support.commands import ROOT
 from tests.support.data import customers_for
-from tests.support.processes import ROOT
 
 each_estimator = pytest.mark.parametrize("name", shardfit.sklearn.__all__)
 

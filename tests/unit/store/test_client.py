@@ -11,7 +11,7 @@ import pytest
 
 import shardfit
 from shardfit import ConflictError, InvalidInputError, NotFoundError, RoundTimeoutError, RowSparse
-from tests.support.processes import ROOT
+from tests.support.commands import ROOT
 
 
 @pytest.mark.parametrize(

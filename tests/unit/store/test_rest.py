@@ -2,11 +2,10 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-import shardfit
-from tests.support.processes import ROOT, wait_for
+from tests.support.cluster import wait_for
+from tests.support.commands import ROOT
 
 
 @pytest.fixture
@@ -52,31 +51,3 @@ def test_deleting_a_store_ends_its_waits(call):
         wait_for(lambda: call("", None, "GET").json()["keys"]["w"]["wanted"], "the push")
         assert call("", None, "DELETE").status_code == 204
         assert waiting.result().status_code == 404
-
-
-def test_kill_9_loses_no_acknowledged_update_and_a_store_that_opted_out_says_so(processes, tmp_path):
-    processes.start(workers=0)
-    ranks = [shardfit.Store("dist_sync", name="kept", url=processes.url, rank=rank, parts=2) for rank in range(2)]
-    fast = shardfit.Store("dist_sync", name="fast", url=processes.url, durable=False)
-    unbroken = shardfit.Store("local")
-    for store in (ranks[0], fast, unbroken):
-        store.init({"w": np.zeros(200_000)})
-        store.set_optimizer("adam")
-    fast.save(tmp_path / "snapshot")
-    for step, gradients in enumerate(np.random.default_rng(0).normal(size=(12, 2, 200_000))):
-        ranks[0].push({"w": gradients[0]})
-        if step in (2, 9):  # before and after the log has given way to a snapshot
-            processes.aggregator.kill()
-            processes.aggregator.wait()
-            processes.start_aggregator()
-        ranks[1].push({"w": gradients[1]})
-        unbroken.push({"w": list(gradients)})
-    assert (ranks[0].pull("w") == unbroken.pull("w")).all()
-
-    with pytest.raises(shardfit.LostError, match="not durable"):
-        fast.pull("w")
-    assert [item["state"] for item in processes.http.get("/v1/stores").json()["items"]] == ["lost", "ready"]
-    shardfit.Store("dist_sync", name="fast", url=processes.url).load(tmp_path / "snapshot")
-    assert not fast.pull("w").any()
-    ranks[0].delete()
-    assert not any((processes.folder / "aggregator/stores").iterdir())

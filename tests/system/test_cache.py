@@ -1,9 +1,11 @@
+"""datasplit's cache of parsed rows, through damage, eviction and kills of its process."""
+
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.processes import wait_for
+from tests.support.cluster import wait_for
 
 
 @pytest.fixture
