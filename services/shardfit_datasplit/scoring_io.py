@@ -14,7 +14,7 @@ from typing import IO
 
 from shardfit.errors import ConflictError, NotFoundError, quoted
 from shardfit.formats.io.destinations import Folder, writing
-from shardfit.formats.io.sources import as_path_or_uri
+from shardfit.formats.io.locations import as_path_or_uri
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import TableFormat
 from shardfit.scoring.protocol import ScoringChunk, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
