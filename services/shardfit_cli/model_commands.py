@@ -102,8 +102,8 @@ def train(
     )
     url = url or (None if workers else os.environ.get("SHARDFIT_URL"))
     start = find_model(init_model, url) if init_model else None
-    order = TrainRequest(data, validation, options, request, start, refresh, where, validation_where)
-    run_training(order, out, url, workers, as_json) if out else detach_training(order, url, as_json)
+    training = TrainRequest(data, validation, options, request, start, refresh, where, validation_where)
+    run_training(training, out, url, workers, as_json) if out else detach_training(training, url, as_json)
 
 
 @with_read_flags
@@ -136,11 +136,11 @@ def predict(
     from shardfit_cli.commands.predict import PredictArgs, format_of, predict_here, predict_on_cluster
 
     layout = Layout(keep=keep or [], format=out_format or format_of(out), explain=explain, decision=decision)
-    subject = PredictArgs(model, data, options, read_where(where, "--where"))
+    args = PredictArgs(model, data, options, read_where(where, "--where"))
     if (url := url or cluster_of(model, None)) or detach:
-        predict_on_cluster(subject, layout, out, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, detach)
+        predict_on_cluster(args, layout, out, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, detach)
     else:
-        predict_here(subject, layout, out)
+        predict_here(args, layout, out)
 
 
 @with_read_flags
@@ -223,8 +223,8 @@ def send(
     asked = {"params": _parse_params(param or []), "classes": listed, "label": label, "weight": weight}
     sizes = DEFAULT_WINDOW if window is None else window, batch
     settings = validate(StreamSettings, asked)
-    delivery = SendArgs(data, options, name, settings, ignore or [], init_model, *sizes, not predict_only, out, save)
-    run_sending(delivery, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, as_json)
+    args = SendArgs(data, options, name, settings, ignore or [], init_model, *sizes, not predict_only, out, save)
+    run_sending(args, url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, as_json)
 
 
 def _parse_params(pairs: list[str]) -> dict[str, Any]:

@@ -53,5 +53,5 @@ def run_demo(folder: Path) -> None:
         placement="spread",
         params={"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1},
     )
-    order = TrainRequest(str(train), str(test), ReadOptions(), request)
-    run_training(order, folder / "model.json", url=None, workers=2, as_json=False)
+    training = TrainRequest(str(train), str(test), ReadOptions(), request)
+    run_training(training, folder / "model.json", url=None, workers=2, as_json=False)

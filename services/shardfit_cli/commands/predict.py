@@ -52,26 +52,29 @@ def format_of(out: str | None) -> TableFormat:
     return "parquet" if name.endswith((".parquet", ".pq")) else "csv"
 
 
-def predict_here(subject: PredictArgs, layout: Layout, out: str | None) -> None:
+def predict_here(args: PredictArgs, layout: Layout, out: str | None) -> None:
     from shardfit.learners.scorer import Scorer  # loads numba
     from shardfit.scoring.tables import Tabulator
 
-    scorer, files = Scorer(find_model(subject.model)), list_files([subject.data])
-    _check_out(out, [subject.model, *files])
-    tabulator, intake = Tabulator(scorer, layout), InputSchema(task=scorer.task, inputs=scorer.inputs, keep=layout.keep)
+    scorer, files = Scorer(find_model(args.model)), list_files([args.data])
+    _check_out(out, [args.model, *files])
+    tabulator, input_schema = (
+        Tabulator(scorer, layout),
+        InputSchema(task=scorer.task, inputs=scorer.inputs, keep=layout.keep),
+    )
     with _opening(out) as file, thread_pool(count_cores()):
-        write_tables(tabulator.tables(intake.read(files, subject.options, subject.where)), file, layout.format)
+        write_tables(tabulator.tables(input_schema.read(files, args.options, args.where)), file, layout.format)
     for note in tabulator.scored.notes():
         tell(f"note: {note}")
 
 
-def predict_on_cluster(subject: PredictArgs, layout: Layout, out: str | None, url: str, detach: bool) -> None:
+def predict_on_cluster(args: PredictArgs, layout: Layout, out: str | None, url: str, detach: bool) -> None:
     """The cluster writes parts under a URI. Any other result is downloaded and joined into one file."""
     from shardfit.client.session import Session, connect
 
     prefix, files = out if out and is_uri(out) else None, []
-    if not is_uri(as_path_or_uri(subject.data)):
-        files = skip_folders(files_with_content(list_files([subject.data])), subject.options, subject.where)
+    if not is_uri(as_path_or_uri(args.data)):
+        files = skip_folders(files_with_content(list_files([args.data])), args.options, args.where)
     if prefix and prefix.lower().endswith(".gz"):
         raise InvalidInputError(
             "a cluster writes parts under a prefix, and does not pack them: try --out-format parquet"
@@ -79,25 +82,23 @@ def predict_on_cluster(subject: PredictArgs, layout: Layout, out: str | None, ur
     if detach and out and not prefix:
         raise InvalidInputError("with --detach, --out is a URI for the cluster to write under, or is left out")
     if not prefix:
-        _check_out(out, [subject.model, *files])
-    content = None if cluster_of(subject.model, url) else find_model(subject.model).to_bytes()
+        _check_out(out, [args.model, *files])
+    content = None if cluster_of(args.model, url) else find_model(args.model).to_bytes()
     with closing(connect(url)) as client, ExitStack() as cleanup:
-        visit = Session(client, cleanup)
+        session = Session(client, cleanup)
         fields = {
-            "model": visit.upload_temporary_model(content)
-            if content
-            else describe_model(client, subject.model, url).id,
-            "sources": visit.upload(files) if files else [subject.data],
-            "options": subject.options,
-            "where": subject.where.text if subject.where else None,
+            "model": session.upload_temporary_model(content) if content else describe_model(client, args.model, url).id,
+            "sources": session.upload(files) if files else [args.data],
+            "options": args.options,
+            "where": args.where.text if args.where else None,
         }
         job = client.submit(validate(ScoringRequest, dict(layout) | fields | {"out": prefix}))
         if detach:
             print_detached(job, as_json=False)
             cleanup.pop_all()
             return
-        visit.on_exit(client.cancel if prefix else client.delete, job.id)
-        tell_remarks(job := visit.follow(job))
+        session.on_exit(client.cancel if prefix else client.delete, job.id)
+        tell_remarks(job := session.follow(job))
         print_scored(job) if prefix else save_scores(client, job, out)
 
 
@@ -115,16 +116,16 @@ def print_scored(job: Job) -> None:
 
 
 def print_evaluation(
-    subject: PredictArgs, url: str | None, weight: str | None, threshold: float | None, as_json: bool
+    args: PredictArgs, url: str | None, weight: str | None, threshold: float | None, as_json: bool
 ) -> None:
     from shardfit.learners.scorer import Scorer  # loads numba
     from shardfit.scoring.evaluation import evaluate_files
 
-    model = find_model(subject.model, url)
+    model = find_model(args.model, url)
     if threshold is not None:
         model = with_threshold(model, threshold)
-    classes, files = model.task.classes, list_files([subject.data])
-    evaluation, notes = evaluate_files(Scorer(model), files, subject.options, subject.where, weight)
+    classes, files = model.task.classes, list_files([args.data])
+    evaluation, notes = evaluate_files(Scorer(model), files, args.options, args.where, weight)
     for note in notes:
         tell(f"note: {note}")
     if as_json:
@@ -134,7 +135,7 @@ def print_evaluation(
     else:
         at = "" if model.threshold is None else f", at a threshold of {model.threshold}"
         positive = f", with {quoted(classes[1])} as the positive class{at}" if len(classes) == 2 else ""
-        print(f"On {evaluation.rows:,} rows of {subject.data}{positive}:")
+        print(f"On {evaluation.rows:,} rows of {args.data}{positive}:")
         print_metrics({"": evaluation.metrics}, classes)
 
 

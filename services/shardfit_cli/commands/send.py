@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardfit.client.streams.rest import StreamLink, Totals
-from shardfit.client.streams.window import Piece, Window
+from shardfit.client.streams.rest import LossTotals, StreamClient
+from shardfit.client.streams.window import ExampleBlock, Window
 from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, TooLargeError, quoted
 from shardfit.formats.io.sources import SourceFile, list_files
 from shardfit.formats.reading import files_with_content, find_format
@@ -24,7 +24,7 @@ from shardfit_cli.commands.describe_export import find_model
 from shardfit_cli.commands.send_sources import describe_table, read_pipe, read_rows, read_text
 from shardfit_cli.output import check_destination, print_json
 
-_PATIENCE_SECONDS = 600
+_RETRY_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,19 @@ class SendArgs:
     save: Path | None
 
 
-def run_sending(delivery: SendArgs, url: str, as_json: bool) -> None:
-    files = _list_files(delivery)
-    _check_destinations(delivery, files)
+def run_sending(args: SendArgs, url: str, as_json: bool) -> None:
+    files = _list_files(args)
+    _check_destinations(args, files)
     with ExitStack() as stack:
-        link = StreamLink(url, os.environ.get("SHARDFIT_TOKEN"), delivery.name, _PATIENCE_SECONDS, _Away().tell)
-        stack.enter_context(closing(link))
-        window = stack.enter_context(closing(link.open_window(delivery.window, delivery.batch, delivery.learn)))
-        pieces = _read(delivery, files, _open_stream(link, delivery, files, url), window.batch)
-        out = stack.enter_context(io.FileIO(delivery.out or sys.stdout.fileno(), "w", closefd=bool(delivery.out)))
-        table, fate = _RunningTable(), "learned" if delivery.learn else "answered"
+        client = StreamClient(url, os.environ.get("SHARDFIT_TOKEN"), args.name, _RETRY_SECONDS, _Away().tell)
+        stack.enter_context(closing(client))
+        window = stack.enter_context(closing(client.open_window(args.window, args.batch, args.learn)))
+        blocks = _read(args, files, _open_stream(client, args, files, url), window.batch)
+        out = stack.enter_context(io.FileIO(args.out or sys.stdout.fileno(), "w", closefd=bool(args.out)))
+        table, fate = _RunningTable(), "learned" if args.learn else "answered"
         try:
             with _stopping_gently(window) as signals:
-                _take_answers(window, pieces, table, out if delivery.out or not as_json else None)
+                _take_answers(window, blocks, table, out if args.out or not as_json else None)
         except (InvalidInputError, TooLargeError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise ShardfitError(
@@ -63,32 +63,30 @@ def run_sending(delivery: SendArgs, url: str, as_json: bool) -> None:
         table.end()
         if signals:
             tell(f"note: Stopped. The first {table.totals.examples:,} example(s) were {fate}, and no others.")
-        if delivery.save:
-            info, content = link.snapshot()
-            with replacing(delivery.save) as file:
+        if args.save:
+            info, content = client.snapshot()
+            with replacing(args.save) as file:
                 file.write(content)
-            tell(f"Saved {info.id} to {delivery.save}")
+            tell(f"Saved {info.id} to {args.save}")
     if as_json:
         print_json({"examples": table.totals.examples, "average_loss": table.totals.average_loss})
     if signals:
         sys.exit(128 + signals[0])
 
 
-def _list_files(delivery: SendArgs) -> list[SourceFile]:
+def _list_files(args: SendArgs) -> list[SourceFile]:
     """None for a pipe."""
-    if delivery.data not in ("-", "/dev/stdin") and not Path(delivery.data).is_fifo():
-        return files_with_content(list_files([delivery.data]))
-    if delivery.options.format not in (None, "vw", "jsonl") or delivery.options.encoding != "utf-8":
+    if args.data not in ("-", "/dev/stdin") and not Path(args.data).is_fifo():
+        return files_with_content(list_files([args.data]))
+    if args.options.format not in (None, "vw", "jsonl") or args.options.encoding != "utf-8":
         raise InvalidInputError("a pipe takes Vowpal Wabbit's text or JSON Lines, in UTF-8: give others as files")
     return []
 
 
-def _check_destinations(delivery: SendArgs, files: list[SourceFile]) -> None:
-    for destination, flag in ((delivery.out, "--out"), (delivery.save, "--save")):
+def _check_destinations(args: SendArgs, files: list[SourceFile]) -> None:
+    for destination, flag in ((args.out, "--out"), (args.save, "--save")):
         if destination:
-            check_destination(
-                destination, [*files, *([delivery.out] if delivery.out and flag == "--save" else [])], flag
-            )
+            check_destination(destination, [*files, *([args.out] if args.out and flag == "--save" else [])], flag)
             if (
                 not files
                 and destination.is_file()
@@ -97,37 +95,37 @@ def _check_destinations(delivery: SendArgs, files: list[SourceFile]) -> None:
                 raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
 
 
-def _open_stream(link: StreamLink, delivery: SendArgs, files: list[SourceFile], url: str) -> StreamInfo:
-    settings, existing = delivery.settings, None
-    start = find_model(delivery.init_model, url) if delivery.init_model else None
+def _open_stream(client: StreamClient, args: SendArgs, files: list[SourceFile], url: str) -> StreamInfo:
+    settings, existing = args.settings, None
+    start = find_model(args.init_model, url) if args.init_model else None
     try:
-        existing = link.describe()
+        existing = client.describe()
     except NotFoundError:
-        if not (delivery.learn or start):
+        if not (args.learn or start):
             raise
-    lines = ("vw", "libsvm") if settings.label or delivery.ignore else ("vw", "libsvm", "jsonl")
-    is_table, known = any(find_format(file, delivery.options) not in lines for file in files), existing or start
-    if delivery.ignore and (not is_table or (known and {one.name for one in known.task.features} & {*delivery.ignore})):
+    lines = ("vw", "libsvm") if settings.label or args.ignore else ("vw", "libsvm", "jsonl")
+    is_table, known = any(find_format(file, args.options) not in lines for file in files), existing or start
+    if args.ignore and (not is_table or (known and {one.name for one in known.task.features} & {*args.ignore})):
         raise InvalidInputError("--ignore chooses among a table's columns, when that table makes the stream")
     if is_table and not known:
-        described = describe_table(files, delivery.options, settings, delivery.ignore)
+        described = describe_table(files, args.options, settings, args.ignore)
         settings = validate(StreamSettings, dict(settings) | described)
-    stream, is_new = link.create(settings, start.to_bytes() if start else None)
+    stream, is_new = client.create(settings, start.to_bytes() if start else None)
     if is_new:
         shown = ", ".join(f"{name}={stream.params[name]}" for name in ("solver", "loss", "bits"))
         tell(f"Created the stream {quoted(stream.name)}, with {shown}.")
     return stream
 
 
-def _read(delivery: SendArgs, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[Piece]:
-    options = delivery.options
+def _read(args: SendArgs, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[ExampleBlock]:
+    options = args.options
     if not files:
-        yield from read_pipe(delivery.data, options, batch)
+        yield from read_pipe(args.data, options, batch)
     for file in files:
         if (format := find_format(file, options)) == "vw" or (format == "jsonl" and not stream.task.is_table):
             yield from read_text(file, options.model_copy(update={"format": format}), batch)
         else:
-            yield from read_rows(file, options, stream, delivery.learn, batch)
+            yield from read_rows(file, options, stream, args.learn, batch)
 
 
 @contextmanager
@@ -149,9 +147,11 @@ def _stopping_gently(window: Window) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _take_answers(window: Window, pieces: Iterator[Piece], table: "_RunningTable", out: io.FileIO | None) -> None:
+def _take_answers(
+    window: Window, blocks: Iterator[ExampleBlock], table: "_RunningTable", out: io.FileIO | None
+) -> None:
     failure = None
-    for answers in _exchange(window, pieces):
+    for answers in _exchange(window, blocks):
         try:
             unwritten = answers.as_lines().encode() if out and not failure else b""
             while out and unwritten:
@@ -164,12 +164,12 @@ def _take_answers(window: Window, pieces: Iterator[Piece], table: "_RunningTable
         raise failure
 
 
-def _exchange(window: Window, pieces: Iterator[Piece]) -> Iterator[Answers]:
+def _exchange(window: Window, blocks: Iterator[ExampleBlock]) -> Iterator[Answers]:
     failures: list[Exception] = []
 
     def fill() -> None:
         try:
-            all(map(window.put, pieces))
+            all(map(window.put, blocks))
         except Exception as error:
             failures.append(error)
         window.end()
@@ -193,7 +193,7 @@ class _RunningTable:
     """A line each time that the number of examples has doubled."""
 
     def __init__(self) -> None:
-        self.totals, self._shown = Totals(), Totals()
+        self.totals, self._shown = LossTotals(), LossTotals()
 
     def add(self, answers: Answers) -> None:
         start, count = 0, len(answers.predictions)
@@ -215,6 +215,6 @@ class _RunningTable:
         now, then = self.totals, self._shown
         if not then.examples:
             tell(f"{'examples':>14}  {'average loss':>14}  {'since last':>14}")
-        losses = now.average_loss, Totals(0, now.loss - then.loss, now.weight - then.weight).average_loss
+        losses = now.average_loss, LossTotals(0, now.loss - then.loss, now.weight - then.weight).average_loss
         tell(f"{now.examples:>14,}  " + "  ".join(f"{'-' if loss is None else f'{loss:.6f}':>14}" for loss in losses))
-        self._shown = Totals(**vars(now))
+        self._shown = LossTotals(**vars(now))

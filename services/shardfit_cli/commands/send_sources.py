@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import orjson
 
-from shardfit.client.streams.sender import row_piece
-from shardfit.client.streams.window import BATCH_BYTES, Piece
+from shardfit.client.streams.sender import row_block
+from shardfit.client.streams.window import BATCH_BYTES, ExampleBlock
 from shardfit.errors import InvalidInputError, TooLargeError, quoted
 from shardfit.formats.cells.categories import SpellingCollector
 from shardfit.formats.cells.names import find_column, find_label_name
@@ -33,29 +33,29 @@ from shardfit.training.planning.rules import choose_rules
 from shardfit.util.progress import tell
 
 
-def read_pipe(path: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
+def read_pipe(path: str, options: ReadOptions, batch: int) -> Iterator[ExampleBlock]:
     """Each line as soon as it is whole."""
     with io.FileIO(sys.stdin.fileno(), closefd=False) if path == "-" else io.FileIO(path) as pipe:
         yield from _read_lines(pipe.read, f"{'standard input' if path == '-' else quoted(path)}, line", options, batch)
 
 
-def _read_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
+def _read_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[ExampleBlock]:
     """Each is one of Vowpal Wabbit's, or a JSON object."""
-    for piece in _cut_lines(read, source, options, batch):
-        if options.format == "vw" or b"{" not in piece.content:
-            yield piece
+    for block in _cut_lines(read, source, options, batch):
+        if options.format == "vw" or b"{" not in block.content:
+            yield block
             continue
-        for number, line in enumerate(piece.content.splitlines(keepends=True), piece.first):
+        for number, line in enumerate(block.content.splitlines(keepends=True), block.first):
             if not line.lstrip().startswith(b"{"):
-                yield from [Piece("vw", line, 1, source, number)] if line.strip() else []
+                yield from [ExampleBlock("vw", line, 1, source, number)] if line.strip() else []
                 continue
             try:
-                yield row_piece(orjson.loads(line), source, number)
+                yield row_block(orjson.loads(line), source, number)
             except orjson.JSONDecodeError as error:
                 raise InvalidInputError(f"{source} {number}: not valid JSON: {error.msg}") from None
 
 
-def read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[Piece]:
+def read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[ExampleBlock]:
     source = f"{quoted(file.name, 200)}, line"
     with open_stream(file, options.encoding) as stream:
 
@@ -66,7 +66,7 @@ def read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[Pi
         yield from _read_lines(read, source, options, batch)
 
 
-def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[Piece]:
+def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[ExampleBlock]:
     """Runs of whole lines, each ending in LF. `read` may give less than it is asked for."""
     rest, number, has_ended = b"", 1, False
     while not has_ended:
@@ -80,25 +80,27 @@ def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, 
         starts = [0, *(np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()]
         for line in range(max(0, (options.skip_lines or 0) + 1 - number), len(starts) - 1, batch):
             count = min(batch, len(starts) - 1 - line)
-            yield Piece("vw", text[starts[line] : starts[line + count]], count, source, number + line)
+            yield ExampleBlock("vw", text[starts[line] : starts[line + count]], count, source, number + line)
         number += len(starts) - 1
         if len(rest) > MAX_RECORD_BYTES:
             raise TooLargeError(f"{source} {number}: it is over {MAX_RECORD_BYTES >> 20} MiB long")
 
 
-def read_rows(file: SourceFile, options: ReadOptions, stream: StreamInfo, learn: bool, batch: int) -> Iterator[Piece]:
+def read_rows(
+    file: SourceFile, options: ReadOptions, stream: StreamInfo, learn: bool, batch: int
+) -> Iterator[ExampleBlock]:
     task, source = stream.task, f"{quoted(file.name, 200)}, row"
     beside = [task.label, *([NamedColumn(name=stream.weight, kind="numeric")] if stream.weight else [])]
     told: set[str] = set()
-    intake = InputSchema(task=task, inputs=task.features, also=beside if learn else [], optional=beside)
-    for rows, notes in intake.batches([file], options):
+    input_schema = InputSchema(task=task, inputs=task.features, also=beside if learn else [], optional=beside)
+    for rows, notes in input_schema.batches([file], options):
         for note in sorted(set(notes) - told):
             tell(f"note: {note}")
         told.update(notes)
         step = min(batch, max(1, rows.count // 4))  # a part of a file can make more bytes than a batch takes
         for start in range(0, rows.count, step):
             some = Rows.take(rows, slice(start, start + step))
-            yield Piece("arrow", bytes(encode(some, ARROW)), some.count, source, int(rows.row_ids[start]) + 1)
+            yield ExampleBlock("arrow", bytes(encode(some, ARROW)), some.count, source, int(rows.row_ids[start]) + 1)
 
 
 def describe_table(

@@ -22,37 +22,37 @@ _BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has
 _TOP_FEATURES = 8
 
 
-def detach_training(order: TrainRequest, url: str | None, as_json: bool) -> None:
+def detach_training(training: TrainRequest, url: str | None, as_json: bool) -> None:
     """What it uploaded stays, since the job needs it."""
-    files = order.list_files(with_uris=False)
+    files = training.list_files(with_uris=False)
     with closing(connect(url)) as client, ExitStack() as cleanup:
-        visit = Session(client, cleanup)
-        print_detached(order.submit(visit, order.ingest(visit, files)), as_json)
+        session = Session(client, cleanup)
+        print_detached(training.submit(session, training.ingest(session, files)), as_json)
         cleanup.pop_all()
 
 
-def run_training(order: TrainRequest, out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
-    files = order.list_files(with_uris=not url)
+def run_training(training: TrainRequest, out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
+    files = training.list_files(with_uris=not url)
     every_file = [file for found in files for file in found]
     check_destination(out, every_file)
     with ExitStack() as stack:
         if url:
-            visit = Session(stack.enter_context(closing(connect(url))), stack)
+            session = Session(stack.enter_context(closing(connect(url))), stack)
         else:
             useful = 1 + sum(file.size for file in files[0]) // _BYTES_PER_WORKER
-            roots = _roots([*map(str, order.sources)], every_file)
+            roots = _roots([*map(str, training.sources)], every_file)
             cluster = stack.enter_context(temporary_cluster(workers or min(count_cores(), useful), roots))
             client = stack.enter_context(closing(ClusterClient(cluster.url, cluster.token, cluster.revive)))
-            visit = Session(client, stack, cluster.revive)
+            session = Session(client, stack, cluster.revive)
         started = time.monotonic()
-        datasets = order.ingest(visit, files)
-        ingest_seconds, job = time.monotonic() - started, order.submit(visit, datasets)
-        visit.on_exit(visit.client.cancel, job.id)
-        job = visit.follow(job)
+        datasets = training.ingest(session, files)
+        ingest_seconds, job = time.monotonic() - started, training.submit(session, datasets)
+        session.on_exit(session.client.cancel, job.id)
+        job = session.follow(job)
         tell_remarks(job, datasets[0].notes)
-        model = visit.client.describe_model(job.model or "")
+        model = session.client.describe_model(job.model or "")
         with replacing(out) as file:
-            file.write(visit.client.download_model(model.id))
+            file.write(session.client.download_model(model.id))
 
     read = {count: sum(getattr(one, count) for one in datasets) for count in ("files", "parsed_files")}
     if as_json:

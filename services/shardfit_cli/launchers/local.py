@@ -23,7 +23,7 @@ _STOP_SECONDS = 5
 _MOST_DEATHS, _DEATHS_SECONDS = 10, 60
 
 
-class Child:
+class ServiceProcess:
     """It watches its standard input, so it ends when this process does, however that happens."""
 
     def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -79,8 +79,8 @@ class LocalCluster:
         self.url = ""
         self.datasplit_url = ""
         self._environment = {**environment, "SHARDFIT_TOKEN": token or ""}
-        self._servers: list[Child] = []
-        self._workers: list[Child] = []
+        self._servers: list[ServiceProcess] = []
+        self._workers: list[ServiceProcess] = []
 
     def start(
         self,
@@ -100,10 +100,10 @@ class LocalCluster:
             ["aggregator", f"--host={host}", f"--port={port}", f"--datasplit={self.datasplit_url}"],
             ["datasplit", f"--host={LOOPBACK}", f"--port={datasplit_port}", *allowed],
         ):
-            self._servers.append(Child([*arguments, f"--state={state / arguments[0]}"], self._environment))
+            self._servers.append(ServiceProcess([*arguments, f"--state={state / arguments[0]}"], self._environment))
         for _ in range(workers):
             arguments = ["worker", f"--host={LOOPBACK}", "--port=0", f"--aggregator={self.url}"]
-            self._workers.append(Child(arguments, self._environment | {"SHARDFIT_ADVERTISE": ""}))
+            self._workers.append(ServiceProcess(arguments, self._environment | {"SHARDFIT_ADVERTISE": ""}))
         self._await_ready()
 
     def revive(self) -> None:

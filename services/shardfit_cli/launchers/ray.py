@@ -63,7 +63,7 @@ class RayCluster:
     ) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        from shardfit_cli.launchers.ray_actors import Service, Size  # loads FastAPI
+        from shardfit_cli.launchers.ray_actors import ServiceActor, WorkerCountActor  # loads FastAPI
 
         ray = self._ray
         if is_loopback(host) and len({node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}) > 1:
@@ -78,7 +78,9 @@ class RayCluster:
             ray.get_runtime_context().get_node_id(), soft=False
         )
         try:
-            self._size = ray.remote(Size).options(name=_name_size(port), max_task_retries=-1, **here).remote()
+            self._size = (
+                ray.remote(WorkerCountActor).options(name=_name_size(port), max_task_retries=-1, **here).remote()
+            )
         except ValueError:
             raise ConflictError(f"another `shardfit up` has port {port} on this Ray cluster") from None
         places = {"allow": [*map(_absolute, allow)], "allow_write": [*map(_absolute, allow_write)]}
@@ -89,12 +91,12 @@ class RayCluster:
         for name, fields in servers.items():
             fields |= {"host": host, "state": state.resolve() / name}
             environment = self._environment | (_variables("AWS_") if name == "datasplit" else {})
-            self._servers.append(ray.remote(Service).options(**here).remote(name, fields, environment))
+            self._servers.append(ray.remote(ServiceActor).options(**here).remote(name, fields, environment))
         try:
             ray.get([server.check.remote() for server in self._servers])
         except ray.exceptions.RayError as error:
             raise ShardfitError(f"a service did not start: {str(error).strip().splitlines()[-1]}") from None
-        self._worker_kind = ray.remote(Service).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
+        self._worker_kind = ray.remote(ServiceActor).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
         self._resize(workers)
 
     def revive(self) -> None:

@@ -18,7 +18,7 @@ _SETTINGS: dict[str, type[ServiceSettings]] = {
 _STOP_SECONDS = 5
 
 
-class Service:
+class ServiceActor:
     """It runs in the actor's own process, so that Ray restarts it if either dies."""
 
     def __init__(self, name: str, fields: dict[str, Any], environment: Mapping[str, str]) -> None:
@@ -46,7 +46,7 @@ class Service:
                 os._exit(1)
 
 
-class Size:
+class WorkerCountActor:
     """How many workers there should be. `shardfit scale` finds it by name."""
 
     def __init__(self) -> None:

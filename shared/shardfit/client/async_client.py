@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from shardfit.client.client import Client, Job, deadline_after
 from shardfit.client.model import Model
 from shardfit.client.session import watching
-from shardfit.messages import jobs as job_messages
+from shardfit.messages.jobs import Job as JobInfo
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -47,7 +47,7 @@ class AsyncJob:
         return self._blocking.id
 
     @property
-    def info(self) -> job_messages.Job:
+    def info(self) -> JobInfo:
         return self._blocking.info
 
     refresh = _awaited(Job.refresh)

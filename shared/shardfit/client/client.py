@@ -20,11 +20,11 @@ from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.cells.python_values import plain_cell, spell_cell
 from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.where.filter import Where
-from shardfit.messages import jobs as job_messages
 from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import DATASET_SCHEME, Cell, Dataset, DatasetRequest, ReadOptions
-from shardfit.messages.jobs import JobEvent, JobRequest, Placement, ScoringRequest
+from shardfit.messages.jobs import Job as JobInfo
+from shardfit.messages.jobs import JobEvent, JobRequest, Placement, ScoringRequest, TableFormat
 from shardfit.messages.models import Alias, ModelInfo, PredictReply, PredictRequest
 from shardfit.transport.connection import DEFAULT_URL
 
@@ -32,7 +32,7 @@ from shardfit.transport.connection import DEFAULT_URL
 class Job:
     """It runs on the cluster, whether or not this program waits for it."""
 
-    def __init__(self, cluster: ClusterClient, info: job_messages.Job, cleanup: ExitStack) -> None:
+    def __init__(self, cluster: ClusterClient, info: JobInfo, cleanup: ExitStack) -> None:
         self._info = info
         self._cluster, self._cleanup = cluster, cleanup
         self._has_warned = False
@@ -45,11 +45,11 @@ class Job:
         return self._info.id
 
     @property
-    def info(self) -> job_messages.Job:
+    def info(self) -> JobInfo:
         """As last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
         return self._info
 
-    def refresh(self) -> job_messages.Job:
+    def refresh(self) -> JobInfo:
         return self._see(self._cluster.describe_job(self.id))
 
     def events(self) -> list[JobEvent]:
@@ -70,12 +70,12 @@ class Job:
         self._warn_once()
         return self._result()
 
-    def _look(self, deadline: float) -> job_messages.Job:
+    def _look(self, deadline: float) -> JobInfo:
         if not self._see(self._cluster.describe_job(self.id, waits=True)).ended and time.monotonic() >= deadline:
             raise TimeoutError(f"job {self.id} is still {self.info.state}")
         return self.info
 
-    def _see(self, info: job_messages.Job) -> job_messages.Job:
+    def _see(self, info: JobInfo) -> JobInfo:
         self._info = info
         if info.ended:
             self._cleanup.close()
@@ -158,7 +158,7 @@ class Client:
             "params": as_plain(params),
         }
         start = self.model(init_model) if isinstance(init_model, str) else init_model
-        order = TrainRequest(
+        training = TrainRequest(
             source,
             held_out,
             validate(ReadOptions, options or {}),
@@ -169,8 +169,8 @@ class Client:
             validation_where=validation_where,
         )
         with ExitStack() as cleanup:
-            visit = Session(self._cluster, cleanup, shows_progress=False)
-            job = order.submit(visit, order.ingest(visit, order.list_files(with_uris=False)))
+            session = Session(self._cluster, cleanup, shows_progress=False)
+            job = training.submit(session, training.ingest(session, training.list_files(with_uris=False)))
             return Job(self._cluster, job, cleanup.pop_all())
 
     def upload(
@@ -191,9 +191,9 @@ class Client:
         asked = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
         request = validate(DatasetRequest, asked | {"sources": ["pending"], "refresh": refresh})
         with ExitStack() as cleanup:
-            visit = Session(self._cluster, cleanup, shows_progress=False)
-            request.sources = _sources(visit, source)
-            dataset = visit.read(request, is_kept=False)
+            session = Session(self._cluster, cleanup, shows_progress=False)
+            request.sources = _sources(session, source)
+            dataset = session.read(request, is_kept=False)
             cleanup.pop_all()
         warn_all(dataset.notes, stacklevel=2)
         return dataset
@@ -206,7 +206,7 @@ class Client:
         *,
         keep: Iterable[str] = (),
         where: str | None = None,
-        format: job_messages.TableFormat = "csv",
+        format: TableFormat = "csv",
         explain: bool = False,
         decision: bool = False,
         options: Options = None,
@@ -225,9 +225,9 @@ class Client:
             "format": format,
             "options": options,
         }
-        visit = Session(self._cluster, cleanup := ExitStack(), shows_progress=False)
+        session = Session(self._cluster, cleanup := ExitStack(), shows_progress=False)
         rows: dict[str, Any] = (
-            {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(visit, source)}
+            {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(session, source)}
         )
         return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, asked | rows)), cleanup)
 
@@ -261,8 +261,8 @@ class Client:
     def datasets(self) -> list[Dataset]:
         return self._cluster.list_all(Dataset, "datasets")
 
-    def jobs(self) -> list[job_messages.Job]:
-        return self._cluster.list_all(job_messages.Job, "jobs")
+    def jobs(self) -> list[JobInfo]:
+        return self._cluster.list_all(JobInfo, "jobs")
 
     def models(self) -> list[ModelInfo]:
         return self._cluster.list_all(ModelInfo, "models")
@@ -299,10 +299,10 @@ def as_source(
     return InMemoryTable.of(table), label_name, weight_name
 
 
-def _sources(visit: Session, source: Source) -> list[str]:
+def _sources(session: Session, source: Source) -> list[str]:
     if isinstance(source, Dataset):
         return [DATASET_SCHEME + source.id]
-    return visit.upload(files) if (files := find_files(source)) else [str(source)]
+    return session.upload(files) if (files := find_files(source)) else [str(source)]
 
 
 def _fetch_model(cluster: ClusterClient, name: str) -> Model:

@@ -208,9 +208,9 @@ class Model:
         """Return the results of `work` on each batch of the data, end to end."""
         condition, results, scored = read_where(where), [], Scored()
         files, _ = self._list_files(data, condition)
-        intake = InputSchema(task=self._model.task, inputs=self._scorer.inputs)
+        input_schema = InputSchema(task=self._model.task, inputs=self._scorer.inputs)
         with thread_pool(count_cores()):
-            for batch, notes in intake.batches(files, validate(ReadOptions, options or {}), condition):
+            for batch, notes in input_schema.batches(files, validate(ReadOptions, options or {}), condition):
                 results.append(work(batch))
                 scored = scored.plus(self._scorer.review(batch, notes))
         warn_all(scored.notes(), stacklevel=3)

@@ -27,7 +27,7 @@ from shardfit.transport.connection import Connection, T, read_reply, retry
 _WAIT = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
 _MAX_NAME = 1000
-_PATIENCE_SECONDS = 600
+_RETRY_SECONDS = 600
 
 
 class ClusterClient:
@@ -36,7 +36,7 @@ class ClusterClient:
     def __init__(self, url: str, token: str | None, while_away: Callable[[], None] = lambda: None) -> None:
         self._connection = Connection(url, token)
         self._while_away = while_away
-        self._patience = 0
+        self._retry_timeout = 0
 
     def close(self) -> None:
         self._connection.close()
@@ -75,7 +75,7 @@ class ClusterClient:
 
     def register(self, request: DatasetRequest) -> Dataset:
         dataset = self._connection.call(Dataset, "POST", "/v1/datasets", request)
-        self._patience = _PATIENCE_SECONDS
+        self._retry_timeout = _RETRY_SECONDS
         return dataset
 
     def await_dataset(self, dataset: Dataset, seen: Callable[[Dataset], None] = lambda dataset: None) -> Dataset:
@@ -91,7 +91,7 @@ class ClusterClient:
         return self._call(Job, "POST", path, request, headers={"Idempotency-Key": secrets.token_hex(16)})
 
     def await_job(self, job: Job, seen: Callable[[Job], None] = lambda job: None) -> Job:
-        self._patience = _PATIENCE_SECONDS
+        self._retry_timeout = _RETRY_SECONDS
         while not job.ended:
             job = self.describe_job(job.id, waits=True)
             seen(job)
@@ -102,7 +102,7 @@ class ClusterClient:
 
     def describe_job(self, job: str, waits: bool = False) -> Job:
         found = self._call(Job, "GET", f"/v1/jobs/{_named(job)}", params=_WAIT if waits else None)
-        self._patience = _PATIENCE_SECONDS
+        self._retry_timeout = _RETRY_SECONDS
         return found
 
     def list_all(self, kind: type[M], path: str) -> list[M]:
@@ -156,7 +156,7 @@ class ClusterClient:
             self._while_away()
             time.sleep(seconds)
 
-        return retry(call, self._patience, pause)
+        return retry(call, self._retry_timeout, pause)
 
 
 def check_success(job: Job) -> Job:

@@ -59,9 +59,9 @@ class TrainRequest:
             listed.append([wanted[file.name] for file in files if file.name in wanted])
         return listed
 
-    def ingest(self, visit: Session, files: list[list[SourceFile]]) -> list[Dataset]:
+    def ingest(self, session: Session, files: list[list[SourceFile]]) -> list[Dataset]:
         """The training data, and then any validation data."""
-        uploads = [None if visit.is_temporary else visit.upload(own) for own in files]
+        uploads = [None if session.is_temporary else session.upload(own) for own in files]
         datasets: list[Dataset] = []
         for position, where in self._selections:
             if isinstance(source := self.sources[position], Dataset):
@@ -77,14 +77,14 @@ class TrainRequest:
                 refresh=self.refresh,
             )
             # A URI's data set stays, so that the next run finds its files in the cache.
-            datasets.append(visit.read(asked, is_kept=not uploads[position]))
+            datasets.append(session.read(asked, is_kept=not uploads[position]))
         return datasets
 
-    def submit(self, visit: Session, datasets: list[Dataset]) -> Job:
+    def submit(self, session: Session, datasets: list[Dataset]) -> Job:
         fields: dict[str, str | None] = dict(zip(("dataset", "validation"), (one.id for one in datasets), strict=False))
         if self.start:
-            fields |= {"init_model": visit.upload_temporary_model(self.start.to_bytes()), "label": self._label()}
-        return visit.client.submit(self.request.model_copy(update=fields))
+            fields |= {"init_model": session.upload_temporary_model(self.start.to_bytes()), "label": self._label()}
+        return session.client.submit(self.request.model_copy(update=fields))
 
     def _check_options(self) -> None:
         """Refuse options that would have no effect, since a data set has been read already."""

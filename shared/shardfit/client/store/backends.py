@@ -32,7 +32,7 @@ from shardfit.store.tensor_store import BARRIER, Command, TensorStore
 from shardfit.transport.connection import Connection, read_reply, retry
 
 
-class LocalLink:
+class LocalBackend:
     """It has one part, so no call ever waits."""
 
     def __init__(self, settings: StoreSettings) -> None:
@@ -80,15 +80,15 @@ class LocalLink:
             self.store.apply(change)
 
 
-class RemoteLink:
+class RemoteBackend:
     """Every call is harmless to repeat, so it is repeated while the aggregator is away."""
 
-    def __init__(self, url: str, token: str | None, name: str, patience: float) -> None:
+    def __init__(self, url: str, token: str | None, name: str, retry_timeout: float) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             raise InvalidInputError(f"name={quoted(name)}: use up to 100 letters, digits, dots, dashes and underscores")
         self._connection = Connection(url, token, ARROW)
         self._path = f"/v1/stores/{name}"
-        self._patience = patience
+        self._retry_timeout = retry_timeout
         self._process = os.getpid()
 
     def create(self, settings: StoreSettings) -> StoreInfo:
@@ -136,7 +136,7 @@ class RemoteLink:
             time.sleep(seconds)
 
         send = partial(self._connection.send, method, self._path + route, message, **options)
-        return retry(send, self._patience, pause)
+        return retry(send, self._retry_timeout, pause)
 
 
 _ROUTES = {

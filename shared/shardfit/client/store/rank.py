@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from shardfit.client.store.backends import LocalLink, RemoteLink
+from shardfit.client.store.backends import LocalBackend, RemoteBackend
 from shardfit.client.store.call_queue import Steps
 from shardfit.client.store.values import check_outputs
 from shardfit.compute.arrays import Array, Untyped
@@ -36,8 +36,8 @@ _WAIT_SECONDS = 30
 class Rank:
     """Calls on one key come one at a time. `eager` says that a call may wait from its first request on."""
 
-    def __init__(self, link: LocalLink | RemoteLink, rank: int, synchronous: bool, timeout: float) -> None:
-        self._link = link
+    def __init__(self, backend: LocalBackend | RemoteBackend, rank: int, synchronous: bool, timeout: float) -> None:
+        self._backend = backend
         self._rank = rank
         self._synchronous = synchronous
         self._timeout = timeout
@@ -51,12 +51,12 @@ class Rank:
         self._barriers: int | None = None
 
     def init(self, values: Mapping[str, Array]) -> None:
-        self._link.put(validate(InitRequest, {"values": _first_values(values)}))
+        self._backend.put(validate(InitRequest, {"values": _first_values(values)}))
 
     def broadcast(self, keys: list[str], values: Mapping[str, Array], eager: bool) -> Steps[Pulled]:
         fields = {"keys": keys, "values": _first_values(values)}
         pulled = yield from self._until(
-            lambda timing: self._link.pull(validate(BroadcastRequest, fields | timing)),
+            lambda timing: self._backend.pull(validate(BroadcastRequest, fields | timing)),
             lambda pulled: pulled.versions.keys() >= set(keys),
             eager,
         )
@@ -65,7 +65,7 @@ class Rank:
     def push(self, values: Pushes, eager: bool) -> Steps[None]:
         fields = yield from self._prepare(values, eager)
         with self._counting(values):
-            self._link.put(validate(PushRequest, fields))
+            self._backend.put(validate(PushRequest, fields))
 
     def pushpull(self, values: Pushes, eager: bool) -> Steps[Pulled]:
         fields = yield from self._prepare(values, eager)
@@ -75,9 +75,9 @@ class Rank:
 
         def ask(timing: Timing) -> Pulled:
             if next(attempts):
-                return self._link.pull(validate(PullRequest, again | timing))
+                return self._backend.pull(validate(PullRequest, again | timing))
             with self._counting(values):
-                return self._link.pull(validate(PushPullRequest, fields | timing))
+                return self._backend.pull(validate(PushPullRequest, fields | timing))
 
         try:
             return self._seen((yield from self._until(ask, _reaching(versions), eager)))
@@ -90,16 +90,16 @@ class Rank:
         versions = {key: self._keys[key].version for key in self._open_rounds.intersection([*keys, *waited])}
         fields = {"keys": keys, "rows": rows, "min_version": versions}
         pulled = yield from self._until(
-            lambda timing: self._link.pull(validate(PullRequest, fields | timing)), _reaching(versions), eager
+            lambda timing: self._backend.pull(validate(PullRequest, fields | timing)), _reaching(versions), eager
         )
         return self._seen(pulled)
 
     def barrier(self, eager: bool) -> Steps[None]:
-        version = self._link.describe().barrier_version if self._barriers is None else self._barriers
+        version = self._backend.describe().barrier_version if self._barriers is None else self._barriers
         self._barriers = version  # so that after a timeout, the next call waits at this same barrier
         fields = {"parts": [self._rank], "version": version}
         yield from self._until(
-            lambda timing: self._link.barrier(validate(BarrierRequest, fields | timing)),
+            lambda timing: self._backend.barrier(validate(BarrierRequest, fields | timing)),
             lambda reply: reply.version > version,
             eager,
         )
@@ -148,11 +148,11 @@ class Rank:
 
     def _look_up(self, keys: Iterable[str]) -> None:
         if unknown := [key for key in keys if key not in self._keys]:
-            for key, info in self._link.describe().keys.items():
+            for key, info in self._backend.describe().keys.items():
                 self._keys.setdefault(key, info)
             for key in unknown:
                 if key not in self._keys:
-                    self._link.pull(validate(PullRequest, {"keys": [key]}))  # which says why it is not there
+                    self._backend.pull(validate(PullRequest, {"keys": [key]}))  # which says why it is not there
                     raise NotFoundError(f"no key {quoted(key)} in this store")
 
     def _seen(self, pulled: Pulled) -> Pulled:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from shardfit.client.store.backends import LocalLink, RemoteLink
+from shardfit.client.store.backends import LocalBackend, RemoteBackend
 from shardfit.client.store.call_queue import CallQueue, Steps
 from shardfit.client.store.rank import Rank
 from shardfit.client.store.values import (
@@ -64,24 +64,24 @@ class Store:
         given["update_on_kvstore"] = update_on_kvstore
         fields = {setting: value for setting, value in given.items() if value is not None}
         settings = validate(StoreSettings, fields | {"type": "dist_sync" if type == "local" else type})
-        self._link: LocalLink | RemoteLink
+        self._backend: LocalBackend | RemoteBackend
         if type == "local":
             if settings.parts > 1 or url:
                 raise InvalidInputError("a local store has one part and no URL: use 'dist_sync' or 'dist_async'")
-            self._link = LocalLink(settings)
+            self._backend = LocalBackend(settings)
         else:
             url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
-            self._link = RemoteLink(url, token or os.environ.get("SHARDFIT_TOKEN"), name, timeout)
+            self._backend = RemoteBackend(url, token or os.environ.get("SHARDFIT_TOKEN"), name, timeout)
             if rank and parts is not None and not 0 < rank < parts:
                 raise InvalidInputError(f"rank={rank}: with parts={parts}, use 0 to {parts - 1}")
             if rank and parts is None:  # it can only join, so the store has to be there
-                self._link.describe()
-            settings = self._link.create(settings)
+                self._backend.describe()
+            settings = self._backend.create(settings)
         if not 0 <= rank < settings.parts:
             raise InvalidInputError(f"rank={rank}: with parts={settings.parts}, use 0 to {settings.parts - 1}")
         self.type, self.name, self.rank, self.parts = type, name, rank, settings.parts
         self.update_on_kvstore = settings.update_on_kvstore
-        self._rank = Rank(self._link, rank, type != "dist_async", timeout)
+        self._rank = Rank(self._backend, rank, type != "dist_async", timeout)
         self._names = KeyNames()
         self._queue = CallQueue()
 
@@ -91,7 +91,7 @@ class Store:
     def __exit__(self, kind: object, *error: object) -> None:
         if kind is None:
             self._queue.drain()
-        self._link.close()
+        self._backend.close()
 
     def close(self) -> None:
         """Waits for queued calls. The store stays on the aggregator."""
@@ -183,38 +183,40 @@ class Store:
     @property
     def optimizer(self) -> dict[str, Any] | None:
         """Its name and settings, as the store has them now."""
-        optimizer = self._alone(self._link.describe).optimizer
+        optimizer = self._alone(self._backend.describe).optimizer
         return optimizer.model_dump(exclude_none=True) if optimizer else None
 
     def set_optimizer(self, name: str | None, **settings: float) -> None:
         """'sgd', 'adam', 'adagrad' or 'ftrl', whose state is kept unless the name changes. None removes it."""
-        self._alone(self._link.set_optimizer, None if name is None else validate(Optimizer, settings | {"name": name}))
+        self._alone(
+            self._backend.set_optimizer, None if name is None else validate(Optimizer, settings | {"name": name})
+        )
 
     def change_optimizer(self, **settings: float) -> None:
         """Changes these settings, such as `learning_rate`, and keeps the others and the state."""
-        self._alone(self._link.set_optimizer, validate(OptimizerChanges, settings))
+        self._alone(self._backend.set_optimizer, validate(OptimizerChanges, settings))
 
     def set_updater(self, updater: Callable[[Any, Array, Array], Any]) -> None:
         """For a local store. `updater(key, pushed, stored)` changes `stored` in place, or returns its new value."""
-        if not isinstance(self._link, LocalLink) or not self.update_on_kvstore:
+        if not isinstance(self._backend, LocalBackend) or not self.update_on_kvstore:
             raise InvalidInputError("only a local store with update_on_kvstore takes a Python updater")
         self.set_optimizer(None)
-        self._link.store.updater = lambda name, pushed, stored: updater(self._names.original(name), pushed, stored)
+        self._backend.store.updater = lambda name, pushed, stored: updater(self._names.original(name), pushed, stored)
 
     def save(self, path: FilePath) -> None:
         """Writes a snapshot: values, versions, and the optimizer with its state."""
-        content = self._alone(self._link.snapshot)
+        content = self._alone(self._backend.snapshot)
         with replacing(Path(path)) as file:
             file.write(content)
 
     def load(self, path: FilePath) -> None:
         """Replaces all that the store holds with a snapshot. Other ranks should then pull."""
-        self._alone(self._link.restore, Path(path).read_bytes())
+        self._alone(self._backend.restore, Path(path).read_bytes())
         self._rank.forget()
 
     def delete(self) -> None:
         """Deletes the store, for every rank."""
-        self._alone(self._link.delete)
+        self._alone(self._backend.delete)
         self._rank.forget()
 
     def _tensors(self, values: ByKey, wait: bool) -> dict[str, Array]:

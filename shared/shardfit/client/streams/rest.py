@@ -21,7 +21,7 @@ _MEDIA_TYPES = {"vw": "text/plain", "json": JSON, "arrow": ARROW}
 
 
 @dataclass
-class Totals:
+class LossTotals:
     examples: int = 0
     loss: float = 0.0
     weight: float = 0.0
@@ -36,13 +36,13 @@ class Totals:
         self.loss, self.weight = self.loss + loss, self.weight + weight
 
 
-class StreamLink:
+class StreamClient:
     def __init__(
         self,
         url: str,
         token: str | None,
         name: str,
-        patience: float,
+        retry_timeout: float,
         while_away: Callable[[str], None] = lambda why: None,
     ) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
@@ -50,7 +50,7 @@ class StreamLink:
                 f"name={quoted(name)}: use up to 100 letters, digits and _.-, from a letter or digit"
             )
         self._connection, self._path = Connection(url, token), f"/v1/streams/{name}"
-        self._patience, self._while_away = patience, while_away
+        self._retry_timeout, self._while_away = retry_timeout, while_away
 
     def close(self) -> None:
         self._connection.close()
@@ -73,8 +73,10 @@ class StreamLink:
         return read_reply(StreamInfo, response), response.status_code == 201
 
     def snapshot(self) -> tuple[ModelInfo, bytes]:
-        info = retry(partial(self._connection.call, ModelInfo, "POST", f"{self._path}/snapshot"), self._patience)
-        return info, retry(partial(self._connection.send, "GET", f"/v1/models/{info.id}/file"), self._patience).content
+        info = retry(partial(self._connection.call, ModelInfo, "POST", f"{self._path}/snapshot"), self._retry_timeout)
+        return info, retry(
+            partial(self._connection.send, "GET", f"/v1/models/{info.id}/file"), self._retry_timeout
+        ).content
 
     def open_window(self, size: int, batch: int | None, learn: bool) -> Window:
         if not 1 <= size <= MAX_WINDOW:
@@ -83,22 +85,22 @@ class StreamLink:
             raise InvalidInputError(f"batch={batch}: use 1 to {MAX_BATCH:,}")
         return Window(size, min(batch or max(1, size // IN_FLIGHT), size, MAX_BATCH), partial(self._post, learn))
 
-    def _post(self, learn: bool, parcel: OutgoingBatch) -> Answers:
-        query = {"learn": learn, "partial": True, "sender": parcel.sender, "sequence": parcel.sequence}
-        options = {"content": parcel.content, "params": query, "headers": {"Content-Type": _MEDIA_TYPES[parcel.form]}}
+    def _post(self, learn: bool, batch: OutgoingBatch) -> Answers:
+        query = {"learn": learn, "partial": True, "sender": batch.sender, "sequence": batch.sequence}
+        options = {"content": batch.content, "params": query, "headers": {"Content-Type": _MEDIA_TYPES[batch.form]}}
 
         def attempt() -> Answers:
-            while parcel.is_wanted():
-                was_next = parcel.is_next()
+            while batch.is_wanted():
+                was_next = batch.is_next()
                 try:
                     return self._connection.call(Answers, "POST", f"{self._path}/examples", None, **options)
                 except RoundTimeoutError as error:
                     if was_next:
                         raise ConflictError(f"the stream may have been deleted and made again: {error}") from None
                 except UnavailableError as error:
-                    if parcel.is_wanted():
+                    if batch.is_wanted():
                         self._while_away(str(error).rstrip("."))
                     raise
             raise NotFoundError("the sender has stopped")
 
-        return retry(attempt, self._patience)
+        return retry(attempt, self._retry_timeout)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
-from shardfit.client.streams.rest import DEFAULT_WINDOW, StreamLink, Totals
-from shardfit.client.streams.window import Piece, Window
+from shardfit.client.streams.rest import DEFAULT_WINDOW, LossTotals, StreamClient
+from shardfit.client.streams.window import ExampleBlock, Window
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.python_values import plain_cell
 from shardfit.messages.codec import validate
@@ -58,9 +58,13 @@ class Sender:
         asked = {"params": dict(params or {}), "classes": names, "columns": columns, "label": label, "weight": weight}
         settings, model = validate(StreamSettings, asked), Path(init_model).read_bytes() if init_model else None
         url, token = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, token or os.environ.get("SHARDFIT_TOKEN")
-        self._link, self._sizes, self._totals = StreamLink(url, token, name, patience), (window, batch), Totals()
-        self._link.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
-        self.created = self._link.create(settings, model)[1]
+        self._client, self._sizes, self._totals = (
+            StreamClient(url, token, name, patience),
+            (window, batch),
+            LossTotals(),
+        )
+        self._client.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
+        self.created = self._client.create(settings, model)[1]
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +74,7 @@ class Sender:
 
     def close(self) -> None:
         """The stream stays."""
-        self._link.close()
+        self._client.close()
 
     @property
     def examples(self) -> int:
@@ -94,14 +98,14 @@ class Sender:
             raise InvalidInputError(
                 "give an iterable of examples, such as a list, an open file or frame.to_dict('records')"
             )
-        self._totals, failure = Totals(), None
-        with closing(self._link.open_window(*self._sizes, learn)) as window:
-            pieces = (_as_piece(example, number) for number, example in enumerate(examples, 1))
+        self._totals, failure = LossTotals(), None
+        with closing(self._client.open_window(*self._sizes, learn)) as window:
+            blocks = (_as_block(example, number) for number, example in enumerate(examples, 1))
             while failure is None:
                 while window.is_full or window.has_answers:
                     yield from self._take(window) or ()
                 try:
-                    window.put(next(pieces))
+                    window.put(next(blocks))
                 except Exception as error:
                     failure = error
             window.end()
@@ -112,7 +116,7 @@ class Sender:
 
     def snapshot(self, path: str | os.PathLike[str] | None = None) -> str:
         """Makes a model of every acknowledged example, and returns its id. With a path, also saves its file."""
-        info, content = self._link.snapshot()
+        info, content = self._client.snapshot()
         if path is not None:
             with replacing(Path(path)) as file:
                 file.write(content)
@@ -120,7 +124,7 @@ class Sender:
 
     def delete(self) -> None:
         """The stream, but not its snapshots."""
-        self._link.delete()
+        self._client.delete()
 
     def _take(self, window: Window) -> Iterator[Answer] | None:
         if (answers := window.take()) is None:
@@ -133,21 +137,21 @@ def _spell(name: object) -> str:
     return str(name).lower() if isinstance(name, bool) else str(name)
 
 
-def _as_piece(example: Example, number: int) -> Piece:
+def _as_block(example: Example, number: int) -> ExampleBlock:
     if isinstance(example, str | bytes):
         line = (example.encode() if isinstance(example, str) else example).rstrip(b"\r\n")
         if b"\n" in line or b"\r" in line:
             raise InvalidInputError(f"example {number} has several lines: give each by itself")
-        return Piece("vw", line + b"\n", 1, "example", number)
-    return row_piece(example, "example", number)
+        return ExampleBlock("vw", line + b"\n", 1, "example", number)
+    return row_block(example, "example", number)
 
 
-def row_piece(row: object, source: str, number: int) -> Piece:
+def row_block(row: object, source: str, number: int) -> ExampleBlock:
     if not hasattr(row, "items"):
         raise InvalidInputError(f"{source} {number} is a {type(row).__name__}, and not a line or a mapping")
     try:
         cells = {str(key): _as_cell(key, value) for key, value in row.items()}
-        return Piece("json", orjson.dumps(cells), 1, source, number)
+        return ExampleBlock("json", orjson.dumps(cells), 1, source, number)
     except (ValueError, orjson.JSONEncodeError) as error:
         raise InvalidInputError(f"{source} {number}: {error}") from None
 

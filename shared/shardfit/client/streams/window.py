@@ -28,7 +28,7 @@ class OutgoingBatch:
 
 
 @dataclass(frozen=True)
-class Piece:
+class ExampleBlock:
     """Consecutive lines or rows. In JSON they are objects with commas between them."""
 
     form: Form
@@ -45,8 +45,8 @@ class Window:
         self.size, self.batch = size, batch
         self._post, self._sender = post, secrets.token_hex(12)
         self._changed = threading.Condition()
-        self._waiting: deque[Piece] = deque()
-        self._sent: deque[tuple[list[Piece], Future[Answers]]] = deque()
+        self._waiting: deque[ExampleBlock] = deque()
+        self._sent: deque[tuple[list[ExampleBlock], Future[Answers]]] = deque()
         self._sequence = self._unanswered = self._posting = 0
         self._has_ended = self._is_closed = False
         self._fault: Exception | None = None
@@ -61,16 +61,16 @@ class Window:
     def has_answers(self) -> bool:
         return self._fault is not None or bool(self._sent and self._sent[0][1].done())
 
-    def put(self, piece: Piece) -> bool:
+    def put(self, block: ExampleBlock) -> bool:
         """Waits for room, which `take` makes. False once nothing more is wanted."""
         with self._changed:
             self._changed.wait_for(
-                lambda: self._is_closed or self._unanswered + min(piece.count, self.size) <= self.size
+                lambda: self._is_closed or self._unanswered + min(block.count, self.size) <= self.size
             )
             if self._has_ended or self._is_closed:
                 return False
-            self._waiting.append(piece)
-            self._unanswered += piece.count
+            self._waiting.append(block)
+            self._unanswered += block.count
             if self._posting < IN_FLIGHT and len(self._waiting) == 1:
                 self._changed.notify_all()
             return True
@@ -95,14 +95,14 @@ class Window:
             self._changed.wait_for(lambda: self._sent or (self._has_ended and not self._waiting))
             if not self._sent:
                 return None
-            pieces, answering = self._sent[0]
+            blocks, answering = self._sent[0]
         answers = answering.result()
         with self._changed:
             self._sent.popleft()
-            self._unanswered -= sum(piece.count for piece in pieces)
+            self._unanswered -= sum(block.count for block in blocks)
             self._changed.notify_all()
         if refusal := answers.refusal:
-            self._fault = InvalidInputError(f"{_place(pieces, refusal.line)}: {refusal.cause}")
+            self._fault = InvalidInputError(f"{_place(blocks, refusal.line)}: {refusal.cause}")
         return answers
 
     def close(self) -> None:
@@ -117,12 +117,12 @@ class Window:
                 self._changed.wait_for(lambda: self._is_closed or (self._waiting and len(self._sent) < 2 * IN_FLIGHT))
                 if self._is_closed:
                     return
-                pieces, sequence, answering = self._gather(), self._sequence, Future[Answers]()
+                blocks, sequence, answering = self._gather(), self._sequence, Future[Answers]()
                 self._sequence, self._posting = sequence + 1, self._posting + 1
                 earlier = [future for _, future in self._sent]
-                self._sent.append((pieces, answering))
+                self._sent.append((blocks, answering))
                 self._changed.notify_all()
-            form, contents = pieces[0].form, [piece.content for piece in pieces]
+            form, contents = blocks[0].form, [block.content for block in blocks]
             content = b'{"rows":[%b]}' % b",".join(contents) if form == "json" else b"".join(contents)
             try:
                 answering.set_result(
@@ -138,24 +138,24 @@ class Window:
     def _is_open(self) -> bool:
         return not self._is_closed
 
-    def _gather(self) -> list[Piece]:
-        pieces = [self._waiting.popleft()]
-        count, size = pieces[0].count, len(pieces[0].content)
-        while self._waiting and self._waiting[0].form == pieces[0].form != "arrow":
+    def _gather(self) -> list[ExampleBlock]:
+        blocks = [self._waiting.popleft()]
+        count, size = blocks[0].count, len(blocks[0].content)
+        while self._waiting and self._waiting[0].form == blocks[0].form != "arrow":
             count, size = count + self._waiting[0].count, size + len(self._waiting[0].content)
             if count > self.batch or size > BATCH_BYTES:
                 break
-            pieces.append(self._waiting.popleft())
-        return pieces
+            blocks.append(self._waiting.popleft())
+        return blocks
 
 
 def _are_done(futures: list[Future[Answers]]) -> bool:
     return all(future.done() for future in futures)
 
 
-def _place(pieces: list[Piece], line: int) -> str:
-    for piece in pieces:
-        if line <= piece.count:
+def _place(blocks: list[ExampleBlock], line: int) -> str:
+    for block in blocks:
+        if line <= block.count:
             break
-        line -= piece.count
-    return f"{piece.source} {piece.first + line - 1}"
+        line -= block.count
+    return f"{block.source} {block.first + line - 1}"
