@@ -24,7 +24,7 @@ class ServiceActor:
     def __init__(self, name: str, fields: dict[str, Any], environment: Mapping[str, str]) -> None:
         reuse_freed_memory()
         os.environ.update(environment)
-        self._server = Server(import_module(f"shardfit_{name}._app").create_app, _SETTINGS[name](**fields))
+        self._server = Server(import_module(f"shardfit_{name}.app").create_app, _SETTINGS[name](**fields))
         self._is_stopping = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
