@@ -15,7 +15,8 @@ from fastapi import FastAPI, Request, Response
 
 import shardfit
 from benchmarks.harness import Figures, Options, medians, print_markdown
-from shardfit.transport.connection import map_transport_errors, retry
+from shardfit.transport.connection import map_transport_errors
+from shardfit.transport.retry import retry
 from shardfit_cli.launchers.local import LocalCluster, temporary_cluster
 from shardfit_service.addresses import http_url, listen
 
@@ -73,7 +74,7 @@ def echo_server() -> Iterator[str]:
     url = http_url("127.0.0.1", port)
     with subprocess.Popen([sys.executable, "-m", __name__, str(port)]) as server:
         try:
-            retry(map_transport_errors(url)(_echoing(url, b"")), patience=60)
+            retry(map_transport_errors(url)(_echoing(url, b"")), timeout=60)
             yield url
         finally:
             server.kill()

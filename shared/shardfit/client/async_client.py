@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from shardfit.client.client import Client, Job, deadline_after
 from shardfit.client.model import Model
-from shardfit.client.session import watching
+from shardfit.client.session import job_progress
 from shardfit.messages.jobs import Job as JobInfo
 
 Arguments = ParamSpec("Arguments")
@@ -56,7 +56,7 @@ class AsyncJob:
 
     async def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
         deadline = deadline_after(timeout)
-        with watching(self.info, progress) as show:
+        with job_progress(self.info, progress) as show:
             while not self.info.ended:
                 show(await asyncio.to_thread(self._blocking._look, deadline))
         self._blocking._warn_once()

@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardfit.client.frames import Data, as_table, as_training_table, is_place, with_column
 from shardfit.client.model import Model, Options
 from shardfit.client.rest import ClusterClient, check_success
-from shardfit.client.session import Session, watching
+from shardfit.client.session import Session, job_progress
 from shardfit.client.train_request import Source, TrainRequest, find_files
 from shardfit.errors import InvalidInputError, quoted, warn_all
 from shardfit.formats.cells.casting import spell_value
@@ -26,7 +26,7 @@ from shardfit.messages.datasets import DATASET_SCHEME, Cell, Dataset, DatasetReq
 from shardfit.messages.jobs import Job as JobInfo
 from shardfit.messages.jobs import JobEvent, JobRequest, Placement, ScoringRequest, TableFormat
 from shardfit.messages.models import Alias, ModelInfo, PredictReply, PredictRequest
-from shardfit.transport.connection import DEFAULT_URL
+from shardfit.transport.address import resolve_token, resolve_url
 
 
 class Job:
@@ -64,14 +64,14 @@ class Job:
         Raise JobFailedError, or TimeoutError, after which it runs on.
         """
         deadline = deadline_after(timeout)
-        with watching(self.info, progress) as show:
+        with job_progress(self.info, progress) as show:
             while not self.info.ended:
                 show(self._look(deadline))
         self._warn_once()
         return self._result()
 
     def _look(self, deadline: float) -> JobInfo:
-        if not self._see(self._cluster.describe_job(self.id, waits=True)).ended and time.monotonic() >= deadline:
+        if not self._see(self._cluster.describe_job(self.id, long_poll=True)).ended and time.monotonic() >= deadline:
             raise TimeoutError(f"job {self.id} is still {self.info.state}")
         return self.info
 
@@ -94,8 +94,8 @@ class Client:
     """`url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN. Replies have the fields of the REST API's."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
-        self._cluster = ClusterClient(self._url, token or os.environ.get("SHARDFIT_TOKEN"))
+        self._url = resolve_url(url)
+        self._cluster = ClusterClient(self._url, resolve_token(token))
 
     @property
     def url(self) -> str:
@@ -193,7 +193,7 @@ class Client:
         with ExitStack() as cleanup:
             session = Session(self._cluster, cleanup, shows_progress=False)
             request.sources = _sources(session, source)
-            dataset = session.read(request, is_kept=False)
+            dataset = session.create_dataset(request, keep=False)
             cleanup.pop_all()
         warn_all(dataset.notes, stacklevel=2)
         return dataset

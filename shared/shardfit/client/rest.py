@@ -1,15 +1,12 @@
-"""A cluster's data sets, jobs and models, through the aggregator's public routes."""
+"""Call the aggregator's public routes for data sets, jobs, models and aliases."""
 
 import re
 import secrets
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryFile
-from typing import IO, Any, cast
-
-import httpx
+from typing import IO, Any
 
 from shardfit.errors import ConflictError, InvalidInputError, JobFailedError, quoted
 from shardfit.formats.io.sources import SourceFile
@@ -17,25 +14,31 @@ from shardfit.formats.readers.hive_partitions import folder_cells
 from shardfit.formats.readers.parquet import self_contained
 from shardfit.formats.reading import naming
 from shardfit.messages.cluster import Cluster
-from shardfit.messages.codec import M
+from shardfit.messages.codec import M, Message
 from shardfit.messages.common import MODEL_NAME, Page
 from shardfit.messages.datasets import Dataset, DatasetRequest, Upload
 from shardfit.messages.jobs import Job, JobRequest, ScoringRequest
 from shardfit.messages.models import Alias, AliasRequest, ModelInfo, PredictReply, PredictRequest
-from shardfit.transport.connection import Connection, T, read_reply, retry
+from shardfit.transport.connection import Connection
+from shardfit.transport.retry import T, retry
 
-_WAIT = {"wait": 0.2}  # seconds between reports of progress
+_LONG_POLL = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
 _MAX_NAME = 1000
 _RETRY_SECONDS = 600
 
 
 class ClusterClient:
-    """Once the cluster has answered, calls that are harmless to repeat wait for it to restart."""
+    """One method for each route.
 
-    def __init__(self, url: str, token: str | None, while_away: Callable[[], None] = lambda: None) -> None:
+    At first every call fails at once if nothing answers, since the URL may be wrong. Once a data set has been
+    registered or a job seen, calls that are harmless to repeat wait up to ten minutes for the cluster to restart.
+    """
+
+    def __init__(self, url: str, token: str | None, on_retry: Callable[[], None] = lambda: None) -> None:
+        """`on_retry` is called before each further attempt."""
         self._connection = Connection(url, token)
-        self._while_away = while_away
+        self._on_retry = on_retry
         self._retry_timeout = 0
 
     def close(self) -> None:
@@ -44,122 +47,131 @@ class ClusterClient:
     def describe(self) -> Cluster:
         return self._connection.call(Cluster, "GET", "/v1/cluster")
 
-    def upload(self, file: SourceFile, sent: Callable[[int], None] = lambda count: None) -> str:
-        """Send a file, and return the source by which a data set names it. `sent` is told of the bytes as they go."""
+    def upload(self, file: SourceFile, on_sent: Callable[[int], None] = lambda count: None) -> str:
+        """Send a file, and return the source by which a data set names it.
+
+        `on_sent` is given each block's share of `file.size`, in bytes.
+        """
         if folder_cells(file) != folder_cells(file.model_copy(update={"name": file.name[-_MAX_NAME:]})):
             raise InvalidInputError(f"{quoted(file.name, 200)}: an upload's name can have {_MAX_NAME:,} characters")
 
-        def pieces(plain: SourceFile) -> Iterator[bytes]:
+        def blocks(plain: SourceFile) -> Iterator[bytes]:
             with naming(file, "utf-8"), plain.open() as content:
-                while piece := content.read(_UPLOAD_BYTES):
-                    yield piece
-                    sent(len(piece) * file.size // plain.size)
+                while block := content.read(_UPLOAD_BYTES):
+                    yield block
+                    on_sent(len(block) * file.size // plain.size)
 
         with ExitStack() as stack:
             with naming(file, "utf-8"):
                 plain = stack.enter_context(self_contained(file))
             kinds = [f"{column}={kind}" for column, kind in file.folder_kinds.items()]
-            return self._upload(file.name, pieces(plain), plain.size, kinds)
+            return self._upload(file.name, blocks(plain), plain.size, kinds)
 
     def upload_headers(self, files: Sequence[SourceFile]) -> list[str]:
-        """The sources of the header files that lie beside these."""
+        """Send the header files that lie beside `files`, and return their sources."""
         headers = {file.header_name: file.header.encode() for file in files if file.header}
         return [self._upload(name, [text], len(text)) for name, text in headers.items()]
 
     def _upload(self, name: str, content: Iterable[bytes], size: int, folder_kinds: Sequence[str] = ()) -> str:
         params = {"name": name[-_MAX_NAME:], "folder_kind": list(folder_kinds)}
         headers = {"Content-Length": str(size)}
-        return self._connection.call(
-            Upload, "POST", "/v1/uploads", content=content, params=params, headers=headers
-        ).source
+        upload = self._connection.call(Upload, "POST", "/v1/uploads", content=content, params=params, headers=headers)
+        return upload.source
 
     def register(self, request: DatasetRequest) -> Dataset:
+        """Create a data set, which the cluster then reads in the background."""
         dataset = self._connection.call(Dataset, "POST", "/v1/datasets", request)
         self._retry_timeout = _RETRY_SECONDS
         return dataset
 
-    def await_dataset(self, dataset: Dataset, seen: Callable[[Dataset], None] = lambda dataset: None) -> Dataset:
+    def await_dataset(self, dataset: Dataset, on_poll: Callable[[Dataset], None] = lambda dataset: None) -> Dataset:
+        """Wait until a data set has been read, and return it. Raise the cause if it could not be."""
         while dataset.state == "reading":
-            dataset = self._call(Dataset, "GET", f"/v1/datasets/{dataset.id}", params=_WAIT)
-            seen(dataset)
+            dataset = self._call_retrying(Dataset, "GET", f"/v1/datasets/{dataset.id}", params=_LONG_POLL)
+            on_poll(dataset)
         if dataset.state == "failed":
             raise InvalidInputError(dataset.detail or "the data set could not be read")
         return dataset
 
     def submit(self, request: JobRequest | ScoringRequest) -> Job:
+        """Create a job. An idempotency key keeps a retry from creating a second."""
         path = "/v1/jobs" if isinstance(request, JobRequest) else "/v1/jobs/scoring"
-        return self._call(Job, "POST", path, request, headers={"Idempotency-Key": secrets.token_hex(16)})
+        return self._call_retrying(Job, "POST", path, request, headers={"Idempotency-Key": secrets.token_hex(16)})
 
-    def await_job(self, job: Job, seen: Callable[[Job], None] = lambda job: None) -> Job:
+    def await_job(self, job: Job, on_poll: Callable[[Job], None] = lambda job: None) -> Job:
+        """Wait until a job has ended, whether or not it succeeded, and return it."""
         self._retry_timeout = _RETRY_SECONDS
         while not job.ended:
-            job = self.describe_job(job.id, waits=True)
-            seen(job)
+            job = self.describe_job(job.id, long_poll=True)
+            on_poll(job)
         return job
 
     def cancel(self, job: str) -> Job:
-        return self._connection.call(Job, "POST", f"/v1/jobs/{_named(job)}/cancel")
+        return self._connection.call(Job, "POST", f"/v1/jobs/{_checked(job)}/cancel")
 
-    def describe_job(self, job: str, waits: bool = False) -> Job:
-        found = self._call(Job, "GET", f"/v1/jobs/{_named(job)}", params=_WAIT if waits else None)
+    def describe_job(self, job: str, long_poll: bool = False) -> Job:
+        """Return a job's state. With `long_poll`, the cluster first waits a moment for the job to end."""
+        found = self._call_retrying(Job, "GET", f"/v1/jobs/{_checked(job)}", params=_LONG_POLL if long_poll else None)
         self._retry_timeout = _RETRY_SECONDS
         return found
 
     def list_all(self, kind: type[M], path: str) -> list[M]:
-        pages, offset = Page[kind], cast(int | None, 0)  # type: ignore[valid-type]
+        """Return the items on every page of the collection at /v1/`path`."""
+        page_type = Page[kind]  # type: ignore[valid-type]
         items: list[M] = []
+        offset: int | None = 0
         while offset is not None:
-            page = self._call(pages, "GET", f"/v1/{path}", params={"offset": offset, "limit": 1000})
-            items, offset = items + page.items, page.next_offset
+            page = self._call_retrying(page_type, "GET", f"/v1/{path}", params={"offset": offset, "limit": 1000})
+            items += page.items
+            offset = page.next_offset
         return items
 
     def delete(self, name: str) -> None:
-        self._connection.send("DELETE", locate(name))
+        """Delete a data set, a job or a model by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
+        self._connection.send("DELETE", _path_of(name))
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:
-        return self._connection.call(PredictReply, "POST", f"/v1/models/{_named(model)}/predict", request)
+        return self._connection.call(PredictReply, "POST", f"/v1/models/{_checked(model)}/predict", request)
 
     def download_parts(self, job: Job) -> Iterator[IO[bytes]]:
-        """Each in a temporary file, which lasts until the next is asked for."""
-        for name in job.output.parts if job.output else ():
+        """Yield a scoring job's parts, each in a temporary file that lasts until the next is asked for."""
+        if not job.output:
+            return
+        for name in job.output.parts:
             with TemporaryFile() as file:
-                self._persist(partial(self._connection.download, f"/v1/jobs/{job.id}/parts/{name}", file))
+                self._retry(partial(self._connection.download, f"/v1/jobs/{job.id}/parts/{name}", file))
                 file.seek(0)
                 yield file
 
     def describe_model(self, model: str) -> ModelInfo:
-        return self._call(ModelInfo, "GET", f"/v1/models/{_named(model)}")
+        return self._call_retrying(ModelInfo, "GET", f"/v1/models/{_checked(model)}")
 
     def describe_alias(self, name: str) -> Alias:
-        return self._call(Alias, "GET", f"/v1/aliases/{_named(name)}")
+        return self._call_retrying(Alias, "GET", f"/v1/aliases/{_checked(name)}")
 
     def point_alias(self, name: str, model: str) -> Alias:
-        return self._call(Alias, "PUT", f"/v1/aliases/{_named(name)}", AliasRequest(model=_named(model)))
+        return self._call_retrying(Alias, "PUT", f"/v1/aliases/{_checked(name)}", AliasRequest(model=_checked(model)))
 
     def roll_back_alias(self, name: str) -> Alias:
-        return self._connection.call(Alias, "POST", f"/v1/aliases/{_named(name)}/rollback")
+        return self._connection.call(Alias, "POST", f"/v1/aliases/{_checked(name)}/rollback")
 
     def upload_model(self, content: bytes) -> ModelInfo:
         return self._connection.call(ModelInfo, "POST", "/v1/models", content=content)
 
     def download_model(self, model: str) -> bytes:
-        return self._send("GET", f"/v1/models/{_named(model)}/file").content
+        return self._retry(partial(self._connection.send, "GET", f"/v1/models/{_checked(model)}/file")).content
 
-    def _call(self, reply: type[M], *request: Any, **options: Any) -> M:
-        return read_reply(reply, self._send(*request, **options))
+    def _call_retrying(
+        self, reply: type[M], method: str, path: str, message: Message | None = None, **options: Any
+    ) -> M:
+        return self._retry(lambda: self._connection.call(reply, method, path, message, **options))
 
-    def _send(self, *request: Any, **options: Any) -> httpx.Response:
-        return self._persist(partial(self._connection.send, *request, **options))
-
-    def _persist(self, call: Callable[[], T]) -> T:
-        def pause(seconds: float) -> None:
-            self._while_away()
-            time.sleep(seconds)
-
-        return retry(call, self._retry_timeout, pause)
+    def _retry(self, call: Callable[[], T]) -> T:
+        return retry(call, self._retry_timeout, on_retry=lambda error: self._on_retry())
 
 
 def check_success(job: Job) -> Job:
+    """Return a job that has succeeded, and raise an error for any other."""
     if not job.ended:
         raise ConflictError(f"job {job.id} is still {job.state}")
     if job.state != "succeeded":
@@ -167,18 +179,20 @@ def check_success(job: Job) -> Job:
     return job
 
 
-def locate(name: str) -> str:
-    """The route of an id, or of `alias/NAME` and the like."""
-    if not (found := re.fullmatch(r"(?:(alias|stream|store)/|(?=(data|job|model)-))(\w[\w.-]*)", name, re.ASCII)):
+def _path_of(name: str) -> str:
+    """Return the route of an id, whose prefix gives its kind, or of `alias/NAME` and the like."""
+    found = re.fullmatch(r"(?:(alias|stream|store)/|(?=(data|job|model)-))(\w[\w.-]*)", name, re.ASCII)
+    if not found:
         raise InvalidInputError(
             f"{quoted(name)}: give the id of a data set, a job or a model, or alias/NAME, stream/NAME or store/NAME"
         )
     kind = found[1] or found[2]
-    folder = {"data": "datasets", "alias": "aliases"}.get(kind, f"{kind}s")
-    return f"/v1/{folder}/{found[3]}"
+    collection = {"data": "datasets", "alias": "aliases"}.get(kind, f"{kind}s")
+    return f"/v1/{collection}/{found[3]}"
 
 
-def _named(name: str) -> str:
+def _checked(name: str) -> str:
+    """Return an id or an alias, after checking that it is safe to put in a path."""
     if not re.fullmatch(MODEL_NAME, name):
         raise InvalidInputError(
             f"{quoted(name)} is no id or alias: those have up to 64 letters, digits, '.', '_' and '-'"

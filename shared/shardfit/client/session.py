@@ -1,6 +1,5 @@
-"""One task's calls to a cluster, with progress bars, and what it takes away again when it ends."""
+"""Upload, read and wait with progress bars, and remove what a task left on the cluster when the task ends."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
@@ -12,74 +11,88 @@ from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.hive_partitions import folder_cells
 from shardfit.messages.datasets import Dataset, DatasetRequest
 from shardfit.messages.jobs import Job
-from shardfit.transport.connection import DEFAULT_URL
+from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.progress import progress_bar, show_metric, tell
 
-_OF_THE_SOLVER = ("duality_gap", "residual_trace")
+_SOLVER_METRICS = ("duality_gap", "residual_trace")
 
 
 def connect(url: str | None) -> ClusterClient:
-    """For a command."""
-    telling_once = cache(lambda: tell("note: The cluster does not answer. Trying again for 10 minutes."))
-    return ClusterClient(
-        url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, os.environ.get("SHARDFIT_TOKEN"), telling_once
-    )
+    """Return a client for a command. It prints a note the first time that it has to wait for the cluster."""
+    tell_once = cache(lambda: tell("note: The cluster does not answer. Trying again for 10 minutes."))
+    return ClusterClient(resolve_url(url), resolve_token(), tell_once)
 
 
 class Session:
+    """The calls of one task, such as training a model. Closing `cleanup` deletes the temporary things that it made."""
+
     def __init__(
         self,
         client: ClusterClient,
         cleanup: ExitStack,
-        revive: Callable[[], None] | None = None,
+        restart_services: Callable[[], None] | None = None,
         shows_progress: bool = True,
     ) -> None:
-        """`revive` is that of a cluster that lasts only as long as the command."""
-        self.client, self.is_temporary = client, revive is not None
-        self._cleanup, self._revive, self._shows_progress = cleanup, revive, shows_progress
-        self._uploaded: dict[tuple[str, str], str] = {}
+        """`restart_services` is given for a temporary cluster, which lasts only as long as the command."""
+        self.client = client
+        self.is_temporary = restart_services is not None
+        self._cleanup = cleanup
+        self._restart_services = restart_services
+        self._shows_progress = shows_progress
+        self._uploaded: dict[tuple[str, str], str] = {}  # sources, by a file's location and its partition's values
 
     def upload(self, files: list[SourceFile]) -> list[str]:
-        """A file goes up once, so the cluster can tell that two data sets share its rows."""
-        total, done, sources = sum(file.size for file in files), 0, []
+        """Upload files and their header files, and return their sources.
+
+        A file goes up only once, so the cluster can tell that two data sets share its rows.
+        """
+        total_bytes = sum(file.size for file in files)
+        sent_bytes = 0
         with progress_bar("uploading", transient=True, is_shown=self._shows_progress) as show:
 
-            def sent(count: int) -> None:
-                nonlocal done
-                done += count
-                show(done / total, "")
+            def on_sent(count: int) -> None:
+                nonlocal sent_bytes
+                sent_bytes += count
+                show(sent_bytes / total_bytes, "")
 
-            for file in files:
-                with file.saved() if isinstance(file, InMemoryTable) else nullcontext(file) as saved:
-                    if (key := (saved.location, repr(folder_cells(saved)))) not in self._uploaded:
-                        self._uploaded[key] = self.client.upload(saved, sent)
-                    sources.append(self._uploaded[key])
+            sources = [self._upload_once(file, on_sent) for file in files]
         return sources + self.client.upload_headers(files)
 
-    def read(self, request: DatasetRequest, is_kept: bool) -> Dataset:
+    def _upload_once(self, file: SourceFile, on_sent: Callable[[int], None]) -> str:
+        with file.saved() if isinstance(file, InMemoryTable) else nullcontext(file) as saved:
+            key = (saved.location, repr(folder_cells(saved)))
+            if key not in self._uploaded:
+                self._uploaded[key] = self.client.upload(saved, on_sent)
+            return self._uploaded[key]
+
+    def create_dataset(self, request: DatasetRequest, keep: bool) -> Dataset:
+        """Register a data set, and wait until it has been read. Without `keep`, it is deleted when the task ends."""
         dataset = self.client.register(request)
-        if not is_kept:
+        if not keep:
             self.on_exit(self.client.delete, dataset.id)
         with progress_bar("reading", transient=True, is_shown=self._shows_progress) as show:
-            return self.client.await_dataset(dataset, lambda seen: show(seen.progress, ""))
+            return self.client.await_dataset(dataset, lambda polled: show(polled.progress, ""))
 
     def upload_temporary_model(self, content: bytes) -> str:
+        """Upload a model that is deleted when the task ends, and return its id."""
         model = self.client.upload_model(content).id
         self.on_exit(self.client.delete, model)
         return model
 
     def follow(self, job: Job) -> Job:
-        """Until it has succeeded."""
-        with watching(job, self._shows_progress) as show:
+        """Show a job's progress until it ends. Return the job, or raise JobFailedError."""
+        with job_progress(job, self._shows_progress) as show:
 
-            def seen(job: Job) -> None:
-                if self._revive:
-                    self._revive()
+            def on_poll(job: Job) -> None:
+                if self._restart_services:
+                    self._restart_services()
                 show(job)
 
-            return check_success(self.client.await_job(job, seen))
+            return check_success(self.client.await_job(job, on_poll))
 
     def on_exit(self, call: Callable[[str], object], argument: str) -> None:
+        """Try `call(argument)` when the task ends. A temporary cluster needs no such tidying."""
+
         def attempt() -> None:
             with suppress(ShardfitError):
                 call(argument)
@@ -89,21 +102,26 @@ class Session:
 
 
 @contextmanager
-def watching(job: Job, is_shown: bool) -> Iterator[Callable[[Job], None]]:
+def job_progress(job: Job, is_shown: bool) -> Iterator[Callable[[Job], None]]:
+    """Open a progress bar, and yield a function that updates it from the job's latest state."""
     with progress_bar(job.kind, is_shown=is_shown and not job.ended) as show:
 
-        def seen(job: Job) -> None:
+        def update(job: Job) -> None:
             if job.state not in ("failed", "cancelled"):
-                show(
-                    job.progress, job.detail or (f"{job.rows:,} rows" if job.kind == "scoring" else _latest_metric(job))
-                )
+                show(job.progress, _caption(job))
 
-        yield seen
+        yield update
 
 
-def _latest_metric(job: Job) -> str:
-    role, metrics = (
-        ("validation", job.metrics.validation) if job.metrics.validation else ("training", job.metrics.train)
-    )
-    names = [name for name in metrics if name in _OF_THE_SOLVER] or list(metrics)[:1]
-    return f"{role} " * bool(names) + ", ".join(f"{name} {show_metric(metrics[name])}" for name in names)
+def _caption(job: Job) -> str:
+    """Return the text beside the bar: what the job waits for, the rows scored, or the latest metric."""
+    if job.detail:
+        return job.detail
+    if job.kind == "scoring":
+        return f"{job.rows:,} rows"
+    metrics = job.metrics.validation or job.metrics.train
+    if not metrics:
+        return ""
+    role = "validation" if job.metrics.validation else "training"
+    names = [name for name in metrics if name in _SOLVER_METRICS] or list(metrics)[:1]
+    return f"{role} " + ", ".join(f"{name} {show_metric(metrics[name])}" for name in names)

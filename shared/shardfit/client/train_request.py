@@ -1,4 +1,4 @@
-"""From what a user asks to train on, to data sets and a job on a cluster."""
+"""Turn what a user asks to train on into data sets and a job on a cluster."""
 
 import os
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from shardfit.client.session import Session
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.names import match_names
 from shardfit.formats.io.in_memory import InMemoryTable
-from shardfit.formats.io.remote import is_uri
-from shardfit.formats.io.sources import SourceFile, as_path_or_uri, list_files
+from shardfit.formats.io.locations import as_path_or_uri, is_uri
+from shardfit.formats.io.sources import SourceFile, list_files
 from shardfit.formats.reading import files_with_content
 from shardfit.formats.where.filter import Where, read_where, skip_folders
 from shardfit.learners.model import Model
@@ -19,119 +19,152 @@ from shardfit.messages.datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages.jobs import Job, JobRequest
 from shardfit.training.planning.plan import read_settings
 
-Source = str | InMemoryTable | Dataset
+Source = str | InMemoryTable | Dataset  # a str is a path, a glob or a URI
 
 
 class _Selection(NamedTuple):
-    source: int  # a position in `sources`
+    """The rows that make up the training set, or the validation set."""
+
+    source: int  # a position in `TrainRequest.sources`
     where: Where | None
 
 
 @dataclass(frozen=True)
 class TrainRequest:
+    """What to train, and on which rows. Call `list_files`, then `ingest`, then `submit`."""
+
     data: Source
     validation: Source | None
     options: ReadOptions
     request: JobRequest  # its data sets are filled in once they exist
-    start: Model | None = None
+    init_model: Model | None = None
     refresh: bool = False
     where: str | None = None
     validation_where: str | None = None
 
     @cached_property
     def sources(self) -> list[Source]:
-        is_same = self.validation is self.data or _is_same_place(self.validation, self.data)
-        return [self.data] if self.validation is None or is_same else [self.data, self.validation]
+        """The training data, and then the validation data if it comes from elsewhere."""
+        if self.validation is None or self.validation is self.data or _is_same_place(self.validation, self.data):
+            return [self.data]
+        return [self.data, self.validation]
 
     def list_files(self, with_uris: bool) -> list[list[SourceFile]]:
-        """By source, after refusing what can be refused here. A running cluster reads URIs with its own keys."""
-        read_settings(self.request, self.start)
+        """Check what can be checked without a cluster, and return the files of each of `sources`.
+
+        Without `with_uris` a URI has no files here, since a running cluster lists and reads it with its own keys.
+        """
+        read_settings(self.request, self.init_model)
         self._check_options()
-        listed = []
-        for position, source in enumerate(self.sources):
-            conditions = [one.where for one in self._selections if one.source == position]
-            if isinstance(source, Dataset) and any(conditions):
-                raise InvalidInputError("a data set's rows are chosen when it is made: give `where` to upload")
-            files = find_files(source, with_uris)
-            wanted = {
-                one.name: one for where in conditions if files for one in skip_folders(files, self.options, where)
-            }
-            listed.append([wanted[file.name] for file in files if file.name in wanted])
-        return listed
+        return [self._files_of(position, with_uris) for position in range(len(self.sources))]
 
     def ingest(self, session: Session, files: list[list[SourceFile]]) -> list[Dataset]:
-        """The training data, and then any validation data."""
-        uploads = [None if session.is_temporary else session.upload(own) for own in files]
+        """Upload the files, and return the training set and then any validation set, once they have been read."""
+        # A temporary cluster reads the files where they are.
+        uploads = [None if session.is_temporary else session.upload(of_source) for of_source in files]
         datasets: list[Dataset] = []
         for position, where in self._selections:
-            if isinstance(source := self.sources[position], Dataset):
+            source = self.sources[position]
+            if isinstance(source, Dataset):
                 datasets.append(source)
                 continue
-            asked = DatasetRequest(
+            request = DatasetRequest(
                 sources=uploads[position] or [str(source)],
-                options=self.options.model_copy(update={"kinds": {} if position else self._kinds()}),
+                options=self.options.model_copy(update={"kinds": self._kinds() if position == 0 else {}}),
                 where=where.text if where else None,
-                columns=self._columns(position),
+                columns=self._columns_to_read(position),
                 like=datasets[0].id if datasets else None,
-                rules=self.start.task.rules if self.start else None,
+                rules=self.init_model.task.rules if self.init_model else None,
                 refresh=self.refresh,
             )
             # A URI's data set stays, so that the next run finds its files in the cache.
-            datasets.append(session.read(asked, is_kept=not uploads[position]))
+            datasets.append(session.create_dataset(request, keep=not uploads[position]))
         return datasets
 
     def submit(self, session: Session, datasets: list[Dataset]) -> Job:
-        fields: dict[str, str | None] = dict(zip(("dataset", "validation"), (one.id for one in datasets), strict=False))
-        if self.start:
-            fields |= {"init_model": session.upload_temporary_model(self.start.to_bytes()), "label": self._label()}
+        """Submit the job, on the data sets that `ingest` returned."""
+        fields = {"dataset": datasets[0].id}
+        if len(datasets) > 1:
+            fields["validation"] = datasets[1].id
+        if self.init_model:
+            fields["init_model"] = session.upload_temporary_model(self.init_model.to_bytes())
+            fields["label"] = self._label()
         return session.client.submit(self.request.model_copy(update=fields))
 
     def _check_options(self) -> None:
         """Refuse options that would have no effect, since a data set has been read already."""
         are_read = [isinstance(source, Dataset) for source in self.sources]
-        if (all(are_read) and (self.refresh or self.options != ReadOptions())) or (are_read[0] and self.options.kinds):
+        has_options = self.refresh or self.options != ReadOptions()
+        if (all(are_read) and has_options) or (are_read[0] and self.options.kinds):
             raise InvalidInputError("a data set is read when it is made: give `options` and `refresh` to upload")
+
+    def _files_of(self, position: int, with_uris: bool) -> list[SourceFile]:
+        """Return one source's files, without the partitions that all of its conditions rule out."""
+        source = self.sources[position]
+        conditions = self._conditions_on(position)
+        if isinstance(source, Dataset) and any(conditions):
+            raise InvalidInputError("a data set's rows are chosen when it is made: give `where` to upload")
+        files = find_files(source, with_uris)
+        if not files:
+            return []
+        wanted = {file.name: file for where in conditions for file in skip_folders(files, self.options, where)}
+        return [wanted[file.name] for file in files if file.name in wanted]
 
     @cached_property
     def _selections(self) -> list[_Selection]:
-        where, validation_where = read_where(self.where), read_where(self.validation_where, "validation-where")
+        """The training rows, and then any validation rows."""
+        where = read_where(self.where)
+        validation_where = read_where(self.validation_where, "validation-where")
         if self.validation is None and validation_where is None:
             return [_Selection(0, where)]
         if validation_where and len(self.sources) == 1:
             where = where or validation_where.others()
         return [_Selection(0, where), _Selection(len(self.sources) - 1, validation_where)]
 
-    def _label(self) -> str:
-        return self.request.label or (self.start.task.label.name if self.start else "label")
+    def _conditions_on(self, position: int) -> list[Where | None]:
+        return [selection.where for selection in self._selections if selection.source == position]
 
-    def _compared(self, source: int) -> list[str]:
-        return [name for one in self._selections if one.source == source and one.where for name in one.where.columns]
+    def _columns_in_conditions(self, position: int) -> list[str]:
+        return [name for where in self._conditions_on(position) if where for name in where.columns]
+
+    def _label(self) -> str:
+        return self.request.label or (self.init_model.task.label.name if self.init_model else "label")
 
     def _kinds(self) -> dict[str, str]:
-        """Whatever an ignored column holds, it cannot be a fault."""
-        compared, start = self._compared(0) + self._compared(1), self.start
-        known = {column.name: column.kind for column in start.inputs()} if start and start.task.is_table else {}
-        return (
-            known
-            | {name: "text" for name in self.request.ignore if not match_names([name], compared)}
-            | self.options.kinds
-        )
+        """Return the kinds to read columns as.
 
-    def _columns(self, source: int) -> list[str] | None:
+        A warm start keeps its model's. An ignored column is read as text, so that nothing in it can be a fault, unless
+        a condition needs it. The user's own kinds come before both.
+        """
+        kinds: dict[str, str] = {}
+        if self.init_model and self.init_model.task.is_table:
+            kinds |= {column.name: column.kind for column in self.init_model.inputs()}
+        in_conditions = self._columns_in_conditions(0) + self._columns_in_conditions(1)
+        kinds |= {name: "text" for name in self.request.ignore if not match_names([name], in_conditions)}
+        return kinds | self.options.kinds
+
+    def _columns_to_read(self, position: int) -> list[str] | None:
+        """Return the columns that the job needs of one source, or None for all."""
         request = self.request
-        beside = [self._label(), *filter(None, [request.weight]), *request.ignore, *self._compared(source)]
-        return request.features and [*request.features, *beside]
-
-
-def _is_same_place(*sources: Source | None) -> bool:
-    places = [as_path_or_uri(source) for source in sources if isinstance(source, str)]
-    tidy = {place.rstrip("/") if is_uri(place) else os.path.normpath(Path(place).absolute()) for place in places}
-    return len(places) == len(sources) and len(tidy) == 1
+        if not request.features:
+            return request.features
+        weight = [request.weight] if request.weight else []
+        return [*request.features, self._label(), *weight, *request.ignore, *self._columns_in_conditions(position)]
 
 
 def find_files(source: Source, with_uris: bool = False) -> list[SourceFile]:
+    """Return a source's files that are not empty. A data set has none, and nor has a URI without `with_uris`."""
     if isinstance(source, InMemoryTable):
         return [source]
     if isinstance(source, Dataset) or (is_uri(as_path_or_uri(source)) and not with_uris):
         return []
     return files_with_content(list_files([source]))
+
+
+def _is_same_place(first: Source, second: Source) -> bool:
+    return isinstance(first, str) and isinstance(second, str) and _normalized(first) == _normalized(second)
+
+
+def _normalized(source: str) -> str:
+    place = as_path_or_uri(source)
+    return place.rstrip("/") if is_uri(place) else os.path.normpath(Path(place).absolute())

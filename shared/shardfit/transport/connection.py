@@ -1,162 +1,133 @@
-"""Messages over HTTP, with problem documents turned back into errors."""
+"""Call a service with httpx, which also handles proxies and streamed bodies."""
 
-import ipaddress
-import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
-from typing import IO, Any, TypeVar
+from functools import lru_cache
+from typing import IO, Any
 
 import httpx
 from pydantic import BaseModel
 
-from shardfit.errors import InvalidInputError, ShardfitError, UnavailableError, error_for_status, quoted
-from shardfit.messages.codec import JSON, M, decode, encode
-from shardfit.messages.common import Problem
+from shardfit.messages.codec import JSON, M, decode
+from shardfit.transport import retry as retrying
+from shardfit.transport.address import DEFAULT_PORT as DEFAULT_PORT
+from shardfit.transport.address import DEFAULT_URL as DEFAULT_URL
+from shardfit.transport.address import is_loopback as is_loopback
+from shardfit.transport.endpoint import CONNECT_SECONDS, Endpoint, default_ssl_context, no_answer_error, reply_error
+from shardfit.transport.endpoint import PROBLEM as PROBLEM
 
-DEFAULT_PORT = 8700
-DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
-PROBLEM = "application/problem+json"
+_TIMEOUT_SECONDS = 300  # every long poll answers 'not yet' well within this
 
-T = TypeVar("T")
-
-_RETRY_SECONDS = 0.2
-_TIMEOUT_SECONDS = 300  # every wait on the server answers 'not yet' well within this
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def client_options(url: str, token: str | None, timeout: float = _TIMEOUT_SECONDS) -> dict[str, Any]:
-    """For an httpx client of one shardfit service."""
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise InvalidInputError(f"{quoted(url)} is not a URL: write it like http://127.0.0.1:8700")
-    if token and not (token.isascii() and token.isprintable() and token == token.strip()):
-        raise InvalidInputError("SHARDFIT_TOKEN: use printable ASCII, with no space at either end")
-    return {
-        "base_url": parsed,
-        "headers": {"Authorization": f"Bearer {token}"} if token else {},
-        "timeout": httpx.Timeout(timeout, connect=5),
-        "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
-        "trust_env": not is_loopback(parsed.host),  # a proxy cannot reach this machine's loopback
-        "verify": parsed.scheme == "https"
-        and default_ssl_context(),  # plain HTTP need not wait for certificates to load
-    }
-
-
-@cache
-def default_ssl_context() -> ssl.SSLContext:
-    """The system's authorities, or those in SSL_CERT_FILE."""
-    return ssl.create_default_context()
-
-
-@contextmanager
-def map_transport_errors(url: object) -> Iterator[None]:
-    try:
-        yield
-    except httpx.TransportError as error:
-        raise UnavailableError(f"no answer from {url}: {error or type(error).__name__}") from None
-
-
-def retry(call: Callable[[], T], patience: float, pause: Callable[[float], object] = time.sleep) -> T:
-    """Repeats a harmless call until the service answers, or has been away for `patience` seconds."""
-    deadline = None
-    while True:
-        try:
-            return call()
-        except UnavailableError:
-            deadline = deadline or time.monotonic() + patience
-            if time.monotonic() >= deadline:
-                raise
-        pause(_RETRY_SECONDS)
-
-
-def check(response: httpx.Response) -> httpx.Response:
-    if response.is_success:
-        return response
-    status = f"{response.status_code} {response.reason_phrase}"
-    raise error_in(response.content, response.headers.get("content-type"), status, response.url.copy_with(query=None))
-
-
-def error_in(body: bytes, media_type: str | None, status: str, url: object) -> ShardfitError:
-    if media_type != PROBLEM:
-        return UnavailableError(f"{url} answered {status}, not as shardfit does")
-    problem = decode(Problem, body)
-    return error_for_status(problem.status)(problem.detail, wanted=problem.wanted)
-
-
-def read_reply(kind: type[M], response: httpx.Response) -> M:
-    return decode(kind, check(response).content, response.headers.get("content-type", JSON))
-
-
-def _request_options(message: BaseModel | None, media_type: str, options: dict[str, Any]) -> dict[str, Any]:
-    headers = {"Accept": media_type} | options.get("headers", {})
-    if message is None:
-        return options | {"headers": headers}
-    return options | {"headers": headers | {"Content-Type": media_type}, "content": bytes(encode(message, media_type))}
-
-
-def _locate(base: str, path: str) -> httpx.URL:
-    return httpx.URL(base.rstrip("/") + path)
+_parse_url = lru_cache(256)(httpx.URL)
 
 
 class Connection:
-    def __init__(self, url: str, token: str | None, media_type: str = JSON, timeout: float = _TIMEOUT_SECONDS) -> None:
+    """A pool of connections to one service. Several threads may call it at once."""
+
+    def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
         self.url = url
-        options = client_options(url, token, timeout)
-        self.http = httpx.Client(**options)
-        self._media_type = media_type
-        # Merging these into each request would take httpx a third of a small call's time.
-        self._headers, self._extensions = options["headers"], {"timeout": self.http.timeout.as_dict()}
-        self._locate = lru_cache(64)(partial(_locate, url))
+        self._endpoint = Endpoint(url, token, media_type)
+        is_tls = self._endpoint.base.scheme == "https"  # plain HTTP need not wait for certificates to load
+        self._http = httpx.Client(**_client_options(self._endpoint), verify=default_ssl_context() if is_tls else False)
+        self._extensions = {"timeout": self._http.timeout.as_dict()}
 
     def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
-        options = _request_options(message, self._media_type, options)
-        options["headers"] = self._headers | options["headers"]
-        request = httpx.Request(method, self._locate(path), extensions=self._extensions, **options)
+        """Send a request, and return the response or raise its error. `options` are httpx's, such as `params`."""
+        request = self._build(method, path, message, options)
         with map_transport_errors(self.url):
-            return check(self.http.send(request))
+            return check(self._http.send(request))
 
     def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
+        """Do as `send` does, and decode the response as a `reply`."""
         return read_reply(reply, self.send(method, path, message, **options))
 
     def download(self, path: str, file: IO[bytes]) -> None:
-        """In place of what the file holds."""
+        """Stream a response into `file`. What the file held is dropped first, so the call can be retried."""
         file.seek(0)
         file.truncate()
-        with map_transport_errors(self.url), self.http.stream("GET", self._locate(path)) as response:
+        with map_transport_errors(self.url), self._http.stream("GET", self._endpoint.url_of(path)) as response:
             if not response.is_success:
                 response.read()
             file.writelines(check(response).iter_bytes())
 
     def close(self) -> None:
-        self.http.close()
+        self._http.close()
+
+    def _build(self, method: str, path: str, message: BaseModel | None, options: dict[str, Any]) -> httpx.Request:
+        """Build a request directly, since merging in the client's defaults takes a third of a small call's time."""
+        url = _parse_url(self._endpoint.url_of(path))
+        options = _request_options(self._endpoint, message, options)
+        return httpx.Request(method, url, extensions=self._extensions, **options)
 
 
 class AsyncConnection:
+    """`Connection` for asyncio. Its client, `http`, carries the token, and may be used to call workers too."""
+
     def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
         self.url = url
-        options = client_options(url, token)
-        options["verify"] = default_ssl_context()  # it also calls workers, whose scheme may differ
-        self.http = httpx.AsyncClient(**options)
-        self._media_type = media_type
+        self._endpoint = Endpoint(url, token, media_type)
+        # Certificates are loaded even for plain HTTP, since a worker's scheme may differ.
+        self.http = httpx.AsyncClient(**_client_options(self._endpoint), verify=default_ssl_context())
 
     async def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
+        options = _request_options(self._endpoint, message, options)
         with map_transport_errors(self.url):
-            request = _request_options(message, self._media_type, options)
-            return check(await self.http.request(method, path, **request))
+            return check(await self.http.request(method, path, **options))
 
     async def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
         return read_reply(reply, await self.send(method, path, message, **options))
 
     async def close(self) -> None:
         await self.http.aclose()
+
+
+@contextmanager
+def map_transport_errors(url: object) -> Iterator[None]:
+    """Raise UnavailableError in place of httpx's errors for a connection that was refused, broke or timed out."""
+    try:
+        yield
+    except httpx.TransportError as error:
+        raise no_answer_error(url, error) from None
+
+
+def check(response: httpx.Response) -> httpx.Response:
+    """Return a successful response, and raise the error that any other stands for."""
+    if response.is_success:
+        return response
+    url = response.url.copy_with(query=None)
+    media_type = response.headers.get("content-type")
+    raise reply_error(url, response.status_code, response.reason_phrase, media_type, response.content)
+
+
+def read_reply(kind: type[M], response: httpx.Response) -> M:
+    """Check a response, and decode its body as a message of this kind."""
+    return decode(kind, check(response).content, response.headers.get("content-type", JSON))
+
+
+def _client_options(endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "base_url": endpoint.base,
+        "headers": endpoint.authorization,
+        "timeout": httpx.Timeout(_TIMEOUT_SECONDS, connect=CONNECT_SECONDS),
+        "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
+        "trust_env": not is_loopback(endpoint.base.host),  # a proxy cannot reach this machine's loopback
+    }
+
+
+def _request_options(endpoint: Endpoint, message: BaseModel | None, options: dict[str, Any]) -> dict[str, Any]:
+    """Add the endpoint's headers and the encoded message to a caller's options for httpx."""
+    headers, body = endpoint.prepare(message)
+    options = options | {"headers": {**headers, **options.get("headers", {})}}
+    if body is not None:
+        options["content"] = bytes(body)
+    return options
+
+
+def client_options(url: str, token: str | None) -> None:
+    """Refuse a malformed URL or token."""
+    Endpoint(url, token)
+
+
+def retry(call: Callable[[], retrying.T], patience: float, pause: Callable[[float], object] = time.sleep) -> retrying.T:
+    return retrying.retry(call, patience, sleep=pause)

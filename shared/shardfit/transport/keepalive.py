@@ -1,51 +1,55 @@
-"""One job's calls to one service. Every round waits for them, and httpx takes a millisecond longer over each."""
+"""Call a service with http.client, for the calls that every round waits for. httpx takes a millisecond longer."""
 
-from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-from shardfit.errors import UnavailableError
-from shardfit.messages.codec import JSON, M, Message, decode, encode
-from shardfit.transport.connection import client_options, default_ssl_context, error_in
-
-_CONNECT_SECONDS = 5
+from shardfit.messages.codec import JSON, M, Message, decode
+from shardfit.transport.endpoint import CONNECT_SECONDS, Endpoint, default_ssl_context, no_answer_error, reply_error
 
 
 class KeepAliveClient:
+    """A pool of connections to one service, for whole messages and with no proxy. Threads may call it at once."""
+
     def __init__(self, url: str, token: str | None, media_type: str, timeout: float) -> None:
-        options = client_options(url, token)
-        base = options["base_url"]
-        self._url, self._prefix = url.rstrip("/"), base.raw_path.decode().rstrip("/")
-        self._media_type, self._timeout = media_type, timeout
-        self._headers = options["headers"] | {"Accept": media_type, "Content-Type": media_type}
-        kind = partial(HTTPSConnection, context=default_ssl_context()) if base.scheme == "https" else HTTPConnection
-        self._open = partial(kind, base.netloc.decode(), timeout=_CONNECT_SECONDS)
-        self._idle: list[HTTPConnection] = []  # a job's threads may call at once
+        """`timeout` is the seconds for which an open connection may stay silent."""
+        self._endpoint = Endpoint(url, token, media_type)
+        self._prefix = self._endpoint.base.raw_path.decode().rstrip("/")
+        self._timeout = timeout
+        self._idle: list[HTTPConnection] = []
 
     def call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
+        """Do as `send` does, and decode the response as a `reply`."""
         return decode(reply, *self.send(method, path, message))
 
     def send(self, method: str, path: str, message: Message | None = None) -> tuple[bytes, str]:
-        """Returns the reply's body and media type."""
-        body = None if message is None else encode(message, self._media_type)
-        try:
-            http = self._idle.pop()
-        except IndexError:
-            http = self._open()
+        """Send a request, and return the response's body and media type, or raise its error."""
+        headers, body = self._endpoint.prepare(message)
+        http = self._take_connection()
         try:
             if http.sock is None:
                 http.connect()
                 http.sock.settimeout(self._timeout)  # type: ignore[attr-defined]
-            http.request(method, self._prefix + path, body, self._headers)
+            http.request(method, self._prefix + path, body, headers)
             response = http.getresponse()
-            content, media_type = response.read(), response.getheader("content-type", JSON)
+            content = response.read()
         except (OSError, HTTPException) as error:
             http.close()
-            raise UnavailableError(f"no answer from {self._url}: {error or type(error).__name__}") from None
+            raise no_answer_error(self._endpoint.url_of(""), error) from None
         self._idle.append(http)
+        media_type = response.getheader("content-type", JSON)
         if response.status >= 300:
-            raise error_in(content, media_type, f"{response.status} {response.reason}", self._url + path)
+            raise reply_error(self._endpoint.url_of(path), response.status, response.reason, media_type, content)
         return content, media_type
 
     def close(self) -> None:
         for http in self._idle:
             http.close()
+
+    def _take_connection(self) -> HTTPConnection:
+        """Return an idle connection, or else a new one that has yet to connect."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            address = self._endpoint.base.netloc.decode()
+            if self._endpoint.base.scheme == "https":
+                return HTTPSConnection(address, timeout=CONNECT_SECONDS, context=default_ssl_context())
+            return HTTPConnection(address, timeout=CONNECT_SECONDS)

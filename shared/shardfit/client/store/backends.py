@@ -1,8 +1,7 @@
-"""The two places where a store can be: in this process, or on an aggregator."""
+"""The two places where a store can be, with the same calls: in this process, or on an aggregator."""
 
 import os
 import re
-import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -29,11 +28,20 @@ from shardfit.messages.stores import (
 )
 from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import BARRIER, Command, TensorStore
-from shardfit.transport.connection import Connection, read_reply, retry
+from shardfit.transport.connection import Connection, read_reply
+from shardfit.transport.retry import retry
+
+_ROUTES = {
+    InitRequest: "/init",
+    PushRequest: "/push",
+    PullRequest: "/pull",
+    PushPullRequest: "/pushpull",
+    BroadcastRequest: "/broadcast",
+}
 
 
 class LocalBackend:
-    """It has one part, so no call ever waits."""
+    """A store in this process. It has one part, so no call ever waits."""
 
     def __init__(self, settings: StoreSettings) -> None:
         self.store = TensorStore(settings)
@@ -42,7 +50,8 @@ class LocalBackend:
         return self.store.describe("local")
 
     def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
-        if change := self.store.admit(request):
+        change = self.store.admit(request)
+        if change:
             self.store.apply(change)
         return self.store.acknowledge(request.values, change)
 
@@ -66,14 +75,15 @@ class LocalBackend:
         return self.store.snapshot().to_bytes()
 
     def restore(self, content: bytes) -> None:
-        updater, self.store = self.store.updater, TensorStore.restore(Snapshot.from_bytes(content), self.store.settings)
+        updater = self.store.updater
+        self.store = TensorStore.restore(Snapshot.from_bytes(content), self.store.settings)
         self.store.updater = updater
 
     def delete(self) -> None:
         self.store = TensorStore(self.store.settings)
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """Do nothing, since the store holds only memory."""
 
     def _change(self, command: Command) -> None:
         if change := self.store.admit(command):
@@ -81,7 +91,7 @@ class LocalBackend:
 
 
 class RemoteBackend:
-    """Every call is harmless to repeat, so it is repeated while the aggregator is away."""
+    """A store on an aggregator. Every call is harmless to repeat, so it is retried while the aggregator is away."""
 
     def __init__(self, url: str, token: str | None, name: str, retry_timeout: float) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
@@ -89,10 +99,10 @@ class RemoteBackend:
         self._connection = Connection(url, token, ARROW)
         self._path = f"/v1/stores/{name}"
         self._retry_timeout = retry_timeout
-        self._process = os.getpid()
+        self._pid = os.getpid()
 
     def create(self, settings: StoreSettings) -> StoreInfo:
-        """A lost store opens too, so that it can be restored or deleted."""
+        """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
         with suppress(LostError):
             return self._connection.call(StoreInfo, "PUT", self._path, json=settings.model_dump(exclude_unset=True))
         return self.describe()
@@ -110,8 +120,10 @@ class RemoteBackend:
         return read_reply(BarrierReply, self._send("POST", "/barrier", request))
 
     def set_optimizer(self, changes: OptimizerChanges | None) -> None:
-        method = "DELETE" if changes is None else "PUT" if isinstance(changes, Optimizer) else "PATCH"
-        self._send(method, "/optimizer", changes)
+        if changes is None:
+            self._send("DELETE", "/optimizer")
+        else:
+            self._send("PUT" if isinstance(changes, Optimizer) else "PATCH", "/optimizer", changes)
 
     def snapshot(self) -> bytes:
         return self._send("GET", "/snapshot").content
@@ -127,22 +139,12 @@ class RemoteBackend:
         self._connection.close()
 
     def _send(self, method: str, route: str, message: Message | None = None, **options: Any) -> httpx.Response:
-        if os.getpid() != self._process:
+        if os.getpid() != self._pid:
             raise ConflictError("a store's client cannot cross a fork: open one in each process")
 
-        def pause(seconds: float) -> None:
+        def allow_late_push(error: Exception) -> None:
             if isinstance(message, PushRequest):
                 message.refuse_late = False  # the first attempt may have been counted
-            time.sleep(seconds)
 
         send = partial(self._connection.send, method, self._path + route, message, **options)
-        return retry(send, self._retry_timeout, pause)
-
-
-_ROUTES = {
-    InitRequest: "/init",
-    PushRequest: "/push",
-    PullRequest: "/pull",
-    PushPullRequest: "/pushpull",
-    BroadcastRequest: "/broadcast",
-}
+        return retry(send, self._retry_timeout, on_retry=allow_late_push)

@@ -26,7 +26,7 @@ from shardfit.messages.codec import validate
 from shardfit.messages.stores import Optimizer, OptimizerChanges, StoreSettings
 from shardfit.store.parameter import first_value
 from shardfit.store.row_sparse import RowSparse
-from shardfit.transport.connection import DEFAULT_URL
+from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 
 StoreType = Literal["local", "dist_sync", "dist_async"]
@@ -70,8 +70,7 @@ class Store:
                 raise InvalidInputError("a local store has one part and no URL: use 'dist_sync' or 'dist_async'")
             self._backend = LocalBackend(settings)
         else:
-            url = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL
-            self._backend = RemoteBackend(url, token or os.environ.get("SHARDFIT_TOKEN"), name, timeout)
+            self._backend = RemoteBackend(resolve_url(url), resolve_token(token), name, timeout)
             if rank and parts is not None and not 0 < rank < parts:
                 raise InvalidInputError(f"rank={rank}: with parts={parts}, use 0 to {parts - 1}")
             if rank and parts is None:  # it can only join, so the store has to be there

@@ -14,7 +14,7 @@ from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.python_values import plain_cell
 from shardfit.messages.codec import validate
 from shardfit.messages.streams import StreamSettings
-from shardfit.transport.connection import DEFAULT_URL
+from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 
 Example = str | bytes | Mapping[str, Any]
@@ -57,12 +57,9 @@ class Sender:
         names = classes if classes is None or isinstance(classes, int) else [_spell(one) for one in classes]
         asked = {"params": dict(params or {}), "classes": names, "columns": columns, "label": label, "weight": weight}
         settings, model = validate(StreamSettings, asked), Path(init_model).read_bytes() if init_model else None
-        url, token = url or os.environ.get("SHARDFIT_URL") or DEFAULT_URL, token or os.environ.get("SHARDFIT_TOKEN")
-        self._client, self._sizes, self._totals = (
-            StreamClient(url, token, name, patience),
-            (window, batch),
-            LossTotals(),
-        )
+        self._client = StreamClient(resolve_url(url), resolve_token(token), name, patience)
+        self._sizes = (window, batch)
+        self._totals = LossTotals()
         self._client.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
         self.created = self._client.create(settings, model)[1]
 

@@ -1,0 +1,59 @@
+"""Turn messages into HTTP requests, and failures into errors, whichever library sends them."""
+
+import ssl
+from collections.abc import Mapping
+from functools import cache
+
+from pydantic import BaseModel
+
+from shardfit.errors import ShardfitError, UnavailableError, error_for_status
+from shardfit.messages.codec import JSON, decode, encode
+from shardfit.messages.common import Problem
+from shardfit.transport.address import check_token, parse_url
+
+PROBLEM = "application/problem+json"
+CONNECT_SECONDS = 5
+
+
+class Endpoint:
+    """One service's URL, the token that it takes, and the media type in which messages go both ways."""
+
+    def __init__(self, url: str, token: str | None, media_type: str = JSON) -> None:
+        self.base = parse_url(url)
+        check_token(token)
+        self.authorization = {"Authorization": f"Bearer {token}"} if token else {}
+        self._root = url.rstrip("/")
+        self._media_type = media_type
+        self._headers = self.authorization | {"Accept": media_type}
+        self._headers_with_body = self._headers | {"Content-Type": media_type}
+
+    def url_of(self, path: str) -> str:
+        return self._root + path
+
+    def prepare(self, message: BaseModel | None) -> tuple[Mapping[str, str], memoryview | None]:
+        """Return the headers and the body of a request that carries `message`, or that carries none."""
+        if message is None:
+            return self._headers, None
+        return self._headers_with_body, encode(message, self._media_type)
+
+
+@cache
+def default_ssl_context() -> ssl.SSLContext:
+    """Return a context that trusts the system's certificate authorities, or those in SSL_CERT_FILE."""
+    return ssl.create_default_context()
+
+
+def no_answer_error(url: object, cause: Exception) -> UnavailableError:
+    """Return the error for a connection that was refused, broke or timed out."""
+    return UnavailableError(f"no answer from {url}: {cause}")
+
+
+def reply_error(url: object, status: int, reason: str, media_type: str | None, body: bytes) -> ShardfitError:
+    """Return the error that the service raised, from a reply whose status is not 2xx.
+
+    A reply that is no problem document comes from something else, such as a proxy whose service is away.
+    """
+    if media_type != PROBLEM:
+        return UnavailableError(f"{url} answered {status} {reason}, not as shardfit does")
+    problem = decode(Problem, body)
+    return error_for_status(problem.status)(problem.detail, wanted=problem.wanted)
