@@ -26,7 +26,7 @@ from shardfit.formats.readers.record_batches import is_sparse
 from shardfit.formats.table import Table
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
-from shardfit.messages.jobs import TrainingSpec
+from shardfit.messages.jobs import Metrics, TrainingSpec
 from shardfit.training.local import train_locally
 
 _OF_THE_ESTIMATOR = ("url", "random_state")
@@ -48,6 +48,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle `metrics_` as a dict, so that the pickle depends on no private module.
+
+        The other attributes are pickled under their own names, so a private one cannot be renamed.
+        """
+        state = dict(super().__getstate__())
+        if state.get("metrics_") is not None:
+            state["metrics_"] = state["metrics_"].model_dump()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(state.get("metrics_"), dict):  # an older pickle holds the object itself
+            self.metrics_: Metrics | None = Metrics.model_validate(state["metrics_"])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:
         """`eval_set` is validation rows, as `(X, y)` or XGBoost's `[(X, y)]`."""

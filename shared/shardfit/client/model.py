@@ -54,12 +54,20 @@ class Model:
     Only `threshold` can be assigned to. Notes on the rows, such as unseen categories, come as a ShardfitWarning.
     """
 
+    __module__ = "shardfit"  # so that pickles name the class by its public name
+
     def __init__(self, content: bytes, info: ModelInfo | None = None) -> None:
-        self._content, self._model = content, load_model(content)
+        self._content = content
+        self._model = load_model(content)
         self._info = info
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._content, self._info)
+        """Pickle the model's file, and its `info` as JSON, so that the pickle depends on no private module."""
+        state = {"info": self._info.model_dump_json()} if self._info else None
+        return type(self), (self._content,), state
+
+    def __setstate__(self, state: dict[str, str]) -> None:
+        self._info = ModelInfo.model_validate_json(state["info"])
 
     def __repr__(self) -> str:
         return f"<shardfit.Model {self.learner} {self.task} of {self.label!r}>"

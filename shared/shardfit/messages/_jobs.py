@@ -1,4 +1,4 @@
-"""Where pickles of release 28190f2 look for these classes."""
+"""Keeps old pickles loading: those of release 28190f2 name this module. Nothing else imports it."""
 
 from shardfit.messages.jobs import (
     DataUsed,
