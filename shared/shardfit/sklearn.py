@@ -32,7 +32,7 @@ class _Trees(_Estimator):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each column's share of the gain."""
+        """Each column's share of the gain, as float64[columns]. A time's includes that of its hour and weekday."""
         gains = self.model_.importances
         names = self._columns or map(_name_of_index, range(self.n_features_in_))
         return np.array(

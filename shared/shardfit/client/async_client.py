@@ -14,10 +14,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def _awaited(
+def _in_thread(
     method: Callable[Concatenate[Any, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Awaitable[Result]]:
-    """In a thread, since converting and uploading rows would hold up the loop."""
+    """Wrap a blocking method as a coroutine. It runs in a thread, since converting rows would hold up the loop."""
 
     @wraps(method)
     async def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
@@ -26,12 +26,14 @@ def _awaited(
     return call
 
 
-def _awaited_job(
+def _job_in_thread(
     method: Callable[Concatenate[Any, Arguments], Job],
 ) -> Callable[Concatenate[Any, Arguments], Awaitable["AsyncJob"]]:
+    """Do as `_in_thread` does, for a method that returns a `Job`."""
+
     @wraps(method)
     async def call(self: Any, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> "AsyncJob":
-        return AsyncJob(await _awaited(method)(self, *arguments, **keywords))
+        return AsyncJob(await _in_thread(method)(self, *arguments, **keywords))
 
     return call
 
@@ -50,15 +52,15 @@ class AsyncJob:
     def info(self) -> JobInfo:
         return self._blocking.info
 
-    refresh = _awaited(Job.refresh)
-    events = _awaited(Job.events)
-    cancel = _awaited(Job.cancel)
+    refresh = _in_thread(Job.refresh)
+    events = _in_thread(Job.events)
+    cancel = _in_thread(Job.cancel)
 
     async def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
         deadline = deadline_after(timeout)
         with job_progress(self.info, progress) as show:
             while not self.info.ended:
-                show(await asyncio.to_thread(self._blocking._look, deadline))
+                show(await asyncio.to_thread(self._blocking._poll, deadline))
         self._blocking._warn_once()
         return await asyncio.to_thread(self._blocking._result)
 
@@ -79,19 +81,19 @@ class AsyncClient:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    close = _awaited(Client.close)
-    train = _awaited_job(Client.train)
-    score = _awaited_job(Client.score)
-    job = _awaited_job(Client.job)
-    upload = _awaited(Client.upload)
-    predict = _awaited(Client.predict)
-    model = _awaited(Client.model)
-    upload_model = _awaited(Client.upload_model)
-    set_alias = _awaited(Client.set_alias)
-    roll_back_alias = _awaited(Client.roll_back_alias)
-    workers = _awaited(Client.workers)
-    datasets = _awaited(Client.datasets)
-    jobs = _awaited(Client.jobs)
-    models = _awaited(Client.models)
-    aliases = _awaited(Client.aliases)
-    delete = _awaited(Client.delete)
+    close = _in_thread(Client.close)
+    train = _job_in_thread(Client.train)
+    score = _job_in_thread(Client.score)
+    job = _job_in_thread(Client.job)
+    upload = _in_thread(Client.upload)
+    predict = _in_thread(Client.predict)
+    model = _in_thread(Client.model)
+    upload_model = _in_thread(Client.upload_model)
+    set_alias = _in_thread(Client.set_alias)
+    roll_back_alias = _in_thread(Client.roll_back_alias)
+    workers = _in_thread(Client.workers)
+    datasets = _in_thread(Client.datasets)
+    jobs = _in_thread(Client.jobs)
+    models = _in_thread(Client.models)
+    aliases = _in_thread(Client.aliases)
+    delete = _in_thread(Client.delete)

@@ -1,4 +1,4 @@
-"""A cluster, from a Python program."""
+"""`Client` and `Job`: train, score and manage models on a cluster, from a Python program."""
 
 import math
 import os
@@ -30,11 +30,12 @@ from shardfit.transport.address import resolve_token, resolve_url
 
 
 class Job:
-    """It runs on the cluster, whether or not this program waits for it."""
+    """A training or scoring job. It runs on the cluster, whether or not this program waits for it."""
 
     def __init__(self, cluster: ClusterClient, info: JobInfo, cleanup: ExitStack) -> None:
         self._info = info
-        self._cluster, self._cleanup = cluster, cleanup
+        self._cluster = cluster
+        self._cleanup = cleanup  # deletes what was uploaded for the job
         self._has_warned = False
 
     def __repr__(self) -> str:
@@ -46,36 +47,40 @@ class Job:
 
     @property
     def info(self) -> JobInfo:
-        """As last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
+        """The job as last seen: its `state`, `progress`, `metrics`, `notes` and so on."""
         return self._info
 
     def refresh(self) -> JobInfo:
-        return self._see(self._cluster.describe_job(self.id))
+        """Fetch the job's present state into `info`, and return it."""
+        return self._update(self._cluster.describe_job(self.id))
 
     def events(self) -> list[JobEvent]:
+        """Return the job's history, oldest first: its changes of state, its iterations and so on."""
         return self._cluster.list_all(JobEvent, f"jobs/{self.id}/events")
 
     def cancel(self) -> None:
-        self._see(self._cluster.cancel(self.id))
+        self._update(self._cluster.cancel(self.id))
 
     def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
-        """Return the model that it trained, or scored with. Its notes and warnings come as a ShardfitWarning each.
+        """Wait for the job to end, and return the model that it trained or scored with.
 
-        Raise JobFailedError, or TimeoutError, after which it runs on.
+        Each of its notes and warnings comes as a ShardfitWarning. Raise JobFailedError if it failed or was cancelled,
+        and TimeoutError after `timeout` seconds, which leaves it running.
         """
         deadline = deadline_after(timeout)
         with job_progress(self.info, progress) as show:
             while not self.info.ended:
-                show(self._look(deadline))
+                show(self._poll(deadline))
         self._warn_once()
         return self._result()
 
-    def _look(self, deadline: float) -> JobInfo:
-        if not self._see(self._cluster.describe_job(self.id, long_poll=True)).ended and time.monotonic() >= deadline:
+    def _poll(self, deadline: float) -> JobInfo:
+        self._update(self._cluster.describe_job(self.id, long_poll=True))
+        if not self.info.ended and time.monotonic() >= deadline:
             raise TimeoutError(f"job {self.id} is still {self.info.state}")
         return self.info
 
-    def _see(self, info: JobInfo) -> JobInfo:
+    def _update(self, info: JobInfo) -> JobInfo:
         self._info = info
         if info.ended:
             self._cleanup.close()
@@ -91,7 +96,11 @@ class Job:
 
 
 class Client:
-    """`url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN. Replies have the fields of the REST API's."""
+    """A connection to a cluster. `url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN.
+
+    Replies, such as `Dataset` and `ModelInfo`, have the same fields as in the REST API. Wherever a model is taken, it
+    may be a `Model`, an id or an alias.
+    """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._url = resolve_url(url)
@@ -131,47 +140,49 @@ class Client:
         options: Options = None,
         **params: Any,
     ) -> Job:
-        """Uploads the data and submits a job. Other keywords are the learner's settings.
+        """Upload the data, and submit a training job. Other keywords are the learner's settings.
 
         `label` and `weight` are columns' names, or have a value for each row. `validation` is then `(data, label)`
         or `(data, label, weight)`. What was uploaded is deleted once the job is seen to have ended.
         """
-        features, ignore = features if features is None else _names(features), _names(ignore)
-        compared = [name for text in (where, validation_where) if text for name in Where(text).columns]
-        used = features and [*features, *compared, *(name for name in (label, weight) if isinstance(name, str))]
+        features = None if features is None else _names(features)
+        ignore = _names(ignore)
+        used = _columns_used(features, [where, validation_where], [label, weight])
         to_table = partial(as_training_table, used=used, ignored=ignore)
-        source, label_name, weight_name = as_source(data, to_table, label, weight)
-        held_out = None
-        if isinstance(validation, list) and len(validation) == 1 and isinstance(validation[0], tuple):  # as in XGBoost
-            (validation,) = validation
+        source, label_name, weight_name = _as_source(data, to_table, label, weight)
+        validation_source = None
         if validation is not None:
-            rows, own_label, own_weight = (
-                (*validation, None)[:3] if isinstance(validation, tuple) else (validation, None, None)
-            )
-            held_out = as_source(rows, to_table, own_label, own_weight, label_name, weight_name)[0]
-        fields = {"dataset": "pending", "label": label_name, "weight": weight_name, "learner": learner}
-        columns = {"features": features, "ignore": ignore}
-        others = {
+            rows, labels, weights = _split_validation(validation)
+            validation_source, _, _ = _as_source(rows, to_table, labels, weights, label_name, weight_name)
+        fields = {
+            "dataset": "pending",
+            "label": label_name,
+            "weight": weight_name,
+            "learner": learner,
+            "features": features,
+            "ignore": ignore,
             "positive": as_plain(positive),
             "placement": placement,
             "shard_rows": shard_rows,
             "params": as_plain(params),
         }
-        start = self.model(init_model) if isinstance(init_model, str) else init_model
+        if isinstance(init_model, str):
+            init_model = self.model(init_model)
         training = TrainRequest(
-            source,
-            held_out,
-            validate(ReadOptions, options or {}),
-            validate(JobRequest, fields | columns | others),
-            start._model if start else None,
+            data=source,
+            validation=validation_source,
+            options=validate(ReadOptions, options or {}),
+            request=validate(JobRequest, fields),
+            init_model=init_model._model if init_model else None,
             refresh=refresh,
             where=where,
             validation_where=validation_where,
         )
         with ExitStack() as cleanup:
             session = Session(self._cluster, cleanup, shows_progress=False)
-            job = training.submit(session, training.ingest(session, training.list_files(with_uris=False)))
-            return Job(self._cluster, job, cleanup.pop_all())
+            datasets = training.ingest(session, training.list_files(with_uris=False))
+            info = training.submit(session, datasets)
+            return Job(self._cluster, info, cleanup.pop_all())
 
     def upload(
         self,
@@ -183,16 +194,16 @@ class Client:
         refresh: bool = False,
         options: Options = None,
     ) -> Dataset:
-        """A data set that stays until it is deleted, for several jobs to take as their `data` or `validation`.
+        """Create a data set that stays until it is deleted, for several jobs to take as `data` or `validation`.
 
         If `data` is a data set itself, `where` and `options` are added to its own.
         """
-        source = as_source(data, as_training_table)[0]
-        asked = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
-        request = validate(DatasetRequest, asked | {"sources": ["pending"], "refresh": refresh})
+        source, _, _ = _as_source(data, as_training_table)
+        fields = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
+        request = validate(DatasetRequest, fields | {"sources": ["pending"], "refresh": refresh})
         with ExitStack() as cleanup:
             session = Session(self._cluster, cleanup, shows_progress=False)
-            request.sources = _sources(session, source)
+            request.sources = _upload_source(session, source)
             dataset = session.create_dataset(request, keep=False)
             cleanup.pop_all()
         warn_all(dataset.notes, stacklevel=2)
@@ -211,11 +222,12 @@ class Client:
         decision: bool = False,
         options: Options = None,
     ) -> Job:
-        """Has the workers write predictions as part files under `out`, a place that the cluster may write to."""
-        name, keep = self._name(model), _names(keep)
+        """Submit a job that writes predictions as part files under `out`, a place that the cluster may write to."""
+        name = self._model_name(model)
+        keep = _names(keep)
         also = [*keep, *(Where(where).columns if where else ())]
-        source = as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))[0]
-        asked = {
+        source, _, _ = _as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))
+        fields: dict[str, Any] = {
             "model": name,
             "out": out,
             "keep": keep,
@@ -225,34 +237,39 @@ class Client:
             "format": format,
             "options": options,
         }
-        session = Session(self._cluster, cleanup := ExitStack(), shows_progress=False)
-        rows: dict[str, Any] = (
-            {"dataset": source.id} if isinstance(source, Dataset) else {"sources": _sources(session, source)}
-        )
-        return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, asked | rows)), cleanup)
+        cleanup = ExitStack()
+        if isinstance(source, Dataset):
+            fields["dataset"] = source.id
+        else:
+            fields["sources"] = _upload_source(Session(self._cluster, cleanup, shows_progress=False), source)
+        return Job(self._cluster, self._cluster.submit(validate(ScoringRequest, fields)), cleanup)
 
     def predict(
         self, model: Model | str, rows: Sequence[Mapping[str, Any]], *, explain: bool = False, decision: bool = False
     ) -> PredictReply:
-        """Score a few rows on the cluster. `model` is an id or an alias, as everywhere."""
+        """Score a few rows on the cluster, and return their predictions at once."""
         request = validate(PredictRequest, {"rows": _as_json_rows(rows), "explain": explain, "decision": decision})
-        reply = self._cluster.predict(self._name(model), request)
+        reply = self._cluster.predict(self._model_name(model), request)
         warn_all(reply.notes, stacklevel=2)
         return reply
 
     def job(self, id: str) -> Job:
+        """Return a job that was submitted earlier, by any client."""
         return Job(self._cluster, self._cluster.describe_job(id), ExitStack())
 
     def model(self, name: str) -> Model:
+        """Download a model by its id or an alias."""
         return _fetch_model(self._cluster, name)
 
     def upload_model(self, model: Model) -> ModelInfo:
         return self._cluster.upload_model(model.to_bytes())
 
     def set_alias(self, name: str, model: Model | str) -> Alias:
-        return self._cluster.point_alias(name, self._name(model))
+        """Point the alias `name` at a model, creating the alias if need be."""
+        return self._cluster.point_alias(name, self._model_name(model))
 
     def roll_back_alias(self, name: str) -> Alias:
+        """Point an alias at its previous model."""
         return self._cluster.roll_back_alias(name)
 
     def workers(self) -> list[WorkerInfo]:
@@ -271,15 +288,31 @@ class Client:
         return self._cluster.list_all(Alias, "aliases")
 
     def delete(self, id: str | Dataset | Job | Model) -> None:
-        """A data set, a job or a model by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
+        """Delete a data set, a job or a model, itself or by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
         self._cluster.delete(id if isinstance(id, str) else id.id or "a model from a file")
 
-    def _name(self, model: Model | str) -> str:
-        """A model that came from no cluster is uploaded first."""
+    def _model_name(self, model: Model | str) -> str:
+        """Return a model's id or alias. A model that came from no cluster is uploaded first."""
         return model if isinstance(model, str) else model.id or self.upload_model(model).id
 
 
-def as_source(
+def _columns_used(features: list[str] | None, conditions: list[str | None], columns: list[Any]) -> list[str] | None:
+    """Return the columns of a frame that training needs, or None for all. In `columns`, only names count."""
+    in_conditions = [name for text in conditions if text for name in Where(text).columns]
+    return features and [*features, *in_conditions, *(name for name in columns if isinstance(name, str))]
+
+
+def _split_validation(validation: Any) -> tuple[Data, Any, Any]:
+    """Return the rows, the labels and the weights in `validation`, with None for those that it lacks."""
+    if isinstance(validation, list) and len(validation) == 1 and isinstance(validation[0], tuple):  # as in XGBoost
+        validation = validation[0]
+    if not isinstance(validation, tuple):
+        return validation, None, None
+    rows, labels, weights = (*validation, None)[:3]
+    return rows, labels, weights
+
+
+def _as_source(
     data: Data,
     to_table: Callable[[Data], pa.Table],
     label: Any = None,
@@ -287,11 +320,16 @@ def as_source(
     label_name: str | None = None,
     weight_name: str | None = None,
 ) -> tuple[Source, str | None, str | None]:
-    """With the names of the label and the weight."""
+    """Return the data as a source, and the names of its label and weight columns.
+
+    A `label` or a `weight` that has a value for each row becomes a column, called `label_name` or `weight_name` if
+    that is given. Rows that lack the column `weight_name` get a weight of 1.
+    """
     if is_place(data) or isinstance(data, Dataset):
         if not (isinstance(label, str | None) and isinstance(weight, str | None)):
             raise InvalidInputError("for a file or a data set, give the names of the label's and the weight's columns")
-        return data if isinstance(data, Dataset) else os.fspath(data), label, weight
+        source = data if isinstance(data, Dataset) else os.fspath(data)
+        return source, label, weight
     table, label_name = with_column(to_table(data), label, "label", label_name)
     if weight is None and weight_name and weight_name not in table.column_names:
         weight = [1.0] * table.num_rows
@@ -299,10 +337,12 @@ def as_source(
     return InMemoryTable.of(table), label_name, weight_name
 
 
-def _sources(session: Session, source: Source) -> list[str]:
+def _upload_source(session: Session, source: Source) -> list[str]:
+    """Upload a source unless the cluster can read it itself, and return what a request names it by."""
     if isinstance(source, Dataset):
         return [DATASET_SCHEME + source.id]
-    return session.upload(files) if (files := find_files(source)) else [str(source)]
+    files = find_files(source)
+    return session.upload(files) if files else [str(source)]
 
 
 def _fetch_model(cluster: ClusterClient, name: str) -> Model:
@@ -311,6 +351,7 @@ def _fetch_model(cluster: ClusterClient, name: str) -> Model:
 
 
 def deadline_after(timeout: float | None) -> float:
+    """Return the time on the monotonic clock at which `timeout` seconds will have passed."""
     return float("inf") if timeout is None else time.monotonic() + timeout
 
 
@@ -333,18 +374,18 @@ def _names(given: Iterable[str]) -> list[str]:
 
 
 def as_plain(value: Any) -> Any:
-    """As JSON would hold it, with None for NaN."""
+    """Return a value as JSON would hold it: arrays as lists, times as text, and None for NaN."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {spell_key(key): as_plain(one) for key, one in value.items()}
     if isinstance(value, list | tuple):
         return [*map(as_plain, value)]
-    if isinstance(value, float) and value != value:
+    if isinstance(value, float) and math.isnan(value):
         return None
     return value.isoformat() if hasattr(value, "isoformat") else value
 
 
 def spell_key(key: Any) -> str:
-    """As a class is named."""
+    """Return a mapping's key as text, spelled as the name of a class with that value would be."""
     key = as_plain(key)
     return spell_value(key, "numeric") if isinstance(key, float) else spell_cell(key)

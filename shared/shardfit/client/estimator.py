@@ -29,11 +29,13 @@ from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Metrics, TrainingSpec
 from shardfit.training.local import train_locally
 
-_OF_THE_ESTIMATOR = ("url", "random_state")
+_NOT_SETTINGS = ("url", "random_state")  # parameters of the estimator that the learner does not take
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(BaseEstimator):  # type: ignore[misc]
+    """A subclass declares its learner's settings as dataclass fields, which makes them scikit-learn parameters."""
+
     _learner: ClassVar[str]
     _task: ClassVar[str]
 
@@ -65,28 +67,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.metrics_: Metrics | None = Metrics.model_validate(state["metrics_"])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:
-        """`eval_set` is validation rows, as `(X, y)` or XGBoost's `[(X, y)]`."""
+        """Train a model, and keep it as `model_`. `eval_set` is validation rows: `(X, y)`, or XGBoost's `[(X, y)]`."""
         self.__dict__.pop("model_", None)
         if y is None:
             raise InvalidInputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        table, y = as_training_table(self._check_rows(X, reset=True)), column_or_1d(y, warn=True)
+        table = as_training_table(self._check_rows(X, reset=True))
+        y = column_or_1d(y, warn=True)
         self._columns = None if is_sparse(table.schema) else tidy_names(table.column_names)
         check_consistent_length(range(table.num_rows), y)
         if table.num_rows == 1:
             raise InvalidInputError("one sample is too few to learn from")
         self._learn_labels(y)
         table, label = with_column(table, self._encode(y), "label")
-        if sample_weight is not None:
-            sample_weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-            if sample_weight.ndim != 1 or not sample_weight.any():
-                raise InvalidInputError("sample_weight needs one number for each row, and not all weights can be zero")
-        table, weight = with_column(table, sample_weight, "weight")
-        validation = None
-        if eval_set is not None:
-            rows, labels = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
-            validation = with_column(self._as_trained(rows), self._encode(column_or_1d(labels)), "label", label)[0]
-            validation = validation.append_column(weight, [np.ones(len(validation))]) if weight else validation
-        asked = {
+        table, weight = with_column(table, _check_weights(sample_weight), "weight")
+        validation = None if eval_set is None else self._validation_table(eval_set, label, weight)
+        spec = {
             "learner": self._learner,
             "label": label,
             "weight": weight,
@@ -94,37 +89,47 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "params": self._settings(),
         }
         options = ReadOptions(kinds={label: "categorical"} if label and pa.types.is_string(table[label].type) else {})
-        self.model_ = (self._train_there if self.url else self._train_here)(
-            validate(TrainingSpec, asked), table, validation, options
-        )
+        train = self._train_on_cluster if self.url else self._train_locally
+        self.model_ = train(validate(TrainingSpec, spec), table, validation, options)
         return self
 
+    def _validation_table(self, eval_set: Any, label: str | None, weight: str | None) -> pa.Table:
+        """Return the last of `eval_set` with the same columns as the training table. Each row has a weight of 1."""
+        rows, labels = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
+        table, _ = with_column(self._as_fitted_table(rows), self._encode(column_or_1d(labels)), "label", label)
+        return table.append_column(weight, [np.ones(len(table))]) if weight else table
+
     def _learn_labels(self, y: Array) -> None:
-        pass
+        """Remember what `_encode` needs to know of the training labels. Regression needs nothing."""
 
     def _encode(self, y: Array) -> Any:
+        """Return labels as the column that the learner is given."""
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
     def _settings(self) -> dict[str, Any]:
-        """Only those that were changed, since a default can depend on another setting."""
-        given = {
-            one.name: as_plain(getattr(self, one.name)) for one in fields(self) if one.name not in _OF_THE_ESTIMATOR
-        }
-        changed = {one.name: given[one.name] for one in fields(self) if given.get(one.name, one.default) != one.default}
+        """Return the learner's settings. Those at their defaults are left out, as a default can depend on another."""
+        changed = {}
+        for field in fields(self):
+            if field.name not in _NOT_SETTINGS:
+                value = as_plain(getattr(self, field.name))
+                if value != field.default:
+                    changed[field.name] = value
         seed = self.random_state or 0
-        seed = int(seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31))
-        return changed | {"task": self._task, "seed": seed}
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        return changed | {"task": self._task, "seed": int(seed)}
 
     def _check_rows(self, X: Any, reset: bool) -> Any:
-        """A frame keeps its categories and times."""
+        """Check rows as scikit-learn does. A frame is not converted, so that it keeps its categories and times."""
         if isinstance(X, pa.Table) or hasattr(X, "columns"):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        is_for_frames = not reset and hasattr(self, "feature_names_in_") and not hasattr(X, "tocsr")
-        dtype = None if is_for_frames else (np.float64, np.float32)
+        # After a fit on a frame, an array may hold text or times too.
+        was_fit_on_frame = not reset and hasattr(self, "feature_names_in_") and not hasattr(X, "tocsr")
+        dtype = None if was_fit_on_frame else (np.float64, np.float32)
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtype, ensure_all_finite=False)
 
-    def _as_trained(self, X: Any) -> pa.Table:
-        """scikit-learn matches columns by position."""
+    def _as_fitted_table(self, X: Any) -> pa.Table:
+        """Return rows as a table with the training columns' names, since scikit-learn matches columns by position."""
         X = self._check_rows(X, reset=False)
         if self._columns is not None:
             return as_table(X.toarray() if hasattr(X, "tocsr") else X).rename_columns(self._columns)
@@ -132,27 +137,29 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         return as_table(X if hasattr(X, "tocsr") else csr_array(np.asarray(X, np.float64)))
 
-    def _train_here(
+    def _train_locally(
         self, spec: TrainingSpec, table: pa.Table, validation: pa.Table | None, options: ReadOptions
     ) -> Model:
-        train, held_out = Table.in_memory([InMemoryTable.of(table)], ReadSettings(options=options)), None
+        train = Table.in_memory([InMemoryTable.of(table)], ReadSettings(options=options))
+        held_out = None
         if validation is not None:
             like = ReadSettings(options=ReadOptions(), expected=train.schema.known_kinds(), rules=train.schema.rules)
             held_out = Table.in_memory([InMemoryTable.of(validation)], like)
         with thread_pool(count_cores()):
             model, report = train_locally(spec, train, held_out)
-        self.metrics_, self.best_iteration_ = report.metrics, report.best_iteration
+        self.metrics_ = report.metrics
+        self.best_iteration_ = report.best_iteration
         warn_all([*report.notes, *report.warnings], stacklevel=3)
         self.n_iter_ = max((one.number for one in report.iterations), default=0)
         return Model(model.to_bytes())
 
-    def _train_there(
+    def _train_on_cluster(
         self, spec: TrainingSpec, table: pa.Table, validation: pa.Table | None, options: ReadOptions
     ) -> Model:
-        """It leaves nothing there, since a search would leave hundreds of models."""
+        """Train, and then delete the job and its model from the cluster, since a search would leave hundreds."""
         with Client(self.url) as client:
-            asked = spec.model_dump(include={"learner", "label", "weight", "features"})
-            job = client.train(table, validation=validation, options=options.model_dump(), **asked, **spec.params)
+            named = spec.model_dump(include={"learner", "label", "weight", "features"})
+            job = client.train(table, validation=validation, options=options.model_dump(), **named, **spec.params)
             try:
                 model = job.wait(progress=False)
                 self.n_iter_ = max(event.iteration or 0 for event in job.events())
@@ -161,19 +168,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     job.cancel()
                     for made in filter(None, (job.id, job.info.model)):
                         client.delete(made)
-        self.metrics_, self.best_iteration_ = job.info.metrics, job.info.best_iteration
+        self.metrics_ = job.info.metrics
+        self.best_iteration_ = job.info.best_iteration
         return Model(model.to_bytes())
 
-    def _for_scoring(self, X: Any) -> tuple[Model, pa.Table]:
+    def _rows_to_score(self, X: Any) -> pa.Table:
         check_is_fitted(self)
-        return self.model_, self._as_trained(X)
+        return self._as_fitted_table(X)
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     _task = "regression"
 
     def predict(self, X: Any) -> Array:
-        return Model.predict(*self._for_scoring(X))
+        rows = self._rows_to_score(X)
+        return self.model_.predict(rows)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -184,28 +193,31 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     threshold: float | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A threshold changes nothing that is learned, so it takes effect without another fit."""
+        """Pass a new threshold on to the fitted model. It changes nothing that is learned, so it needs no new fit."""
         if name == "threshold" and "model_" in vars(self):
             self.model_.threshold = value
         super().__setattr__(name, value)
 
     def predict(self, X: Any) -> Array:
-        predictions = Model.predict(*self._for_scoring(X))
+        rows = self._rows_to_score(X)
+        predictions = self.model_.predict(rows)
         return np.asarray(self.classes_[np.searchsorted(self.model_.classes, predictions)])
 
     @available_if(lambda self: self._has_probabilities())  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        return Model.predict_proba(*self._for_scoring(X))
+        rows = self._rows_to_score(X)
+        return self.model_.predict_proba(rows)
 
     @available_if(lambda self: self._learner != "forest")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
-        return Model.decision_function(*self._for_scoring(X))
+        rows = self._rows_to_score(X)
+        return self.model_.decision_function(rows)
 
     def _has_probabilities(self) -> bool:
         return True
 
     def _learn_labels(self, y: Array) -> None:
-        """The model knows the classes by their own names, unless reading would change one."""
+        """Set `classes_`, and in `_names` what the model calls them: the same, or numbers if reading changes one."""
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_ = np.unique(y)
         names = self.classes_.tolist()
@@ -226,7 +238,17 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return settings
 
 
+def _check_weights(sample_weight: Any) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights: Array = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.ndim != 1 or not weights.any():
+        raise InvalidInputError("sample_weight needs one number for each row, and not all weights can be zero")
+    return weights
+
+
 def _reads_unchanged(name: object) -> bool:
+    """Return whether a class survives reading, which trims and normalises text and holds numbers as float64."""
     if isinstance(name, str):
         return bool(name) and name.isprintable() and name == unicodedata.normalize("NFC", name.strip())
     return isinstance(name, int | float) and abs(name) < 2**53

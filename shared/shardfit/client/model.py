@@ -1,4 +1,4 @@
-"""A trained model in a Python program."""
+"""`Model`: predict with, evaluate, save and export a trained model, in a Python program."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -33,10 +33,10 @@ if TYPE_CHECKING:
 
 FilePath = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
-"""How to read a file, as in REST's `options`: `{"separator": ";", "kinds": {"zip": "categorical"}}`."""
+"""How to read a file, as in the REST API's `options`: `{"separator": ";", "kinds": {"zip": "categorical"}}`."""
 
 
-class _Settings(dict[str, Any]):
+class _FrozenParams(dict[str, Any]):
     """A dict that cannot be changed, since a change would not reach the model."""
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
@@ -49,9 +49,10 @@ class _Settings(dict[str, Any]):
 
 
 class Model:
-    """It predicts in this process, with no cluster. Columns are matched by name, and a matrix's by position.
+    """A trained model, which predicts in this process with no cluster.
 
-    Only `threshold` can be assigned to. Notes on the rows, such as unseen categories, come as a ShardfitWarning.
+    Columns are matched by name, and a matrix's by position. Only `threshold` can be assigned to. Notes on the rows,
+    such as unseen categories, come as a ShardfitWarning.
     """
 
     __module__ = "shardfit"  # so that pickles name the class by its public name
@@ -79,7 +80,7 @@ class Model:
 
     @property
     def info(self) -> ModelInfo | None:
-        """What a cluster's registry says of it, if it came from one and has not been changed."""
+        """What a cluster's registry says of the model, or None if it came from a file or has been changed."""
         return self._info
 
     @property
@@ -96,7 +97,7 @@ class Model:
 
     @property
     def params(self) -> dict[str, Any]:
-        return _Settings(deepcopy(self._model.params))
+        return _FrozenParams(deepcopy(self._model.params))
 
     @property
     def task(self) -> TaskKind:
@@ -115,7 +116,8 @@ class Model:
     def threshold(self, threshold: float | None) -> None:
         if threshold != self.threshold:
             self._model = with_threshold(self._model, threshold)
-            self._content, self._info = self._model.to_bytes(), None
+            self._content = self._model.to_bytes()
+            self._info = None
             self.__dict__.pop("_scorer", None)
 
     @property
@@ -125,12 +127,12 @@ class Model:
 
     @property
     def classes(self) -> list[str | bool | int | float]:
-        """In the order of `predict_proba`'s columns."""
+        """The classes, in the order of `predict_proba`'s columns."""
         return self._scorer.typed_classes()
 
     @property
     def importances(self) -> dict[str, float]:
-        """Of trees: each used feature's share of the gain, largest first."""
+        """For a model of trees, each used feature's share of the gain, largest first."""
         return {name: one.gain for name, one in self._model.parameters.importances().items()}
 
     @property
@@ -141,25 +143,28 @@ class Model:
 
     def predict(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
         """Return a class or a number for each row, or for each that meets the condition `where`."""
-        predictions = self._map(lambda batch: self._scorer.score(batch).predictions, data, options, where)
+        predictions = self._map_batches(lambda batch: self._scorer.score(batch).predictions, data, options, where)
         return np.array(self.classes)[predictions] if self._model.task.classes else predictions
 
     def predict_proba(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
         """Return float64[rows, classes]."""
         if not self._scorer.has_probabilities:
             raise InvalidInputError("this model gives no probabilities: use predict or decision_function")
-        return self._map(lambda batch: self._scorer.score(batch).probabilities, data, options, where)
+        return self._map_batches(lambda batch: self._scorer.score(batch).probabilities, data, options, where)
 
     def decision_function(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
         """Return the margins: float64[rows], or with over two classes float64[rows, classes]."""
-        margins = self._map(lambda batch: self._scorer.score(batch).margins.T, data, options, where)
+        margins = self._map_batches(lambda batch: self._scorer.score(batch).margins.T, data, options, where)
         return margins[:, 0] if margins.shape[1] == 1 else margins
 
     def explain(
         self, data: Data, options: Options = None, *, where: str | None = None
     ) -> tuple[dict[str, Array], Array]:
-        """Return trees' SHAP values by feature, and the bias. Each has the shape of the margins, which is their sum."""
-        values = self._map(self._scorer.explain, data, options, where)
+        """Return the SHAP values by feature, and the bias, for a model of trees.
+
+        Each array has the shape of the margins, and together they add up to the margins.
+        """
+        values = self._map_batches(self._scorer.explain, data, options, where)
         *by_feature, bias = np.moveaxis(values[:, 0] if values.shape[1] == 1 else values, -1, 0)
         return dict(zip(self._scorer.explained, by_feature, strict=True)), bias
 
@@ -194,6 +199,7 @@ class Model:
         return evaluation.metrics
 
     def to_bytes(self) -> bytes:
+        """Return the contents of the model's file."""
         return self._content
 
     def save(self, path: FilePath) -> None:
@@ -202,7 +208,7 @@ class Model:
 
     def export(self, to: ExportFormat, path: FilePath) -> list[str]:
         """Write the export, and its `coding` to PATH.coding.json. Return notes on what the format cannot hold."""
-        notes = save_export(self._model, validate(_Export, {"to": to}).to, Path(path))
+        notes = save_export(self._model, validate(_ExportArgs, {"to": to}).to, Path(path))
         warn_all(notes, stacklevel=2)
         return notes
 
@@ -212,9 +218,13 @@ class Model:
 
         return Scorer(self._model)
 
-    def _map(self, work: Callable[[SampleBatch], Any], data: Data, options: Options, where: str | None) -> Array:
-        """Return the results of `work` on each batch of the data, end to end."""
-        condition, results, scored = read_where(where), [], Scored()
+    def _map_batches(
+        self, work: Callable[[SampleBatch], Any], data: Data, options: Options, where: str | None
+    ) -> Array:
+        """Apply `work` to each batch of the data, and return the results concatenated by row."""
+        condition = read_where(where)
+        results = []
+        scored = Scored()
         files, _ = self._list_files(data, condition)
         input_schema = InputSchema(task=self._model.task, inputs=self._scorer.inputs)
         with thread_pool(count_cores()):
@@ -239,10 +249,12 @@ class Model:
         return [InMemoryTable.of(table)], weight_name
 
 
-class _Export(Message):
+class _ExportArgs(Message):
+    """Checks `export`'s argument, with the wording that the REST API gives."""
+
     to: ExportFormat
 
 
 def load(path: FilePath) -> Model:
-    """A model's file, from any of shardfit's ways of training."""
+    """Read a model's file, however shardfit trained it."""
     return Model(Path(path).read_bytes())

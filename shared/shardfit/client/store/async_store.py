@@ -14,12 +14,15 @@ class AsyncStore:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.type, self.name, self.rank, self.parts = store.type, store.name, store.rank, store.parts
+        self.type = store.type
+        self.name = store.name
+        self.rank = store.rank
+        self.parts = store.parts
         self.update_on_kvstore = store.update_on_kvstore
 
     @classmethod
     async def open(cls, type: StoreType = "local", **settings: Any) -> Self:
-        """Takes the arguments of `Store`."""
+        """Create a store or join it, with the arguments of `Store`."""
         return cls(await asyncio.to_thread(Store, type, **settings))
 
     async def __aenter__(self) -> Self:

@@ -1,12 +1,12 @@
 """The order in which a store's client sends its calls.
 
-A call is a generator. Its first step sends, and must not wait for other ranks unless it is told that it may. It
-yields if it has to wait, and the next call then sends: ranks whose queues send in different orders would otherwise
-wait for each other forever.
+A call is a generator. Its first step sends a request, and must not wait for other ranks unless `may_wait` allows it.
+If the call has to wait, it yields, and the next call then sends. Otherwise two ranks whose queues send in different
+orders would wait for each other forever.
 """
 
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -26,65 +26,83 @@ class _Call:
 
 
 class CallQueue:
-    """The highest priority goes first, but no call passes an earlier one on the same key."""
+    """Sends the highest priority first, but lets no call pass an earlier one on the same key.
+
+    A call is given as `start(may_wait)`, which returns its generator.
+    """
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []  # unfinished, oldest first
         self._changed = threading.Condition()
-        self._sender: _Call | None = None  # the call that is in its first step
+        self._sending: _Call | None = None  # the call that is in its first step
 
     def run(self, start: Callable[[bool], Steps[T]], keys: Keys, priority: int) -> T:
-        """`start` is told whether it may wait at once. It may in this thread, which it gets if nothing is queued."""
+        """Carry out a call, and return its result. If nothing is queued, it runs in this thread and may wait."""
         with self._changed:
             alone = not self._calls
             if alone:
-                self._calls.append(call := _Call(start(True), keys, priority, started=True))
+                call = _Call(start(True), keys, priority, started=True)
+                self._calls.append(call)
         if not alone:
             return self.submit(start, keys, priority).result()
-        self._carry_out(call)
+        self._execute(call)
         result: T = call.future.result()
         return result
 
     def submit(self, start: Callable[[bool], Steps[T]], keys: Keys, priority: int) -> Future[T]:
+        """Queue a call, which will run in a thread of its own, and return its future."""
         with self._changed:
-            self._calls.append(call := _Call(start(False), keys, priority))
+            call = _Call(start(False), keys, priority)
+            self._calls.append(call)
             self._send_next()
         return call.future
 
     def drain(self) -> None:
+        """Wait until every call has finished."""
         with self._changed:
             self._changed.wait_for(lambda: not self._calls)
 
     def _send_next(self) -> None:
-        best, taken = None, set[str]()
-        for call in () if self._sender else self._calls:
-            is_free = call is self._calls[0] if call.keys is None else taken.isdisjoint(call.keys)
-            if is_free and not call.started and (best is None or call.priority > best.priority):
-                best = call
-            if call.keys is None:
-                break
-            taken |= call.keys
+        if self._sending:
+            return
+        best = max(self._ready_calls(), key=lambda call: call.priority, default=None)  # the oldest, in a tie
         if best:
-            best.started, self._sender = True, best
-            threading.Thread(target=self._carry_out, args=[best], name="shardfit-store", daemon=True).start()
+            best.started = True
+            self._sending = best
+            threading.Thread(target=self._execute, args=[best], name="shardfit-store", daemon=True).start()
 
-    def _carry_out(self, call: _Call) -> None:
+    def _ready_calls(self) -> Iterator[_Call]:
+        """Yield the calls that have not started, and share no key with an earlier call."""
+        taken: set[str] = set()
+        for call in self._calls:
+            if call.keys is None:
+                if call is self._calls[0] and not call.started:
+                    yield call
+                return
+            if not call.started and taken.isdisjoint(call.keys):
+                yield call
+            taken |= call.keys
+
+    def _execute(self, call: _Call) -> None:
         if not call.future.set_running_or_notify_cancel():
-            return self._make_way(call, finished=True)
+            self._release(call, finished=True)
+            return
         try:
             while True:
                 next(call.steps)
-                self._make_way(call, finished=False)
+                self._release(call, finished=False)
         except StopIteration as end:
-            self._make_way(call, finished=True)  # first, since the future's callbacks may make calls
+            self._release(call, finished=True)  # first, since the future's callbacks may make calls
             call.future.set_result(end.value)
         except BaseException as error:
-            self._make_way(call, finished=True)
+            self._release(call, finished=True)
             call.future.set_exception(error)
 
-    def _make_way(self, call: _Call, finished: bool) -> None:
+    def _release(self, call: _Call, finished: bool) -> None:
+        """Let the next call send, since this one has finished or is about to wait."""
         with self._changed:
-            self._sender = None if self._sender is call else self._sender
+            if self._sending is call:
+                self._sending = None
             if finished:
                 self._calls.remove(call)
                 self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""From the keys and arrays that a caller gives a store to those of its messages, and back."""
+"""Convert the keys and arrays that a caller gives a store to those of its messages, and back."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,18 +13,22 @@ UserKey = str | int
 
 
 class KeyNames:
-    """On the wire 3 is "3", so one client may not use both kinds."""
+    """Names keys for messages, in which 3 is "3". One client therefore may not use both integers and strings."""
 
     def __init__(self) -> None:
         self._numbered: bool | None = None
 
-    def of(self, keys: Iterable[UserKey], settles: bool = False) -> dict[str, UserKey]:
-        keys, numbered = list(keys), self._numbered
+    def of(self, keys: Iterable[UserKey], fix_type: bool = False) -> dict[str, UserKey]:
+        """Return the keys by their names. With `fix_type`, all later keys must be of the same type as these."""
+        keys = list(keys)
+        numbered = self._numbered
+        if numbered is None and keys:
+            numbered = not isinstance(keys[0], str)
         for key in keys:
-            numbered = not isinstance(key, str) if numbered is None else numbered
             if not isinstance(key, int | np.integer if numbered else str):
                 raise InvalidInputError(f"key {quoted(key)}: a store's keys are all strings or all integers")
-        self._numbered = numbered if settles else self._numbered
+        if fix_type:
+            self._numbered = numbered
         return {str(key): key for key in keys}
 
     def original(self, name: str) -> UserKey:
@@ -32,6 +36,7 @@ class KeyNames:
 
 
 def tensor_of(key: str, value: Any, copy: bool) -> Array:
+    """Convert a value to an array. `key` is for the error's text."""
     try:
         tensor = as_tensor(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -40,6 +45,7 @@ def tensor_of(key: str, value: Any, copy: bool) -> Array:
 
 
 def row_ids(key: str, rows: Any) -> Array:
+    """Convert row numbers to int64[rows]."""
     ids = np.asarray(tensor_of(key, rows, copy=False)).reshape(-1)
     if ids.size and ids.dtype.kind not in "iu":
         raise InvalidInputError(f"key {quoted(key)}: rows are whole numbers, not {ids.dtype}")
@@ -47,7 +53,7 @@ def row_ids(key: str, rows: Any) -> Array:
 
 
 def pushed_value(key: str, value: Any, copy: bool) -> Array | RowSparse:
-    """A list of arrays is summed, whereas a list of numbers is one array."""
+    """Convert what is pushed for one key. A list of arrays is summed, whereas a list of numbers is one array."""
     is_several = isinstance(value, list | tuple) and any(isinstance(one, RowSparse) or _is_array(one) for one in value)
     terms = [
         RowSparse(row_ids(key, term.rows), tensor_of(key, term.values, copy))
@@ -57,16 +63,17 @@ def pushed_value(key: str, value: Any, copy: bool) -> Array | RowSparse:
     ]
     if len(terms) == 1:
         return terms[0]
-    forms = {
+    layouts = {
         (term.values.dtype, term.values.shape[1:], None) if isinstance(term, RowSparse) else (term.dtype, term.shape)
         for term in terms
     }
-    if len(forms) > 1 or any(one.rows.shape != one.values.shape[:1] for one in terms if isinstance(one, RowSparse)):
+    if len(layouts) > 1 or any(one.rows.shape != one.values.shape[:1] for one in terms if isinstance(one, RowSparse)):
         raise InvalidInputError(f"key {quoted(key)}: the values to sum differ in shape, dtype or sparseness")
     return add_in_order(terms)
 
 
 def outputs_of(out: Mapping[UserKey, Any] | None) -> dict[str, list[Array]]:
+    """Return a caller's `out` as lists of arrays to fill, by the keys' names."""
     outputs = {str(key): list(one) if isinstance(one, list | tuple) else [one] for key, one in (out or {}).items()}
     for key, arrays in outputs.items():
         if not all(isinstance(array, np.ndarray) and array.flags.writeable for array in arrays):
@@ -80,6 +87,7 @@ def check_outputs(key: str, arrays: list[Array], shape: list[int], dtype: str) -
 
 
 def deliver(key: str, value: Array, outputs: Mapping[str, list[Array]]) -> Array:
+    """Copy a pulled value into the key's outputs, and return the first of them, or a new array if it has none."""
     for array in outputs.get(key, ()):
         array[...] = value
     return outputs[key][0] if outputs.get(key) else np.array(value)

@@ -1,4 +1,4 @@
-"""The Python client of streams."""
+"""`Sender`: stream examples to a live learner, from a Python program."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +21,8 @@ Example = str | bytes | Mapping[str, Any]
 
 
 class Answer(NamedTuple):
+    """What the learner predicted for an example before learning it. `loss` is None if it had no label."""
+
     prediction: float | str
     tag: str | None
     loss: float | None
@@ -33,8 +35,8 @@ class Sender:
             for answer in sender.answers(["1 | a b", {"label": -1, "a": 2}]):
                 print(answer.prediction)
 
-    An example is one of Vowpal Wabbit's lines, or a mapping of names to values. The stream is made if need be, which
-    `created` tells. For one that exists, the settings given must match.
+    An example is one of Vowpal Wabbit's lines, or a mapping of names to values. The stream is created if it does
+    not exist, and `created` tells whether it was. If it does exist, the settings given must match its own.
     """
 
     def __init__(
@@ -53,15 +55,20 @@ class Sender:
         batch: int | None = None,
         patience: float = 600,
     ) -> None:
-        """At most `window` examples are unanswered. `patience` is the seconds for which the cluster may be away."""
-        names = classes if classes is None or isinstance(classes, int) else [_spell(one) for one in classes]
-        asked = {"params": dict(params or {}), "classes": names, "columns": columns, "label": label, "weight": weight}
-        settings, model = validate(StreamSettings, asked), Path(init_model).read_bytes() if init_model else None
+        """Create the stream, or join it.
+
+        At most `window` examples are unanswered at a time, and at most `batch` go in one call. Calls are retried for
+        `patience` seconds while the cluster is away.
+        """
+        names = classes if classes is None or isinstance(classes, int) else [_class_name(one) for one in classes]
+        fields = {"params": dict(params or {}), "classes": names, "columns": columns, "label": label, "weight": weight}
+        settings = validate(StreamSettings, fields)
+        model = Path(init_model).read_bytes() if init_model else None
         self._client = StreamClient(resolve_url(url), resolve_token(token), name, patience)
         self._sizes = (window, batch)
         self._totals = LossTotals()
         self._client.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
-        self.created = self._client.create(settings, model)[1]
+        _, self.created = self._client.create(settings, model)
 
     def __enter__(self) -> Self:
         return self
@@ -70,32 +77,36 @@ class Sender:
         self.close()
 
     def close(self) -> None:
-        """The stream stays."""
+        """Disconnect. The stream stays on the cluster."""
         self._client.close()
 
     @property
     def examples(self) -> int:
-        """Those of the latest call that have been answered."""
+        """The number of examples that have been answered in the latest call of `send` or `answers`."""
         return self._totals.examples
 
     @property
     def average_loss(self) -> float | None:
-        """Over those of them that have a label."""
+        """The average loss of those examples, or None if none of them has a label."""
         return self._totals.average_loss
 
     def send(self, examples: Iterable[Example], *, learn: bool = True) -> float | None:
-        """Returns the average loss, once every example is acknowledged."""
+        """Send examples, and return their average loss once all are acknowledged."""
         for _ in self.answers(examples, learn=learn):
             pass
         return self.average_loss
 
     def answers(self, examples: Iterable[Example], *, learn: bool = True) -> Iterator[Answer]:
-        """In order. If an example is faulty, or `examples` raises, all before it are learned and answered first."""
+        """Send examples, and yield their answers in order.
+
+        If an example is faulty, or `examples` raises, all before it are learned and answered before the error comes.
+        """
         if isinstance(examples, str | bytes | Mapping) or hasattr(examples, "columns"):
             raise InvalidInputError(
                 "give an iterable of examples, such as a list, an open file or frame.to_dict('records')"
             )
-        self._totals, failure = LossTotals(), None
+        self._totals = LossTotals()
+        failure = None
         with closing(self._client.open_window(*self._sizes, learn)) as window:
             blocks = (_as_block(example, number) for number, example in enumerate(examples, 1))
             while failure is None:
@@ -103,7 +114,7 @@ class Sender:
                     yield from self._take(window) or ()
                 try:
                     window.put(next(blocks))
-                except Exception as error:
+                except Exception as error:  # StopIteration too
                     failure = error
             window.end()
             while (answers := self._take(window)) is not None:
@@ -112,7 +123,7 @@ class Sender:
             raise failure
 
     def snapshot(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Makes a model of every acknowledged example, and returns its id. With a path, also saves its file."""
+        """Make a model of every acknowledged example, and return its id. With a path, also save its file."""
         info, content = self._client.snapshot()
         if path is not None:
             with replacing(Path(path)) as file:
@@ -120,17 +131,19 @@ class Sender:
         return info.id
 
     def delete(self) -> None:
-        """The stream, but not its snapshots."""
+        """Delete the stream, but not its snapshots."""
         self._client.delete()
 
     def _take(self, window: Window) -> Iterator[Answer] | None:
-        if (answers := window.take()) is None:
+        """Wait for the next batch's answers, and add them to the totals. Return None after the last batch."""
+        answers = window.take()
+        if answers is None:
             return None
         self._totals.add(answers)
         return map(Answer, answers.predictions, answers.tags, answers.losses)
 
 
-def _spell(name: object) -> str:
+def _class_name(name: object) -> str:
     return str(name).lower() if isinstance(name, bool) else str(name)
 
 
@@ -144,6 +157,7 @@ def _as_block(example: Example, number: int) -> ExampleBlock:
 
 
 def row_block(row: object, source: str, number: int) -> ExampleBlock:
+    """Encode a mapping as one JSON example. Errors call it by `source` and `number`."""
     if not hasattr(row, "items"):
         raise InvalidInputError(f"{source} {number} is a {type(row).__name__}, and not a line or a mapping")
     try:
@@ -160,6 +174,6 @@ def _as_cell(key: object, value: Any) -> object:
         raise ValueError(
             f"{key!r} is a {type(value).__name__}: use numbers and text, and write a namespace as 'space^name'"
         ) from None
-    if isinstance(cell, float) and abs(cell) == float("inf"):  # which JSON would turn into a gap
+    if isinstance(cell, float) and abs(cell) == float("inf"):  # which JSON would turn into a missing value
         raise ValueError(f"{key!r} is {cell}, and a stream needs finite values")
     return cell

@@ -1,4 +1,4 @@
-"""Examples on their way to a stream: several numbered batches in flight, and their answers in order."""
+"""Keep several numbered batches of examples in flight to a stream, and return their answers in order."""
 
 import secrets
 import threading
@@ -17,38 +17,47 @@ BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class OutgoingBatch:
-    """One batch."""
+    """The body of one call. With `sender` and `sequence`, the stream learns batches in order, and each only once."""
 
     form: Form
     content: bytes
     sender: str
     sequence: int
-    is_wanted: Callable[[], bool]
+    is_wanted: Callable[[], bool]  # whether its window is still open
     is_next: Callable[[], bool]  # whether every earlier one has been answered
 
 
 @dataclass(frozen=True)
 class ExampleBlock:
-    """Consecutive lines or rows. In JSON they are objects with commas between them."""
+    """Consecutive lines or rows, encoded. In JSON they are objects with commas between them."""
 
     form: Form
     content: bytes
     count: int
-    source: str  # with `first`, what messages call them: "rows.vw, line" and 17
+    source: str  # with `first`, what errors call them: "rows.vw, line" and 17
     first: int
 
 
 class Window:
-    """A free poster takes whatever waits, so batches are as small as a slow source needs, and grow under load."""
+    """A sliding window of at most `size` unanswered examples. `put` adds to it, and `take` removes answers from it.
+
+    Each idle posting thread sends whatever is waiting, up to `batch` examples. So batches are as small as a slow
+    source needs, and grow under load.
+    """
 
     def __init__(self, size: int, batch: int, post: Callable[[OutgoingBatch], Answers]) -> None:
-        self.size, self.batch = size, batch
-        self._post, self._sender = post, secrets.token_hex(12)
+        self.size = size
+        self.batch = batch
+        self._post = post
+        self._sender = secrets.token_hex(12)
         self._changed = threading.Condition()
         self._waiting: deque[ExampleBlock] = deque()
         self._sent: deque[tuple[list[ExampleBlock], Future[Answers]]] = deque()
-        self._sequence = self._unanswered = self._posting = 0
-        self._has_ended = self._is_closed = False
+        self._sequence = 0  # of the next batch
+        self._unanswered = 0  # examples
+        self._posting = 0  # busy threads
+        self._has_ended = False
+        self._is_closed = False
         self._fault: Exception | None = None
         for _ in range(IN_FLIGHT):
             threading.Thread(target=self._keep_posting, name="sender", daemon=True).start()
@@ -59,10 +68,11 @@ class Window:
 
     @property
     def has_answers(self) -> bool:
+        """Whether `take` would return or raise at once."""
         return self._fault is not None or bool(self._sent and self._sent[0][1].done())
 
     def put(self, block: ExampleBlock) -> bool:
-        """Waits for room, which `take` makes. False once nothing more is wanted."""
+        """Add examples, after waiting for the room that `take` makes. Return False if the window takes no more."""
         with self._changed:
             self._changed.wait_for(
                 lambda: self._is_closed or self._unanswered + min(block.count, self.size) <= self.size
@@ -76,19 +86,22 @@ class Window:
             return True
 
     def abandon(self) -> None:
-        """Nothing more will be sent. What is in flight is still answered."""
+        """Drop the examples that wait, and take no more. Batches in flight are still answered."""
         with self._changed:
             self._waiting.clear()
             self.end()
 
     def end(self) -> None:
-        """Nothing more will be put."""
+        """Take no more examples. Those that wait are still sent."""
         with self._changed:
             self._has_ended = True
             self._changed.notify_all()
 
     def take(self) -> Answers | None:
-        """The next batch's, or None after the last. A faulty line is raised after the answers before it."""
+        """Wait for the next batch's answers and return them, or None after the last batch.
+
+        If a line is faulty, the answers before it are returned, and the next call raises its error.
+        """
         if self._fault:
             raise self._fault
         with self._changed:
@@ -102,10 +115,11 @@ class Window:
             self._unanswered -= sum(block.count for block in blocks)
             self._changed.notify_all()
         if refusal := answers.refusal:
-            self._fault = InvalidInputError(f"{_place(blocks, refusal.line)}: {refusal.cause}")
+            self._fault = InvalidInputError(f"{_locate_line(blocks, refusal.line)}: {refusal.cause}")
         return answers
 
     def close(self) -> None:
+        """Stop the posting threads, without waiting for answers."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -117,19 +131,18 @@ class Window:
                 self._changed.wait_for(lambda: self._is_closed or (self._waiting and len(self._sent) < 2 * IN_FLIGHT))
                 if self._is_closed:
                     return
-                blocks, sequence, answering = self._gather(), self._sequence, Future[Answers]()
-                self._sequence, self._posting = sequence + 1, self._posting + 1
+                blocks = self._gather()
+                sequence = self._sequence
+                self._sequence += 1
+                self._posting += 1
                 earlier = [future for _, future in self._sent]
+                answering = Future[Answers]()
                 self._sent.append((blocks, answering))
                 self._changed.notify_all()
-            form, contents = blocks[0].form, [block.content for block in blocks]
-            content = b'{"rows":[%b]}' % b",".join(contents) if form == "json" else b"".join(contents)
+            is_next = partial(_are_done, earlier)
+            batch = OutgoingBatch(blocks[0].form, _join(blocks), self._sender, sequence, self._is_open, is_next)
             try:
-                answering.set_result(
-                    self._post(
-                        OutgoingBatch(form, content, self._sender, sequence, self._is_open, partial(_are_done, earlier))
-                    )
-                )
+                answering.set_result(self._post(batch))
             except Exception as error:
                 answering.set_exception(error)
             with self._changed:
@@ -139,21 +152,30 @@ class Window:
         return not self._is_closed
 
     def _gather(self) -> list[ExampleBlock]:
+        """Remove one batch of blocks from those that wait. Arrow blocks cannot be joined, so each goes alone."""
         blocks = [self._waiting.popleft()]
-        count, size = blocks[0].count, len(blocks[0].content)
+        count = blocks[0].count
+        size = len(blocks[0].content)
         while self._waiting and self._waiting[0].form == blocks[0].form != "arrow":
-            count, size = count + self._waiting[0].count, size + len(self._waiting[0].content)
+            count += self._waiting[0].count
+            size += len(self._waiting[0].content)
             if count > self.batch or size > BATCH_BYTES:
                 break
             blocks.append(self._waiting.popleft())
         return blocks
 
 
+def _join(blocks: list[ExampleBlock]) -> bytes:
+    contents = [block.content for block in blocks]
+    return b'{"rows":[%b]}' % b",".join(contents) if blocks[0].form == "json" else b"".join(contents)
+
+
 def _are_done(futures: list[Future[Answers]]) -> bool:
     return all(future.done() for future in futures)
 
 
-def _place(blocks: list[ExampleBlock], line: int) -> str:
+def _locate_line(blocks: list[ExampleBlock], line: int) -> str:
+    """Return where a batch's line, counted from 1, is in its source, such as "rows.vw, line 17"."""
     for block in blocks:
         if line <= block.count:
             break
