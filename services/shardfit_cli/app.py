@@ -1,39 +1,51 @@
-"""The commands. Each imports what it needs when it runs, so that all of them start quickly."""
+"""The list of commands, in the order of --help."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from shardfit._version import __version__
-from shardfit_cli import model_commands
 from shardfit_cli.commands import manage, services
+from shardfit_cli.commands.compile import compile_kernels
+from shardfit_cli.commands.demo import demo
+from shardfit_cli.commands.describe import describe
+from shardfit_cli.commands.evaluate import evaluate
+from shardfit_cli.commands.export import export
+from shardfit_cli.commands.inspect import inspect
+from shardfit_cli.commands.list import list_items
+from shardfit_cli.commands.predict import predict
+from shardfit_cli.commands.send import send
+from shardfit_cli.commands.serve import serve_model
+from shardfit_cli.commands.train import train
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo,
+    "inspect": inspect,
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "describe": describe,
+    "export": export,
+    "send": send,
+    "list": list_items,
+    "watch": manage.watch,
+    "cancel": manage.cancel,
+    "download": manage.download,
+    "delete": manage.delete,
+    "alias": manage.alias,
+    "serve": serve_model,
+    "up": services.up,
+    "scale": services.scale,
+    "datasplit": services.datasplit,
+    "aggregator": services.aggregator,
+    "worker": services.worker,
+    "compile": compile_kernels,
+}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-for command in (
-    model_commands.demo,
-    model_commands.inspect,
-    model_commands.train,
-    model_commands.predict,
-    model_commands.evaluate,
-    model_commands.describe,
-    model_commands.export,
-    model_commands.send,
-    manage.list_held,
-    manage.watch,
-    manage.cancel,
-    manage.download,
-    manage.delete,
-    manage.alias,
-    services.serve_model,
-    services.up,
-    services.scale,
-    services.datasplit,
-    services.aggregator,
-    services.worker,
-    services.compile,
-):
-    app.command(command.__name__.partition("_")[0])(command)
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""The `shardfit` command."""
+"""The entry point of the `shardfit` command: set up the process, run a command, and print any error as one line."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ def main() -> None:
     reuse_freed_memory()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here uses its threads, which slow every start
-    from shardfit_cli.app import app  # only now, since libraries start their threads as they load
+    from shardfit_cli.app import app  # last, since libraries start their threads as they load
 
     try:
         app(prog_name="shardfit")

@@ -1,15 +1,20 @@
-"""What commands print and save. Results go to stdout, and everything else to stderr."""
+"""Print what commands report, and check where they save. Results go to stdout, and everything else to stderr."""
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import orjson
 
-from shardfit.errors import InvalidInputError, quoted
-from shardfit.formats.io.sources import SourceFile
+from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.messages.jobs import CONFUSION, Job
 from shardfit.util.progress import show_metric, tell
+
+if TYPE_CHECKING:
+    from shardfit.formats.io.sources import SourceFile
+    from shardfit.messages.models import Task
 
 
 def print_json(result: object) -> None:
@@ -17,7 +22,7 @@ def print_json(result: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Users' text that could steer a terminal is shown escaped."""
+    """Print rows in aligned columns. Users' text that could steer a terminal is shown escaped."""
     rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -25,12 +30,13 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_metrics(roles: Mapping[str, Mapping[str, float]], classes: Sequence[str]) -> None:
-    """A column for each set of rows, and the confusion matrix of the last."""
+    """Print a column of metrics for each set of rows, and the confusion matrix of the validation set or the last."""
     names = dict.fromkeys(name for metrics in roles.values() for name in metrics if name not in CONFUSION)
     rows = [[name, *(show_metric(one[name]) if name in one else "-" for one in roles.values())] for name in names]
     print_table([["", *roles], *rows] if any(roles) else rows)
     role = "validation" if "validation" in roles else list(roles)[-1]
-    if matrix := confusion_matrix(roles[role]):
+    matrix = confusion_matrix(roles[role])
+    if matrix:
         print("\nConfusion matrix" + (f" ({role}):" if role else ":"))
         cells = [[f"{cell:,.1f}".removesuffix(".0") for cell in row] for row in matrix]
         titles = ["", *(f"predicted {name}" for name in classes)]
@@ -38,12 +44,30 @@ def print_metrics(roles: Mapping[str, Mapping[str, float]], classes: Sequence[st
 
 
 def confusion_matrix(metrics: Mapping[str, float]) -> list[list[float]] | None:
-    """By true class, and then by predicted class."""
+    """Return the counts as [true class][predicted class], or None unless the task has two classes."""
     cells = [metrics[name] for name in CONFUSION if name in metrics]
     return [cells[:2], cells[2:]] if cells else None
 
 
+def describe_task(task: "Task", params: Mapping[str, object]) -> str:
+    """Return a line that says what a model predicts, and which class is the positive one."""
+    classes = f", with classes {listing(task.classes)}" if task.classes else ""
+    if len(task.classes) == 2:
+        threshold = f", from a probability of {params['threshold']}" if params.get("threshold") else ""
+        classes += f". The positive one is {quoted(task.classes[1])}{threshold}."
+    return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
+
+
+def print_weights(weights: dict[str, list[float]], task: "Task", top: int) -> None:
+    """Print the first `top` of a linear model's weights. With over two classes, each class has a column."""
+    rows = [[name, *(f"{weight: .6g}" for weight in by_class)] for name, by_class in islice(weights.items(), top)]
+    if rows:
+        print("\nLargest weights:")
+        print_table([["", *task.classes], *rows] if len(task.classes) > 2 else rows)
+
+
 def tell_remarks(job: Job, earlier_notes: Sequence[str] = ()) -> None:
+    """Print a job's notes, each once, and its warnings."""
     for note in dict.fromkeys([*earlier_notes, *job.notes]):
         tell(f"note: {note}")
     for warning in job.warnings:
@@ -51,12 +75,15 @@ def tell_remarks(job: Job, earlier_notes: Sequence[str] = ()) -> None:
 
 
 def print_detached(job: Job, as_json: bool) -> None:
-    print_json({"job": job.id}) if as_json else print(job.id)
+    if as_json:
+        print_json({"job": job.id})
+    else:
+        print(job.id)
     tell(f"The job runs on. Follow it with: shardfit watch {job.id}")
 
 
-def check_destination(out: Path, inputs: Sequence[SourceFile | Path], flag: str = "--out") -> None:
-    """Before the work, so that none of it is lost."""
+def check_destination(out: Path, inputs: "Sequence[SourceFile | Path]", flag: str = "--out") -> None:
+    """Refuse a file that cannot be written, or that is an input. Call it before the work, so that none is lost."""
     name = quoted(str(out), 200)
     if out.is_dir():
         raise InvalidInputError(f"{flag} {name} is a folder: name a file")

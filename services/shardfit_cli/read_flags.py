@@ -33,7 +33,7 @@ _FLAGS = {
 
 
 def split_names(names: str) -> list[str]:
-    """One with a comma goes in double quotes."""
+    """Split a list of names at its commas. A name that has a comma is written in double quotes."""
     return next(csv.reader([" ".join(names.splitlines())]), [])
 
 
@@ -42,7 +42,8 @@ def with_read_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_options(**arguments: Any) -> None:
-        flags = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, [])}
+        given = {name: arguments.pop(name) for name in _FLAGS}
+        flags = {name: value for name, value in given.items() if value not in (None, [])}
         flags["kinds"] = parse_kinds(flags.pop("kind", []))
         if "names" in flags:
             flags["names"] = split_names(flags["names"])

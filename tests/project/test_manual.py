@@ -4,7 +4,7 @@ import pytest
 
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.planning.plan import read_settings
-from shardfit_cli.model_commands import _parse_params
+from shardfit_cli.flags import parse_params
 from tests.support.data import customers, fit, write_csv
 from tests.support.processes import ROOT, code_under, run_in_bash
 
@@ -17,7 +17,7 @@ def test_the_settings_that_stand_for_another_programs_are_taken(program, learner
     pairs = re.findall(r"`(\w+=\S+?)`", " ".join(re.findall(r"^\|.*\|(.*)\|$", section, re.MULTILINE)))
     assert len(pairs) > 10
     for pair in pairs:
-        assert read_settings(TrainingSpec(learner=learner, params=_parse_params([pair]))).model_fields_set
+        assert read_settings(TrainingSpec(learner=learner, params=parse_params([pair]))).model_fields_set
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

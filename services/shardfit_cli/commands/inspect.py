@@ -1,31 +1,45 @@
 """`shardfit inspect`, which needs no cluster and keeps no rows."""
 
+from typing import TYPE_CHECKING
+
 from shardfit.errors import quoted
-from shardfit.formats.cells.names import find_label_name, match_names
-from shardfit.formats.chunks import ReadSettings
-from shardfit.formats.io.sources import list_files
-from shardfit.formats.reading import Parsed
-from shardfit.formats.schema.unify import summarize
-from shardfit.formats.schema.value_counts import ValueCounter
-from shardfit.formats.where.filter import Where
 from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, Reading, ReadOptions, Schema
 from shardfit.util.progress import progress_bar
+from shardfit_cli.flags import AsJson, Condition, Data, Label
 from shardfit_cli.output import print_json, print_table
+from shardfit_cli.read_flags import with_read_flags
+
+if TYPE_CHECKING:
+    from shardfit.formats.schema.value_counts import ValueCounter
 
 _MAX_NUMBERED_CLASSES = 100
 
 
-def print_inspection(data: str, label: str | None, options: ReadOptions, where: Where | None, as_json: bool) -> None:
-    files, counter = list_files([data]), ValueCounter()
+@with_read_flags
+def inspect(
+    data: Data, label: Label = None, where: Condition = None, as_json: AsJson = False, *, options: ReadOptions
+) -> None:
+    """Show how data is read: its columns, their kinds, what is missing, and the label's classes."""
+    from shardfit.formats.cells.names import find_label_name, match_names
+    from shardfit.formats.chunks import ReadSettings
+    from shardfit.formats.io.sources import list_files
+    from shardfit.formats.reading import Parsed
+    from shardfit.formats.schema.unify import summarize
+    from shardfit.formats.schema.value_counts import ValueCounter
+    from shardfit.formats.where.filter import read_where
+
+    condition = read_where(where, "--where")
+    files = list_files([data])
+    counter = ValueCounter()
     with progress_bar("reading", transient=True) as show:
 
-        def seen(parsed: Parsed) -> None:
+        def count_labels(parsed: Parsed) -> None:
             columns = parsed.chunk.rows.columns
             for name in match_names([label or "label"], list(columns)).values():
                 counter.add(columns[name])
             show(parsed.progress, "")
 
-        schema = summarize(files, ReadSettings(options=options), seen, where)
+        schema = summarize(files, ReadSettings(options=options), count_labels, condition)
     columns = {column.name: column for column in schema.columns}
     label = find_label_name(label, list(columns), schema.readings)
     classes = _classes(counter, columns[label]) if label else {}
@@ -41,8 +55,8 @@ def print_inspection(data: str, label: str | None, options: ReadOptions, where: 
         print(f"\n{quoted(label)} has too many different values, or none, to be classes.")
 
 
-def _classes(counter: ValueCounter, label: ColumnInfo) -> dict[str, int]:
-    """Numbers are classes if they are two, or a few whole ones."""
+def _classes(counter: "ValueCounter", label: ColumnInfo) -> dict[str, int]:
+    """Return the rows in each class. A numeric label has classes only if it has two values, or a few whole ones."""
     counts = counter.result(label.kind).counts or {}
     numbered = len(counts) <= _MAX_NUMBERED_CLASSES and all(name.lstrip("-").isdigit() for name in counts)
     return counts if label.kind in TEXT_KINDS or len(counts) <= 2 or numbered else {}
@@ -68,8 +82,9 @@ def _describe_reading(reading: Reading) -> str:
 
 
 def _describe_kind(column: ColumnInfo) -> str:
-    entries = "" if column.entries is None else f", {column.entries:,} entries"
-    indices = column.indices
-    return (
-        column.kind + entries + (f", indices {indices.base} to {indices.base + indices.width - 1}" if indices else "")
-    )
+    facts: list[str] = [column.kind]
+    if column.entries is not None:
+        facts.append(f"{column.entries:,} entries")
+    if column.indices:
+        facts.append(f"indices {column.indices.base} to {column.indices.base + column.indices.width - 1}")
+    return ", ".join(facts)

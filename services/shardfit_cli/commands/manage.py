@@ -2,44 +2,37 @@
 
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from shardfit.errors import InvalidInputError
-from shardfit_cli.model_commands import AsJson
+from shardfit.messages.jobs import ScoringRequest
+from shardfit.util.files import replacing
+from shardfit_cli.commands.predict import format_of, print_scored, save_scores
+from shardfit_cli.commands.train import print_outcome
+from shardfit_cli.flags import AsJson, Url
+from shardfit_cli.output import check_destination, print_json, print_table, tell_remarks
 
 if TYPE_CHECKING:
     from shardfit.client.rest import ClusterClient
 
-Url = Annotated[str | None, Option("--url", metavar="URL", help="The cluster. Also SHARDFIT_URL.")]
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
-Kind = Literal["jobs", "models", "datasets", "aliases", "streams", "stores", "workers"]
 
 
-def _connecting(url: str | None) -> "closing[ClusterClient]":
+def _connect(url: str | None) -> "closing[ClusterClient]":
     from shardfit.client.session import connect
 
     return closing(connect(url))
 
 
-def list_held(kind: Annotated[Kind, Argument()] = "jobs", url: Url = None, as_json: AsJson = False) -> None:
-    """List a cluster's jobs, models, data sets and so on, newest first."""
-    from shardfit_cli.commands.listings import print_listing
-
-    with _connecting(url) as client:
-        print_listing(client, kind, as_json)
-
-
 def watch(job: JobId, url: Url = None, as_json: AsJson = False) -> None:
     """Follow a job until it ends, and show its outcome. Ctrl-C leaves it running."""
     from shardfit.client.session import Session
-    from shardfit_cli.commands.predict import print_scored
-    from shardfit_cli.commands.train import print_outcome
-    from shardfit_cli.output import print_json, tell_remarks
 
-    with _connecting(url) as client:
-        tell_remarks(ended := Session(client, ExitStack()).follow(client.describe_job(job)))
+    with _connect(url) as client:
+        ended = Session(client, ExitStack()).follow(client.describe_job(job))
+        tell_remarks(ended)
         if as_json:
             print_json(ended.model_dump())
         elif ended.kind == "scoring":
@@ -51,7 +44,7 @@ def watch(job: JobId, url: Url = None, as_json: AsJson = False) -> None:
 
 def cancel(job: JobId, url: Url = None) -> None:
     """Cancel a job. One that has ended stays as it is."""
-    with _connecting(url) as client:
+    with _connect(url) as client:
         print(f"{job}: {client.cancel(job).state}")
 
 
@@ -62,13 +55,9 @@ def download(
 ) -> None:
     """Save a model, or the result of a job."""
     from shardfit.client.rest import check_success
-    from shardfit.messages.jobs import ScoringRequest
-    from shardfit.util.files import replacing
-    from shardfit_cli.commands.predict import format_of, save_scores
-    from shardfit_cli.output import check_destination
 
     check_destination(out, [])
-    with _connecting(url) as client:
+    with _connect(url) as client:
         job = check_success(client.describe_job(name)) if name.startswith("job-") else None
         if job and isinstance(job.request, ScoringRequest):
             if format_of(str(out)) != job.request.format:
@@ -86,7 +75,7 @@ def delete(
     url: Url = None,
 ) -> None:
     """Delete data sets, jobs, models, aliases, streams or stores. A running job is cancelled."""
-    with _connecting(url) as client:
+    with _connect(url) as client:
         for name in names:
             client.delete(name)
             print(f"Deleted {name}")
@@ -101,11 +90,10 @@ def alias(
 ) -> None:
     """Point a name at a model, or show where it points. The name works wherever a model's id does."""
     from shardfit.client.rest import check_success
-    from shardfit_cli.output import print_json, print_table
 
     if model is not None and rollback:
         raise InvalidInputError("give MODEL or --rollback, not both")
-    with _connecting(url) as client:
+    with _connect(url) as client:
         if model is None:
             found = client.roll_back_alias(name) if rollback else client.describe_alias(name)
         else:

@@ -1,38 +1,40 @@
-"""`shardfit send`: one thread reads and fills the window, and this one takes the answers."""
+"""`shardfit send`: check the arguments, open the stream, and send the examples with the parts in `sending`."""
 
 import io
 import os
-import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from shardfit.client.streams.rest import LossTotals, StreamClient
-from shardfit.client.streams.window import ExampleBlock, Window
+from typer import Argument, Option
+
 from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, TooLargeError, quoted
-from shardfit.formats.io.sources import SourceFile, list_files
-from shardfit.formats.reading import files_with_content, find_format
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
-from shardfit.messages.streams import Answers, StreamInfo, StreamSettings
+from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 from shardfit.util.progress import tell
-from shardfit_cli.commands.describe_export import find_model
-from shardfit_cli.commands.send_sources import describe_table, read_pipe, read_rows, read_text
+from shardfit_cli.flags import Ignore, InitModel, Label, Params, Url, Weight, parse_params
 from shardfit_cli.output import check_destination, print_json
+from shardfit_cli.read_flags import with_read_flags
+
+if TYPE_CHECKING:
+    from shardfit.client.streams.rest import StreamClient
+    from shardfit.formats.io.sources import SourceFile
+    from shardfit.messages.streams import StreamInfo, StreamSettings
 
 _RETRY_SECONDS = 600
 
 
-@dataclass(frozen=True)
-class SendArgs:
+class SendArgs(NamedTuple):
     data: str
     options: ReadOptions
+    url: str
     name: str
-    settings: StreamSettings
+    settings: "StreamSettings"
     ignore: list[str]
     init_model: Path | None
     window: int
@@ -42,27 +44,86 @@ class SendArgs:
     save: Path | None
 
 
-def run_sending(args: SendArgs, url: str, as_json: bool) -> None:
+@with_read_flags
+def send(
+    name: Annotated[str, Option(metavar="STREAM", help="The live learner. It is made if need be.")],
+    data: Annotated[
+        str, Argument(metavar="DATA", help="A file, a folder, a glob, a URI, or - for standard input.")
+    ] = "-",
+    url: Url = None,
+    param: Params = None,
+    window: Annotated[int | None, Option(metavar="N", help="The most unanswered examples. By default 16,384.")] = None,
+    batch: Annotated[
+        int | None, Option(metavar="N", help="The most in one call. By default, a quarter of that.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="For the predictions. By default, standard output.")
+    ] = None,
+    predict_only: Annotated[bool, Option("--predict-only", help="Learn nothing.")] = False,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="At the end, save a snapshot here.")] = None,
+    init_model: InitModel = None,
+    classes: Annotated[str | None, Option(metavar="K|A,B,...", help="The labels 1 to K, or these.")] = None,
+    label: Label = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    as_json: Annotated[bool, Option("--json", help="Print the totals as JSON, and predictions only to --out.")] = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Stream examples to a live linear learner, which predicts each before it learns it."""
+    from shardfit.client.streams.rest import DEFAULT_WINDOW
+    from shardfit.messages.streams import StreamSettings
+
+    fields = {"params": parse_params(param or []), "classes": _parse_classes(classes), "label": label, "weight": weight}
+    args = SendArgs(
+        data=data,
+        options=options,
+        url=resolve_url(url),
+        name=name,
+        settings=validate(StreamSettings, fields),
+        ignore=ignore or [],
+        init_model=init_model,
+        window=DEFAULT_WINDOW if window is None else window,
+        batch=batch,
+        learn=not predict_only,
+        out=out,
+        save=save,
+    )
     files = _list_files(args)
     _check_destinations(args, files)
+    _send_examples(args, files, as_json)
+
+
+def _send_examples(args: SendArgs, files: "list[SourceFile]", as_json: bool) -> None:
+    """Send the files, or with none the pipe. However it ends, say how many examples were learned."""
+    from shardfit.client.streams.rest import StreamClient
+    from shardfit_cli.sending.exchange import draining_on_signal, exchange
+    from shardfit_cli.sending.loss_table import LossTable
+    from shardfit_cli.sending.sources import read_files, read_pipe
+
+    client = StreamClient(args.url, resolve_token(), args.name, _RETRY_SECONDS, _tell_first_retry())
     with ExitStack() as stack:
-        client = StreamClient(url, os.environ.get("SHARDFIT_TOKEN"), args.name, _RETRY_SECONDS, _Away().tell)
         stack.enter_context(closing(client))
         window = stack.enter_context(closing(client.open_window(args.window, args.batch, args.learn)))
-        blocks = _read(args, files, _open_stream(client, args, files, url), window.batch)
+        stream = _open_stream(client, args, files)
+        if files:
+            blocks = read_files(files, args.options, stream, args.learn, window.batch)
+        else:
+            blocks = read_pipe(args.data, args.options, window.batch)
         out = stack.enter_context(io.FileIO(args.out or sys.stdout.fileno(), "w", closefd=bool(args.out)))
-        table, fate = _RunningTable(), "learned" if args.learn else "answered"
+        table = LossTable()
+        verb = "learned" if args.learn else "answered"
         try:
-            with _stopping_gently(window) as signals:
-                _take_answers(window, blocks, table, out if args.out or not as_json else None)
+            with draining_on_signal(window) as signals:
+                exchange(window, blocks, out if args.out or not as_json else None, table.add)
         except (InvalidInputError, TooLargeError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise ShardfitError(
-                f"{cause}; the first {table.totals.examples:,} example(s) were {fate}, and no others"
+                f"{cause}; the first {table.totals.examples:,} example(s) were {verb}, and no others"
             ) from None
         table.end()
         if signals:
-            tell(f"note: Stopped. The first {table.totals.examples:,} example(s) were {fate}, and no others.")
+            tell(f"note: Stopped. The first {table.totals.examples:,} example(s) were {verb}, and no others.")
         if args.save:
             info, content = client.snapshot()
             with replacing(args.save) as file:
@@ -74,8 +135,18 @@ def run_sending(args: SendArgs, url: str, as_json: bool) -> None:
         sys.exit(128 + signals[0])
 
 
-def _list_files(args: SendArgs) -> list[SourceFile]:
-    """None for a pipe."""
+def _parse_classes(text: str | None) -> int | list[str] | str | None:
+    """Parse --classes, which is a count or a list of names."""
+    if not text:
+        return text
+    return int(text) if text.isdecimal() else [name.strip() for name in text.split(",")]
+
+
+def _list_files(args: SendArgs) -> "list[SourceFile]":
+    """Return the files to send, or an empty list for a pipe."""
+    from shardfit.formats.io.sources import list_files
+    from shardfit.formats.reading import files_with_content
+
     if args.data not in ("-", "/dev/stdin") and not Path(args.data).is_fifo():
         return files_with_content(list_files([args.data]))
     if args.options.format not in (None, "vw", "jsonl") or args.options.encoding != "utf-8":
@@ -83,29 +154,42 @@ def _list_files(args: SendArgs) -> list[SourceFile]:
     return []
 
 
-def _check_destinations(args: SendArgs, files: list[SourceFile]) -> None:
-    for destination, flag in ((args.out, "--out"), (args.save, "--save")):
-        if destination:
-            check_destination(destination, [*files, *([args.out] if args.out and flag == "--save" else [])], flag)
-            if (
-                not files
-                and destination.is_file()
-                and os.path.samestat(destination.stat(), os.fstat(sys.stdin.fileno()))
-            ):
-                raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
+def _check_destinations(args: SendArgs, files: "list[SourceFile]") -> None:
+    """Refuse an --out or a --save that would overwrite an input, or the other."""
+    in_use: list[SourceFile | Path] = [*files]
+    for flag, destination in (("--out", args.out), ("--save", args.save)):
+        if not destination:
+            continue
+        check_destination(destination, in_use, flag)
+        if not files and _is_standard_input(destination):
+            raise InvalidInputError(f"{flag} {quoted(str(destination), 200)} would overwrite an input")
+        in_use.append(destination)
 
 
-def _open_stream(client: StreamClient, args: SendArgs, files: list[SourceFile], url: str) -> StreamInfo:
-    settings, existing = args.settings, None
-    start = find_model(args.init_model, url) if args.init_model else None
+def _is_standard_input(path: Path) -> bool:
+    return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+
+
+def _open_stream(client: "StreamClient", args: SendArgs, files: "list[SourceFile]") -> "StreamInfo":
+    """Join the stream, or create it. A new stream takes its columns from --init-model, or else from a table."""
+    from shardfit.formats.reading import find_format
+    from shardfit.messages.streams import StreamSettings
+    from shardfit_cli.model_files import find_model
+    from shardfit_cli.sending.table_settings import describe_table
+
+    start = find_model(args.init_model, args.url) if args.init_model else None
     try:
         existing = client.describe()
     except NotFoundError:
         if not (args.learn or start):
             raise
-    lines = ("vw", "libsvm") if settings.label or args.ignore else ("vw", "libsvm", "jsonl")
-    is_table, known = any(find_format(file, args.options) not in lines for file in files), existing or start
-    if args.ignore and (not is_table or (known and {one.name for one in known.task.features} & {*args.ignore})):
+        existing = None
+    settings = args.settings
+    known = existing or start  # whichever has fixed the columns already
+    line_formats = ("vw", "libsvm") if settings.label or args.ignore else ("vw", "libsvm", "jsonl")
+    is_table = any(find_format(file, args.options) not in line_formats for file in files)
+    ignores_a_feature = known is not None and any(feature.name in args.ignore for feature in known.task.features)
+    if ignores_a_feature or (args.ignore and not is_table):
         raise InvalidInputError("--ignore chooses among a table's columns, when that table makes the stream")
     if is_table and not known:
         described = describe_table(files, args.options, settings, args.ignore)
@@ -117,104 +201,12 @@ def _open_stream(client: StreamClient, args: SendArgs, files: list[SourceFile], 
     return stream
 
 
-def _read(args: SendArgs, files: list[SourceFile], stream: StreamInfo, batch: int) -> Iterator[ExampleBlock]:
-    options = args.options
-    if not files:
-        yield from read_pipe(args.data, options, batch)
-    for file in files:
-        if (format := find_format(file, options)) == "vw" or (format == "jsonl" and not stream.task.is_table):
-            yield from read_text(file, options.model_copy(update={"format": format}), batch)
-        else:
-            yield from read_rows(file, options, stream, args.learn, batch)
+def _tell_first_retry() -> Callable[[str], None]:
+    """Return a function that prints why the cluster is away, only once however many threads call it."""
+    told = threading.Lock()
 
+    def on_retry(cause: str) -> None:
+        if told.acquire(blocking=False):
+            tell(f"note: {cause}. Trying again for 10 minutes.")
 
-@contextmanager
-def _stopping_gently(window: Window) -> Iterator[list[int]]:
-    """At a first signal the batches in flight are awaited, so that what was learned is known."""
-    received: list[int] = []
-
-    def stop(number: int, frame: object) -> None:
-        if received:
-            sys.exit(128 + number)
-        received.append(number)
-        threading.Thread(target=window.abandon).start()  # this one may be inside the window's lock
-
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _take_answers(
-    window: Window, blocks: Iterator[ExampleBlock], table: "_RunningTable", out: io.FileIO | None
-) -> None:
-    failure = None
-    for answers in _exchange(window, blocks):
-        try:
-            unwritten = answers.as_lines().encode() if out and not failure else b""
-            while out and unwritten:
-                unwritten = unwritten[out.write(unwritten) :]
-        except OSError as error:
-            failure = error
-            window.abandon()
-        table.add(answers)
-    if failure:
-        raise failure
-
-
-def _exchange(window: Window, blocks: Iterator[ExampleBlock]) -> Iterator[Answers]:
-    failures: list[Exception] = []
-
-    def fill() -> None:
-        try:
-            all(map(window.put, blocks))
-        except Exception as error:
-            failures.append(error)
-        window.end()
-
-    threading.Thread(target=fill, name="reader", daemon=True).start()
-    yield from iter(window.take, None)
-    if failures:
-        raise failures[0]
-
-
-class _Away:
-    def __init__(self) -> None:
-        self._told = threading.Lock()
-
-    def tell(self, why: str) -> None:
-        if self._told.acquire(blocking=False):
-            tell(f"note: {why}. Trying again for 10 minutes.")
-
-
-class _RunningTable:
-    """A line each time that the number of examples has doubled."""
-
-    def __init__(self) -> None:
-        self.totals, self._shown = LossTotals(), LossTotals()
-
-    def add(self, answers: Answers) -> None:
-        start, count = 0, len(answers.predictions)
-        while start < count:
-            due = max(1, 2 * self._shown.examples)
-            stop = min(count, start + due - self.totals.examples)
-            self.totals.add(answers, slice(start, stop))
-            if self.totals.examples == due:
-                self._show()
-            start = stop
-
-    def end(self) -> None:
-        if self.totals.examples > self._shown.examples:
-            self._show()
-        if self.totals.average_loss is None:
-            tell(f"note: {'No example had a label.' if self.totals.examples else 'There were no examples.'}")
-
-    def _show(self) -> None:
-        now, then = self.totals, self._shown
-        if not then.examples:
-            tell(f"{'examples':>14}  {'average loss':>14}  {'since last':>14}")
-        losses = now.average_loss, LossTotals(0, now.loss - then.loss, now.weight - then.weight).average_loss
-        tell(f"{now.examples:>14,}  " + "  ".join(f"{'-' if loss is None else f'{loss:.6f}':>14}" for loss in losses))
-        self._shown = LossTotals(**vars(now))
+    return on_retry

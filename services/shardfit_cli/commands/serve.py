@@ -2,43 +2,69 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from fastapi import FastAPI
+from typer import Argument
 
-from shardfit.messages.models import ModelSchema, PredictReply, PredictRequest
-from shardfit.scoring.inputs import describe_schema
-from shardfit_cli.commands.describe_export import parse_model
-from shardfit_service.app import make_app
-from shardfit_service.http.routing import MessageRoute
-from shardfit_service.model_cache import Loaded
-from shardfit_service.routes.predict import scoring_routes
+from shardfit_cli.service_flags import Certificate, CertificateKey, Host, port_option, read_settings
 from shardfit_service.settings import ServeSettings
 
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
-@dataclass(frozen=True)
+    from shardfit.messages.models import PredictReply, PredictRequest
+    from shardfit_service.model_cache import Loaded
+
+
+def serve_model(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    port: Annotated[int | None, port_option("8700")] = None,
+    host: Host = None,
+    tls_cert: Certificate = None,
+    tls_key: CertificateKey = None,
+) -> None:
+    """Answer POST /v1/models/NAME/predict from a model's file, with no cluster."""
+    from shardfit_service.server import serve
+
+    settings = read_settings(ServeSettings, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key)
+    serve(partial(create_app, model), settings)
+
+
 class _OnlyModel:
-    """It answers to any name, so an application that calls an alias needs only another URL."""
+    """Answers to any model's name, so an application that calls an alias needs only another URL."""
 
-    loaded: Loaded
+    def __init__(self, loaded: "Loaded") -> None:
+        self._loaded = loaded
 
-    def predict(self, model: str, request: PredictRequest) -> PredictReply:
-        return self.loaded.predict(request)
+    def predict(self, model: str, request: "PredictRequest") -> "PredictReply":
+        return self._loaded.predict(request)
 
 
-def create_app(path: Path, settings: ServeSettings) -> FastAPI:
-    model = parse_model(path, content := path.read_bytes())
+def create_app(path: Path, settings: ServeSettings) -> "FastAPI":
+    """Load the model and its kernels, and return an app with the routes for predictions and for the schema."""
+    from shardfit.messages.models import ModelSchema, PredictRequest
+    from shardfit.scoring.inputs import describe_schema
+    from shardfit_cli.model_files import parse_model
+    from shardfit_service.app import make_app
+    from shardfit_service.http.routing import MessageRoute
+    from shardfit_service.model_cache import Loaded
+    from shardfit_service.routes.predict import scoring_routes
+
+    content = path.read_bytes()
+    model = parse_model(path, content)
     loaded = Loaded.of(path.stem.encode(errors="replace").decode(), content)
     loaded.predict(PredictRequest(rows=[{column.name: None for column in model.inputs()}]))  # which loads its kernels
-    schema, router = describe_schema(model, loaded.name, loaded.sha256), scoring_routes(MessageRoute)
+    schema = describe_schema(model, loaded.name, loaded.sha256)
+    router = scoring_routes(MessageRoute)
 
     @router.get("/{model}/schema")
     async def get_model_schema(model: str) -> ModelSchema:
         return schema
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: "FastAPI") -> AsyncIterator[None]:
         app.state.scorers = _OnlyModel(loaded)
         yield
 

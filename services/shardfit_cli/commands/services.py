@@ -1,52 +1,32 @@
-"""Commands that run services."""
+"""Commands that run a cluster, or one of its services."""
 
 import os
 import sys
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
-from pydantic import ValidationError
 from typer import Argument, Option
 
 from shardfit.errors import InvalidInputError
-from shardfit.messages.codec import describe_errors
-from shardfit.transport.connection import DEFAULT_PORT
-from shardfit_service.settings import (
-    AggregatorSettings,
-    DatasplitSettings,
-    ServeSettings,
-    ServiceSettings,
-    WorkerSettings,
+from shardfit.transport.address import DEFAULT_PORT
+from shardfit_cli.service_flags import (
+    Allow,
+    AllowWrite,
+    Certificate,
+    CertificateKey,
+    Host,
+    State,
+    port_option,
+    read_settings,
 )
-
-Settings = TypeVar("Settings", bound=ServiceSettings)
-
-Host = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Where to listen. Any but the default, 127.0.0.1, needs SHARDFIT_TOKEN.")
-]
-State = Annotated[Path | None, Option(metavar="DIR", help="Where to keep state. By default, in ./shardfit-state.")]
-Allow = Annotated[
-    list[str] | None, Option(metavar="DIR|URI", help="A place whose files users may register. Repeatable.")
-]
-AllowWrite = Annotated[
-    list[str] | None, Option(metavar="DIR|URI", help="A place under which scoring jobs may write. Repeatable.")
-]
-Certificate = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this certificate.")]
-CertificateKey = Annotated[
-    Path | None, Option(metavar="PEM", help="The certificate's key, unless its file holds that.")
-]
-
-
-def _port(default: str) -> Any:
-    return Option(metavar="P", help=f"By default, {default}.")
+from shardfit_service.settings import AggregatorSettings, DatasplitSettings, WorkerSettings
 
 
 def up(
     workers: Annotated[int | None, Option(min=0, max=256, metavar="N", help="By default, one for each core.")] = None,
-    port: Annotated[int | None, _port("8700")] = None,
+    port: Annotated[int | None, port_option("8700")] = None,
     host: Host = None,
     state: Annotated[
         Path, Option(metavar="DIR", envvar="SHARDFIT_STATE", help="Where to keep data sets, jobs and models.")
@@ -61,7 +41,7 @@ def up(
     from shardfit_cli.launchers.local import LocalCluster
     from shardfit_cli.launchers.ray import RayCluster
 
-    settings = _read_settings(AggregatorSettings, host=host, port=port)
+    settings = read_settings(AggregatorSettings, host=host, port=port)
     if settings.tls_cert:
         raise InvalidInputError("up serves plain HTTP: for TLS, start the three services by their own commands")
     cluster = RayCluster(ray) if ray else LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
@@ -92,7 +72,7 @@ def scale(
 
 
 def datasplit(
-    port: Annotated[int | None, _port("8701")] = None,
+    port: Annotated[int | None, port_option("8701")] = None,
     host: Host = None,
     state: State = None,
     allow: Allow = None,
@@ -105,16 +85,12 @@ def datasplit(
     from shardfit_service.server import serve
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    serve(
-        create_app,
-        _read_settings(
-            DatasplitSettings, **listening, state=state, allow=allow or None, allow_write=allow_write or None
-        ),
-    )
+    places = {"state": state, "allow": allow or None, "allow_write": allow_write or None}
+    serve(create_app, read_settings(DatasplitSettings, **listening, **places))
 
 
 def aggregator(
-    port: Annotated[int | None, _port("8700")] = None,
+    port: Annotated[int | None, port_option("8700")] = None,
     host: Host = None,
     state: State = None,
     datasplit: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8701.")] = None,
@@ -126,11 +102,11 @@ def aggregator(
     from shardfit_service.server import serve
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    serve(create_app, _read_settings(AggregatorSettings, **listening, state=state, datasplit=datasplit))
+    serve(create_app, read_settings(AggregatorSettings, **listening, state=state, datasplit=datasplit))
 
 
 def worker(
-    port: Annotated[int | None, _port("any free port")] = None,
+    port: Annotated[int | None, port_option("any free port")] = None,
     host: Host = None,
     aggregator: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8700.")] = None,
     advertise: Annotated[
@@ -153,37 +129,7 @@ def worker(
     from shardfit_worker.app import create_app
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    room = {"memory_bytes": memory_bytes, "scratch": scratch, "threads": threads}
-    serve(create_app, _read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise, **room))
-
-
-def serve_model(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
-    port: Annotated[int | None, _port("8700")] = None,
-    host: Host = None,
-    tls_cert: Certificate = None,
-    tls_key: CertificateKey = None,
-) -> None:
-    """Answer POST /v1/models/NAME/predict from a model's file, with no cluster."""
-    from shardfit_cli.commands.serve import create_app
-    from shardfit_service.server import serve
-
+    resources = {"memory_bytes": memory_bytes, "scratch": scratch, "threads": threads}
     serve(
-        partial(create_app, model),
-        _read_settings(ServeSettings, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key),
+        create_app, read_settings(WorkerSettings, **listening, aggregator=aggregator, advertise=advertise, **resources)
     )
-
-
-def _read_settings(kind: type[Settings], **flags: Any) -> Settings:
-    """Flags that were given come before the environment."""
-    try:
-        return kind(**{name: value for name, value in flags.items() if value is not None})
-    except ValidationError as error:
-        raise InvalidInputError(describe_errors(error.errors())) from None
-
-
-def compile() -> None:
-    """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
-    from shardfit_cli.commands.compile import compile_kernels
-
-    compile_kernels()

@@ -3,50 +3,124 @@
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from shardfit.client.rest import ClusterClient
-from shardfit.client.session import Session, connect
-from shardfit.client.train_request import TrainRequest
+from typer import BadParameter, Option
+
 from shardfit.compute.threads import count_cores
-from shardfit.formats.io.locations import is_uri, stored_at
-from shardfit.formats.io.sources import SourceFile, fixed_part
-from shardfit.messages.jobs import Job
-from shardfit.messages.models import ModelInfo
+from shardfit.errors import InvalidInputError
+from shardfit.messages.codec import validate
+from shardfit.messages.datasets import ReadOptions
+from shardfit.messages.jobs import Job, JobRequest
+from shardfit.transport.address import configured_url
 from shardfit.util.files import replacing
 from shardfit.util.progress import tell
-from shardfit_cli.commands.describe_export import describe_task, print_weights
-from shardfit_cli.launchers.local import temporary_cluster
-from shardfit_cli.output import check_destination, print_detached, print_json, print_metrics, print_table, tell_remarks
+from shardfit_cli.flags import AsJson, Condition, Data, Detach, Ignore, InitModel, Label, Params, Weight, parse_params
+from shardfit_cli.output import (
+    check_destination,
+    describe_task,
+    print_detached,
+    print_json,
+    print_metrics,
+    print_table,
+    print_weights,
+    tell_remarks,
+)
+from shardfit_cli.read_flags import split_names, with_read_flags
+
+if TYPE_CHECKING:
+    from shardfit.client.session import Session
+    from shardfit.client.train_request import TrainRequest
+    from shardfit.formats.io.sources import SourceFile
+    from shardfit.messages.models import ModelInfo
 
 _BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has started
 _TOP_FEATURES = 8
 
 
-def detach_training(training: TrainRequest, url: str | None, as_json: bool) -> None:
-    """What it uploaded stays, since the job needs it."""
-    files = training.list_files(with_uris=False)
-    with closing(connect(url)) as client, ExitStack() as cleanup:
-        session = Session(client, cleanup)
-        print_detached(training.submit(session, training.ingest(session, files)), as_json)
-        cleanup.pop_all()
+@with_read_flags
+def train(
+    data: Data,
+    out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
+    label: Label = None,
+    learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest, linear or svm.")] = "gbt",
+    param: Params = None,
+    validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
+    where: Condition = None,
+    validation_where: Annotated[
+        str | None, Option(metavar="CONDITION", help="The validation rows, of --validation or else of DATA.")
+    ] = None,
+    features: Annotated[
+        list[str] | None, Option(metavar="A,B,...", help="The columns to use. By default, all but unique ids.")
+    ] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="Which of two classes is the positive one.")] = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    init_model: InitModel = None,
+    shard_rows: Annotated[int | None, Option(metavar="N", help="Rows in a shard.")] = None,
+    workers: Annotated[int | None, Option(min=1, max=256, metavar="N", help="Start this many workers here.")] = None,
+    url: Annotated[str | None, Option("--url", metavar="URL", help="Train on this cluster. Also SHARDFIT_URL.")] = None,
+    placement: Annotated[
+        str, Option(metavar="auto|spread|single", help="Use every live worker, or one. The model is the same.")
+    ] = "auto",
+    refresh: Annotated[bool, Option("--refresh", help="Make the cluster parse a URI's files again.")] = False,
+    detach: Detach = False,
+    as_json: AsJson = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Train a model, on services that start and stop with the command, or on a running cluster."""
+    from shardfit.client.train_request import TrainRequest
+    from shardfit_cli.model_files import find_model
+
+    if detach and (out or workers):
+        raise InvalidInputError(
+            "--detach takes no --out or --workers: the job runs on a cluster, which keeps its model"
+        )
+    if not (out or detach):
+        raise BadParameter("say where to save the model", param_hint="'--out'")
+    if url and workers:
+        raise InvalidInputError("give --workers or --url, not both")
+    fields = {
+        "dataset": "pending",
+        "label": label,
+        "learner": learner,
+        "params": parse_params(param or []),
+        "weight": weight,
+        "ignore": ignore or [],
+        "features": split_names(",".join(features)) if features else None,
+        "positive": positive,
+        "shard_rows": shard_rows,
+        "placement": placement,
+    }
+    request = validate(JobRequest, fields)
+    url = None if workers else configured_url(url)
+    start = find_model(init_model, url) if init_model else None
+    training = TrainRequest(data, validation, options, request, start, refresh, where, validation_where)
+    if out:
+        run_training(training, out, url, workers, as_json)
+    else:
+        _submit_detached(training, url, as_json)
 
 
-def run_training(training: TrainRequest, out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
+def run_training(training: "TrainRequest", out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
+    """Train on the cluster at `url`, or else on a temporary one. Save the model to `out`, and print the outcome."""
+    from shardfit.client.session import Session, connect
+
     files = training.list_files(with_uris=not url)
-    every_file = [file for found in files for file in found]
+    every_file = [file for of_source in files for file in of_source]
     check_destination(out, every_file)
     with ExitStack() as stack:
         if url:
             session = Session(stack.enter_context(closing(connect(url))), stack)
         else:
-            useful = 1 + sum(file.size for file in files[0]) // _BYTES_PER_WORKER
-            roots = _roots([*map(str, training.sources)], every_file)
-            cluster = stack.enter_context(temporary_cluster(workers or min(count_cores(), useful), roots))
-            client = stack.enter_context(closing(ClusterClient(cluster.url, cluster.token, cluster.revive)))
-            session = Session(client, stack, cluster.revive)
+            useful_workers = 1 + sum(file.size for file in files[0]) // _BYTES_PER_WORKER
+            readable = _readable_places([*map(str, training.sources)], every_file)
+            session = _start_temporary_cluster(stack, workers or min(count_cores(), useful_workers), readable)
         started = time.monotonic()
         datasets = training.ingest(session, files)
-        ingest_seconds, job = time.monotonic() - started, training.submit(session, datasets)
+        ingest_seconds = time.monotonic() - started
+        job = training.submit(session, datasets)
         session.on_exit(session.client.cancel, job.id)
         job = session.follow(job)
         tell_remarks(job, datasets[0].notes)
@@ -54,26 +128,46 @@ def run_training(training: TrainRequest, out: Path, url: str | None, workers: in
         with replacing(out) as file:
             file.write(session.client.download_model(model.id))
 
-    read = {count: sum(getattr(one, count) for one in datasets) for count in ("files", "parsed_files")}
+    file_count = sum(dataset.files for dataset in datasets)
+    parsed_count = sum(dataset.parsed_files for dataset in datasets)
     if as_json:
         tell(describe_task(model.task, model.params))
-        used = sum(share.pushes > 0 for share in job.workers)
-        seconds = {"ingest": ingest_seconds, **job.seconds.model_dump()}
-        metrics = job.metrics.model_dump(exclude_defaults=True)
-        outcome = {"rows": job.rows, "workers_used": used, "seconds": seconds, "metrics": metrics, **read}
-        more = {"task", "placement", "folds", "best_iteration", "notes", "warnings", *(["model"] if url else [])}
-        print_json(outcome | job.model_dump(include=more, exclude_defaults=True))
+        print_json(_outcome_json(job, ingest_seconds, file_count, parsed_count, with_model_id=bool(url)))
         return
     print_outcome(job, model)
     print(f"\nSaved the model to {out}")
     if url:
-        print(
-            f"On the cluster it is {model.id}. Of {read['files']:,} file(s), {read['parsed_files']:,} had to be parsed."
-        )
+        print(f"On the cluster it is {model.id}. Of {file_count:,} file(s), {parsed_count:,} had to be parsed.")
 
 
-def _roots(sources: list[str], files: list[SourceFile]) -> list[str]:
+def _submit_detached(training: "TrainRequest", url: str | None, as_json: bool) -> None:
+    """Submit the job, and print its id. What was uploaded stays on the cluster, since the job needs it."""
+    from shardfit.client.session import Session, connect
+
+    files = training.list_files(with_uris=False)
+    with closing(connect(url)) as client, ExitStack() as cleanup:
+        session = Session(client, cleanup)
+        datasets = training.ingest(session, files)
+        print_detached(training.submit(session, datasets), as_json)
+        cleanup.pop_all()
+
+
+def _start_temporary_cluster(stack: ExitStack, workers: int, readable: list[str]) -> "Session":
+    """Start a cluster that stops when `stack` closes, and return a session with it."""
+    from shardfit.client.rest import ClusterClient
+    from shardfit.client.session import Session
+    from shardfit_cli.launchers.local import temporary_cluster
+
+    cluster = stack.enter_context(temporary_cluster(workers, readable))
+    client = stack.enter_context(closing(ClusterClient(cluster.url, cluster.token, on_retry=cluster.revive)))
+    return Session(client, stack, restart_services=cluster.revive)
+
+
+def _readable_places(sources: list[str], files: "list[SourceFile]") -> list[str]:
     """Return what a temporary datasplit may read: the sources, their headers and tables, and where their links lead."""
+    from shardfit.formats.io.locations import is_uri, stored_at
+    from shardfit.formats.io.sources import fixed_part
+
     places = {*map(fixed_part, sources), *(file.header_name for file in files if file.header)}
     places |= {file.delta.table for file in files if file.delta}
     locations = {stored_at(file.location) for file in files}
@@ -84,8 +178,30 @@ def _roots(sources: list[str], files: list[SourceFile]) -> list[str]:
     return [*places, *{str(path.parent) for path in paths if not any(map(path.is_relative_to, roots))}]
 
 
-def print_outcome(job: Job, model: ModelInfo) -> None:
-    used = sum(share.pushes > 0 for share in job.workers)
+def _outcome_json(
+    job: Job, ingest_seconds: float, files: int, parsed_files: int, with_model_id: bool
+) -> dict[str, object]:
+    outcome = {
+        "rows": job.rows,
+        "workers_used": _count_workers_used(job),
+        "seconds": {"ingest": ingest_seconds, **job.seconds.model_dump()},
+        "metrics": job.metrics.model_dump(exclude_defaults=True),
+        "files": files,
+        "parsed_files": parsed_files,
+    }
+    from_job = {"task", "placement", "folds", "best_iteration", "notes", "warnings"}
+    if with_model_id:
+        from_job.add("model")
+    return outcome | job.model_dump(include=from_job, exclude_defaults=True)
+
+
+def _count_workers_used(job: Job) -> int:
+    return sum(share.pushes > 0 for share in job.workers)
+
+
+def print_outcome(job: Job, model: "ModelInfo") -> None:
+    """Print a finished training job's task, metrics and most important features."""
+    used = _count_workers_used(job)
     print(describe_task(model.task, model.params))
     print(f"Trained on {job.rows:,} rows with {used} worker(s) in {job.seconds.prepare + job.seconds.train:.1f} s.\n")
     if job.best_iteration is not None:

@@ -1,4 +1,4 @@
-"""The three services as child processes on this machine."""
+"""Run the three services as child processes on this machine."""
 
 import os
 import subprocess
@@ -20,24 +20,29 @@ from shardfit_service.addresses import http_url, listen
 LOOPBACK = "127.0.0.1"
 _START_SECONDS = 120
 _STOP_SECONDS = 5
-_MOST_DEATHS, _DEATHS_SECONDS = 10, 60
+_POLL_SECONDS = 0.05  # with no backoff, since a command waits for the start
+_MAX_CRASHES = 10  # of one service, within _CRASH_WINDOW_SECONDS
+_CRASH_WINDOW_SECONDS = 60
 
 
 class ServiceProcess:
-    """It watches its standard input, so it ends when this process does, however that happens."""
+    """One service's process. It watches its standard input, so it ends when this process does, however that happens."""
 
     def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
         self.name = arguments[0]
-        self._arguments, self._environment = arguments, environment
-        self._deaths: deque[float] = deque(maxlen=_MOST_DEATHS)
+        self._arguments = arguments
+        self._environment = environment
+        self._crashes: deque[float] = deque(maxlen=_MAX_CRASHES)
         self._start()
 
     def revive(self) -> None:
-        if (status := self.process.poll()) is None:
+        """Start the process again if it has stopped, unless it keeps stopping."""
+        status = self.process.poll()
+        if status is None:
             return
         self.finish(0)
-        self._deaths.append(time.monotonic())
-        if len(self._deaths) == _MOST_DEATHS and self._deaths[-1] - self._deaths[0] < _DEATHS_SECONDS:
+        self._crashes.append(time.monotonic())
+        if len(self._crashes) == _MAX_CRASHES and self._crashes[-1] - self._crashes[0] < _CRASH_WINDOW_SECONDS:
             raise ShardfitError(f"the {self.name} keeps stopping, now with status {status}")
         print(f"The {self.name} stopped with status {status}, and is starting again.", file=sys.stderr)
         self._start()
@@ -58,6 +63,7 @@ class ServiceProcess:
             self.process.stdin.close()
 
     def finish(self, seconds: float) -> None:
+        """Ask the process to stop, and kill it after this many seconds."""
         self.ask_to_stop()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)
@@ -66,12 +72,14 @@ class ServiceProcess:
 
 
 def choose_ports(host: str, port: int) -> tuple[int, int]:
-    """The aggregator's, which must be free, and datasplit's."""
+    """Return the aggregator's port, after checking that it is free, and a free one for datasplit. 0 means any."""
     with listen(host, port) as outer, listen(LOOPBACK, 0) as inner:
         return outer.getsockname()[1], inner.getsockname()[1]
 
 
 class LocalCluster:
+    """An aggregator, a datasplit and some workers, each in a process of its own."""
+
     count_cores = staticmethod(count_cores)
 
     def __init__(self, token: str | None, environment: Mapping[str, str]) -> None:
@@ -91,7 +99,7 @@ class LocalCluster:
         port: int = 0,
         allow_write: Sequence[str] = (),
     ) -> None:
-        """Returns once every service answers. Only the aggregator listens on `host`."""
+        """Start the services, and return once all of them answer. Only the aggregator listens on `host`."""
         port, datasplit_port = choose_ports(host, port)
         self.url = http_url({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port)
         self.datasplit_url = http_url(LOOPBACK, datasplit_port)
@@ -107,11 +115,12 @@ class LocalCluster:
         self._await_ready()
 
     def revive(self) -> None:
+        """Restart any service that has stopped."""
         for child in (*self._servers, *self._workers):
             child.revive()
 
     def _check_start(self) -> None:
-        """The cluster can do without a worker, but not without all, or either of the other services."""
+        """Raise an error if the aggregator, datasplit or every worker has stopped. Fewer workers will do."""
         ended = [child for child in self._servers if child.process.poll() is not None]
         if not ended and self._workers and all(child.process.poll() is not None for child in self._workers):
             ended = self._workers
@@ -119,6 +128,7 @@ class LocalCluster:
             raise ShardfitError(f"the {ended[0].name} stopped with status {ended[0].process.returncode}")
 
     def stop(self, seconds: float = _STOP_SECONDS) -> None:
+        """Stop the workers, and then the services that they call."""
         for children in (self._workers, self._servers):
             for child in children:
                 child.ask_to_stop()
@@ -132,7 +142,7 @@ class LocalCluster:
             closing(Connection(self.datasplit_url, None)) as datasplit,
         ):
             while time.monotonic() < deadline:
-                time.sleep(0.05)
+                time.sleep(_POLL_SECONDS)
                 self._check_start()
                 alive = sum(child.process.poll() is None for child in self._workers)
                 with suppress(UnavailableError):
@@ -143,7 +153,7 @@ class LocalCluster:
 
 @contextmanager
 def temporary_cluster(workers: int, allow: Sequence[str]) -> Iterator[LocalCluster]:
-    """With a token of its own, so that other users of this machine cannot read the data through it."""
+    """Run a cluster with temporary state. Its own token keeps this machine's other users from reading the data."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SHARDFIT_")}
     cluster = LocalCluster(token_urlsafe(), environment | {"SHARDFIT_LOG_LEVEL": "error"})
     with ExitStack() as stack:

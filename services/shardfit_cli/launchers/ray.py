@@ -1,4 +1,4 @@
-"""The three services as Ray actors. They last as long as the command that made them."""
+"""Run the three services as Ray actors, which last as long as the command that made them."""
 
 import logging
 import os
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, ShardfitError, UnavailableError, quoted
-from shardfit.formats.io.remote import is_uri
-from shardfit.transport.connection import is_loopback
+from shardfit.formats.io.locations import is_uri
+from shardfit.transport.address import is_loopback
 from shardfit_cli.launchers.local import LOOPBACK, choose_ports
 from shardfit_service.addresses import http_url
 
@@ -20,7 +20,7 @@ _ANY_ADDRESS = ("0.0.0.0", "::")
 
 
 def connect(address: str) -> Any:
-    """Returns the `ray` module."""
+    """Join a Ray cluster, and return the `ray` module."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -36,15 +36,16 @@ def connect(address: str) -> Any:
 
 
 def resize(address: str, port: int, workers: int) -> None:
+    """Tell the `shardfit up --ray` that has this port how many workers to run."""
     ray = connect(address)
     try:
-        ray.get(ray.get_actor(_name_size(port)).put.remote(workers))
+        ray.get(ray.get_actor(_count_actor_name(port)).put.remote(workers))
     except ValueError:
         raise NotFoundError(f"no `shardfit up --ray` runs there with port {port}") from None
 
 
 class RayCluster:
-    """The aggregator and datasplit stay on this node, where their state is. Ray spreads the workers."""
+    """A cluster on Ray. The aggregator and datasplit stay on this node, with their state. Ray spreads the workers."""
 
     def __init__(self, address: str) -> None:
         self.url = ""
@@ -61,6 +62,7 @@ class RayCluster:
     def start(
         self, workers: int, state: Path, allow: Sequence[str], host: str, port: int, allow_write: Sequence[str]
     ) -> None:
+        """Start the aggregator and datasplit, wait until they listen, and then ask Ray for the workers."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         from shardfit_cli.launchers.ray_actors import ServiceActor, WorkerCountActor  # loads FastAPI
@@ -71,15 +73,22 @@ class RayCluster:
         port, datasplit_port = choose_ports(host, port)
         own_address = ray.util.get_node_ip_address() if host in _ANY_ADDRESS else host
         self.url = http_url(own_address, port)
-        worker_host = LOOPBACK if is_loopback(own_address) else _ANY_ADDRESS[":" in own_address]
-        self._worker = {"host": worker_host, "port": 0, "aggregator": self.url, "advertise": None, "threads": 1}
-        here: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
-        here["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
+        self._worker_settings = {
+            "host": _worker_host(own_address),
+            "port": 0,
+            "aggregator": self.url,
+            "advertise": None,
+            "threads": 1,
+        }
+        on_this_node: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
+        on_this_node["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
             ray.get_runtime_context().get_node_id(), soft=False
         )
         try:
-            self._size = (
-                ray.remote(WorkerCountActor).options(name=_name_size(port), max_task_retries=-1, **here).remote()
+            self._worker_count = (
+                ray.remote(WorkerCountActor)
+                .options(name=_count_actor_name(port), max_task_retries=-1, **on_this_node)
+                .remote()
             )
         except ValueError:
             raise ConflictError(f"another `shardfit up` has port {port} on this Ray cluster") from None
@@ -91,42 +100,50 @@ class RayCluster:
         for name, fields in servers.items():
             fields |= {"host": host, "state": state.resolve() / name}
             environment = self._environment | (_variables("AWS_") if name == "datasplit" else {})
-            self._servers.append(ray.remote(ServiceActor).options(**here).remote(name, fields, environment))
+            self._servers.append(ray.remote(ServiceActor).options(**on_this_node).remote(name, fields, environment))
         try:
             ray.get([server.check.remote() for server in self._servers])
         except ray.exceptions.RayError as error:
             raise ShardfitError(f"a service did not start: {str(error).strip().splitlines()[-1]}") from None
-        self._worker_kind = ray.remote(ServiceActor).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
+        self._worker_class = ray.remote(ServiceActor).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
         self._resize(workers)
 
     def revive(self) -> None:
-        """Ray restarts what dies, so this only follows `shardfit scale`."""
-        if (wanted := self._ray.get(self._size.get.remote())) not in (None, len(self._workers)):
+        """Apply the latest `shardfit scale`. Ray itself restarts what dies."""
+        wanted = self._ray.get(self._worker_count.get.remote())
+        if wanted not in (None, len(self._workers)):
             self._resize(wanted)
             print(f"There are now {wanted} worker(s), as far as Ray has room.", file=sys.stderr)
 
     def stop(self) -> None:
         with suppress(self._ray.exceptions.RayError):
-            self._end(self._workers)
-            self._end(self._servers)
+            self._stop_actors(self._workers)
+            self._stop_actors(self._servers)
         self._ray.shutdown()
 
     def _resize(self, count: int) -> None:
-        self._end(self._workers[count:])
+        self._stop_actors(self._workers[count:])
         del self._workers[count:]
         self._workers += [
-            self._worker_kind.remote("worker", self._worker, self._environment)
+            self._worker_class.remote("worker", self._worker_settings, self._environment)
             for _ in range(len(self._workers), count)
         ]
 
-    def _end(self, actors: list[Any]) -> None:
+    def _stop_actors(self, actors: list[Any]) -> None:
         if actors:
             self._ray.wait([actor.stop.remote() for actor in actors], num_returns=len(actors), timeout=_STOP_SECONDS)
         for actor in actors:
             self._ray.kill(actor)
 
 
-def _name_size(port: int) -> str:
+def _worker_host(aggregator_address: str) -> str:
+    """Return where workers listen: on loopback if the aggregator does, or else on every address of its family."""
+    if is_loopback(aggregator_address):
+        return LOOPBACK
+    return "::" if ":" in aggregator_address else "0.0.0.0"
+
+
+def _count_actor_name(port: int) -> str:
     return f"workers-{port}"
 
 
@@ -135,5 +152,5 @@ def _variables(prefix: str) -> dict[str, str]:
 
 
 def _absolute(place: str) -> str:
-    """An actor has another working folder."""
+    """Make a path absolute, since an actor has another working folder."""
     return place if is_uri(place) else str(Path(place).resolve())

@@ -1,4 +1,4 @@
-"""What Ray runs. Every node needs the same release of shardfit installed."""
+"""The actors that Ray runs. Every node needs the same release of shardfit installed."""
 
 import os
 import threading
@@ -19,7 +19,7 @@ _STOP_SECONDS = 5
 
 
 class ServiceActor:
-    """It runs in the actor's own process, so that Ray restarts it if either dies."""
+    """One service. It runs in the actor's own process, so that Ray restarts it if either dies."""
 
     def __init__(self, name: str, fields: dict[str, Any], environment: Mapping[str, str]) -> None:
         reuse_freed_memory()
@@ -30,10 +30,10 @@ class ServiceActor:
         self._thread.start()
 
     def check(self) -> None:
-        """Answers once it listens."""
+        """Do nothing. Ray answers this call only once the service listens."""
 
     def stop(self) -> None:
-        """A worker hands its shards over."""
+        """Stop the service in good order, so that a worker hands its shards over."""
         self._is_stopping = True
         self._server.stop()
         self._thread.join(_STOP_SECONDS)
@@ -47,7 +47,7 @@ class ServiceActor:
 
 
 class WorkerCountActor:
-    """How many workers there should be. `shardfit scale` finds it by name."""
+    """Holds how many workers there should be. `shardfit scale` finds it by name."""
 
     def __init__(self) -> None:
         self._workers: int | None = None
