@@ -1,3 +1,5 @@
+"""Builds the aggregator: makes its services, and mounts their routes."""
+
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -10,19 +12,24 @@ from shardfit.messages.streams import ExampleRows
 from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator import dashboard
 from shardfit_aggregator.cluster import routes as cluster_routes
+from shardfit_aggregator.cluster.dispatch import WorkerClient
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs import routes as job_routes
+from shardfit_aggregator.jobs.context import JobContext
 from shardfit_aggregator.jobs.pins import keep_pinned
 from shardfit_aggregator.jobs.service import Jobs
 from shardfit_aggregator.models import alias_routes
 from shardfit_aggregator.models import routes as model_routes
 from shardfit_aggregator.models.registry import Models
 from shardfit_aggregator.proxy import ToDatasplit, ToWorker
+from shardfit_aggregator.scoring.service import ScoringJobs
 from shardfit_aggregator.stores import routes as store_routes
 from shardfit_aggregator.stores.service import Stores
 from shardfit_aggregator.streams import routes as stream_routes
-from shardfit_aggregator.streams.hosts import Hosts
+from shardfit_aggregator.streams.hosts import StreamHosts
 from shardfit_aggregator.streams.service import Streams
+from shardfit_aggregator.training import routes as training_routes
+from shardfit_aggregator.training.service import TrainingJobs
 from shardfit_service.app import make_app
 from shardfit_service.model_cache import ScorerCache
 from shardfit_service.routes.datasets import dataset_routes
@@ -39,28 +46,41 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        workers = Workers(settings.lease_seconds)
+        worker_client = WorkerClient(workers, datasplit.http)  # that client carries the cluster's token
+        models = Models(settings.state / "models", records)
+        context = JobContext(records, datasplit, workers, models, settings.checkpoint_seconds)
+        training = TrainingJobs(context, settings.max_running_jobs)
+        jobs = Jobs(records, {"training": training, "scoring": ScoringJobs(context, worker_client)})
+        stores = Stores(Place("store", settings.state, records), settings.max_store_bytes)
+        hosts = StreamHosts(workers, worker_client)
+        streams = Streams(Place("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
+
         app.state.datasplit = datasplit
-        workers = app.state.workers = Workers(settings.lease_seconds)
-        models = app.state.models = Models(settings.state / "models", records)
+        app.state.workers = workers
+        app.state.models = models
         app.state.scorers = ScorerCache(lambda model: models.path(model).read_bytes())
-        jobs = app.state.jobs = Jobs(records, datasplit, workers, models, settings)
-        app.state.stores = Stores(Place("store", settings.state, records), settings.max_store_bytes)
-        hosts = Hosts(workers, datasplit.http)  # that client carries the cluster's token
-        app.state.streams = Streams(Place("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
+        app.state.job_context = context
+        app.state.training = training
+        app.state.jobs = jobs
+        app.state.stores = stores
+        app.state.streams = streams
         app.state.metrics.gauge("workers", "Live workers", lambda: len(workers.live()))
         app.state.metrics.gauge("jobs", "Jobs", lambda: Counter(job.state for job in jobs.all()), "state")
-        app.state.metrics.gauge("stores", "Parameter stores", lambda: len(app.state.stores.all()))
-        app.state.metrics.gauge("streams", "Live learners", lambda: len(app.state.streams.all()))
-        chores = [asyncio.create_task(keep_pinned(jobs, datasplit)), asyncio.create_task(workers.keep_time())]
+        app.state.metrics.gauge("stores", "Parameter stores", lambda: len(stores.all()))
+        app.state.metrics.gauge("streams", "Live learners", lambda: len(streams.all()))
+
+        background = [asyncio.create_task(keep_pinned(jobs, context)), asyncio.create_task(workers.keep_time())]
         yield
-        for chore in chores:
-            chore.cancel()
+        for task in background:
+            task.cancel()
         await jobs.close()
         await datasplit.close()
         await asyncio.to_thread(records.close)
 
     routers = [
-        cluster_routes.internal,  # first, since routes are tried in order and rounds are the commonest call
+        training_routes.router,  # first, since routes are tried in order and rounds are the commonest call
+        cluster_routes.internal,
         store_routes.router,
         stream_routes.router,
         cluster_routes.public,

@@ -36,7 +36,7 @@ class ToWorker(APIRoute):
 async def _ask_datasplit(request: Request) -> Response:
     state = request.app.state
     if request.method == "DELETE":
-        state.jobs.check_unused(request.path_params.get("dataset"))
+        state.jobs.check_dataset_unused(request.path_params.get("dataset"))
     body = stream_body(request, sys.maxsize) if request.method in ("POST", "PUT") else b""
     return await _forward(request, state.datasplit.url, body, httpx.Timeout(None, connect=5))  # an upload is read first
 

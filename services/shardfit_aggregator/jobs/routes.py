@@ -21,13 +21,13 @@ _JSON_LINES = "application/x-ndjson"
 @router.post("", status_code=201)
 async def submit_job(jobs: AllJobs, request: JobRequest, idempotency_key: Key = None) -> Job:
     """With the Idempotency-Key of a job that exists, answers with that job."""
-    return await jobs.submit(request, idempotency_key)
+    return await jobs.submit("training", request, idempotency_key)
 
 
 @router.post("/scoring", status_code=201)
 async def submit_scoring_job(jobs: AllJobs, request: ScoringRequest, idempotency_key: Key = None) -> Job:
     """Scores a table over the workers, into part files in the order of its rows."""
-    return await jobs.submit_scoring(request, idempotency_key)
+    return await jobs.submit("scoring", request, idempotency_key)
 
 
 @router.get("")

@@ -1,87 +1,95 @@
-"""The workers that host streams. Each hosting has a lease, and one that has been given up is never called again."""
+"""Leases streams to the workers that host them, and makes the calls to those workers."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
-
 from shardfit.errors import ConflictError, ShardfitError, UnavailableError
 from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.codec import decode
 from shardfit.messages.streams import Answers, Batch
-from shardfit.transport.connection import check, map_transport_errors
+from shardfit.transport.retry import retry_async
+from shardfit_aggregator.cluster.dispatch import WorkerClient, least_loaded
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_service.storage.documents import new_id
 
-_LOOK_SECONDS = 0.1
-_TIMEOUT = httpx.Timeout(None, connect=2)  # a silent worker loses its lease instead
+_LONGEST_PAUSE_SECONDS = 0.1  # looking for a worker costs nothing, and a sender is waiting
 
 
 @dataclass(frozen=True)
-class Lease:
+class StreamLease:
+    """One hosting of a stream by a worker. Once it is released, its id is never called again."""
+
     id: str
     worker: WorkerInfo
 
 
-class Hosts:
-    def __init__(self, workers: Workers, http: httpx.AsyncClient) -> None:
-        self._workers, self._http = workers, http
-        self._leases: dict[str, Lease] = {}
+class StreamHosts:
+    """The leases of all streams."""
 
-    async def lease(self, avoided: Collection[str]) -> Lease:
-        """Of the worker that hosts fewest. It waits as long as workers take to find a restarted aggregator."""
-        for _ in range(1 + int(self._workers.lease_seconds / _LOOK_SECONDS)):
-            if willing := [worker for worker in self._workers.live() if worker.id not in avoided]:
-                hosted = Counter(lease.worker.id for lease in self._leases.values())
-                lease = Lease(new_id("lease"), min(willing, key=lambda worker: hosted[worker.id]))
-                self._leases[lease.id] = lease
-                return lease
-            await asyncio.sleep(_LOOK_SECONDS)
-        raise UnavailableError("no worker is there to host the stream")
+    def __init__(self, workers: Workers, client: WorkerClient) -> None:
+        self._workers = workers
+        self._client = client
+        self._leases: dict[str, StreamLease] = {}
 
-    def is_live(self, lease: Lease) -> bool:
-        return any(worker.id == lease.worker.id for worker in self._workers.live())
+    async def lease(self, avoided: Collection[str]) -> StreamLease:
+        """Return a new lease on the worker that hosts the fewest streams, apart from those in `avoided`.
 
-    def give_up(self, lease: Lease) -> None:
+        If there is none, wait as long as workers take to find a restarted aggregator.
+        """
+
+        async def attempt() -> StreamLease:
+            candidates = [worker for worker in self._workers.live() if worker.id not in avoided]
+            if not candidates:
+                raise UnavailableError("no worker is there to host the stream")
+            worker = least_loaded(candidates, (lease.worker.id for lease in self._leases.values()))
+            lease = StreamLease(new_id("lease"), worker)
+            self._leases[lease.id] = lease
+            return lease
+
+        return await retry_async(
+            attempt, self._workers.lease_seconds, sleep=lambda pause: asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
+        )
+
+    def is_live(self, lease: StreamLease) -> bool:
+        return self._workers.is_live(lease.worker.id)
+
+    def release(self, lease: StreamLease) -> None:
         del self._leases[lease.id]
 
     def fenced(self, leases: Collection[str]) -> list[str]:
-        """Those of a worker's that it should drop."""
+        """Return those of a worker's leases that have been released, and that it should drop."""
         return [lease for lease in leases if lease not in self._leases]
 
-    async def begin(self, lease: Lease, model: bytes, weight: str | None) -> None:
+    async def begin(self, lease: StreamLease, model: bytes, weight: str | None) -> None:
+        """Have the worker host a learner that starts from this model file. `weight` names the weights' column."""
         await self._call(lease, "PUT", "", content=model, params={"weight": weight})
 
-    async def stage(self, lease: Lease, batch: Batch) -> str | None:
-        """Its key, unless that fails. The batch is then sent in its turn."""
+    async def stage(self, lease: StreamLease, batch: Batch) -> str | None:
+        """Send a batch ahead of its turn, so that the host parses it while it learns an earlier one.
+
+        Return the key to give to `answer`, or None if that failed. The batch is then sent in its turn.
+        """
         with suppress(ShardfitError):
             key = new_id("batch")
             await self._call(lease, "PUT", f"/batches/{key}", content=batch.content, params={"form": batch.form})
             return key
         return None
 
-    async def answer(self, lease: Lease, batch: Batch, staged: str | None = None) -> Answers:
+    async def answer(self, lease: StreamLease, batch: Batch, staged: str | None = None) -> Answers:
+        """Have the host predict the batch, and learn it if `batch.learn`. `staged` is a key from `stage`."""
         query = {"form": batch.form, "learn": batch.learn, "partial": batch.partial}
         if staged:
-            with suppress(ConflictError):  # it was with an earlier host
+            with suppress(ConflictError):  # it was staged with an earlier host
                 return decode(Answers, await self._call(lease, "POST", "/batches", params=query | {"staged": staged}))
         return decode(Answers, await self._call(lease, "POST", "/batches", content=batch.content, params=query))
 
-    async def save(self, lease: Lease) -> bytes:
+    async def fetch_model(self, lease: StreamLease) -> bytes:
+        """Return the model file of all that the host has learned."""
         return await self._call(lease, "GET", "/model")
 
-    async def _call(self, lease: Lease, method: str, path: str, **options: Any) -> bytes:
-        url = f"{lease.worker.url.rstrip('/')}/internal/streams/{lease.id}{path}"
-        calling = asyncio.ensure_future(self._http.request(method, url, timeout=_TIMEOUT, **options))
-        try:
-            while not (await asyncio.wait([calling], timeout=_LOOK_SECONDS))[0]:
-                if not self.is_live(lease):
-                    raise UnavailableError(f"{lease.worker.id} was lost")
-        finally:
-            calling.cancel()
-        with map_transport_errors(lease.worker.url):
-            return check(calling.result()).content
+    async def _call(self, lease: StreamLease, method: str, path: str, **options: Any) -> bytes:
+        response = await self._client.send(lease.worker, method, f"/internal/streams/{lease.id}{path}", **options)
+        return response.content

@@ -8,7 +8,7 @@ from shardfit.messages.streams import StreamInfo, StreamSettings
 from shardfit.streams.dedup import DedupLog, SavedDedupLog
 from shardfit.streams.initial_model import check_match, open_model
 from shardfit_aggregator.models.registry import Models
-from shardfit_aggregator.streams.hosts import Hosts
+from shardfit_aggregator.streams.hosts import StreamHosts
 from shardfit_aggregator.streams.log import StreamLog, StreamRecord
 from shardfit_aggregator.streams.stream import LiveStream
 from shardfit_service.storage.snapshot_log import Place
@@ -17,7 +17,7 @@ MAX_STREAMS = 1000
 
 
 class Streams:
-    def __init__(self, place: Place, hosts: Hosts, models: Models, log_bytes: int) -> None:
+    def __init__(self, place: Place, hosts: StreamHosts, models: Models, log_bytes: int) -> None:
         self.hosts = hosts
         self._place, self._models, self._log_bytes = place, models, log_bytes
         self._naming = asyncio.Lock()

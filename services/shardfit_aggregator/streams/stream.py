@@ -22,8 +22,9 @@ from shardfit.errors import (
 )
 from shardfit.messages.streams import MAX_STAGED, Answers, Batch, StreamInfo
 from shardfit.streams.dedup import BatchId, DedupLog, Receipt
+from shardfit_aggregator.cluster.crash_counter import MAX_CRASHES, CrashCounter
 from shardfit_aggregator.condition import Signal
-from shardfit_aggregator.streams.hosts import Hosts, Lease
+from shardfit_aggregator.streams.hosts import StreamHosts, StreamLease
 from shardfit_aggregator.streams.log import StreamLog
 
 _log = logging.getLogger("shardfit.aggregator")
@@ -32,14 +33,13 @@ Reply = TypeVar("Reply")
 
 _TURN_SECONDS = 10
 _STAGED_BYTES = 1 << 16  # a smaller batch is read sooner than a second call is made
-_ATTEMPTS = 3  # so that one batch cannot take down every worker
 
 
 class LiveStream:
-    def __init__(self, log: StreamLog, dedup: DedupLog, hosts: Hosts, log_bytes: int) -> None:
+    def __init__(self, log: StreamLog, dedup: DedupLog, hosts: StreamHosts, log_bytes: int) -> None:
         self.record = log.record
         self._log, self._dedup, self._hosts, self._log_bytes = log, dedup, hosts, log_bytes
-        self._lease: Lease | None = None
+        self._lease: StreamLease | None = None
         self._lock = asyncio.Lock()
         self._learned = Signal()
         self._waiting = 0
@@ -73,7 +73,7 @@ class LiveStream:
         async with self._lock:
             await asyncio.to_thread(self._log.erase)
             self._is_erased = True
-            self._give_up()
+            self._release_host()
 
     async def _await_turn(self, batch_id: BatchId) -> None:
         await self._learned.wait(lambda: not self._dedup.is_early(batch_id), _TURN_SECONDS)
@@ -97,31 +97,32 @@ class LiveStream:
             preparing.result()
             await asyncio.to_thread(self._log.commit, batch, receipt)
         except BaseException:
-            self._give_up()
+            self._release_host()
             raise
         self._dedup.add(receipt)
         self._learned.notify()
         return receipt.answers
 
     async def _answer(self, batch: Batch, staged: str | None) -> Answers:
-        return await self._ask(lambda lease: self._hosts.answer(lease, batch, staged))
+        return await self._call_host(lambda lease: self._hosts.answer(lease, batch, staged))
 
     async def _snapshot(self) -> bytes:
-        model = await self._ask(self._hosts.save)
+        model = await self._call_host(self._hosts.fetch_model)
         await asyncio.to_thread(self._log.begin, model, self._dedup)
         return model
 
-    async def _ask(self, call: Callable[[Lease], Awaitable[Reply]]) -> Reply:
+    async def _call_host(self, call: Callable[[StreamLease], Awaitable[Reply]]) -> Reply:
         if self._is_erased:
             raise NotFoundError(f"stream {quoted(self.record.name)} was deleted")
         if self._lease and not self._hosts.is_live(self._lease):
-            self._give_up()
+            self._release_host()
         lost: list[str] = []
-        for _ in range(_ATTEMPTS):
+        crashes = CrashCounter()
+        while True:
             lease = self._lease or await self._hosts.lease(lost)
             try:
                 if self._lease is None:
-                    await self._build(lease)
+                    await self._rebuild_host(lease)
                 with suppress(NotFoundError):  # the worker has dropped it
                     return await call(lease)
             except (InvalidInputError, TooLargeError):  # which change no host
@@ -130,12 +131,13 @@ class LiveStream:
                 _log.warning("stream %s has lost its host: %s", self.record.name, error)
                 lost.append(lease.worker.id)
             except BaseException:
-                self._give_up()
+                self._release_host()
                 raise
-            self._give_up()
-        raise ShardfitError(f"{_ATTEMPTS} hosts in a row were lost: the stream may need more memory than they have")
+            self._release_host()
+            crashes.note_crash()
+            crashes.check(f"{MAX_CRASHES} hosts in a row were lost", culprit="the stream")
 
-    async def _build(self, lease: Lease) -> None:
+    async def _rebuild_host(self, lease: StreamLease) -> None:
         self._lease = lease
         try:
             history = await asyncio.to_thread(self._log.load)
@@ -145,9 +147,9 @@ class LiveStream:
         except (InvalidInputError, TooLargeError) as error:
             raise ShardfitError(f"the stream cannot be rebuilt from its log: {error}") from None
 
-    def _give_up(self) -> None:
+    def _release_host(self) -> None:
         if self._lease:
-            self._hosts.give_up(self._lease)
+            self._hosts.release(self._lease)
         self._lease = None
 
 

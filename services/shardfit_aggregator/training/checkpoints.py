@@ -1,6 +1,7 @@
-"""A job's checkpoint and its steps, on disk. Calls block."""
+"""Keeps a training job's latest checkpoint, and the steps up to it, in the state folder."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from shardfit._version import __version__
 from shardfit.errors import InvalidInputError, TooLargeError
@@ -9,45 +10,62 @@ from shardfit.training.coordinator import JobRecord
 from shardfit.training.protocol import Checkpoint, Step
 from shardfit_service.storage.documents import Entry, Records
 
-# Raise it when a learner would go on differently from the same checkpoint. Unfinished jobs then begin again.
+# Raise it when a learner would continue differently from the same checkpoint. Unfinished jobs then begin again.
 CHECKPOINT_VERSION = 2
 
 _FORMAT = f"{CHECKPOINT_VERSION}/{__version__}"
 
 
-class _Stored(Message):
+class SavedJob(NamedTuple):
+    """All that is needed to resume a job: a checkpoint, and every step up to its version."""
+
+    checkpoint: Checkpoint
+    steps: list[Message]
+
+
+class _StoredCheckpoint(Message):
     format: str
     checkpoint: Checkpoint
 
 
-class _Steps(Message):
+class _StoredSteps(Message):
+    """The steps between two checkpoints."""
+
     steps: list[Step]
 
 
 class Checkpoints:
+    """One job's checkpoint on disk. Every call blocks."""
+
     def __init__(self, job: str, records: Records) -> None:
         self._records = records
-        self._latest, self._steps = f"checkpoint/{job}", f"steps/{job}"
+        self._checkpoint_collection = f"checkpoint/{job}"
+        self._steps_collection = f"steps/{job}"
         self._saved_steps = 0
 
-    def load(self) -> tuple[Checkpoint, list[Message]] | None:
-        with suppress(InvalidInputError):  # it is of another release
-            for stored in self._records.all(self._latest, _Stored, ARROW):
-                steps = [step for run in self._records.all(self._steps, _Steps, ARROW) for step in run.steps]
+    def load(self) -> SavedJob | None:
+        """Return what was saved. If that is incomplete or of another release, erase it and return None."""
+        with suppress(InvalidInputError):  # another release's fields
+            for stored in self._records.all(self._checkpoint_collection, _StoredCheckpoint, ARROW):
+                groups = self._records.all(self._steps_collection, _StoredSteps, ARROW)
+                steps = [step for group in groups for step in group.steps]
                 if stored.format == _FORMAT and len(steps) == stored.checkpoint.version + 1:
                     self._saved_steps = len(steps)
-                    return stored.checkpoint, steps
+                    return SavedJob(stored.checkpoint, steps)
         self.erase()
         return None
 
     def save(self, checkpoint: Checkpoint, record: JobRecord) -> None:
-        entries: list[Entry] = [(self._latest, "", _Stored(format=_FORMAT, checkpoint=checkpoint))]
-        if steps := record.steps(self._saved_steps, checkpoint.version):
-            entries.append((self._steps, str(self._saved_steps), _Steps(steps=steps)))
+        """Write the checkpoint and the steps since the last one, in one transaction."""
+        stored = _StoredCheckpoint(format=_FORMAT, checkpoint=checkpoint)
+        entries: list[Entry] = [(self._checkpoint_collection, "", stored)]
+        steps = record.steps(self._saved_steps, checkpoint.version)
+        if steps:
+            entries.append((self._steps_collection, str(self._saved_steps), _StoredSteps(steps=steps)))
         with suppress(TooLargeError):  # the earlier checkpoint still serves
             self._records.put(entries, ARROW)
             self._saved_steps += len(steps)
 
     def erase(self) -> None:
-        self._records.delete(self._steps)
-        self._records.delete(self._latest)
+        self._records.delete(self._steps_collection)
+        self._records.delete(self._checkpoint_collection)

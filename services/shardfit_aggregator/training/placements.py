@@ -1,24 +1,33 @@
-"""The calls of a running job, which is spread over the workers or kept inside one."""
+"""Answers the workers' calls for a running job, which is either spread over the workers or kept inside one."""
 
 import asyncio
-from collections import Counter
 
+from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.training.coordinator import STEP_KEY, Coordinator
 from shardfit.training.protocol import ProgressReply, ProgressReport, ResumeState, RoundReply, RoundRequest
 from shardfit.training.single import SingleJobState
-from shardfit_aggregator.training.run import Training
+from shardfit_aggregator.cluster.dispatch import least_loaded
+from shardfit_aggregator.training.checkpoints import SavedJob
+from shardfit_aggregator.training.run import TrainingRun
 
-_NOT_YET_SECONDS = 10
+_LONG_POLL_SECONDS = 10  # after this, a worker gets a reply with no news, and asks again
 
 
-class SpreadTraining(Training[Coordinator]):
+class SpreadTraining(TrainingRun[Coordinator]):
+    """A job whose shards are on every live worker, and whose update half runs in the aggregator."""
+
+    @staticmethod
+    def make_record(plan: Plan, saved: SavedJob | None, epoch: int) -> Coordinator:
+        return Coordinator.resume(saved.checkpoint, saved.steps, epoch) if saved else Coordinator(plan, epoch)
+
     async def pushpull(self, request: RoundRequest) -> RoundReply:
-        """Counts the push, and waits for the next step, or for a reason not to."""
+        """Count a worker's statistics, and reply once there is a next step or its leases change."""
         coordinator = self._record
-        if pushes := coordinator.admit(request):
-            self._note_push(request)
+        pushes = coordinator.admit(request)
+        if pushes:
+            self._count_push(request)
         coordinator.store.push(pushes)
         for update in coordinator.store.take_due():
             # Not awaited here, so an update outlives a caller that hangs up.
@@ -27,10 +36,11 @@ class SpreadTraining(Training[Coordinator]):
         def has_news() -> bool:
             return self._stopped or coordinator.version > request.version or coordinator.has_changed_leases(request)
 
-        await self._changed.wait(has_news, _NOT_YET_SECONDS)
+        await self._changed.wait(has_news, _LONG_POLL_SECONDS)
         if self._stopped:
             return RoundReply(steps=[], leased=[], wanted=[], finished=True)
-        if (reply := coordinator.reply(request)).wanted:
+        reply = coordinator.reply(request)
+        if reply.wanted:
             self.crashes.note_work(request.worker)
         return reply
 
@@ -38,6 +48,7 @@ class SpreadTraining(Training[Coordinator]):
         self._record.close()
 
     def _publish(self, updating: asyncio.Future[Message]) -> None:
+        """Make the learner's next step available, and wake the workers that wait for it."""
         if updating.exception():
             self._failure = updating.exception()
         elif not self._stopped:
@@ -45,18 +56,24 @@ class SpreadTraining(Training[Coordinator]):
         self._changed.notify()
 
 
-class SingleTraining(Training[SingleJobState]):
-    def is_for(self, worker: str) -> bool:
+class SingleTraining(TrainingRun[SingleJobState]):
+    """A job that one worker, its host, runs alone. The aggregator keeps its progress so that another can take over."""
+
+    @staticmethod
+    def make_record(plan: Plan, saved: SavedJob | None, epoch: int) -> SingleJobState:
+        return SingleJobState.resume(saved.checkpoint, saved.steps, epoch) if saved else SingleJobState(plan, epoch)
+
+    def uses(self, worker: str) -> bool:
         return self._context.hosts.get(self._journal.job.id) == worker
 
     def resume_state(self, worker: str, epoch: int) -> ResumeState:
-        resume_state = self._record.resume_state(worker, epoch)
+        state = self._record.resume_state(worker, epoch)
         self.crashes.note_work(worker)
-        return resume_state
+        return state
 
     def on_progress(self, progress: ProgressReport) -> ProgressReply:
         self._record.on_progress(progress)
-        self._note_push(progress)
+        self._count_push(progress)
         self.crashes.note_work(progress.worker)
         self._changed.notify()
         return ProgressReply(checkpoint_budget_bytes=self._record.checkpoint_budget_bytes)
@@ -65,13 +82,21 @@ class SingleTraining(Training[SingleJobState]):
         self._context.hosts.pop(self._journal.job.id, None)
 
     def _choose_workers(self, live: set[str]) -> set[str]:
-        """It stays where it is, or goes to the worker with the fewest such jobs, of those that can hold it."""
-        hosts, job, plan = self._context.hosts, self._journal.job.id, self._record.plan
-        budgets = {worker.id: worker.memory_bytes for worker in self._context.workers.live() if worker.id in live}
-        if not (chosen := live.intersection(self._holders)) and budgets:
-            loads, need = Counter(hosts.values()), find_learner(plan.learner).count_bytes(plan)
-            chosen = {min(budgets, key=lambda worker: (budgets[worker] < need, loads[worker]))}
-        if chosen and hosts.get(job) not in chosen:
-            (hosts[job],) = chosen
+        """Return the job's host, if it can have one. The job stays where it is while that worker lives."""
+        host = next((worker for worker in self._holders if worker in live), None) or self._find_host(live)
+        if host is None:
+            return set()
+        if not self.uses(host):
+            self._context.hosts[self._journal.job.id] = host
             self._context.assignments_changed.notify()
-        return chosen
+        return {host}
+
+    def _find_host(self, live: set[str]) -> str | None:
+        """Return the worker with the fewest single jobs, preferring those whose memory can hold this one."""
+        candidates = [worker for worker in self._context.workers.live() if worker.id in live]
+        if not candidates:
+            return None
+        plan = self._record.plan
+        needed_bytes = find_learner(plan.learner).count_bytes(plan)
+        large_enough = [worker for worker in candidates if worker.memory_bytes >= needed_bytes]
+        return least_loaded(large_enough or candidates, self._context.hosts.values()).id

@@ -1,0 +1,153 @@
+"""Scoring jobs, from asking datasplit for their rows to sealing their output."""
+
+import asyncio
+import logging
+import time
+from functools import partial, reduce
+
+from shardfit.errors import InvalidInputError, ShardfitError
+from shardfit.messages.codec import Message
+from shardfit.messages.jobs import DataUsed, Job, Layout, Output, Scored, ScoringRequest, WorkerShare
+from shardfit.scoring.inputs import InputSchema
+from shardfit.scoring.protocol import ScorePartRequest, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
+from shardfit_aggregator.cluster.dispatch import WorkerClient
+from shardfit_aggregator.jobs.admission import AdmissionQueue
+from shardfit_aggregator.jobs.context import JobContext, wait_for_datasplit
+from shardfit_aggregator.jobs.journal import Journal
+from shardfit_aggregator.jobs.kind import JobKind
+from shardfit_aggregator.scoring.dispatcher import PartDispatcher
+
+_log = logging.getLogger("shardfit.aggregator")
+
+_SLOTS = 2  # whatever training jobs run beside them
+_ABORT_TIMEOUT_SECONDS = 30
+
+
+class _WrittenPart(Message):
+    """The record that a part is written, so that a resumed job skips it."""
+
+    part: int
+    of: int
+    """The number of parts in the job."""
+    scored: Scored
+
+
+class ScoringJobs(JobKind[None]):
+    """The kind of job that scores a table into part files."""
+
+    def __init__(self, context: JobContext, client: WorkerClient) -> None:
+        self._records = context.records
+        self._datasplit = context.datasplit
+        self._workers = context.workers
+        self._models = context.models
+        self._client = client
+        self._queue = AdmissionQueue(context.workers, when_full="waiting for earlier scoring jobs")
+
+    async def check(self, job: Job) -> None:
+        """Look the model up, once, so that an alias that moves does not change it."""
+        job.model = self._models.find(_request_of(job).model).id
+
+    async def open(self, job: Job) -> None:
+        """Have datasplit begin to read the rows. It refuses what it may not read or write."""
+        request = _request_of(job)
+        model = await self._models.load(job.model or "")
+        job.task = model.task.kind
+        job.classes = model.task.classes
+        schema = InputSchema(task=model.task, inputs=model.inputs(), keep=request.keep)
+        await self._datasplit.send("PUT", _path(job), ScoringSpec(request=request, intake=schema))
+
+    async def run(self, journal: Journal, checked: None) -> None:
+        job = journal.draft
+        started = time.monotonic()
+        written = await asyncio.to_thread(self._records.all, _collection(job), _WrittenPart)
+        if job.state == "running":
+            journal.record("resumed", f"resumed with {len(written)} part(s) written, since the aggregator restarted")
+        if not written or len(written) < written[0].of:
+            await wait_for_datasplit(journal, partial(self.open, job))  # again, since datasplit may have restarted
+            parts = cut_parts(await self._await_rows(journal))
+            job.seconds.prepare += time.monotonic() - started
+            async with self._queue.slot(job.id, lambda: _SLOTS, journal.set_wait_reason):
+                await self._score(journal, parts, written)
+        await wait_for_datasplit(journal, partial(self._datasplit.send, "POST", f"{_path(job)}/finish"))
+        scored = reduce(Scored.plus, (part.scored for part in written), Scored(remarks=job.notes))
+        names = [name_part(part, len(written), _request_of(job).format) for part in range(len(written))]
+        job.rows = scored.rows
+        job.notes = scored.notes()
+        job.output = Output(parts=names, **dict(scored.gaps))
+
+    async def abort(self, job: Job) -> None:
+        """Have datasplit remove the parts. If it is away, they stay until the job is deleted."""
+        try:
+            await self._datasplit.send("DELETE", _path(job), timeout=_ABORT_TIMEOUT_SECONDS)
+        except ShardfitError as error:
+            _log.warning("its parts could not be removed: %s", error, extra={"job": job.id})
+
+    async def delete(self, job: Job) -> None:
+        await self._datasplit.send("DELETE", _path(job))
+        await asyncio.to_thread(self._records.delete, _collection(job))
+
+    def datasets(self, job: Job) -> list[str]:
+        return [dataset_of(job.id)]
+
+    async def _await_rows(self, journal: Journal) -> list[int]:
+        """Wait until datasplit has read the table, and return the number of rows in each of its chunks."""
+        fetch = partial(self._datasplit.call, ScoringRows, "GET", _path(journal.job), params={"wait": 1})
+        rows = await wait_for_datasplit(journal, fetch)
+        while rows.dataset.state == "reading":
+            await journal.set_wait_reason(f"reading the data: {rows.dataset.progress:.0%}")
+            rows = await wait_for_datasplit(journal, fetch)
+        if rows.dataset.state == "failed":
+            raise InvalidInputError(rows.dataset.detail or "the data could not be read")
+        journal.draft.dataset = DataUsed.of(rows.dataset)
+        journal.draft.notes = rows.dataset.notes
+        return rows.chunk_rows
+
+    async def _score(self, journal: Journal, parts: list[list[int]], written: list[_WrittenPart]) -> None:
+        """Score the parts that `written` lacks, and append each to it. `parts` has the chunks of each part."""
+        job = journal.draft
+        timed_until = time.monotonic()
+        if job.state != "running":
+            journal.enter("running")
+        layout = Layout(**job.request.model_dump(include=set(Layout.model_fields)))
+        done = {record.part for record in written}
+        requests = [
+            ScorePartRequest(model=job.model or "", layout=layout, part=part, chunks=chunks)
+            for part, chunks in enumerate(parts)
+            if part not in done
+        ]
+
+        async def on_scored(worker: str, part: int, scored: Scored) -> None:
+            nonlocal timed_until
+            written.append(_WrittenPart(part=part, of=len(parts), scored=scored))
+            await asyncio.to_thread(self._records.put, [(_collection(job), str(part), written[-1])])
+            job.rows = sum(record.scored.rows for record in written)
+            job.progress = len(written) / len(parts)
+            job.seconds.train += time.monotonic() - timed_until
+            timed_until = time.monotonic()
+            _share_of(job, worker).pushes += 1
+            journal.record("part", f"{worker} scored part {part} of {len(parts)}")
+
+        await PartDispatcher(journal, self._workers, self._client, requests).run(on_scored)
+
+
+def _request_of(job: Job) -> ScoringRequest:
+    assert isinstance(job.request, ScoringRequest)
+    return job.request
+
+
+def _path(job: Job) -> str:
+    """Return the job's path at datasplit."""
+    return f"/internal/scorings/{job.id}"
+
+
+def _collection(job: Job) -> str:
+    return f"parts/{job.id}"
+
+
+def _share_of(job: Job, worker: str) -> WorkerShare:
+    """Return the worker's entry in `job.workers`, adding one if it has none."""
+    for share in job.workers:
+        if share.worker == worker:
+            return share
+    job.workers.append(WorkerShare(worker=worker, shards=0, pushes=0))
+    return job.workers[-1]

@@ -1,0 +1,56 @@
+"""The routes that workers call during a training job. They can change in any release, since a cluster runs only one."""
+
+from typing import Annotated
+
+from fastapi import Request, Response
+
+from shardfit.training.protocol import (
+    Failure,
+    JobSpec,
+    ProgressReply,
+    ProgressReport,
+    ResumeState,
+    RoundReply,
+    RoundRequest,
+)
+from shardfit_aggregator.training.placements import SingleTraining, SpreadTraining
+from shardfit_aggregator.training.run import TrainingRun
+from shardfit_aggregator.training.service import TrainingJobs
+from shardfit_service.http.routing import ARROW_CONTENT, from_state, make_router, respond
+
+router = make_router("/internal/jobs", "internal")
+
+Training = Annotated[TrainingJobs, from_state("training")]
+
+
+@router.post(
+    "/{job}/pushpull",
+    response_model=RoundReply,
+    responses={200: ARROW_CONTENT},
+    openapi_extra={"requestBody": ARROW_CONTENT},
+)
+async def pushpull_round(request: Request, training: Training, job: str, push: RoundRequest) -> Response:
+    """Push the statistics of some shards, and pull the step that follows from those of all shards."""
+    return respond(request, await training.find_run(job, SpreadTraining).pushpull(push))
+
+
+@router.post("/{job}/progress", openapi_extra={"requestBody": ARROW_CONTENT})
+async def report_progress(training: Training, job: str, progress: ProgressReport) -> ProgressReply:
+    """Report how far a job that runs inside one worker has come, with any new checkpoint."""
+    return training.find_run(job, SingleTraining).on_progress(progress)
+
+
+@router.get("/{job}/resume-state", response_model=ResumeState, responses={200: ARROW_CONTENT})
+async def get_resume_state(request: Request, training: Training, job: str, worker: str, epoch: int) -> Response:
+    """Get the checkpoint and steps from which a worker takes over a job that it is to run alone."""
+    return respond(request, training.find_run(job, SingleTraining).resume_state(worker, epoch))
+
+
+@router.get("/{job}")
+async def get_job_spec(training: Training, job: str) -> JobSpec:
+    return training.find_run(job, TrainingRun).spec()
+
+
+@router.post("/{job}/failure", status_code=204)
+async def report_failure(training: Training, job: str, failure: Failure) -> None:
+    training.find_run(job, TrainingRun).on_failure(failure)
