@@ -1,4 +1,4 @@
-"""Heartbeats, which keep a worker's leases and tell it which jobs to run. No kernel can hold them up."""
+"""Sends heartbeats, which keep a worker's leases and tell it which jobs to run. No kernel can hold them up."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from shardfit.errors import ShardfitError
 from shardfit.learners.interfaces import StoreArrays
 from shardfit.messages.cluster import Assignments, Heartbeat, WorkerInfo
 from shardfit.transport.connection import AsyncConnection, client_options, is_loopback
+from shardfit.transport.retry import retry_async
 from shardfit_service.addresses import http_url
 from shardfit_service.settings import WorkerSettings
 from shardfit_service.storage.documents import new_id
@@ -21,42 +22,49 @@ from shardfit_worker.training import JobThread
 
 _log = logging.getLogger("shardfit.worker")
 
-_RETRY_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 0.2  # a restarted aggregator keeps this worker's shards for it for only one lease
 _TIMEOUT_SECONDS = 10
 _SILENT_FAILURES = 25  # the aggregator may still be starting
 _FAILURES_PER_WARNING = 300
 
 
 class HeartbeatLoop:
+    """A worker's membership of the cluster, and a thread for each training job that it is assigned."""
+
     def __init__(self, settings: WorkerSettings, keep: StoreArrays, streams: HostedStreams) -> None:
-        self._settings, self._keep, self._streams = settings, keep, streams
+        self._settings = settings
+        self._keep = keep
+        self._streams = streams
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:
             client_options(settings.advertise, None)  # refuses what is not a URL
-        self.datasplit: str | None = None
+        self.datasplit: str | None = None  # its URL, once a heartbeat has been answered
         self._id = new_id("worker")
         self._info: WorkerInfo | None = None
         self._jobs: dict[str, JobThread] = {}
+        self._failures = 0  # in a row
 
     async def run(self) -> None:
-        joined, failures = False, 0
+        """Send heartbeats until cancelled. The aggregator paces them, by holding back each answer."""
+        has_joined = False
         while True:
-            try:
-                self._follow(await self._beat())
-                if failures or not joined:
-                    _log.info("%s has joined %s", self._id, self._settings.aggregator)
-                joined, failures = True, 0
-            except (ShardfitError, OSError) as error:
-                failures += 1
-                if failures % _FAILURES_PER_WARNING == _SILENT_FAILURES:
-                    _log.warning("%s; trying again", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+            await retry_async(
+                self._beat,
+                timeout=None,
+                errors=(ShardfitError, OSError),
+                on_retry=self._on_failure,
+                sleep=lambda pause: asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS)),
+            )
+            if self._failures or not has_joined:
+                _log.info("%s has joined %s", self._id, self._settings.aggregator)
+            has_joined = True
+            self._failures = 0
 
     def count_jobs(self) -> int:
         return len(self._jobs)
 
     async def leave(self, beating: asyncio.Task[None]) -> None:
-        """Its shards move at once, without waiting for its leases to run out."""
+        """Tell the aggregator, so that the shards move at once, then cancel the task of `run` and stop the jobs."""
         with suppress(ShardfitError):
             await self._aggregator.send("DELETE", f"/internal/workers/{self._id}", timeout=1)
         beating.cancel()  # only now, since hanging up alone looks like dying
@@ -64,44 +72,52 @@ class HeartbeatLoop:
             thread.stop()
         await self._aggregator.close()
 
-    async def _beat(self) -> Assignments:
+    async def _beat(self) -> None:
         self._info = self._info or await asyncio.to_thread(self._describe)
         heartbeat = Heartbeat(worker=self._info, jobs=list(self._jobs), streams=self._streams.leases())
-        return await self._aggregator.call(
+        assignments = await self._aggregator.call(
             Assignments, "POST", "/internal/heartbeats", heartbeat, timeout=_TIMEOUT_SECONDS
         )
+        self._follow(assignments)
+
+    async def _on_failure(self, error: Exception) -> None:
+        self._failures += 1
+        if self._failures % _FAILURES_PER_WARNING == _SILENT_FAILURES:
+            _log.warning("%s; trying again", error)
 
     def _follow(self, assignments: Assignments) -> None:
+        """Start and stop job threads, and drop streams, to match the aggregator's answer."""
         self._streams.drop(assignments.fenced)
         for job in self._jobs.keys() - set(assignments.jobs):
             self._jobs.pop(job).stop()
-        datasplit = self.datasplit = self._reach(assignments.datasplit)
+        self.datasplit = self._datasplit_url(assignments.datasplit)
         for job in assignments.jobs:
             if job not in self._jobs or not self._jobs[job].is_alive():
-                self._jobs[job] = JobThread(self._settings, self._id, job, datasplit, self._keep)
+                self._jobs[job] = JobThread(self._settings, self._id, job, self.datasplit, self._keep)
                 self._jobs[job].start()
-            self._jobs[job].datasplit = datasplit
+            self._jobs[job].datasplit = self.datasplit
 
-    def _reach(self, datasplit: str) -> str:
-        """A datasplit on another machine's loopback is reached through the aggregator, which has its routes."""
+    def _datasplit_url(self, datasplit: str) -> str:
+        """Return where to call datasplit. One on another machine's loopback is reached through the aggregator."""
         hidden = is_loopback(httpx.URL(datasplit).host) and not is_loopback(httpx.URL(self._settings.aggregator).host)
         return self._settings.aggregator if hidden else datasplit
 
     def _describe(self) -> WorkerInfo:
         from llvmlite.binding import get_host_cpu_name  # slow to load
 
-        settings, cpu = self._settings, f"{platform.machine()} {get_host_cpu_name()}"
+        settings = self._settings
         url = settings.advertise or http_url(self._own_address(), settings.port, bool(settings.tls_cert))
         return WorkerInfo(
             id=self._id,
             url=url,
             release=__version__,
-            cpu=cpu,
+            cpu=f"{platform.machine()} {get_host_cpu_name()}",
             memory_bytes=settings.memory_bytes,
             threads=settings.threads,
         )
 
     def _own_address(self) -> str:
+        """Return the address at which the aggregator can reach this worker."""
         if self._settings.host not in ("0.0.0.0", "::"):
             return self._settings.host
         # Connecting a datagram socket sends nothing, and picks the interface that faces the aggregator.

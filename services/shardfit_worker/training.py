@@ -1,4 +1,4 @@
-"""A worker's part in one job. Computing and calling share a thread, which saves two hops a round."""
+"""A worker's part in one training job. Computing and calling share a thread, which saves two hops a round."""
 
 import logging
 import os
@@ -19,8 +19,8 @@ from shardfit.messages.rows import SampleBatch
 from shardfit.training.protocol import Failure, JobSpec, ProgressReply, ResumeState, RoundReply
 from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleWorkerRunner
-from shardfit.transport.connection import retry
 from shardfit.transport.keepalive import KeepAliveClient
+from shardfit.transport.retry import retry
 from shardfit_service.malloc import return_freed_memory
 from shardfit_service.settings import WorkerSettings
 
@@ -28,26 +28,30 @@ _log = logging.getLogger("shardfit.worker")
 
 T = TypeVar("T")
 
-_RETRY_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 0.2  # between attempts: every other worker of the job waits for this one
 _REFUSED_SECONDS = 2
 _REPORT_SECONDS = 0.2
-_DATASPLIT_PATIENCE_SECONDS = 120
-_READING_SECONDS = 300
-_SILENT_SECONDS = 30  # the aggregator answers sooner, unless its machine has vanished
+_DATASPLIT_RETRY_SECONDS = 120
+_DATASPLIT_TIMEOUT_SECONDS = 300
+_AGGREGATOR_TIMEOUT_SECONDS = 30  # it answers sooner, unless its machine has vanished
 
 
 class _StoppedError(Exception):
-    pass
+    """Unwinds the thread once `stop` has been called."""
 
 
 class JobThread(threading.Thread):
+    """Takes part in one job until it is stopped, keeping its shards through restarts of the aggregator."""
+
     def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str, keep: StoreArrays) -> None:
         super().__init__(name=job, daemon=True)
-        self.datasplit = datasplit  # each heartbeat says anew where it is
-        self._settings, self._worker, self._keep = settings, worker, keep
+        self.datasplit = datasplit  # its URL, which each heartbeat renews
+        self._settings = settings
+        self._worker = worker
+        self._keep = keep
         self._path = f"/internal/jobs/{job}"
-        self._aggregator = KeepAliveClient(settings.aggregator, settings.bearer, settings.media_type, _SILENT_SECONDS)
-        self._connections: dict[str, KeepAliveClient] = {}
+        self._aggregator = self._connect(settings.aggregator, _AGGREGATOR_TIMEOUT_SECONDS)
+        self._datasplit_clients: dict[str, KeepAliveClient] = {}  # by URL
         self._cleanup = ExitStack()
         self._stopping = threading.Event()
         self._plan: Plan | None = None
@@ -60,35 +64,35 @@ class JobThread(threading.Thread):
         _log.info("taking part", extra={"job": self.name})
         with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
             while True:
-                try:
-                    self._take_part(self._call(JobSpec, "GET", ""))
-                except NotFoundError:
-                    pass  # the job has ended, or has yet to resume
-                except ShardfitError as error:
-                    _log.warning("%s; trying again", error, extra={"job": self.name})
-                    self._pause(_REFUSED_SECONDS)
-                self._pause(_RETRY_SECONDS)
+                retry(self._take_part, None, errors=ShardfitError, on_retry=self._on_refusal, sleep=self._back_off)
+                self._sleep(_LONGEST_PAUSE_SECONDS)
         self._runner = None
         return_freed_memory()
 
-    def _take_part(self, spec: JobSpec) -> None:
-        """Returns when the job has ended or failed, or has gone on in another epoch."""
+    def _take_part(self) -> None:
+        """Work on the job until it ends, fails, or moves to another epoch."""
+        spec = self._call(JobSpec, "GET", "")
         try:
             if self._runner is None or spec.plan != self._plan:
                 self._plan = spec.plan
-                self._runner = ShardRunner(self._worker, spec.epoch, spec.plan, partial(self._fetch, spec), self._keep)
+                fetch = partial(self._fetch_rows, spec)
+                self._runner = ShardRunner(self._worker, spec.epoch, spec.plan, fetch, self._keep)
             self._runner.enter_epoch(spec.epoch, spec.first_version)
-            (self._run_alone if spec.placement == "single" else self._push_and_pull)(self._runner, spec)
+            if spec.placement == "single":
+                self._run_alone(self._runner, spec)
+            else:
+                self._push_and_pull(self._runner)
         except ConflictError:
             return
         except (_StoppedError, NotFoundError, UnauthorizedError):
             raise
         except Exception as error:
             self._runner = None  # a shard may be halfway through a step
-            self._report(spec, error)
+            self._report_failure(spec, error)
 
-    def _push_and_pull(self, runner: ShardRunner, spec: JobSpec) -> None:
-        _give_way()
+    def _push_and_pull(self, runner: ShardRunner) -> None:
+        """Run the rounds of a spread job: push this worker's statistics, pull the next step, compute, and repeat."""
+        _lower_wakeup_priority()
         request = runner.pull_request()
         while not self._stopping.is_set():
             try:
@@ -104,58 +108,76 @@ class JobThread(threading.Thread):
             request = runner.run_round(reply)
 
     def _run_alone(self, runner: ShardRunner, spec: JobSpec) -> None:
-        resume_state = self._call(ResumeState, "GET", f"/resume-state?worker={self._worker}&epoch={spec.epoch}")
-        single = SingleWorkerRunner.take_over(runner, spec.plan, spec.epoch, resume_state)
+        """Run both halves of a single job, reporting to the aggregator a few times a second."""
+        state = self._call(ResumeState, "GET", f"/resume-state?worker={self._worker}&epoch={spec.epoch}")
+        single = SingleWorkerRunner.take_over(runner, spec.plan, spec.epoch, state)
         with closing(single.coordinator) as job, thread_pool(self._settings.threads):
             while not job.finished:
-                due, was_prepared = time.monotonic() + _REPORT_SECONDS, job.report.prepared
+                due = time.monotonic() + _REPORT_SECONDS
+                was_prepared = job.report.prepared  # a change is reported at once, so that the stages are timed right
                 while not job.finished and job.report.prepared == was_prepared and time.monotonic() < due:
                     single.advance()
-                self._pause(0)
-                progress = single.next_progress_report()
-                job.checkpoint_budget_bytes = self._call(
-                    ProgressReply, "POST", "/progress", progress
-                ).checkpoint_budget_bytes
+                if self._stopping.is_set():
+                    raise _StoppedError
+                reply = self._call(ProgressReply, "POST", "/progress", single.next_progress_report())
+                job.checkpoint_budget_bytes = reply.checkpoint_budget_bytes
         self._runner = None
-        self._pause(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
+        self._sleep(_REFUSED_SECONDS)  # a heartbeat ends this, unless the aggregator has lost the model
 
-    def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
-        return self._persist(partial(self._aggregator.call, reply, method, self._path + path, message))
+    def _on_refusal(self, error: Exception) -> None:
+        if isinstance(error, NotFoundError):
+            return  # the job has ended, or has yet to resume
+        _log.warning("%s; trying again", error, extra={"job": self.name})
+        self._sleep(_REFUSED_SECONDS)
 
-    def _fetch(self, spec: JobSpec, role: str, rows: BatchRequest) -> SampleBatch:
-        path = f"/v1/datasets/{spec.datasets[role]}/rows"
-        try:
-            return self._persist(
-                lambda: self._to_datasplit().call(SampleBatch, "POST", path, rows), _DATASPLIT_PATIENCE_SECONDS
-            )
-        except (NotFoundError, UnauthorizedError) as error:
-            raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
-
-    def _to_datasplit(self) -> KeepAliveClient:
-        if (url := self.datasplit) not in self._connections:
-            connection = KeepAliveClient(url, self._settings.bearer, self._settings.media_type, _READING_SECONDS)
-            self._connections[url] = self._cleanup.enter_context(closing(connection))
-        return self._connections[url]
-
-    def _persist(self, call: Callable[[], T], patience: float = float("inf")) -> T:
-        """Repeating any of these calls is harmless."""
-        return retry(call, patience, self._pause)
-
-    def _pause(self, seconds: float) -> None:
-        if self._stopping.wait(seconds):
-            raise _StoppedError
-
-    def _report(self, spec: JobSpec, error: Exception) -> None:
+    def _report_failure(self, spec: JobSpec, error: Exception) -> None:
         detail = str(error)
         if not isinstance(error, ShardfitError):
             _log.error("the job failed", exc_info=error, extra={"job": self.name})
             detail = f"{self._worker} failed: {error!r}"
-        away = isinstance(error, UnavailableError)
-        failure = Failure(worker=self._worker, epoch=spec.epoch, detail=detail[:2000], from_datasplit=away)
-        self._persist(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
+        from_datasplit = isinstance(error, UnavailableError)  # calls to the aggregator never give up
+        failure = Failure(worker=self._worker, epoch=spec.epoch, detail=detail[:2000], from_datasplit=from_datasplit)
+        self._retry(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
+
+    def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
+        """Call one of the job's routes at the aggregator, for as long as it takes to get an answer."""
+        return self._retry(partial(self._aggregator.call, reply, method, self._path + path, message))
+
+    def _fetch_rows(self, spec: JobSpec, role: str, rows: BatchRequest) -> SampleBatch:
+        path = f"/v1/datasets/{spec.datasets[role]}/rows"
+        try:
+            return self._retry(
+                lambda: self._datasplit_client().call(SampleBatch, "POST", path, rows), _DATASPLIT_RETRY_SECONDS
+            )
+        except (NotFoundError, UnauthorizedError) as error:
+            raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
+
+    def _datasplit_client(self) -> KeepAliveClient:
+        url = self.datasplit
+        if url not in self._datasplit_clients:
+            client = self._connect(url, _DATASPLIT_TIMEOUT_SECONDS)
+            self._datasplit_clients[url] = self._cleanup.enter_context(closing(client))
+        return self._datasplit_clients[url]
+
+    def _connect(self, url: str, timeout: float) -> KeepAliveClient:
+        return KeepAliveClient(url, self._settings.bearer, self._settings.media_type, timeout)
+
+    def _retry(self, call: Callable[[], T], timeout: float | None = None) -> T:
+        """Repeat a call until its service answers. Every call that a job makes is harmless to repeat."""
+        return retry(call, timeout, sleep=self._back_off)
+
+    def _back_off(self, seconds: float) -> None:
+        self._sleep(min(seconds, _LONGEST_PAUSE_SECONDS))
+
+    def _sleep(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
+            raise _StoppedError
 
 
-def _give_way() -> None:
-    """Or on waking this thread would take the core of an aggregator that has other workers still to answer."""
-    with suppress(AttributeError, OSError):  # only Linux has it
+def _lower_wakeup_priority() -> None:
+    """Switch this thread to SCHED_BATCH (Linux only).
+
+    It then does not preempt an aggregator on the same machine that is still replying to other workers.
+    """
+    with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
