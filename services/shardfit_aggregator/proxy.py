@@ -20,35 +20,40 @@ from shardfit_service.http.routing import MAX_MESSAGE_BYTES, Handler, media_type
 _PASSED_HEADERS = ("accept", "content-type", "content-length", "content-disposition")
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
 _SMALL_BODY_BYTES = 16 << 10
-_SMALL_MODEL_BYTES = 16 << 20  # times the rows, which keeps the event loop for a few milliseconds at most
+_SMALL_MODEL_BYTES = 16 << 20  # the model's size times the rows: this holds the event loop for milliseconds at most
 
 
 class ToDatasplit(APIRoute):
+    """A route that datasplit answers."""
+
     def get_route_handler(self) -> Handler:
-        return _ask_datasplit
+        return _forward_to_datasplit
 
 
 class ToWorker(APIRoute):
+    """A prediction route, which any live worker may answer."""
+
     def get_route_handler(self) -> Handler:
         return _predict
 
 
-async def _ask_datasplit(request: Request) -> Response:
+async def _forward_to_datasplit(request: Request) -> Response:
     state = request.app.state
     if request.method == "DELETE":
         state.jobs.check_dataset_unused(request.path_params.get("dataset"))
     body = stream_body(request, sys.maxsize) if request.method in ("POST", "PUT") else b""
-    return await _forward(request, state.datasplit.url, body, httpx.Timeout(None, connect=5))  # an upload is read first
+    timeout = httpx.Timeout(None, connect=5)  # datasplit reads a whole upload before it answers
+    return await _forward(request, state.datasplit.url, body, timeout)
 
 
 async def _predict(request: Request) -> Response:
     body = await read_body(request, MAX_MESSAGE_BYTES)
-    with request.app.state.models.answering(request.path_params["model"]) as model:
+    with request.app.state.models.in_use(request.path_params["model"]) as model:
         return await _score(request, model, body)
 
 
 async def _score(request: Request, model: ModelInfo, body: bytes) -> Response:
-    """A few rows for a small model are scored here, in less time than it would take to pass them on."""
+    """Pass the rows to a worker. A few rows for a small model are scored here, which is quicker than that."""
     state = request.app.state
     if len(body) <= _SMALL_BODY_BYTES and model.bytes <= _SMALL_MODEL_BYTES:
         rows = decode(PredictRequest, body, media_type_of(request))
@@ -68,25 +73,27 @@ async def _score(request: Request, model: ModelInfo, body: bytes) -> Response:
 async def _forward(
     request: Request, service: str, body: bytes | AsyncIterator[bytes], timeout: httpx.Timeout, path: str | None = None
 ) -> Response:
+    """Send the request on to the service at this URL, by default to the same path, and stream its answer back."""
     client: httpx.AsyncClient = request.app.state.datasplit.http  # it carries the cluster's token
-    query = request.scope["query_string"]
-    path = path or (request.scope["raw_path"] + (b"?" + query if query else b"")).decode(errors="replace")
+    if path is None:
+        query = request.scope["query_string"]
+        path = (request.scope["raw_path"] + (b"?" + query if query else b"")).decode(errors="replace")
     url = service.rstrip("/") + path
     outgoing = client.build_request(
-        request.method, url, content=body, headers=_passed(request.headers), timeout=timeout
+        request.method, url, content=body, headers=_headers_to_pass(request.headers), timeout=timeout
     )
     with map_transport_errors(service):
-        answer = await client.send(outgoing, stream=True)
+        response = await client.send(outgoing, stream=True)
 
     async def content() -> AsyncIterator[bytes]:
         try:
-            async for piece in answer.aiter_raw():
+            async for piece in response.aiter_raw():
                 yield piece
         finally:
-            await answer.aclose()
+            await response.aclose()
 
-    return StreamingResponse(content(), answer.status_code, _passed(answer.headers))
+    return StreamingResponse(content(), response.status_code, _headers_to_pass(response.headers))
 
 
-def _passed(headers: Mapping[str, str]) -> dict[str, str]:
+def _headers_to_pass(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: headers[name] for name in _PASSED_HEADERS if name in headers}

@@ -1,3 +1,5 @@
+"""Builds a worker: starts its heartbeats, and mounts its routes."""
+
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,14 +14,15 @@ from shardfit_service.model_cache import ScorerCache
 from shardfit_service.routes.predict import scoring_routes
 from shardfit_service.settings import WorkerSettings
 from shardfit_worker import scoring
-from shardfit_worker import streams as hosting
+from shardfit_worker import streams as stream_routes
 from shardfit_worker.heartbeat import HeartbeatLoop
 from shardfit_worker.shard_storage import SpillBuffer
+from shardfit_worker.streams import HostedStreams
 
 
 def create_app(settings: WorkerSettings) -> FastAPI:
     spill_buffer = SpillBuffer(settings.memory_bytes, settings.scratch)
-    streams = hosting.HostedStreams()
+    streams = HostedStreams()
     heartbeats = HeartbeatLoop(settings, spill_buffer.keep, streams)
 
     @asynccontextmanager
@@ -38,4 +41,4 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         await heartbeats.leave(beating)
         aggregator.close()
 
-    return make_app("worker", settings, lifespan, [hosting.router, scoring.router, scoring_routes(MessageRoute)])
+    return make_app("worker", settings, lifespan, [stream_routes.router, scoring.router, scoring_routes(MessageRoute)])

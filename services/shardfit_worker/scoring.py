@@ -24,27 +24,32 @@ _SEND_BYTES = 1 << 20
 
 class PartScorer:
     def __init__(self, settings: WorkerSettings, heartbeats: HeartbeatLoop, scorers: ScorerCache) -> None:
-        self._settings, self._heartbeats, self._scorers = settings, heartbeats, scorers
+        self._settings = settings
+        self._heartbeats = heartbeats
+        self._scorers = scorers
 
-    def score(self, job: str, order: ScorePartRequest) -> Scored:
+    def score(self, job: str, request: ScorePartRequest) -> Scored:
+        """Fetch the part's rows from datasplit, score them, send it the finished file, and return a summary."""
         from shardfit.scoring.tables import Tabulator  # loads numba
 
-        if (url := self._heartbeats.datasplit) is None:
+        url = self._heartbeats.datasplit
+        if url is None:
             raise UnavailableError("the worker is still joining")
-        tabulator, path = Tabulator(self._scorers.load(order.model).scorer, order.layout), f"/internal/scorings/{job}"
+        tabulator = Tabulator(self._scorers.load(request.model).scorer, request.layout)
+        path = f"/internal/scorings/{job}"
         with (
             closing(Connection(url, self._settings.bearer, ARROW)) as datasplit,
             TemporaryFile(dir=self._settings.scratch) as part,
         ):
 
             def chunks() -> Iterator[tuple[int, Chunk]]:
-                for chunk in order.chunks:
-                    piece = datasplit.call(ScoringChunk, "GET", f"{path}/chunks/{chunk}")
-                    yield piece.first_row, piece.chunk.unpack({})
+                for chunk in request.chunks:
+                    fetched = datasplit.call(ScoringChunk, "GET", f"{path}/chunks/{chunk}")
+                    yield fetched.first_row, fetched.chunk.unpack({})
 
-            write_tables(tabulator.tables(chunks()), part, order.layout.format)
+            write_tables(tabulator.tables(chunks()), part, request.layout.format)
             part.seek(0)
-            datasplit.send("PUT", f"{path}/parts/{order.part}", content=iter(partial(part.read, _SEND_BYTES), b""))
+            datasplit.send("PUT", f"{path}/parts/{request.part}", content=iter(partial(part.read, _SEND_BYTES), b""))
         return tabulator.scored
 
 
@@ -52,6 +57,6 @@ router = make_router("/internal/scorings", "internal")
 
 
 @router.post("/{job}/parts")
-def score_part(scorer: Annotated[PartScorer, from_state("part_scorer")], job: Id, order: ScorePartRequest) -> Scored:
-    """Answers once datasplit has stored the part."""
-    return scorer.score(job, order)
+def score_part(scorer: Annotated[PartScorer, from_state("part_scorer")], job: Id, request: ScorePartRequest) -> Scored:
+    """Score one part. The answer comes once datasplit has stored it."""
+    return scorer.score(job, request)

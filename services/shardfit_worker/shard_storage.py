@@ -29,34 +29,40 @@ class _Segment:
         weakref.finalize(self, self._file.close)
         self._file.truncate(size)
         self._mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ)
-        self.room = size
+        self.free_bytes = size
 
     def add(self, array: Array) -> Array:
-        start = len(self._mapped) - self.room
+        """Append a contiguous array to the file, and return a read-only view of it there."""
+        start = len(self._mapped) - self.free_bytes
         self._file.seek(start)
         self._file.write(array.data)  # not through the map, where a full disk would kill the process
         self._file.flush()
-        self.room -= array.nbytes + -array.nbytes % _ALIGNMENT
+        padding = -array.nbytes % _ALIGNMENT
+        self.free_bytes -= array.nbytes + padding
         return np.ndarray(array.shape, array.dtype, self._mapped, start)
 
 
 class SpillBuffer:
+    """Stores the arrays of all of a worker's jobs. An array counts against the budget until it is freed."""
+
     def __init__(self, memory_bytes: int, folder: Path | None) -> None:
         self._budget = memory_bytes // 2  # the rest is for what changes with every tree
         self._folder = folder
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # an array's finalizer may run while this thread holds it
         self._segment: _Segment | None = None
         self.bytes_by_place = {"memory": 0, "disk": 0}
 
     def keep(self, arrays: Sequence[Array]) -> list[Array]:
+        """Return read-only arrays of the same content: all in memory if they fit, and otherwise all on disk."""
         kept = keep_in_memory(arrays)
         with self._lock:
             fits = self.bytes_by_place["memory"] + sum(array.nbytes for array in kept) <= self._budget
             if not fits:
                 kept = [self._spill(array) if array.size else array for array in kept]
+            place = "memory" if fits else "disk"
             for array in kept:
-                self._count("memory" if fits else "disk", array.nbytes)
-                weakref.finalize(array, self._count, "memory" if fits else "disk", -array.nbytes)
+                self._count(place, array.nbytes)
+                weakref.finalize(array, self._count, place, -array.nbytes)
         return_freed_memory()  # the gaps that raw rows leave between shards are too small to use again
         return kept
 
@@ -64,7 +70,7 @@ class SpillBuffer:
         try:
             if self._segment is None:
                 _log.info("the shards exceed the memory budget, so more of them go to disk")
-            if self._segment is None or self._segment.room < array.nbytes:
+            if self._segment is None or self._segment.free_bytes < array.nbytes:
                 self._segment = _Segment(self._folder, max(array.nbytes, _SEGMENT_BYTES))
             return self._segment.add(array)
         except OSError as error:

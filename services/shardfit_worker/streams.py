@@ -1,4 +1,4 @@
-"""The streams that a worker hosts, by lease. The aggregator has each answer one batch at a time."""
+"""The streams that a worker hosts, and the routes by which the aggregator gives each one batch at a time."""
 
 import asyncio
 from collections.abc import Iterable
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class HostedStreams:
+    """The live learners in this worker, by the id of their lease."""
+
     def __init__(self) -> None:
         self._hosts: dict[str, Host] = {}
 
@@ -31,12 +33,14 @@ class HostedStreams:
         return list(self._hosts)
 
     def add(self, lease: str, model: bytes, weight: str | None) -> None:
+        """Host a learner that starts from this model file. `weight` names the column of row weights."""
         from shardfit.streams.host import Host  # loads numba
 
         self._hosts[lease] = Host(load_model(model), weight)
 
     def find(self, lease: str) -> "Host":
-        if (host := self._hosts.get(lease)) is None:
+        host = self._hosts.get(lease)
+        if host is None:
             raise NotFoundError(f"no such lease as {quoted(lease)}")
         return host
 
@@ -54,18 +58,21 @@ Hosted = Annotated[HostedStreams, from_state("streams")]
 async def answer_batch(
     request: Request, streams: Hosted, lease: str, form: Form, learn: bool, partial: bool, staged: str | None = None
 ) -> Response:
-    host, batch = streams.find(lease), Batch(form, await read_body(request, MAX_MESSAGE_BYTES), learn, partial)
+    """Predict a batch, and learn it if `learn`. With `staged`, the batch is the one sent earlier under that key."""
+    host = streams.find(lease)
+    batch = Batch(form, await read_body(request, MAX_MESSAGE_BYTES), learn, partial)
     return Response(encode(await asyncio.to_thread(host.answer, batch, staged)), media_type=JSON)
 
 
 @router.put("/{lease}/batches/{key}", status_code=204, openapi_extra={"requestBody": FILE_CONTENT})
 async def stage_batch(request: Request, streams: Hosted, lease: str, key: str, form: Form) -> None:
+    """Parse a batch ahead of its turn."""
     await asyncio.to_thread(streams.find(lease).stage, key, Batch(form, await read_body(request, MAX_MESSAGE_BYTES)))
 
 
 @router.put("/{lease}", status_code=204, openapi_extra={"requestBody": FILE_CONTENT})
 async def host_stream(request: Request, streams: Hosted, lease: str, weight: str = "") -> None:
-    """The body is the model to begin with."""
+    """Begin to host a stream. The body is the file of the model to start from."""
     await asyncio.to_thread(streams.add, lease, await read_body(request, MAX_BULK_BYTES), weight or None)
 
 

@@ -12,10 +12,18 @@ from shardfit_service.storage.documents import Entry, Records
 
 _log = logging.getLogger("shardfit.aggregator")
 
+_LOG_LEVELS = {"iteration": logging.DEBUG, "part": logging.DEBUG, "worker_lost": logging.WARNING}
+
 
 class Journal:
+    """A job's description and events.
+
+    The code that runs the job changes `draft` and records events. Users see `job`, which is the draft as it was last
+    saved, so that nobody is told what a crash could take back.
+    """
+
     def __init__(self, job: Job, records: Records) -> None:
-        self.job = job  # as last saved, so that nobody is told what a crash could take back
+        self.job = job
         self.draft = job.model_copy(deep=True)
         self.changed = Signal()
         self._records = records
@@ -26,12 +34,15 @@ class Journal:
         self._is_erased = False
 
     async def events(self) -> list[JobEvent]:
+        """Return the events that users may see, oldest first."""
         if self._events is not None:
-            return self._events + (self._numbered_unsaved() if self.job.ended else [])
+            unsaved = self._numbered_unsaved() if self.job.ended else []  # see `show_unsaved`
+            return self._events + unsaved
         async with self._saving:
             return await self._load_events()
 
     async def follow(self, offset: int) -> AsyncIterator[JobEvent]:
+        """Yield the events from number `offset` on as they are saved, until the job ends."""
         while True:
             seen = self.job
             for event in (await self.events())[offset:]:
@@ -45,35 +56,35 @@ class Journal:
         await self.changed.wait(lambda: self.job is not seen, None)
 
     def record(self, kind: EventKind, message: str, **details: Any) -> None:
-        level = (
-            logging.DEBUG
-            if kind in ("iteration", "part")
-            else logging.WARNING
-            if kind == "worker_lost"
-            else logging.INFO
+        """Log an event, and add it to those of the next save. `details` are further fields of `JobEvent`."""
+        _log.log(_LOG_LEVELS.get(kind, logging.INFO), "%s", message, extra={"job": self.job.id, "event": kind})
+        progress = self.draft.progress
+        self._unsaved.append(
+            JobEvent(number=0, time=datetime.now(UTC), kind=kind, message=message, progress=progress, **details)
         )
-        _log.log(level, "%s", message, extra={"job": self.job.id, "event": kind})
-        now, progress = datetime.now(UTC), self.draft.progress
-        self._unsaved.append(JobEvent(number=0, time=now, kind=kind, message=message, progress=progress, **details))
 
     def enter(self, state: JobState, detail: str | None = None) -> None:
-        self.draft.state, self.draft.detail = state, detail
+        """Put the draft in this state, and record that."""
+        self.draft.state = state
+        self.draft.detail = detail
         self.record("state", f"{state}: {detail}" if detail else state)
 
     async def set_wait_reason(self, detail: str | None) -> None:
-        """What the job waits for."""
+        """Tell users at once what the job waits for. None says that it does not wait."""
         self.draft.detail = detail
         await self.save()
 
     def show_unsaved(self) -> None:
-        """When the disk is full, users must still learn how the job ended."""
+        """Show the draft without saving it: when the disk is full, users must still learn how the job ended."""
         self.job = self.draft.model_copy(deep=True)
         self.changed.notify()
 
     async def save(self) -> None:
+        """Write the draft and the new events in one transaction, and then show them."""
         await asyncio.shield(self._save())  # cancelling the job must not leave a write half noted
 
     async def erase(self) -> None:
+        """Remove the job from the disk. Later saves do nothing."""
         async with self._saving:
             await asyncio.to_thread(self._records.delete, "jobs", self.job.id)
             await asyncio.to_thread(self._records.delete, self._collection)
@@ -93,10 +104,12 @@ class Journal:
                 return
             if self._events is None:
                 self._events = await self._load_events()
-            job, fresh = self.draft.model_copy(deep=True), self._numbered_unsaved()
+            job = self.draft.model_copy(deep=True)
+            fresh = self._numbered_unsaved()
             entries: list[Entry] = [(self._collection, str(event.number), event) for event in fresh]
             if entries or job != self.job:
                 await asyncio.to_thread(self._records.put, [("jobs", job.id, job), *entries])
-            self.job, self._unsaved = job, self._unsaved[len(fresh) :]
+            self.job = job
+            self._unsaved = self._unsaved[len(fresh) :]  # more may have come during the write
             self._events = None if job.ended else self._events + fresh
             self.changed.notify()

@@ -1,3 +1,5 @@
+"""The routes under `/v1/jobs`."""
+
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -13,26 +15,26 @@ from shardfit_service.http.routing import Paging, Wait, from_state, make_router
 router = make_router("/v1/jobs", "jobs")
 
 AllJobs = Annotated[Jobs, from_state("jobs")]
-Key = Annotated[str | None, Header(max_length=255)]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 _JSON_LINES = "application/x-ndjson"
 
 
 @router.post("", status_code=201)
-async def submit_job(jobs: AllJobs, request: JobRequest, idempotency_key: Key = None) -> Job:
-    """With the Idempotency-Key of a job that exists, answers with that job."""
+async def submit_job(jobs: AllJobs, request: JobRequest, idempotency_key: IdempotencyKey = None) -> Job:
+    """Start a training job. If a job already has this Idempotency-Key, the answer is that job."""
     return await jobs.submit("training", request, idempotency_key)
 
 
 @router.post("/scoring", status_code=201)
-async def submit_scoring_job(jobs: AllJobs, request: ScoringRequest, idempotency_key: Key = None) -> Job:
-    """Scores a table over the workers, into part files in the order of its rows."""
+async def submit_scoring_job(jobs: AllJobs, request: ScoringRequest, idempotency_key: IdempotencyKey = None) -> Job:
+    """Start a job that scores a table over the workers, into part files in the order of its rows."""
     return await jobs.submit("scoring", request, idempotency_key)
 
 
 @router.get("")
 async def list_jobs(jobs: AllJobs, paging: Paging) -> Page[Job]:
-    """Newest first."""
+    """List the jobs, newest first."""
     return paging.page(jobs.all())
 
 
@@ -45,7 +47,7 @@ async def get_job(jobs: AllJobs, job: str, wait: Wait = 0) -> Job:
 
 @router.get("/{job}/events")
 async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Page[JobEvent]:
-    """Oldest first. An event's offset is its number."""
+    """List a job's events, oldest first. An event's offset is its number."""
     return paging.page(await jobs.find(job).events())
 
 
@@ -57,7 +59,7 @@ async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Page[JobEvent]
 async def follow_job(
     request: Request, jobs: AllJobs, job: str, offset: Annotated[int, Query(ge=0)] = 0
 ) -> StreamingResponse:
-    """Its events as they happen, one JSON object a line, until it ends."""
+    """Stream a job's events as they happen, one JSON object a line, until it ends."""
     as_text = request.headers.get("accept", "").startswith("text/plain")
     return StreamingResponse(_lines(jobs.find(job), offset), media_type="text/plain" if as_text else _JSON_LINES)
 
@@ -69,7 +71,7 @@ async def cancel_job(jobs: AllJobs, job: str) -> Job:
 
 @router.delete("/{job}", status_code=204)
 async def delete_job(jobs: AllJobs, job: str) -> None:
-    """Cancels it if need be. Its model stays, as do parts written under `out`."""
+    """Delete a job, cancelling it if need be. Its model stays, as do parts written under `out`."""
     await jobs.delete(job)
 
 

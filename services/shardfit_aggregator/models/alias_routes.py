@@ -1,3 +1,5 @@
+"""The routes under `/v1/aliases`."""
+
 from shardfit.messages.common import ModelName, Page
 from shardfit.messages.models import Alias, AliasRequest
 from shardfit_aggregator.models.routes import AllModels
@@ -8,13 +10,17 @@ router = make_router("/v1/aliases", "aliases")
 
 @router.put("/{name}")
 async def point_alias(models: AllModels, name: ModelName, target: AliasRequest) -> Alias:
-    """Every call is answered wholly by the earlier model or by this one, and by this one once this has answered."""
+    """Create an alias, or move it to another model.
+
+    Each call that uses the alias is answered wholly by the earlier model or by the new one, and always by the new one
+    once this request has been answered.
+    """
     return await models.point(name, target.model)
 
 
 @router.get("")
 async def list_aliases(models: AllModels, paging: Paging) -> Page[Alias]:
-    """Newest first."""
+    """List the aliases, newest first."""
     return paging.page(models.aliases.all())
 
 
@@ -25,11 +31,11 @@ async def get_alias(models: AllModels, name: str) -> Alias:
 
 @router.post("/{name}/rollback")
 async def roll_back_alias(models: AllModels, name: str) -> Alias:
-    """Points it at its latest earlier target. Each call goes one further back."""
+    """Point an alias at its latest earlier target. Each call goes one further back."""
     return await models.roll_back(name)
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_alias(models: AllModels, name: str) -> None:
-    """Its models stay."""
+    """Delete an alias. Its models stay."""
     await models.delete_alias(name)

@@ -26,16 +26,19 @@ class Aliases:
         return self._aliases[name]
 
     def resolve(self, name: str) -> str:
+        """Return the id of the model that an alias points at. Any other name is returned as it is."""
         return self._aliases[name].model if name in self._aliases else name
 
     def pointing_at(self, model: str) -> list[str]:
         return sorted(name for name, alias in self._aliases.items() if alias.model == model)
 
     async def point(self, name: str, model: str) -> Alias:
+        """Create the alias or move it to this model, remembering its present target."""
         if name.startswith(("model-", "job-", "data-")):
             raise InvalidInputError(f"alias {quoted(name)}: only ids begin with 'model-', 'job-' or 'data-'")
         earlier = []
-        if present := self._aliases.get(name):
+        present = self._aliases.get(name)
+        if present:
             if present.model == model:
                 return present
             earlier = [Target(model=present.model, since=present.since), *present.earlier][:_KEPT_TARGETS]
@@ -44,15 +47,18 @@ class Aliases:
         return await self._save(Alias(name=name, model=model, since=datetime.now(UTC), earlier=earlier))
 
     async def roll_back(self, name: str) -> Alias:
+        """Point the alias at its latest earlier target that is another model."""
         alias = self.find(name)
-        if not (earlier := list(dropwhile(lambda target: target.model == alias.model, alias.earlier))):
+        earlier = list(dropwhile(lambda target: target.model == alias.model, alias.earlier))
+        if not earlier:
             raise ConflictError(f"alias {quoted(name)} has no earlier model to go back to")
         return await self._save(Alias(name=name, model=earlier[0].model, since=datetime.now(UTC), earlier=earlier[1:]))
 
     async def forget(self, model: str) -> None:
-        """As an earlier target."""
+        """Remove a deleted model from every alias's earlier targets."""
         for alias in self.all():
-            if (earlier := [target for target in alias.earlier if target.model != model]) != alias.earlier:
+            earlier = [target for target in alias.earlier if target.model != model]
+            if earlier != alias.earlier:
                 await self._save(alias.model_copy(update={"earlier": earlier}))
 
     async def delete(self, name: str) -> None:
@@ -60,7 +66,7 @@ class Aliases:
         del self._aliases[name]
 
     async def _save(self, alias: Alias) -> Alias:
-        """Calls see it only once a crash cannot take it back."""
+        """Write the alias and then show it, so that no call sees what a crash could take back."""
         await asyncio.to_thread(self._records.put, [("aliases", alias.name, alias)])
         self._aliases[alias.name] = alias
         return alias

@@ -24,66 +24,76 @@ from shardfit_service.storage.documents import Records, new_id
 MAX_MODEL_BYTES = 1 << 30
 
 _DRAIN_SECONDS = 60
-_REMEMBERED = ("request", "dataset", "validation", "metrics", "best_iteration", "notes", "warnings")  # of its job
+_JOB_FIELDS = ("request", "dataset", "validation", "metrics", "best_iteration", "notes", "warnings")
 
 
 class Models:
+    """The registry. Wherever a method takes a model's id, an alias will do."""
+
     def __init__(self, folder: Path, records: Records) -> None:
         self._folder = folder
         self._records = records
-        self._described = {info.id: info for info in records.all("models", ModelInfo)}
+        self._infos = {info.id: info for info in records.all("models", ModelInfo)}
         self.aliases = Aliases(records)
-        self._naming = asyncio.Lock()  # so that no alias comes to point at a deleted model
-        self._calls: Counter[str] = Counter()  # that came by an alias, and are being answered
+        self._alias_lock = asyncio.Lock()  # so that no alias comes to point at a deleted model
+        self._alias_calls: Counter[str] = Counter()  # by model: calls in progress that named it by an alias
         self._call_ended = Signal()
         folder.mkdir(exist_ok=True)
 
     async def add(self, model: Model | bytes, job: Job | None = None) -> ModelInfo:
+        """Store a model or a model file under a new id, with what is known of the job that trained it."""
+
         async def write() -> ModelInfo:
             info = await asyncio.to_thread(self._write, model, job)
-            self._described[info.id] = info
+            self._infos[info.id] = info
             return info
 
         return await asyncio.shield(write())  # a model that is on disk must be listed
 
     def all(self) -> list[ModelInfo]:
-        return [self.describe(model) for model in reversed(self._described)]
+        return [self.describe(model) for model in reversed(self._infos)]
 
     def find(self, model: str) -> ModelInfo:
-        """By its id or an alias."""
-        if (info := self._described.get(self.aliases.resolve(model))) is None:
+        """Return the model's description, without its aliases."""
+        info = self._infos.get(self.aliases.resolve(model))
+        if info is None:
             raise NotFoundError(f"no such model or alias as {quoted(model)}")
         return info
 
     def describe(self, model: str) -> ModelInfo:
+        """Return the model's description, with its aliases."""
         info = self.find(model)
         return info.model_copy(update={"aliases": self.aliases.pointing_at(info.id)})
 
     @contextmanager
-    def answering(self, model: str) -> Iterator[ModelInfo]:
-        """An alias's target stays until the call ends, even if the alias moves on and the model is then deleted."""
+    def in_use(self, model: str) -> Iterator[ModelInfo]:
+        """Find a model for one call. An alias's target stays until the call ends, even if the alias moves on."""
         info = self.find(model)
-        self._calls[info.id] += info.id != model
+        if info.id == model:
+            yield info
+            return
+        self._alias_calls[info.id] += 1
         try:
             yield info
         finally:
-            self._calls[info.id] -= info.id != model
+            self._alias_calls[info.id] -= 1
             self._call_ended.notify()
 
     async def point(self, alias: str, model: str) -> Alias:
-        async with self._naming:
+        async with self._alias_lock:
             return await self.aliases.point(alias, self.find(model).id)
 
     async def roll_back(self, alias: str) -> Alias:
-        async with self._naming:
+        async with self._alias_lock:
             return await self.aliases.roll_back(alias)
 
     async def delete_alias(self, alias: str) -> None:
-        async with self._naming:
+        async with self._alias_lock:
             await self.aliases.delete(alias)
 
     def made_by(self, job: str) -> str | None:
-        return next((info.id for info in self._described.values() if info.job == job), None)
+        """Return the id of the model that the job trained, if there is one."""
+        return next((info.id for info in self._infos.values() if info.job == job), None)
 
     def path(self, model: str) -> Path:
         return self._folder / f"{self.find(model).id}.json"
@@ -101,22 +111,26 @@ class Models:
         return await asyncio.to_thread(export_model, loaded, to)
 
     async def delete(self, model: str) -> None:
-        model = self._unaliased(model)
-        await self._call_ended.wait(lambda: not self._calls[model], _DRAIN_SECONDS)
-        async with self._naming:
-            path = self.path(self._unaliased(model))
+        """Delete a model that has no alias, once the calls that reached it by an earlier alias have ended."""
+        model = self._require_no_alias(model)
+        await self._call_ended.wait(lambda: not self._alias_calls[model], _DRAIN_SECONDS)
+        async with self._alias_lock:
+            path = self.path(self._require_no_alias(model))
             await self.aliases.forget(model)
-            del self._described[model]
+            del self._infos[model]
             await asyncio.to_thread(self._records.delete, "models", model)
         await asyncio.to_thread(path.unlink, missing_ok=True)
 
-    def _unaliased(self, model: str) -> str:
-        if (info := self.describe(model)).aliases:
+    def _require_no_alias(self, model: str) -> str:
+        """Return the model's id, or refuse if an alias points at it."""
+        info = self.describe(model)
+        if info.aliases:
             raise ConflictError(f"{info.id} has the alias {listing(info.aliases)}: point that elsewhere, or delete it")
         return info.id
 
     def _write(self, given: Model | bytes, job: Job | None) -> ModelInfo:
-        model, content = (given, given.to_bytes()) if isinstance(given, Model) else (load_model(given), given)
+        model = given if isinstance(given, Model) else load_model(given)
+        content = given.to_bytes() if isinstance(given, Model) else given
         importances = model.parameters.importances()
         info = ModelInfo(
             id=new_id("model"),
@@ -130,7 +144,7 @@ class Models:
             weights=model.parameters.top_weights(),
             bytes=len(content),
             sha256=hashlib.sha256(content).hexdigest(),
-            **{name: getattr(job, name) for name in _REMEMBERED if job},
+            **{name: getattr(job, name) for name in _JOB_FIELDS if job},
         )
         with replacing(self._folder / f"{info.id}.json") as file:
             file.write(content)

@@ -1,3 +1,5 @@
+"""The routes under `/v1/models`, apart from prediction."""
+
 import json
 from typing import Annotated
 
@@ -22,19 +24,19 @@ async def upload_model(models: AllModels, request: Request) -> ModelInfo:
 
 @router.get("")
 async def list_models(models: AllModels, paging: Paging) -> Page[ModelInfo]:
-    """Newest first."""
+    """List the models, newest first."""
     return paging.page(models.all())
 
 
 @router.get("/{model}")
 async def get_model(models: AllModels, model: str) -> ModelInfo:
-    """Here and in every other route, an alias stands for the id of its model."""
+    """Describe a model. Here and in every other route, an alias stands for the id of its model."""
     return models.describe(model)
 
 
 @router.get("/{model}/schema")
 async def get_model_schema(models: AllModels, model: str) -> ModelSchema:
-    """The columns that it takes, and the classes that it answers with."""
+    """Get the columns that a model takes, and the classes that it answers with."""
     return await models.describe_schema(model)
 
 
@@ -46,7 +48,7 @@ async def download_model(models: AllModels, model: str) -> FileResponse:
 
 @router.get("/{model}/export", response_class=Response, responses={200: FILE_CONTENT})
 async def export_model(models: AllModels, model: str, to: ExportFormat) -> Response:
-    """For XGBoost, ONNX or LIBSVM, with `coding` to say what input they take; or as `text` to read.
+    """Export a model for XGBoost, ONNX or LIBSVM, with `coding` to say what input they take; or as `text` to read.
 
     What the format cannot hold is said in the header `Shardfit-Notes`, as a JSON list.
     """
@@ -57,6 +59,6 @@ async def export_model(models: AllModels, model: str, to: ExportFormat) -> Respo
 
 @router.delete("/{model}", status_code=204)
 async def delete_model(models: AllModels, jobs: Annotated[Jobs, from_state("jobs")], model: str) -> None:
-    """Refused while an alias points at it, or an unfinished job needs it."""
+    """Delete a model. This is refused while an alias points at it, or an unfinished job needs it."""
     jobs.check_model_unused(models.find(model).id)
     await models.delete(model)

@@ -9,11 +9,16 @@ _LEAST_LOG_BYTES = 16 << 20
 
 
 class StoreRecord(LogRecord):
+    """What is kept of every store, durable or not."""
+
     settings: StoreSettings
 
 
 class StoreLog(SnapshotLog[StoreRecord]):
+    """A durable store's last snapshot, and the changes since."""
+
     def load(self, max_bytes: int) -> TensorStore:
+        """Rebuild the store by replaying the changes on the snapshot."""
         content, changes = self._read(Change)
         snapshot = Snapshot.from_bytes(content)
         size = sum(key.value.nbytes for key in snapshot.keys.values())  # a lowered limit takes nothing away
@@ -24,11 +29,11 @@ class StoreLog(SnapshotLog[StoreRecord]):
         return store
 
     def begin(self, store: TensorStore) -> None:
-        """Keeps `store` in place of whatever was kept."""
+        """Replace whatever was kept with a snapshot of `store`, or with only its settings if it is not durable."""
         self._begin(store.snapshot().to_bytes() if store.settings.durable else None, settings=store.settings)
 
     def append(self, store: TensorStore, change: Change) -> None:
-        """Before the change is applied."""
+        """Log a change that `store` has yet to apply. A log that has outgrown the store is first replaced."""
         if self._bytes > max(_LEAST_LOG_BYTES, 2 * store.size):
             self.begin(store)
         self._append(change, change.count_bytes())

@@ -1,3 +1,5 @@
+"""The routes under `/v1/stores`."""
+
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -37,7 +39,7 @@ router = make_router("/v1/stores", "stores")
 AllStores = Annotated[Stores, from_state("stores")]
 NewName = Annotated[str, Path(pattern=NAME_PATTERN)]
 
-_SNAPSHOT_TO_VALUES = 4  # an optimizer's state, and a round that has begun
+_SNAPSHOT_TO_VALUES = 4  # a snapshot also holds an optimizer's state, and any round that has begun
 _PUSHES: dict[str, Any] = {"openapi_extra": {"requestBody": ARROW_CONTENT}}
 _PULLS: dict[str, Any] = _PUSHES | {
     "response_model": Pulled,
@@ -45,36 +47,37 @@ _PULLS: dict[str, Any] = _PUSHES | {
 }
 
 
-def _answering(request: Request) -> Callable[[Pulled, bool], Response]:
+def _responder(request: Request) -> Callable[[Pulled, bool], Response]:
+    """Return a function that encodes pulled values, with status 202 if they are not ready."""
     return lambda pulled, ready: respond(request, pulled, 200 if ready else 202)
 
 
 @router.post("/{name}/pushpull", **_PULLS)
 async def pushpull_values(request: Request, stores: AllStores, name: str, push: PushPullRequest) -> Response:
     """Push, then pull the version that follows. Repeating it is harmless."""
-    return await stores.find(name).pushpull(push, _answering(request))
+    return await stores.find(name).pushpull(push, _responder(request))
 
 
 @router.post("/{name}/push", **_PUSHES)
 async def push_values(stores: AllStores, name: str, push: PushRequest) -> Acknowledgement:
-    """Answers once the push is counted, without waiting for the other parts."""
+    """Push values. The answer comes once the push is counted, without waiting for the other parts."""
     return await stores.find(name).put(push)
 
 
 @router.post("/{name}/pull", **_PULLS)
 async def pull_values(request: Request, stores: AllStores, name: str, pull: PullRequest) -> Response:
-    return await stores.find(name).pull(pull, _answering(request))
+    return await stores.find(name).pull(pull, _responder(request))
 
 
 @router.post("/{name}/init", **_PUSHES)
 async def init_values(stores: AllStores, name: str, init: InitRequest) -> Acknowledgement:
-    """Every rank may give a key the same first value."""
+    """Give keys their first values. Every rank may give a key the same one."""
     return await stores.find(name).put(init)
 
 
 @router.post("/{name}/broadcast", **_PULLS)
 async def broadcast_values(request: Request, stores: AllStores, name: str, broadcast: BroadcastRequest) -> Response:
-    return await stores.find(name).broadcast(broadcast, _answering(request))
+    return await stores.find(name).broadcast(broadcast, _responder(request))
 
 
 @router.post("/{name}/barrier", responses={202: {"model": BarrierReply, "description": "Not yet: ask again"}})
@@ -86,13 +89,13 @@ async def await_barrier(response: Response, stores: AllStores, name: str, arriva
 
 @router.put("/{name}")
 async def create_store(stores: AllStores, name: NewName, settings: StoreSettings) -> StoreInfo:
-    """Every rank may call it, with the same settings."""
+    """Create a store. Every rank may call this, with the same settings."""
     return await (await stores.create(name, settings)).describe()
 
 
 @router.get("")
 async def list_stores(stores: AllStores, paging: Paging) -> Page[StoreSummary]:
-    """Newest first."""
+    """List the stores, newest first."""
     return paging.page(stores.all())
 
 
@@ -113,14 +116,14 @@ async def get_optimizer(stores: AllStores, name: str) -> Optimizer:
 
 @router.put("/{name}/optimizer", response_model_exclude_none=True)
 async def set_optimizer(stores: AllStores, name: str, optimizer: Optimizer) -> Optimizer:
-    """Its state is kept unless its name changes."""
+    """Set a store's optimizer. The optimizer's state is kept unless its name changes."""
     await stores.find(name).change(optimizer)
     return optimizer
 
 
 @router.patch("/{name}/optimizer", response_model_exclude_none=True)
 async def change_optimizer(stores: AllStores, name: str, changes: OptimizerChanges) -> Optimizer:
-    """The other settings stay as they are."""
+    """Change some of the optimizer's settings. The others stay as they are."""
     await stores.find(name).change(changes)
     return stores.find(name).store.find_optimizer()
 
@@ -137,6 +140,6 @@ async def download_snapshot(stores: AllStores, name: str) -> Response:
 
 @router.put("/{name}/snapshot", openapi_extra={"requestBody": FILE_CONTENT})
 async def restore_snapshot(request: Request, stores: AllStores, name: NewName) -> StoreInfo:
-    """Replaces all that the store holds, or creates it."""
+    """Replace all that a store holds with a snapshot, creating the store if need be."""
     content = await read_body(request, _SNAPSHOT_TO_VALUES * stores.max_bytes)
     return await (await stores.restore(name, content)).describe()

@@ -17,7 +17,7 @@ class Stores:
     def __init__(self, place: Place, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self._place = place
-        self._naming = asyncio.Lock()
+        self._lock = asyncio.Lock()
         logs = [StoreLog(place, record) for record in place.find_records(StoreRecord)]
         self._stores = {log.record.name: UserStore(log, self._load(log)) for log in logs}
 
@@ -30,26 +30,27 @@ class Stores:
         return self._stores[name]
 
     async def create(self, name: str, settings: StoreSettings) -> UserStore:
-        """Every rank may call it. A setting that it leaves out need not match."""
-        async with self._naming:
+        """Return the store, creating it if need be. If it exists, only the settings that were given must match."""
+        async with self._lock:
             if name not in self._stores:
                 await self._put(name, TensorStore(settings, self.max_bytes))
             present = self._stores[name].store.settings
             for field in sorted(settings.model_fields_set):
-                if (value := getattr(present, field)) != getattr(settings, field):
+                value = getattr(present, field)
+                if value != getattr(settings, field):
                     raise ConflictError(f"store {quoted(name)} exists with {field}={value!r}: match that, or delete it")
             return self._stores[name]
 
     async def restore(self, name: str, content: bytes) -> UserStore:
-        """A store that exists keeps its settings."""
+        """Replace or create the store from a snapshot file. A store that exists keeps its settings."""
         snapshot = await asyncio.to_thread(Snapshot.from_bytes, content)
-        async with self._naming:
+        async with self._lock:
             settings = self._stores[name].settings if name in self._stores else snapshot.settings
             await self._put(name, await asyncio.to_thread(TensorStore.restore, snapshot, settings, self.max_bytes))
             return self._stores[name]
 
     async def delete(self, name: str) -> None:
-        async with self._naming:
+        async with self._lock:
             await self.find(name).erase()
             del self._stores[name]
 
@@ -62,6 +63,7 @@ class Stores:
         self._stores[name] = hosted
 
     def _load(self, log: StoreLog) -> TensorStore | LostError:
+        """Return the store as it was before a restart, or the error that its users are to get."""
         reason = "it is not durable, and the aggregator restarted"
         if log.record.settings.durable:
             try:

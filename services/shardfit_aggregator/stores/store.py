@@ -29,22 +29,26 @@ from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.stores.log import StoreLog
 
 T = TypeVar("T")
-Answer = Callable[[Pulled, bool], T]  # encodes values before the next call changes them; False is 'not yet'
+# Takes pulled values and whether they are ready. It runs under the lock, to encode them before a push changes them.
+Respond = Callable[[Pulled, bool], T]
 
-_NUMBERS_ON_THE_LOOP = 1 << 14  # a thread would cost more than it saves
+_NUMBERS_ON_THE_LOOP = 1 << 14  # for fewer, a thread would cost more than it saves
 
 
 class UserStore:
+    """A `TensorStore` with its log, and with the waiting and the timeouts of its calls."""
+
     def __init__(self, log: StoreLog, store: TensorStore | ShardfitError) -> None:
         self.name = log.record.name
         self._log = log
         self._store = store  # or why it is gone
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._changed = Signal()
-        self._began: dict[str | None, float] = {}  # when each key's round did, or under None the barrier's
+        self._round_began_at: dict[str | None, float] = {}  # by key; None is the barrier
 
     @property
     def store(self) -> TensorStore:
+        """The store's content. Reading this raises the reason, if the store is lost or deleted."""
         if isinstance(self._store, ShardfitError):
             raise type(self._store)(str(self._store))
         return self._store
@@ -60,35 +64,37 @@ class UserStore:
         return StoreSummary(**settings, name=self.name, state="lost" if lost else "ready", optimizer=optimizer)
 
     async def describe(self) -> StoreInfo:
-        async with self._turn:
+        async with self._lock:
             return StoreInfo(**dict(self.summarize())) if self._is_gone() else self.store.describe(self.name)
 
     async def snapshot(self) -> bytes:
-        return await self._in_turn(lambda: self.store.snapshot().to_bytes(), slow=True)
+        return await self._run_locked(lambda: self.store.snapshot().to_bytes(), slow=True)
 
     async def replace(self, store: TensorStore) -> None:
-        async with self._turn:
+        async with self._lock:
             if isinstance(self._store, TensorStore):  # ranks may be at a barrier, waiting for this very restore
                 store.barriers = self._store.barriers
             await asyncio.to_thread(self._log.begin, store)
-            self._store, self._began = store, {}
+            self._store = store
+            self._round_began_at = {}
         self._changed.notify()
 
     async def erase(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await asyncio.to_thread(self._log.erase)
             self._store = NotFoundError(f"store {quoted(self.name)} has been deleted")
         self._changed.notify()
 
     async def change(self, command: Command) -> Change | None:
-        """Returns once the change is on disk, if the store is durable."""
+        """Apply a command, and return the change that it made, if any. A durable store logs the change first."""
 
         def commit() -> Change | None:
             store = self.store
-            if change := store.admit(command):
+            change = store.admit(command)
+            if change:
                 if store.settings.durable:
                     self._log.append(store, change)
-                self._note_beginnings(change)
+                self._note_new_rounds(change)
                 store.apply(change)
             return change
 
@@ -97,7 +103,7 @@ class UserStore:
             slow = True
         elif isinstance(command, PushRequest):  # a few rows may complete a round of whole tables
             slow = slow or self._is_large(command.values, {})
-        change = await self._in_turn(commit, slow)
+        change = await self._run_locked(commit, slow)
         self._changed.notify()
         return change
 
@@ -105,59 +111,74 @@ class UserStore:
         change = await self.change(request)
         return self.store.acknowledge(request.values, change)
 
-    async def pull(self, request: PullRequest, answer: Answer[T]) -> T:
-        return await self._pull(request, request.keys, request.rows, request.versions(), answer)
+    async def pull(self, request: PullRequest, respond: Respond[T]) -> T:
+        return await self._pull(request, request.keys, request.rows, request.versions(), respond)
 
-    async def pushpull(self, request: PushPullRequest, answer: Answer[T]) -> T:
+    async def pushpull(self, request: PushPullRequest, respond: Respond[T]) -> T:
         await self.change(request)
         synchronous = self.store.synchronous
         versions = {key: (request.version_of(key) or 0) + 1 if synchronous else 0 for key in request.values}
-        return await self._pull(request, list(request.values), request.rows, versions, answer)
+        return await self._pull(request, list(request.values), request.rows, versions, respond)
 
-    async def broadcast(self, request: BroadcastRequest, answer: Answer[T]) -> T:
+    async def broadcast(self, request: BroadcastRequest, respond: Respond[T]) -> T:
+        """Set the keys that this rank has values for, and pull those and the keys that another rank sets."""
         if request.values:
             await self.change(InitRequest(values=request.values, dtype=request.dtype))
         keys = [*request.values, *request.keys]
 
-        def lacking() -> list[str]:
+        def missing_keys() -> list[str]:
             return [key for key in keys if key not in self.store.rounds.names]
 
-        if await self._has_timed_out(request, lambda: not lacking(), None):
-            raise RoundTimeoutError(f"no rank has broadcast {listing(lacking())} in time")
-        if lacking():
-            return answer(Pulled(values={}, versions={}), False)
-        return await self._pull(request, keys, {}, dict.fromkeys(keys, 0), answer)
+        if await self._has_timed_out(request, lambda: not missing_keys(), None):
+            raise RoundTimeoutError(f"no rank has broadcast {listing(missing_keys())} in time")
+        if missing_keys():
+            return respond(Pulled(values={}, versions={}), False)
+        return await self._pull(request, keys, {}, dict.fromkeys(keys, 0), respond)
 
     async def barrier(self, request: BarrierRequest) -> BarrierReply:
+        """Count this rank's arrival, and wait for the others. The reply's version has risen if all have come."""
         await self.change(request)
 
         def is_passed() -> bool:
             return self.store.barriers.version(BARRIER) > request.version
 
-        if await self._has_timed_out(request, is_passed, self._began.get(None)):
+        if await self._has_timed_out(request, is_passed, self._round_began_at.get(None)):
             raise _timeout_of("the barrier", self.store.barriers, BARRIER)
         return BarrierReply(version=self.store.barriers.version(BARRIER))
 
     async def _pull(
-        self, waiting: Waiting, keys: list[str], rows: Mapping[str, Array], versions: dict[str, int], answer: Answer[T]
+        self,
+        waiting: Waiting,
+        keys: list[str],
+        rows: Mapping[str, Array],
+        versions: dict[str, int],
+        respond: Respond[T],
     ) -> T:
-        def behind() -> str | None:
+        """Wait for the keys to reach `versions`, and respond with their values, or with 'not yet'."""
+
+        def late_key() -> str | None:
             return next((key for key, version in versions.items() if self.store.rounds.version(key) < version), None)
 
         self.store.versions(versions)  # refuses an unknown key before waiting
-        if key := behind():
-            began = self._began.get(key) if self.store.rounds.counted(key) else None
-            if await self._has_timed_out(waiting, lambda: not behind(), began) and (key := behind()):
+        key = late_key()
+        if key:
+            began = self._round_began_at.get(key) if self.store.rounds.counted(key) else None
+            timed_out = await self._has_timed_out(waiting, lambda: not late_key(), began)
+            key = late_key()
+            if key and timed_out:
                 if not self.store.synchronous:
                     raise RoundTimeoutError(f"key {quoted(key)} has not reached version {versions[key]} in time")
                 raise _timeout_of(f"key {quoted(key)}", self.store.rounds, key)
-            if behind():
-                return answer(Pulled(values={}, versions=self.store.versions(versions)), False)
+            if key:
+                return respond(Pulled(values={}, versions=self.store.versions(versions)), False)
         slow = self._is_large(keys, rows)
-        return await self._in_turn(lambda: answer(self.store.read(keys, rows, versions), True), slow)
+        return await self._run_locked(lambda: respond(self.store.read(keys, rows, versions), True), slow)
 
     async def _has_timed_out(self, waiting: Waiting, condition: Callable[[], bool], began: float | None) -> bool:
-        """Waits for the condition, though not for longer than the caller wants to go without an answer."""
+        """Wait for the condition for at most `waiting.wait` seconds, and return whether the call has timed out.
+
+        The timeout is the caller's own, or else the store's, which counts from `began` if the round has begun.
+        """
 
         def has_news() -> bool:
             try:
@@ -165,30 +186,34 @@ class UserStore:
             except ShardfitError:  # the store was deleted or replaced, which the caller finds out by itself
                 return True
 
-        left = waiting.timeout
-        if left is None:
-            left = self.store.settings.timeout - (time.monotonic() - began if began else 0)
-        await self._changed.wait(has_news, max(0, min(left, waiting.wait)))
-        async with self._turn:  # the last part may be being applied
-            return left <= waiting.wait and not condition()
+        remaining = waiting.timeout
+        if remaining is None:
+            remaining = self.store.settings.timeout - (time.monotonic() - began if began else 0)
+        await self._changed.wait(has_news, max(0, min(remaining, waiting.wait)))
+        async with self._lock:  # the last part may be being applied
+            return remaining <= waiting.wait and not condition()
 
-    def _note_beginnings(self, change: Change) -> None:
+    def _note_new_rounds(self, change: Change) -> None:
         for push in change.pushes:
             if not self.store.rounds.counted(push.key):
-                self._began[push.key] = time.monotonic()
+                self._round_began_at[push.key] = time.monotonic()
         if change.barrier_parts and not self.store.barriers.counted(BARRIER):
-            self._began[None] = time.monotonic()
+            self._round_began_at[None] = time.monotonic()
 
     def _is_gone(self) -> bool:
         return not isinstance(self._store, TensorStore)
 
     def _is_large(self, keys: Iterable[str], rows: Mapping[str, Array]) -> bool:
-        values = {key: self.store.rounds.pull(key).value for key in keys}
-        sizes = (len(rows[key]) * one[0].size if key in rows and one.ndim else one.size for key, one in values.items())
-        return sum(sizes) > _NUMBERS_ON_THE_LOOP
+        """Return whether these keys, or these rows of them, are too many numbers to handle on the event loop."""
+        numbers = 0
+        for key in keys:
+            value = self.store.rounds.pull(key).value
+            numbers += len(rows[key]) * value[0].size if key in rows and value.ndim else value.size
+        return numbers > _NUMBERS_ON_THE_LOOP
 
-    async def _in_turn(self, work: Callable[[], T], slow: bool) -> T:
-        async with self._turn:
+    async def _run_locked(self, work: Callable[[], T], slow: bool) -> T:
+        """Do the work while no other call touches the store, in a thread if it is slow."""
+        async with self._lock:
             return await asyncio.to_thread(work) if slow else work()
 
 

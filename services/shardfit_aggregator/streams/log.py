@@ -22,17 +22,18 @@ from shardfit_service.storage.snapshot_log import LogRecord, SnapshotLog
 class StreamRecord(LogRecord):
     info: StreamInfo
     origin: str | None
-    """The checksum of the model that it went on from."""
+    """The SHA-256 of the model that the stream started from, if any."""
 
 
-class _Snapshot(Message):
+class _StreamSnapshot(Message):
     version: Literal[1] = 1
     model: UInt8s
     ledger: SavedDedupLog
+    """The dedup log, under its stored name."""
 
 
-class _Learned(Message):
-    """Its content follows that of the batch before it."""
+class _LearnedBatch(Message):
+    """One entry of the log. In the file of contents, the batch follows the one before it."""
 
     form: Form
     partial: bool
@@ -42,37 +43,47 @@ class _Learned(Message):
 
 
 @dataclass(frozen=True)
-class History:
+class StreamHistory:
+    """What a host is rebuilt from: a model file, and the batches learned after it."""
+
     model: bytes
     batches: list[Batch]
     dedup: DedupLog
 
 
 class StreamLog(SnapshotLog[StreamRecord]):
-    _snapshot_bytes = _content_bytes = 0
+    _snapshot_bytes = 0
+    _content_bytes = 0  # of the committed batches
 
-    def load(self) -> History:
-        snapshot, changes = self._read(_Learned)
-        saved, batches = decode(_Snapshot, snapshot, ARROW), []
-        dedup, start = DedupLog(saved.ledger), 0
+    def load(self) -> StreamHistory:
+        """Read the snapshot and the batches since, checking each batch against its checksum."""
+        snapshot, changes = self._read(_LearnedBatch)
+        saved = decode(_StreamSnapshot, snapshot, ARROW)
+        dedup = DedupLog(saved.ledger)
         contents = self._contents.read_bytes() if changes else b""
+        batches = []
+        start = 0
         for change in changes:
-            content, start = contents[start : start + change.size], start + change.size
+            content = contents[start : start + change.size]
+            start += change.size
             if zlib.crc32(content) != change.checksum:
                 raise ShardfitError(f"the log of stream {quoted(self.record.name)} is damaged")
             batches.append(Batch(form=change.form, content=content, partial=change.partial))
             dedup.add(change.receipt)
-        self._snapshot_bytes, self._content_bytes = len(snapshot), start  # in one step, since `prepare` may be running
+        self._snapshot_bytes = len(snapshot)
+        self._content_bytes = start  # set once and not counted up, since `prepare` may be running
         self._resume([change.size for change in changes])
-        return History(saved.model.tobytes(), batches, dedup)
+        return StreamHistory(saved.model.tobytes(), batches, dedup)
 
     def begin(self, model: bytes, dedup: DedupLog) -> None:
-        snapshot = encode(_Snapshot(model=np.frombuffer(model, np.uint8), ledger=dedup.save()), ARROW)
+        """Replace the log with a snapshot of this model file and dedup log."""
+        snapshot = encode(_StreamSnapshot(model=np.frombuffer(model, np.uint8), ledger=dedup.save()), ARROW)
         self._begin(snapshot)
-        self._snapshot_bytes, self._content_bytes = len(snapshot), 0
+        self._snapshot_bytes = len(snapshot)
+        self._content_bytes = 0
 
     def prepare(self, batch: Batch) -> None:
-        """Puts its content on disk. Until `commit`, it is no part of the log."""
+        """Write the batch's content to disk. Until `commit`, it is no part of the log."""
         self._contents.touch()
         with self._contents.open("r+b") as file:
             file.seek(self._content_bytes)
@@ -83,14 +94,16 @@ class StreamLog(SnapshotLog[StreamRecord]):
             sync_name(self._contents)
 
     def commit(self, batch: Batch, receipt: Receipt) -> None:
+        """Add the prepared batch to the log, with the answers that it got."""
         size = len(batch.content)
         checksum = receipt.ticket.checksum if receipt.ticket else zlib.crc32(batch.content)
         self._append(
-            _Learned(form=batch.form, partial=batch.partial, size=size, checksum=checksum, receipt=receipt), size
+            _LearnedBatch(form=batch.form, partial=batch.partial, size=size, checksum=checksum, receipt=receipt), size
         )
         self._content_bytes += size
 
     def is_longer_than(self, least_bytes: int) -> bool:
+        """Return whether a snapshot is due: the log exceeds both `least_bytes` and twice the last snapshot."""
         return self._bytes > max(least_bytes, 2 * self._snapshot_bytes)
 
     @property

@@ -1,3 +1,5 @@
+"""The routes under `/v1/streams`."""
+
 import asyncio
 import re
 import zlib
@@ -57,15 +59,14 @@ async def send_examples(
     request: Request, streams: AllStreams, name: str, query: Annotated[BatchQuery, Query()]
 ) -> Response:
     """Predict and then learn each row, or each of Vowpal Wabbit's lines in a file. After an error, none was learned."""
-    stream, body = streams.find(name), await read_body(request, MAX_MESSAGE_BYTES)
-    # curl calls its bodies forms.
-    form = _FORMS.get(media_type_of(request)) or ("json" if re.match(rb"(?:\xef\xbb\xbf)?\s*[{\[]", body) else "vw")
+    stream = streams.find(name)
+    body = await read_body(request, MAX_MESSAGE_BYTES)
+    form = _form_of(media_type_of(request), body)
     batch = Batch(form=form, content=body, learn=query.learn, partial=query.partial)
     batch_id = None
     if query.learn and query.sender and query.sequence is not None:
-        batch_id = BatchId(
-            sender=query.sender, sequence=query.sequence, checksum=await asyncio.to_thread(zlib.crc32, body)
-        )
+        checksum = await asyncio.to_thread(zlib.crc32, body)
+        batch_id = BatchId(sender=query.sender, sequence=query.sequence, checksum=checksum)
     answers = await stream.send(batch, batch_id)
     if request.headers.get("accept", "").startswith("text/plain") and not answers.refusal:
         return PlainTextResponse(answers.as_lines())
@@ -76,7 +77,7 @@ async def send_examples(
 async def create_stream(
     response: Response, streams: AllStreams, name: Annotated[str, Path(pattern=NAME_PATTERN)], settings: StreamSettings
 ) -> StreamInfo:
-    """Every sender may call it. Settings that differ from those of a stream that exists are refused."""
+    """Create a stream. Every sender may call this; settings that differ from an existing stream's are refused."""
     info, is_new = await streams.create(name, settings)
     response.status_code = 201 if is_new else 200
     return info
@@ -84,7 +85,7 @@ async def create_stream(
 
 @router.get("")
 async def list_streams(streams: AllStreams, paging: Paging) -> Page[StreamInfo]:
-    """Newest first."""
+    """List the streams, newest first."""
     return paging.page(streams.all())
 
 
@@ -95,11 +96,18 @@ async def get_stream(streams: AllStreams, name: str) -> StreamInfo:
 
 @router.post("/{name}/snapshot", status_code=201)
 async def snapshot_stream(streams: AllStreams, models: Annotated[Models, from_state("models")], name: str) -> ModelInfo:
-    """Makes an ordinary model of every example that has been acknowledged. The stream goes on."""
+    """Make an ordinary model of every example that has been acknowledged. The stream continues."""
     return await models.add(await streams.find(name).snapshot())
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_stream(streams: AllStreams, name: str) -> None:
-    """Its snapshots stay."""
+    """Delete a stream. The models made from it stay."""
     await streams.delete(name)
+
+
+def _form_of(media_type: str, body: bytes) -> Form:
+    """Return the batch's format. An unknown media type, such as curl's default, leaves it to the first character."""
+    if media_type in _FORMS:
+        return _FORMS[media_type]
+    return "json" if re.match(rb"(?:\xef\xbb\xbf)?\s*[{\[]", body) else "vw"

@@ -19,12 +19,15 @@ MAX_STREAMS = 1000
 class Streams:
     def __init__(self, place: Place, hosts: StreamHosts, models: Models, log_bytes: int) -> None:
         self.hosts = hosts
-        self._place, self._models, self._log_bytes = place, models, log_bytes
-        self._naming = asyncio.Lock()
+        self._place = place
+        self._models = models
+        self._log_bytes = log_bytes
+        self._lock = asyncio.Lock()
         self._streams: dict[str, LiveStream] = {}
         self._damaged: set[str] = set()
         for record in place.find_records(StreamRecord):
-            log, dedup = StreamLog(place, record), DedupLog(SavedDedupLog())
+            log = StreamLog(place, record)
+            dedup = DedupLog(SavedDedupLog())
             try:
                 dedup = log.load().dedup
             except (ShardfitError, FileNotFoundError):
@@ -42,10 +45,10 @@ class Streams:
         return self._streams[name]
 
     async def create(self, name: str, asked: StreamSettings) -> tuple[StreamInfo, bool]:
-        """With whether it is new. Every sender may call it."""
+        """Create the stream unless one with these settings exists. Return its description, and whether it is new."""
         start = self._models.find(asked.init_model) if asked.init_model else None
         origin = start.sha256 if start else None
-        async with self._naming:
+        async with self._lock:
             if name in self._streams:
                 stream = self.find(name)
                 check_match(asked, stream.record.info)
@@ -57,16 +60,15 @@ class Streams:
             model, weight = open_model(asked, await self._models.load(start.id) if start else None)
             about = {"learner": model.learner, "params": model.params, "task": model.task, "weight": weight}
             info = StreamInfo.model_validate(about | {"name": name, "created_at": datetime.now(UTC)})
-            log, dedup = (
-                StreamLog(self._place, StreamRecord(name=name, info=info, origin=origin)),
-                DedupLog(SavedDedupLog()),
-            )
+            log = StreamLog(self._place, StreamRecord(name=name, info=info, origin=origin))
+            dedup = DedupLog(SavedDedupLog())
             await asyncio.to_thread(lambda: log.begin(model.to_bytes(), dedup))
             self._streams[name] = LiveStream(log, dedup, self.hosts, self._log_bytes)
             return info, True
 
     async def delete(self, name: str) -> None:
-        async with self._naming:
-            await (self._streams[name] if name in self._damaged else self.find(name)).erase()
+        async with self._lock:
+            stream = self._streams[name] if name in self._damaged else self.find(name)
+            await stream.erase()
             self._damaged.discard(name)
             del self._streams[name]

@@ -32,17 +32,20 @@ _log = logging.getLogger("shardfit.aggregator")
 Reply = TypeVar("Reply")
 
 _TURN_SECONDS = 10
-_STAGED_BYTES = 1 << 16  # a smaller batch is read sooner than a second call is made
+_STAGED_BYTES = 1 << 16  # parsing a smaller batch takes less time than the extra call that stages it
 
 
 class LiveStream:
     def __init__(self, log: StreamLog, dedup: DedupLog, hosts: StreamHosts, log_bytes: int) -> None:
         self.record = log.record
-        self._log, self._dedup, self._hosts, self._log_bytes = log, dedup, hosts, log_bytes
+        self._log = log
+        self._dedup = dedup
+        self._hosts = hosts
+        self._log_bytes = log_bytes
         self._lease: StreamLease | None = None
         self._lock = asyncio.Lock()
         self._learned = Signal()
-        self._waiting = 0
+        self._in_flight = 0  # calls of `send` in progress
         self._is_erased = False
 
     def describe(self) -> StreamInfo:
@@ -51,21 +54,25 @@ class LiveStream:
         return self.record.info.model_copy(update=now)
 
     async def send(self, batch: Batch, batch_id: BatchId | None) -> Answers:
-        self._waiting += 1
+        """Predict the batch, and learn it if it asks for that.
+
+        A batch with an id waits for its sender's earlier ones. If it was learned before, it gets the same answers again.
+        """
+        self._in_flight += 1
         try:
-            is_worth_it = 1 < self._waiting <= MAX_STAGED and len(batch.content) > _STAGED_BYTES
-            staged = await self._hosts.stage(self._lease, batch) if self._lease and is_worth_it else None
+            is_worth_staging = 1 < self._in_flight <= MAX_STAGED and len(batch.content) > _STAGED_BYTES
+            staged = await self._hosts.stage(self._lease, batch) if self._lease and is_worth_staging else None
             if batch_id:
                 await self._await_turn(batch_id)
             async with self._lock:
                 earlier = self._dedup.earlier_answers(batch_id) if batch_id else None
-                with _learning_nothing():
+                with _saying_nothing_was_learned():
                     return earlier or await self._learn(batch, batch_id, staged)
         finally:
-            self._waiting -= 1
+            self._in_flight -= 1
 
     async def snapshot(self) -> bytes:
-        """The model's file, with every acknowledged example."""
+        """Return a model file that has learned every acknowledged example."""
         async with self._lock:
             return await self._snapshot()
 
@@ -84,6 +91,7 @@ class LiveStream:
             )
 
     async def _learn(self, batch: Batch, batch_id: BatchId | None, staged: str | None) -> Answers:
+        """Have the host answer the batch while its content is written to disk, and then commit it to the log."""
         if self._is_erased or not batch.learn:
             return await self._answer(batch, staged)
         if self._log.is_longer_than(self._log_bytes):
@@ -97,7 +105,7 @@ class LiveStream:
             preparing.result()
             await asyncio.to_thread(self._log.commit, batch, receipt)
         except BaseException:
-            self._release_host()
+            self._release_host()  # it has learned a batch that the log lacks
             raise
         self._dedup.add(receipt)
         self._learned.notify()
@@ -112,6 +120,7 @@ class LiveStream:
         return model
 
     async def _call_host(self, call: Callable[[StreamLease], Awaitable[Reply]]) -> Reply:
+        """Make a call to the stream's host. If there is none, or it is lost, build another and call that."""
         if self._is_erased:
             raise NotFoundError(f"stream {quoted(self.record.name)} was deleted")
         if self._lease and not self._hosts.is_live(self._lease):
@@ -125,7 +134,7 @@ class LiveStream:
                     await self._rebuild_host(lease)
                 with suppress(NotFoundError):  # the worker has dropped it
                     return await call(lease)
-            except (InvalidInputError, TooLargeError):  # which change no host
+            except (InvalidInputError, TooLargeError):  # a refused batch leaves the host as it was
                 raise
             except UnavailableError as error:
                 _log.warning("stream %s has lost its host: %s", self.record.name, error)
@@ -138,6 +147,7 @@ class LiveStream:
             crashes.check(f"{MAX_CRASHES} hosts in a row were lost", culprit="the stream")
 
     async def _rebuild_host(self, lease: StreamLease) -> None:
+        """Make this lease the stream's host, by replaying the log on its worker."""
         self._lease = lease
         try:
             history = await asyncio.to_thread(self._log.load)
@@ -154,10 +164,12 @@ class LiveStream:
 
 
 @contextmanager
-def _learning_nothing() -> Iterator[None]:
+def _saying_nothing_was_learned() -> Iterator[None]:
+    """Add to any error that users are shown that nothing of their batch was learned."""
     try:
         yield
     except (ShardfitError, OSError) as error:
-        if (known := as_user_error(error)) is None:
+        known = as_user_error(error)
+        if known is None:
             raise
         raise error_for_status(known.status)(f"{known}; nothing of this batch was learned") from None

@@ -1,4 +1,8 @@
-"""The aggregator's end of a job, with no I/O: a store whose parts are shards and whose updater is the learner."""
+"""The aggregator's end of a job, with no I/O: a store whose parts are shards and whose updater is the learner.
+
+A caller passes each worker's request through `admit` to `store.push`, computes and publishes the updates that are
+then due, and sends back `reply`. `SingleWorkerRunner.advance` does so in four lines.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,42 +25,51 @@ from shardfit.training.protocol import Checkpoint, RoundReply, RoundRequest, com
 
 STEP_KEY = "step"
 
-_CAUGHT_UP_STEPS = 3  # the job moves on while an heir's request travels
+_CAUGHT_UP_STEPS = 3  # how far a next owner may lag and count as ready: the job moves on while its request travels
 
 
 class JobRecord(ABC):
     """What the aggregator knows of a running job, wherever its update half is."""
 
     def __init__(self, plan: Plan, epoch: int, report: Report) -> None:
-        self.plan, self.epoch, self.report = plan, epoch, report
+        self.plan = plan
+        self.epoch = epoch  # rises when the aggregator restarts
+        self.report = report
         self.leases = Leases(plan.shards)
-        self.first_version = 0
-        self.checkpoint_budget_bytes = 0  # bytes; the first update whose state fits sets `checkpoint`
+        self.first_version = 0  # the step at which this epoch began
+        self.checkpoint_budget_bytes = 0  # the first update whose state fits this sets `checkpoint`, and clears it
         self.checkpoint: Checkpoint | None = None
-        self._steps: list[Message] = []  # step k is the key's value at version k
+        self._steps: list[Message] = []  # the replay log: step k is the store's value at version k
 
     @classmethod
     def resume(cls, checkpoint: Checkpoint, steps: Sequence[Message], epoch: int) -> Self:
+        """Return the job as it was at the checkpoint, in a new epoch. `steps` are those up to the checkpoint's."""
         resumed = cls(checkpoint.plan, epoch)  # type: ignore[call-arg]
-        resumed.checkpoint, resumed.leases = checkpoint, Leases(checkpoint.plan.shards, checkpoint.leases)
-        resumed.first_version, resumed._steps = checkpoint.version, list(steps)
+        resumed.checkpoint = checkpoint
+        resumed.leases = Leases(checkpoint.plan.shards, checkpoint.leases)
+        resumed.first_version = checkpoint.version
+        resumed._steps = list(steps)
         resumed._restore(checkpoint, steps)
         report = resumed.report
-        report.prepared, report.rows, report.notes = checkpoint.prepared, checkpoint.rows, list(checkpoint.notes)
+        report.prepared = checkpoint.prepared
+        report.rows = checkpoint.rows
+        report.notes = list(checkpoint.notes)
         report.warnings = list(checkpoint.warnings or checkpoint.plan.warnings)  # older checkpoints hold none
         return resumed
 
     @property
     @abstractmethod
-    def version(self) -> int: ...
+    def version(self) -> int:
+        """The number of the latest step."""
 
     @property
     @abstractmethod
     def parameters(self) -> Parameters | None:
-        """Once it has finished."""
+        """What the job has learned once it has finished, and None until then."""
 
     @abstractmethod
-    def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None: ...
+    def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
+        """Bring what the subclass holds to the checkpoint."""
 
     @property
     def finished(self) -> bool:
@@ -67,9 +80,11 @@ class JobRecord(ABC):
         return Model(self.plan.learner, self.plan.params, self.plan.task, self.parameters)
 
     def steps(self, first: int, last: int) -> list[Message]:
+        """Return steps `first` to `last`, both included, as the replay log keeps them."""
         return self._steps[first : last + 1]
 
     def leased_checkpoint(self) -> Checkpoint | None:
+        """Return the latest checkpoint with the present leases, so that workers keep their shards over a restart."""
         leases = {worker: sorted(self.leases.held_by(worker)) for worker in self.leases.holders()}
         return self.checkpoint and self.checkpoint.model_copy(update={"leases": leases})
 
@@ -79,12 +94,18 @@ class JobRecord(ABC):
 
 
 class Coordinator(JobRecord):
+    """Runs a learner's update half on the statistics that workers push."""
+
     def __init__(self, plan: Plan, epoch: int) -> None:
-        self._learner: UpdateHalf = (CrossValidation if plan.folds else find_learner(plan.learner).update_half)(plan)
-        super().__init__(plan, epoch, self._learner.report)
+        self._update_half: UpdateHalf
+        if plan.folds:
+            self._update_half = CrossValidation(plan)
+        else:
+            self._update_half = find_learner(plan.learner).update_half(plan)
+        super().__init__(plan, epoch, self._update_half.report)
         self.report.notes += plan.notes
         self.report.warnings += plan.warnings
-        first = self._learner.first_step()
+        first = self._update_half.first_step()
         self._steps.append(compact_step(first))
         self.store: VersionedStore[Message, WorkerResult] = VersionedStore(len(plan.shards), self._update)
         self.store.init(STEP_KEY, first)
@@ -97,14 +118,18 @@ class Coordinator(JobRecord):
 
     @property
     def parameters(self) -> Parameters | None:
-        return latest if isinstance(latest := self.store.pull(STEP_KEY), Parameters) else None
+        latest = self.store.pull(STEP_KEY)
+        return latest if isinstance(latest, Parameters) else None
 
     def close(self) -> None:
-        """Its store refers back to it, which would keep both until a garbage collection."""
+        """Drop the store. It refers back to this object, which would keep both until a garbage collection."""
         del self.store
 
     def admit(self, request: RoundRequest) -> list[Push[WorkerResult]]:
-        """What of a worker's request goes to the store."""
+        """Return the request's statistics as a push for the store, or no push if they are absent, late or repeated.
+
+        Raise ConflictError if the request is of another epoch, or covers a shard that the worker does not hold.
+        """
         self._check_epoch(request.epoch)
         if request.version > self.version:
             raise ConflictError(f"the job is at step {self.version}, not {request.version}")
@@ -115,18 +140,20 @@ class Coordinator(JobRecord):
         push = Push(STEP_KEY, request.version, frozenset(request.parts), request.result)
         if not self.store.would_count(push):
             return []
-        if unleased := push.parts - self.leases.held_by(request.worker):
+        unleased = push.parts - self.leases.held_by(request.worker)
+        if unleased:
             detail = f"shard {min(unleased)} is not leased to worker {request.worker}"
             raise ConflictError(detail, wanted=self._wanted_of(request.worker))
         return [push]
 
     def has_changed_leases(self, request: RoundRequest) -> bool:
-        """Whether the worker has something to do or drop before the next step. If so it must not wait for it."""
+        """Return whether the worker has shards to compute, build or drop, and so must not wait for the next step."""
         held = self.leases.held_by(request.worker)
         moved = held != set(request.leased) or self.leases.pending_for(request.worker) != set(request.prepared)
         return self.finished or moved or not held.isdisjoint(self.store.wanted(STEP_KEY))
 
     def reply(self, request: RoundRequest) -> RoundReply:
+        """Return the steps that the worker lacks, and what it should do with which shards."""
         if self.finished:
             return RoundReply(steps=[], leased=[], wanted=[], finished=True)
         if self._round != self.version:  # the first reply of a round, so nobody has begun on it
@@ -143,27 +170,30 @@ class Coordinator(JobRecord):
 
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self.store.init(STEP_KEY, checkpoint.step or steps[checkpoint.version], checkpoint.version)
-        self._learner.restore(checkpoint.saved)
+        self._update_half.restore(checkpoint.saved)
 
     def _wanted_of(self, worker: str) -> list[int]:
+        """Return the worker's shards that are not yet counted for the latest step."""
         return sorted(self.leases.held_by(worker) & self.store.wanted(STEP_KEY))
 
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
-        following = self._learner.update(combine(results))
-        self._steps.append(compact_step(following))
-        if isinstance(following, Parameters) and self.report.metrics:
+        """Turn the statistics of all shards into the next step. The store calls it once a round."""
+        next_step = self._update_half.update(combine(results))
+        self._steps.append(compact_step(next_step))
+        if isinstance(next_step, Parameters) and self.report.metrics:
             self.report.notes += note_missing_in_validation(self.plan, self.report.metrics)
-        is_wanted = self.checkpoint_budget_bytes and not isinstance(following, Parameters)
-        if is_wanted and self._learner.count_saved_bytes() < self.checkpoint_budget_bytes:
-            self.checkpoint_budget_bytes, self.checkpoint = 0, self._take_checkpoint(following)
-        return following
+        wants_checkpoint = self.checkpoint_budget_bytes and not isinstance(next_step, Parameters)
+        if wants_checkpoint and self._update_half.count_saved_bytes() < self.checkpoint_budget_bytes:
+            self.checkpoint = self._take_checkpoint(next_step)
+            self.checkpoint_budget_bytes = 0
+        return next_step
 
     def _take_checkpoint(self, step: Message) -> Checkpoint:
         report = self.report
         return Checkpoint(
             plan=self.plan,
             version=len(self._steps) - 1,
-            saved=self._learner.save(),
+            saved=self._update_half.save(),
             prepared=report.prepared,
             rows=report.rows,
             notes=list(report.notes),

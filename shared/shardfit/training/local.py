@@ -1,4 +1,4 @@
-"""Both halves of a learner against a store in this process."""
+"""Trains in this process, with the same two halves and the same rounds as a cluster."""
 
 from shardfit.compute.threads import count_threads
 from shardfit.formats.schema.profile import profile_columns
@@ -15,6 +15,7 @@ from shardfit.training.single import SingleWorkerRunner
 
 
 def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None) -> Plan:
+    """Return the plan that a cluster would make for these tables."""
     profile = profile_columns(train, find_label(spec.label, train.schema).name)
     shard_rows = default_shard_rows(train.schema)
     return make_plan(spec, train.schema, profile, validation.schema if validation else None, shard_rows, start)
@@ -23,12 +24,14 @@ def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = No
 def train_locally(
     spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None
 ) -> tuple[Model, Report]:
+    """Train on tables, and return the model and its report. `start` is a model to continue training."""
     plan = plan_locally(spec, train, validation, start)
-    plan = plan if spec.shard_rows else cut_for_threads(plan, count_threads())
-    tables, coordinator = {"train": train, "validation": validation or train}, Coordinator(plan, epoch=0)
-    single = SingleWorkerRunner(
-        ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request)), coordinator
-    )
+    if not spec.shard_rows:
+        plan = cut_for_threads(plan, count_threads())
+    tables = {"train": train, "validation": validation or train}
+    coordinator = Coordinator(plan, epoch=0)
+    runner = ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request))
+    single = SingleWorkerRunner(runner, coordinator)
     while not coordinator.finished:
         single.advance()
     return coordinator.model(), coordinator.report

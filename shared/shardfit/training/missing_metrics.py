@@ -12,7 +12,8 @@ _OF_TWO_CLASSES = ("auc", "average_precision", "precision", "recall", "f1")
 
 def note_missing_in_validation(plan: Plan, metrics: Metrics) -> list[str]:
     """Return a note if the job's validation rows lack a metric."""
-    if not (metrics.validation and (missing := _missing_metrics(plan.task, metrics.validation))):
+    missing = _missing_metrics(plan.task, metrics.validation) if metrics.validation else []
+    if not missing:
         return []
     return [f"The validation metrics lack {', '.join(missing)}: {_find_cause(plan.task, metrics.validation)}."]
 
@@ -30,6 +31,7 @@ def note_missing_in_folds(task: Task, folds: list[Metrics]) -> list[str]:
 
 
 def name_folds(numbers: list[int]) -> str:
+    """Return words such as "fold 2" or "folds 1, 3"."""
     return f"fold{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
@@ -40,6 +42,7 @@ def _missing_metrics(task: Task, metrics: Mapping[str, float]) -> list[str]:
 
 
 def _find_cause(task: Task, metrics: Mapping[str, float]) -> str:
+    """Return why the held-out rows leave metrics undefined, as the end of a sentence."""
     if not task.classes:
         return "all held-out rows have the same label"
     true_negatives, false_positives, false_negatives, true_positives = (metrics[name] for name in CONFUSION)

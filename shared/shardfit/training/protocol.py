@@ -1,4 +1,8 @@
-"""A spread job's one call a round, with statistics up and the next step down, and a single job's reports."""
+"""The messages of a training job.
+
+In a spread job each worker makes one call a round, with a `RoundRequest` up and a `RoundReply` down. The worker of a
+single job fetches a `ResumeState`, and then sends a `ProgressReport` a few times a second.
+"""
 
 import operator
 from functools import reduce
@@ -25,16 +29,20 @@ class NextRun(Message):
 
 
 class DroppedStep(Message):
-    """Holds the place of a transient step."""
+    """Holds the place of a transient step in the replay log. Its tag is stored in checkpoints."""
 
     type: Literal["bygone"] = "bygone"
 
 
 def compact_step(step: Message) -> Message:
-    """What is kept of a step once there is a later one."""
+    """Return the step as the replay log keeps it.
+
+    A transient step (whole weights) becomes a placeholder, since rebuilding a shard never needs it.
+    """
     return DroppedStep() if isinstance(step, Transient) else step
 
 
+# The unions of every learner's steps, saved states and parameters, which pydantic tells apart by their `type` tags.
 if TYPE_CHECKING:
     Step = Message
     Saved = Message
@@ -46,10 +54,13 @@ else:
 
 
 class SavedFolds(Message):
+    """The state of cross-validation, in a checkpoint."""
+
     type: Literal["folds"] = "folds"
     folds: list[Metrics]
     best_iterations: list[int]
     run: Saved | None
+    """The state of the present run's update half, once that has begun."""
     folds_by_warning: dict[str, list[int]] = {}
 
 
@@ -61,11 +72,13 @@ class JobSpec(Message):
     """The step at which this epoch began."""
     plan: Plan
     datasets: dict[str, str]
-    """Ids by role: train, validation."""
+    """The data sets' ids by role: train, validation."""
     placement: Placed
 
 
 class RoundRequest(Message):
+    """A worker's statistics for the latest step, if it has any, and its request for the next step."""
+
     worker: str
     epoch: int
     version: int = Field(ge=-1)
@@ -75,6 +88,7 @@ class RoundRequest(Message):
     prepared: list[int] = []
     """Shards of others that it is to take over, and has brought up to `version`."""
     built: int = 0
+    """This and the next two are shown to users: see `WorkerShare`."""
     rewound: int = 0
     rows_per_second: float = 0.0
     parts: list[int] = []
@@ -83,38 +97,44 @@ class RoundRequest(Message):
 
 
 class RoundReply(Message):
-    """Comes once there is a new step or the worker's leases change, and otherwise after a while, with no news."""
+    """The aggregator's answer. It comes with a new step or changed leases, or after a while with no news."""
 
     steps: list[Step]
-    """Those after the request's version."""
+    """The steps after the request's version."""
     leased: list[int]
+    """The shards that the worker holds."""
     wanted: list[int]
     """The leased shards that are not yet counted for the latest step."""
     prepare: list[int] = []
+    """Shards of others that the worker should build, in order to take them over."""
     finished: bool
 
 
 class Failure(Message):
+    """An error that a worker met in a job."""
+
     worker: str
     epoch: int
     detail: str = Field(max_length=2000)
     from_datasplit: bool = False
-    """It has had no answer for a long time."""
+    """Whether the cause is that datasplit has not answered the worker for a long time."""
 
 
 class Checkpoint(Message):
-    """With the steps up to `version`, all that the aggregator needs in order to go on."""
+    """All that is needed to resume a job, apart from the steps up to `version`."""
 
     plan: Plan
     version: int
     saved: Saved | SavedFolds
+    """The update half's state."""
     prepared: bool
+    """This and the next three are the report's."""
     rows: int
     notes: list[str]
     warnings: list[str] = []
     leases: dict[str, list[int]]
     step: Step | None = None
-    """The one at `version`, if it is transient."""
+    """The step at `version`, if it is transient and so is not in the replay log."""
 
 
 class ResumeState(Message):
@@ -125,7 +145,7 @@ class ResumeState(Message):
 
 
 class ProgressReport(Message):
-    """From a worker that runs a job alone, a few times a second."""
+    """What a worker that runs a job alone tells the aggregator, a few times a second."""
 
     worker: str
     epoch: int
@@ -134,11 +154,14 @@ class ProgressReport(Message):
     rewound: int
     rows_per_second: float
     report: Report
-    """With the iterations since the last progress."""
+    """Its iterations are only those since the last report."""
     resume_state: ResumeState
-    """With the steps since the last checkpoint."""
+    """Any new checkpoint, with only the steps since the last one."""
     parameters: Learned | None
+    """Set once the job has finished."""
 
 
 class ProgressReply(Message):
+    """Asks for a checkpoint, once the learner's state fits this many bytes. 0 asks for none."""
+
     checkpoint_budget_bytes: int

@@ -22,13 +22,18 @@ BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train 
 
 
 @dataclass
-class _Held:
+class _HeldShard:
     shard: Shard
-    first: int  # the step at which its run began
-    applied: int  # steps, counting those before the first
+    run_start: int  # the step at which its cross-validation run began; 0 without cross-validation
+    next_step: int  # the first step that it has not applied
 
 
 class ShardRunner:
+    """Runs a learner's shard half on the shards that are leased to one worker.
+
+    It keeps the job's steps, so that it can build any shard by reading its rows through `fetch` and replaying them.
+    """
+
     def __init__(
         self, worker: str, epoch: int, plan: Plan, fetch: BatchSource, keep: StoreArrays = keep_in_memory
     ) -> None:
@@ -37,33 +42,38 @@ class ShardRunner:
         self._plan = plan
         self._fetch = partial(_fetch_converted, fetch, Conversion(plan.task, weight=plan.weight))
         self._keep = keep
-        self._first, self._learner = 0, find_learner(plan.learner).shard_half(plan)
-        self._steps: list[Message] = []
+        self._shard_half = find_learner(plan.learner).shard_half(plan)
+        self._run_start = 0
+        self._steps: list[Message] = []  # the replay log, whose latest step is whole
         self._leased: list[int] = []
         self._prepared: list[int] = []
-        self._held: dict[int, _Held] = {}
-        self._built = self._rewound = self._rows = 0
+        self._held: dict[int, _HeldShard] = {}
+        self._built = 0
+        self._rewound = 0
+        self._rows = 0
         self._seconds = 0.0
 
     def enter_epoch(self, epoch: int, first_version: int) -> None:
-        """After the aggregator has restarted, the job may be at an earlier step than these shards are."""
+        """Follow an aggregator that may have restarted, and so be at an earlier step than these shards are."""
         if epoch != self._epoch:
             self._epoch = epoch
             self.rewind_to(first_version)
 
     def rewind_to(self, version: int) -> None:
-        self._steps, self._prepared = self._steps[: version + 1], []
-        while self._steps and isinstance(self._steps[-1], DroppedStep):  # it may be the latest again
+        """Forget the steps after `version`, and rewind the shards that have applied any of them."""
+        self._steps = self._steps[: version + 1]
+        self._prepared = []
+        while self._steps and isinstance(self._steps[-1], DroppedStep):  # the latest must be whole: pull it again
             self._steps.pop()
-        self._find_run(0)
+        self._switch_to_latest_run(0)
         for held in self._held.values():
-            if held.applied > len(self._steps):
+            if held.next_step > len(self._steps):
                 held.shard.rewind()
-                held.applied = held.first
+                held.next_step = held.run_start
                 self._rewound += 1
 
     def pull_request(self) -> RoundRequest:
-        """A request that only pulls."""
+        """Return a request that pushes no statistics, and only asks what to do."""
         return RoundRequest(
             worker=self._worker,
             epoch=self._epoch,
@@ -76,10 +86,14 @@ class ShardRunner:
         )
 
     def run_round(self, reply: RoundReply) -> RoundRequest:
+        """Take in the reply's steps and leases, compute what it wants, and return the next request."""
         if reply.steps:
-            self._steps[-1:] = [*map(compact_step, self._steps[-1:]), *reply.steps]
-        self._find_run(len(self._steps) - len(reply.steps))
-        self._leased, self._prepared = reply.leased, []
+            if self._steps:
+                self._steps[-1] = compact_step(self._steps[-1])
+            self._steps += reply.steps
+        self._switch_to_latest_run(len(self._steps) - len(reply.steps))
+        self._leased = reply.leased
+        self._prepared = []
         for number in self._held.keys() - {*reply.leased, *reply.prepare}:
             del self._held[number]
         result = self._statistics(reply.wanted) if reply.wanted else None
@@ -87,38 +101,45 @@ class ShardRunner:
             self._catch_up(number)
         self._prepared = reply.prepare
         request = self.pull_request()
-        request.parts, request.result = reply.wanted, result
+        request.parts = reply.wanted
+        request.result = result
         return request
 
-    def _find_run(self, since: int) -> None:
-        """Cross-validation has several runs, and only the latest matters."""
+    def _switch_to_latest_run(self, since: int) -> None:
+        """Begin the last cross-validation run that a step from `since` on announces. Earlier runs no longer matter."""
         for number in reversed(range(since, len(self._steps))):
-            if isinstance(step := self._steps[number], NextRun):
-                self._first = number + 1
-                self._learner = find_learner(self._plan.learner).shard_half(plan_of_run(self._plan, step))
+            step = self._steps[number]
+            if isinstance(step, NextRun):
+                self._run_start = number + 1
+                self._shard_half = find_learner(self._plan.learner).shard_half(plan_of_run(self._plan, step))
                 return
 
     def _statistics(self, numbers: list[int]) -> WorkerResult:
-        if isinstance(step := self._steps[-1], NextRun):
+        step = self._steps[-1]
+        if isinstance(step, NextRun):
             return WorkerResult()
-        started, shards = time.perf_counter(), self._plan.shards
-        result = self._learner.statistics(step, _CaughtUp(self._catch_up, numbers))
+        started = time.perf_counter()
+        result = self._shard_half.statistics(step, _CaughtUp(self._catch_up, numbers))
         self._seconds += time.perf_counter() - started
-        self._rows += sum(shards[number].stop - shards[number].start for number in numbers)
+        self._rows += sum(self._plan.shards[number].stop - self._plan.shards[number].start for number in numbers)
         return result
 
     def _catch_up(self, number: int) -> Shard:
-        if number not in self._held or self._held[number].first != self._first:
-            self._held.pop(number, None)
+        """Return the shard with every step applied, building it from its rows if this worker does not have it."""
+        if number not in self._held or self._held[number].run_start != self._run_start:
+            self._held.pop(number, None)  # first, so that the old and the new are never held at once
             shard = self._plan.shards[number]
-            read = partial(_read, self._fetch, "train" if self._plan.holdout else shard.role, shard)
-            self._held[number] = _Held(self._learner.open(shard, read, self._keep), self._first, self._first)
+            role = "train" if self._plan.holdout else shard.role  # held-out rows come from the training data
+            read = partial(_read, self._fetch, role, shard)
+            self._held[number] = _HeldShard(
+                self._shard_half.open(shard, read, self._keep), self._run_start, self._run_start
+            )
             self._built += 1
         held = self._held[number]
-        for step in self._steps[held.applied :]:
+        for step in self._steps[held.next_step :]:
             if not isinstance(step, DroppedStep):
                 held.shard.apply(step)
-            held.applied += 1
+            held.next_step += 1
         return held.shard
 
 
@@ -151,6 +172,10 @@ def _read(
     rows: Array | range | None = None,
     names: bool = False,
 ) -> SampleBatch:
-    """Not a method, since a shard that referred to its runner would outlive the job until a garbage collection."""
-    span, row_ids = (rows, None) if isinstance(rows, range) else (shard, rows)
+    """Read a shard's rows, as a `ShardReader` does.
+
+    It is not a method, since a shard that referred to its runner would outlive the job until a garbage collection.
+    """
+    span = rows if isinstance(rows, range) else shard
+    row_ids = None if isinstance(rows, range) else rows
     return fetch(role, BatchRequest(start=span.start, stop=span.stop, columns=columns, row_ids=row_ids, names=names))

@@ -14,7 +14,7 @@ from shardfit.training.shard_runner import ShardRunner
 
 
 class SingleWorkerRunner:
-    """The worker's end."""
+    """The worker's end: a shard runner and a coordinator that call each other directly."""
 
     def __init__(self, runner: ShardRunner, coordinator: Coordinator) -> None:
         self.coordinator = coordinator
@@ -22,10 +22,12 @@ class SingleWorkerRunner:
         runner.rewind_to(coordinator.version)
         self._request = runner.pull_request()
         coordinator.leases.assign([self._request.worker])
-        self._reported_steps = self._reported_iterations = 0
+        self._reported_steps = 0
+        self._reported_iterations = 0
 
     @classmethod
     def take_over(cls, runner: ShardRunner, plan: Plan, epoch: int, resume_state: ResumeState) -> "SingleWorkerRunner":
+        """Return a runner that continues from what the aggregator has kept, or begins the job if that is nothing."""
         if resume_state.checkpoint is None:
             return cls(runner, Coordinator(plan, epoch))
         single = cls(runner, Coordinator.resume(resume_state.checkpoint, resume_state.steps, epoch))
@@ -33,7 +35,7 @@ class SingleWorkerRunner:
         return single
 
     def advance(self) -> None:
-        """By one round."""
+        """Run one round: compute every shard's statistics, and from them the next step."""
         coordinator = self.coordinator
         self._request = self._runner.run_round(coordinator.reply(self._request))
         coordinator.store.push(coordinator.admit(self._request))
@@ -41,15 +43,17 @@ class SingleWorkerRunner:
             coordinator.store.publish(update.key, update.compute())
 
     def next_progress_report(self) -> ProgressReport:
-        """What has happened since the last, which must have arrived."""
-        coordinator, request, report = self.coordinator, self._request, self.coordinator.report
-        checkpoint, first = coordinator.checkpoint, self._reported_steps
+        """Return what has happened since the last report, which must have reached the aggregator."""
+        coordinator = self.coordinator
+        report = coordinator.report
+        checkpoint = coordinator.checkpoint
         assert checkpoint is not None
-        steps = [] if coordinator.finished else coordinator.steps(first, checkpoint.version)
+        steps = [] if coordinator.finished else coordinator.steps(self._reported_steps, checkpoint.version)
         news = replace(report, iterations=report.iterations[self._reported_iterations :])
-        self._reported_steps, self._reported_iterations = first + len(steps), len(report.iterations)
+        self._reported_steps += len(steps)
+        self._reported_iterations = len(report.iterations)
         return ProgressReport(
-            **request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
+            **self._request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
             version=coordinator.version,
             report=news,
             resume_state=ResumeState(checkpoint=checkpoint if steps else None, steps=steps),
@@ -74,27 +78,43 @@ class SingleJobState(JobRecord):
         return self._parameters
 
     def resume_state(self, worker: str, epoch: int) -> ResumeState:
+        """Return what the job's new worker needs in order to take over."""
         self._check_host(worker, epoch)
         return ResumeState(checkpoint=self.checkpoint, steps=list(self._steps))
 
     def on_progress(self, progress: ProgressReport) -> None:
+        """Take in a report from the job's worker. Raise ConflictError if the job has moved to another."""
         self._check_host(progress.worker, progress.epoch)
         if self.finished:
             return
-        report, news = self.report, progress.report
-        if (checkpoint := progress.resume_state.checkpoint) and (
-            fresh := checkpoint.version + 1 - len(self._steps)
-        ) > 0:
-            if fresh > len(progress.resume_state.steps):
-                raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
-            self._steps += progress.resume_state.steps[-fresh:]
-            self.checkpoint, self.checkpoint_budget_bytes = checkpoint, 0
-        report.prepared, report.rows = report.prepared or news.prepared, news.rows or report.rows
+        self._keep_checkpoint(progress.resume_state)
+        self._merge_report(progress.report)
+        self._version = max(self._version, progress.version)
+        self._parameters = progress.parameters
+
+    def _keep_checkpoint(self, state: ResumeState) -> None:
+        """Keep the checkpoint and its steps, if it is further than the one held."""
+        if state.checkpoint is None:
+            return
+        new_steps = state.checkpoint.version + 1 - len(self._steps)
+        if new_steps <= 0:
+            return
+        if new_steps > len(state.steps):
+            raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
+        self._steps += state.steps[-new_steps:]
+        self.checkpoint = state.checkpoint
+        self.checkpoint_budget_bytes = 0
+
+    def _merge_report(self, news: Report) -> None:
+        report = self.report
+        report.prepared = report.prepared or news.prepared
+        report.rows = news.rows or report.rows
         report.notes += [note for note in news.notes if note not in report.notes]
         report.warnings += [warning for warning in news.warnings if warning not in report.warnings]
         report.iterations += news.iterations
-        report.metrics, report.best_iteration, report.folds = news.metrics, news.best_iteration, news.folds
-        self._version, self._parameters = max(self._version, progress.version), progress.parameters
+        report.metrics = news.metrics
+        report.best_iteration = news.best_iteration
+        report.folds = news.folds
 
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self._version = checkpoint.version
