@@ -56,7 +56,7 @@ class LiveStream:
     async def send(self, batch: Batch, batch_id: BatchId | None) -> Answers:
         """Predict the batch, and learn it if it asks for that.
 
-        A batch with an id waits for its sender's earlier ones. If it was learned before, it gets the same answers again.
+        A batch with an id waits for its sender's earlier ones. A repeated one gets the same answers again.
         """
         self._in_flight += 1
         try:

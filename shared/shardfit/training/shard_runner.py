@@ -131,9 +131,8 @@ class ShardRunner:
             shard = self._plan.shards[number]
             role = "train" if self._plan.holdout else shard.role  # held-out rows come from the training data
             read = partial(_read, self._fetch, role, shard)
-            self._held[number] = _HeldShard(
-                self._shard_half.open(shard, read, self._keep), self._run_start, self._run_start
-            )
+            opened = self._shard_half.open(shard, read, self._keep)
+            self._held[number] = _HeldShard(opened, run_start=self._run_start, next_step=self._run_start)
             self._built += 1
         held = self._held[number]
         for step in self._steps[held.next_step :]:
