@@ -81,10 +81,16 @@ class TrainingJobs(JobKind[Plan]):
         request = _request_of(job)
         return [dataset for dataset in (request.dataset, request.validation) if dataset]
 
-    def find_run(self, job: str, run_type: type[SomeRun]) -> SomeRun:
+    def find_run(self, job: str) -> TrainingRun[Any]:
+        if job not in self._running:
+            raise _not_running(job)
+        return self._running[job]
+
+    def find_run_as(self, job: str, run_type: type[SomeRun]) -> SomeRun:
+        """Return the job's run, which must have this placement."""
         run = self._running.get(job)
         if not isinstance(run, run_type):
-            raise NotFoundError(f"job {quoted(job)} is not running")
+            raise _not_running(job)
         return run
 
     def assigned_to(self, worker: str) -> list[str]:
@@ -164,6 +170,10 @@ class TrainingJobs(JobKind[Plan]):
         Allow one more when other jobs are running, since one of them may be the cause.
         """
         return MAX_CRASHES + 1 if len(self._running) > 1 else MAX_CRASHES
+
+
+def _not_running(job: str) -> NotFoundError:
+    return NotFoundError(f"job {quoted(job)} is not running")
 
 
 def _request_of(job: Job) -> JobRequest:
