@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inlined, lean_kernel, unsigned
+from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
 from shardfit.compute.threads import even_runs, in_parallel
 from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
 from shardfit.stats.histograms import Histograms
@@ -66,43 +66,91 @@ class BestSplits(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """For one feature of one node."""
+    """Working space for one feature of one node. An entry is one of its bins that holds rows."""
 
-    codes: Array
-    sums: Array
-    keys: Array
-    orders: Array
-    best_codes: Array
-    left: Array
-    allowed_for: Array  # by feature: the latest node that may use it, counting from 1
+    codes: Array  # int64[entries]: each one's bin within the feature
+    sums: Array  # int64[entries, n_stats]
+    keys: Array  # float64[entries]: what categories are sorted by
+    orders: Array  # int64[2, entries]: the entries in the order to scan, and room for merging
+    best_order: Array  # int64[entries]: the bins in the order of the node's best split so far
+    left: Array  # int64[n_stats]
+    allowed_for: Array  # int64[features]: the latest node that may use each, counting from 1
 
     @classmethod
     def of(cls, layout: Layout, n_stats: int) -> "_Scratch":
-        bins = min(len(layout.feature_of_bin), MAX_BINS) + 1
-        whole, left = np.empty((4, bins), np.int64), np.empty(n_stats, np.int64)
-        sums, allowed_for = np.empty((bins, n_stats), np.int64), np.zeros(len(layout.column), np.int64)
-        return cls(whole[0], sums, np.empty(bins), whole[1:3], whole[3], left, allowed_for)
+        size = min(len(layout.feature_of_bin), MAX_BINS) + 1
+        block = np.empty((4, size), np.int64)
+        return cls(
+            codes=block[0],
+            sums=np.empty((size, n_stats), np.int64),
+            keys=np.empty(size),
+            orders=block[1:3],
+            best_order=block[3],
+            left=np.empty(n_stats, np.int64),
+            allowed_for=np.zeros(len(layout.column), np.int64),
+        )
+
+
+class _Search(NamedTuple):
+    """What stays the same while one thread searches a run of nodes."""
+
+    candidates: SplitCandidates
+    layout: Layout
+    params: SplitParams
+    scratch: _Scratch
+    out: BestSplits
+
+
+class _Node(NamedTuple):
+    number: int  # among the candidates
+    gradient: int
+    hessian: int
+    low: float  # the bounds on the values of leaves below it
+    high: float
+    score: float  # if it is not split
+    tie_break_feature: int
+
+
+class _Best(NamedTuple):
+    """A node's best split so far: the first `n_left` of the `n_bins` bins in `_Scratch.best_order` go left."""
+
+    feature: int  # or NO_GAIN or NO_CANDIDATE
+    score: float  # that another split must beat
+    gain: float
+    n_bins: int
+    n_left: int
+
+
+class _Bar(NamedTuple):
+    """What a split must reach, in fixed point."""
+
+    score: float
+    reg_lambda: float
+    min_child_weight: float
 
 
 def find_splits(
     pieces: Sequence[Histograms], candidates: SplitCandidates, layout: Layout, params: SplitParams
 ) -> BestSplits:
-    """`pieces`, end to end, have a histogram for each candidate."""
-    (nodes, n_stats), tasks, first, cost = candidates.totals.shape, [], 0, 0
-    splits, left_sums = np.zeros(nodes, SPLIT), np.zeros((nodes, n_stats), np.int64)
+    """Return each candidate node's best split. `pieces`, end to end, have a histogram for each candidate."""
+    n_nodes, n_stats = candidates.totals.shape
+    splits = np.zeros(n_nodes, SPLIT)
+    left_sums = np.zeros((n_nodes, n_stats), np.int64)
+    tasks = []
+    first = cost = 0
     for piece in pieces:
         for run in even_runs(_ENTRY_COST * piece.sizes + _NODE_COST, each=2):
             tasks.append((piece.take(run), slice(first + run.start, first + run.stop)))
-        first, cost = first + len(piece.spans), cost + _ENTRY_COST * len(piece.bins)
+        first += len(piece.spans)
+        cost += _ENTRY_COST * len(piece.bins)
 
-    def search(task: tuple[Histograms, slice]) -> Array:
+    def search_run(task: tuple[Histograms, slice]) -> Array:
         histograms, run = task
-        found = BestSplits(splits[run], left_sums[run], np.empty(len(histograms.bins), np.int32))
-        return found.split_categories[
-            : _search(histograms, candidates.take(run), layout, params, _Scratch.of(layout, n_stats), found)
-        ]
+        out = BestSplits(splits[run], left_sums[run], np.empty(len(histograms.bins), np.int32))
+        n_categories = _search(histograms, candidates.take(run), layout, params, _Scratch.of(layout, n_stats), out)
+        return out.split_categories[:n_categories]
 
-    return BestSplits(splits, left_sums, np.concatenate(in_parallel(search, tasks, cost)))
+    return BestSplits(splits, left_sums, np.concatenate(in_parallel(search_run, tasks, cost)))
 
 
 def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
@@ -131,16 +179,20 @@ def _class_term(part: int, whole: int, criterion: int) -> float:
 
 
 @inlined
-def _purity(some: Array, totals: Array, node: int, of_the_rest: bool, params: SplitParams) -> float:
-    """A weight less its impurity, up to a constant: of the rows that `some` sums, or of the node's others."""
-    last = some.size - 1
-    whole = totals[node, last] - some[last] if of_the_rest else some[last]
-    first_class, purity = whole, 0.0
+def _purity(sums: Array, totals: Array, of_the_rest: bool, params: SplitParams) -> float:
+    """Return the weight less the impurity, up to a constant, of the rows that `sums` covers or of the node's others.
+
+    `sums` and the node's `totals` are int64[n_stats].
+    """
+    last = sums.size - 1
+    weight = totals[last] - sums[last] if of_the_rest else sums[last]
+    first_class = weight  # has no statistic of its own, and is what the others leave
+    purity = 0.0
     for stat in range(last):
-        part = totals[node, stat] - some[stat] if of_the_rest else some[stat]
-        first_class -= part
-        purity += _class_term(part, whole, params.criterion)
-    return (purity + _class_term(first_class, whole, params.criterion)) * params.hessian_unit
+        class_weight = totals[stat] - sums[stat] if of_the_rest else sums[stat]
+        first_class -= class_weight
+        purity += _class_term(class_weight, weight, params.criterion)
+    return (purity + _class_term(first_class, weight, params.criterion)) * params.hessian_unit
 
 
 @inlined
@@ -220,24 +272,236 @@ def _order_categories(sums: Array, count: int, stat: int, keys: Array, orders: A
 
 
 @inlined
-def _skip_if_no_gain(
-    histograms: Histograms, at: int, stop: int, after: int, totals: tuple[int, int], bar: tuple[float, ...]
-) -> int:
-    """Where a feature's entries end, if no prefix of them can reach a score. Otherwise -1.
+def _skip_if_no_gain(histograms: Histograms, at: int, stop: int, end_bin: int, node: _Node, bar: _Bar) -> int:
+    """Return where a feature's entries end, if no prefix of them can reach the score of `bar`. Otherwise return -1.
 
-    It is several times as quick as finding the best, since it divides nothing. Bounds and L1 only lower a score.
+    The entries are those from `at`, before `stop`, whose bin is below `end_bin`. This is several times as quick as a
+    scan, since it divides nothing. It can ignore bounds and the L1 penalty, which only lower a score.
     """
-    (gradient, hessian), (score, penalty, least), left_gradient, left_hessian = totals, bar, 0, 0
-    while at < stop and histograms.bins[unsigned(at)] < after:
+    left_gradient, left_hessian = 0, 0
+    while at < stop and histograms.bins[unsigned(at)] < end_bin:
         left_gradient += histograms.sums[unsigned(at), 0]
         left_hessian += histograms.sums[unsigned(at), 1]
-        left, right = float(left_gradient), float(gradient - left_gradient)
-        left_weight, right_weight = left_hessian + penalty, (hessian - left_hessian) + penalty
-        falls_short = left * left * right_weight + right * right * left_weight < score * left_weight * right_weight
-        if not falls_short and min(left_hessian, hessian - left_hessian) >= least:
+        right_hessian = node.hessian - left_hessian
+        left, right = float(left_gradient), float(node.gradient - left_gradient)
+        left_weight, right_weight = left_hessian + bar.reg_lambda, right_hessian + bar.reg_lambda
+        falls_short = left * left * right_weight + right * right * left_weight < bar.score * left_weight * right_weight
+        if not falls_short and min(left_hessian, right_hessian) >= bar.min_child_weight:
             return -1
         at += 1
     return at
+
+
+@inlined
+def _scan_newton(
+    node: _Node, n_bins: int, min_left: int, to_beat: float, direction: int, params: SplitParams, scratch: _Scratch
+) -> tuple[int, float]:
+    """Try each prefix of the feature's bins, in the order `scratch.orders[0]`, as the left child.
+
+    Return the length and score of the best that has at least `min_left` bins, scores over `to_beat` and keeps the
+    monotone `direction`. The length is 0 if there is none.
+    """
+    sums, orders = scratch.sums, scratch.orders
+    n_left = 0
+    left_gradient, left_hessian = 0, 0
+    for position in range(n_bins - 1):
+        entry = unsigned(orders[0, unsigned(position)])
+        left_gradient += sums[entry, 0]
+        left_hessian += sums[entry, 1]
+        right_hessian = node.hessian - left_hessian
+        left_score, left_value = _newton(left_gradient, left_hessian, node.low, node.high, params)
+        right_score, right_value = _newton(node.gradient - left_gradient, right_hessian, node.low, node.high, params)
+        score = left_score + right_score
+        is_heavy = min(left_hessian, right_hessian) * params.hessian_unit >= params.min_child_weight
+        if score > to_beat and is_heavy and direction * (right_value - left_value) >= 0 and position + 1 >= min_left:
+            to_beat = score
+            n_left = position + 1
+    return n_left, to_beat
+
+
+@inlined
+def _scan_classes(
+    totals: Array, min_left: int, to_beat: float, params: SplitParams, sums: Array, order: Array, left: Array
+) -> tuple[int, float]:
+    """Do what `_scan_newton` does, by Gini or entropy over the classes' weights.
+
+    `totals` is the node's int64[n_stats], and `left` is scratch space of that shape.
+    """
+    last = totals.size - 1
+    n_left = 0
+    for stat in range(totals.size):
+        left[stat] = 0
+    for position in range(order.size - 1):
+        entry = unsigned(order[unsigned(position)])
+        for stat in range(totals.size):
+            left[stat] += sums[entry, stat]
+        score = _purity(left, totals, False, params) + _purity(left, totals, True, params)
+        is_heavy = min(left[last], totals[last] - left[last]) * params.hessian_unit >= params.min_child_weight
+        if score > to_beat and is_heavy and position + 1 >= min_left:
+            to_beat = score
+            n_left = position + 1
+    return n_left, to_beat
+
+
+@lean_kernel
+def _scan_order(
+    node: _Node, feature: int, n_bins: int, min_left: int, chance_gain: float, best: _Best, search: _Search
+) -> _Best:
+    """Return the better of `best` and the best split of the bins in the order `scratch.orders[0]`.
+
+    `chance_gain` is taken off the new split's score. If it wins, its order and its left child's sums are recorded.
+    """
+    candidates, params, scratch = search.candidates, search.params, search.scratch
+    sums, order = scratch.sums, scratch.orders[0]
+    to_beat = best.score + chance_gain
+    if 0 <= best.feature < node.tie_break_feature <= feature:  # this feature wins a tie
+        to_beat = np.nextafter(to_beat, -np.inf)
+    if params.criterion == NEWTON:
+        n_left, score = _scan_newton(node, n_bins, min_left, to_beat, candidates.monotone[feature], params, scratch)
+    else:
+        totals = candidates.totals[node.number]
+        n_left, score = _scan_classes(totals, min_left, to_beat, params, sums, order[:n_bins], scratch.left)
+    if not n_left:
+        return best
+    for position in range(n_bins):
+        scratch.best_order[unsigned(position)] = scratch.codes[unsigned(order[unsigned(position)])]
+    for stat in range(sums.shape[1]):
+        total = 0
+        for position in range(n_left):
+            total += sums[unsigned(order[unsigned(position)]), stat]
+        search.out.left_sums[node.number, stat] = total
+    return _Best(feature, score - chance_gain, score - node.score, n_bins, n_left)
+
+
+@inlined
+def _with_candidate(best: _Best) -> _Best:
+    """Note that the node has a feature that could be split, whether or not that gains anything."""
+    return _Best(max(best.feature, NO_GAIN), best.score, best.gain, best.n_bins, best.n_left)
+
+
+@inlined
+def _search_numeric(node: _Node, feature: int, n_bins: int, best: _Best, search: _Search) -> _Best:
+    """Try every threshold of a gathered feature, with missing values on the right and then on the left."""
+    orders = search.scratch.orders
+    has_missing = search.scratch.codes[0] == MISSING_BIN
+    best = _with_candidate(best)
+    for missing_left in range(1 + has_missing):
+        shift = int(has_missing and not missing_left)  # rotates the bin of missing values from first to last
+        for position in range(n_bins):
+            orders[0, unsigned(position)] = position + shift
+        orders[0, n_bins - 1] = 0 if shift else n_bins - 1
+        min_left = 2 if missing_left else 1  # the first order has tried missing values alone
+        best = _scan_order(node, feature, n_bins, min_left, 0.0, best, search)
+    return best
+
+
+@inlined
+def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, search: _Search) -> _Best:
+    """Try subsets of a gathered feature's categories: the prefixes of one order, or of one order for each class.
+
+    While there are many categories, the rarer ones are pooled and the rest are tried again, with less to fit by chance.
+    """
+    scratch, offsets = search.scratch, search.layout.offsets
+    n_stats = scratch.sums.shape[1]
+    has_many = offsets[feature + 1] - offsets[feature] > FEW_CATEGORIES + 1
+    if not has_many:
+        best = _with_candidate(best)
+    while n_bins >= 2:
+        chance_gain = 0.0
+        if has_many:
+            chance_gain = search.params.noise * (_CHANCE_GAIN * (n_bins - 2) + _CHANCE_SPREAD * math.sqrt(n_bins - 2))
+        for stat in range(n_stats if n_stats > 2 else 1):
+            _order_categories(scratch.sums, n_bins, stat, scratch.keys, scratch.orders)
+            best = _scan_order(node, feature, n_bins, signed(1), chance_gain, best, search)
+        too_many_categories = has_many and n_bins > FEW_CATEGORIES
+        if not too_many_categories:
+            break
+        n_bins = _pool_rare(scratch.codes, scratch.sums, n_bins, scratch.left)
+    return best
+
+
+@inlined
+def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
+    """Return the best split among the features in a node's histogram."""
+    candidates, layout, params, scratch = search.candidates, search.layout, search.params, search.scratch
+    for pick in range(candidates.allowed.shape[1]):
+        scratch.allowed_for[candidates.allowed[node.number, pick]] = node.number + 1
+    min_gain = max(abs(node.score) * 1e-12, params.min_gain)  # a smaller gain is rounding error
+    best = _Best(NO_CANDIDATE, node.score + min_gain, 0.0, 0, 0)
+
+    # `_skip_if_no_gain` works in fixed point. These are a little low, so that rounding never skips a winner.
+    score_scale = params.hessian_unit / params.gradient_unit / params.gradient_unit * (1 - 1e-9)
+    min_child_weight = max(params.min_child_weight / params.hessian_unit * (1 - 1e-9), 1.0)
+    reg_lambda = params.reg_lambda / params.hessian_unit
+
+    at, stop = histograms.spans[node.number, 0], histograms.spans[node.number, 1]
+    while at < stop:
+        feature = signed(layout.feature_of_bin[histograms.bins[at]])
+        is_dense_numeric = layout.default_bin[feature] == DENSE and not layout.categorical[feature]
+        if params.criterion == NEWTON and is_dense_numeric and best.feature >= 0 and best.score * score_scale < np.inf:
+            bar = _Bar(best.score * score_scale, reg_lambda, min_child_weight)
+            end_bin = layout.offsets[feature + 1]
+            end = _skip_if_no_gain(histograms, at, stop, end_bin, node, bar)
+            if end >= 0 and histograms.bins[at] == layout.offsets[feature]:  # again, with missing values on the right
+                end = _skip_if_no_gain(histograms, at + 1, stop, end_bin, node, bar)
+            if end >= 0:
+                at = end
+                continue
+        n_bins, at = _gather(histograms, candidates.totals, layout, node.number, at, scratch.codes, scratch.sums)
+        if n_bins < 2 or (candidates.allowed.size and scratch.allowed_for[feature] != node.number + 1):
+            continue
+        if layout.categorical[feature]:
+            best = _search_categorical(node, feature, n_bins, best, search)
+        else:
+            best = _search_numeric(node, feature, n_bins, best, search)
+    return best
+
+
+@inlined
+def _describe_node(number: int, search: _Search) -> _Node:
+    candidates, params = search.candidates, search.params
+    totals = candidates.totals[number]
+    gradient, hessian = totals[0], totals[-1]
+    low, high = candidates.bounds[number, 0], candidates.bounds[number, 1]
+    score = 0.0
+    if hessian and params.criterion == NEWTON:
+        score = _newton(gradient, hessian, low, high, params)[0]
+    elif hessian:
+        score = _purity(totals, totals, False, params)
+    return _Node(number, gradient, hessian, low, high, score, candidates.tie_break_feature[number])
+
+
+@inlined
+def _missing_goes_left(order: Array, n_left: int, left_is_heavier: bool) -> bool:
+    for position in range(order.size):
+        if order[position] == MISSING_BIN:
+            return position < n_left
+    return left_is_heavier  # nothing to learn from, so follow the majority
+
+
+@inlined
+def _write_split(node: _Node, best: _Best, n_written: int, search: _Search) -> int:
+    """Fill the node's split in `search.out`, with its categories from `n_written` on. Return how many it has."""
+    out, layout = search.out, search.layout
+    split = out.splits[node.number]
+    split["feature"] = best.feature
+    split["gain"] = best.gain
+    if best.feature < 0:
+        return 0
+    order = search.scratch.best_order[: best.n_bins]
+    missing_left = _missing_goes_left(order, best.n_left, 2 * out.left_sums[node.number, -1] >= node.hessian)
+    split["missing_left"] = missing_left
+    if layout.categorical[best.feature]:
+        categories = order[best.n_left :] if missing_left else order[: best.n_left]
+        split["n_categories"] = categories.size
+        for position in range(categories.size):
+            out.split_categories[n_written + position] = categories[position]
+        return categories.size
+    if order[best.n_left] == MISSING_BIN:  # every number goes left
+        split["cut"] = layout.offsets[best.feature + 1] - layout.offsets[best.feature]
+    else:  # midway through any bins that have no rows in this node
+        split["cut"] = (order[best.n_left - 1] + order[best.n_left] + 1) // 2
+    return 0
 
 
 @lean_kernel
@@ -247,136 +511,13 @@ def _search(
     layout: Layout,
     params: SplitParams,
     scratch: _Scratch,
-    found: BestSplits,
+    out: BestSplits,
 ) -> int:
-    """Each way of ordering a feature's bins is an attempt, and each prefix of an order is a left side.
-
-    Returns how many bins it has listed.
-    """
-    totals, allowed = candidates.totals, candidates.allowed
-    n_stats, split_categories = totals.shape[1], 0
-    last = n_stats - 1
-    codes, sums, keys, orders, best_codes, left, allowed_for = scratch
-    per_score = params.hessian_unit / params.gradient_unit / params.gradient_unit * (1 - 1e-9)
-    penalty, least = (
-        params.reg_lambda / params.hessian_unit,
-        max(params.min_child_weight / params.hessian_unit * (1 - 1e-9), 1.0),
-    )
-
-    for node in range(len(totals)):
-        gradient, hessian = totals[node, 0], totals[node, last]
-        low, high = candidates.bounds[node, 0], candidates.bounds[node, 1]
-        for pick in range(allowed.shape[1]):
-            allowed_for[allowed[node, pick]] = node + 1
-        best_feature, best_count, best_length, best_gain = NO_CANDIDATE, 0, 0, 0.0
-        at, stop, unsplit = histograms.spans[node, 0], histograms.spans[node, 1], 0.0
-        if hessian and params.criterion == NEWTON:
-            unsplit = _newton(gradient, hessian, low, high, params)[0]
-        elif hessian:
-            for stat in range(n_stats):
-                left[stat] = 0
-            unsplit = _purity(left, totals, node, True, params)
-        best = unsplit + max(abs(unsplit) * 1e-12, params.min_gain)  # a smaller gain is rounding error
-
-        feature, count, too_many_categories = 0, 0, False
-        while too_many_categories or at < stop:
-            if too_many_categories:  # the same feature again, with fewer categories to fit by chance
-                count, too_many_categories = _pool_rare(codes, sums, count, left), False
-            else:
-                feature = layout.feature_of_bin[histograms.bins[at]]
-                is_plain = (
-                    params.criterion == NEWTON
-                    and layout.default_bin[feature] == DENSE
-                    and not layout.categorical[feature]
-                )
-                if is_plain and best_feature >= 0 and best * per_score < np.inf:
-                    after, bar = layout.offsets[feature + 1], (best * per_score, penalty, least)
-                    end = _skip_if_no_gain(histograms, at, stop, after, (gradient, hessian), bar)
-                    if end >= 0 and histograms.bins[at] == layout.offsets[feature]:  # with missing values last
-                        end = _skip_if_no_gain(histograms, at + 1, stop, after, (gradient, hessian), bar)
-                    if end >= 0:
-                        at = end
-                        continue
-                count, at = _gather(histograms, totals, layout, node, at, codes, sums)
-            if count < 2 or (allowed.size and allowed_for[feature] != node + 1):
-                continue
-            direction = candidates.monotone[feature]
-            categorical, has_missing = layout.categorical[feature], codes[0] == MISSING_BIN
-            has_many = categorical and layout.offsets[feature + 1] - layout.offsets[feature] > FEW_CATEGORIES + 1
-            chance = has_many * params.noise * (_CHANCE_GAIN * (count - 2) + _CHANCE_SPREAD * math.sqrt(count - 2))
-            best_feature = best_feature if has_many else max(best_feature, NO_GAIN)
-            too_many_categories = has_many and count > FEW_CATEGORIES
-            for attempt in range((n_stats if n_stats > 2 else 1) if categorical else 1 + has_missing):
-                if categorical:
-                    _order_categories(sums, count, attempt, keys, orders)
-                else:  # missing values last, and then first
-                    shift = int(has_missing and attempt == 0)
-                    for entry in range(count):
-                        orders[0, unsigned(entry)] = entry + shift
-                    orders[0, count - 1] = 0 if shift else count - 1
-                shortest = 2 if attempt and not categorical else 1  # missing values alone were the first attempt's
-                wins_ties = 0 <= best_feature < candidates.tie_break_feature[node] <= feature
-                length, top, left_gradient, left_hessian = 0, best + chance, 0, 0
-                top = np.nextafter(top, -np.inf) if wins_ties else top
-                for stat in range(n_stats):
-                    left[stat] = 0
-                for position in range(count - 1):
-                    entry = unsigned(orders[0, unsigned(position)])
-                    left_gradient, left_hessian = (
-                        left_gradient + sums[entry, 0],
-                        left_hessian + sums[entry, unsigned(last)],
-                    )
-                    fits = min(left_hessian, hessian - left_hessian) * params.hessian_unit >= params.min_child_weight
-                    if params.criterion == NEWTON:
-                        score, left_value = _newton(left_gradient, left_hessian, low, high, params)
-                        other, right_value = _newton(
-                            gradient - left_gradient, hessian - left_hessian, low, high, params
-                        )
-                        score, fits = score + other, fits & (direction * (right_value - left_value) >= 0)
-                    else:
-                        for stat in range(n_stats):
-                            left[stat] += sums[entry, stat]
-                        score = _purity(left, totals, node, False, params) + _purity(left, totals, node, True, params)
-                    if score > top and fits and position + 1 >= shortest:
-                        top, length = score, position + 1
-                if length:
-                    best, best_gain, best_feature, best_count, best_length = (
-                        top - chance,
-                        top - unsplit,
-                        feature,
-                        count,
-                        length,
-                    )
-                    for entry in range(count):
-                        best_codes[unsigned(entry)] = codes[unsigned(orders[0, unsigned(entry)])]
-                    for stat in range(n_stats):
-                        total = 0
-                        for position in range(length):
-                            total += sums[unsigned(orders[0, unsigned(position)]), stat]
-                        found.left_sums[node, stat] = total
-
-        split = found.splits[node]
-        split["feature"], split["gain"] = best_feature, best_gain
-        if best_feature >= 0:
-            heavier_left = 2 * found.left_sums[node, last] >= hessian
-            order = best_codes[:best_count]
-            split["missing_left"] = missing_left = _side_of_missing(order, best_length, heavier_left)
-            if layout.categorical[best_feature]:
-                side = order[best_length:] if missing_left else order[:best_length]
-                split["n_categories"] = side.size
-                for position in range(side.size):
-                    found.split_categories[split_categories] = side[position]
-                    split_categories += 1
-            elif order[best_length] == MISSING_BIN:
-                split["cut"] = layout.offsets[best_feature + 1] - layout.offsets[best_feature]
-            else:  # bins with no rows here part midway
-                split["cut"] = (order[best_length - 1] + order[best_length] + 1) // 2
-    return split_categories
-
-
-@inlined
-def _side_of_missing(order: Array, length: int, heavier_left: bool) -> bool:
-    for position in range(order.size):
-        if order[position] == MISSING_BIN:
-            return position < length
-    return heavier_left  # nothing to learn from, so follow the majority
+    """Fill `out` with each node's best split. Return how many categories the splits have in all."""
+    search = _Search(candidates, layout, params, scratch, out)
+    n_categories = 0
+    for number in range(len(candidates.totals)):
+        node = _describe_node(number, search)
+        best = _search_node(histograms, node, search)
+        n_categories += _write_split(node, best, n_categories, search)
+    return n_categories
