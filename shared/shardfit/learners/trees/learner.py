@@ -6,6 +6,7 @@ from functools import partial
 from shardfit.learners.interfaces import Learner, ShardHalf, UpdateHalf
 from shardfit.learners.parameters import Export, Predictor, refuse_export
 from shardfit.learners.plan import Plan
+from shardfit.learners.trees import statistics  # noqa: F401 (the aggregator must know them before a result arrives)
 from shardfit.learners.trees.aggregator.checkpoint import SavedTrees
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.settings import BoostingSettings, ForestSettings, trees_at_once

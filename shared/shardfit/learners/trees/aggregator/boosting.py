@@ -20,11 +20,12 @@ from shardfit.learners.trees.losses import TrainingLabels
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.settings import BoostingSettings
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import QuantileQuery, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.sparse import index_of_name
 from shardfit.stats.histograms import pack_histograms
-from shardfit.stats.results import MetricSums, NodeStats, WorkerResult
+from shardfit.stats.results import MetricSums, WorkerResult
 
 _LOWER_IS_BETTER = ("logloss", "rmse", "mae")
 
@@ -41,8 +42,8 @@ class Booster(TreeTrainer):
         self._n_iterations = max(self._n_iterations, self._first_iteration + 1)
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
-        if self._progress.quantile_query and result.node_stats:
-            return self._refine_quantiles(self._progress.quantile_query, result.node_stats)
+        if self._progress.quantile_query:
+            return self._refine_quantiles(self._progress.quantile_query, result.get(NodeStats))
         return super().update(result)
 
     @property

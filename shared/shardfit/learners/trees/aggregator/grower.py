@@ -20,9 +20,9 @@ from shardfit.learners.trees.kernels.splitting import (
 )
 from shardfit.learners.trees.model.ensemble import LEAF, breadth_first
 from shardfit.learners.trees.sampling import draw_features
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import HistogramRequest, Layout, Splits, TreeBatch
 from shardfit.stats.histograms import Histograms, are_within, subtract_histograms
-from shardfit.stats.results import NodeStats
 
 _MAX_FEATURE_DRAWS = 12  # of features for one node, while none gives a choice
 

@@ -19,6 +19,7 @@ from shardfit.learners.trees.fixed_point import choose_scales, estimate_noise
 from shardfit.learners.trees.kernels.splitting import SplitParams
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
 from shardfit.learners.trees.settings import TreeSettings
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import Binning, Leaves, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import MetricSums, WorkerResult
@@ -54,11 +55,10 @@ class TreeTrainer(ABC):
                 if (scales := choose_scales(result.train, self._headroom)) != progress.scales:
                     progress.scales = scales
                     return TreeStep(scales=scales, histogram_request=self._grower.next_request())
-        assert result.node_stats is not None
-        splits = self._grower.grow(result.node_stats, self._split_params())
+        splits = self._grower.grow(result.get(NodeStats), self._split_params())
         if not (progress.blocking_constraints or self._has_split()):
             progress.blocking_constraints = self._grower.find_blocking_constraints(
-                result.node_stats, self._split_params()
+                result.get(NodeStats), self._split_params()
             )
         return (
             self._finish_trees(splits)

@@ -10,6 +10,7 @@ from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees.binning import edges as binning
 from shardfit.learners.trees.model.features import read_features, table_features
+from shardfit.learners.trees.statistics import LabelRange
 from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS
 from shardfit.messages.rows import SampleBatch, as_numbers, as_text
 from shardfit.messages.sparse import FEATURES, SparseColumn
@@ -26,7 +27,7 @@ class BinFinder(LabelStats):
         if result.sample is None:
             raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
         self.sample = result.sample
-        negated_lowest, highest = result.highest["label"]
+        negated_lowest, highest = result.get(LabelRange).values
         self.has_constant_label = bool(-negated_lowest == highest)
 
     def choose_bins(self, max_bin: int) -> dict[str, Any]:

@@ -19,11 +19,12 @@ from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, Histog
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.predictor import TreePredictor
 from shardfit.learners.trees.settings import BoostingSettings
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import Leaves, QuantileQuery, TreeBatch, TreeStep
 from shardfit.learners.trees.worker.build_histograms import build_histograms
 from shardfit.learners.trees.worker.shard import TreeShard
 from shardfit.learners.trees.worker.shard_half import TreeShardHalf
-from shardfit.stats.results import ExactSum, NodeStats, WorkerResult
+from shardfit.stats.results import ExactSum, WorkerResult
 
 
 class BoostingShard(TreeShard):

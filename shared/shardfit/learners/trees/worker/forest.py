@@ -10,11 +10,12 @@ from shardfit.learners.trees.fixed_point import quantize_gradients
 from shardfit.learners.trees.kernels.shard_pointers import NO_STAT_INDEX, GradientPairs
 from shardfit.learners.trees.sampling import draw_features, poisson_cdf
 from shardfit.learners.trees.settings import ForestSettings
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import Leaves, TreeStep
 from shardfit.learners.trees.worker.build_histograms import build_histograms
 from shardfit.learners.trees.worker.shard import TreeShard
 from shardfit.learners.trees.worker.shard_half import TreeShardHalf
-from shardfit.stats.results import ExactSum, NodeStats, WorkerResult, combine
+from shardfit.stats.results import ExactSum, WorkerResult, combine
 
 
 class ForestShard(TreeShard):

@@ -18,6 +18,7 @@ from shardfit.learners.trees.kernels.partition import Partition
 from shardfit.learners.trees.kernels.shard_pointers import NO_SAMPLE_COUNTS, GradientPairs, HistogramInput
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.sampling import draw_rows
+from shardfit.learners.trees.statistics import LabelRange
 from shardfit.learners.trees.steps import Binning, Leaves, Scales, TreeBatch, TreeStep
 from shardfit.messages.sparse import FEATURES, SparseColumn
 from shardfit.stats.results import ExactSum, MetricSums, WorkerResult
@@ -74,16 +75,18 @@ class TreeShard(ABC):
         self._gradients_and_sums = self._histogram_input = None
 
     def survey(self, sample_rate: float) -> WorkerResult:
-        plan, metric_sums = self._plan, count_examples(self._examples, self._plan)
+        """Answer the first step: count the labels, and send a share of the training rows to choose bins from."""
+        plan = self._plan
+        counts = count_examples(self._examples, plan)
         if self.role == "validation":
-            return WorkerResult(validation=metric_sums)
+            return WorkerResult(validation=counts)
         drawn = draw_sample(plan, self._row_ids(), sample_rate)
         columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
+        result = WorkerResult(train=counts, sample=self._read(columns, drawn) if len(drawn) else None)
         targets = self._examples.targets
-        highest = {"label": np.array([-targets.min(), targets.max()])} if len(targets) else {}
-        return WorkerResult(
-            train=metric_sums, highest=highest, sample=self._read(columns, drawn) if len(drawn) else None
-        )
+        if len(targets):
+            result.add(LabelRange(values=np.array([-targets.min(), targets.max()])))
+        return result
 
     def gradient_stats(self) -> WorkerResult:
         """When trees begin: the size of the gradients, and the metrics that every iteration reports."""

@@ -7,9 +7,10 @@ from typing import Generic, TypeVar
 
 from shardfit.compute.threads import count_threads, in_parallel
 from shardfit.learners.plan import Plan
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import TreeStep
 from shardfit.learners.trees.worker.shard import TreeShard
-from shardfit.stats.results import NodeStats, WorkerResult, combine
+from shardfit.stats.results import WorkerResult, combine
 
 SomeShard = TypeVar("SomeShard", bound=TreeShard)
 
@@ -38,7 +39,7 @@ class TreeShardHalf(ABC, Generic[SomeShard]):
         if (step.histogram_request or step.quantile_query) and (
             training_shards := [shard for shard, _ in measured if shard.role == "train"]
         ):
-            result.node_stats = self._build_histograms(step, training_shards)
+            result.add(self._build_histograms(step, training_shards))
         return result
 
     @abstractmethod

@@ -1,0 +1,73 @@
+"""What the shards answer to the steps, beside metric sums and the sample."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from shardfit.compute.arrays import Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
+from shardfit.stats.results import add_arrays
+from shardfit.stats.statistic import Maximum, Statistic
+
+if TYPE_CHECKING:
+    from shardfit.stats.histograms import Histograms
+
+
+class LabelRange(Maximum):
+    """float64[2]: the negated minimum and the maximum of the training labels."""
+
+
+class NodeStats(Statistic):
+    """Histograms by tree, node and feature, without their empty bins.
+
+    Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `spans[k, 0]` up to `spans[k, 1]`. Each
+    feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
+    weights of all classes but the first, and then of all rows.
+    """
+
+    trees: Int32s
+    nodes: Int32s
+    rows: Int64s
+    spans: Int64Matrix
+    bins: Int32s
+    sums: Int64Matrix
+    totals: Int64Matrix
+    """The sums over all rows of those nodes that are roots."""
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.spans) and self.spans.shape[1] == 2
+        require(alike and len(self.sums) == len(self.bins), "an array has the wrong shape")
+        offsets = np.append(self.spans[:, 0], len(self.bins))
+        require(
+            are_offsets(offsets, len(self.bins)) and (offsets[1:] == self.spans[:, 1]).all(),
+            "spans do not cover the bins",
+        )
+        if not len(self.bins):  # JSON has no way to say how many columns an empty matrix has
+            self.sums = frozen(np.empty((0, 2), np.int64))
+        ascends = np.ones(len(self.bins) + 1, np.bool_)
+        np.greater(self.bins[1:], self.bins[:-1], out=ascends[1:-1])
+        ascends[offsets] = True
+        require(ascends.all() and self.sums.shape[1] > 1, "a node's bins do not ascend, or lack a sum")
+        return self
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        from shardfit.stats.histograms import add_histograms  # loads numba
+
+        first = parts[0]
+        for other in parts[1:]:
+            same = first.trees.tobytes() == other.trees.tobytes() and first.nodes.tobytes() == other.nodes.tobytes()
+            require(same, "results are for different nodes")
+        filled = [part.histograms() for part in parts if len(part.bins)] or [first.histograms()]
+        require(len({one.sums.shape[1] for one in filled}) == 1, "results differ in shape")
+        rows = add_arrays([part.rows for part in parts])
+        totals = add_arrays([part.totals for part in parts])
+        return cls.of_arrays(first.trees, first.nodes, rows, *reduce(add_histograms, filled), totals)
+
+    def histograms(self) -> "Histograms":
+        from shardfit.stats.histograms import Histograms  # loads numba
+
+        return Histograms(self.spans, self.bins, self.sums)
