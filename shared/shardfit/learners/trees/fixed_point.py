@@ -20,11 +20,13 @@ _SLACK_BITS = 3  # scales move in steps of this many bits, so that the previous 
 
 def quantize_gradients(grad_hess: Array, scales: Scales) -> dict[str, ExactSum]:
     """Turn float64[..., 2] into int64 in place. The sums bound the floats' sizes, whether or not the scales fit."""
-    counts, flat = np.zeros((2, _EXPONENTS), np.int64), grad_hess.reshape(-1)
+    counts = np.zeros((2, _EXPONENTS), np.int64)
+    flat = grad_hess.reshape(-1)
     _count_exponents(flat, counts)
     _round_to_integers(flat.view(np.int64), math.ldexp(1.0, scales.gradient), math.ldexp(1.0, scales.hessian))
     present = (counts[0] + counts[1]).nonzero()[0]
-    counts, above = counts[:, present], present - 1022  # the power of two just above a float of each exponent
+    counts = counts[:, present]
+    above = present - 1022  # the power of two just above a float of each exponent
     return {
         "gradient": exact_sum(np.ldexp(counts[0], above)),
         "hessian": exact_sum(np.ldexp(counts[1], above)),

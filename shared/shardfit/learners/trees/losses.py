@@ -179,7 +179,8 @@ class BinaryLogLoss(BoostingLoss):
             for start in range(0, margins.size, _BLOCK_ROWS):
                 stop = start + _BLOCK_ROWS
                 margin, target, weight = margins[start:stop], targets[start:stop], weights[start:stop]
-                out, loss = grad_hess[2 * start :], losses[start:]
+                out = grad_hess[2 * start :]
+                loss = losses[start:]
                 # Three loops, because LLVM vectorises each of them but not their union.
                 for row in range(margin.size):
                     odds[row] = exp_neg(abs(margin[row]))

@@ -10,7 +10,7 @@ from shardfit.compute.jit import kernel, signed
 from shardfit.compute.numerics import derive_seed, hash_to_unit, mix_one, unit_of
 
 MAX_SAMPLE_COUNT = 16  # of one row; Poisson would exceed it once in 1e15
-_FEW = 16  # features, which are sorted as they are drawn
+_FEW = 16  # up to this many features are sorted as they are drawn
 
 
 def poisson_cdf(rate: float) -> Array:
@@ -46,18 +46,20 @@ def _invert_cdf(uniforms: Array, sample_count_cdf: Array) -> Array:
 @kernel
 def _partial_shuffle(keys: Array, earlier: Array, n_features: int, count: int) -> Array:
     """The last `count` of the first steps of Fisher and Yates's, for each key."""
-    drawn, permutation, picks = (
-        np.empty((keys.size, count), np.int32),
-        np.arange(n_features),
-        np.empty(n_features, np.int64),
-    )
+    drawn = np.empty((keys.size, count), np.int32)
+    permutation = np.arange(n_features)
+    picks = np.empty(n_features, np.int64)
     for node in range(keys.size):
         steps = min((signed(earlier[node]) + 1) * count, n_features)
         for step in range(steps):
-            picks[step] = pick = step + int(unit_of(mix_one(keys[node], step)) * (n_features - step))
-            feature, permutation[pick], place = permutation[pick], permutation[step], step - (steps - count)
+            pick = step + int(unit_of(mix_one(keys[node], step)) * (n_features - step))
+            picks[step] = pick
+            feature = permutation[pick]
+            permutation[pick] = permutation[step]
+            place = step - (steps - count)
             while place > 0 and count <= _FEW and drawn[node, place - 1] > feature:
-                drawn[node, place], place = drawn[node, place - 1], place - 1
+                drawn[node, place] = drawn[node, place - 1]
+                place = place - 1
             if place >= 0:
                 drawn[node, place] = feature
         for step in range(steps):

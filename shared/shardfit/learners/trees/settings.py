@@ -181,7 +181,8 @@ class BoostingSettings(_LossSettings):
         self.loss_for(task)  # refuses a loss that does not fit the number of classes
         if self.early_stopping_rounds and not validates:
             raise InvalidInputError("early_stopping_rounds needs validation data, validation_fraction or cv")
-        if self.eval_metric not in (None, *(metrics := _METRICS_BY_CLASSES[min(len(task.classes), 3)])):
+        metrics = _METRICS_BY_CLASSES[min(len(task.classes), 3)]
+        if self.eval_metric not in (None, *metrics):
             raise InvalidInputError(f"eval_metric={self.eval_metric!r} does not fit the task: use {listing(metrics)}")
         if self.scale_pos_weight != 1 and len(task.classes) != 2:
             advice = ": for more, use class_weight" if task.classes else ", and the task is regression"
@@ -203,7 +204,8 @@ class BoostingSettings(_LossSettings):
                 )
         if start.loss is None or start.link(task) != self.loss_for(task).link:
             raise InvalidInputError(f"loss={self.loss!r} works on another scale than the model to go on from")
-        if (total := start.iterations + self.n_estimators) > MAX_TREES:
+        total = start.iterations + self.n_estimators
+        if total > MAX_TREES:
             raise InvalidInputError(f"the model would have {total:,} iterations, over the limit of {MAX_TREES:,}")
         return {"n_estimators": total}
 

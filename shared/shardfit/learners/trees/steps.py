@@ -29,10 +29,10 @@ from shardfit.compute.arrays import (
 )
 from shardfit.messages.codec import Message
 
-NARROW_BINS = 256
+NARROW_BINS = 256  # the most that fit a byte
 MAX_BINS = 1 << 16
 MISSING_BIN = 0
-DENSE = -1
+DENSE = -1  # in place of a default bin, for a feature that is stored for every row
 
 
 class AliasedMessage(Message):
@@ -49,19 +49,21 @@ def stored_as(name: str, **options: Any) -> Any:
 class Layout(NamedTuple):
     """Where features lie in a histogram and in a shard."""
 
-    offsets: Array  # int64[features + 1]
+    offsets: Array  # int64[features + 1]: each feature's first bin in a histogram
     feature_of_bin: Array  # int32[bins]
     categorical: Array  # bool[features]
     default_bin: Array  # int32[features], as in Binning
     column: Array  # int32[features]: its place among the dense ones, or -1
-    slots: Array  # uint64[dense features]: twice their offsets
-    every_feature: Array  # int32[1, features]
+    slots: Array  # uint64[dense features]: where each begins in a flat array of gradient and hessian by bin
+    every_feature: Array  # int32[1, features]: 0, 1, 2 and so on
 
     @classmethod
     def of(cls, offsets: Array, categorical: Array, default_bin: Array) -> "Layout":
-        features, dense = np.arange(len(default_bin), dtype=np.int32), default_bin == DENSE
+        features = np.arange(len(default_bin), dtype=np.int32)
+        dense = default_bin == DENSE
         column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
-        feature_of_bin, slots = np.repeat(features, np.diff(offsets)), (2 * offsets[:-1][dense]).astype(np.uint64)
+        feature_of_bin = np.repeat(features, np.diff(offsets))
+        slots = (2 * offsets[:-1][dense]).astype(np.uint64)
         return cls(frozen(offsets), feature_of_bin, categorical, frozen(default_bin), column, slots, features[None])
 
 

@@ -35,10 +35,12 @@ class Booster(TreeTrainer):
         self._settings = BoostingSettings(**plan.params)
         super().__init__(plan, self._settings)
         self._loss = self._settings.loss_for(plan.task)
-        self._margins = plan.task.margins
-        start = model.parameters if (model := read_start(plan, Ensemble)) else None
-        self._start = [start] if isinstance(start, Ensemble) else []
-        self._first_iteration = sum(one.iterations for one in self._start)
+        self._n_margins = plan.task.margins
+        self._start: Ensemble | None = None  # the model of a warm start
+        model = read_start(plan, Ensemble)
+        if model and isinstance(model.parameters, Ensemble):
+            self._start = model.parameters
+            self._first_iteration = self._start.iterations
         self._n_iterations = max(self._n_iterations, self._first_iteration + 1)
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
@@ -48,11 +50,11 @@ class Booster(TreeTrainer):
 
     @property
     def _iteration(self) -> int:
-        return self._first_iteration + self._builder.trees // self._margins
+        return self._first_iteration + self._builder.trees // self._n_margins
 
     def _base_margins(self, bin_finder: BinFinder) -> list[float]:
         if self._start:
-            return self._start[0].base_margins
+            return self._start.base_margins
 
         def quantile(level: float) -> float:
             examples = select_examples(bin_finder.sample, self._plan, "train")
@@ -71,7 +73,8 @@ class Booster(TreeTrainer):
         return metrics
 
     def _make_grower_params(self) -> GrowerParams:
-        settings, feature_indices = self._settings, self._binning.feature_indices
+        settings = self._settings
+        feature_indices = self._binning.feature_indices
         positions = {feature.name: at for at, feature in enumerate(table_features(self._plan.task))}
         monotone = np.zeros(len(feature_indices), np.int8)
         for name, direction in settings.monotone_constraints.items():
@@ -91,7 +94,7 @@ class Booster(TreeTrainer):
         )
 
     def _next_tree_batch(self) -> TreeBatch:
-        return TreeBatch(first_tree=self._iteration * self._margins, trees=self._margins)
+        return TreeBatch(first_tree=self._iteration * self._n_margins, trees=self._n_margins)
 
     def _split_params(self) -> SplitParams:
         settings = self._settings
@@ -99,71 +102,83 @@ class Booster(TreeTrainer):
         return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
-        levels, sums, level = self._grower.levels(), self._grower.sums, self._loss.leaf_quantile
-        if level is None or not sums[0, 1]:  # or the tree drew no row
-            values = self._settings.learning_rate * leaf_values(
-                sums, self._grower.nodes["bounds"], self._split_params()
-            )
-            return self._keep_trees(splits, levels, values[:, None])
+        """Give each leaf Newton's step, or begin the search for the leaves' quantiles."""
+        levels = self._grower.levels()
+        sums = self._grower.sums
+        quantile = self._loss.leaf_quantile
+        has_rows = sums[0, 1] > 0  # with `subsample`, a tree may draw none
+        if quantile is None or not has_rows:
+            values = leaf_values(sums, self._grower.nodes["bounds"], self._split_params())
+            return self._keep_trees(splits, levels, self._settings.learning_rate * values[:, None])
         leaves = self._leaf_ids(levels).astype(np.int32)
         weights = sums[leaves, 1]
-        self._progress.ranks = np.clip(np.ceil(level * weights).astype(np.int64), 1, weights)
-        self._progress.quantile_query = QuantileQuery(
-            nodes=leaves, trees=0 * leaves, digit=0, prefixes=np.zeros(len(leaves), np.int64)
+        query = QuantileQuery(
+            nodes=leaves, trees=np.zeros_like(leaves), digit=0, prefixes=np.zeros(len(leaves), np.int64)
         )
-        return TreeStep(splits=splits, quantile_query=self._progress.quantile_query)
+        self._progress.ranks = np.clip(np.ceil(quantile * weights).astype(np.int64), 1, weights)
+        self._progress.quantile_query = query
+        return TreeStep(splits=splits, quantile_query=query)
 
-    def _refine_quantiles(self, quantile_query: QuantileQuery, stats: NodeStats) -> TreeStep:
-        progress, steps, packed = (
-            self._progress,
-            np.zeros(len(quantile_query.nodes)),
-            pack_histograms([stats.histograms()]),
-        )
-        if quantile_query.digit < quantiles.DIGITS:
-            assert progress.ranks is not None
-            digits, progress.ranks = quantiles.next_digits(packed, progress.ranks)
-            prefixes = quantiles.extend(quantile_query.prefixes, digits)
-            quantile_query = QuantileQuery(
-                nodes=quantile_query.nodes,
-                trees=quantile_query.trees,
-                digit=quantile_query.digit + 1,
-                prefixes=prefixes,
-            )
-            if quantile_query.digit < quantiles.DIGITS or self._loss.residual_clip:
-                progress.quantile_query = quantile_query
-                return TreeStep(quantile_query=quantile_query)
-        else:
-            steps = packed.sums[:, 0] / packed.sums[:, 1] * (self._units()[0] / self._units()[1])
-        progress.quantile_query = progress.ranks = None
-        levels, values = self._grower.levels(), np.zeros(len(self._grower.nodes))
-        values[quantile_query.nodes] = quantiles.number_of(quantile_query.prefixes) + steps
+    def _refine_quantiles(self, query: QuantileQuery, stats: NodeStats) -> TreeStep:
+        """Take the answer to a quantile query. Return the next query, or the step that holds the leaves' values."""
+        progress = self._progress
+        histograms = pack_histograms([stats.histograms()])
+        if query.digit == quantiles.DIGITS:  # the answer is each leaf's sum of clipped residuals, and its weight
+            gradient_unit, hessian_unit = self._units()
+            mean_residuals = histograms.sums[:, 0] / histograms.sums[:, 1] * (gradient_unit / hessian_unit)
+            return self._keep_quantile_leaves(query, mean_residuals)
+        assert progress.ranks is not None
+        digits, progress.ranks = quantiles.next_digits(histograms, progress.ranks)
+        prefixes = quantiles.extend(query.prefixes, digits)
+        query = QuantileQuery(nodes=query.nodes, trees=query.trees, digit=query.digit + 1, prefixes=prefixes)
+        if query.digit == quantiles.DIGITS and not self._loss.residual_clip:
+            return self._keep_quantile_leaves(query, 0.0)
+        progress.quantile_query = query
+        return TreeStep(quantile_query=query)
+
+    def _keep_quantile_leaves(self, query: QuantileQuery, shifts: Array | float) -> TreeStep:
+        """End the tree, with each leaf at its quantile plus its shift."""
+        self._progress.quantile_query = None
+        self._progress.ranks = None
+        levels = self._grower.levels()
+        values = np.zeros(len(self._grower.nodes))
+        values[query.nodes] = quantiles.number_of(query.prefixes) + shifts
         return self._keep_trees(None, levels, self._settings.learning_rate * self._constrain(levels, values)[:, None])
 
     def _constrain(self, levels: list[Array], values: Array) -> Array:
         """From the leaves' values to all nodes', within the bounds that the settings put on them."""
-        nodes, weights, largest = self._grower.nodes, self._grower.sums[:, 1], self._grower_params.max_leaf_value
-        families = [(one[nodes["left"][one] != LEAF], below.reshape(-1, 2)) for one, below in pairwise(levels)]
-        for parents, children in reversed(families):
+        nodes = self._grower.nodes
+        weights = self._grower.sums[:, 1]
+        limit = self._grower_params.max_leaf_value
+        splits_by_depth = [
+            (level[nodes["left"][level] != LEAF], below.reshape(-1, 2)) for level, below in pairwise(levels)
+        ]
+        for parents, children in reversed(splits_by_depth):
             values[parents] = (values[children] * weights[children]).sum(axis=1) / weights[parents]
-        bounds = np.tile([-largest, largest], (len(values), 1))
-        for parents, children in families:
-            parted = np.repeat(bounds[parents, None], 2, axis=1)
+        bounds = np.tile([-limit, limit], (len(values), 1))
+        for parents, children in splits_by_depth:
+            child_bounds = np.repeat(bounds[parents, None], 2, axis=1)
             middles = np.clip(values[children].mean(axis=1), *bounds[parents].T)
-            split_bounds(parted, self._grower_params.monotone[nodes["feature"][parents]], middles)
-            bounds[children] = parted
+            split_bounds(child_bounds, self._grower_params.monotone[nodes["feature"][parents]], middles)
+            bounds[children] = child_bounds
         constrained: Array = np.clip(values, *bounds.T)
         return constrained
 
     def _stops_early(self, result: WorkerResult, metrics: Metrics) -> bool:
-        if not (patience := self._settings.early_stopping_rounds) or result.validation is None:
+        patience = self._settings.early_stopping_rounds
+        if not patience or result.validation is None:
             return False
-        loss, best = float(result.validation.errors[self._loss.metric]), self._progress.best
-        if name := self._settings.eval_metric:
-            if name not in metrics.validation:
-                raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
-            loss = metrics.validation[name] * (1 if name in _LOWER_IS_BETTER else -1)
+        name = self._settings.eval_metric
+        if name is None:
+            loss = float(result.validation.errors[self._loss.metric])
+        elif name in metrics.validation:
+            loss = metrics.validation[name] if name in _LOWER_IS_BETTER else -metrics.validation[name]
+        else:
+            raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
+        best = self._progress.best
         if best is None or loss < best.loss:
-            best = self._progress.best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
+            best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
+            self._progress.best = best
         return self._iteration >= best.iteration + patience
 
     def _finish_model(self) -> Ensemble:
@@ -171,11 +186,15 @@ class Booster(TreeTrainer):
         return super()._finish_model()
 
     def _ensemble(self) -> Ensemble:
-        kept = self._iteration
+        """Return the warm start's trees and the new ones, up to the best iteration if early stopping chose one."""
+        n_kept = self._iteration
         if best := self._progress.best:
-            self.report.metrics, self.report.best_iteration, kept = best.metrics, best.iteration, best.iteration
-        if kept == self._first_iteration:
-            return self._start[0]
-        trees = (kept - self._first_iteration) * self._margins
+            n_kept = best.iteration
+            self.report.metrics = best.metrics
+            self.report.best_iteration = best.iteration
+        if self._start and n_kept == self._first_iteration:
+            return self._start
+        n_trees = (n_kept - self._first_iteration) * self._n_margins
         loss = Loss(name=self._loss.name, shape=self._loss.parameter)
-        return join_ensembles([*self._start, self._builder.ensemble(trees, self._plan.task, self._binning, loss)])
+        grown = self._builder.ensemble(n_trees, self._plan.task, self._binning, loss)
+        return join_ensembles([self._start, grown] if self._start else [grown])

@@ -28,8 +28,9 @@ class EnsembleBuilder:
     """Each tree's nodes are in order of depth, however they were reached."""
 
     def __init__(self) -> None:
-        self.trees = self._numbers = 0
+        self.trees = self._n_numbers = 0
         self.has_split = False
+        # For each batch of trees: their sizes, nodes, values and categories.
         self._pieces: list[tuple[Array, ...]] = [
             (np.empty(0, np.int64), np.empty(0, _NODE), np.empty(0), np.empty(0, np.int32))
         ]
@@ -38,13 +39,16 @@ class EnsembleBuilder:
         """`values` is float64[the grower's nodes, leaf width]."""
         order = np.concatenate(levels)
         order = order[np.argsort(grower.nodes["tree"][order], kind="stable")]
-        grown, places = grower.nodes.take(order), np.zeros(len(grower.nodes), np.int64)
-        sizes, splits = np.bincount(grown["tree"]), grown["left"] != LEAF
-        places[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
+        grown = grower.nodes.take(order)
+        positions = np.zeros(len(grower.nodes), np.int64)
+        sizes = np.bincount(grown["tree"])
+        splits = grown["left"] != LEAF
+        positions[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
         nodes = np.zeros(len(order), _NODE)
         for name in ("gain", "cut", "n_categories", "missing_left"):
             nodes[name] = grown[name] * splits
-        nodes["feature"], nodes["left"] = np.where(splits, grown["feature"], LEAF), places[grown["left"]] * splits
+        nodes["feature"] = np.where(splits, grown["feature"], LEAF)
+        nodes["left"] = positions[grown["left"]] * splits
         nodes["cover"] = grower.sums[order, -1] * hessian_unit
         self._append(
             sizes,
@@ -54,7 +58,7 @@ class EnsembleBuilder:
         )
 
     def count_bytes(self) -> int:
-        return 10 * self._numbers
+        return 10 * self._n_numbers
 
     def save(self) -> SavedAssembly:
         sizes, nodes, values, split_categories = self._joined()
@@ -69,26 +73,26 @@ class EnsembleBuilder:
         """Of its first trees."""
         sizes, nodes, values, split_categories = self._joined()
         nodes, values = nodes[: sizes[:trees].sum()], values.reshape(len(nodes), -1)[: sizes[:trees].sum()]
-        used, table = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:]), table_features(task)
+        used = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:])
+        table = table_features(task)
         features = [
-            (table[source] if table else indexed_feature(source)).model_copy(
+            (table[index] if table else indexed_feature(index)).model_copy(
                 update={"levels": binning.levels.get(str(at), [])}
             )
-            for at, source in zip(used.tolist(), binning.feature_indices[used].tolist(), strict=True)
+            for at, index in zip(used.tolist(), binning.feature_indices[used].tolist(), strict=True)
         ]
         edges = binning.offsets[:-1][nodes["feature"]] + nodes["cut"] - 1
+        # Sorting by node and then by bin puts each split's categories in order.
         owners = np.repeat(np.arange(len(nodes)), nodes["n_categories"])
-        split_categories, places = (
-            split_categories[: len(owners)],
-            np.full(len(binning.feature_indices) + 1, LEAF, np.int32),
-        )
-        places[used] = np.arange(len(used))
+        split_categories = split_categories[: len(owners)]
+        positions = np.full(len(binning.feature_indices) + 1, LEAF, np.int32)
+        positions[used] = np.arange(len(used))
         unsorted = Ensemble.unchecked(
             loss=loss,
             base_margins=binning.base_margins if loss else [0.0] * len(binning.base_margins),
             features=features,
             tree_offsets=offsets_of(sizes[:trees]),
-            feature=places[nodes["feature"]],
+            feature=positions[nodes["feature"]],
             threshold=np.where(nodes["cut"] > 0, binning.edges[edges], 0.0),
             too_fine=binning.too_fine[edges] * (nodes["cut"] > 0),
             category_offsets=offsets_of(nodes["n_categories"]),
@@ -101,11 +105,9 @@ class EnsembleBuilder:
     def _append(self, sizes: Array, nodes: Array, values: Array, split_categories: Array) -> None:
         self._pieces.append((sizes, nodes, values, split_categories))
         self.has_split |= len(nodes) > len(sizes)
-        self.trees, self._numbers = (
-            self.trees + len(sizes),
-            self._numbers + 3 * len(nodes) + len(values) + len(split_categories) // 4,
-        )
-        if self._numbers > MAX_NUMBERS:
+        self.trees = self.trees + len(sizes)
+        self._n_numbers = self._n_numbers + 3 * len(nodes) + len(values) + len(split_categories) // 4
+        if self._n_numbers > MAX_NUMBERS:
             raise TooLargeError(
                 f"the model outgrew the limit on its size at {self.trees:,} trees: lower max_depth or n_estimators"
             )
@@ -121,10 +123,13 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
     for feature in (feature for part in parts for feature in part.features):
         levels = sorted({*merged.get(feature.name, feature).levels, *feature.levels})
         merged[feature.name] = feature.model_copy(update={"levels": levels})
-    places = positions_of(sorted(merged))
-    features, categories = [], []
+    positions = positions_of(sorted(merged))
+    features = []
+    categories = []
     for part in parts:
-        features.append(np.array([*(places[feature.name] for feature in part.features), LEAF], np.int32)[part.feature])
+        features.append(
+            np.array([*(positions[feature.name] for feature in part.features), LEAF], np.int32)[part.feature]
+        )
         codes = [
             np.array([*map(positions_of(merged[one.name].levels).get, one.levels)], np.int32) for one in part.features
         ]
@@ -134,7 +139,7 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
     return Ensemble(
         loss=parts[-1].loss,
         base_margins=parts[0].base_margins,
-        features=[merged[name] for name in places],
+        features=[merged[name] for name in positions],
         tree_offsets=offsets_of(np.concatenate([np.diff(part.tree_offsets) for part in parts])),
         feature=np.concatenate(features),
         category_offsets=offsets_of(np.concatenate([np.diff(part.category_offsets) for part in parts])),

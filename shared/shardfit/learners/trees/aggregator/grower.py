@@ -13,6 +13,7 @@ from shardfit.learners.trees.aggregator.node_queue import NodeQueue, QueuedNodes
 from shardfit.learners.trees.aggregator.nodes import NODE, GrowthLimits, add_children, choose_best_first, record_splits
 from shardfit.learners.trees.kernels.splitting import (
     NO_CANDIDATE,
+    BestSplits,
     SplitCandidates,
     SplitParams,
     find_splits,
@@ -24,7 +25,7 @@ from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import HistogramRequest, Layout, Splits, TreeBatch
 from shardfit.stats.histograms import Histograms, are_within, subtract_histograms
 
-_MAX_FEATURE_DRAWS = 12  # of features for one node, while none gives a choice
+_MAX_FEATURE_DRAWS = 12  # of features for one node, while none of them can be split
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,17 @@ class GrowerParams:
 
     seed: int
     layout: Layout
-    n_stats: int
+    n_stats: int  # sums in each bin: 2, or one for each class
     max_depth: int
-    root_cells: float
-    monotone: Array  # int8[features]
+    root_cells: float  # values in all training rows, which bounds the entries of a histogram
+    monotone: Array  # int8[features]: -1, 0 or 1
     max_leaves: int = 0
-    depthwise: bool = False
+    depthwise: bool = False  # under `max_leaves`, whether shallow splits come before those that gain most
     max_leaf_value: float = np.inf
-    min_split_weight: float = 0.0  # of a node that is worth a look
-    is_classification: bool = False
-    breaks_ties_randomly: bool = False  # small nodes have many, which would all go to the first features
-    drawn_features: int = 0  # if shards build only some features for each node, so that none can be subtracted
+    min_split_weight: float = 0.0  # a lighter node is not searched
+    is_classification: bool = False  # a node of one class is then not searched
+    breaks_ties_randomly: bool = False  # small nodes have many ties, which would all go to the first features
+    drawn_features: int = 0  # if not 0, shards build only this many for each node, so that none can be subtracted
     feature_shares: tuple[float, float, float] = (1.0, 1.0, 1.0)  # of those left, for each tree, level and node
 
 
@@ -53,67 +54,80 @@ class Grower:
     def __init__(self, params: GrowerParams, tree_batch: TreeBatch) -> None:
         self.tree_batch = tree_batch
         self._params = params
-        self._count, self._categories, self._n_categories = tree_batch.trees, [np.empty(0, np.int32)], 0
-        self._table, self._sums = np.zeros(self._count, NODE), np.zeros((self._count, params.n_stats), np.int64)
+        self._n_nodes = tree_batch.trees
+        self._categories = [np.empty(0, np.int32)]
+        self._n_categories = 0
+        self._table = np.zeros(self._n_nodes, NODE)
+        self._sums = np.zeros((self._n_nodes, params.n_stats), np.int64)
         self._tree_keys = mix(derive_seed(params.seed, "features"), tree_batch.first_tree + np.arange(tree_batch.trees))
         self._is_monotone = params.monotone.any()
         roots = self.nodes
-        roots["tree"], roots["key"], roots["left"] = np.arange(tree_batch.trees), self._tree_keys, LEAF
+        roots["tree"] = np.arange(tree_batch.trees)
+        roots["key"] = self._tree_keys
+        roots["left"] = LEAF
         roots["bounds"] = -params.max_leaf_value, params.max_leaf_value
         self._queue = NodeQueue(params.n_stats)
         self._enqueue(np.arange(tree_batch.trees), np.full(tree_batch.trees, np.inf))
 
     @property
     def nodes(self) -> Array:
-        return self._table[: self._count]
+        return self._table[: self._n_nodes]
 
     @property
     def sums(self) -> Array:
         """int64[nodes, lanes]"""
-        return self._sums[: self._count]
+        return self._sums[: self._n_nodes]
 
     @property
     def finished(self) -> bool:
         return not self._queue
 
     def next_request(self) -> HistogramRequest:
-        node_ids, table = self._queue.next().nodes, self._table
+        node_ids = self._queue.peek().nodes
+        table = self._table
         drawing = node_ids if self._params.drawn_features else node_ids[:0]
         arrays = node_ids.astype(np.int32), table["tree"][node_ids], table["key"][drawing], table["draws"][drawing]
         return HistogramRequest.of_arrays(*arrays)
 
     def grow(self, stats: NodeStats, split_params: SplitParams) -> Splits | None:
-        params, request = self._params, self._queue.pop()
-        node_ids, pieces = request.nodes, [self._check(stats, request)]
+        """Split the nodes of the latest request, given their histograms, and queue the children.
+
+        Return the splits that were made, or None if there are none.
+        """
+        params = self._params
+        request = self._queue.pop()
+        node_ids = request.nodes
+        pieces = [self._check(stats, request)]
         if len(stats.totals):
             self._sums[node_ids[node_ids < self.tree_batch.trees]] = stats.totals
         if request.parents:
             node_ids = np.concatenate([node_ids, request.siblings])
             pieces.append(subtract_histograms(request.parents, pieces[0]))
+
         found = find_splits(pieces, self._candidates(node_ids), params.layout, split_params)
         if params.drawn_features:
             self._redraw_features(node_ids, (found.splits["feature"] == NO_CANDIDATE) & (stats.rows > 1), stats.rows)
-
-        record_splits(self._table, node_ids, found.splits, self._n_categories)
-        self._categories.append(found.split_categories)
-        self._n_categories += len(found.split_categories)
-        chosen = (found.splits["feature"] >= 0).nonzero()[0]
-        if params.max_leaves:
-            chosen = chosen[self._best_first()[node_ids[chosen]]]
+        chosen = self._choose_splits(node_ids, found)
         if not len(chosen):
             return None
-        first, parents, made = self._count, node_ids[chosen], found.splits.take(chosen)
+
+        first_child = self._n_nodes
+        parents = node_ids[chosen]
         splittable = self._add_children(parents, found.left_sums.take(chosen, 0), split_params)
         if params.drawn_features:
-            self._enqueue(first + splittable.nonzero()[0], np.repeat(stats.rows[chosen] / 2, 2)[splittable])
+            self._enqueue(first_child + splittable.nonzero()[0], np.repeat(stats.rows[chosen] / 2, 2)[splittable])
         else:
-            self._enqueue_lighter_children(first, splittable, pieces, chosen)
-        split_categories = (
-            self.split_categories(self._table.take(parents)) if params.max_leaves else found.split_categories
-        )
-        rules_made = made["feature"], made["cut"], made["missing_left"]
+            self._enqueue_lighter_children(first_child, splittable, pieces, chosen)
+
+        made = found.splits.take(chosen)
+        categories = self.split_categories(self._table.take(parents)) if params.max_leaves else found.split_categories
         return Splits.of_arrays(
-            parents.astype(np.int32), *rules_made, offsets_of(made["n_categories"]), split_categories
+            parents.astype(np.int32),
+            made["feature"],
+            made["cut"],
+            made["missing_left"],
+            offsets_of(made["n_categories"]),
+            categories,
         )
 
     def find_blocking_constraints(self, stats: NodeStats, split_params: SplitParams) -> list[str]:
@@ -139,7 +153,8 @@ class Grower:
         return self.nodes.nbytes + self.sums.nbytes + self._queue.count_bytes()
 
     def save(self) -> SavedGrower:
-        nodes, split_categories = self.nodes.view(np.uint8).copy(), np.concatenate(self._categories)
+        nodes = self.nodes.view(np.uint8).copy()
+        split_categories = np.concatenate(self._categories)
         return SavedGrower(
             tree_batch=self.tree_batch,
             nodes=nodes,
@@ -149,8 +164,11 @@ class Grower:
         )
 
     def restore(self, saved: SavedGrower) -> None:
-        self._table, self._categories = saved.nodes.copy().view(NODE), [saved.split_categories]
-        self._sums, self._count, self._n_categories = saved.sums.copy(), len(self._table), len(saved.split_categories)
+        self._table = saved.nodes.copy().view(NODE)
+        self._categories = [saved.split_categories]
+        self._sums = saved.sums.copy()
+        self._n_nodes = len(self._table)
+        self._n_categories = len(saved.split_categories)
         self._queue.restore(saved.requests)
 
     def _check(self, stats: NodeStats, request: QueuedNodes) -> Histograms:
@@ -176,68 +194,100 @@ class Grower:
         )
 
     def _allow_features(self, nodes: Array) -> Array:
-        """int32[nodes, features of each], or empty for all."""
-        allowed, among, of_trees = (
-            np.empty((0, 0), np.int32),
-            len(self._params.monotone),
-            self._tree_keys[nodes["tree"]],
-        )
-        for stage, share in enumerate(self._params.feature_shares):
-            if (count := max(1, int(share * among))) < among:
-                keys = (mix(of_trees, -5), mix(of_trees, -6 - nodes["depth"]), nodes["key"])[stage]
-                picks, among = draw_features(keys, among, count), count
-                allowed = np.take_along_axis(allowed, picks, axis=1) if allowed.size else picks
+        """Return the features that each node may split on: int32[nodes, features of each], or empty for all."""
+        allowed = np.empty((0, 0), np.int32)
+        n_allowed = len(self._params.monotone)
+        tree_keys = self._tree_keys[nodes["tree"]]
+        for stage, share in zip(("tree", "level", "node"), self._params.feature_shares, strict=True):
+            n_kept = max(1, int(share * n_allowed))
+            if n_kept == n_allowed:
+                continue
+            if stage == "tree":
+                keys = mix(tree_keys, -5)
+            elif stage == "level":
+                keys = mix(tree_keys, -6 - nodes["depth"])
+            else:
+                keys = nodes["key"]
+            picks = draw_features(keys, n_allowed, n_kept)
+            allowed = np.take_along_axis(allowed, picks, axis=1) if allowed.size else picks
+            n_allowed = n_kept
         return allowed
 
+    def _choose_splits(self, node_ids: Array, found: BestSplits) -> Array:
+        """Record each node's best split. Return the positions in `node_ids` of the splits to make in this round."""
+        record_splits(self._table, node_ids, found.splits, self._n_categories)
+        self._categories.append(found.split_categories)
+        self._n_categories += len(found.split_categories)
+        chosen: Array = (found.splits["feature"] >= 0).nonzero()[0]
+        if self._params.max_leaves:
+            chosen = chosen[self._best_first()[node_ids[chosen]]]
+        return chosen
+
+    def _reserve(self, n_nodes: int) -> None:
+        """Make room for this many nodes in all."""
+        if n_nodes <= len(self._table):
+            return
+        capacity = max(2 * n_nodes, 128)
+        table = np.empty(capacity, NODE)
+        table.view(np.uint8)[: self.nodes.nbytes] = self.nodes.view(np.uint8)  # quicker than field by field
+        sums = np.empty((capacity, self._params.n_stats), np.int64)
+        sums[: self._n_nodes] = self.sums
+        self._table = table
+        self._sums = sums
+
     def _add_children(self, parents: Array, left_sums: Array, split_params: SplitParams) -> Array:
-        """Says of each whether it is worth a look."""
-        params, first, self._count = self._params, self._count, self._count + 2 * len(parents)
-        if self._count > len(self._table):
-            room = max(2 * self._count, 128)
-            table, sums = np.empty(room, NODE), np.empty((room, params.n_stats), np.int64)
-            table.view(np.uint8)[: first * NODE.itemsize], sums[:first] = (
-                self._table[:first].view(np.uint8),
-                self._sums[:first],
-            )
-            self._table, self._sums = table, sums
-        limits = GrowthLimits(
-            split_params.hessian_unit,
-            max(2.0 * split_params.min_child_weight, params.min_split_weight),
-            params.max_depth,
-            params.is_classification,
-        )
+        """Append two children for each parent.
+
+        Return bool[2 * parents]: whether each child may be split further, by its depth, weight and classes.
+        """
+        params = self._params
+        first = self._n_nodes
+        self._reserve(first + 2 * len(parents))
+        self._n_nodes += 2 * len(parents)
+        min_split_weight = max(2.0 * split_params.min_child_weight, params.min_split_weight)
+        limits = GrowthLimits(split_params.hessian_unit, min_split_weight, params.max_depth, params.is_classification)
         splittable = np.empty(2 * len(parents), np.bool_)
         add_children(self._table, self._sums, first, parents, left_sums, limits, splittable)
         if self._is_monotone:
-            bounds, pairs = self.nodes["bounds"], self.sums[first:].reshape(-1, 2, 2)
-            values = [leaf_values(pairs[:, side], bounds[parents], split_params) for side in (0, 1)]
+            bounds = self.nodes["bounds"][parents]
+            child_sums = self.sums[first:].reshape(-1, 2, 2)
+            left, right = (leaf_values(child_sums[:, side], bounds, split_params) for side in (0, 1))
             directions = params.monotone[self.nodes["feature"][parents]]
-            split_bounds(self.nodes[first:].reshape(-1, 2)["bounds"], directions, (values[0] + values[1]) / 2)
+            split_bounds(self.nodes[first:].reshape(-1, 2)["bounds"], directions, (left + right) / 2)
         return splittable
 
     def _enqueue(self, node_ids: Array, rows: Array) -> None:
-        params, layout = self._params, self._params.layout
+        params = self._params
+        layout = self._params.layout
         entries = np.full(len(node_ids), min(layout.offsets[-1], params.root_cells))
         if params.drawn_features:
             entries = params.drawn_features * (1 + np.minimum(rows, layout.offsets[-1] / len(layout.column)))
         self._queue.push(QueuedNodes(node_ids, entries.astype(np.int64), node_ids[:0], []))
 
-    def _enqueue_lighter_children(self, first: int, splittable: Array, pieces: list[Histograms], chosen: Array) -> None:
-        """Shards build only the lighter of two siblings. The other is their parent minus it."""
-        if not len(pairs := (splittable[::2] | splittable[1::2]).nonzero()[0]):
+    def _enqueue_lighter_children(
+        self, first_child: int, splittable: Array, pieces: list[Histograms], chosen: Array
+    ) -> None:
+        """Queue the lighter of each two siblings. The other's histogram is their parent's minus it.
+
+        `chosen` are the parents' positions in `pieces`: the histograms that shards built, then those subtracted.
+        """
+        pairs = (splittable[::2] | splittable[1::2]).nonzero()[0]
+        if not len(pairs):
             return
-        lefts, chosen, weights, built = first + 2 * pairs, chosen[pairs], self._sums[:, -1], len(pieces[0].spans)
-        cut = chosen.searchsorted(built)
-        parents = [
-            piece.take(own)
-            for piece, own in zip(pieces, (chosen[:cut], chosen[cut:] - built), strict=False)
-            if len(own)
-        ]
-        right_is_lighter, entries = weights[lefts + 1] < weights[lefts], np.concatenate([one.sizes for one in parents])
+        chosen = chosen[pairs]
+        n_built = len(pieces[0].spans)
+        cut = chosen.searchsorted(n_built)
+        by_piece = chosen[:cut], chosen[cut:] - n_built
+        parents = [piece.take(own) for piece, own in zip(pieces, by_piece, strict=False) if len(own)]
+        entries = np.concatenate([piece.sizes for piece in parents])
+        lefts = first_child + 2 * pairs
+        weights = self._sums[:, -1]
+        right_is_lighter = weights[lefts + 1] < weights[lefts]
         self._queue.push(QueuedNodes(lefts + right_is_lighter, entries, lefts + ~right_is_lighter, parents))
 
     def _redraw_features(self, node_ids: Array, needs_redraw: Array, rows: Array) -> None:
-        draws, params = self.nodes["draws"], self._params
+        draws = self.nodes["draws"]
+        params = self._params
         needs_redraw &= draws[node_ids] + 1 < min(_MAX_FEATURE_DRAWS, len(params.layout.column) / params.drawn_features)
         draws[node_ids[needs_redraw]] += 1
         self._enqueue(node_ids[needs_redraw], rows[needs_redraw])
@@ -247,7 +297,8 @@ class Grower:
 
         Each round makes all of them. A later find can push one out, which is then undone, but never back in.
         """
-        nodes, params = self.nodes, self._params
+        nodes = self.nodes
+        params = self._params
         order = np.lexsort((nodes["key"], -nodes["gain"], nodes["depth"] * params.depthwise))
         return choose_best_first(nodes, order, self.tree_batch.trees, params.max_leaves)
 

@@ -10,7 +10,7 @@ from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, SplitCandi
 from shardfit.learners.trees.steps import Layout
 from shardfit.stats.histograms import Histograms
 
-# What can forbid a split, with the least likely cause first. Each is a field of Rules or of Candidates.
+# What can forbid a split, with the least likely cause first. Each is a field of SplitParams or of SplitCandidates.
 _CONSTRAINTS = ("reg_lambda", "noise", "bounds", "allowed", "monotone", "reg_alpha", "min_gain", "min_child_weight")
 
 _SETTINGS_BY_CONSTRAINT = {
@@ -55,7 +55,8 @@ def find_blocking_constraints(
         return []
     blocking = list(_CONSTRAINTS)
     for constraint in _CONSTRAINTS:
-        if splits_without(others := [name for name in blocking if name != constraint]):
+        others = [name for name in blocking if name != constraint]
+        if splits_without(others):
             blocking = others
     return blocking
 

@@ -14,7 +14,7 @@ _ROUND_BYTES = 32 << 20  # of histograms
 
 class QueuedNodes(NamedTuple):
     nodes: Array  # int64[nodes]
-    entries: Array  # int64[nodes]: about how many bins each will list
+    entries: Array  # int64[nodes]: about how many bins each histogram will hold
     siblings: Array  # int64[nodes]; or empty
     parents: list[Histograms]  # end to end, if the siblings are to be found by subtraction
 
@@ -24,17 +24,18 @@ class NodeQueue:
 
     def __init__(self, n_stats: int) -> None:
         self._entry_bytes = 8 * n_stats + 4
-        self._most = max(1, _ROUND_BYTES // self._entry_bytes)
+        self._max_entries = max(1, _ROUND_BYTES // self._entry_bytes)
         self._stack: list[QueuedNodes] = []
 
     def __len__(self) -> int:
         return len(self._stack)
 
     def push(self, request: QueuedNodes) -> None:
-        if request.entries.sum() < self._most:
-            self._stack += [request] if len(request.nodes) else []
+        if request.entries.sum() < self._max_entries:
+            if len(request.nodes):
+                self._stack.append(request)
             return
-        rounds = np.cumsum(request.entries) // self._most
+        rounds = np.cumsum(request.entries) // self._max_entries
         firsts = offsets_of([len(piece.spans) for piece in request.parents])
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(rounds)) + 1, len(rounds)]):
             parents = [
@@ -45,11 +46,11 @@ class NodeQueue:
             nodes, entries, siblings = (array[start:stop] for array in request[:3])
             self._stack.append(QueuedNodes(nodes, entries, siblings, parents))
 
-    def next(self) -> QueuedNodes:
+    def peek(self) -> QueuedNodes:
         """What `pop` will give."""
         while len(self._stack) > 1:
             a, b = self._stack[-2:]
-            if bool(a.parents) != bool(b.parents) or a.entries.sum() + b.entries.sum() > self._most:
+            if bool(a.parents) != bool(b.parents) or a.entries.sum() + b.entries.sum() > self._max_entries:
                 break
             nodes, entries, siblings = (np.concatenate(pair) for pair in zip(a[:3], b[:3], strict=True))
             self._stack[-2:] = [QueuedNodes(nodes, entries, siblings, a.parents + b.parents)]

@@ -26,8 +26,8 @@ from shardfit.stats.results import MetricSums, WorkerResult
 
 
 class TreeTrainer(ABC):
-    _headroom = 1.0  # the most that a row's terms are multiplied by
-    _first_iteration = 0
+    _headroom = 1.0  # the most that a row's gradient and hessian are multiplied by
+    _first_iteration = 0  # how many iterations a warm start brings
     _binning: Binning
     _grower_params: GrowerParams
     _grower: Grower
@@ -35,7 +35,8 @@ class TreeTrainer(ABC):
     def __init__(self, plan: Plan, settings: TreeSettings) -> None:
         self.report = Report()
         self._plan = plan
-        self._n_iterations, self._max_bin = settings.n_estimators, settings.max_bin
+        self._n_iterations = settings.n_estimators
+        self._max_bin = settings.max_bin
         self._progress = Progress()
         self._builder = EnsembleBuilder()
 
@@ -43,33 +44,29 @@ class TreeTrainer(ABC):
         return TreeStep(sample_rate=sample_rate(self._plan))
 
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
+        """Take all shards' answer to the latest step. Return the next step, or the finished model."""
         progress = self._progress
         if progress.binning is None:
-            return self._prepare(BinFinder(self._plan, result, self.report.notes))
-        self.report.prepared, self.report.rows = True, progress.rows
-        if result.train is not None:  # it comes when trees begin, and once more after the last
-            if self._report_iteration(result):
+            return self._choose_bins(BinFinder(self._plan, result, self.report.notes))
+        self.report.prepared = True
+        self.report.rows = progress.rows
+        if result.train is not None:  # metric sums come when trees begin, and once more after the last
+            is_last = self._report_iteration(result)
+            if is_last:
                 return self._finish_model()
             if "gradient" in result.train.errors:
                 progress.noise = estimate_noise(result.train)
-                if (scales := choose_scales(result.train, self._headroom)) != progress.scales:
+                scales = choose_scales(result.train, self._headroom)
+                if scales != progress.scales:  # any histograms in this result were rounded at the wrong scale
                     progress.scales = scales
                     return TreeStep(scales=scales, histogram_request=self._grower.next_request())
-        splits = self._grower.grow(result.get(NodeStats), self._split_params())
-        if not (progress.blocking_constraints or self._has_split()):
-            progress.blocking_constraints = self._grower.find_blocking_constraints(
-                result.get(NodeStats), self._split_params()
-            )
-        return (
-            self._finish_trees(splits)
-            if self._grower.finished
-            else TreeStep.unchecked(splits=splits, histogram_request=self._grower.next_request())
-        )
+        return self._split_nodes(result.get(NodeStats))
 
     def save(self) -> SavedTrees:
         saved = SavedTrees(progress=self._progress.model_copy())
         if self._progress.binning:
-            saved.builder, saved.grower = self._builder.save(), self._grower.save()
+            saved.builder = self._builder.save()
+            saved.grower = self._grower.save()
         return saved
 
     def count_saved_bytes(self) -> int:
@@ -90,23 +87,28 @@ class TreeTrainer(ABC):
         """How many are done."""
 
     @abstractmethod
-    def _base_margins(self, bin_finder: BinFinder) -> list[float]: ...
+    def _base_margins(self, bin_finder: BinFinder) -> list[float]:
+        """x"""
 
     @abstractmethod
-    def _make_grower_params(self) -> GrowerParams: ...
+    def _make_grower_params(self) -> GrowerParams:
+        """x"""
 
     @abstractmethod
-    def _next_tree_batch(self) -> TreeBatch: ...
+    def _next_tree_batch(self) -> TreeBatch:
+        """x"""
 
     @abstractmethod
-    def _split_params(self) -> SplitParams: ...
+    def _split_params(self) -> SplitParams:
+        """x"""
 
     @abstractmethod
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
         """Ends in `_keep_trees`, in this round or a later one."""
 
     @abstractmethod
-    def _ensemble(self) -> Ensemble: ...
+    def _ensemble(self) -> Ensemble:
+        """x"""
 
     def _summarize(self, sums: MetricSums | None) -> dict[str, float]:
         return summarize(sums)
@@ -118,35 +120,49 @@ class TreeTrainer(ABC):
         assert self._progress.scales is not None
         return math.ldexp(1.0, -self._progress.scales.gradient), math.ldexp(1.0, -self._progress.scales.hessian)
 
-    def _prepare(self, bin_finder: BinFinder) -> TreeStep:
-        self._binning = self._progress.binning = Binning(
+    def _choose_bins(self, bin_finder: BinFinder) -> TreeStep:
+        """Return the step that tells the shards the bins, and starts the first trees."""
+        self._binning = Binning(
             **bin_finder.choose_bins(self._max_bin),
             base_margins=self._base_margins(bin_finder),
             mean_label=bin_finder.mean_label,
             total_weights=bin_finder.total_weights,
         )
-        self._progress.rows, self._progress.reported_iteration = (
-            bin_finder.rows,
-            self._first_iteration - 1 if self._first_iteration else 0,
-        )
-        self._progress.has_constant_label = bin_finder.has_constant_label
+        progress = self._progress
+        progress.binning = self._binning
+        progress.rows = bin_finder.rows
+        progress.has_constant_label = bin_finder.has_constant_label
+        # A warm start is measured before it gains a tree, since early stopping may find nothing better.
+        progress.reported_iteration = max(self._first_iteration - 1, 0)
         self._grower_params = self._make_grower_params()
         self._grower = Grower(self._grower_params, self._next_tree_batch())
         return TreeStep(binning=self._binning, tree_batch=self._grower.tree_batch)
 
+    def _split_nodes(self, stats: NodeStats) -> TreeStep:
+        """Split the nodes whose histograms have come. Return a step that asks for more, or that ends the trees."""
+        grower = self._grower
+        split_params = self._split_params()
+        splits = grower.grow(stats, split_params)
+        if not (self._progress.blocking_constraints or self._has_split()):
+            self._progress.blocking_constraints = grower.find_blocking_constraints(stats, split_params)
+        if grower.finished:
+            return self._finish_trees(splits)
+        return TreeStep.unchecked(splits=splits, histogram_request=grower.next_request())
+
     def _report_iteration(self, result: WorkerResult) -> bool:
-        """Report the latest iteration, and say whether it is the last."""
+        """Report the latest iteration's metrics, unless that is done. Return whether training ends with it."""
         if self._iteration <= self._progress.reported_iteration:
             return False
         self._progress.reported_iteration = self._iteration
-        sums_by_role = {"train": result.train, "validation": result.validation, "out_of_bag": result.out_of_bag}
-        self.report.metrics = metrics = Metrics(
-            **{role: self._summarize(metric_sums) for role, metric_sums in sums_by_role.items()}
+        metrics = Metrics(
+            train=self._summarize(result.train),
+            validation=self._summarize(result.validation),
+            out_of_bag=self._summarize(result.out_of_bag),
         )
-        if done := self._iteration - self._first_iteration:
-            self.report.iterations.append(
-                Iteration(self._iteration, done / (self._n_iterations - self._first_iteration), metrics)
-            )
+        self.report.metrics = metrics
+        if self._iteration > self._first_iteration:
+            share_done = (self._iteration - self._first_iteration) / (self._n_iterations - self._first_iteration)
+            self.report.iterations.append(Iteration(self._iteration, share_done, metrics))
         return self._stops_early(result, metrics) or self._iteration >= self._n_iterations
 
     def _has_split(self) -> bool:
@@ -168,14 +184,16 @@ class TreeTrainer(ABC):
 
     def _keep_trees(self, splits: Splits | None, levels: list[Array], values: Array) -> TreeStep:
         """`values` is float64[nodes, leaf width]."""
-        node_ids, trees = self._leaf_ids(levels), self._grower.nodes["tree"]
+        node_ids = self._leaf_ids(levels)
+        trees = self._grower.nodes["tree"]
         node_ids = node_ids[np.argsort(trees[node_ids], kind="stable")]  # a forest's leaves then add up as in its model
         leaves = Leaves.of_arrays(node_ids.astype(np.int32), trees[node_ids], values[node_ids])
         self._builder.add(self._grower, levels, values, self._units()[1])
         if self._iteration == self._n_iterations:
             return TreeStep(splits=splits, leaves=leaves)
         self._grower = Grower(self._grower_params, self._next_tree_batch())
-        tree_batch, histogram_request = self._grower.tree_batch, self._grower.next_request()
+        tree_batch = self._grower.tree_batch
+        histogram_request = self._grower.next_request()
         return TreeStep.unchecked(
             splits=splits, leaves=leaves, tree_batch=tree_batch, histogram_request=histogram_request
         )

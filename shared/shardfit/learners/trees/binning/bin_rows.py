@@ -22,9 +22,12 @@ class BinnedRows(NamedTuple):
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
 
 
-def bin_table(rows: Rows, kept: Array | slice, count: int, features: list[TreeFeature], binning: Binning) -> BinnedRows:
-    layout, wide = binning.layout, []
-    columns = np.empty((np.count_nonzero(layout.default_bin == DENSE), count), np.uint8)
+def bin_table(
+    rows: Rows, kept: Array | slice, n_rows: int, features: list[TreeFeature], binning: Binning
+) -> BinnedRows:
+    layout = binning.layout
+    sparse_bins = []
+    columns = np.empty((np.count_nonzero(layout.default_bin == DENSE), n_rows), np.uint8)
     for feature, column in enumerate(read_features(rows, features)):
         first, stop = binning.offsets[feature : feature + 2]
         if not layout.categorical[feature]:
@@ -36,34 +39,39 @@ def bin_table(rows: Rows, kept: Array | slice, count: int, features: list[TreeFe
         if layout.default_bin[feature] == DENSE:
             columns[layout.column[feature]] = codes
         else:
-            wide.append(np.where(codes == MISSING_BIN, -1, codes + first))
-    if not wide:
+            sparse_bins.append(np.where(codes == MISSING_BIN, -1, codes + first))
+    if not sparse_bins:
         return BinnedRows(columns, np.empty(0, np.int64), np.empty(0, np.int32))
-    bins = np.column_stack(wide)
+    bins = np.column_stack(sparse_bins)
     return BinnedRows(columns, offsets_of(np.count_nonzero(bins >= 0, axis=1)), bins[bins >= 0].astype(np.int32))
 
 
 def bin_sparse(rows: SparseColumn, binning: Binning) -> BinnedRows:
-    layout, dense = binning.layout, np.flatnonzero(binning.default_bin == DENSE)
+    layout = binning.layout
+    dense = np.flatnonzero(binning.default_bin == DENSE)
     features = np.minimum(np.searchsorted(binning.feature_indices, rows.indices), len(binning.feature_indices) - 1)
     known = binning.feature_indices[features] == rows.indices
-    features, owners = features[known], rows.entry_rows()[known]
+    features = features[known]
+    row_of_value = rows.entry_rows()[known]
     codes = _find_bins(rows.values[known].astype(np.float64), features, binning.offsets, binning.edges)
 
     columns = np.empty((len(dense), len(rows)), np.uint8)
     columns[:] = _find_bins(np.zeros(len(dense)), dense, binning.offsets, binning.edges)[:, None]
     default_bin = binning.default_bin[features]
-    columns[layout.column[features[default_bin == DENSE]], owners[default_bin == DENSE]] = codes[default_bin == DENSE]
-    listed = (default_bin != DENSE) & (codes != default_bin)
-    starts = offsets_of(np.bincount(owners[listed], minlength=len(rows)))
-    return BinnedRows(columns, starts, (binning.offsets[features[listed]] + codes[listed]).astype(np.int32))
+    columns[layout.column[features[default_bin == DENSE]], row_of_value[default_bin == DENSE]] = codes[
+        default_bin == DENSE
+    ]
+    is_entry = (default_bin != DENSE) & (codes != default_bin)
+    starts = offsets_of(np.bincount(row_of_value[is_entry], minlength=len(rows)))
+    return BinnedRows(columns, starts, (binning.offsets[features[is_entry]] + codes[is_entry]).astype(np.int32))
 
 
 @kernel
 def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
     """A binary search of NARROW_BINS edges, for a block of rows at a time so that no step waits for the last."""
     for start in range(0, numbers.size, _BLOCK_ROWS):
-        block, passed = numbers[start : start + _BLOCK_ROWS], out[start : start + _BLOCK_ROWS]
+        block = numbers[start : start + _BLOCK_ROWS]
+        passed = out[start : start + _BLOCK_ROWS]
         passed[:] = 0
         for level in range(7, -1, -1):
             middles = edges[(1 << level) - 1 :]

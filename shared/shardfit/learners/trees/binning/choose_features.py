@@ -22,7 +22,8 @@ _DENSE_SHARE = 0.25  # of rows; above it, a byte a row is about as small as a li
 class BinFinder(LabelStats):
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
         super().__init__(plan, result, notes)
-        self._plan, self._notes = plan, notes
+        self._plan = plan
+        self._notes = notes
         self._where = " in the sampled rows" if sample_rate(plan) < 1 else ""
         if result.sample is None:
             raise InvalidInputError("too few rows have a label and a weight to draw a sample from: drop the others")
@@ -42,37 +43,33 @@ class BinFinder(LabelStats):
         return fields
 
     def _bin_table(self, sample: SampleBatch, max_bin: int) -> dict[str, Any]:
-        features, levels, pieces, n_values = table_features(self._plan.task), {}, [], []
+        features = table_features(self._plan.task)
+        levels = {}  # by the feature's index
+        distinct = []
+        n_values = []  # missing values count as one
         with_rare_levels = []
         for index, (feature, column) in enumerate(zip(features, read_features(sample, features), strict=True)):
+            has_missing = column.count_missing() > 0
             if feature.kind == "categorical":
                 levels[index] = binning.choose_levels(as_text(column))
-                has_rare_levels = len(as_text(column).present_levels()) > len(levels[index])
-                with_rare_levels += [feature.name] * has_rare_levels
-                pieces.append(binning.distinct_in_column(np.empty(0)))
-                n_values.append(len(levels[index]) + (has_rare_levels or column.count_missing() > 0))
+                if len(as_text(column).present_levels()) > len(levels[index]):
+                    with_rare_levels.append(feature.name)
+                    has_missing = True
+                distinct.append(binning.distinct_in_column(np.empty(0)))
+                n_values.append(len(levels[index]) + has_missing)
             else:
-                pieces.append(binning.distinct_in_column(as_numbers(column)))
-                n_values.append(len(pieces[-1].values) + (column.count_missing() > 0))
+                distinct.append(binning.distinct_in_column(as_numbers(column)))
+                n_values.append(len(distinct[-1].values) + has_missing)
         usable = np.array(n_values) > 1
-        unused = [
+        constant = [
             one.name
-            for one, used in zip(features, usable, strict=True)
-            if not (used or one.part or one.name in with_rare_levels)
+            for one, is_usable in zip(features, usable, strict=True)
+            if not (is_usable or one.part or one.name in with_rare_levels)
         ]
-        texts = [one.name for one in self._plan.task.features if one.kind == "text"]
-        if texts:
-            self._notes.append(
-                f"Not used, being free text: {listing(texts)}. --learner linear can learn from its words, and "
-                "--kind COLUMN=categorical takes each text as a category."
-            )
-        if unused:
-            self._notes.append(f"Not used, being constant or empty{self._where}: {listing(unused)}.")
-        if with_rare_levels:
-            self._notes.append(f"The rarest categories count as missing in {listing(with_rare_levels)}.")
+        self._note_unused(constant, with_rare_levels)
 
-        edges = binning.choose_edges(binning.join_distinct(pieces), max_bin - 1)
-        sizes = edges.counts + 2
+        edges = binning.choose_edges(binning.join_distinct(distinct), max_bin - 1)
+        sizes = edges.counts + 2  # one bin above the last edge, and one for missing values
         sizes[list(levels)] = [len(names) + 1 for names in levels.values()]
         feature_indices = np.flatnonzero(usable)
         return _lay_out(sizes[usable], edges, usable) | {
@@ -81,12 +78,26 @@ class BinFinder(LabelStats):
             "default_bin": np.where(sizes[usable] > NARROW_BINS, MISSING_BIN, DENSE).astype(np.int32),
         }
 
+    def _note_unused(self, constant: list[str], with_rare_levels: list[str]) -> None:
+        """Tell the user which columns and categories the trees will not split on."""
+        texts = [one.name for one in self._plan.task.features if one.kind == "text"]
+        if texts:
+            self._notes.append(
+                f"Not used, being free text: {listing(texts)}. --learner linear can learn from its words, and "
+                "--kind COLUMN=categorical takes each text as a category."
+            )
+        if constant:
+            self._notes.append(f"Not used, being constant or empty{self._where}: {listing(constant)}.")
+        if with_rare_levels:
+            self._notes.append(f"The rarest categories count as missing in {listing(with_rare_levels)}.")
+
     def _bin_sparse(self, sample: SparseColumn, max_bin: int) -> dict[str, Any]:
         indices, entries, distinct = binning.distinct_in_sparse(sample, self._plan.ignored_indices)
         has_missing = np.diff(offsets_of(distinct.counts)[distinct.offsets]) < len(sample)
         usable = np.diff(distinct.offsets) + has_missing > 1
         assert self._plan.task.indices is not None
-        if (unused := self._plan.task.indices.width - len(self._plan.ignored_indices) - usable.sum()) > 0:
+        unused = self._plan.task.indices.width - len(self._plan.ignored_indices) - usable.sum()
+        if unused > 0:
             self._notes.append(f"Not used, being constant or empty{self._where}: {unused:,} features.")
         edges = binning.choose_edges(distinct, max_bin - 1)
         bin_of_zero = 1 + np.diff(offsets_of(edges.values < 0)[offsets_of(edges.counts)])
@@ -99,6 +110,8 @@ def _lay_out(sizes: Array, edges: binning.Edges, usable: Array) -> dict[str, Any
     """A feature that is not usable has no edge."""
     offsets = offsets_of(sizes)
     places = ranges(offsets[:-1] + 1, offsets[:-1] + 1 + edges.counts[usable])
-    values, too_fine = np.full(offsets[-1], np.inf), np.zeros(offsets[-1], np.uint8)
-    values[places], too_fine[places] = edges.values, edges.too_fine
+    values = np.full(offsets[-1], np.inf)
+    too_fine = np.zeros(offsets[-1], np.uint8)
+    values[places] = edges.values
+    too_fine[places] = edges.too_fine
     return {"offsets": offsets, "edges": values, "too_fine": too_fine}

@@ -46,7 +46,9 @@ def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Ar
     features = np.concatenate([features, np.arange(len(indices))])
     order = np.lexsort((values, features))
     order = order[(counts[order] > 0) & ~np.isnan(values[order])]
-    features, values, counts = features[order], values[order], counts[order]
+    features = features[order]
+    values = values[order]
+    counts = counts[order]
     is_new = np.ones(len(order), np.bool_)
     is_new[1:] = (features[1:] != features[:-1]) | (values[1:] != values[:-1])
     firsts = np.flatnonzero(is_new)
@@ -55,28 +57,29 @@ def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Ar
     return indices.astype(np.int64), entries, DistinctValues(offsets, values[firsts], totals)
 
 
-def choose_edges(distinct: DistinctValues, most: int) -> Edges:
-    """Edges between each feature's values, for at most `most` bins of about equal size."""
-    offsets, sizes = distinct.offsets, np.diff(distinct.offsets)
-    while most > 2 and np.minimum(sizes, most).sum() > _MOST_EDGES:
-        most = max(2, most // 2)
+def choose_edges(distinct: DistinctValues, max_bins: int) -> Edges:
+    """Edges between each feature's values, for at most `max_bins` bins of about equal size."""
+    offsets = distinct.offsets
+    sizes = np.diff(distinct.offsets)
+    while max_bins > 2 and np.minimum(sizes, max_bins).sum() > _MOST_EDGES:
+        max_bins = max(2, max_bins // 2)
     ends_a_bin = np.ones(len(distinct.values), np.bool_)
     ends_a_bin[offsets[1:][sizes > 0] - 1] = False
-    for feature in np.flatnonzero(sizes > most):
+    for feature in np.flatnonzero(sizes > max_bins):
         span = slice(offsets[feature], offsets[feature + 1])
-        ends_a_bin[span][:-1] = np.diff(_quantile_bins(distinct.counts[span], most)) > 0
+        ends_a_bin[span][:-1] = np.diff(_quantile_bins(distinct.counts[span], max_bins)) > 0
     last_in_bin = np.flatnonzero(ends_a_bin)
     below, above = distinct.values[last_in_bin], distinct.values[last_in_bin + 1]
     with np.errstate(invalid="ignore", over="ignore"):
         middle = np.minimum(below / 2 + above / 2, np.finfo(np.float64).max)
-        are_singles = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
-        single = middle.astype(np.float32)
-        has_room = (below.astype(np.float32) < single) & (single < above.astype(np.float32))
+        are_float32 = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
+        rounded = middle.astype(np.float32)
+        float32_separates = (below.astype(np.float32) < rounded) & (rounded < above.astype(np.float32))
         # Rounding to float32, as XGBoost does, then takes no number across the edge.
-        middle = np.where(has_room, _largest_rounding_to(single), middle)
+        middle = np.where(float32_separates, _largest_rounding_to(rounded), middle)
     # Neighbouring floats have nothing between them. Adding 0 makes -0.0 and 0.0 one edge.
     edges = np.where((below <= middle) & (middle < above), middle, below) + 0.0
-    return Edges(np.diff(np.searchsorted(last_in_bin, offsets)), edges, ~are_singles & ~has_room)
+    return Edges(np.diff(np.searchsorted(last_in_bin, offsets)), edges, ~are_float32 & ~float32_separates)
 
 
 def choose_levels(sample: TextColumn) -> list[str]:
@@ -88,9 +91,9 @@ def choose_levels(sample: TextColumn) -> list[str]:
     return sorted(sample.levels[code] for code in commonest[counts[commonest] >= least])
 
 
-def _largest_rounding_to(singles: Array) -> Array:
-    halfway = (singles.astype(np.float64) + np.nextafter(singles, np.float32(np.inf))) / 2
-    return np.where(halfway.astype(np.float32) == singles, halfway, np.nextafter(halfway, -np.inf))
+def _largest_rounding_to(rounded: Array) -> Array:
+    halfway = (rounded.astype(np.float64) + np.nextafter(rounded, np.float32(np.inf))) / 2
+    return np.where(halfway.astype(np.float32) == rounded, halfway, np.nextafter(halfway, -np.inf))
 
 
 def _quantile_bins(counts: Array, bins: int) -> Array:

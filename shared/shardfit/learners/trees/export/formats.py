@@ -36,7 +36,8 @@ def _place_features(ensemble: Ensemble, task: Task) -> tuple[Array, int]:
         width = task.indices.width
     else:
         positions = positions_of([feature.name for feature in table_features(task)])
-        places, width = [positions[feature.name] for feature in ensemble.features], len(positions)
+        places = [positions[feature.name] for feature in ensemble.features]
+        width = len(positions)
     return np.array([*places, 0])[ensemble.feature], width
 
 

@@ -9,19 +9,23 @@ from shardfit.messages.models import Task
 
 _IR_VERSION = 10  # the first with TreeEnsemble
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
-_AT_MOST, _MEMBER = 0, 6
+_AT_MOST = 0
+_MEMBER = 6
 
 
 def to_onnx(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes:
-    link, margins = ensemble.link(task), len(ensemble.base_margins)
+    link = ensemble.link(task)
+    margins = len(ensemble.base_margins)
     constants = {"base": np.array(ensemble.base_margins) / ensemble.divisor()}
     nodes = [_tree_ensemble(ensemble, columns), helper.make_node("Add", ["sums", "base"], ["margins"])]
-    scores, output = "margins", "probabilities" if task.classes else "prediction"
+    scores = "margins"
+    output = "probabilities" if task.classes else "prediction"
     if len(task.classes) == 2:  # the first class's score is 0, or its probability is what the second leaves
         first = float(link == "probability")
         constants |= {"slopes": np.array([-first, 1.0]), "intercepts": np.array([first, 0.0])}
         nodes.append(helper.make_node("Mul", ["margins", "slopes"], ["sloped"]))
-        nodes.append(helper.make_node("Add", ["sloped", "intercepts"], [scores := "scores"]))
+        nodes.append(helper.make_node("Add", ["sloped", "intercepts"], ["scores"]))
+        scores = "scores"
     response = {"exp": "Exp", "logistic": "Softmax", "softmax": "Softmax"}.get(link, "Identity")
     nodes.append(helper.make_node(response, [scores], [output]))
 
@@ -48,27 +52,32 @@ def runtime_notes(ensemble: Ensemble) -> list[str]:
 
 def _tree_ensemble(ensemble: Ensemble, columns: Array) -> NodeProto:
     """A leaf has one target, so a forest of several classes is repeated for each."""
-    lefts, roots, copies = ensemble.lefts(), ensemble.tree_offsets[:-1], ensemble.leaf_width
-    is_leaf, lists = lefts == LEAF, ensemble.is_categorical()
-    asks = ~is_leaf
-    asks[roots] = True  # a tree of one leaf is a split with that leaf on both sides
-    splits, leaves = np.flatnonzero(asks), np.flatnonzero(is_leaf)
-    split_numbers, leaf_numbers = np.cumsum(asks) - 1, np.cumsum(is_leaf) - 1
+    lefts = ensemble.lefts()
+    roots = ensemble.tree_offsets[:-1]
+    copies = ensemble.leaf_width
+    is_leaf = lefts == LEAF
+    is_categorical = ensemble.is_categorical()
+    is_split = ~is_leaf
+    is_split[roots] = True  # a tree of one leaf is a split with that leaf on both sides
+    splits = np.flatnonzero(is_split)
+    leaves = np.flatnonzero(is_leaf)
+    split_numbers = np.cumsum(is_split) - 1
+    leaf_numbers = np.cumsum(is_leaf) - 1
     copy = np.arange(copies)[:, None]
 
     def repeated(array: Array) -> Array:
         return np.tile(array, copies)
 
-    listed_go_right = (lists & (ensemble.missing_left > 0))[splits]
+    members_go_right = (is_categorical & (ensemble.missing_left > 0))[splits]
     branches = {}
-    for name, side in (("true", listed_go_right), ("false", ~listed_go_right)):
+    for name, side in (("true", members_go_right), ("false", ~members_go_right)):
         children = np.where(is_leaf[splits], splits, lefts[splits] + side)
         numbers = np.where(
             is_leaf[children], leaf_numbers[children] + copy * len(leaves), split_numbers[children] + copy * len(splits)
         )
         branches[f"nodes_{name}nodeids"] = numbers.ravel().tolist()
         branches[f"nodes_{name}leafs"] = repeated(is_leaf[children].astype(int)).tolist()
-    members = np.insert(ensemble.categories.astype(np.float64), ensemble.category_offsets[1:][lists], np.nan)
+    members = np.insert(ensemble.categories.astype(np.float64), ensemble.category_offsets[1:][is_categorical], np.nan)
     targets = np.repeat(ensemble.first_margins(), np.diff(ensemble.tree_offsets))[leaves] + copy
     return helper.make_node(
         "TreeEnsemble",
@@ -78,9 +87,11 @@ def _tree_ensemble(ensemble: Ensemble, columns: Array) -> NodeProto:
         n_targets=len(ensemble.base_margins),
         tree_roots=(split_numbers[roots] + copy * len(splits)).ravel().tolist(),
         nodes_featureids=repeated(columns[splits]).tolist(),
-        nodes_modes=numpy_helper.from_array(repeated(np.where(lists[splits], _MEMBER, _AT_MOST).astype(np.uint8))),
+        nodes_modes=numpy_helper.from_array(
+            repeated(np.where(is_categorical[splits], _MEMBER, _AT_MOST).astype(np.uint8))
+        ),
         nodes_splits=numpy_helper.from_array(repeated(ensemble.threshold[splits])),
-        nodes_missing_value_tracks_true=repeated((ensemble.missing_left * ~lists)[splits]).tolist(),
+        nodes_missing_value_tracks_true=repeated((ensemble.missing_left * ~is_categorical)[splits]).tolist(),
         membership_values=numpy_helper.from_array(repeated(members)) if len(members) else None,
         leaf_targetids=targets.ravel().tolist(),
         leaf_weights=numpy_helper.from_array(ensemble.values()[leaves].T.ravel() / ensemble.divisor()),

@@ -18,13 +18,15 @@ def dump_trees(ensemble: Ensemble, task: Task) -> str:
 
 
 def _lines(ensemble: Ensemble, task: Task) -> Iterator[str]:
-    lefts, values = ensemble.lefts().tolist(), ensemble.values().tolist()
+    lefts = ensemble.lefts().tolist()
+    values = ensemble.values().tolist()
+    predicted_classes = task.classes[1:] if len(task.classes) == 2 else task.classes
     meaning = {
         "identity": "The prediction",
         "exp": "The logarithm of the prediction",
         "logistic": f"The log-odds of {listing(task.classes[1:])}",
         "softmax": "A class's score",
-        "probability": f"The probability of {listing(task.classes[len(task.classes) == 2 :], 1000)}",
+        "probability": f"The probability of {listing(predicted_classes, 1000)}",
     }[ensemble.link(task)]
     base = ", ".join(f"{margin:.6g}" for margin in ensemble.base_margins)
     yield f"{meaning} is {f'{base} plus the sum' if ensemble.loss else 'the mean'} of one leaf in each tree."
@@ -44,8 +46,10 @@ def _lines(ensemble: Ensemble, task: Task) -> Iterator[str]:
 
 def _question(ensemble: Ensemble, node: int) -> tuple[str, int]:
     """And which child the answer yes leads to."""
-    feature, threshold = ensemble.features[ensemble.feature[node]], float(ensemble.threshold[node])
-    name, missing_left = feature.name if feature.name.isprintable() else repr(feature.name), ensemble.missing_left[node]
+    feature = ensemble.features[ensemble.feature[node]]
+    threshold = float(ensemble.threshold[node])
+    name = feature.name if feature.name.isprintable() else repr(feature.name)
+    missing_left = ensemble.missing_left[node]
     if feature.kind == "categorical":
         levels = [feature.levels[code] for code in ensemble.categories_of(node)]
         return f"{name} is one of {listing(levels, _SHOWN_CATEGORIES)}", int(missing_left)

@@ -15,7 +15,8 @@ _NO_PARENT = 2**31 - 1
 
 
 def float32_notes(ensemble: Ensemble) -> list[str]:
-    if not (count := np.count_nonzero(ensemble.too_fine)):
+    count = np.count_nonzero(ensemble.too_fine)
+    if not count:
         return []
     names = [ensemble.features[feature].name for feature in np.unique(ensemble.feature[ensemble.too_fine > 0])]
     return [
@@ -26,10 +27,11 @@ def float32_notes(ensemble: Ensemble) -> list[str]:
 
 def to_xgboost(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes:
     """The base margins go into the first trees' leaves, since releases of XGBoost differ in what a base score is."""
-    margins, link = len(ensemble.base_margins), ensemble.link(task)
+    margins = len(ensemble.base_margins)
+    link = ensemble.link(task)
     if max(np.abs(ensemble.value).max(), *map(abs, ensemble.base_margins)) > _LARGEST / 2:
         raise InvalidInputError("the model's leaves are too large for XGBoost's float32: export to ONNX")
-    nodes = _Nodes(ensemble, columns)
+    nodes = _XgboostNodes(ensemble, columns)
     trees: list[dict[str, Any]] = []
     for root in ensemble.tree_offsets[:-1]:
         order = nodes.order(root)
@@ -67,17 +69,20 @@ def to_xgboost(ensemble: Ensemble, task: Task, columns: Array, width: int) -> by
     return orjson.dumps({"learner": learner, "version": [2, 0, 0]}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-class _Nodes:
+class _XgboostNodes:
     """XGBoost sends a number left if it is below the condition, and a listed category right."""
 
     def __init__(self, ensemble: Ensemble, columns: Array) -> None:
-        self._ensemble, self._columns, self._categorical = ensemble, columns, ensemble.is_categorical()
-        lefts, thresholds = ensemble.lefts(), ensemble.threshold
+        self._ensemble = ensemble
+        self._columns = columns
+        self._categorical = ensemble.is_categorical()
+        lefts = ensemble.lefts()
+        thresholds = ensemble.threshold
         takes_every_number = ~self._categorical & (thresholds >= _LARGEST)
         swapped = (lefts != LEAF) & (takes_every_number | (self._categorical & (ensemble.missing_left == 0)))
         self._lefts, self._rights = lefts + swapped, lefts + ~swapped
         self._default_left = ensemble.missing_left ^ swapped
-        nearest = _single(np.where(takes_every_number, 0, thresholds))
+        nearest = _to_float32(np.where(takes_every_number, 0, thresholds))
         above = np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
         self._conditions = np.where(takes_every_number, -_LARGEST, above)
 
@@ -85,9 +90,14 @@ class _Nodes:
         return np.concatenate(breadth_first(self._lefts, self._rights, np.array([root])))
 
     def describe(self, order: Array, values: Array, number: int, width: int) -> dict[str, Any]:
-        ensemble, splits, lists = self._ensemble, self._lefts[order] != LEAF, self._categorical[order]
+        ensemble = self._ensemble
+        splits = self._lefts[order] != LEAF
+        is_categorical = self._categorical[order]
         lefts = np.where(splits, 2 * np.cumsum(splits) - 1, -1)
-        starts, stops = ensemble.category_offsets[order[lists]], ensemble.category_offsets[order[lists] + 1]
+        starts, stops = (
+            ensemble.category_offsets[order[is_categorical]],
+            ensemble.category_offsets[order[is_categorical] + 1],
+        )
         return {
             "id": number,
             "tree_param": {
@@ -100,19 +110,19 @@ class _Nodes:
             "right_children": lefts + splits,
             "parents": np.append(_NO_PARENT, np.repeat(np.flatnonzero(splits), 2)),
             "split_indices": self._columns[order],
-            "split_conditions": _single(np.where(splits, self._conditions[order], values)),
-            "split_type": lists.astype(np.uint8),
+            "split_conditions": _to_float32(np.where(splits, self._conditions[order], values)),
+            "split_type": is_categorical.astype(np.uint8),
             "default_left": self._default_left[order],
             "categories": ensemble.categories[ranges(starts, stops)],
-            "categories_nodes": np.flatnonzero(lists),
+            "categories_nodes": np.flatnonzero(is_categorical),
             "categories_segments": offsets_of(stops - starts)[:-1],
             "categories_sizes": stops - starts,
-            "base_weights": _single(values),
-            "loss_changes": _single(ensemble.gain[order]),
-            "sum_hessian": _single(np.maximum(ensemble.cover[order], 1e-30)),
+            "base_weights": _to_float32(values),
+            "loss_changes": _to_float32(ensemble.gain[order]),
+            "sum_hessian": _to_float32(np.maximum(ensemble.cover[order], 1e-30)),
         }
 
 
-def _single(numbers: Array) -> Array:
+def _to_float32(numbers: Array) -> Array:
     singles: Array = np.clip(numbers, -_LARGEST, _LARGEST).astype(np.float32)
     return singles

@@ -20,12 +20,12 @@ _GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
 
 def build_dense_histograms(shards: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
     """Narrow nodes are built in groups, which share a shard's rows while they are cached. Wide ones go tile by tile."""
-    numbers = 2 * len(layout.feature_of_bin)
-    group = min(_GROUP_BYTES // (8 * numbers), len(nodes))
+    n_slots = 2 * len(layout.feature_of_bin)
+    group = min(_GROUP_BYTES // (8 * n_slots), len(nodes))
     if group < 2 and layout.slots.size == layout.column.size > _TILE:
-        _sum_by_tile(shards, layout.slots, nodes, trees, numbers, np.zeros(2 * NARROW_BINS * _TILE, np.int64), out)
+        _sum_by_tile(shards, layout.slots, nodes, trees, n_slots, np.zeros(2 * NARROW_BINS * _TILE, np.int64), out)
     else:
-        _sum_by_group(shards, layout.slots, nodes, trees, np.zeros((max(group, 1), numbers), np.int64), out)
+        _sum_by_group(shards, layout.slots, nodes, trees, np.zeros((max(group, 1), n_slots), np.int64), out)
 
 
 @lean_kernel
@@ -41,19 +41,20 @@ def _sum_by_group(shards: Array, slots: Array, nodes: Array, trees: Array, sums:
                     _add_tile(shard, group[at], trees[start + at], slots, first, signed(0), sums[at])
         for at in range(group.size):
             out.spans[start + at, 0] = filled
-            out.spans[start + at, 1] = filled = _move_out(sums[at], 0, out, filled)
+            filled = _move_out(sums[at], 0, out, filled)
+            out.spans[start + at, 1] = filled
 
 
 @lean_kernel
 def _sum_by_tile(
-    shards: Array, slots: Array, nodes: Array, trees: Array, numbers: int, sums: Array, out: Histograms
+    shards: Array, slots: Array, nodes: Array, trees: Array, n_slots: int, sums: Array, out: Histograms
 ) -> None:
     filled = out.spans[0, 0]
     for at in range(len(nodes)):
         out.spans[at, 0] = filled
         for first in range(0, slots.size, _TILE):
             start = signed(slots[first])
-            stop = signed(slots[first + _TILE]) if first + _TILE < slots.size else numbers
+            stop = signed(slots[first + _TILE]) if first + _TILE < slots.size else n_slots
             for index in range(len(shards)):
                 _add_tile(shards[index], nodes[at], trees[at], slots, first, start, sums)
             filled = _move_out(sums[: stop - start], start // 2, out, filled)
@@ -63,7 +64,9 @@ def _sum_by_tile(
 @lean_kernel
 def _add_tile(shard: Any, node: int, tree: int, slots: Array, first: int, shift: int, sums: Array) -> None:
     """`sums` begins at slot `shift`."""
-    rows, grad_hess, tile = rows_of(shard, node), grad_hess_of(shard, tree), slots[first : first + _TILE]
+    rows = rows_of(shard, node)
+    grad_hess = grad_hess_of(shard, tree)
+    tile = slots[first : first + _TILE]
     if rows.size == shard["n_rows"]:
         _add_all_rows(shard, first, tile, unsigned(shift), grad_hess, sums)
     else:
@@ -73,7 +76,9 @@ def _add_tile(shard: Any, node: int, tree: int, slots: Array, first: int, shift:
 @inlined
 def _add_all_rows(shard: Any, first: int, slots: Array, shift: int, grad_hess: Array, sums: Array) -> None:
     """Four features at a time, since that many features' bins stay in the first-level cache."""
-    one, two, in_fours = unsigned(1), unsigned(2), slots.size - slots.size % 4
+    one = unsigned(1)
+    two = unsigned(2)
+    in_fours = slots.size - slots.size % 4
     for f in range(0, in_fours, 4):
         bins0, bins1 = column_of(shard, first + f), column_of(shard, first + f + 1)
         bins2, bins3 = column_of(shard, first + f + 2), column_of(shard, first + f + 3)
@@ -86,7 +91,8 @@ def _add_all_rows(shard: Any, first: int, slots: Array, shift: int, grad_hess: A
             add_pair(sums2, two * unsigned(bins2[row]), gradient, hessian)
             add_pair(sums3, two * unsigned(bins3[row]), gradient, hessian)
     for f in range(in_fours, slots.size):
-        bins0, sums0 = column_of(shard, first + f), sums[slots[f] - shift :]
+        bins0 = column_of(shard, first + f)
+        sums0 = sums[slots[f] - shift :]
         for row in range(bins0.size):
             add_pair(
                 sums0, two * unsigned(bins0[row]), grad_hess[two * unsigned(row)], grad_hess[two * unsigned(row) + one]
@@ -98,8 +104,11 @@ def _add_some_rows(
     shard: Any, first: int, slots: Array, shift: int, grad_hess: Array, rows: Array, sums: Array
 ) -> None:
     """Two at a time, so that they share the work of finding each feature."""
-    one, two, width, last = unsigned(1), unsigned(2), unsigned(shard["n_dense"]), rows.size - 1
-    cells = array_at(shard["cells"] + first, shard["n_rows"] * shard["n_dense"] - first, np.uint8)
+    one = unsigned(1)
+    two = unsigned(2)
+    width = unsigned(shard["n_dense"])
+    last = rows.size - 1
+    cells = array_at(shard["row_major"] + first, shard["n_rows"] * shard["n_dense"] - first, np.uint8)
     for position in range(0, rows.size, 2):
         for offset in range(2):
             ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
@@ -122,10 +131,17 @@ def _add_some_rows(
 @inlined
 def _add_entries(shard: Any, node: int, tree: int, sums: Array) -> None:
     """The features that are not dense."""
-    one, two, rows, grad_hess = unsigned(1), unsigned(2), rows_of(shard, node), grad_hess_of(shard, tree)
-    for position in range(rows.size if shard["entries"] else 0):
+    one = unsigned(1)
+    two = unsigned(2)
+    rows = rows_of(shard, node)
+    grad_hess = grad_hess_of(shard, tree)
+    if not shard["entries"]:
+        return
+    for position in range(rows.size):
         row = unsigned(rows[position])
-        gradient, hessian, entries = grad_hess[row * two], grad_hess[row * two + one], entries_of(shard, row)
+        gradient = grad_hess[row * two]
+        hessian = grad_hess[row * two + one]
+        entries = entries_of(shard, row)
         for entry in range(entries.size):
             add_pair(sums, two * unsigned(entries[entry]), gradient, hessian)
 
@@ -133,10 +149,14 @@ def _add_entries(shard: Any, node: int, tree: int, sums: Array) -> None:
 @inlined
 def _move_out(sums: Array, first_bin: int, out: Histograms, filled: int) -> int:
     """Lists the bins that hold rows. It writes one entry more."""
-    one, two, to = unsigned(1), unsigned(2), unsigned(filled)
+    one = unsigned(1)
+    two = unsigned(2)
+    to = unsigned(filled)
     for code in range(sums.size // 2):
         gradient, hessian = sums[two * unsigned(code)], sums[two * unsigned(code) + one]
         sums[two * unsigned(code)] = sums[two * unsigned(code) + one] = 0
-        out.bins[to], out.sums[to, 0], out.sums[to, 1] = first_bin + code, gradient, hessian
+        out.bins[to] = first_bin + code
+        out.sums[to, 0] = gradient
+        out.sums[to, 1] = hessian
         to += unsigned(hessian != 0)
     return signed(to)

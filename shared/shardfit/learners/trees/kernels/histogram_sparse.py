@@ -11,110 +11,151 @@ from shardfit.learners.trees.steps import Layout
 from shardfit.stats.histograms import Histograms
 
 _BLOCK_ROWS = 512
-_FEW_ROWS = 128  # which mark their bins one by one; for more, it is quicker to look at every bin
+_FEW_ROWS = 128  # a smaller node's rows mark their bins one by one; for more, it is quicker to look at every bin
 
 
 class _Scratch(NamedTuple):
-    sums: Array  # int64[bins * lanes]
-    touched: Array  # uint64: a bit for each bin
+    """Working space for one node. `sums` and `touched` are all 0 between nodes."""
+
+    sums: Array  # int64[bins * n_stats]
+    touched: Array  # uint64: a bit for each bin that holds rows
     drawn_by: Array  # int64[features]: the latest node that drew each, counting from 1
-    terms: Array  # int64[rows of a block, 3]
+    gradients: Array  # int64[rows of a block, 3]: as `row_gradient` returns them
 
 
 def build_sparse_histograms(
     shards: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms
 ) -> None:
-    """`drawn` is int32[nodes, features of each], or one row of all features."""
-    bins, features = len(layout.feature_of_bin), len(layout.column)
-    sums, touched = np.zeros(bins * out.sums.shape[1], np.int64), np.zeros(bins // 64 + 1, np.uint64)
-    scratch = _Scratch(sums, touched, np.zeros(features, np.int64), np.empty((_BLOCK_ROWS, 3), np.int64))
-    _list_bins(shards, layout, nodes, trees, drawn, scratch, out)
+    """Fill `out` with the histogram of each of `nodes`, which are in `trees`. `shards` is a `pointer_table`.
+
+    `drawn` is int32[nodes, features of each], or one row of all features.
+    """
+    n_bins = len(layout.feature_of_bin)
+    scratch = _Scratch(
+        sums=np.zeros(n_bins * out.sums.shape[1], np.int64),
+        touched=np.zeros(n_bins // 64 + 1, np.uint64),
+        drawn_by=np.zeros(len(layout.column), np.int64),
+        gradients=np.empty((_BLOCK_ROWS, 3), np.int64),
+    )
+    _build_nodes(shards, layout, nodes, trees, drawn, scratch, out)
 
 
 @lean_kernel
-def _list_bins(
+def _build_nodes(
     shards: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, scratch: _Scratch, out: Histograms
 ) -> None:
-    one, n_stats, filled = unsigned(1), unsigned(out.sums.shape[1]), unsigned(out.spans[0, 0])
-    draws, sums, touched = drawn.shape[1] < layout.column.size, scratch.sums, scratch.touched
+    n_stats = unsigned(out.sums.shape[1])
+    filled = unsigned(out.spans[0, 0])
+    is_drawn = drawn.shape[1] < layout.column.size
     for at in range(len(nodes)):
-        features, count = drawn[at if draws else 0], 0
+        features = drawn[at if is_drawn else 0]
+        drawn_by = at + 1 if is_drawn else 0
+        if is_drawn:
+            for pick in range(features.size):
+                scratch.drawn_by[features[pick]] = drawn_by
+        n_rows = 0
         for index in range(len(shards)):
-            count += rows_of(shards[index], nodes[at]).size
-        for pick in range(features.size if draws else 0):
-            scratch.drawn_by[features[pick]] = at + 1
+            n_rows += rows_of(shards[index], nodes[at]).size
+
         for index in range(len(shards)):
             shard = shards[index]
-            rows, terms = rows_of(shard, nodes[at]), gradients_of(shard, trees[at])
+            rows = rows_of(shard, nodes[at])
+            gradients = gradients_of(shard, trees[at])
             for start in range(0, rows.size, _BLOCK_ROWS):
-                block, own = rows[start : start + _BLOCK_ROWS], scratch.terms
-                for position in range(block.size):
-                    own[position, 0], own[position, 1], own[position, 2] = row_gradient(terms, block[position])
+                block = rows[start : start + _BLOCK_ROWS]
+                _gather_gradients(gradients, block, scratch.gradients)
                 if shard["n_dense"]:
-                    _add_dense(shard, layout, features, block, n_stats, count < _FEW_ROWS, scratch)
+                    _add_dense(shard, layout, features, block, n_stats, n_rows < _FEW_ROWS, scratch)
                 if shard["entries"]:
-                    _add_entries(shard, layout, at + 1 if draws else 0, block, n_stats, scratch)
-        for pick in range(features.size if count >= _FEW_ROWS and shards[0]["n_dense"] else 0):
-            if layout.column[features[pick]] >= 0:
-                for code in range(
-                    unsigned(layout.offsets[features[pick]]), unsigned(layout.offsets[features[pick] + 1])
-                ):
-                    touched[code >> unsigned(6)] |= unsigned(sums[(code + one) * n_stats - one] != 0) << (
-                        code & unsigned(63)
-                    )
+                    _add_entries(shard, layout, drawn_by, block, n_stats, scratch)
+        if n_rows >= _FEW_ROWS and shards[0]["n_dense"]:
+            _mark_dense_bins(layout, features, n_stats, scratch)
 
         out.spans[at, 0] = filled
-        for pick in range((features.size if draws else 1) if count else 0):
-            low = layout.offsets[features[pick]] if draws else 0
-            high = layout.offsets[features[pick] + 1] if draws else layout.offsets[-1]
-            for place in range(unsigned(low >> 6), unsigned((high + 63) >> 6)):
-                word, touched[place] = touched[place], 0
-                while word:
-                    code = (place << unsigned(6)) + unsigned(lowest_bit(word))
-                    word &= word - one
-                    out.bins[filled], stat = code, unsigned(0)
-                    while stat < n_stats:
-                        out.sums[filled, stat], sums[code * n_stats + stat] = sums[code * n_stats + stat], 0
-                        stat += one
-                    filled += one
+        if n_rows:
+            for pick in range(features.size if is_drawn else 1):  # each drawn feature's bins, or all bins at once
+                low = layout.offsets[features[pick]] if is_drawn else 0
+                high = layout.offsets[features[pick] + 1] if is_drawn else layout.offsets[-1]
+                filled = _move_out(low, high, n_stats, scratch, out, filled)
         out.spans[at, 1] = filled
 
 
 @inlined
-def _add_term(scratch: _Scratch, position: int, code: int, n_stats: int, marks: bool) -> None:
-    one, terms = unsigned(1), scratch.terms
-    scratch.sums[code * n_stats + unsigned(terms[position, 2])] += terms[position, 0]
-    scratch.sums[(code + one) * n_stats - one] += terms[position, 1]
-    if marks:
+def _gather_gradients(gradients: tuple[Array, Array, Array], rows: Array, out: Array) -> None:
+    """Copy the rows' gradients side by side, since each feature reads them again."""
+    for position in range(rows.size):
+        out[position, 0], out[position, 1], out[position, 2] = row_gradient(gradients, rows[position])
+
+
+@inlined
+def _mark_dense_bins(layout: Layout, features: Array, n_stats: int, scratch: _Scratch) -> None:
+    """Set the bit in `scratch.touched` of each bin of a dense feature that has any weight."""
+    one = unsigned(1)
+    for pick in range(features.size):
+        feature = features[pick]
+        if layout.column[feature] >= 0:
+            for code in range(unsigned(layout.offsets[feature]), unsigned(layout.offsets[feature + 1])):
+                has_weight = unsigned(scratch.sums[(code + one) * n_stats - one] != 0)
+                scratch.touched[code >> unsigned(6)] |= has_weight << (code & unsigned(63))
+
+
+@inlined
+def _move_out(low: int, high: int, n_stats: int, scratch: _Scratch, out: Histograms, filled: int) -> int:
+    """Append to `out` the touched bins in the words that cover `low` to `high`, and clear them. Return its new size."""
+    one = unsigned(1)
+    for place in range(unsigned(low >> 6), unsigned((high + 63) >> 6)):
+        word = scratch.touched[place]
+        scratch.touched[place] = 0
+        while word:
+            code = (place << unsigned(6)) + unsigned(lowest_bit(word))
+            word &= word - one
+            out.bins[filled] = code
+            stat = unsigned(0)
+            while stat < n_stats:
+                out.sums[filled, stat] = scratch.sums[code * n_stats + stat]
+                scratch.sums[code * n_stats + stat] = 0
+                stat += one
+            filled += one
+    return filled
+
+
+@inlined
+def _add_row(scratch: _Scratch, position: int, code: int, n_stats: int, marks_bins: bool) -> None:
+    one = unsigned(1)
+    gradients = scratch.gradients
+    scratch.sums[code * n_stats + unsigned(gradients[position, 2])] += gradients[position, 0]
+    scratch.sums[(code + one) * n_stats - one] += gradients[position, 1]
+    if marks_bins:
         scratch.touched[code >> unsigned(6)] |= one << (code & unsigned(63))
 
 
 @inlined
 def _add_dense(
-    shard: Any, layout: Layout, features: Array, rows: Array, n_stats: int, marks: bool, scratch: _Scratch
+    shard: Any, layout: Layout, features: Array, rows: Array, n_stats: int, marks_bins: bool, scratch: _Scratch
 ) -> None:
     for pick in range(features.size):
-        column, first = layout.column[features[pick]], unsigned(layout.offsets[features[pick]])
+        column = layout.column[features[pick]]
+        first = unsigned(layout.offsets[features[pick]])
         if column >= 0:
             codes = column_of(shard, column)
-            if n_stats == 2 and not marks:
-                _add_pairs(codes, rows, scratch.terms, scratch.sums[n_stats * first :])
+            if n_stats == 2 and not marks_bins:
+                _add_pairs(codes, rows, scratch.gradients, scratch.sums[n_stats * first :])
                 continue
             for position in range(rows.size):
-                _add_term(scratch, position, first + unsigned(codes[rows[position]]), n_stats, marks)
+                _add_row(scratch, position, first + unsigned(codes[rows[position]]), n_stats, marks_bins)
 
 
 @lean_kernel
-def _add_pairs(codes: Array, rows: Array, terms: Array, sums: Array) -> None:
+def _add_pairs(codes: Array, rows: Array, gradients: Array, sums: Array) -> None:
     for position in range(rows.size):
-        add_pair(sums, unsigned(2) * unsigned(codes[rows[position]]), terms[position, 0], terms[position, 1])
+        add_pair(sums, unsigned(2) * unsigned(codes[rows[position]]), gradients[position, 0], gradients[position, 1])
 
 
 @inlined
-def _add_entries(shard: Any, layout: Layout, drawer: int, rows: Array, n_stats: int, scratch: _Scratch) -> None:
+def _add_entries(shard: Any, layout: Layout, drawn_by: int, rows: Array, n_stats: int, scratch: _Scratch) -> None:
     for position in range(rows.size):
         entries = entries_of(shard, rows[position])
         for entry in range(entries.size):
             code = unsigned(entries[entry])
-            if not drawer or scratch.drawn_by[layout.feature_of_bin[code]] == drawer:
-                _add_term(scratch, position, code, n_stats, True)
+            if not drawn_by or scratch.drawn_by[layout.feature_of_bin[code]] == drawn_by:
+                _add_row(scratch, position, code, n_stats, True)

@@ -24,8 +24,9 @@ class Partition:
         offsets = offsets_of([len(rows) for rows in roots])
         require(offsets[-1] < 2**32, "a shard has too many rows for this many classes: lower shard_rows")
         self.rows: Array = np.concatenate(roots, dtype=np.uint32, casting="unsafe")
-        self._longest = int(np.diff(offsets).max())
-        self._spans, self.nodes = spans_of(offsets).astype(np.uint32), len(roots)
+        self._largest_root = int(np.diff(offsets).max())
+        self._spans = spans_of(offsets).astype(np.uint32)
+        self.nodes = len(roots)
         self.addresses = address_of(self.rows), address_of(self._spans)
 
     def spans(self, nodes: Array) -> Array:
@@ -47,7 +48,7 @@ class Partition:
             splits.category_offsets,
             splits.split_categories,
         )
-        is_listed = np.zeros(MAX_BINS if splits.split_categories.size else 0, np.uint8)
+        in_split = np.zeros(MAX_BINS if splits.split_categories.size else 0, np.uint8)
         _split(
             binned,
             layout,
@@ -55,8 +56,8 @@ class Partition:
             self._spans,
             self.nodes,
             self.rows,
-            np.empty(self._longest, np.uint32),
-            is_listed,
+            np.empty(self._largest_root, np.uint32),
+            in_split,
         )
         self.nodes = nodes
 
@@ -68,7 +69,8 @@ class Partition:
 
 @inlined
 def _sparse_bin(binned: BinnedRows, row: int, first: int, stop: int, default_bin: int) -> int:
-    low, end = binned.starts[row], binned.starts[row + 1]
+    low = binned.starts[row]
+    end = binned.starts[row + 1]
     high = end
     while low < high:
         middle = (low + high) >> 1
@@ -95,10 +97,10 @@ def _partition_by_cut(column: Array, lowest: int, width: int, rows: Array, spare
 
 
 @lean_kernel
-def _partition_by_category(column: Array, is_listed: Array, missing_left: int, rows: Array, spare: Array) -> int:
+def _partition_by_category(column: Array, in_split: Array, missing_left: int, rows: Array, spare: Array) -> int:
     n_left: int = unsigned(0)
     for position in range(rows.size):
-        n_left = _place(rows, spare, position, n_left, is_listed[column[rows[position]]] != missing_left)
+        n_left = _place(rows, spare, position, n_left, in_split[column[rows[position]]] != missing_left)
     return n_left
 
 
@@ -111,48 +113,49 @@ def _split(
     child: int,
     all_rows: Array,
     spare: Array,
-    is_listed: Array,
+    in_split: Array,
 ) -> None:
     nodes, features, cuts, missing_lefts, category_offsets, split_categories = split_arrays
     for split in range(nodes.size):
         start, stop = signed(spans[nodes[split], 0]), signed(spans[nodes[split], 1])
-        rows, n_left = all_rows[start:stop], unsigned(0)
+        rows = all_rows[start:stop]
+        n_left = unsigned(0)
         if start < stop:
-            feature, missing_left = features[split], missing_lefts[split]
-            categories, column = (
-                split_categories[category_offsets[split] : category_offsets[split + 1]],
-                layout.column[feature],
-            )
+            feature = features[split]
+            missing_left = missing_lefts[split]
+            categories = split_categories[category_offsets[split] : category_offsets[split + 1]]
+            column = layout.column[feature]
             lowest = 1 - signed(missing_left)
             for at in range(categories.size):
-                is_listed[categories[at]] = 1
+                in_split[categories[at]] = 1
             if column >= 0 and categories.size:
-                n_left = _partition_by_category(binned.columns[column], is_listed, missing_left, rows, spare)
+                n_left = _partition_by_category(binned.columns[column], in_split, missing_left, rows, spare)
             elif column >= 0:
                 n_left = _partition_by_cut(binned.columns[column], lowest, cuts[split] - lowest, rows, spare)
             else:
-                first, after, default_bin = (
-                    layout.offsets[feature],
-                    layout.offsets[feature + 1],
-                    layout.default_bin[feature],
-                )
+                first = layout.offsets[feature]
+                after = layout.offsets[feature + 1]
+                default_bin = layout.default_bin[feature]
                 for position in range(rows.size):
                     code = _sparse_bin(binned, rows[position], first, after, default_bin)
-                    goes_left = is_listed[code] != missing_left if categories.size else lowest <= code < cuts[split]
+                    goes_left = in_split[code] != missing_left if categories.size else lowest <= code < cuts[split]
                     n_left = _place(rows, spare, position, n_left, goes_left)
             rights = rows[n_left:]
             for moved in range(rights.size):
                 rights[moved] = spare[moved]
             for at in range(categories.size):
-                is_listed[categories[at]] = 0
-        spans[child + 2 * split, 0], spans[child + 2 * split, 1] = start, start + signed(n_left)
-        spans[child + 2 * split + 1, 0], spans[child + 2 * split + 1, 1] = start + signed(n_left), stop
+                in_split[categories[at]] = 0
+        spans[child + 2 * split, 0] = start
+        spans[child + 2 * split, 1] = start + signed(n_left)
+        spans[child + 2 * split + 1, 0] = start + signed(n_left)
+        spans[child + 2 * split + 1, 1] = stop
 
 
 @lean_kernel
 def _add_by_span(rows: Array, spans: Array, first_margins: Array, values: Array, margins: Array) -> None:
     for leaf in range(len(values)):
         for step in range(values.shape[1]):
-            value, margin = values[leaf, step], unsigned(first_margins[leaf] + step)
+            value = values[leaf, step]
+            margin = unsigned(first_margins[leaf] + step)
             for position in range(unsigned(spans[leaf, 0]), unsigned(spans[leaf, 1])):
                 margins[margin, rows[position]] += value

@@ -52,23 +52,27 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
 
 
 def digit_input(
-    query: QuantileQuery, shard: HistogramInput, residuals: Array, weights: Array, slope: float
+    query: QuantileQuery, shard: HistogramInput, residuals: Array, weights: Array, clip: float
 ) -> HistogramInput:
-    """The shard as a probe sees it: one feature, the digit. `weights` are scaled as gradients are."""
-    spans, count = shard.partition.spans(query.nodes).astype(np.int64), len(residuals)
-    prefixes = np.full(count, _ZERO)  # for the rows that the tree did not draw
+    """Return the shard with one feature, the queried digit of each residual, so that histograms answer the query.
+
+    After the last digit, all rows are in one bin, and a row's gradient is its clipped residual about the quantile.
+    `residuals` and `weights` are float64[rows], and the weights are scaled as gradients are.
+    """
+    n_rows = len(residuals)
+    spans = shard.partition.spans(query.nodes).astype(np.int64)
+    prefixes = np.full(n_rows, _ZERO)  # for the rows that the tree did not draw
     prefixes[shard.partition.rows[ranges(*spans.T)]] = np.repeat(query.prefixes, spans[:, 1] - spans[:, 0])
     grad_hess = shard.gradients.grad_hess.copy()
     if query.digit < DIGITS:
-        bits = (residuals + 0.0).view(np.uint64)
-        known = (np.where(bits >= _SIGN, ~bits, bits | _SIGN) >> np.uint64(64 - _BITS * (query.digit + 1))).view(
-            np.int64
-        )
-        digits = np.where(known >> _BITS == prefixes, known % _ELSEWHERE, _ELSEWHERE).astype(np.int32)
+        bits = (residuals + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
+        keys = np.where(bits >= _SIGN, ~bits, bits | _SIGN)  # sort as the residuals do
+        leading = (keys >> np.uint64(64 - _BITS * (query.digit + 1))).view(np.int64)
+        digits = np.where(leading >> _BITS == prefixes, leading % _ELSEWHERE, _ELSEWHERE).astype(np.int32)
     else:
-        digits = np.zeros(count, np.int32)
-        grad_hess[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -slope, slope))
-    binned = BinnedRows(frozen(np.empty((0, count), np.uint8)), frozen(np.arange(count + 1)), frozen(digits))
+        digits = np.zeros(n_rows, np.int32)
+        grad_hess[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -clip, clip))
+    binned = BinnedRows(frozen(np.empty((0, n_rows), np.uint8)), frozen(np.arange(n_rows + 1)), frozen(digits))
     return HistogramInput(binned, np.empty(0, np.uint8), GradientPairs(grad_hess), shard.partition)
 
 

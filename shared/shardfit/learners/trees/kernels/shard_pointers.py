@@ -13,40 +13,45 @@ from shardfit.compute.jit import array_at, inlined, lean_kernel, signed, unsigne
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.partition import Partition
 
-_FIELDS = (
-    "columns cells starts entries grad_hess sample_counts stat_index "
-    "n_rows n_dense gradient_trees most_entries rows spans"
-)
-_ADDRESSES = np.dtype([(name, np.int64) for name in _FIELDS.split()])
+# One shard's row of the table. The address of an empty array is 0.
+_POINTERS = ("columns", "row_major", "starts", "entries", "grad_hess", "sample_counts", "stat_index")
+_SIZES = ("n_rows", "n_dense", "gradient_trees", "most_entries")  # the last is of any one row
+_PARTITION_POINTERS = ("rows", "spans")
+_ADDRESSES = np.dtype([(name, np.int64) for name in (*_POINTERS, *_SIZES, *_PARTITION_POINTERS)])
 
-NO_SAMPLE_COUNTS, NO_STAT_INDEX = np.empty((0, 0), np.uint8), np.empty(0, np.uint16)
+NO_SAMPLE_COUNTS = np.empty((0, 0), np.uint8)
+NO_STAT_INDEX = np.empty(0, np.uint16)
 
 
 class GradientPairs(NamedTuple):
     """What a row adds to its bins: the first of its pair to its own lane, and the second to the last lane."""
 
     grad_hess: Array  # int64[trees, 2 * rows], or one row of them for all trees
-    sample_counts: Array = NO_SAMPLE_COUNTS  # uint8[trees, rows]: factors on the pairs
-    stat_index: Array = NO_STAT_INDEX  # uint16[rows]; without them, lane 0
+    sample_counts: Array = NO_SAMPLE_COUNTS  # uint8[trees, rows]: how often each tree drew each row; if empty, once
+    stat_index: Array = NO_STAT_INDEX  # uint16[rows]: the statistic that takes each gradient; if empty, the first
 
 
 class HistogramInput:
-    """One shard, for as long as its trees grow. `cells` is uint8[rows * dense features], row by row."""
+    """One shard, for as long as its trees grow. `row_major` is uint8[rows * dense features], row by row."""
 
-    def __init__(self, binned: BinnedRows, cells: Array, gradients: GradientPairs, partition: Partition) -> None:
-        self.binned, self.cells, self.gradients, self.partition = binned, cells, gradients, partition
+    def __init__(self, binned: BinnedRows, row_major: Array, gradients: GradientPairs, partition: Partition) -> None:
+        self.binned = binned
+        self.row_major = row_major
+        self.gradients = gradients
+        self.partition = partition
 
     @cached_property
-    def _fixed(self) -> tuple[int, ...]:
-        binned, (width, count) = self.binned, self.binned.columns.shape
-        arrays = binned.columns, self.cells, binned.starts, binned.entries, *self.gradients
+    def _constant_fields(self) -> tuple[int, ...]:
+        binned = self.binned
+        (width, count) = self.binned.columns.shape
+        arrays = binned.columns, self.row_major, binned.starts, binned.entries, *self.gradients
         most_entries = int(np.diff(binned.starts).max()) if binned.entries.size else 0
         return *map(address_of, arrays), count, width, len(self.gradients.grad_hess), most_entries
 
 
 def pointer_table(shards: list[HistogramInput]) -> Array:
     """It holds only while they are kept, and their partitions are not split."""
-    return np.array([shard._fixed + shard.partition.addresses for shard in shards], _ADDRESSES)
+    return np.array([shard._constant_fields + shard.partition.addresses for shard in shards], _ADDRESSES)
 
 
 @inlined
@@ -87,13 +92,12 @@ def gradients_of(shard: Any, tree: int) -> tuple[Array, Array, Array]:
 
 @inlined
 def row_gradient(gradients: tuple[Array, Array, Array], row: int) -> tuple[int, int, int]:
-    grad_hess, all_times, stat_index = gradients
-    sample_counts, at = signed(all_times[row]) if all_times.size else 1, unsigned(2) * unsigned(row)
-    return (
-        sample_counts * grad_hess[at],
-        sample_counts * grad_hess[at + unsigned(1)],
-        signed(stat_index[row]) if stat_index.size else 0,
-    )
+    """Return a row's gradient and hessian, times how often it was drawn, and the statistic that takes the gradient."""
+    grad_hess, sample_counts, stat_index = gradients
+    count = signed(sample_counts[row]) if sample_counts.size else 1
+    stat = signed(stat_index[row]) if stat_index.size else 0
+    at = unsigned(2) * unsigned(row)
+    return count * grad_hess[at], count * grad_hess[at + unsigned(1)], stat
 
 
 @lean_kernel
@@ -105,23 +109,24 @@ def count_rows(shards: Array, nodes: Array, counts: Array) -> None:
 
 @lean_kernel
 def add_totals(shards: Array, roots: Array, totals: Array) -> None:
-    """To int64[roots, lanes]."""
+    """Add the sums over all rows of each root to `totals`, which is int64[roots, n_stats]."""
     for index in range(len(shards)):
         for at in range(len(roots)):
-            gradients, firsts, weights = gradients_of(shards[index], roots[at]), 0, 0
+            gradients = gradients_of(shards[index], roots[at])
+            grad_hess, sample_counts, stat_index = gradients
             rows = rows_of(shards[index], roots[at])
-            is_whole = rows.size == shards[index]["n_rows"] and not (gradients[1].size or gradients[2].size)
-            for row in range(rows.size if is_whole else 0):  # which vectorises
-                firsts, weights = (
-                    firsts + gradients[0][unsigned(2 * row)],
-                    weights + gradients[0][unsigned(2 * row + 1)],
-                )
-            for position in range(0 if is_whole else rows.size):
-                first, weight, stat = row_gradient(gradients, rows[position])
-                weights += weight
-                if stat:
-                    totals[at, stat] += first
-                else:
-                    firsts += first
-            totals[at, 0] += firsts
-            totals[at, -1] += weights
+            gradient_sum = hessian_sum = 0
+            if rows.size == shards[index]["n_rows"] and not (sample_counts.size or stat_index.size):
+                for row in range(rows.size):  # this loop vectorises
+                    gradient_sum += grad_hess[unsigned(2 * row)]
+                    hessian_sum += grad_hess[unsigned(2 * row + 1)]
+            else:
+                for position in range(rows.size):
+                    gradient, hessian, stat = row_gradient(gradients, rows[position])
+                    hessian_sum += hessian
+                    if stat:
+                        totals[at, stat] += gradient
+                    else:
+                        gradient_sum += gradient
+            totals[at, 0] += gradient_sum
+            totals[at, -1] += hessian_sum

@@ -13,15 +13,19 @@ from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
 from shardfit.stats.histograms import Histograms
 
 NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
-# In place of a feature: no split helps; or each feature has one value in the node, or splits that chance explains.
-NO_GAIN, NO_CANDIDATE = -1, -2
+
+# These stand in place of a feature, for a node that is not split.
+NO_GAIN = -1  # no split helps
+NO_CANDIDATE = -2  # each feature has one value in the node, or only splits that chance explains
 
 # The best subset of k categories that mean nothing gains about 2k/pi times the noise, give or take sqrt(k) times.
 # On a feature with more than a few, a split must gain that much more than its rivals.
 FEW_CATEGORIES = 12
-_CHANCE_GAIN, _CHANCE_SPREAD = 2 / math.pi, 2.0
+_CHANCE_GAIN = 2 / math.pi
+_CHANCE_SPREAD = 2.0
 
-_ENTRY_COST, _NODE_COST = 4, 300
+_ENTRY_COST = 4
+_NODE_COST = 300
 
 SPLIT = np.dtype(
     [
@@ -62,7 +66,7 @@ class SplitCandidates(NamedTuple):
 class BestSplits(NamedTuple):
     splits: Array  # SPLIT[nodes]
     left_sums: Array  # int64[nodes, lanes]
-    split_categories: Array  # int32: the splits' listed bins, end to end
+    split_categories: Array  # int32: the splits' categories as bins, end to end
 
 
 class _Scratch(NamedTuple):
@@ -155,7 +159,8 @@ def find_splits(
 
 def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
     """Newton's step for int64[nodes, 2]."""
-    gradients, weights = sums[:, 0] * params.gradient_unit, sums[:, 1] * params.hessian_unit + params.reg_lambda
+    gradients = sums[:, 0] * params.gradient_unit
+    weights = sums[:, 1] * params.hessian_unit + params.reg_lambda
     steps = (
         -np.sign(gradients) * np.maximum(np.abs(gradients) - params.reg_alpha, 0) / np.where(weights > 0, weights, 1)
     )
@@ -166,10 +171,11 @@ def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
 @inlined
 def _newton(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> tuple[float, float]:
     """Twice what the best leaf value takes off the loss, and that value."""
-    real, weight = gradient * params.gradient_unit, hessian * params.hessian_unit + params.reg_lambda
-    pull = min(max(real, -params.reg_alpha), params.reg_alpha) - real
-    value = min(max(pull / weight, low), high)
-    return -value * (2.0 * real + weight * value) - 2.0 * params.reg_alpha * abs(value), value
+    real_gradient = gradient * params.gradient_unit
+    weight = hessian * params.hessian_unit + params.reg_lambda
+    descent = min(max(real_gradient, -params.reg_alpha), params.reg_alpha) - real_gradient
+    value = min(max(descent / weight, low), high)
+    return -value * (2.0 * real_gradient + weight * value) - 2.0 * params.reg_alpha * abs(value), value
 
 
 @inlined
@@ -202,14 +208,19 @@ def _gather(
     """Copy the bins of the feature that begins at entry `at`. Returns how many hold rows, and the next entry."""
     n_stats = sums.shape[1]
     feature = layout.feature_of_bin[histograms.bins[at]]
-    first, after, default_bin = layout.offsets[feature], layout.offsets[feature + 1], layout.default_bin[feature]
-    count, stop = 0, histograms.spans[node, 1]
+    first = layout.offsets[feature]
+    after = layout.offsets[feature + 1]
+    default_bin = layout.default_bin[feature]
+    count = 0
+    stop = histograms.spans[node, 1]
     while at < stop and histograms.bins[unsigned(at)] < after:
-        codes[unsigned(count)], stat = histograms.bins[unsigned(at)] - first, 0
+        codes[unsigned(count)] = histograms.bins[unsigned(at)] - first
+        stat = 0
         while stat < n_stats:
             sums[unsigned(count), unsigned(stat)] = histograms.sums[unsigned(at), unsigned(stat)]
             stat += 1
-        at, count = at + 1, count + 1
+        at = at + 1
+        count = count + 1
     if default_bin == DENSE:
         return count, at
     for stat in range(n_stats):
@@ -218,9 +229,11 @@ def _gather(
             sums[count, stat] -= sums[entry, stat]
     if sums[count, n_stats - 1] == 0:
         return count, at
-    codes[count], slot = default_bin, count
+    codes[count] = default_bin
+    slot = count
     while slot and codes[slot - 1] > default_bin:
-        codes[slot], codes[slot - 1] = codes[slot - 1], default_bin
+        codes[slot] = codes[slot - 1]
+        codes[slot - 1] = default_bin
         for stat in range(n_stats):
             sums[slot, stat], sums[slot - 1, stat] = sums[slot - 1, stat], sums[slot, stat]
         slot -= 1
@@ -230,18 +243,23 @@ def _gather(
 @lean_kernel
 def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
     """Move the categories of at most average weight to the bin of missing values. Returns how many bins are left."""
-    last, weight, named, kept = sums.shape[1] - 1, 0, 0, 0
+    last = sums.shape[1] - 1
+    weight = 0
+    n_named = 0
+    kept = 0
     for entry in range(count):
         if codes[entry] != MISSING_BIN:
-            weight, named = weight + sums[entry, last], named + 1
+            weight = weight + sums[entry, last]
+            n_named = n_named + 1
     for stat in range(last + 1):
         pool[stat] = 0
     for entry in range(count):
-        stays = codes[entry] != MISSING_BIN and sums[entry, last] > weight // named
+        stays = codes[entry] != MISSING_BIN and sums[entry, last] > weight // n_named
         for stat in range(last + 1):
             pool[stat] += 0 if stays else sums[entry, stat]
             sums[kept, stat] = sums[entry, stat]
-        codes[kept], kept = codes[entry], kept + stays
+        codes[kept] = codes[entry]
+        kept = kept + stays
     codes[kept] = MISSING_BIN
     for stat in range(last + 1):
         sums[kept, stat] = pool[stat]
@@ -254,13 +272,17 @@ def _order_categories(sums: Array, count: int, stat: int, keys: Array, orders: A
     last = sums.shape[1] - 1
     for entry in range(count):
         part = sums[entry, stat]
-        for other in range(last if stat == last else 0):  # the first class has no lane
-            part -= sums[entry, other]
-        keys[entry], orders[0, entry] = part / sums[entry, last], entry
+        if stat == last:  # stands for the first class, whose weight is what the others leave
+            for other in range(last):
+                part -= sums[entry, other]
+        keys[entry] = part / sums[entry, last]
+        orders[0, entry] = entry
     width = 1
     while width < count:
         for start in range(0, count, 2 * width):
-            a, middle, stop = start, min(start + width, count), min(start + 2 * width, count)
+            a = start
+            middle = min(start + width, count)
+            stop = min(start + 2 * width, count)
             b = middle
             for to in range(start, stop):
                 takes_a = b == stop or (a < middle and keys[orders[0, a]] <= keys[orders[0, b]])
@@ -301,7 +323,8 @@ def _scan_newton(
     Return the length and score of the best that has at least `min_left` bins, scores over `to_beat` and keeps the
     monotone `direction`. The length is 0 if there is none.
     """
-    sums, orders = scratch.sums, scratch.orders
+    sums = scratch.sums
+    orders = scratch.orders
     n_left = 0
     left_gradient, left_hessian = 0, 0
     for position in range(n_bins - 1):
@@ -351,8 +374,11 @@ def _scan_order(
 
     `chance_gain` is taken off the new split's score. If it wins, its order and its left child's sums are recorded.
     """
-    candidates, params, scratch = search.candidates, search.params, search.scratch
-    sums, order = scratch.sums, scratch.orders[0]
+    candidates = search.candidates
+    params = search.params
+    scratch = search.scratch
+    sums = scratch.sums
+    order = scratch.orders[0]
     to_beat = best.score + chance_gain
     if 0 <= best.feature < node.tie_break_feature <= feature:  # this feature wins a tie
         to_beat = np.nextafter(to_beat, -np.inf)
@@ -401,7 +427,8 @@ def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, sea
 
     While there are many categories, the rarer ones are pooled and the rest are tried again, with less to fit by chance.
     """
-    scratch, offsets = search.scratch, search.layout.offsets
+    scratch = search.scratch
+    offsets = search.layout.offsets
     n_stats = scratch.sums.shape[1]
     has_many = offsets[feature + 1] - offsets[feature] > FEW_CATEGORIES + 1
     if not has_many:
@@ -423,7 +450,10 @@ def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, sea
 @inlined
 def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
     """Return the best split among the features in a node's histogram."""
-    candidates, layout, params, scratch = search.candidates, search.layout, search.params, search.scratch
+    candidates = search.candidates
+    layout = search.layout
+    params = search.params
+    scratch = search.scratch
     for pick in range(candidates.allowed.shape[1]):
         scratch.allowed_for[candidates.allowed[node.number, pick]] = node.number + 1
     min_gain = max(abs(node.score) * 1e-12, params.min_gain)  # a smaller gain is rounding error
@@ -459,7 +489,8 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
 
 @inlined
 def _describe_node(number: int, search: _Search) -> _Node:
-    candidates, params = search.candidates, search.params
+    candidates = search.candidates
+    params = search.params
     totals = candidates.totals[number]
     gradient, hessian = totals[0], totals[-1]
     low, high = candidates.bounds[number, 0], candidates.bounds[number, 1]
@@ -482,7 +513,8 @@ def _missing_goes_left(order: Array, n_left: int, left_is_heavier: bool) -> bool
 @inlined
 def _write_split(node: _Node, best: _Best, n_written: int, search: _Search) -> int:
     """Fill the node's split in `search.out`, with its categories from `n_written` on. Return how many it has."""
-    out, layout = search.out, search.layout
+    out = search.out
+    layout = search.layout
     split = out.splits[node.number]
     split["feature"] = best.feature
     split["gain"] = best.gain

@@ -79,7 +79,8 @@ class Ensemble(Parameters):
         require(not np.isnan(self.threshold).any(), "a threshold is not a number")
 
         splits = np.flatnonzero(self.feature != LEAF)
-        lefts, ends = self.lefts()[splits], np.repeat(self.tree_offsets[1:], sizes)[splits]
+        lefts = self.lefts()[splits]
+        ends = np.repeat(self.tree_offsets[1:], sizes)[splits]
         require(((lefts > splits) & (lefts + 1 < ends)).all(), "a child is not below its parent in the same tree")
         entered = np.bincount(np.concatenate([self.tree_offsets[:-1], lefts, lefts + 1]), minlength=nodes)
         require((entered == 1).all(), "a node has no parent, or two")
@@ -164,6 +165,8 @@ class Ensemble(Parameters):
 def breadth_first(lefts: Array, rights: Array, roots: Array) -> list[Array]:
     """The nodes at each depth, with siblings side by side. `lefts` is LEAF at a leaf."""
     levels = [roots]
-    while len(parents := levels[-1][lefts[levels[-1]] != LEAF]):
+    while True:
+        parents = levels[-1][lefts[levels[-1]] != LEAF]
+        if not len(parents):
+            return levels
         levels.append(np.column_stack([lefts[parents], rights[parents]]).ravel())
-    return levels

@@ -27,8 +27,11 @@ class PackedTrees(NamedTuple):
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> "PackedTrees":
-        lefts, roots, categorical = ensemble.lefts(), ensemble.tree_offsets[:-1], ensemble.is_categorical()
-        nodes, is_leaf = np.zeros(len(lefts), _NODE), lefts == LEAF
+        lefts = ensemble.lefts()
+        roots = ensemble.tree_offsets[:-1]
+        categorical = ensemble.is_categorical()
+        nodes = np.zeros(len(lefts), _NODE)
+        is_leaf = lefts == LEAF
         nodes["threshold"] = np.where(is_leaf, np.nan, ensemble.threshold)
         nodes["left"] = np.where(is_leaf, np.arange(len(lefts)) - 1, lefts)
         nodes["slot"] = np.where(is_leaf, 0, 2 * ensemble.feature + ensemble.missing_left)
@@ -59,12 +62,14 @@ def child_of(trees: PackedTrees, at: int, cell: float) -> int:
     if not trees.categorical[unsigned(at)]:
         return signed(node["left"]) + 1 - signed(cell <= node["threshold"])
     start, stop = trees.category_offsets[unsigned(at)], trees.category_offsets[unsigned(at + 1)]
-    count, code = stop - start, signed(cell)
+    count = stop - start
+    code = signed(cell)
     while count > 1:
         half = count >> 1
-        start, count = start + (half & ((trees.categories[unsigned(start + half)] - code - 1) >> 63)), count - half
-    is_listed = count > 0 and trees.categories[unsigned(start)] == code
-    return signed(node["left"]) + signed(is_listed == (node["slot"] & 1))
+        start = start + (half & ((trees.categories[unsigned(start + half)] - code - 1) >> 63))
+        count = count - half
+    in_split = count > 0 and trees.categories[unsigned(start)] == code
+    return signed(node["left"]) + signed(in_split == (node["slot"] & 1))
 
 
 def add_leaves(trees: PackedTrees, cells: Array, margins: Array) -> None:
@@ -74,27 +79,30 @@ def add_leaves(trees: PackedTrees, cells: Array, margins: Array) -> None:
 
 
 @lean_kernel
-def _add_leaves(trees: PackedTrees, cells: Array, margins: Array, block: Array, places: Array) -> None:
-    nodes, values, stride = trees.nodes, trees.values, unsigned(_BLOCK_ROWS)
+def _add_leaves(trees: PackedTrees, cells: Array, margins: Array, block: Array, positions: Array) -> None:
+    nodes = trees.nodes
+    values = trees.values
+    stride = unsigned(_BLOCK_ROWS)
     for start in range(0, margins.shape[1], _BLOCK_ROWS):
         count = min(_BLOCK_ROWS, margins.shape[1] - start)
         for slot in range(2 * len(cells)):
-            source, copy = cells[slot >> 1, start:], block[slot * _BLOCK_ROWS :]
+            source = cells[slot >> 1, start:]
+            copy = block[slot * _BLOCK_ROWS :]
             for row in range(count):
                 copy[row] = as_slot(source[row], slot & 1 == 1)
         for tree in range(trees.roots.size):
-            places[:] = trees.roots[tree]
+            positions[:] = trees.roots[tree]
             for _ in range(trees.depths[tree]):
                 if trees.has_categories[tree]:
                     for row in range(count):
-                        cell = block[unsigned(nodes[places[row]]["slot"]) * stride + unsigned(row)]
-                        places[row] = child_of(trees, signed(places[row]), cell)
+                        cell = block[unsigned(nodes[positions[row]]["slot"]) * stride + unsigned(row)]
+                        positions[row] = child_of(trees, signed(positions[row]), cell)
                 else:
                     for row in range(count):
-                        node = nodes[places[row]]
+                        node = nodes[positions[row]]
                         cell = block[unsigned(node["slot"]) * stride + unsigned(row)]
-                        places[row] = node["left"] + 1 - signed(cell <= node["threshold"])
+                        positions[row] = node["left"] + 1 - signed(cell <= node["threshold"])
             for step in range(values.shape[1]):
                 margin = margins[trees.first_margins[tree] + step, start:]
                 for row in range(count):
-                    margin[row] += values[places[row], step]
+                    margin[row] += values[positions[row], step]

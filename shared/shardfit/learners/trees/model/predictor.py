@@ -28,7 +28,8 @@ class TreePredictor:
         used = sorted((feature.name for feature in ensemble.features), key=lambda name: index_of_name(name) or 0)
         self.explained = used if task.indices else [feature.name for feature in table_features(task)]
         self._ensemble = ensemble
-        self._trees, self._base_margins = PackedTrees.of(ensemble), np.array(ensemble.base_margins)[:, None]
+        self._trees = PackedTrees.of(ensemble)
+        self._base_margins = np.array(ensemble.base_margins)[:, None]
         self._positions = [positions_of(feature.levels) for feature in ensemble.features]
 
     def margins(self, rows: Rows) -> Array:
@@ -51,9 +52,9 @@ class TreePredictor:
         return loss.row_metrics(margins, targets, unit_weights(len(targets)))
 
     def explain(self, rows: Rows) -> Array:
-        places = positions_of(self.explained)
-        columns = [*(places[feature.name] for feature in self._ensemble.features), len(places)]
-        explanations = np.zeros((rows.count, len(self._ensemble.base_margins), len(places) + 1))
+        positions = positions_of(self.explained)
+        columns = [*(positions[feature.name] for feature in self._ensemble.features), len(positions)]
+        explanations = np.zeros((rows.count, len(self._ensemble.base_margins), len(positions) + 1))
         explanations[:, :, columns] = np.concatenate(
             [self._explainer.explain(self._cells(piece)) for piece in self._pieces(rows)]
         )
@@ -73,7 +74,8 @@ class TreePredictor:
     def _cells(self, rows: Rows) -> Array:
         """float64[features, rows]"""
         features = self._ensemble.features
-        cells, columns = np.empty((len(features), rows.count)), read_features(rows, features)
+        cells = np.empty((len(features), rows.count))
+        columns = read_features(rows, features)
         for out, column, feature, positions in zip(cells, columns, features, self._positions, strict=True):
             out[:] = as_text(column).recode(positions) if feature.kind == "categorical" else as_numbers(column)
         return cells

@@ -17,10 +17,14 @@ from shardfit.learners.trees.model.predict_kernels import PackedTrees, as_slot, 
 
 class Explainer:
     def __init__(self, ensemble: Ensemble, trees: PackedTrees) -> None:
-        self._ensemble, self._trees = ensemble, trees
-        lefts, covers = ensemble.lefts(), np.maximum(ensemble.cover, 1e-150)
+        self._ensemble = ensemble
+        self._trees = trees
+        lefts = ensemble.lefts()
+        covers = np.maximum(ensemble.cover, 1e-150)
         levels = breadth_first(lefts, lefts + 1, trees.roots)
-        self._depth, self._shares, reach = len(levels), np.ones(len(lefts)), np.ones(len(lefts))
+        self._depth = len(levels)
+        self._shares = np.ones(len(lefts))
+        reach = np.ones(len(lefts))
         for above, level in pairwise(levels):
             pairs = covers[level].reshape(-1, 2)
             self._shares[level] = np.maximum(pairs / pairs.sum(axis=1, keepdims=True), 1e-150).ravel()
@@ -29,7 +33,8 @@ class Explainer:
         self._bias = np.array(ensemble.base_margins)
         np.add.at(self._bias, trees.first_margins[:, None] + np.arange(ensemble.leaf_width), means)
         points, weights = np.polynomial.legendre.leggauss(min(self._depth, len(ensemble.features)) // 2 + 1)
-        self._points, self._weights = (points + 1) / 2, weights / 2
+        self._points = (points + 1) / 2
+        self._weights = weights / 2
 
     def explain(self, cells: Array) -> Array:
         """float64[rows, margins, features + 1]"""
@@ -44,25 +49,37 @@ def _add_contributions(
     trees: PackedTrees, shares: Array, points: Array, weights: Array, deepest: int, cells: Array, out: Array
 ) -> None:
     """Depth first. Going down multiplies the factors, and coming up adds the leaves below each edge."""
-    roots, first_margins, nodes, values = trees.roots, trees.first_margins, trees.nodes, trees.values
-    width, count = values.shape[1], points.size
-    path, visited = np.empty(deepest, np.int64), np.empty(deepest, np.int64)
-    products, below = np.ones((deepest, count)), np.empty((deepest, width, count))
-    zeros, ones, earlier = np.ones(len(cells)), np.ones(len(cells)), np.empty((deepest, 2))  # z and o by feature
+    roots = trees.roots
+    first_margins = trees.first_margins
+    nodes = trees.nodes
+    values = trees.values
+    width = values.shape[1]
+    count = points.size
+    path = np.empty(deepest, np.int64)
+    visited = np.empty(deepest, np.int64)
+    products = np.ones((deepest, count))
+    below = np.empty((deepest, width, count))
+    zeros = np.ones(len(cells))
+    ones = np.ones(len(cells))
+    earlier = np.empty((deepest, 2))  # z and o by feature
 
     for tree in range(roots.size):
         for row in range(cells.shape[1]):
-            depth, path[0], visited[0] = 0, roots[tree], 0
+            depth = 0
+            path[0] = roots[tree]
+            visited[0] = 0
             while True:
                 at = path[depth]
-                is_leaf, slot = nodes[at]["left"] < at, nodes[at]["slot"]
+                is_leaf = nodes[at]["left"] < at
+                slot = nodes[at]["slot"]
                 if visited[depth] == 0:
                     for step in range(width):
                         value = values[at, step] if is_leaf else 0.0
                         for point in range(count):
                             below[depth, step, point] = value * products[depth, point]
                 if not is_leaf and visited[depth] < 2:
-                    feature, child = slot >> 1, nodes[at]["left"] + visited[depth]
+                    feature = slot >> 1
+                    child = nodes[at]["left"] + visited[depth]
                     old_z, old_o = zeros[feature], ones[feature]
                     z = max(old_z * shares[child], 1e-300)
                     o = old_o * (child == child_of(trees, at, as_slot(cells[feature, row], slot & 1 == 1)))
@@ -73,13 +90,18 @@ def _add_contributions(
                         products[depth, point] = (
                             products[depth - 1, point] * (z + (o - z) * t) / (old_z + (old_o - old_z) * t)
                         )
-                    path[depth], visited[depth], earlier[depth, 0], earlier[depth, 1] = child, 0, old_z, old_o
+                    path[depth] = child
+                    visited[depth] = 0
+                    earlier[depth, 0] = old_z
+                    earlier[depth, 1] = old_o
                     zeros[feature], ones[feature] = z, o
                     continue
                 if depth == 0:
                     break
                 # An earlier edge of the same feature also counts these leaves, with its own z and o: undo that.
-                feature, old_z, old_o = nodes[path[depth - 1]]["slot"] >> 1, earlier[depth, 0], earlier[depth, 1]
+                feature = nodes[path[depth - 1]]["slot"] >> 1
+                old_z = earlier[depth, 0]
+                old_o = earlier[depth, 1]
                 z, o = zeros[feature], ones[feature]
                 for point in range(count):
                     t = points[point]

@@ -37,7 +37,8 @@ class BoostingShard(TreeShard):
     ) -> None:
         super().__init__(plan, shard, read, keep)
         settings = BoostingSettings(**plan.params)
-        self._loss, self._start = settings.loss_for(plan.task), start
+        self._loss = settings.loss_for(plan.task)
+        self._start = start
         self._link = self._loss.link
         self._sample_count_cdf = np.array([1 - settings.subsample]) if settings.subsample < 1 else None
         if self._loss.needs_nonnegative_labels and (self._examples.targets < 0).any():
@@ -45,26 +46,22 @@ class BoostingShard(TreeShard):
             refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
 
     def measure(self) -> WorkerResult:
-        losses = self._loss.row_metrics(self._margins, self._examples.targets, self._stored.weights)
+        losses = self._loss.row_metrics(self._margins, self._examples.targets, self._compact_examples.weights)
         return in_role(self.role, self._metric_sums(self._margins, slice(None), **losses))
 
-    def quantile_query(self, quantile_query: QuantileQuery) -> HistogramInput:
-        residuals, weights = self._examples.targets - self._margins[0], self._stored.weights
-        return digit_input(
-            quantile_query,
-            self.histogram_input(),
-            residuals,
-            weights * math.ldexp(1.0, self._scales.gradient),
-            self._loss.residual_clip,
-        )
+    def quantile_input(self, query: QuantileQuery) -> HistogramInput:
+        """Return the input whose histograms answer the query."""
+        residuals = self._examples.targets - self._margins[0]
+        scaled_weights = self._compact_examples.weights * math.ldexp(1.0, self._scales.gradient)
+        return digit_input(query, self.histogram_input(), residuals, scaled_weights, self._loss.residual_clip)
 
     def _reset_margins(self) -> None:
-        self._margins = np.repeat(np.array(self.binning.base_margins)[:, None], self._count, axis=1)
-        self._grad_hess = np.empty((len(self._margins), self._count if self.role == "train" else 0, 2))
+        self._margins = np.repeat(np.array(self.binning.base_margins)[:, None], self._n_rows, axis=1)
+        self._grad_hess = np.empty((len(self._margins), self._n_rows if self.role == "train" else 0, 2))
         if start := self._start:
             rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
             assert isinstance(start.parameters, Ensemble)
-            self._margins[:] = TreePredictor(start.parameters, start.task).margins(rows)[:, self._stored.kept]
+            self._margins[:] = TreePredictor(start.parameters, start.task).margins(rows)[:, self._compact_examples.kept]
 
     def _start_trees(self, tree_batch: TreeBatch) -> None:
         require(tree_batch.trees == len(self._margins), "each margin needs one tree")
@@ -73,7 +70,7 @@ class BoostingShard(TreeShard):
 
     def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
         targets = self._examples.targets
-        losses = self._loss.compute_gradients(self._margins, targets, self._stored.weights, self._grad_hess)
+        losses = self._loss.compute_gradients(self._margins, targets, self._compact_examples.weights, self._grad_hess)
         if self._loss.leaf_quantile is not None:
             base_margin = self.binning.base_margins[0]
             smooth_gradients(
@@ -102,16 +99,10 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
         return read_start(self._plan, Ensemble)
 
     def _build_histograms(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:
-        tree_batch, layout = shards[0].tree_batch, shards[0].binning.layout
-        if quantile_query := step.quantile_query:
-            return build_histograms(
-                in_parallel(lambda shard: shard.quantile_query(quantile_query), shards),
-                quantile_query,
-                tree_batch,
-                DIGIT_LAYOUT,
-                2,
-            )
+        tree_batch = shards[0].tree_batch
+        if query := step.quantile_query:
+            inputs = in_parallel(lambda shard: shard.quantile_input(query), shards)
+            return build_histograms(inputs, query, tree_batch, DIGIT_LAYOUT, n_stats=2)
         assert step.histogram_request is not None
-        return build_histograms(
-            [shard.histogram_input() for shard in shards], step.histogram_request, tree_batch, layout, n_stats=2
-        )
+        inputs = [shard.histogram_input() for shard in shards]
+        return build_histograms(inputs, step.histogram_request, tree_batch, shards[0].binning.layout, n_stats=2)

@@ -22,32 +22,44 @@ def build_histograms(
     n_stats: int,
     drawn: Array | None = None,
 ) -> NodeStats:
-    """`drawn` is int32[nodes, features of each], if they have their own."""
+    """Return the histograms of the requested nodes, summed over the shards.
+
+    `drawn` is int32[nodes, features of each], if each node has features of its own.
+    """
     last_node, last_tree = request.highest
     require(last_tree < tree_batch.trees, "a node names no tree")
     require(all(last_node < shard.partition.nodes for shard in shards), "no split has made such a node")
-    nodes, table, bins = request.nodes, pointer_table(shards), len(layout.feature_of_bin)
-    rows, roots = np.zeros(len(nodes), np.int64), nodes[nodes < tree_batch.trees]
+    nodes = request.nodes
+    table = pointer_table(shards)
+    rows = np.zeros(len(nodes), np.int64)
     count_rows(table, nodes, rows)
+
+    # A histogram has no more entries than its node has cells, nor than its features have bins.
+    n_bins = len(layout.feature_of_bin)
     row_cells = int(table["n_dense"][0] + table["most_entries"].max())
-    cells = rows * (row_cells if drawn is None else min(row_cells, drawn.shape[1]))
-    capacities = np.minimum(cells, bins if drawn is None else np.diff(layout.offsets)[drawn].sum(axis=1)) + 1
-    is_plain = drawn is None and not table["sample_counts"][0] and n_stats == 2
-    is_full = (
-        is_plain and len(shards[0].cells) == shards[0].binned.columns.size and len(nodes) * bins <= 4 * cells.sum()
-    )
-    out, totals = Histograms.blank(capacities, n_stats), np.zeros((len(roots), n_stats), np.int64)
+    if drawn is None:
+        cells = rows * row_cells
+        capacities = np.minimum(cells, n_bins) + 1
+    else:
+        cells = rows * min(row_cells, drawn.shape[1])
+        capacities = np.minimum(cells, np.diff(layout.offsets)[drawn].sum(axis=1)) + 1
+    out = Histograms.blank(capacities, n_stats)
+
+    # The dense kernel adds plain pairs from a row-major copy. It visits every bin, which pays only for large nodes.
+    has_plain_pairs = drawn is None and not table["sample_counts"][0] and n_stats == 2
+    has_row_major = len(shards[0].row_major) == shards[0].binned.columns.size
+    is_dense = has_plain_pairs and has_row_major and len(nodes) * n_bins <= 4 * cells.sum()
 
     def build(run: slice) -> None:
-        own, trees = nodes[run], request.trees[run]
-        if is_full:
-            build_dense_histograms(table, layout, own, trees, out.take(run))
+        if is_dense:
+            build_dense_histograms(table, layout, nodes[run], request.trees[run], out.take(run))
         else:
-            build_sparse_histograms(
-                table, layout, own, trees, layout.every_feature if drawn is None else drawn[run], out.take(run)
-            )
+            features = layout.every_feature if drawn is None else drawn[run]
+            build_sparse_histograms(table, layout, nodes[run], request.trees[run], features, out.take(run))
 
     in_parallel(build, even_runs(cells + ENTRY_COST * capacities + _NODE_COST, each=4))
+    roots = nodes[nodes < tree_batch.trees]
+    totals = np.zeros((len(roots), n_stats), np.int64)
     if len(roots):
         add_totals(table, roots, totals)
     return NodeStats.of_arrays(request.trees + np.int32(tree_batch.first_tree), nodes, rows, *out.filled(), totals)

@@ -28,10 +28,10 @@ class ForestShard(TreeShard):
         self._sample_count_cdf = poisson_cdf(settings.max_samples) if settings.bootstrap else None
 
     def gradient_stats(self) -> WorkerResult:
-        return self.measure() if self._trees else super().gradient_stats()
+        return self.measure() if self._n_trees else super().gradient_stats()
 
     def measure(self) -> WorkerResult:
-        result = in_role(self.role, self._metric_sums(self._margins / max(self._trees, 1)))
+        result = in_role(self.role, self._metric_sums(self._margins / max(self._n_trees, 1)))
         if self.role == "validation" or self._sample_count_cdf is None:
             return result
         rows = np.flatnonzero(self._out_of_bag_sums[-1])
@@ -44,27 +44,35 @@ class ForestShard(TreeShard):
         return super()._gradient_pairs()._replace(sample_counts=self._sample_counts)
 
     def _reset_margins(self) -> None:
-        self._trees, self._margins = 0, np.zeros((len(self.binning.base_margins), self._count))
-        # The leaves of the trees that did not draw a row, and then their number.
-        self._out_of_bag_sums = np.zeros((len(self._margins) + 1, self._count if self.role == "train" else 0))
+        self._n_trees = 0
+        self._margins = np.zeros((len(self.binning.base_margins), self._n_rows))
+        # For each row, the sums of the leaves of the trees that did not draw it, and then how many trees those are.
+        self._out_of_bag_sums = np.zeros((len(self._margins) + 1, self._n_rows if self.role == "train" else 0))
 
     def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
-        targets, weights, classes = self._examples.targets, self._stored.weights, len(self._plan.task.classes)
-        grad_hess = np.column_stack([weights if classes else weights * (targets - self.binning.mean_label), weights])
-        sums, fixed = quantize_gradients(grad_hess, self._scales), grad_hess.view(np.int64)
-        if classes:
+        """Stand in for gradients with weighted labels, and for hessians with weights. All trees share them.
+
+        In regression the label is taken about its mean. With classes, a row's weight goes to the statistic of its
+        class, and the first class has none.
+        """
+        targets, weights = self._examples.targets, self._compact_examples.weights
+        n_classes = len(self._plan.task.classes)
+        grad_hess = np.column_stack([weights if n_classes else weights * (targets - self.binning.mean_label), weights])
+        sums = quantize_gradients(grad_hess, self._scales)
+        fixed = grad_hess.view(np.int64)
+        if n_classes:
             fixed[:, 0] = fixed[:, 1] * (targets > 0)
-        n_stats = np.maximum(targets - 1, 0).astype(np.uint16) if classes > 2 else NO_STAT_INDEX
-        return GradientPairs(fixed.reshape(1, -1), stat_index=n_stats), sums
+        stat_index = np.maximum(targets - 1, 0).astype(np.uint16) if n_classes > 2 else NO_STAT_INDEX
+        return GradientPairs(fixed.reshape(1, -1), stat_index=stat_index), sums
 
     def _add_leaves(self, leaves: Leaves) -> None:
-        self._trees += self.tree_batch.trees
-        firsts = np.zeros(len(leaves.nodes), np.int32)
+        self._n_trees += self.tree_batch.trees
+        first_margins = np.zeros(len(leaves.nodes), np.int32)
         for partition in filter(None, (self._in_bag, self._out_of_bag)):
-            partition.add_leaves(leaves.nodes, firsts, leaves.values, self._margins)
+            partition.add_leaves(leaves.nodes, first_margins, leaves.values, self._margins)
         if self._in_bag and self._out_of_bag:
-            counted = np.column_stack([leaves.values, np.ones(len(firsts))])
-            self._out_of_bag.add_leaves(leaves.nodes, firsts, counted, self._out_of_bag_sums)
+            counted = np.column_stack([leaves.values, np.ones(len(first_margins))])
+            self._out_of_bag.add_leaves(leaves.nodes, first_margins, counted, self._out_of_bag_sums)
 
 
 class ForestShardHalf(TreeShardHalf[ForestShard]):
@@ -76,13 +84,15 @@ class ForestShardHalf(TreeShardHalf[ForestShard]):
         return ForestShard(self._plan, shard, read, keep)
 
     def _build_histograms(self, step: TreeStep, shards: list[ForestShard]) -> NodeStats:
-        shard, inputs = shards[0], [shard.histogram_input() for shard in shards]
-        assert step.histogram_request is not None
-        task, features = self._plan.task, len(shard.binning.feature_indices)
-        count = self._settings.features_per_node(features, task)
-        keys, draws = step.histogram_request.keys, step.histogram_request.draws
-        require(count == features or len(keys) == len(draws) == len(step.histogram_request.nodes), "a node has no key")
-        drawn = draw_features(keys, features, count, draws) if count < features else None
-        return build_histograms(
-            inputs, step.histogram_request, shard.tree_batch, shard.binning.layout, max(2, len(task.classes)), drawn
-        )
+        request = step.histogram_request
+        assert request is not None
+        task = self._plan.task
+        binning = shards[0].binning
+        n_features = len(binning.feature_indices)
+        n_drawn = self._settings.features_per_node(n_features, task)
+        drawn = None
+        if n_drawn < n_features:
+            require(len(request.keys) == len(request.draws) == len(request.nodes), "a node has no key")
+            drawn = draw_features(request.keys, n_features, n_drawn, request.draws)
+        inputs = [shard.histogram_input() for shard in shards]
+        return build_histograms(inputs, request, shards[0].tree_batch, binning.layout, max(2, len(task.classes)), drawn)

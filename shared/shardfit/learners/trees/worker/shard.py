@@ -30,28 +30,32 @@ class TreeShard(ABC):
     binning: Binning
     tree_batch: TreeBatch
     _link: Link
-    _sample_count_cdf: Array | None = None  # of how often a tree draws a row; without them, once
-    _keeps_row_major = False
+    _sample_count_cdf: Array | None = None  # of how often a tree draws a row; if None, once
+    _keeps_row_major = False  # a second copy of the bins, for `build_dense_histograms`
     _margins: Array  # float64[margins, rows]
     _sample_counts: Array  # uint8[trees, rows]
-    _in_bag: Partition | None
-    _out_of_bag: Partition | None
+    _in_bag: Partition | None  # the rows that the trees learn from
+    _out_of_bag: Partition | None  # the rows that only follow the splits
     _histogram_input: HistogramInput | None
     _gradients_and_sums: tuple[GradientPairs, dict[str, ExactSum]] | None
 
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.role = shard.role
-        self._plan, self._range, self._read, self._keep = plan, shard, read, keep
+        self._plan = plan
+        self._range = shard
+        self._read = read
+        self._keep = keep
         examples = select_examples(read(plan.example_columns), plan, shard.role)
         narrowest = np.min_scalar_type(len(plan.task.classes)) if plan.task.classes else np.float64
-        self._stored = replace(examples, targets=examples.targets.astype(narrowest))
-        self._count, self._weight = len(examples.targets), exact_sum(examples.weights)
+        self._compact_examples = replace(examples, targets=examples.targets.astype(narrowest))
+        self._n_rows = len(examples.targets)
+        self._weight = exact_sum(examples.weights)
         self._binned: BinnedRows | None = None
         self.rewind()
 
     @property
     def _examples(self) -> Examples:
-        return replace(self._stored, targets=self._stored.targets.astype(np.float64, copy=False))
+        return replace(self._compact_examples, targets=self._compact_examples.targets.astype(np.float64, copy=False))
 
     def apply(self, step: TreeStep) -> None:
         if step.binning:
@@ -66,7 +70,9 @@ class TreeShard(ABC):
         if step.tree_batch:
             self._start_trees(step.tree_batch)
         if step.scales:
-            self._scales, self._gradients_and_sums, self._histogram_input = step.scales, None, None
+            self._scales = step.scales
+            self._gradients_and_sums = None
+            self._histogram_input = None
 
     def rewind(self) -> None:
         """The job chooses the same bins again, so they stay."""
@@ -92,13 +98,15 @@ class TreeShard(ABC):
         """When trees begin: the size of the gradients, and the metrics that every iteration reports."""
         if self.role == "validation":
             return self.measure()
-        return WorkerResult(train=MetricSums(rows=self._count, weight=self._weight, errors=self._cached_gradients()[1]))
+        return WorkerResult(
+            train=MetricSums(rows=self._n_rows, weight=self._weight, errors=self._cached_gradients()[1])
+        )
 
     def histogram_input(self) -> HistogramInput:
         assert self._binned
         assert self._in_bag
         self._histogram_input = self._histogram_input or HistogramInput(
-            self._binned, self._cells, self._gradient_pairs(), self._in_bag
+            self._binned, self._row_major, self._gradient_pairs(), self._in_bag
         )
         return self._histogram_input
 
@@ -111,10 +119,12 @@ class TreeShard(ABC):
         """Set the margins as they are before any tree."""
 
     @abstractmethod
-    def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]: ...
+    def _compute_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
+        """Return the rows' fixed-point gradients for the current trees, and the sums that `gradient_stats` sends."""
 
     @abstractmethod
-    def _add_leaves(self, leaves: Leaves) -> None: ...
+    def _add_leaves(self, leaves: Leaves) -> None:
+        """Add the finished trees' leaf values to the margins of the rows in them."""
 
     def _gradient_pairs(self) -> GradientPairs:
         return self._cached_gradients()[0]
@@ -125,38 +135,45 @@ class TreeShard(ABC):
         return self._gradients_and_sums
 
     def _metric_sums(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> MetricSums:
-        targets, weights = self._examples.targets[rows], self._stored.weights[rows]
+        targets, weights = self._examples.targets[rows], self._compact_examples.weights[rows]
         total = self.binning.total_weights[self.role]
         evaluator = metrics.MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
         return evaluator.measure(margins, targets, weights, losses)
 
     def _row_ids(self) -> Array:
-        return np.arange(self._range.start, self._range.stop)[self._stored.kept]
+        return np.arange(self._range.start, self._range.stop)[self._compact_examples.kept]
 
     def _start_trees(self, tree_batch: TreeBatch) -> None:
-        self.tree_batch, self._sample_counts = tree_batch, NO_SAMPLE_COUNTS
+        """Draw each new tree's rows, and put every row in its root."""
+        self.tree_batch = tree_batch
+        self._sample_counts = NO_SAMPLE_COUNTS
         self._in_bag = self._out_of_bag = self._histogram_input = None
         if self.role == "train" and self._sample_count_cdf is not None:
-            trees, row_ids = range(tree_batch.first_tree, tree_batch.first_tree + tree_batch.trees), self._row_ids()
-            self._sample_counts = np.stack(
-                [draw_rows(self._plan.params["seed"], tree, row_ids, self._sample_count_cdf) for tree in trees]
-            )
-            self._in_bag = Partition([np.flatnonzero(sample_counts > 0) for sample_counts in self._sample_counts])
-            self._out_of_bag = Partition([np.flatnonzero(sample_counts == 0) for sample_counts in self._sample_counts])
+            seed = self._plan.params["seed"]
+            trees = range(tree_batch.first_tree, tree_batch.first_tree + tree_batch.trees)
+            row_ids = self._row_ids()
+            self._sample_counts = np.stack([draw_rows(seed, tree, row_ids, self._sample_count_cdf) for tree in trees])
+            self._in_bag = Partition([np.flatnonzero(counts > 0) for counts in self._sample_counts])
+            self._out_of_bag = Partition([np.flatnonzero(counts == 0) for counts in self._sample_counts])
+            return
+        all_rows = Partition([np.arange(self._n_rows, dtype=np.uint32)] * tree_batch.trees)
+        if self.role == "train":
+            self._in_bag = all_rows
         else:
-            whole = Partition([np.arange(self._count, dtype=np.uint32)] * tree_batch.trees)
-            self._in_bag, self._out_of_bag = (whole, None) if self.role == "train" else (None, whole)
+            self._out_of_bag = all_rows
 
     def _bin_rows(self) -> BinnedRows:
-        table, kept = table_features(self._plan.task), self._stored.kept
+        table = table_features(self._plan.task)
+        kept = self._compact_examples.kept
         features = [table[index] for index in self.binning.feature_indices] if table else []
         rows = self._read(self._plan.columns_with([feature.column for feature in features]))
-        if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
+        sparse = rows.columns.get(FEATURES)
+        if isinstance(sparse, SparseColumn):
             binned = bin_sparse(sparse.take(kept), self.binning)
         else:
-            binned = bin_table(rows, kept, self._count, features, self.binning)
+            binned = bin_table(rows, kept, self._n_rows, features, self.binning)
         row_major = (
             binned.columns.T.flatten() if self._keeps_row_major and self.role == "train" else np.empty(0, np.uint8)
         )
-        self._cells, *arrays = self._keep([row_major, *binned])
+        self._row_major, *arrays = self._keep([row_major, *binned])
         return BinnedRows(*arrays)

@@ -14,7 +14,7 @@ from shardfit.stats.results import WorkerResult, combine
 
 SomeShard = TypeVar("SomeShard", bound=TreeShard)
 
-_ROWS_A_NODE = 8192
+_ROWS_A_NODE = 8192  # with fewer, adding up each thread's histograms costs more than it saves
 
 
 class TreeShardHalf(ABC, Generic[SomeShard]):
@@ -36,9 +36,8 @@ class TreeShardHalf(ABC, Generic[SomeShard]):
     def _sum_shards(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
         measured = in_parallel(partial(_apply_and_measure, step, shards), range(len(shards)))
         result = combine([result for _, result in measured if result])
-        if (step.histogram_request or step.quantile_query) and (
-            training_shards := [shard for shard, _ in measured if shard.role == "train"]
-        ):
+        training_shards = [shard for shard, _ in measured if shard.role == "train"]
+        if training_shards and (step.histogram_request or step.quantile_query):
             result.add(self._build_histograms(step, training_shards))
         return result
 
@@ -49,9 +48,12 @@ class TreeShardHalf(ABC, Generic[SomeShard]):
 def _apply_and_measure(
     step: TreeStep, shards: Sequence[SomeShard], number: int
 ) -> tuple[SomeShard, WorkerResult | None]:
-    shard = shards[number]
+    """Return one shard with the step applied, and whatever the step asks of it other than histograms."""
+    shard = shards[number]  # the runner applies the step to a shard as it is taken
     if step.sample_rate is not None:
         return shard, shard.survey(step.sample_rate)
     if step.tree_batch or step.scales:
         return shard, shard.gradient_stats()
-    return shard, None if step.histogram_request or step.quantile_query else shard.measure()
+    if step.histogram_request or step.quantile_query:
+        return shard, None
+    return shard, shard.measure()
