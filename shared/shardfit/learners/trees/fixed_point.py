@@ -19,7 +19,11 @@ _SLACK_BITS = 3  # scales move in steps of this many bits, so that the previous 
 
 
 def quantize_gradients(grad_hess: Array, scales: Scales) -> dict[str, ExactSum]:
-    """Turn float64[..., 2] into int64 in place. The sums bound the floats' sizes, whether or not the scales fit."""
+    """Scale and round float64[..., 2] of gradients and hessians to int64, in place.
+
+    Return upper bounds on the sums of the floats' magnitudes and of the squared gradients. They hold whether or not the
+    scales fit.
+    """
     counts = np.zeros((2, _EXPONENTS), np.int64)
     flat = grad_hess.reshape(-1)
     _count_exponents(flat, counts)
@@ -35,19 +39,21 @@ def quantize_gradients(grad_hess: Array, scales: Scales) -> dict[str, ExactSum]:
 
 
 def choose_scales(metric_sums: MetricSums, headroom: float) -> Scales:
+    """Return scales at which no sum can overflow, even if each row counts `headroom` times."""
     exponents = (fixed_point_exponent(headroom * float(metric_sums.errors[name])) for name in ("gradient", "hessian"))
     gradient, hessian = (exponent - exponent % _SLACK_BITS for exponent in exponents)
     return Scales(gradient=gradient, hessian=hessian)
 
 
 def estimate_noise(metric_sums: MetricSums) -> float:
-    """The sum of squared gradients over that of hessians, roughly: what a split gains on average by chance."""
+    """Return what a split gains on average by chance: roughly, the sum of squared gradients over that of hessians."""
     # A float lies below its next power of two by 0.72 on average, and its square by 0.54.
     return 0.75 * float(metric_sums.errors["squared_gradient"]) / float(metric_sums.errors["hessian"])
 
 
 @kernel
 def _count_exponents(grad_hess: Array, counts: Array) -> None:
+    """Count the gradients and the hessians by their float64 exponent, into int64[2, _EXPONENTS]."""
     for row in range(grad_hess.size // 2):
         counts[0, unsigned((bits_of(grad_hess[unsigned(2 * row)]) >> 52) & 0x7FF)] += 1
         counts[1, unsigned((bits_of(grad_hess[unsigned(2 * row + 1)]) >> 52) & 0x7FF)] += 1
@@ -55,6 +61,7 @@ def _count_exponents(grad_hess: Array, counts: Array) -> None:
 
 @kernel
 def _round_to_integers(grad_hess: Array, gradient_scale: float, hessian_scale: float) -> None:
+    """Replace each float with its scaled integer. `grad_hess` is an int64 view of the floats."""
     for row in range(grad_hess.size // 2):
         gradient = float_of(grad_hess[unsigned(2 * row)]) * gradient_scale
         hessian = float_of(grad_hess[unsigned(2 * row + 1)]) * hessian_scale

@@ -19,12 +19,14 @@ _MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
 
 
 def _is_worth_spreading(plan: Plan) -> bool:
+    """Return whether there are enough rows for several workers to be quicker than one."""
     by_depth = 2 ** min(plan.params["max_depth"] or 32, 32)
     leaves = min(by_depth, plan.params.get("max_leaves") or by_depth, _MOST_LEAVES)
     return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * max(leaves, 16))
 
 
 def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
+    """Return the memory that all shards take, given the bytes for a dense cell, a row's margin, and a row."""
     return int(
         plan.held_rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + plan.task.margins * margin + row)
     )

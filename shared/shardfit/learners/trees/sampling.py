@@ -14,12 +14,12 @@ _FEW = 16  # up to this many features are sorted as they are drawn
 
 
 def poisson_cdf(rate: float) -> Array:
-    """The chances of at most 0 draws, at most 1, and so on."""
+    """Return the probabilities that a row is drawn at most 0 times, at most once, and so on."""
     return np.array([*accumulate(math.exp(-rate) * rate**k / math.factorial(k) for k in range(MAX_SAMPLE_COUNT))])
 
 
 def draw_rows(seed: int, tree: int, row_ids: Array, sample_count_cdf: Array) -> Array:
-    """uint8[rows]: how often the tree draws each."""
+    """Return uint8[rows]: how often the tree draws each row."""
     return _invert_cdf(hash_to_unit(derive_seed(seed, "rows", tree), row_ids), sample_count_cdf)
 
 
@@ -36,6 +36,7 @@ def draw_features(keys: Array, n_features: int, count: int, earlier: Array | Non
 
 @kernel
 def _invert_cdf(uniforms: Array, sample_count_cdf: Array) -> Array:
+    """Return uint8: how many of the cumulative probabilities each uniform number reaches."""
     sample_counts = np.zeros(uniforms.size, np.uint8)
     for threshold in sample_count_cdf:
         for row in range(uniforms.size):
@@ -45,7 +46,7 @@ def _invert_cdf(uniforms: Array, sample_count_cdf: Array) -> Array:
 
 @kernel
 def _partial_shuffle(keys: Array, earlier: Array, n_features: int, count: int) -> Array:
-    """The last `count` of the first steps of Fisher and Yates's, for each key."""
+    """Run the first steps of a Fisher-Yates shuffle for each key, and return the last `count` features drawn."""
     drawn = np.empty((keys.size, count), np.int32)
     permutation = np.arange(n_features)
     picks = np.empty(n_features, np.int64)
@@ -59,7 +60,7 @@ def _partial_shuffle(keys: Array, earlier: Array, n_features: int, count: int) -
             place = step - (steps - count)
             while place > 0 and count <= _FEW and drawn[node, place - 1] > feature:
                 drawn[node, place] = drawn[node, place - 1]
-                place = place - 1
+                place -= 1
             if place >= 0:
                 drawn[node, place] = feature
         for step in range(steps):

@@ -55,7 +55,10 @@ _METRICS_BY_CLASSES = {
 
 
 def trees_at_once(rows: int) -> int:
-    """Of a forest. More take fewer rounds, and more of the workers' memory."""
+    """Return how many of a forest's trees grow side by side.
+
+    More take fewer rounds, and more of the workers' memory.
+    """
     return min(max(8_000_000 // rows, 2), 25)
 
 
@@ -69,7 +72,7 @@ class TreeSettings(Settings):
     @field_validator("max_depth", mode="before")
     @classmethod
     def _read_no_limit(cls, depth: object) -> object:
-        """As scikit-learn and LightGBM write it."""
+        """Accept None and -1, as scikit-learn and LightGBM write it."""
         return 0 if depth in (None, "None", -1) else depth
 
     def check_task(self, task: Task, validates: bool) -> None:
@@ -256,6 +259,7 @@ class ForestSettings(TreeSettings):
         )
 
     def features_per_node(self, features: int, task: Task) -> int:
+        """Return how many of the features `max_features` draws for each node."""
         rule = ("sqrt" if task.classes else "all") if self.max_features == "auto" else self.max_features
         if isinstance(rule, str):
             rule = int({"all": features, "sqrt": math.sqrt(features), "log2": math.log2(features)}[rule])

@@ -1,13 +1,4 @@
-"""What the update half tells the shards, round by round.
-
-survey          count the labels, and send a sample of rows
-binning         with the first planting, whose gradients' size sets the scales
-scales          and the roots whose histograms are wanted
-within trees    splits, and the nodes that are wanted next
-probes          for losses whose leaves are quantiles
-between trees   the last splits, the leaves, then the next planting and its roots
-last round      the last splits and leaves, then every metric
-"""
+"""What the update half tells the shards. `aggregator/trainer.py` gives the order of the rounds."""
 
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -68,27 +59,29 @@ class Layout(NamedTuple):
 
 
 class Binning(AliasedMessage):
-    """The features that can be split. Later steps count features within these, and a feature's bins from 0.
+    """The features that can be split, and their bins.
 
-    Bin 0 holds missing values. Bin b holds `levels[b - 1]`, or the numbers above the previous bin's edge and up to
-    its own.
+    Later steps number features within these, and a feature's bins from 0. Bin 0 holds missing values. Bin b holds
+    `levels[b - 1]`, or the numbers above the previous bin's edge and up to its own.
     """
 
     feature_indices: Int64s = stored_as("sources")
-    """Each one's position among the table's features, or its LIBSVM index."""
+    """Each feature's position among the table's features, or its LIBSVM index."""
     offsets: Int64s
+    """Where each feature's bins begin, among those of all features."""
     edges: Float64s
+    """Each bin's upper edge."""
     too_fine: UInt8s
-    """For each edge, as in a model."""
+    """For each edge, whether rounding to float32 could take a training value across it."""
     levels: dict[str, list[str]]
-    """By the feature's position here."""
+    """The categories of each categorical feature, by its position here."""
     default_bin: Int32s = stored_as("implied")
-    """-1 for a feature that shards keep as a byte a row. Otherwise they list the rows that are not in this bin."""
+    """-1 for a feature that shards keep as a byte a row. Otherwise they keep only the rows that are not in this bin."""
     base_margins: list[float] = stored_as("centre")
     """The margins before any tree."""
     mean_label: float
     total_weights: dict[str, float]
-    """Of the training and of the validation rows."""
+    """The weight of the training rows, and of the validation rows."""
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -153,14 +146,16 @@ class Splits(AliasedMessage):
 
     @cached_property
     def highest(self) -> tuple[int, int]:
-        """Node and feature."""
+        """The highest node and the highest feature."""
         return int(self.nodes.max(initial=0)), int(self.features.max(initial=0))
 
 
 class Nodes(Message):
+    """Some nodes of the growing trees."""
+
     nodes: Int32s
     trees: Int32s
-    """Counted within the planting."""
+    """Each node's tree, counted within the batch."""
 
     @model_validator(mode="after")
     def _check_trees(self) -> Self:
@@ -170,18 +165,22 @@ class Nodes(Message):
 
     @cached_property
     def highest(self) -> tuple[int, int]:
-        """Node and tree."""
+        """The highest node and the highest tree."""
         return int(self.nodes.max(initial=0)), int(self.trees.max(initial=0))
 
 
 class HistogramRequest(Nodes):
+    """Asks for these nodes' histograms."""
+
     keys: Int64s
     """In a forest, each node's features are drawn from its key."""
     draws: UInt8s
-    """How often that has been done for it before."""
+    """How often features have been drawn for each node before."""
 
 
 class Leaves(Nodes):
+    """The finished trees' leaves, with the values that shards add to their rows' margins."""
+
     values: Float64Matrix
 
     @model_validator(mode="after")
@@ -191,11 +190,14 @@ class Leaves(Nodes):
 
 
 class QuantileQuery(Nodes):
-    """Asks about the residuals in each leaf: how their next digit is spread, or their clipped sum about a centre."""
+    """Asks how the next digit of the residuals is spread in each leaf.
+
+    Once all digits are known, it asks for the sum of the clipped residuals about the quantile.
+    """
 
     digit: int = Field(ge=0)
     prefixes: Int64s
-    """The digits that are known of the quantile."""
+    """The digits of each leaf's quantile that are known so far."""
 
 
 class TreeStep(AliasedMessage):
@@ -208,6 +210,7 @@ class TreeStep(AliasedMessage):
 
     type: Literal["trees"] = "trees"
     sample_rate: float | None = None
+    """Asks for the labels' counts, and for this share of the training rows."""
     binning: Binning | None = None
     splits: Splits | None = None
     leaves: Leaves | None = None

@@ -1,0 +1,11 @@
+"""The update half, which turns the shards' histograms into splits and a model.
+
+trainer            the order of the rounds
+boosting, forest   what differs between the two learners: base margins, criteria and leaf values
+grower             grows one batch of trees, a round at a time
+nodes              its table of nodes
+node_queue         the nodes that wait for histograms
+ensemble_builder   collects finished trees, and makes the model
+no_split           explains a model that has no split
+checkpoint         the saved form of all this state
+"""

@@ -31,6 +31,8 @@ _LOWER_IS_BETTER = ("logloss", "rmse", "mae")
 
 
 class Booster(TreeTrainer):
+    """Grows one tree for each margin in each iteration."""
+
     def __init__(self, plan: Plan) -> None:
         self._settings = BoostingSettings(**plan.params)
         super().__init__(plan, self._settings)
@@ -146,7 +148,11 @@ class Booster(TreeTrainer):
         return self._keep_trees(None, levels, self._settings.learning_rate * self._constrain(levels, values)[:, None])
 
     def _constrain(self, levels: list[Array], values: Array) -> Array:
-        """From the leaves' values to all nodes', within the bounds that the settings put on them."""
+        """Return float64[nodes]: every node's value, within `max_delta_step` and the monotone constraints.
+
+        `values` is float64[nodes] with the leaves filled in. The others are overwritten with their children's weighted
+        mean.
+        """
         nodes = self._grower.nodes
         weights = self._grower.sums[:, 1]
         limit = self._grower_params.max_leaf_value

@@ -9,6 +9,8 @@ from shardfit.messages.jobs import Metrics
 
 
 class SavedRequest(Message):
+    """One entry of a `NodeQueue`."""
+
     nodes: Int64s
     entries: Int64s
     siblings: Int64s
@@ -16,6 +18,8 @@ class SavedRequest(Message):
 
 
 class SavedGrower(AliasedMessage):
+    """The trees that are still growing."""
+
     tree_batch: TreeBatch = stored_as("planting")
     nodes: UInt8s
     """The bytes of its table."""
@@ -25,6 +29,8 @@ class SavedGrower(AliasedMessage):
 
 
 class SavedAssembly(AliasedMessage):
+    """The finished trees in an `EnsembleBuilder`."""
+
     tree_sizes: Int64s
     nodes: UInt8s
     """The bytes of its table."""
@@ -33,24 +39,30 @@ class SavedAssembly(AliasedMessage):
 
 
 class Best(Message):
+    """The iteration with the lowest validation loss so far, for early stopping."""
+
     loss: float
     iteration: int
     metrics: Metrics
 
 
 class Progress(AliasedMessage):
-    """Its fields are replaced, and never changed in place."""
+    """What the trainer has learned so far.
+
+    Its fields are replaced and never changed in place, so a shallow copy saves it.
+    """
 
     binning: Binning | None = None
     rows: int = 0
     scales: Scales | None = None
     noise: float = 0.0
+    """What a split gains on average by chance."""
     reported_iteration: int = stored_as("reviewed", default=0)
     """The latest iteration whose metrics were reported."""
     best: Best | None = None
     quantile_query: QuantileQuery | None = stored_as("probe", default=None)
     ranks: Int64s | None = None
-    """With a probe: the weight that is still to be passed in each leaf."""
+    """During a quantile query: each leaf's weight up to its quantile, among the rows with the known digits."""
     has_constant_label: bool = False
     blocking_constraints: list[str] = []
     """What kept the first trees from splitting, if anything did."""

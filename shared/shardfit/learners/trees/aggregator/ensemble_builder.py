@@ -25,7 +25,7 @@ _NODE = np.dtype(
 
 
 class EnsembleBuilder:
-    """Each tree's nodes are in order of depth, however they were reached."""
+    """Collects finished trees. Each tree's nodes are put in order of depth, however they were reached."""
 
     def __init__(self) -> None:
         self.trees = self._n_numbers = 0
@@ -36,7 +36,7 @@ class EnsembleBuilder:
         ]
 
     def add(self, grower: Grower, levels: list[Array], values: Array, hessian_unit: float) -> None:
-        """`values` is float64[the grower's nodes, leaf width]."""
+        """Append the grower's finished trees. `values` is float64[the grower's nodes, leaf width]."""
         order = np.concatenate(levels)
         order = order[np.argsort(grower.nodes["tree"][order], kind="stable")]
         grown = grower.nodes.take(order)
@@ -46,9 +46,9 @@ class EnsembleBuilder:
         positions[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
         nodes = np.zeros(len(order), _NODE)
         for name in ("gain", "cut", "n_categories", "missing_left"):
-            nodes[name] = grown[name] * splits
+            nodes[name] = np.where(splits, grown[name], 0)
         nodes["feature"] = np.where(splits, grown["feature"], LEAF)
-        nodes["left"] = positions[grown["left"]] * splits
+        nodes["left"] = np.where(splits, positions[grown["left"]], 0)
         nodes["cover"] = grower.sums[order, -1] * hessian_unit
         self._append(
             sizes,
@@ -70,9 +70,11 @@ class EnsembleBuilder:
         self._append(saved.tree_sizes, saved.nodes.view(_NODE), saved.values, saved.split_categories)
 
     def ensemble(self, trees: int, task: Task, binning: Binning, loss: Loss | None) -> Ensemble:
-        """Of its first trees."""
+        """Return the first `trees` trees as a model, with thresholds and categories in place of bins."""
         sizes, nodes, values, split_categories = self._joined()
-        nodes, values = nodes[: sizes[:trees].sum()], values.reshape(len(nodes), -1)[: sizes[:trees].sum()]
+        n_nodes = sizes[:trees].sum()
+        values = values.reshape(len(nodes), -1)[:n_nodes]
+        nodes = nodes[:n_nodes]
         used = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:])
         table = table_features(task)
         features = [
@@ -82,7 +84,6 @@ class EnsembleBuilder:
             for at, index in zip(used.tolist(), binning.feature_indices[used].tolist(), strict=True)
         ]
         edges = binning.offsets[:-1][nodes["feature"]] + nodes["cut"] - 1
-        # Sorting by node and then by bin puts each split's categories in order.
         owners = np.repeat(np.arange(len(nodes)), nodes["n_categories"])
         split_categories = split_categories[: len(owners)]
         positions = np.full(len(binning.feature_indices) + 1, LEAF, np.int32)
@@ -96,6 +97,7 @@ class EnsembleBuilder:
             threshold=np.where(nodes["cut"] > 0, binning.edges[edges], 0.0),
             too_fine=binning.too_fine[edges] * (nodes["cut"] > 0),
             category_offsets=offsets_of(nodes["n_categories"]),
+            # Sorted by node and then by bin. Bin b is level b - 1.
             categories=(np.sort(owners << 16 | split_categories) % (1 << 16) - 1).astype(np.int32),
             value=values.ravel(),
             **{name: nodes[name] for name in ("left", "missing_left", "gain", "cover")},
@@ -105,8 +107,8 @@ class EnsembleBuilder:
     def _append(self, sizes: Array, nodes: Array, values: Array, split_categories: Array) -> None:
         self._pieces.append((sizes, nodes, values, split_categories))
         self.has_split |= len(nodes) > len(sizes)
-        self.trees = self.trees + len(sizes)
-        self._n_numbers = self._n_numbers + 3 * len(nodes) + len(values) + len(split_categories) // 4
+        self.trees += len(sizes)
+        self._n_numbers += 3 * len(nodes) + len(values) + len(split_categories) // 4
         if self._n_numbers > MAX_NUMBERS:
             raise TooLargeError(
                 f"the model outgrew the limit on its size at {self.trees:,} trees: lower max_depth or n_estimators"
@@ -118,7 +120,10 @@ class EnsembleBuilder:
 
 
 def join_ensembles(parts: list[Ensemble]) -> Ensemble:
-    """Their trees in turn, on the first one's base margins and with the last one's loss."""
+    """Return one ensemble of all the parts' trees in turn, with the first's base margins and the last's loss.
+
+    Features are put in order of name, and the levels that different parts know are merged.
+    """
     merged: dict[str, TreeFeature] = {}
     for feature in (feature for part in parts for feature in part.features):
         levels = sorted({*merged.get(feature.name, feature).levels, *feature.levels})

@@ -14,6 +14,8 @@ from shardfit.learners.trees.steps import Splits, TreeBatch, TreeStep
 
 
 class Forest(TreeTrainer):
+    """Grows a batch of independent trees at a time. An iteration is one tree."""
+
     _headroom = MAX_SAMPLE_COUNT
 
     def __init__(self, plan: Plan) -> None:

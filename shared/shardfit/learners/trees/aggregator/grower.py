@@ -1,4 +1,4 @@
-"""Grows the trees of one planting from histograms, a round at a time."""
+"""Grows one batch of trees from histograms, a round at a time."""
 
 from dataclasses import dataclass
 
@@ -49,7 +49,11 @@ class GrowerParams:
 
 
 class Grower:
-    """A node's key is a hash of its path, so that what is drawn for it does not depend on when it is reached."""
+    """The growing trees' nodes, and the queue of those that wait for histograms.
+
+    Call `next_request` and `grow` in turn until `finished`. A node's key is a hash of its path, so that what is drawn
+    for it does not depend on when it is reached.
+    """
 
     def __init__(self, params: GrowerParams, tree_batch: TreeBatch) -> None:
         self.tree_batch = tree_batch
@@ -71,11 +75,12 @@ class Grower:
 
     @property
     def nodes(self) -> Array:
+        """NODE[nodes]: all nodes so far, roots first. A node's id is its position here."""
         return self._table[: self._n_nodes]
 
     @property
     def sums(self) -> Array:
-        """int64[nodes, lanes]"""
+        """int64[nodes, n_stats]: the fixed-point sums over each node's rows."""
         return self._sums[: self._n_nodes]
 
     @property
@@ -83,6 +88,7 @@ class Grower:
         return not self._queue
 
     def next_request(self) -> HistogramRequest:
+        """Return the nodes whose histograms the next call of `grow` takes."""
         node_ids = self._queue.peek().nodes
         table = self._table
         drawing = node_ids if self._params.drawn_features else node_ids[:0]
@@ -136,13 +142,13 @@ class Grower:
         return find_blocking_constraints(histograms, self._candidates(stats.nodes), self._params.layout, split_params)
 
     def levels(self) -> list[Array]:
-        """The finished trees' nodes, by depth."""
+        """Return the ids of the finished trees' nodes, by depth. Splits beyond `max_leaves` are undone first."""
         if self._params.max_leaves:
             self.nodes["left"][~self._best_first()] = LEAF
         return breadth_first(self.nodes["left"], self.nodes["left"] + 1, np.arange(self.tree_batch.trees))
 
     def split_categories(self, nodes: Array) -> Array:
-        """Their listed bins, end to end."""
+        """Return the categories of these nodes' splits, as bins, end to end. `nodes` are rows of the table."""
         self._categories = [np.concatenate(self._categories)]
         bins: Array = self._categories[0][
             ranges(nodes["first_category"], nodes["first_category"] + nodes["n_categories"])
@@ -172,6 +178,7 @@ class Grower:
         self._queue.restore(saved.requests)
 
     def _check(self, stats: NodeStats, request: QueuedNodes) -> Histograms:
+        """Return the histograms in `stats`, after checking that they answer the request."""
         n_stats = self._params.n_stats
         fits = np.array_equal(stats.nodes, request.nodes) and are_within(
             stats.histograms(), self._params.layout.offsets[-1]
@@ -257,6 +264,7 @@ class Grower:
         return splittable
 
     def _enqueue(self, node_ids: Array, rows: Array) -> None:
+        """Queue nodes to be built without subtraction. `rows` estimates how many rows each has."""
         params = self._params
         layout = self._params.layout
         entries = np.full(len(node_ids), min(layout.offsets[-1], params.root_cells))
@@ -286,6 +294,7 @@ class Grower:
         self._queue.push(QueuedNodes(lefts + right_is_lighter, entries, lefts + ~right_is_lighter, parents))
 
     def _redraw_features(self, node_ids: Array, needs_redraw: Array, rows: Array) -> None:
+        """Queue again, with other features, the nodes for which none of those drawn could be split."""
         draws = self.nodes["draws"]
         params = self._params
         needs_redraw &= draws[node_ids] + 1 < min(_MAX_FEATURE_DRAWS, len(params.layout.column) / params.drawn_features)
@@ -293,7 +302,7 @@ class Grower:
         self._enqueue(node_ids[needs_redraw], rows[needs_redraw])
 
     def _best_first(self) -> Array:
-        """bool[nodes]: the splits that growing one leaf at a time would make, among those found so far.
+        """Return bool[nodes]: the splits that growing one leaf at a time would make, among those found so far.
 
         Each round makes all of them. A later find can push one out, which is then undone, but never back in.
         """
@@ -304,7 +313,11 @@ class Grower:
 
 
 def split_bounds(bounds: Array, directions: Array, middles: Array) -> None:
-    """Keep the leaves of two siblings on their own sides of a middle. `bounds` is float64[splits, 2, 2]."""
+    """Narrow two siblings' bounds in place, so that their leaves stay on their own sides of a middle value.
+
+    `bounds` is float64[splits, 2 children, low and high]. `directions` are the splits' monotone constraints, and 0
+    changes nothing.
+    """
     for direction, lower_child in ((1, 0), (-1, 1)):
         chosen = directions == direction
         bounds[chosen, lower_child, 1] = bounds[chosen, 1 - lower_child, 0] = middles[chosen]

@@ -13,6 +13,8 @@ _ROUND_BYTES = 32 << 20  # of histograms
 
 
 class QueuedNodes(NamedTuple):
+    """Nodes whose histograms are asked for in one round."""
+
     nodes: Array  # int64[nodes]
     entries: Array  # int64[nodes]: about how many bins each histogram will hold
     siblings: Array  # int64[nodes]; or empty
@@ -20,7 +22,10 @@ class QueuedNodes(NamedTuple):
 
 
 class NodeQueue:
-    """A stack, which keeps few parents' histograms alive in a deep tree."""
+    """The nodes that wait for histograms.
+
+    The latest go first, which keeps few parents' histograms alive in a deep tree.
+    """
 
     def __init__(self, n_stats: int) -> None:
         self._entry_bytes = 8 * n_stats + 4
@@ -31,6 +36,7 @@ class NodeQueue:
         return len(self._stack)
 
     def push(self, request: QueuedNodes) -> None:
+        """Add nodes, cut into as many rounds as their histograms need."""
         if request.entries.sum() < self._max_entries:
             if len(request.nodes):
                 self._stack.append(request)
@@ -47,7 +53,7 @@ class NodeQueue:
             self._stack.append(QueuedNodes(nodes, entries, siblings, parents))
 
     def peek(self) -> QueuedNodes:
-        """What `pop` will give."""
+        """Return what `pop` will give, after merging the latest entries while they fit one round."""
         while len(self._stack) > 1:
             a, b = self._stack[-2:]
             if bool(a.parents) != bool(b.parents) or a.entries.sum() + b.entries.sum() > self._max_entries:
@@ -60,6 +66,7 @@ class NodeQueue:
         return self._stack.pop()
 
     def count_bytes(self) -> int:
+        """Return the size of the parents' histograms that are kept for subtraction."""
         return self._entry_bytes * sum(int(one.entries.sum()) for one in self._stack if one.parents)
 
     def save(self) -> list[SavedRequest]:

@@ -1,4 +1,4 @@
-"""The table of a planting's nodes, and the kernels that fill it."""
+"""The table of the growing trees' nodes, and the kernels that fill it."""
 
 import heapq
 from typing import NamedTuple
@@ -30,7 +30,7 @@ NODE = np.dtype(
 
 
 class GrowthLimits(NamedTuple):
-    """On the nodes that are worth a look."""
+    """What a node must satisfy to be searched for a split."""
 
     hessian_unit: float
     min_split_weight: float
@@ -40,6 +40,7 @@ class GrowthLimits(NamedTuple):
 
 @lean_kernel
 def record_splits(nodes: Array, node_ids: Array, splits: Array, first_category: int) -> None:
+    """Copy each of `splits` to its node. Their categories lie end to end from `first_category`."""
     for at in range(node_ids.size):
         node = nodes[node_ids[at]]
         split = splits[at]
@@ -56,7 +57,11 @@ def record_splits(nodes: Array, node_ids: Array, splits: Array, first_category: 
 def add_children(
     nodes: Array, sums: Array, first: int, parents: Array, left_sums: Array, limits: GrowthLimits, splittable: Array
 ) -> None:
-    """From row `first` on. `splittable` is an output, with an element for each."""
+    """Write two children for each parent to `nodes` and `sums`, from row `first` on.
+
+    `left_sums` is int64[parents, n_stats]. The output `splittable` is bool[2 * parents]: whether each child is within
+    `limits`.
+    """
     last = sums.shape[1] - 1
     for at in range(2 * parents.size):
         parent = nodes[parents[at // 2]]
@@ -89,7 +94,10 @@ def add_children(
 
 @kernel
 def choose_best_first(nodes: Array, order: Array, trees: int, max_leaves: int) -> Array:
-    """bool[nodes]. Each tree takes, again and again, the split of a leaf that comes first in `order`."""
+    """Return bool[nodes]: the nodes that are split if each tree grows best first, up to `max_leaves`.
+
+    `order` lists all nodes, best first. Each tree splits, again and again, the leaf that comes first in it.
+    """
     made = np.zeros(len(nodes), np.bool_)
     ranks = np.empty(len(nodes), np.int64)
     for rank in range(order.size):
@@ -100,7 +108,7 @@ def choose_best_first(nodes: Array, order: Array, trees: int, max_leaves: int) -
         while len(heap) and leaves < max_leaves and nodes[root]["gain"] > 0:
             node_id = order[heapq.heappop(heap)]
             made[node_id] = True
-            leaves = leaves + 1
+            leaves += 1
             left = nodes[node_id]["left"]
             if left == LEAF:
                 continue

@@ -1,4 +1,32 @@
-"""What the update halves of boosted trees and of forests share: the order of the rounds."""
+"""The order of the rounds, which boosted trees and forests share.
+
+In each round `TreeTrainer.update` makes a `TreeStep`. Each worker applies it to its shards (`TreeShard.apply`) and
+pushes statistics (`TreeShardHalf.statistics`). Their sum over all shards is the input of the next `update`.
+
+A job begins with two rounds:
+
+  1. `first_step` sends `sample_rate`. Shards count their labels and send a sample (`TreeShard.survey`).
+  2. `_choose_bins` sends `binning` and the first `tree_batch`. Shards bin their rows, compute gradients, and send
+     only how large those are (`TreeShard.gradient_stats`).
+
+Then each iteration of boosting, or each batch of a forest's trees, goes through these:
+
+  3. `update` chooses fixed-point `scales` from the gradients' size. If they have changed, as they do at first, it
+     sends them with a `histogram_request` for the roots. Shards round their gradients to integers, and sum them by
+     node, feature and bin (`build_histograms`) into `NodeStats`.
+  4. `_split_nodes` gives the histograms to `Grower.grow`, which finds each node's best split (`find_splits`). The step
+     holds the `splits` and a `histogram_request` for the children. Shards move their rows to the children
+     (`Partition.split`) and send their histograms. This repeats, about once for each level, until no node waits.
+  5. `_finish_trees` works out the leaves' values. A loss whose leaves are quantiles first takes three or four rounds
+     of `quantile_query` (`Booster._refine_quantiles`).
+  6. `_keep_trees` sends the last `splits`, the `leaves`, the next `tree_batch` and a request for its roots. Shards add
+     the leaves to their margins and compute new gradients (`BoostingLoss.compute_gradients`). They answer with metric
+     sums, the gradients' size and the roots' histograms. `_report_iteration` reports the metrics and may stop early.
+     Otherwise the scales usually still fit, so round 3 is skipped and the job goes on at 4.
+
+After the last iteration, step 6 asks for no histograms. Shards then send every metric (`TreeShard.measure`), and
+`_finish_model` returns the `Ensemble`.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,6 +54,8 @@ from shardfit.stats.results import MetricSums, WorkerResult
 
 
 class TreeTrainer(ABC):
+    """The update half of a tree learner. `Booster` and `Forest` fill in the abstract methods."""
+
     _headroom = 1.0  # the most that a row's gradient and hessian are multiplied by
     _first_iteration = 0  # how many iterations a warm start brings
     _binning: Binning
@@ -84,31 +114,34 @@ class TreeTrainer(ABC):
     @property
     @abstractmethod
     def _iteration(self) -> int:
-        """How many are done."""
+        """The number of finished iterations, including those of a warm start."""
 
     @abstractmethod
     def _base_margins(self, bin_finder: BinFinder) -> list[float]:
-        """x"""
+        """Return the margins before any tree."""
 
     @abstractmethod
     def _make_grower_params(self) -> GrowerParams:
-        """x"""
+        """Return how the trees grow. The bins are known by this time."""
 
     @abstractmethod
     def _next_tree_batch(self) -> TreeBatch:
-        """x"""
+        """Return the trees to grow next."""
 
     @abstractmethod
     def _split_params(self) -> SplitParams:
-        """x"""
+        """Return how splits are scored, at the current scales."""
 
     @abstractmethod
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
-        """Ends in `_keep_trees`, in this round or a later one."""
+        """Work out the leaves' values, and pass them to `_keep_trees` in this round or a later one.
+
+        `splits` are the trees' last, which the shards have yet to hear of.
+        """
 
     @abstractmethod
     def _ensemble(self) -> Ensemble:
-        """x"""
+        """Return the model's trees."""
 
     def _summarize(self, sums: MetricSums | None) -> dict[str, float]:
         return summarize(sums)
@@ -117,6 +150,7 @@ class TreeTrainer(ABC):
         return False
 
     def _units(self) -> tuple[float, float]:
+        """Return the gradient and the hessian that the fixed-point integer 1 stands for."""
         assert self._progress.scales is not None
         return math.ldexp(1.0, -self._progress.scales.gradient), math.ldexp(1.0, -self._progress.scales.hessian)
 
@@ -178,12 +212,16 @@ class TreeTrainer(ABC):
         return ensemble
 
     def _leaf_ids(self, levels: list[Array]) -> Array:
+        """Return the leaves among the nodes that `Grower.levels` gave."""
         node_ids = np.concatenate(levels)
         leaves: Array = node_ids[self._grower.nodes["left"][node_ids] == LEAF]
         return leaves
 
     def _keep_trees(self, splits: Splits | None, levels: list[Array], values: Array) -> TreeStep:
-        """`values` is float64[nodes, leaf width]."""
+        """Add the grown trees to the model. Return the step that ends them and starts the next, if any.
+
+        `values` is float64[nodes, leaf width].
+        """
         node_ids = self._leaf_ids(levels)
         trees = self._grower.nodes["tree"]
         node_ids = node_ids[np.argsort(trees[node_ids], kind="stable")]  # a forest's leaves then add up as in its model

@@ -1,4 +1,4 @@
-"""A shard's rows in their bins."""
+"""Puts a shard's rows in their bins."""
 
 from typing import NamedTuple
 
@@ -15,16 +15,20 @@ _BLOCK_ROWS = 256
 
 
 class BinnedRows(NamedTuple):
-    """Dense features take a byte a row. The others list the rows that are not in their implied bin."""
+    """A shard's bins.
+
+    A dense feature takes a byte a row. A sparse one has entries only for rows outside its default bin.
+    """
 
     columns: Array  # uint8[dense features, rows]
-    starts: Array  # int64[rows + 1], or empty where all features are dense
+    starts: Array  # int64[rows + 1]: each row's first entry; or empty where all features are dense
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
 
 
 def bin_table(
     rows: Rows, kept: Array | slice, n_rows: int, features: list[TreeFeature], binning: Binning
 ) -> BinnedRows:
+    """Bin the `n_rows` rows of a table that `kept` selects. `features` are those of `binning`, in its order."""
     layout = binning.layout
     sparse_bins = []
     columns = np.empty((np.count_nonzero(layout.default_bin == DENSE), n_rows), np.uint8)
@@ -47,6 +51,7 @@ def bin_table(
 
 
 def bin_sparse(rows: SparseColumn, binning: Binning) -> BinnedRows:
+    """Bin rows of LIBSVM's indices and values. An index that a row leaves out has the value 0."""
     layout = binning.layout
     dense = np.flatnonzero(binning.default_bin == DENSE)
     features = np.minimum(np.searchsorted(binning.feature_indices, rows.indices), len(binning.feature_indices) - 1)
@@ -58,17 +63,19 @@ def bin_sparse(rows: SparseColumn, binning: Binning) -> BinnedRows:
     columns = np.empty((len(dense), len(rows)), np.uint8)
     columns[:] = _find_bins(np.zeros(len(dense)), dense, binning.offsets, binning.edges)[:, None]
     default_bin = binning.default_bin[features]
-    columns[layout.column[features[default_bin == DENSE]], row_of_value[default_bin == DENSE]] = codes[
-        default_bin == DENSE
-    ]
-    is_entry = (default_bin != DENSE) & (codes != default_bin)
+    is_dense = default_bin == DENSE
+    columns[layout.column[features[is_dense]], row_of_value[is_dense]] = codes[is_dense]
+    is_entry = ~is_dense & (codes != default_bin)
     starts = offsets_of(np.bincount(row_of_value[is_entry], minlength=len(rows)))
     return BinnedRows(columns, starts, (binning.offsets[features[is_entry]] + codes[is_entry]).astype(np.int32))
 
 
 @kernel
 def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
-    """A binary search of NARROW_BINS edges, for a block of rows at a time so that no step waits for the last."""
+    """Fill `out`, uint8[rows], with each number's bin among `edges`, which are padded to NARROW_BINS with infinity.
+
+    The binary search takes each step for a whole block of rows, so that no step waits for the one before.
+    """
     for start in range(0, numbers.size, _BLOCK_ROWS):
         block = numbers[start : start + _BLOCK_ROWS]
         passed = out[start : start + _BLOCK_ROWS]
@@ -83,6 +90,7 @@ def _search_edges(numbers: Array, edges: Array, out: Array) -> None:
 
 @kernel
 def _find_bins(numbers: Array, features: Array, offsets: Array, edges: Array) -> Array:
+    """Return uint8[numbers]: each number's bin within its own feature."""
     codes = np.empty(numbers.size, np.uint8)
     for entry in range(numbers.size):
         first = offsets[features[entry]]

@@ -20,6 +20,8 @@ _DENSE_SHARE = 0.25  # of rows; above it, a byte a row is about as small as a li
 
 
 class BinFinder(LabelStats):
+    """Reads the first round's result: the labels' statistics, and the sample from which bins are chosen."""
+
     def __init__(self, plan: Plan, result: WorkerResult, notes: list[str]) -> None:
         super().__init__(plan, result, notes)
         self._plan = plan
@@ -32,7 +34,7 @@ class BinFinder(LabelStats):
         self.has_constant_label = bool(-negated_lowest == highest)
 
     def choose_bins(self, max_bin: int) -> dict[str, Any]:
-        """The fields of a Binning that describe features."""
+        """Return the fields of a `Binning` that describe features. Features with one value are left out."""
         sparse = self.sample.columns.get(FEATURES) if self._plan.task.indices else None
         if isinstance(sparse, SparseColumn):
             fields = self._bin_sparse(sparse, max_bin)
@@ -107,7 +109,10 @@ class BinFinder(LabelStats):
 
 
 def _lay_out(sizes: Array, edges: binning.Edges, usable: Array) -> dict[str, Any]:
-    """A feature that is not usable has no edge."""
+    """Return a `Binning`'s `offsets`, `edges` and `too_fine`, given each usable feature's number of bins.
+
+    `usable` is bool[all features]. A feature that is not usable has no edge.
+    """
     offsets = offsets_of(sizes)
     places = ranges(offsets[:-1] + 1, offsets[:-1] + 1 + edges.counts[usable])
     values = np.full(offsets[-1], np.inf)

@@ -1,4 +1,4 @@
-"""Choosing bins from the central sample."""
+"""Chooses bin edges and categories from the sample of rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,10 @@ _MOST_EDGES = 4_000_000  # of all features, which bounds the size of one histogr
 
 
 class DistinctValues(NamedTuple):
-    """Feature f's values, ascending, are `values[offsets[f]:offsets[f + 1]]`. Missing ones are not among them."""
+    """Features' distinct values other than missing ones, and how many rows have each.
+
+    Feature f's values, ascending, are `values[offsets[f]:offsets[f + 1]]`.
+    """
 
     offsets: Array
     values: Array
@@ -22,6 +25,8 @@ class DistinctValues(NamedTuple):
 
 
 class Edges(NamedTuple):
+    """All features' edges, end to end. `too_fine` marks those across which rounding to float32 could take a value."""
+
     counts: Array  # int64[features]
     values: Array  # float64[edges]
     too_fine: Array  # bool[edges]
@@ -38,7 +43,7 @@ def join_distinct(pieces: Sequence[DistinctValues]) -> DistinctValues:
 
 
 def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Array, Array, DistinctValues]:
-    """The indices that occur, how many entries each has, and their values with the zeros that are left out."""
+    """Return the indices that occur, how many entries each has, and their values, with the implicit zeros counted."""
     kept = (sample.values != 0) & ~np.isin(sample.indices, ignored)
     indices, features, entries = np.unique(sample.indices[kept], return_inverse=True, return_counts=True)
     values = np.concatenate([sample.values[kept], np.zeros(len(indices))])
@@ -58,7 +63,7 @@ def distinct_in_sparse(sample: SparseColumn, ignored: Sequence[int]) -> tuple[Ar
 
 
 def choose_edges(distinct: DistinctValues, max_bins: int) -> Edges:
-    """Edges between each feature's values, for at most `max_bins` bins of about equal size."""
+    """Return edges between each feature's values, for at most `max_bins` bins of about equal size."""
     offsets = distinct.offsets
     sizes = np.diff(distinct.offsets)
     while max_bins > 2 and np.minimum(sizes, max_bins).sum() > _MOST_EDGES:
@@ -83,7 +88,7 @@ def choose_edges(distinct: DistinctValues, max_bins: int) -> Edges:
 
 
 def choose_levels(sample: TextColumn) -> list[str]:
-    """Those left out share the bin of missing values."""
+    """Return the categories that get a bin of their own, sorted. The others share the bin of missing values."""
     counts = sample.level_counts()
     # Where most rows are alone in their category, new rows will mostly be in unseen ones.
     least = 2 if np.count_nonzero(counts == 1) > max(counts.sum() / 2, NARROW_BINS) else 1
@@ -92,11 +97,13 @@ def choose_levels(sample: TextColumn) -> list[str]:
 
 
 def _largest_rounding_to(rounded: Array) -> Array:
+    """Return the largest float64 that rounds to each float32."""
     halfway = (rounded.astype(np.float64) + np.nextafter(rounded, np.float32(np.inf))) / 2
     return np.where(halfway.astype(np.float32) == rounded, halfway, np.nextafter(halfway, -np.inf))
 
 
 def _quantile_bins(counts: Array, bins: int) -> Array:
+    """Return the bin of each of one feature's distinct values, given how many rows have each."""
     # A value that would fill several bins can use only one, so it counts as one bin's worth of rows.
     heaviest = -np.sort(np.partition(-counts, bins)[:bins])
     others = counts.sum() - np.cumsum(heaviest) + heaviest

@@ -1,0 +1,1 @@
+"""Trees for other programs. `formats` picks the writer: `xgboost`, `onnx` or `text`."""

@@ -30,7 +30,7 @@ def export_trees(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
 
 
 def _place_features(ensemble: Ensemble, task: Task) -> tuple[Array, int]:
-    """Each node's column of the matrix, and the matrix's width."""
+    """Return the column of the input matrix that each node splits on, and the matrix's width."""
     if task.indices:
         places = [(index_of_name(feature.name) or 0) - task.indices.base for feature in ensemble.features]
         width = task.indices.width

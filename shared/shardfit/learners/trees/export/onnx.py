@@ -14,6 +14,7 @@ _MEMBER = 6
 
 
 def to_onnx(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes:
+    """Return the serialised model. `columns` gives each node's column of an input matrix that is `width` wide."""
     link = ensemble.link(task)
     margins = len(ensemble.base_margins)
     constants = {"base": np.array(ensemble.base_margins) / ensemble.divisor()}
@@ -51,7 +52,10 @@ def runtime_notes(ensemble: Ensemble) -> list[str]:
 
 
 def _tree_ensemble(ensemble: Ensemble, columns: Array) -> NodeProto:
-    """A leaf has one target, so a forest of several classes is repeated for each."""
+    """Return the TreeEnsemble operator.
+
+    Its leaves have one target each, so a forest of several classes is repeated for each.
+    """
     lefts = ensemble.lefts()
     roots = ensemble.tree_offsets[:-1]
     copies = ensemble.leaf_width

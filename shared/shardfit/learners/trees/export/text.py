@@ -45,7 +45,7 @@ def _lines(ensemble: Ensemble, task: Task) -> Iterator[str]:
 
 
 def _question(ensemble: Ensemble, node: int) -> tuple[str, int]:
-    """And which child the answer yes leads to."""
+    """Return a split as a question, and the child that yes leads to: 0 for left, 1 for right."""
     feature = ensemble.features[ensemble.feature[node]]
     threshold = float(ensemble.threshold[node])
     name = feature.name if feature.name.isprintable() else repr(feature.name)
@@ -62,7 +62,7 @@ def _question(ensemble: Ensemble, node: int) -> tuple[str, int]:
 
 
 def _shorten(threshold: float) -> float:
-    """Most thresholds are the largest number that rounds to some float32, whose digits are fewer."""
+    """Return a threshold with fewer digits, if it is the largest number that rounds to some float32, as most are."""
     with np.errstate(over="ignore"):
         single, following = np.array([threshold, np.nextafter(threshold, np.inf)]).astype(np.float32)
     return threshold if single == following else float(str(single))

@@ -15,6 +15,7 @@ _NO_PARENT = 2**31 - 1
 
 
 def float32_notes(ensemble: Ensemble) -> list[str]:
+    """Return a note on the thresholds that XGBoost's float32 cannot hold, if there are any."""
     count = np.count_nonzero(ensemble.too_fine)
     if not count:
         return []
@@ -26,7 +27,10 @@ def float32_notes(ensemble: Ensemble) -> list[str]:
 
 
 def to_xgboost(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes:
-    """The base margins go into the first trees' leaves, since releases of XGBoost differ in what a base score is."""
+    """Return the model as JSON. `columns` gives each node's column of an input matrix that is `width` wide.
+
+    The base margins go into the first trees' leaves, since releases of XGBoost differ in what a base score is.
+    """
     margins = len(ensemble.base_margins)
     link = ensemble.link(task)
     if max(np.abs(ensemble.value).max(), *map(abs, ensemble.base_margins)) > _LARGEST / 2:
@@ -70,7 +74,10 @@ def to_xgboost(ensemble: Ensemble, task: Task, columns: Array, width: int) -> by
 
 
 class _XgboostNodes:
-    """XGBoost sends a number left if it is below the condition, and a listed category right."""
+    """The nodes by XGBoost's rules.
+
+    A number goes left if it is below the condition, and a split's categories go right.
+    """
 
     def __init__(self, ensemble: Ensemble, columns: Array) -> None:
         self._ensemble = ensemble
@@ -87,9 +94,11 @@ class _XgboostNodes:
         self._conditions = np.where(takes_every_number, -_LARGEST, above)
 
     def order(self, root: int) -> Array:
+        """Return one tree's nodes, breadth first."""
         return np.concatenate(breadth_first(self._lefts, self._rights, np.array([root])))
 
     def describe(self, order: Array, values: Array, number: int, width: int) -> dict[str, Any]:
+        """Return the JSON object of tree `number`, whose nodes are `order`."""
         ensemble = self._ensemble
         splits = self._lefts[order] != LEAF
         is_categorical = self._categorical[order]

@@ -1,6 +1,7 @@
 """Histograms of boosted trees' large nodes. Most of training's time is spent here.
 
-Sums are made in a flat array of every bin, in which `slots[f] + 2 * b` is dense feature f's pair for bin b.
+Sums are made in a flat array of every bin, in which `slots[f] + 2 * b` is the gradient of dense feature f's bin b, and
+the hessian follows it. A tile is a run of features whose bins stay in the cache together.
 """
 
 from typing import Any
@@ -19,7 +20,11 @@ _GROUP_BYTES = 2 << 20  # of the histograms that are built side by side
 
 
 def build_dense_histograms(shards: Array, layout: Layout, nodes: Array, trees: Array, out: Histograms) -> None:
-    """Narrow nodes are built in groups, which share a shard's rows while they are cached. Wide ones go tile by tile."""
+    """Fill `out` with the histogram of each of `nodes`, which are in `trees`. `shards` is a `pointer_table`.
+
+    Small histograms are built in groups of nodes, which share a shard's rows while they are cached. Large ones are
+    built one tile at a time.
+    """
     n_slots = 2 * len(layout.feature_of_bin)
     group = min(_GROUP_BYTES // (8 * n_slots), len(nodes))
     if group < 2 and layout.slots.size == layout.column.size > _TILE:
@@ -30,6 +35,7 @@ def build_dense_histograms(shards: Array, layout: Layout, nodes: Array, trees: A
 
 @lean_kernel
 def _sum_by_group(shards: Array, slots: Array, nodes: Array, trees: Array, sums: Array, out: Histograms) -> None:
+    """Build `len(sums)` nodes at a time. `sums` is int64[nodes of a group, 2 * bins] of zeros."""
     filled = out.spans[0, 0]
     for start in range(0, len(nodes), len(sums)):
         group = nodes[start : start + len(sums)]
@@ -49,6 +55,7 @@ def _sum_by_group(shards: Array, slots: Array, nodes: Array, trees: Array, sums:
 def _sum_by_tile(
     shards: Array, slots: Array, nodes: Array, trees: Array, n_slots: int, sums: Array, out: Histograms
 ) -> None:
+    """Build one node at a time, and each tile over all shards before the next. `sums` is zeros for one tile."""
     filled = out.spans[0, 0]
     for at in range(len(nodes)):
         out.spans[at, 0] = filled
@@ -63,7 +70,7 @@ def _sum_by_tile(
 
 @lean_kernel
 def _add_tile(shard: Any, node: int, tree: int, slots: Array, first: int, shift: int, sums: Array) -> None:
-    """`sums` begins at slot `shift`."""
+    """Add a node's rows in one shard to the tile that begins at feature `first`. `sums` begins at slot `shift`."""
     rows = rows_of(shard, node)
     grad_hess = grad_hess_of(shard, tree)
     tile = slots[first : first + _TILE]
@@ -75,9 +82,11 @@ def _add_tile(shard: Any, node: int, tree: int, slots: Array, first: int, shift:
 
 @inlined
 def _add_all_rows(shard: Any, first: int, slots: Array, shift: int, grad_hess: Array, sums: Array) -> None:
-    """Four features at a time, since that many features' bins stay in the first-level cache."""
-    one = unsigned(1)
-    two = unsigned(2)
+    """Add every row from the column-major bins.
+
+    Four features go at a time, since their bins fit the first-level cache.
+    """
+    one, two = unsigned(1), unsigned(2)
     in_fours = slots.size - slots.size % 4
     for f in range(0, in_fours, 4):
         bins0, bins1 = column_of(shard, first + f), column_of(shard, first + f + 1)
@@ -103,9 +112,11 @@ def _add_all_rows(shard: Any, first: int, slots: Array, shift: int, grad_hess: A
 def _add_some_rows(
     shard: Any, first: int, slots: Array, shift: int, grad_hess: Array, rows: Array, sums: Array
 ) -> None:
-    """Two at a time, so that they share the work of finding each feature."""
-    one = unsigned(1)
-    two = unsigned(2)
+    """Add scattered rows from the row-major bins.
+
+    Two go at a time, so that they share the work of finding each feature.
+    """
+    one, two = unsigned(1), unsigned(2)
     width = unsigned(shard["n_dense"])
     last = rows.size - 1
     cells = array_at(shard["row_major"] + first, shard["n_rows"] * shard["n_dense"] - first, np.uint8)
@@ -130,9 +141,8 @@ def _add_some_rows(
 
 @inlined
 def _add_entries(shard: Any, node: int, tree: int, sums: Array) -> None:
-    """The features that are not dense."""
-    one = unsigned(1)
-    two = unsigned(2)
+    """Add a node's rows in one shard to the bins of the sparse features."""
+    one, two = unsigned(1), unsigned(2)
     rows = rows_of(shard, node)
     grad_hess = grad_hess_of(shard, tree)
     if not shard["entries"]:
@@ -148,9 +158,12 @@ def _add_entries(shard: Any, node: int, tree: int, sums: Array) -> None:
 
 @inlined
 def _move_out(sums: Array, first_bin: int, out: Histograms, filled: int) -> int:
-    """Lists the bins that hold rows. It writes one entry more."""
-    one = unsigned(1)
-    two = unsigned(2)
+    """Append to `out` the bins of `sums` that hold rows, and clear `sums`. Return how many entries `out` then has.
+
+    To avoid a branch it also writes empty bins, which the next entry overwrites. So `out` needs room for one entry
+    more.
+    """
+    one, two = unsigned(1), unsigned(2)
     to = unsigned(filled)
     for code in range(sums.size // 2):
         gradient, hessian = sums[two * unsigned(code)], sums[two * unsigned(code) + one]

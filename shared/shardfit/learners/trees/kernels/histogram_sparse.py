@@ -121,6 +121,7 @@ def _move_out(low: int, high: int, n_stats: int, scratch: _Scratch, out: Histogr
 
 @inlined
 def _add_row(scratch: _Scratch, position: int, code: int, n_stats: int, marks_bins: bool) -> None:
+    """Add the block's row at `position` to the bin `code`."""
     one = unsigned(1)
     gradients = scratch.gradients
     scratch.sums[code * n_stats + unsigned(gradients[position, 2])] += gradients[position, 0]
@@ -133,6 +134,7 @@ def _add_row(scratch: _Scratch, position: int, code: int, n_stats: int, marks_bi
 def _add_dense(
     shard: Any, layout: Layout, features: Array, rows: Array, n_stats: int, marks_bins: bool, scratch: _Scratch
 ) -> None:
+    """Add a block of rows to the bins of those `features` that are dense."""
     for pick in range(features.size):
         column = layout.column[features[pick]]
         first = unsigned(layout.offsets[features[pick]])
@@ -153,6 +155,7 @@ def _add_pairs(codes: Array, rows: Array, gradients: Array, sums: Array) -> None
 
 @inlined
 def _add_entries(shard: Any, layout: Layout, drawn_by: int, rows: Array, n_stats: int, scratch: _Scratch) -> None:
+    """Add a block of rows to the sparse features' bins: those of the node `drawn_by`, or all if that is 0."""
     for position in range(rows.size):
         entries = entries_of(shard, rows[position])
         for entry in range(entries.size):

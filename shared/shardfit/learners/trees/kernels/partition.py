@@ -19,8 +19,10 @@ from shardfit.stats.histograms import spans_of
 
 
 class Partition:
+    """One shard's rows, grouped by the node that they are in. `nodes` is the number of nodes so far."""
+
     def __init__(self, roots: Sequence[Array]) -> None:
-        """Each root's rows."""
+        """Start with one root for each tree, given the rows of each."""
         offsets = offsets_of([len(rows) for rows in roots])
         require(offsets[-1] < 2**32, "a shard has too many rows for this many classes: lower shard_rows")
         self.rows: Array = np.concatenate(roots, dtype=np.uint32, casting="unsafe")
@@ -30,10 +32,11 @@ class Partition:
         self.addresses = address_of(self.rows), address_of(self._spans)
 
     def spans(self, nodes: Array) -> Array:
-        """uint32[nodes, 2]"""
+        """Return uint32[nodes, 2]: where each node's rows start and stop in `rows`."""
         return self._spans[: self.nodes].take(nodes, axis=0)
 
     def split(self, splits: Splits, binned: BinnedRows, layout: Layout) -> None:
+        """Add two children for each split, and move the node's rows to them. This may change `addresses`."""
         require(splits.highest[0] < self.nodes and splits.highest[1] < len(layout.column), "no such node or feature")
         nodes = self.nodes + 2 * len(splits.nodes)
         if nodes > len(self._spans):
@@ -49,26 +52,22 @@ class Partition:
             splits.split_categories,
         )
         in_split = np.zeros(MAX_BINS if splits.split_categories.size else 0, np.uint8)
-        _split(
-            binned,
-            layout,
-            split_arrays,
-            self._spans,
-            self.nodes,
-            self.rows,
-            np.empty(self._largest_root, np.uint32),
-            in_split,
-        )
+        spare = np.empty(self._largest_root, np.uint32)
+        _split(binned, layout, split_arrays, self._spans, self.nodes, self.rows, spare, in_split)
         self.nodes = nodes
 
     def add_leaves(self, nodes: Array, first_margins: Array, values: Array, margins: Array) -> None:
-        """Add `values[leaf]` to each of its rows' margins from `firsts[leaf]` on."""
+        """Add each leaf's values to the margins of its rows, from margin `first_margins[leaf]` on.
+
+        `values` is float64[leaves, leaf width], and the output `margins` is float64[margins, rows].
+        """
         require(within(first_margins, 0, len(margins) - values.shape[1] + 1), "a leaf names no margin")
         _add_by_span(self.rows, self.spans(nodes), frozen(first_margins), frozen(values), margins)
 
 
 @inlined
 def _sparse_bin(binned: BinnedRows, row: int, first: int, stop: int, default_bin: int) -> int:
+    """Return a row's bin of the sparse feature whose bins are `first` up to `stop`, by binary search."""
     low = binned.starts[row]
     end = binned.starts[row + 1]
     high = end
@@ -81,7 +80,10 @@ def _sparse_bin(binned: BinnedRows, row: int, first: int, stop: int, default_bin
 
 @inlined
 def _place(rows: Array, spare: Array, position: int, n_left: int, goes_left: bool) -> int:
-    """Write to both sides and advance one, since a branch here would be a coin toss."""
+    """Put one row on its side, and return the new number of left rows. Right rows go to `spare`.
+
+    It writes to both sides and advances one, since a branch here would be mispredicted half the time.
+    """
     rows[n_left] = spare[unsigned(position) - n_left] = rows[position]
     after: int = n_left + unsigned(goes_left)
     return after
@@ -89,6 +91,7 @@ def _place(rows: Array, spare: Array, position: int, n_left: int, goes_left: boo
 
 @lean_kernel
 def _partition_by_cut(column: Array, lowest: int, width: int, rows: Array, spare: Array) -> int:
+    """Send left the rows whose bin is one of `width` bins from `lowest` on. Return how many do."""
     n_left: int = unsigned(0)
     for position in range(rows.size):
         above = unsigned(signed(column[rows[position]]) - lowest)  # huge for a bin below it
@@ -98,6 +101,7 @@ def _partition_by_cut(column: Array, lowest: int, width: int, rows: Array, spare
 
 @lean_kernel
 def _partition_by_category(column: Array, in_split: Array, missing_left: int, rows: Array, spare: Array) -> int:
+    """Send the rows whose bin is `in_split` the other way from missing values. Return how many go left."""
     n_left: int = unsigned(0)
     for position in range(rows.size):
         n_left = _place(rows, spare, position, n_left, in_split[column[rows[position]]] != missing_left)
@@ -115,6 +119,7 @@ def _split(
     spare: Array,
     in_split: Array,
 ) -> None:
+    """Reorder each split node's rows, left before right, and write its children's spans."""
     nodes, features, cuts, missing_lefts, category_offsets, split_categories = split_arrays
     for split in range(nodes.size):
         start, stop = signed(spans[nodes[split], 0]), signed(spans[nodes[split], 1])

@@ -46,6 +46,7 @@ def smooth_gradients(
 
 
 def weighted_quantile(values: Array, weights: Array, level: float) -> float:
+    """Return the lowest value at which the cumulative weight reaches the share `level`."""
     order = np.lexsort((weights, values))
     reached = np.cumsum(weights[order])
     return float(values[order[np.searchsorted(reached, level * reached[-1])]])
@@ -77,7 +78,7 @@ def digit_input(
 
 
 def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:
-    """Each leaf's digit at which its weight reaches `ranks`, and how much of the rank is left within that digit."""
+    """Return the digit at which each leaf's weight reaches `ranks`, and the rank that is left within that digit."""
     reached = np.cumsum(stats.sums[:, 1])
     before = np.append(0, reached)
     goals = before[stats.spans[:, 0]] + ranks
@@ -86,12 +87,13 @@ def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:
 
 
 def extend(prefixes: Array, digits: Array) -> Array:
+    """Return the prefixes with one more digit each."""
     longer: Array = prefixes << _BITS | digits
     return longer
 
 
 def number_of(prefixes: Array) -> Array:
-    """Of the numbers with all these digits, the one nearest to 0."""
+    """Return, for each complete prefix, the float64 nearest to 0 among those that begin with its digits."""
     keys = prefixes.astype(np.uint64) << np.uint64(64 - _BITS * DIGITS)
     rest = np.uint64((1 << (64 - _BITS * DIGITS)) - 1)
     numbers: Array = np.where(keys >= _SIGN, keys ^ _SIGN, ~(keys | rest)).view(np.float64)

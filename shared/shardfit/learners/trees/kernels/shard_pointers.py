@@ -1,6 +1,7 @@
 """What histograms are built from. A kernel gets all shards at once, so that it can finish a node while that is cached.
 
-numba would compile a kernel anew for each number of arrays, so they are passed as a table of addresses.
+numba would compile a kernel anew for each number of arrays, so they are passed as a table of addresses. The functions
+named `..._of` take one row of the table, and return views of that shard's arrays.
 """
 
 from functools import cached_property
@@ -24,7 +25,7 @@ NO_STAT_INDEX = np.empty(0, np.uint16)
 
 
 class GradientPairs(NamedTuple):
-    """What a row adds to its bins: the first of its pair to its own lane, and the second to the last lane."""
+    """What each row adds to its bins, in fixed point: its gradient to one statistic, and its hessian to the last."""
 
     grad_hess: Array  # int64[trees, 2 * rows], or one row of them for all trees
     sample_counts: Array = NO_SAMPLE_COUNTS  # uint8[trees, rows]: how often each tree drew each row; if empty, once
@@ -32,7 +33,7 @@ class GradientPairs(NamedTuple):
 
 
 class HistogramInput:
-    """One shard, for as long as its trees grow. `row_major` is uint8[rows * dense features], row by row."""
+    """One shard's arrays, for as long as its trees grow. `row_major` is uint8[rows * dense features], or empty."""
 
     def __init__(self, binned: BinnedRows, row_major: Array, gradients: GradientPairs, partition: Partition) -> None:
         self.binned = binned
@@ -50,35 +51,44 @@ class HistogramInput:
 
 
 def pointer_table(shards: list[HistogramInput]) -> Array:
-    """It holds only while they are kept, and their partitions are not split."""
+    """Return a table of raw pointers into each shard's arrays.
+
+    Keep `shards` alive while using it, and rebuild it after `Partition.split`, which may reallocate. A stale table
+    reads freed memory.
+    """
     return np.array([shard._constant_fields + shard.partition.addresses for shard in shards], _ADDRESSES)
 
 
 @inlined
 def rows_of(shard: Any, node: int) -> Array:
+    """Return uint32: the rows that are in a node."""
     span = array_at(shard["spans"] + 8 * signed(node), 2, np.uint32)
     return array_at(shard["rows"] + 4 * signed(span[0]), signed(span[1]) - signed(span[0]), np.uint32)
 
 
 @inlined
 def grad_hess_of(shard: Any, tree: int) -> Array:
+    """Return int64[2 * rows]: each row's gradient and hessian for a tree."""
     first = min(signed(tree), shard["gradient_trees"] - 1) * shard["n_rows"]
     return array_at(shard["grad_hess"] + 16 * first, 2 * shard["n_rows"], np.int64)
 
 
 @inlined
 def column_of(shard: Any, column: int) -> Array:
+    """Return uint8[rows]: each row's bin of one dense feature."""
     return array_at(shard["columns"] + signed(column) * shard["n_rows"], shard["n_rows"], np.uint8)
 
 
 @inlined
 def entries_of(shard: Any, row: int) -> Array:
+    """Return int32: a row's bins of the sparse features, as a histogram numbers them."""
     span = array_at(shard["starts"] + 8 * signed(row), 2, np.int64)
     return array_at(shard["entries"] + 4 * span[0], span[1] - span[0], np.int32)
 
 
 @inlined
 def gradients_of(shard: Any, tree: int) -> tuple[Array, Array, Array]:
+    """Return the arrays of `GradientPairs` for one tree, to pass to `row_gradient`."""
     count = shard["n_rows"]
     sample_counts = array_at(
         shard["sample_counts"] + signed(tree) * count, count if shard["sample_counts"] else 0, np.uint8
@@ -102,6 +112,7 @@ def row_gradient(gradients: tuple[Array, Array, Array], row: int) -> tuple[int, 
 
 @lean_kernel
 def count_rows(shards: Array, nodes: Array, counts: Array) -> None:
+    """Add each node's number of rows to `counts`, which is int64[nodes]."""
     for index in range(len(shards)):
         for at in range(len(nodes)):
             counts[at] += rows_of(shards[index], nodes[at]).size

@@ -1,4 +1,10 @@
-"""The best split of each node, from its histogram."""
+"""Finds the best split of each node in its histogram.
+
+`_search_node` takes the features in turn. `_search_numeric` and `_search_categorical` put a feature's bins in one or
+more orders, and a scan tries each prefix of an order as the left child: `_scan_newton` for gradients and hessians,
+`_scan_classes` for classes' weights. A split's score is the sum of its children's, and its gain is what that adds to
+the node's own.
+"""
 
 import math
 from collections.abc import Sequence
@@ -40,6 +46,8 @@ SPLIT = np.dtype(
 
 
 class SplitParams(NamedTuple):
+    """How splits are scored, and which are ruled out."""
+
     criterion: int
     gradient_unit: float  # what 1 stands for in fixed point
     hessian_unit: float
@@ -51,7 +59,9 @@ class SplitParams(NamedTuple):
 
 
 class SplitCandidates(NamedTuple):
-    totals: Array  # int64[nodes, lanes]
+    """The nodes to search, apart from their histograms."""
+
+    totals: Array  # int64[nodes, n_stats]
     bounds: Array  # float64[nodes, 2]: the least and the most that a leaf below it may be
     allowed: Array  # int32[nodes, features of each]; or empty, for all
     monotone: Array  # int8[features]
@@ -64,8 +74,10 @@ class SplitCandidates(NamedTuple):
 
 
 class BestSplits(NamedTuple):
+    """Each node's best split. One that has none has a negative feature."""
+
     splits: Array  # SPLIT[nodes]
-    left_sums: Array  # int64[nodes, lanes]
+    left_sums: Array  # int64[nodes, n_stats]
     split_categories: Array  # int32: the splits' categories as bins, end to end
 
 
@@ -158,7 +170,7 @@ def find_splits(
 
 
 def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
-    """Newton's step for int64[nodes, 2]."""
+    """Return float64[nodes]: Newton's step for `sums`, int64[nodes, 2], within `bounds`, float64[nodes, 2]."""
     gradients = sums[:, 0] * params.gradient_unit
     weights = sums[:, 1] * params.hessian_unit + params.reg_lambda
     steps = (
@@ -170,7 +182,10 @@ def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
 
 @inlined
 def _newton(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> tuple[float, float]:
-    """Twice what the best leaf value takes off the loss, and that value."""
+    """Return the score of a leaf with these fixed-point sums, and its value.
+
+    The score is twice what that value takes off the loss.
+    """
     real_gradient = gradient * params.gradient_unit
     weight = hessian * params.hessian_unit + params.reg_lambda
     descent = min(max(real_gradient, -params.reg_alpha), params.reg_alpha) - real_gradient
@@ -205,7 +220,11 @@ def _purity(sums: Array, totals: Array, of_the_rest: bool, params: SplitParams) 
 def _gather(
     histograms: Histograms, totals: Array, layout: Layout, node: int, at: int, codes: Array, sums: Array
 ) -> tuple[int, int]:
-    """Copy the bins of the feature that begins at entry `at`. Returns how many hold rows, and the next entry."""
+    """Copy the bins of the feature that begins at entry `at` to the outputs `codes` and `sums`, in ascending order.
+
+    A sparse feature's default bin is not in the histogram, so it is found by subtraction from the node's totals. Return
+    how many bins hold rows, and the entry at which the next feature begins.
+    """
     n_stats = sums.shape[1]
     feature = layout.feature_of_bin[histograms.bins[at]]
     first = layout.offsets[feature]
@@ -219,8 +238,8 @@ def _gather(
         while stat < n_stats:
             sums[unsigned(count), unsigned(stat)] = histograms.sums[unsigned(at), unsigned(stat)]
             stat += 1
-        at = at + 1
-        count = count + 1
+        at += 1
+        count += 1
     if default_bin == DENSE:
         return count, at
     for stat in range(n_stats):
@@ -242,15 +261,15 @@ def _gather(
 
 @lean_kernel
 def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
-    """Move the categories of at most average weight to the bin of missing values. Returns how many bins are left."""
+    """Move the categories of at most average weight to the bin of missing values. Return how many bins are left."""
     last = sums.shape[1] - 1
     weight = 0
     n_named = 0
     kept = 0
     for entry in range(count):
         if codes[entry] != MISSING_BIN:
-            weight = weight + sums[entry, last]
-            n_named = n_named + 1
+            weight += sums[entry, last]
+            n_named += 1
     for stat in range(last + 1):
         pool[stat] = 0
     for entry in range(count):
@@ -259,7 +278,7 @@ def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
             pool[stat] += 0 if stays else sums[entry, stat]
             sums[kept, stat] = sums[entry, stat]
         codes[kept] = codes[entry]
-        kept = kept + stays
+        kept += stays
     codes[kept] = MISSING_BIN
     for stat in range(last + 1):
         sums[kept, stat] = pool[stat]
@@ -268,7 +287,11 @@ def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
 
 @lean_kernel
 def _order_categories(sums: Array, count: int, stat: int, keys: Array, orders: Array) -> None:
-    """The best subset is a prefix in order of gradient over hessian (Fisher, 1958). A stable merge sort."""
+    """Fill `orders[0]` with the first `count` entries, sorted by the statistic `stat` over their weight.
+
+    The best subset of categories is a prefix of that order (Fisher, 1958). This is a stable merge sort, which allocates
+    nothing.
+    """
     last = sums.shape[1] - 1
     for entry in range(count):
         part = sums[entry, stat]

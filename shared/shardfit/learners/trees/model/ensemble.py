@@ -102,6 +102,7 @@ class Ensemble(Parameters):
 
     @property
     def leaf_width(self) -> int:
+        """The number of values in each node: 1, or in a forest one for each margin."""
         return 1 if self.loss else len(self.base_margins)
 
     def link(self, task: Task) -> Link:
@@ -110,23 +111,24 @@ class Ensemble(Parameters):
         return "probability" if task.classes else "identity"
 
     def lefts(self) -> Array:
-        """int64[nodes]: each left child among all nodes, or LEAF."""
+        """Return int64[nodes]: each node's left child among all nodes, or LEAF."""
         roots = np.repeat(self.tree_offsets[:-1], np.diff(self.tree_offsets))
         return np.where(self.feature == LEAF, LEAF, roots + self.left)
 
     def first_margins(self) -> Array:
-        """int64[trees]: the margin that each adds its first value to."""
+        """Return int64[trees]: the margin to which each tree adds its first value."""
         return np.arange(self.trees) % len(self.base_margins) if self.loss else np.zeros(self.trees, np.int64)
 
     def values(self) -> Array:
-        """float64[nodes, leaf_width]"""
+        """Return float64[nodes, leaf_width]: each node's values."""
         return self.value.reshape(-1, self.leaf_width)
 
     def divisor(self) -> int:
+        """Return what the sum of the trees is divided by: a forest averages, and boosting adds."""
         return 1 if self.loss else self.trees
 
     def is_categorical(self) -> Array:
-        """bool[nodes]"""
+        """Return bool[nodes]: whether each node splits on categories."""
         chosen: Array = np.array([*(feature.kind == "categorical" for feature in self.features), False])[self.feature]
         return chosen
 
@@ -163,7 +165,7 @@ class Ensemble(Parameters):
 
 
 def breadth_first(lefts: Array, rights: Array, roots: Array) -> list[Array]:
-    """The nodes at each depth, with siblings side by side. `lefts` is LEAF at a leaf."""
+    """Return the nodes at each depth, with siblings side by side. `lefts` is LEAF at a leaf."""
     levels = [roots]
     while True:
         parents = levels[-1][lefts[levels[-1]] != LEAF]

@@ -30,7 +30,7 @@ class TreeFeature(Message):
 
 
 def table_features(task: Task) -> list[TreeFeature]:
-    """The columns other than free text, and then the parts of their timestamps."""
+    """Return what trees may split on: the columns other than free text, and then the parts of their timestamps."""
     columns = [
         TreeFeature(column=one.name, kind=one.kind) for one in task.features if one.kind not in ("text", *SPARSE_KINDS)
     ]
@@ -41,10 +41,12 @@ def table_features(task: Task) -> list[TreeFeature]:
 
 
 def indexed_feature(index: int) -> TreeFeature:
+    """Return the feature for one of LIBSVM's indices."""
     return TreeFeature(column=name_of_index(index), kind="numeric")
 
 
 def read_features(rows: Rows, features: Sequence[TreeFeature]) -> Iterator[Column]:
+    """Yield each feature's values in these rows."""
     columns = feature_columns(rows, [feature.column for feature in features])
     for feature, column in zip(features, columns, strict=True):
         yield _part_of(column, feature.part) if feature.part else column

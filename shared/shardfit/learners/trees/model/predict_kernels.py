@@ -1,4 +1,4 @@
-"""Rows' ways down trees, for the kernels that score and explain them."""
+"""Walks rows down trees, for scoring and for SHAP values."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,11 @@ _NODE = np.dtype([("threshold", np.float64), ("left", np.int32), ("slot", np.uin
 
 
 class PackedTrees(NamedTuple):
+    """An ensemble laid out for the kernels.
+
+    A leaf leads to itself, so every row can take as many steps as its tree is deep.
+    """
+
     roots: Array  # int64[trees]
     first_margins: Array  # int64[trees]
     depths: Array  # int64[trees]
@@ -51,13 +56,19 @@ def _depths(lefts: Array) -> Array:
 
 @inlined
 def as_slot(cell: float, missing_left: bool) -> float:
-    """A number goes left if it is at most the threshold, which NaN never is."""
+    """Return the cell so that `<= threshold` sends it the right way.
+
+    NaN fails that test, so it becomes -inf to go left.
+    """
     return -np.inf if missing_left and np.isnan(cell) else cell
 
 
 @lean_kernel
 def child_of(trees: PackedTrees, at: int, cell: float) -> int:
-    """`cell` is a number `as_slot`, or the position of a category."""
+    """Return the child of node `at` that a row goes to.
+
+    `cell` is a number from `as_slot`, or the position of a category.
+    """
     node = trees.nodes[unsigned(at)]
     if not trees.categorical[unsigned(at)]:
         return signed(node["left"]) + 1 - signed(cell <= node["threshold"])
@@ -66,20 +77,21 @@ def child_of(trees: PackedTrees, at: int, cell: float) -> int:
     code = signed(cell)
     while count > 1:
         half = count >> 1
-        start = start + (half & ((trees.categories[unsigned(start + half)] - code - 1) >> 63))
-        count = count - half
+        start += half & ((trees.categories[unsigned(start + half)] - code - 1) >> 63)  # without a branch
+        count -= half
     in_split = count > 0 and trees.categories[unsigned(start)] == code
     return signed(node["left"]) + signed(in_split == (node["slot"] & 1))
 
 
 def add_leaves(trees: PackedTrees, cells: Array, margins: Array) -> None:
-    """`cells` is float64[features, rows]."""
+    """Add every tree's leaf to `margins`, float64[margins, rows]. `cells` is float64[features, rows]."""
     block = np.empty(2 * max(len(cells), 1) * _BLOCK_ROWS)
     _add_leaves(trees, cells, margins, block, np.empty(_BLOCK_ROWS, np.uint32))
 
 
 @lean_kernel
 def _add_leaves(trees: PackedTrees, cells: Array, margins: Array, block: Array, positions: Array) -> None:
+    """Walk a block of rows at a time. `block` holds each feature twice: with missing values going right, and left."""
     nodes = trees.nodes
     values = trees.values
     stride = unsigned(_BLOCK_ROWS)

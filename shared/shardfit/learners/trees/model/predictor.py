@@ -1,4 +1,4 @@
-"""Walks rows down an ensemble's trees."""
+"""Scores and explains rows with an ensemble."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -33,6 +33,8 @@ class TreePredictor:
         self._positions = [positions_of(feature.levels) for feature in ensemble.features]
 
     def margins(self, rows: Rows) -> Array:
+        """Return float64[margins, rows]."""
+
         def score(piece: Rows) -> Array:
             margins = np.repeat(self._base_margins, piece.count, axis=1)
             add_leaves(self._trees, self._cells(piece), margins)
@@ -52,6 +54,7 @@ class TreePredictor:
         return loss.row_metrics(margins, targets, unit_weights(len(targets)))
 
     def explain(self, rows: Rows) -> Array:
+        """Return float64[rows, margins, explained + 1]: each feature's SHAP value, and then the bias."""
         positions = positions_of(self.explained)
         columns = [*(positions[feature.name] for feature in self._ensemble.features), len(positions)]
         explanations = np.zeros((rows.count, len(self._ensemble.base_margins), len(positions) + 1))
@@ -65,14 +68,14 @@ class TreePredictor:
         return Explainer(self._ensemble, self._trees)
 
     def _pieces(self, rows: Rows) -> list[Rows]:
-        """Sparse rows can be many and wide."""
+        """Cut the rows into pieces whose cells fit in memory, since sparse rows can be many and wide."""
         step = min(_ROWS_AT_ONCE, max(1, _CELLS_AT_ONCE // max(1, len(self._ensemble.features))))
         if rows.count <= step:
             return [rows]
         return [rows.take(slice(start, start + step)) for start in range(0, rows.count, step)]
 
     def _cells(self, rows: Rows) -> Array:
-        """float64[features, rows]"""
+        """Return float64[features, rows]: numbers, or the positions of categories among their feature's levels."""
         features = self._ensemble.features
         cells = np.empty((len(features), rows.count))
         columns = read_features(rows, features)

@@ -16,6 +16,8 @@ from shardfit.learners.trees.model.predict_kernels import PackedTrees, as_slot, 
 
 
 class Explainer:
+    """Computes SHAP values for one ensemble."""
+
     def __init__(self, ensemble: Ensemble, trees: PackedTrees) -> None:
         self._ensemble = ensemble
         self._trees = trees
@@ -37,7 +39,10 @@ class Explainer:
         self._weights = weights / 2
 
     def explain(self, cells: Array) -> Array:
-        """float64[rows, margins, features + 1]"""
+        """Return float64[rows, margins, features + 1] for `cells`, float64[features, rows].
+
+        The last column is the bias.
+        """
         out = np.zeros((cells.shape[1], len(self._bias), len(cells) + 1))
         _add_contributions(self._trees, self._shares, self._points, self._weights, self._depth, cells, out)
         out[:, :, -1] = self._bias
@@ -48,7 +53,10 @@ class Explainer:
 def _add_contributions(
     trees: PackedTrees, shares: Array, points: Array, weights: Array, deepest: int, cells: Array, out: Array
 ) -> None:
-    """Depth first. Going down multiplies the factors, and coming up adds the leaves below each edge."""
+    """Add each tree's SHAP values to `out`. `shares` is float64[nodes]: each node's share of its parent's cover.
+
+    The walk is depth first. Going down multiplies the factors, and coming up adds the leaves below each edge.
+    """
     roots = trees.roots
     first_margins = trees.first_margins
     nodes = trees.nodes
@@ -59,9 +67,9 @@ def _add_contributions(
     visited = np.empty(deepest, np.int64)
     products = np.ones((deepest, count))
     below = np.empty((deepest, width, count))
-    zeros = np.ones(len(cells))
-    ones = np.ones(len(cells))
-    earlier = np.empty((deepest, 2))  # z and o by feature
+    z_of = np.ones(len(cells))  # by feature
+    o_of = np.ones(len(cells))
+    earlier = np.empty((deepest, 2))  # z and o of each edge's feature, above that edge
 
     for tree in range(roots.size):
         for row in range(cells.shape[1]):
@@ -80,7 +88,7 @@ def _add_contributions(
                 if not is_leaf and visited[depth] < 2:
                     feature = slot >> 1
                     child = nodes[at]["left"] + visited[depth]
-                    old_z, old_o = zeros[feature], ones[feature]
+                    old_z, old_o = z_of[feature], o_of[feature]
                     z = max(old_z * shares[child], 1e-300)
                     o = old_o * (child == child_of(trees, at, as_slot(cells[feature, row], slot & 1 == 1)))
                     visited[depth] += 1
@@ -94,7 +102,7 @@ def _add_contributions(
                     visited[depth] = 0
                     earlier[depth, 0] = old_z
                     earlier[depth, 1] = old_o
-                    zeros[feature], ones[feature] = z, o
+                    z_of[feature], o_of[feature] = z, o
                     continue
                 if depth == 0:
                     break
@@ -102,7 +110,7 @@ def _add_contributions(
                 feature = nodes[path[depth - 1]]["slot"] >> 1
                 old_z = earlier[depth, 0]
                 old_o = earlier[depth, 1]
-                z, o = zeros[feature], ones[feature]
+                z, o = z_of[feature], o_of[feature]
                 for point in range(count):
                     t = points[point]
                     factor = weights[point] * (
@@ -111,5 +119,5 @@ def _add_contributions(
                     for step in range(width):
                         out[row, first_margins[tree] + step, feature] += factor * below[depth, step, point]
                         below[depth - 1, step, point] += below[depth, step, point]
-                zeros[feature], ones[feature] = old_z, old_o
+                z_of[feature], o_of[feature] = old_z, old_o
                 depth -= 1

@@ -28,7 +28,7 @@ from shardfit.stats.results import ExactSum, WorkerResult
 
 
 class BoostingShard(TreeShard):
-    """Holds 2 bytes a dense cell, and for each row 8 bytes and 28 a margin."""
+    """A shard in boosting. It holds 2 bytes for each dense cell, and for each row 8 bytes plus 28 for each margin."""
 
     _keeps_row_major = True
 
@@ -96,6 +96,7 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
 
     @cached_property
     def _start(self) -> Model | None:
+        """The model of a warm start, parsed once for all shards."""
         return read_start(self._plan, Ensemble)
 
     def _build_histograms(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:

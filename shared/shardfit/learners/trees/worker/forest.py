@@ -19,7 +19,10 @@ from shardfit.stats.results import ExactSum, WorkerResult, combine
 
 
 class ForestShard(TreeShard):
-    """Its margins are sums of leaves. Holds 1 byte a dense cell, and for each row 5 bytes a growing tree."""
+    """A shard in a forest, whose margins are the sums of all trees' leaves.
+
+    It holds 1 byte for each dense cell, and for each row 5 bytes for each growing tree.
+    """
 
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         super().__init__(plan, shard, read, keep)
@@ -28,6 +31,7 @@ class ForestShard(TreeShard):
         self._sample_count_cdf = poisson_cdf(settings.max_samples) if settings.bootstrap else None
 
     def gradient_stats(self) -> WorkerResult:
+        """Send the gradients' size only before the first trees, since they never change. Later, send metrics."""
         return self.measure() if self._n_trees else super().gradient_stats()
 
     def measure(self) -> WorkerResult:

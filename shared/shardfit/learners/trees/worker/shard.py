@@ -25,7 +25,10 @@ from shardfit.stats.results import ExactSum, MetricSums, WorkerResult
 
 
 class TreeShard(ABC):
-    """Trees learn from the rows that they draw. The others, and validation rows, only follow the splits."""
+    """One shard's state.
+
+    Trees learn from the rows that they draw; the others, and validation rows, only follow the splits.
+    """
 
     binning: Binning
     tree_batch: TreeBatch
@@ -55,9 +58,11 @@ class TreeShard(ABC):
 
     @property
     def _examples(self) -> Examples:
+        """The labels and weights, with the labels as float64. Classes are kept in a narrower type to save memory."""
         return replace(self._compact_examples, targets=self._compact_examples.targets.astype(np.float64, copy=False))
 
     def apply(self, step: TreeStep) -> None:
+        """Bring the shard up to date with a step. Gradients and histograms are computed only when asked for."""
         if step.binning:
             self.binning = step.binning
             self._binned = self._binned or self._bin_rows()
@@ -75,7 +80,7 @@ class TreeShard(ABC):
             self._histogram_input = None
 
     def rewind(self) -> None:
-        """The job chooses the same bins again, so they stay."""
+        """Forget the steps so far. The job chooses the same bins again, so the binned rows stay."""
         self._in_bag = self._out_of_bag = None
         self._scales = Scales(gradient=0, hessian=0)
         self._gradients_and_sums = self._histogram_input = None
@@ -95,7 +100,7 @@ class TreeShard(ABC):
         return result
 
     def gradient_stats(self) -> WorkerResult:
-        """When trees begin: the size of the gradients, and the metrics that every iteration reports."""
+        """Return what is sent when trees begin: the gradients' size, and the metrics that every iteration reports."""
         if self.role == "validation":
             return self.measure()
         return WorkerResult(
@@ -103,6 +108,7 @@ class TreeShard(ABC):
         )
 
     def histogram_input(self) -> HistogramInput:
+        """Return the bins, gradients and partition from which the current trees' histograms are built."""
         assert self._binned
         assert self._in_bag
         self._histogram_input = self._histogram_input or HistogramInput(
@@ -112,7 +118,7 @@ class TreeShard(ABC):
 
     @abstractmethod
     def measure(self) -> WorkerResult:
-        """The sums behind every metric."""
+        """Return the sums behind every metric, at the current margins."""
 
     @abstractmethod
     def _reset_margins(self) -> None:
@@ -130,11 +136,12 @@ class TreeShard(ABC):
         return self._cached_gradients()[0]
 
     def _cached_gradients(self) -> tuple[GradientPairs, dict[str, ExactSum]]:
-        """On demand, so that replaying old steps skips it."""
+        """Compute the gradients on first use, so that replaying old steps skips them."""
         self._gradients_and_sums = self._gradients_and_sums or self._compute_gradients()
         return self._gradients_and_sums
 
     def _metric_sums(self, margins: Array, rows: Array | slice = slice(None), **losses: Array) -> MetricSums:
+        """Return the metric sums of some rows, given their margins, which are float64[margins, those rows]."""
         targets, weights = self._examples.targets[rows], self._compact_examples.weights[rows]
         total = self.binning.total_weights[self.role]
         evaluator = metrics.MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
@@ -163,6 +170,7 @@ class TreeShard(ABC):
             self._out_of_bag = all_rows
 
     def _bin_rows(self) -> BinnedRows:
+        """Read the features and bin them. The worker may keep the arrays on disk."""
         table = table_features(self._plan.task)
         kept = self._compact_examples.kept
         features = [table[index] for index in self.binning.feature_indices] if table else []

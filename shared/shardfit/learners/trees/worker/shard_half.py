@@ -18,10 +18,15 @@ _ROWS_A_NODE = 8192  # with fewer, adding up each thread's histograms costs more
 
 
 class TreeShardHalf(ABC, Generic[SomeShard]):
+    """Answers each step for all of a worker's shards."""
+
     _plan: Plan
 
     def statistics(self, step: TreeStep, shards: Sequence[SomeShard]) -> WorkerResult:
-        """Threads share out the shards while there are few histograms to add up, and otherwise the nodes."""
+        """Apply the step to the shards, and return what it asks of them.
+
+        Threads share out the shards while there are few histograms to add up, and otherwise they share out the nodes.
+        """
         n_threads = min(count_threads(), len(shards))
         if (
             n_threads > 1
