@@ -1,7 +1,6 @@
 """Call a service with httpx, which also handles proxies and streamed bodies."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import IO, Any
@@ -10,7 +9,6 @@ import httpx
 from pydantic import BaseModel
 
 from shardfit.messages.codec import JSON, M, decode
-from shardfit.transport import retry as retrying
 from shardfit.transport.address import DEFAULT_PORT as DEFAULT_PORT
 from shardfit.transport.address import DEFAULT_URL as DEFAULT_URL
 from shardfit.transport.address import is_loopback as is_loopback
@@ -127,7 +125,3 @@ def _request_options(endpoint: Endpoint, message: BaseModel | None, options: dic
 def client_options(url: str, token: str | None) -> None:
     """Refuse a malformed URL or token."""
     Endpoint(url, token)
-
-
-def retry(call: Callable[[], retrying.T], patience: float, pause: Callable[[float], object] = time.sleep) -> retrying.T:
-    return retrying.retry(call, patience, sleep=pause)
