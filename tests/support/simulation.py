@@ -69,7 +69,7 @@ def sparse_table(rows, seed):
 
 @cache
 def job_of(case):
-    """Its spec, training rows, validation rows, and the model that it goes on from."""
+    """Return the case's spec, training rows, validation rows, and the model that it continues training."""
     learner, label, params = CASES[case]
     train, validation = (
         sparse_table(*size)
@@ -99,18 +99,22 @@ class Worker:
 
 
 class Simulation:
-    record = Coordinator
+    """A spread job. Each turn, one worker makes a call, unless a fault strikes it, its call or the aggregator."""
+
+    record_type = Coordinator
 
     def __init__(self, case, seed, records):
         self.seen = Counter()
         self._draw = random.Random(seed)
         self._records = records
         _, train, validation, _ = job_of(case)
-        self._job = self.record(plan_locally(*job_of(case)), epoch=0)
+        self._job = self.record_type(plan_locally(*job_of(case)), epoch=0)
         self._tables = {"train": train, "validation": validation or train}
         self._checkpoints = Checkpoints("job", records)
         self._checkpoints.erase()
-        self._workers, self._cut_off, self._delayed = {}, set(), []
+        self._workers = {}
+        self._cut_off = set()
+        self._delayed = []
         for _ in range(self._draw.randint(1, 3)):
             self._join()
 
@@ -135,7 +139,7 @@ class Simulation:
         elif fault == "restart":
             self._checkpoints = Checkpoints("job", self._records)
             saved, epoch = self._checkpoints.load(), self._job.epoch + 1
-            self._job = self.record.resume(*saved, epoch) if saved else self.record(self._job.plan, epoch)
+            self._job = self.record_type.resume(*saved, epoch) if saved else self.record_type(self._job.plan, epoch)
         else:
             self._call(self._workers[name], fault)
         if draw.random() < 0.1:
@@ -144,6 +148,9 @@ class Simulation:
             self._assign(self._workers.keys() - self._cut_off)
         if self._delayed and draw.random() < 0.2:
             self._deliver(self._delayed.pop(draw.randrange(len(self._delayed))))
+
+    def _draw_checkpoint_budget(self):
+        return 1 << 40 if self._draw.random() < 0.5 else 0
 
     def _assign(self, live):
         self._job.leases.assign(live)
@@ -170,16 +177,17 @@ class Simulation:
             worker.request = worker.runner.run_round(decode(RoundReply, encode(reply, ARROW), ARROW))
 
     def _deliver(self, sent):
-        """The reply, or None for a refusal."""
+        """Give a request to the aggregator, and return the reply, or None for a refusal."""
         job, request = self._job, decode(RoundRequest, sent, ARROW)
         try:
             job.store.push(job.admit(request))
         except ConflictError:
             return None
         for update in job.store.take_due():
-            job.checkpoint_budget_bytes = keeps = (self._draw.random() < 0.5) << 40
+            budget = self._draw_checkpoint_budget()
+            job.checkpoint_budget_bytes = budget
             job.store.publish(update.key, update.compute())
-            if keeps:
+            if budget:
                 self._checkpoints.save(job.leased_checkpoint(), job)
         return job.reply(request)
 
@@ -187,7 +195,7 @@ class Simulation:
 class SingleSimulation(Simulation):
     """The same faults, while one worker at a time runs the whole job."""
 
-    record = SingleJobState
+    record_type = SingleJobState
 
     def _assign(self, live):
         self._job.leases.assign(live.intersection(self._job.leases.holders()) or sorted(live)[:1])
@@ -199,10 +207,8 @@ class SingleSimulation(Simulation):
                 return
             worker.runner.enter_epoch(job.epoch, job.first_version)
             resume_state = decode(ResumeState, encode(job.resume_state(name, job.epoch), ARROW), ARROW)
-            worker.single, worker.request = (
-                SingleWorkerRunner.take_over(worker.runner, job.plan, job.epoch, resume_state),
-                None,
-            )
+            worker.single = SingleWorkerRunner.take_over(worker.runner, job.plan, job.epoch, resume_state)
+            worker.request = None
             self.seen["handed over"] += bool(resume_state.steps)
             self.seen["rewound"] += worker.runner.pull_request().rewound > 0
         if worker.request is None:
@@ -219,7 +225,8 @@ class SingleSimulation(Simulation):
         if not self._deliver(sent):
             worker.single = None
         elif fault != "drop reply":
-            worker.request, worker.single.coordinator.checkpoint_budget_bytes = None, (self._draw.random() < 0.5) << 40
+            worker.request = None
+            worker.single.coordinator.checkpoint_budget_bytes = self._draw_checkpoint_budget()
 
     def _deliver(self, sent):
         try:
@@ -235,7 +242,7 @@ PLACEMENTS = {"spread": Simulation, "single": SingleSimulation}
 
 
 def check(case, placement, seeds, folder):
-    """How often each kind of fault came up."""
+    """Assert that the job's outcome is undisturbed under each seed, and return how often each fault came up."""
     records, seen = Records(folder, "aggregator"), Counter()
     for seed in seeds:
         try:
