@@ -337,21 +337,19 @@ def _skip_if_no_gain(histograms: Histograms, at: int, stop: int, end_bin: int, n
     return at
 
 
-@inlined
+@lean_kernel
 def _scan_newton(
-    node: _Node, n_bins: int, min_left: int, to_beat: float, direction: int, params: SplitParams, scratch: _Scratch
+    node: _Node, direction: int, min_left: int, to_beat: float, params: SplitParams, sums: Array, order: Array
 ) -> tuple[int, float]:
-    """Try each prefix of the feature's bins, in the order `scratch.orders[0]`, as the left child.
+    """Try each prefix of `order`, which lists the rows of `sums`, as the left child.
 
     Return the length and score of the best that has at least `min_left` bins, scores over `to_beat` and keeps the
     monotone `direction`. The length is 0 if there is none.
     """
-    sums = scratch.sums
-    orders = scratch.orders
     n_left = 0
     left_gradient, left_hessian = 0, 0
-    for position in range(n_bins - 1):
-        entry = unsigned(orders[0, unsigned(position)])
+    for position in range(order.size - 1):
+        entry = unsigned(order[unsigned(position)])
         left_gradient += sums[entry, 0]
         left_hessian += sums[entry, 1]
         right_hessian = node.hessian - left_hessian
@@ -365,7 +363,7 @@ def _scan_newton(
     return n_left, to_beat
 
 
-@inlined
+@lean_kernel
 def _scan_classes(
     totals: Array, min_left: int, to_beat: float, params: SplitParams, sums: Array, order: Array, left: Array
 ) -> tuple[int, float]:
@@ -390,6 +388,18 @@ def _scan_classes(
 
 
 @lean_kernel
+def _record_order(order: Array, n_left: int, codes: Array, sums: Array, best_order: Array, left_sums: Array) -> None:
+    """Write the bins in `order` to `best_order`, and the sums of the first `n_left` to `left_sums`."""
+    for position in range(order.size):
+        best_order[position] = codes[unsigned(order[position])]
+    for stat in range(left_sums.size):
+        total = 0
+        for position in range(n_left):
+            total += sums[unsigned(order[unsigned(position)]), stat]
+        left_sums[stat] = total
+
+
+@inlined
 def _scan_order(
     node: _Node, feature: int, n_bins: int, min_left: int, chance_gain: float, best: _Best, search: _Search
 ) -> _Best:
@@ -397,28 +407,21 @@ def _scan_order(
 
     `chance_gain` is taken off the new split's score. If it wins, its order and its left child's sums are recorded.
     """
-    candidates = search.candidates
     params = search.params
     scratch = search.scratch
-    sums = scratch.sums
-    order = scratch.orders[0]
+    order = scratch.orders[0, :n_bins]
     to_beat = best.score + chance_gain
     if 0 <= best.feature < node.tie_break_feature <= feature:  # this feature wins a tie
         to_beat = np.nextafter(to_beat, -np.inf)
     if params.criterion == NEWTON:
-        n_left, score = _scan_newton(node, n_bins, min_left, to_beat, candidates.monotone[feature], params, scratch)
+        direction = search.candidates.monotone[feature]
+        n_left, score = _scan_newton(node, direction, min_left, to_beat, params, scratch.sums, order)
     else:
-        totals = candidates.totals[node.number]
-        n_left, score = _scan_classes(totals, min_left, to_beat, params, sums, order[:n_bins], scratch.left)
+        totals = search.candidates.totals[node.number]
+        n_left, score = _scan_classes(totals, min_left, to_beat, params, scratch.sums, order, scratch.left)
     if not n_left:
         return best
-    for position in range(n_bins):
-        scratch.best_order[unsigned(position)] = scratch.codes[unsigned(order[unsigned(position)])]
-    for stat in range(sums.shape[1]):
-        total = 0
-        for position in range(n_left):
-            total += sums[unsigned(order[unsigned(position)]), stat]
-        search.out.left_sums[node.number, stat] = total
+    _record_order(order, n_left, scratch.codes, scratch.sums, scratch.best_order, search.out.left_sums[node.number])
     return _Best(feature, score - chance_gain, score - node.score, n_bins, n_left)
 
 
