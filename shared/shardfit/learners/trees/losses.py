@@ -3,6 +3,7 @@
 To add a loss, write a subclass of `BoostingLoss` in this file and decorate it with `@register`. The settings, the
 model file, both halves of training and the predictor find it in `LOSSES`, and the exports follow from its link.
 `SquaredError` is the shortest example. `TweedieDeviance` shows a parameter, a link and a check of the labels.
+A loss with a new parameter trains at once, but `shardfit.sklearn` spells out its keywords and needs it added there.
 
 Validating settings and loading a model import this module, and must not load numba. So each kernel is a plain function
 that is compiled on first use, and whatever needs numba is imported inside the method that uses it.
@@ -59,7 +60,10 @@ class BoostingLoss(ABC):
     link: ClassVar[Link] = "identity"
     """How margins become predictions."""
     metric: ClassVar[str]
-    """The name under which the loss is summed and reported. Early stopping goes by it."""
+    """The name under which the loss is summed and reported in training. Early stopping goes by it.
+
+    Evaluating a saved model reports it too if `learners/metrics.py` lists the name among its means.
+    """
     is_standard_metric: ClassVar[bool] = False
     """Whether `learners/metrics.py` computes `metric` for every model of this task anyway."""
     needs_nonnegative_labels: ClassVar[bool] = False
