@@ -3,10 +3,12 @@
 import gc
 
 import pandas  # noqa: F401 (pyarrow imports it at its first conversion)
-from numba.core.registry import cpu_target
 
 import shardfit_cli.app  # noqa: F401
 import tests.support.processes  # noqa: F401
+from tests.support.data import customers, fit, predict
 
-cpu_target.target_context.refresh()  # most of the cost of loading a first kernel
+_rows = customers(600)
+_model, _ = fit(_rows, "churn", n_estimators=2, shard_rows=300)  # loads the kernels that most tests use
+predict(_model, _rows)
 gc.freeze()  # or each fork would copy these objects' pages as it collects garbage
