@@ -19,7 +19,7 @@ SHARDFIT = [sys.executable, "-m", "shardfit_cli"]
 
 def needs_new_interpreter(env):
     """Libraries such as numba and OpenBLAS read their variables only as they load."""
-    return not all(name.startswith("SHARDFIT_") for name in env)
+    return not all(name.startswith(("SHARDFIT_", "FAULTY_")) for name in env)
 
 
 def run(*arguments, env=None, cwd=None, own_process=False):
