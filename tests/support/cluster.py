@@ -99,8 +99,11 @@ class Cluster:
         """Start a service with these settings and environment variables, and return it."""
         create_app, settings_class = _SERVICES[name]
         with mock.patch.dict(os.environ, env or {}):
-            settings = settings_class(**flags)
+            settings = settings_class(**{"port": free_port()} | flags)
         self._running.append(ServiceThread(create_app, settings))
+        # FastAPI builds routes as calls first reach them, and meanwhile changes the whole process's warning filters.
+        # A call that passes every route gets that over with before any other thread could be disturbed.
+        self.http.get(f"http://127.0.0.1:{settings.port}/no-such-route")
         return self._running[-1]
 
     def start(self, workers, env=None):
