@@ -16,7 +16,7 @@ from shardfit.formats.chunks import Chunk, PackedChunk, ReadSettings
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.reading import Parsed, parse_files
 from shardfit.formats.schema.unify import FileSummary, unify
-from shardfit.formats.where.filter import read_where
+from shardfit.formats.where.filter import Where
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Kind, ReadOptions, Schema
 from shardfit.scoring.inputs import InputSchema
@@ -51,6 +51,11 @@ class Contents(Message):
         if not self.settled:
             return self.settings
         return self.settings.model_copy(update={"options": self.settled, "is_of_version_2": True})
+
+    @cached_property
+    def condition(self) -> Where | None:
+        """The parsed `where`. In a scoring job it matches categories as the model does."""
+        return None if self.where is None else Where(self.where, rules=self.intake.task.rules if self.intake else None)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -115,7 +120,7 @@ class Ingester:
     def summarize(self, contents: Contents, progress: Progress, refresh: bool) -> tuple[Schema, int]:
         """Ingest the files. Return the schema of the selected rows, and the number of files that had to be parsed."""
         ingested = self.ingest(contents, progress, refresh)
-        where = read_where(contents.where)
+        where = contents.condition
         summaries = ingested.summaries
         if contents.intake:
             for file, summary in zip(contents.files, summaries, strict=True):
@@ -131,7 +136,7 @@ class Ingester:
     def chunks(self, schema: Schema, contents: Contents) -> Chunks:
         """Return a data set's chunks. Raise ConflictError if they do not hold as many rows as `schema` says."""
         addresses = _list_chunks(self.ingest(contents).summaries)
-        where = read_where(contents.where)
+        where = contents.condition
         counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in addresses]
         if sum(counts) != schema.rows:
             raise ConflictError(_CHANGED)
@@ -161,7 +166,7 @@ class Ingester:
 
     def _selected_rows(self, contents: Contents, addresses: list[_ChunkAddress]) -> Array:
         """Return bool[rows]: whether the data set's condition selects each row of these chunks."""
-        where = read_where(contents.where)
+        where = contents.condition
         return np.concatenate(
             [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in addresses]
         )

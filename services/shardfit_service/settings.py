@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from shardfit.compute.threads import count_cores
 from shardfit.messages.codec import ARROW, JSON
-from shardfit.transport.connection import DEFAULT_PORT, DEFAULT_URL, client_options, is_loopback
+from shardfit.transport.address import DEFAULT_PORT, DEFAULT_URL, check_token, is_loopback
 
 
 class ServiceSettings(BaseSettings):
@@ -41,14 +41,14 @@ class ServiceSettings(BaseSettings):
     def _check_predict_token(self) -> Self:
         if self.predict_token and (not self.bearer or self.token == self.predict_token):
             raise ValueError("SHARDFIT_PREDICT_TOKEN limits nothing unless SHARDFIT_TOKEN is set to another secret")
-        client_options("http://localhost", self.predict_bearer)  # refuses a token that no client could send
+        check_token(self.predict_bearer)  # refuses a token that no client could send
         return self
 
     @model_validator(mode="after")
     def _check_exposure(self) -> Self:
         if not self.bearer and not is_loopback(self.host):
             raise ValueError(f"host={self.host!r} is open to other machines: set SHARDFIT_TOKEN to a secret first")
-        client_options("http://localhost", self.bearer)  # refuses a token that no client could send
+        check_token(self.bearer)  # refuses a token that no client could send
         if self.tls_cert or self.tls_key:
             try:
                 ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.tls_cert or "", self.tls_key, password="")

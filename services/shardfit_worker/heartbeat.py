@@ -12,7 +12,8 @@ from shardfit._version import __version__
 from shardfit.errors import ShardfitError
 from shardfit.learners.interfaces import StoreArrays
 from shardfit.messages.cluster import Assignments, Heartbeat, WorkerInfo
-from shardfit.transport.connection import AsyncConnection, client_options, is_loopback
+from shardfit.transport.address import is_loopback, parse_url
+from shardfit.transport.connection import AsyncConnection
 from shardfit.transport.retry import retry_async
 from shardfit_service.addresses import http_url
 from shardfit_service.settings import WorkerSettings
@@ -37,7 +38,7 @@ class HeartbeatLoop:
         self._streams = streams
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:
-            client_options(settings.advertise, None)  # refuses what is not a URL
+            parse_url(settings.advertise)  # refuses what is not a URL
         self.datasplit: str | None = None  # its URL, once a heartbeat has been answered
         self._id = new_id("worker")
         self._info: WorkerInfo | None = None

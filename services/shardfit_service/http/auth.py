@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shardfit.errors import ForbiddenError, ShardfitError, UnauthorizedError
-from shardfit.transport.connection import is_loopback
+from shardfit.transport.address import is_loopback
 from shardfit_service.http.problems import error_response
 
 _OPEN_PATH = re.compile(r"/|/healthz|/docs|/static/[\w.]+")  # the pages hold no data, and ask for the token

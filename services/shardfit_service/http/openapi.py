@@ -14,7 +14,7 @@ from shardfit.learners.registry import LEARNERS
 from shardfit.messages.codec import ARROW, JSON, Message
 from shardfit.messages.common import Problem
 from shardfit.messages.jobs import JobRequest
-from shardfit.transport.connection import PROBLEM
+from shardfit.transport.endpoint import PROBLEM
 from shardfit_service.http.openapi_examples import add_examples
 from shardfit_service.http.routing import TEXT_CONTENT
 

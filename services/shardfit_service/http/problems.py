@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from shardfit.errors import InvalidInputError, ShardfitError, as_user_error
 from shardfit.messages.codec import describe_errors
 from shardfit.messages.common import Problem
-from shardfit.transport.connection import PROBLEM
+from shardfit.transport.endpoint import PROBLEM
 
 _log = logging.getLogger("shardfit")
 

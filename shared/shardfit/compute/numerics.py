@@ -8,7 +8,6 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import bits_of, float_of, inlined, kernel, signed, unsigned
-from shardfit.stats.exact_sums import exact_sum as exact_sum
 
 _LOW_53 = (1 << 53) - 1
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the mantissa's low bits

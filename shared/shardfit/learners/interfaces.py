@@ -55,11 +55,12 @@ class ShardHalf(Protocol):
     def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> Shard:
         """Return a shard to which no step has been applied."""
 
-    def statistics(self, step: Any, shards: Sequence[Any]) -> WorkerResult:
-        """Return the combined statistics that the step asks of these shards.
+    def statistics(self, step: Any, loaders: Sequence[Callable[[], Any]]) -> WorkerResult:
+        """Return the combined statistics that the step asks of some shards.
 
-        It may be called again for the same step, with any of them. A shard applies the step when it is taken from the
-        sequence, which different threads may do for different shards.
+        Each loader returns one shard with the step applied, reading its rows first if need be. Call it just before
+        using the shard, which is then still in the CPU's cache. Different threads may call different loaders. This
+        method may be called again for the same step, with any of the shards.
         """
 
 

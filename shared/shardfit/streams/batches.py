@@ -123,6 +123,7 @@ class _JsonBatch(ExampleBatch):
                 if not any(name in record for name in names):
                     raise RowError(row, "it has none of the stream's columns")
         settings = read_settings_for(task, columns, ReadOptions())
+        settings.trusts_cells = False
         rows = read_fields(records, settings, {self._weight: 1} if self._weight else None).rows
         rows.columns = read_fields(records, _TAGS).rows.columns | rows.columns
         if not task.is_table:

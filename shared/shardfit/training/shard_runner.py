@@ -1,10 +1,9 @@
 """A worker's end of a job, with no I/O: it holds shards, and answers each reply with the next request."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from shardfit.compute.arrays import Array
 from shardfit.learners.conversion import Conversion
@@ -119,7 +118,7 @@ class ShardRunner:
         if isinstance(step, NextRun):
             return WorkerResult()
         started = time.perf_counter()
-        result = self._shard_half.statistics(step, _CaughtUp(self._catch_up, numbers))
+        result = self._shard_half.statistics(step, [partial(self._catch_up, number) for number in numbers])
         self._seconds += time.perf_counter() - started
         self._rows += sum(self._plan.shards[number].stop - self._plan.shards[number].start for number in numbers)
         return result
@@ -140,23 +139,6 @@ class ShardRunner:
                 held.shard.apply(step)
             held.next_step += 1
         return held.shard
-
-
-class _CaughtUp(Sequence[Shard]):
-    """Lazily, so that a shard is still in the CPU's cache when its statistics are taken."""
-
-    def __init__(self, catch_up: Callable[[int], Shard], numbers: list[int]) -> None:
-        self._catch_up, self._numbers = catch_up, numbers
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __iter__(self) -> Iterator[Shard]:
-        return map(self._catch_up, self._numbers)
-
-    def __getitem__(self, at: Any) -> Any:
-        numbers = self._numbers[at]
-        return _CaughtUp(self._catch_up, numbers) if isinstance(at, slice) else self._catch_up(numbers)
 
 
 def _fetch_converted(fetch: BatchSource, conversion: Conversion, role: str, request: BatchRequest) -> SampleBatch:

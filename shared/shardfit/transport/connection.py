@@ -9,11 +9,8 @@ import httpx
 from pydantic import BaseModel
 
 from shardfit.messages.codec import JSON, M, decode
-from shardfit.transport.address import DEFAULT_PORT as DEFAULT_PORT
-from shardfit.transport.address import DEFAULT_URL as DEFAULT_URL
-from shardfit.transport.address import is_loopback as is_loopback
+from shardfit.transport.address import is_loopback
 from shardfit.transport.endpoint import CONNECT_SECONDS, Endpoint, default_ssl_context, no_answer_error, reply_error
-from shardfit.transport.endpoint import PROBLEM as PROBLEM
 
 _TIMEOUT_SECONDS = 300  # every long poll answers 'not yet' well within this
 
@@ -120,8 +117,3 @@ def _request_options(endpoint: Endpoint, message: BaseModel | None, options: dic
     if body is not None:
         options["content"] = bytes(body)
     return options
-
-
-def client_options(url: str, token: str | None) -> None:
-    """Refuse a malformed URL or token."""
-    Endpoint(url, token)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
+from shardfit.client.model import Model
 from shardfit.client.streams.rest import DEFAULT_WINDOW, LossTotals, StreamClient
 from shardfit.client.streams.window import ExampleBlock, Window
 from shardfit.errors import InvalidInputError
@@ -50,7 +51,7 @@ class Sender:
         columns: Mapping[str, str] | None = None,
         label: str | None = None,
         weight: str | None = None,
-        init_model: str | os.PathLike[str] | None = None,
+        init_model: Model | str | os.PathLike[str] | None = None,
         window: int = DEFAULT_WINDOW,
         batch: int | None = None,
         patience: float = 600,
@@ -63,7 +64,7 @@ class Sender:
         names = classes if classes is None or isinstance(classes, int) else [_class_name(one) for one in classes]
         fields = {"params": dict(params or {}), "classes": names, "columns": columns, "label": label, "weight": weight}
         settings = validate(StreamSettings, fields)
-        model = Path(init_model).read_bytes() if init_model else None
+        model = _read_model(init_model) if init_model else None
         self._client = StreamClient(resolve_url(url), resolve_token(token), name, patience)
         self._sizes = (window, batch)
         self._totals = LossTotals()
@@ -177,3 +178,7 @@ def _as_cell(key: object, value: Any) -> object:
     if isinstance(cell, float) and abs(cell) == float("inf"):  # which JSON would turn into a missing value
         raise ValueError(f"{key!r} is {cell}, and a stream needs finite values")
     return cell
+
+
+def _read_model(model: Model | str | os.PathLike[str]) -> bytes:
+    return model.to_bytes() if isinstance(model, Model) else Path(model).read_bytes()

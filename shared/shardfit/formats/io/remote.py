@@ -7,7 +7,6 @@ from typing import Any, BinaryIO, cast
 
 from shardfit.errors import ShardfitError, quoted
 from shardfit.formats.io.locations import FileStatus, StorageError, fixed_prefix
-from shardfit.formats.io.locations import is_uri as is_uri
 
 _Details = dict[str, Any]  # what fsspec says of a file
 

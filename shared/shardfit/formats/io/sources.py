@@ -25,6 +25,7 @@ from shardfit.formats.io.lake_tables import (
 from shardfit.formats.io.locations import (
     ArchiveMember,
     FileStatus,
+    as_path_or_uri,
     cannot_read,
     fixed_prefix,
     is_http,
@@ -32,7 +33,6 @@ from shardfit.formats.io.locations import (
     parse_member,
     stored_at,
 )
-from shardfit.formats.io.locations import as_path_or_uri as as_path_or_uri
 from shardfit.formats.io.remote import find_remote
 from shardfit.formats.io.storage import DIGEST_PREFIX, describe, list_members, measure, open_location
 from shardfit.messages.codec import Message

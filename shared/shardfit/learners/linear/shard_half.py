@@ -1,6 +1,6 @@
 """The shard half of the linear learner. A shard keeps its rows hashed, and no state of the model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -137,7 +137,8 @@ class LinearShardHalf:
     def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> LinearShard:
         return LinearShard(self._plan, shard, read, keep)
 
-    def statistics(self, step: LinearStep, shards: Iterable[LinearShard]) -> WorkerResult:
+    def statistics(self, step: LinearStep, loaders: Sequence[Callable[[], LinearShard]]) -> WorkerResult:
+        shards = (load() for load in loaders)  # one at a time
         weights = step.weights
         if weights is None:
             return combine([shard.survey(self._numbers.get(shard.range.start, 0)) for shard in shards])

@@ -1,6 +1,6 @@
 """The shard half of the SVM. A shard keeps its vectors, its rows of the factor, and their variables."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -231,7 +231,8 @@ class SvmShardHalf:
     def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> SvmShard:
         return SvmShard(self._plan, shard.start // self._plan.params["shard_rows"], shard, read, keep)
 
-    def statistics(self, step: SvmStep, shards: Iterable[SvmShard]) -> WorkerResult:
+    def statistics(self, step: SvmStep, loaders: Sequence[Callable[[], SvmShard]]) -> WorkerResult:
+        shards = (load() for load in loaders)  # one at a time
         if step.machine:
             predictor = SvmPredictor(step.machine)
             return combine([shard.finish(predictor, step.total_weights[shard.role]) for shard in shards])

@@ -10,8 +10,9 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import bits_of, float_of, kernel, unsigned
-from shardfit.compute.numerics import exact_sum, fixed_point_exponent
+from shardfit.compute.numerics import fixed_point_exponent
 from shardfit.learners.trees.steps import Scales
+from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.results import ExactSum, MetricSums
 
 _EXPONENTS = 2048

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from shardfit.compute.arrays import require
-from shardfit.compute.numerics import exact_sum
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.examples import refuse_negative_labels
 from shardfit.learners.interfaces import ShardReader, StoreArrays
@@ -24,6 +23,7 @@ from shardfit.learners.trees.steps import Leaves, QuantileQuery, TreeBatch, Tree
 from shardfit.learners.trees.worker.build_histograms import build_histograms
 from shardfit.learners.trees.worker.shard import TreeShard
 from shardfit.learners.trees.worker.shard_half import TreeShardHalf
+from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.results import ExactSum, WorkerResult
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.numerics import exact_sum
 from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
 from shardfit.learners.interfaces import ShardReader, StoreArrays
@@ -21,6 +20,7 @@ from shardfit.learners.trees.sampling import draw_rows
 from shardfit.learners.trees.statistics import LabelRange
 from shardfit.learners.trees.steps import Binning, Leaves, Scales, TreeBatch, TreeStep
 from shardfit.messages.sparse import FEATURES, SparseColumn
+from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.results import ExactSum, MetricSums, WorkerResult
 
 
