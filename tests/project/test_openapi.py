@@ -24,7 +24,7 @@ def test_operations_have_readable_ids_and_every_reference_resolves(service):
 def test_what_workers_exchange_is_named_and_typed():
     schemas = json.loads((FOLDER / "aggregator.json").read_text())["components"]["schemas"]
     assert {"row_ids", "columns"} <= set(schemas["SampleBatch"]["properties"])
-    assert {"train", "validation", "node_stats"} <= set(schemas["WorkerResult"]["properties"])
+    assert {"train", "validation", "statistics"} <= set(schemas["WorkerResult"]["properties"])
     assert schemas["NodeStats"]["properties"]["sums"]["items"]["items"] == {"type": "integer"}
 
 

@@ -4,5 +4,4 @@ results       `WorkerResult` and `combine`; start here to give a learner a stati
 statistic     the base class of a learner's own statistics, and maxima
 float_sums    sums of float arrays, added along a fixed tree of shards
 exact_sums    sums of floats with no rounding, for metrics
-histograms    sparse integer histograms, and their sums and differences
 """

@@ -27,18 +27,15 @@ of `combine` change no bit.
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain
-from typing import TYPE_CHECKING, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardfit.compute.arrays import Array, Float64s, Floats, Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
+from shardfit.compute.arrays import Array, Float64s, Int64Matrix, Int64s, require
 from shardfit.messages.codec import Message
 from shardfit.messages.rows import SampleBatch, join_batches
 from shardfit.stats.statistic import Statistic, StatisticsByName
-
-if TYPE_CHECKING:
-    from shardfit.stats.histograms import Histograms
 
 SUM_LIMBS = 68
 
@@ -91,46 +88,6 @@ class MetricSums(Message):
     """Sent in place of `scores` when the rows are few enough."""
 
 
-class NodeStats(Message):
-    """Histograms by tree, node and feature, without their empty bins.
-
-    Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `spans[k, 0]` up to `spans[k, 1]`. Each
-    feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
-    weights of all classes but the first, and then of all rows.
-    """
-
-    trees: Int32s
-    nodes: Int32s
-    rows: Int64s
-    spans: Int64Matrix
-    bins: Int32s
-    sums: Int64Matrix
-    totals: Int64Matrix
-    """The sums over all rows of those nodes that are roots."""
-
-    @model_validator(mode="after")
-    def _check_shapes(self) -> Self:
-        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.spans) and self.spans.shape[1] == 2
-        require(alike and len(self.sums) == len(self.bins), "an array has the wrong shape")
-        offsets = np.append(self.spans[:, 0], len(self.bins))
-        require(
-            are_offsets(offsets, len(self.bins)) and (offsets[1:] == self.spans[:, 1]).all(),
-            "spans do not cover the bins",
-        )
-        if not len(self.bins):  # JSON has no way to say how many lanes that has
-            self.sums = frozen(np.empty((0, 2), np.int64))
-        ascends = np.ones(len(self.bins) + 1, np.bool_)
-        np.greater(self.bins[1:], self.bins[:-1], out=ascends[1:-1])
-        ascends[offsets] = True
-        require(ascends.all() and self.sums.shape[1] > 1, "a node's bins do not ascend, or lack a sum")
-        return self
-
-    def histograms(self) -> "Histograms":
-        from shardfit.stats.histograms import Histograms  # loads numba
-
-        return Histograms(self.spans, self.bins, self.sums)
-
-
 class WorkerResult(Message):
     """The statistics of some shards for one step."""
 
@@ -138,11 +95,8 @@ class WorkerResult(Message):
     validation: MetricSums | None = None
     out_of_bag: MetricSums | None = None
     """For a forest: the training rows, as predicted by the trees that did not draw them."""
-    node_stats: NodeStats | None = None
     sample: SampleBatch | None = None
     """Rows drawn for decisions that are made centrally, such as bin edges."""
-    highest: dict[str, Floats] = {}
-    """Maxima, element by element."""
     statistics: StatisticsByName = {}
     """The learner's own, by the names of their classes."""
 
@@ -173,17 +127,13 @@ def combine(results: Sequence[WorkerResult]) -> WorkerResult:
         name: parts[0].combine(parts) if len(parts) > 1 else parts[0]
         for name, parts in _by_name([result.statistics for result in results]).items()
     }
-    node_stats = _merge(_add_node_stats, [result.node_stats for result in results])
-    if all(result.model_fields_set <= {"statistics", "node_stats"} for result in results):  # as in most rounds
-        return WorkerResult.unchecked(statistics=statistics, node_stats=node_stats)
-    highest = _by_name([result.highest for result in results])
+    if all(result.model_fields_set <= {"statistics"} for result in results):  # as in most rounds
+        return WorkerResult.unchecked(statistics=statistics)
     return WorkerResult.unchecked(
         statistics=statistics,
-        highest={name: reduce(np.maximum, arrays) for name, arrays in highest.items()},
         train=_merge(_add_metric_sums, [result.train for result in results]),
         validation=_merge(_add_metric_sums, [result.validation for result in results]),
         out_of_bag=_merge(_add_metric_sums, [result.out_of_bag for result in results]),
-        node_stats=node_stats,
         sample=_merge(_join_samples, [result.sample for result in results]),
     )
 
@@ -228,23 +178,6 @@ def _join_ranked(parts: list[Ranked]) -> Ranked:
     return Ranked.of_arrays(
         np.concatenate([one.margins for one in parts]), np.concatenate([one.weights for one in parts])
     )
-
-
-def _add_node_stats(stats: list[NodeStats]) -> NodeStats:
-    first = stats[0]
-    for other in stats[1:]:
-        same = first.trees.tobytes() == other.trees.tobytes() and first.nodes.tobytes() == other.nodes.tobytes()
-        require(same, "results are for different nodes")
-    if len(stats) == 1:
-        return first
-    filled = [entry.histograms() for entry in stats if len(entry.bins)] or [first.histograms()]
-    require(len({one.sums.shape[1] for one in filled}) == 1, "results differ in shape")
-    from shardfit.stats.histograms import add_histograms  # loads numba
-
-    added = reduce(add_histograms, filled)
-    rows = add_arrays([entry.rows for entry in stats])
-    totals = add_arrays([entry.totals for entry in stats])
-    return NodeStats.of_arrays(first.trees, first.nodes, rows, *added, totals)
 
 
 def _join_samples(samples: list[SampleBatch]) -> SampleBatch:

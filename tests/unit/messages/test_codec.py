@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from shardfit.errors import InvalidInputError
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.messages.codec import ARROW, JSON, decode, encode
 from shardfit.messages.common import Health
 from shardfit.messages.rows import NumberColumn, SampleBatch, TextColumn
-from shardfit.stats.results import NodeStats
 
 both_encodings = pytest.mark.parametrize("media_type", [JSON, ARROW])
 

@@ -7,11 +7,12 @@ from hypothesis.extra.numpy import arrays
 from shardfit.compute.arrays import offsets_of
 from shardfit.errors import InvalidInputError
 from shardfit.learners.linear.steps import ColumnBounds, LossGradient, SlotNames
+from shardfit.learners.trees.kernels.histograms import spans_of
+from shardfit.learners.trees.statistics import NodeStats
 from shardfit.messages.codec import ARROW, JSON, decode, encode, validate
 from shardfit.messages.rows import SampleBatch, TextColumn
 from shardfit.stats.exact_sums import exact_sum
-from shardfit.stats.histograms import spans_of
-from shardfit.stats.results import MetricSums, NodeStats, WorkerResult, combine
+from shardfit.stats.results import MetricSums, WorkerResult, combine
 
 integers = st.integers(-(2**60), 2**60)
 sums = st.floats(-1e300, 1e300).map(lambda term: exact_sum(np.array([term])))
@@ -43,7 +44,10 @@ def results(row_id):
         WorkerResult,
         train=st.none() | tallies,
         validation=st.none() | tallies,
-        node_stats=st.none() | arrays(np.int64, (2, 3, 2), elements=st.integers(0, 2**60)).map(node_stats),
+        statistics=st.just({})
+        | arrays(np.int64, (2, 3, 2), elements=st.integers(0, 2**60))
+        .map(node_stats)
+        .map(lambda stats: {"NodeStats": stats}),
         sample=st.none() | sample,
     )
 
@@ -56,16 +60,17 @@ def test_combine_is_associative_and_commutative(a, b, c):
 
 def test_combine_adds():
     ones = np.ones((2, 3, 2), np.int64)
-    one = WorkerResult(train=MetricSums(rows=2, weight=exact_sum(np.array([0.5]))), node_stats=node_stats(ones))
+    one = WorkerResult(train=MetricSums(rows=2, weight=exact_sum(np.array([0.5]))))
+    one.add(node_stats(ones))
     both = combine([one, one, WorkerResult()])
     assert (both.train.rows, float(both.train.weight), both.validation) == (4, 1.0, None)
-    assert (both.node_stats.sums == 2).all()
+    assert (both.get(NodeStats).sums == 2).all()
 
 
 def test_histograms_of_different_nodes_do_not_combine():
     ones = np.ones((2, 3, 2), np.int64)
     with pytest.raises(ValueError, match="different nodes"):
-        combine([WorkerResult(node_stats=node_stats(ones)), WorkerResult(node_stats=node_stats(ones, (1, 3)))])
+        combine([WorkerResult.of(node_stats(ones)), WorkerResult.of(node_stats(ones, (1, 3)))])
 
 
 @pytest.mark.parametrize("media_type", [JSON, ARROW])

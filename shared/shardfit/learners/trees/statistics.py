@@ -12,7 +12,7 @@ from shardfit.stats.results import add_arrays
 from shardfit.stats.statistic import Maximum, Statistic
 
 if TYPE_CHECKING:
-    from shardfit.stats.histograms import Histograms
+    from shardfit.learners.trees.kernels.histograms import Histograms
 
 
 class LabelRange(Maximum):
@@ -55,7 +55,7 @@ class NodeStats(Statistic):
 
     @classmethod
     def combine(cls, parts: Sequence[Self]) -> Self:
-        from shardfit.stats.histograms import add_histograms  # loads numba
+        from shardfit.learners.trees.kernels.histograms import add_histograms  # loads numba
 
         first = parts[0]
         for other in parts[1:]:
@@ -68,6 +68,6 @@ class NodeStats(Statistic):
         return cls.of_arrays(first.trees, first.nodes, rows, *reduce(add_histograms, filled), totals)
 
     def histograms(self) -> "Histograms":
-        from shardfit.stats.histograms import Histograms  # loads numba
+        from shardfit.learners.trees.kernels.histograms import Histograms  # loads numba
 
         return Histograms(self.spans, self.bins, self.sums)

@@ -14,6 +14,13 @@ from shardfit.compute.arrays import frozen, offsets_of
 from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
 from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
 from shardfit.learners.trees.fixed_point import quantize_gradients
+from shardfit.learners.trees.kernels.histograms import (
+    Histograms,
+    add_histograms,
+    pack_histograms,
+    spans_of,
+    subtract_histograms,
+)
 from shardfit.learners.trees.kernels.partition import Partition
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.kernels.splitting import _pool_rare
@@ -23,7 +30,6 @@ from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Scales, Splits,
 from shardfit.learners.trees.worker.build_histograms import build_histograms
 from shardfit.messages.rows import NumberColumn, Rows, TextColumn
 from shardfit.messages.sparse import SparseColumn
-from shardfit.stats.histograms import Histograms, add_histograms, pack_histograms, spans_of, subtract_histograms
 from tests.support.data import customers, fit, predict
 
 randoms = st.integers(0, 2**32).map(np.random.default_rng)

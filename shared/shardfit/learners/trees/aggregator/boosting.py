@@ -15,6 +15,7 @@ from shardfit.learners.trees.aggregator.grower import GrowerParams, split_bounds
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.kernels import quantiles
+from shardfit.learners.trees.kernels.histograms import pack_histograms
 from shardfit.learners.trees.kernels.splitting import NEWTON, SplitParams, leaf_values
 from shardfit.learners.trees.losses import TrainingLabels
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
@@ -24,7 +25,6 @@ from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import QuantileQuery, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.sparse import index_of_name
-from shardfit.stats.histograms import pack_histograms
 from shardfit.stats.results import MetricSums, WorkerResult
 
 _LOWER_IS_BETTER = ("logloss", "rmse", "mae")

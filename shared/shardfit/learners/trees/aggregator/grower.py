@@ -11,6 +11,7 @@ from shardfit.learners.trees.aggregator.checkpoint import SavedGrower
 from shardfit.learners.trees.aggregator.no_split import find_blocking_constraints
 from shardfit.learners.trees.aggregator.node_queue import NodeQueue, QueuedNodes
 from shardfit.learners.trees.aggregator.nodes import NODE, GrowthLimits, add_children, choose_best_first, record_splits
+from shardfit.learners.trees.kernels.histograms import Histograms, are_within, subtract_histograms
 from shardfit.learners.trees.kernels.splitting import (
     NO_CANDIDATE,
     BestSplits,
@@ -23,7 +24,6 @@ from shardfit.learners.trees.model.ensemble import LEAF, breadth_first
 from shardfit.learners.trees.sampling import draw_features
 from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import HistogramRequest, Layout, Splits, TreeBatch
-from shardfit.stats.histograms import Histograms, are_within, subtract_histograms
 
 _MAX_FEATURE_DRAWS = 12  # of features for one node, while none of them can be split
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from shardfit.errors import quoted
 from shardfit.learners.plan import Plan
+from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, SplitCandidates, SplitParams, find_splits
 from shardfit.learners.trees.steps import Layout
-from shardfit.stats.histograms import Histograms
 
 # What can forbid a split, with the least likely cause first. Each is a field of SplitParams or of SplitCandidates.
 _CONSTRAINTS = ("reg_lambda", "noise", "bounds", "allowed", "monotone", "reg_alpha", "min_gain", "min_child_weight")

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, offsets_of
 from shardfit.learners.trees.aggregator.checkpoint import SavedRequest
-from shardfit.stats.histograms import Histograms, pack_histograms
+from shardfit.learners.trees.kernels.histograms import Histograms, pack_histograms
 
 _ROUND_BYTES = 32 << 20  # of histograms
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import add_pair, array_at, inlined, lean_kernel, prefetch, signed, unsigned
+from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, grad_hess_of, rows_of
 from shardfit.learners.trees.steps import NARROW_BINS, Layout
-from shardfit.stats.histograms import Histograms
 
 _LOOK_AHEAD = 16  # rows
 _TILE = 64  # features whose bins stay in the second-level cache

@@ -6,9 +6,9 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import add_pair, inlined, lean_kernel, lowest_bit, unsigned
+from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, gradients_of, row_gradient, rows_of
 from shardfit.learners.trees.steps import Layout
-from shardfit.stats.histograms import Histograms
 
 _BLOCK_ROWS = 512
 _FEW_ROWS = 128  # a smaller node's rows mark their bins one by one; for more, it is quicker to look at every bin

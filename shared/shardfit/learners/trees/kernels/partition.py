@@ -14,8 +14,8 @@ import numpy as np
 from shardfit.compute.arrays import Array, address_of, frozen, offsets_of, require, within
 from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
+from shardfit.learners.trees.kernels.histograms import spans_of
 from shardfit.learners.trees.steps import MAX_BINS, Layout, Splits
-from shardfit.stats.histograms import spans_of
 
 
 class Partition:

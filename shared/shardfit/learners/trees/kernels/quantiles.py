@@ -10,9 +10,9 @@ import numpy as np
 from shardfit.compute.arrays import Array, frozen, ranges
 from shardfit.compute.jit import kernel
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
+from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
 from shardfit.learners.trees.steps import Layout, QuantileQuery
-from shardfit.stats.histograms import Histograms
 
 DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
 

@@ -15,8 +15,8 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
 from shardfit.compute.threads import even_runs, in_parallel
+from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
-from shardfit.stats.histograms import Histograms
 
 NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
 

@@ -6,10 +6,10 @@ from shardfit.compute.arrays import Array, require
 from shardfit.compute.threads import even_runs, in_parallel
 from shardfit.learners.trees.kernels.histogram_dense import build_dense_histograms
 from shardfit.learners.trees.kernels.histogram_sparse import build_sparse_histograms
+from shardfit.learners.trees.kernels.histograms import ENTRY_COST, Histograms
 from shardfit.learners.trees.kernels.shard_pointers import HistogramInput, add_totals, count_rows, pointer_table
 from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import Layout, Nodes, TreeBatch
-from shardfit.stats.histograms import ENTRY_COST, Histograms
 
 _NODE_COST = 200
 
