@@ -4,13 +4,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from shardfit.learners.trees.losses import LOSSES
 from shardfit.messages.datasets import BatchRequest, ReadOptions
 from shardfit.messages.jobs import TrainingSpec
 
 if TYPE_CHECKING:
     from shardfit.formats.table import Table
 
-_LOSSES = ("absolute", "huber", "quantile", "poisson", "tweedie")
+_LOSSES = [name for name, loss in LOSSES.items() if loss.task == "regression"]
 _TREE_RUNS: list[tuple[str, str, dict[str, Any]]] = [  # the learner, the label and the settings
     *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
     *(("gbt", "amount", {"loss": loss, "subsample": 0.9}) for loss in _LOSSES),

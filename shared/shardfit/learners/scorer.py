@@ -173,7 +173,9 @@ class Scorer:
         predictor = self._predictor
         evaluator = MetricEvaluator(predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate)
         metric_sums = evaluator.measure(margins, targets, weights, losses)
-        return Evaluation(metric_sums.rows, sum(examples.unlabelled for examples in read), summarize(metric_sums))
+        own_metrics = {name: float(metric_sums.errors[name]) / float(metric_sums.weight) for name in losses}
+        unlabelled = sum(examples.unlabelled for examples in read)
+        return Evaluation(metric_sums.rows, unlabelled, summarize(metric_sums) | own_metrics)
 
     def _read_records(self, records: Records) -> Chunk:
         if self.task.indices:

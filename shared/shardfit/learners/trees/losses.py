@@ -60,10 +60,7 @@ class BoostingLoss(ABC):
     link: ClassVar[Link] = "identity"
     """How margins become predictions."""
     metric: ClassVar[str]
-    """The name under which the loss is summed and reported in training. Early stopping goes by it.
-
-    Evaluating a saved model reports it too if `learners/metrics.py` lists the name among its means.
-    """
+    """The name under which the loss is summed and reported. Early stopping goes by it."""
     is_standard_metric: ClassVar[bool] = False
     """Whether `learners/metrics.py` computes `metric` for every model of this task anyway."""
     needs_nonnegative_labels: ClassVar[bool] = False

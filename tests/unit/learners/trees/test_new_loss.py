@@ -33,6 +33,7 @@ class ExpectileLoss(BoostingLoss):
 TRAINING = """
 import numpy as np
 import pytest
+from shardfit import Model
 from shardfit.learners.registry import load_model
 from tests.support.data import fit, predict
 
@@ -43,6 +44,7 @@ model, report = fit(rows, loss="asymmetric_squared", expectile_alpha=0.9, n_esti
 assert predict(load_model(model.to_bytes()), rows) == pytest.approx(x + 9, abs=1e-3)
 assert model.parameters.loss.model_dump() == {"name": "expectile", "shape": 0.9}
 assert report.metrics.train["expectile"] == pytest.approx((0.1 * 9**2 + 0.9 * 1**2) / 2)
+assert Model(model.to_bytes()).evaluate(rows)["expectile"] == pytest.approx(report.metrics.train["expectile"])
 """
 
 
