@@ -9,6 +9,7 @@ from fastapi import FastAPI
 
 from shardfit.messages.datasets import DatasetRequest
 from shardfit.messages.streams import ExampleRows
+from shardfit.stats.statistic import declared_statistics
 from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator import dashboard
 from shardfit_aggregator.cluster import routes as cluster_routes
@@ -92,4 +93,4 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         *part_routes(ToDatasplit),
         dashboard.router,
     ]
-    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows])
+    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows, *declared_statistics()])

@@ -4,17 +4,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from shardfit.learners.trees.losses import LOSSES
 from shardfit.messages.datasets import BatchRequest, ReadOptions
 from shardfit.messages.jobs import TrainingSpec
 
 if TYPE_CHECKING:
     from shardfit.formats.table import Table
 
-_LOSSES = [name for name, loss in LOSSES.items() if loss.task == "regression"]
 _TREE_RUNS: list[tuple[str, str, dict[str, Any]]] = [  # the learner, the label and the settings
     *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
-    *(("gbt", "amount", {"loss": loss, "subsample": 0.9}) for loss in _LOSSES),
     ("gbt", "label", {"max_leaves": 5}),
 ]
 _LINEAR_RUNS: list[dict[str, Any]] = [
@@ -27,11 +24,17 @@ _LINEAR_RUNS: list[dict[str, Any]] = [
 def compile_kernels() -> None:
     """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
     from shardfit.formats.readers.csv_kernels import scan_quoted
+    from shardfit.learners.trees.losses import LOSSES
 
     rows = [(int(row % 5 > 2), row % 800, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
     table = _read("rows.csv", ["label,number,category,shop,amount", *(",".join(map(str, row)) for row in rows)])
     for learner, label, params in _TREE_RUNS:
         _train_and_score(table, TrainingSpec(label=label, learner=learner, params=params | {"n_estimators": 2}))
+    for name, loss in LOSSES.items():
+        if loss.task == "regression":
+            _train_and_score(
+                table, TrainingSpec(label="amount", params={"loss": name, "subsample": 0.9, "n_estimators": 2})
+            )
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
     _train_and_score(sparse, TrainingSpec(params={"n_estimators": 2}))
     names = ",".join(f"x{column}" for column in range(300))

@@ -50,12 +50,16 @@ def _validate_by_name(statistics: Any, info: ValidationInfo) -> Any:
     return {name: _KINDS[name].model_validate(fields, context=info.context) for name, fields in statistics.items()}
 
 
+def declared_statistics() -> list[type[Statistic]]:
+    """Return the statistics that the imported learners declare, in order of name."""
+    return [kind for _, kind in sorted(_KINDS.items()) if kind.__module__.startswith("shardfit.learners.")]
+
+
 class _SchemaByName:
     """Describes in OpenAPI the statistics that learners declare."""
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        names = sorted(name for name, kind in _KINDS.items() if kind.__module__.startswith("shardfit.learners."))
-        properties = {name: handler(_KINDS[name].__pydantic_core_schema__) for name in names}
+        properties = {kind.__name__: handler(kind.__pydantic_core_schema__) for kind in declared_statistics()}
         return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
