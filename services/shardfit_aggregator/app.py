@@ -38,7 +38,7 @@ from shardfit_service.routes.predict import scoring_routes
 from shardfit_service.routes.scoring_parts import part_routes
 from shardfit_service.settings import AggregatorSettings
 from shardfit_service.storage.documents import Records
-from shardfit_service.storage.snapshot_log import Place
+from shardfit_service.storage.snapshot_log import LogFolder
 
 
 def create_app(settings: AggregatorSettings) -> FastAPI:
@@ -53,9 +53,9 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         context = JobContext(records, datasplit, workers, models, settings.checkpoint_seconds)
         training = TrainingJobs(context, settings.max_running_jobs)
         jobs = Jobs(records, {"training": training, "scoring": ScoringJobs(context, worker_client)})
-        stores = Stores(Place("store", settings.state, records), settings.max_store_bytes)
+        stores = Stores(LogFolder("store", settings.state, records), settings.max_store_bytes)
         hosts = StreamHosts(workers, worker_client)
-        streams = Streams(Place("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
+        streams = Streams(LogFolder("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
 
         app.state.datasplit = datasplit
         app.state.workers = workers

@@ -20,7 +20,7 @@ from pathlib import Path, PurePath
 from shardfit.formats.chunks import PackedChunk, ReadSettings
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.hive_partitions import folder_cells
-from shardfit.formats.reading import Parsed
+from shardfit.formats.reading import ParsedPart
 from shardfit.formats.schema.unify import FileSummary
 from shardfit.messages.codec import ARROW, Message, decode, encode
 from shardfit_service.storage.documents import new_id
@@ -90,7 +90,7 @@ class Cache:
                     entry.manifest = decode(Manifest, content) if checksum == b"%08x" % zlib.crc32(content) else None
             return entry.manifest
 
-    def write(self, key: str, file: SourceFile, chunks: Iterable[Parsed], pinned: PinnedKeys) -> Manifest:
+    def write(self, key: str, file: SourceFile, chunks: Iterable[ParsedPart], pinned: PinnedKeys) -> Manifest:
         """Store a file's chunks under `key`, evicting other entries as they come, and return the manifest."""
         entry = _CacheEntry(size=0, used=0)
         draft = self._folder / new_id("draft")

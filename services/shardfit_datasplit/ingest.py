@@ -14,7 +14,7 @@ from shardfit.compute.arrays import Array
 from shardfit.errors import ConflictError, quoted
 from shardfit.formats.chunks import Chunk, PackedChunk, ReadSettings
 from shardfit.formats.io.sources import SourceFile
-from shardfit.formats.reading import Parsed, parse_files
+from shardfit.formats.reading import ParsedPart, parse_files
 from shardfit.formats.schema.unify import FileSummary, unify
 from shardfit.formats.where.filter import Where
 from shardfit.messages.codec import Message
@@ -211,7 +211,7 @@ class Ingester:
         readable = [self._readable(files[key]) for key in keys]
         summaries = {}
 
-        def watched(chunks: Iterable[Parsed], key: str) -> Iterator[Parsed]:
+        def watched(chunks: Iterable[ParsedPart], key: str) -> Iterator[ParsedPart]:
             for parsed in chunks:
                 progress(parsed.progress)
                 yield parsed

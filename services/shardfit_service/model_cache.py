@@ -17,7 +17,7 @@ _KEPT_MODELS = 8
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     """A model that is ready to score rows, with the name and the checksum that its replies give."""
 
     name: str
@@ -25,7 +25,7 @@ class Loaded:
     scorer: "Scorer"
 
     @classmethod
-    def of(cls, name: str, content: bytes) -> "Loaded":
+    def of(cls, name: str, content: bytes) -> "LoadedModel":
         from shardfit.learners.scorer import Scorer  # loads numba
 
         return cls(name, hashlib.sha256(content).hexdigest(), Scorer(load_model(content)))
@@ -41,8 +41,8 @@ class ScorerCache:
     """The most recently used models. `fetch` returns a model's file by its id."""
 
     def __init__(self, fetch: Callable[[str], bytes]) -> None:
-        self.load = lru_cache(_KEPT_MODELS)(lambda model: Loaded.of(model, fetch(model)))
-        self._used: WeakValueDictionary[str, Loaded] = WeakValueDictionary()
+        self.load = lru_cache(_KEPT_MODELS)(lambda model: LoadedModel.of(model, fetch(model)))
+        self._used: WeakValueDictionary[str, LoadedModel] = WeakValueDictionary()
 
     def is_ready(self, model: str) -> bool:
         """Return whether a model is loaded and has scored before, so that its kernels are loaded too."""

@@ -20,25 +20,25 @@ from shardfit_service.http.routing import (
 )
 
 if TYPE_CHECKING:
-    from shardfit.streams.host import Host
+    from shardfit.streams.host import StreamHost
 
 
 class HostedStreams:
     """The live learners in this worker, by the id of their lease."""
 
     def __init__(self) -> None:
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, StreamHost] = {}
 
     def leases(self) -> list[str]:
         return list(self._hosts)
 
     def add(self, lease: str, model: bytes, weight: str | None) -> None:
         """Host a learner that starts from this model file. `weight` names the column of row weights."""
-        from shardfit.streams.host import Host  # loads numba
+        from shardfit.streams.host import StreamHost  # loads numba
 
-        self._hosts[lease] = Host(load_model(model), weight)
+        self._hosts[lease] = StreamHost(load_model(model), weight)
 
-    def find(self, lease: str) -> "Host":
+    def find(self, lease: str) -> "StreamHost":
         host = self._hosts.get(lease)
         if host is None:
             raise NotFoundError(f"no such lease as {quoted(lease)}")

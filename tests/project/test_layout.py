@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 import grimp
 
-from tests.support.processes import ROOT
+from tests.support.commands import ROOT
 
 PACKAGES = [path.parent.name for root in ("shared", "services") for path in (ROOT / root).glob("*/__init__.py")]
 

@@ -5,8 +5,8 @@ import pytest
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.planning.plan import read_settings
 from shardfit_cli.flags import parse_params
+from tests.support.commands import ROOT, code_under, run_in_bash
 from tests.support.data import customers, fit, write_csv
-from tests.support.processes import ROOT, code_under, run_in_bash
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

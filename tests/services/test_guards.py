@@ -80,13 +80,13 @@ def test_a_silent_worker_expires_and_one_of_another_release_is_refused():
     now = 0.0
     workers = Workers(lease_seconds=5, clock=lambda: now)
     worker = WorkerInfo(id="a", url="http://127.0.0.1:1", release=__version__, cpu="")
-    workers.hear(worker)
+    workers.on_heartbeat(worker)
     now = 600  # a stall of the aggregator, which counts for one second
     for expected in [[worker]] * 5 + [[]]:
         assert workers.live() == expected
         now += 1
     with pytest.raises(ConflictError, match=r"the worker 0\.0\.1"):
-        workers.hear(worker.model_copy(update={"release": "0.0.1"}))
+        workers.on_heartbeat(worker.model_copy(update={"release": "0.0.1"}))
 
 
 @each_service

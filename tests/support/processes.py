@@ -6,10 +6,8 @@ import runpy
 import subprocess
 import sys
 
-from tests.support.cluster import Cluster, free_port, wait_for
-from tests.support.commands import ROOT, SHARDFIT, code_under, fail, needs_new_interpreter, run, run_in_bash, succeed
-
-__all__ = ["ROOT", "SHARDFIT", "code_under", "fail", "free_port", "run", "run_in_bash", "succeed", "wait_for"]
+from tests.support.cluster import Cluster
+from tests.support.commands import needs_new_interpreter
 
 # A new interpreter spends seconds on imports. A fork of one that has made them starts at once.
 _FORKS = multiprocessing.get_context("forkserver")

@@ -34,7 +34,7 @@ async def send_heartbeat(
 ) -> Assignments:
     """Renew a worker's lease. The answer comes as soon as its jobs change, or else when the next heartbeat is due."""
     workers = context.workers
-    workers.hear(heartbeat.worker)
+    workers.on_heartbeat(heartbeat.worker)
     watching = asyncio.create_task(_watch_for_hang_up(request, workers, heartbeat.worker.id))
     assigned = partial(training.assigned_to, heartbeat.worker.id)
     try:

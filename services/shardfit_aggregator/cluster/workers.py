@@ -29,7 +29,7 @@ class Workers:
             await asyncio.sleep(self.beat_seconds / 2)
             self._now()
 
-    def hear(self, worker: WorkerInfo) -> None:
+    def on_heartbeat(self, worker: WorkerInfo) -> None:
         """Renew the worker's lease on a heartbeat. A worker of another release is refused."""
         if worker.release != __version__:
             raise ConflictError(f"the aggregator runs shardfit {__version__}, and the worker {worker.release}")

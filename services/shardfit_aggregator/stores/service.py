@@ -8,13 +8,13 @@ from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import TensorStore
 from shardfit_aggregator.stores.log import StoreLog, StoreRecord
 from shardfit_aggregator.stores.store import UserStore
-from shardfit_service.storage.snapshot_log import Place
+from shardfit_service.storage.snapshot_log import LogFolder
 
 MAX_STORES = 1000
 
 
 class Stores:
-    def __init__(self, place: Place, max_bytes: int) -> None:
+    def __init__(self, place: LogFolder, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self._place = place
         self._lock = asyncio.Lock()

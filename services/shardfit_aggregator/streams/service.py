@@ -11,13 +11,13 @@ from shardfit_aggregator.models.registry import Models
 from shardfit_aggregator.streams.hosts import StreamHosts
 from shardfit_aggregator.streams.log import StreamLog, StreamRecord
 from shardfit_aggregator.streams.stream import LiveStream
-from shardfit_service.storage.snapshot_log import Place
+from shardfit_service.storage.snapshot_log import LogFolder
 
 MAX_STREAMS = 1000
 
 
 class Streams:
-    def __init__(self, place: Place, hosts: StreamHosts, models: Models, log_bytes: int) -> None:
+    def __init__(self, place: LogFolder, hosts: StreamHosts, models: Models, log_bytes: int) -> None:
         self.hosts = hosts
         self._place = place
         self._models = models

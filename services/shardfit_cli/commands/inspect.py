@@ -23,7 +23,7 @@ def inspect(
     from shardfit.formats.cells.names import find_label_name, match_names
     from shardfit.formats.chunks import ReadSettings
     from shardfit.formats.io.sources import list_files
-    from shardfit.formats.reading import Parsed
+    from shardfit.formats.reading import ParsedPart
     from shardfit.formats.schema.unify import summarize
     from shardfit.formats.schema.value_counts import ValueCounter
     from shardfit.formats.where.filter import read_where
@@ -33,7 +33,7 @@ def inspect(
     counter = ValueCounter()
     with progress_bar("reading", transient=True) as show:
 
-        def count_labels(parsed: Parsed) -> None:
+        def count_labels(parsed: ParsedPart) -> None:
             columns = parsed.chunk.rows.columns
             for name in match_names([label or "label"], list(columns)).values():
                 counter.add(columns[name])

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
     from shardfit.messages.models import PredictReply, PredictRequest
-    from shardfit_service.model_cache import Loaded
+    from shardfit_service.model_cache import LoadedModel
 
 
 def serve_model(
@@ -35,7 +35,7 @@ def serve_model(
 class _OnlyModel:
     """Answers to any model's name, so an application that calls an alias needs only another URL."""
 
-    def __init__(self, loaded: "Loaded") -> None:
+    def __init__(self, loaded: "LoadedModel") -> None:
         self._loaded = loaded
 
     def predict(self, model: str, request: "PredictRequest") -> "PredictReply":
@@ -49,12 +49,12 @@ def create_app(path: Path, settings: ServeSettings) -> "FastAPI":
     from shardfit_cli.model_files import parse_model
     from shardfit_service.app import make_app
     from shardfit_service.http.routing import MessageRoute
-    from shardfit_service.model_cache import Loaded
+    from shardfit_service.model_cache import LoadedModel
     from shardfit_service.routes.predict import scoring_routes
 
     content = path.read_bytes()
     model = parse_model(path, content)
-    loaded = Loaded.of(path.stem.encode(errors="replace").decode(), content)
+    loaded = LoadedModel.of(path.stem.encode(errors="replace").decode(), content)
     loaded.predict(PredictRequest(rows=[{column.name: None for column in model.inputs()}]))  # which loads its kernels
     schema = describe_schema(model, loaded.name, loaded.sha256)
     router = scoring_routes(MessageRoute)

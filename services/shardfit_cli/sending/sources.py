@@ -14,7 +14,7 @@ from shardfit.errors import InvalidInputError, TooLargeError, quoted
 from shardfit.formats.io.byte_ranges import MAX_RECORD_BYTES, lines_end
 from shardfit.formats.io.decompress import open_stream
 from shardfit.formats.io.sources import SourceFile
-from shardfit.formats.reading import find_format, naming
+from shardfit.formats.reading import find_format, naming_errors
 from shardfit.messages.codec import ARROW, encode
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.models import NamedColumn
@@ -65,7 +65,7 @@ def _read_text(file: SourceFile, options: ReadOptions, batch: int) -> Iterator[E
     with open_stream(file, options.encoding) as stream:
 
         def read(size: int) -> bytes:
-            with naming(file, options.encoding):
+            with naming_errors(file, options.encoding):
                 return stream.read(size)
 
         yield from _read_lines(read, source, options, batch)

@@ -8,7 +8,7 @@ from shardfit.formats.cells.categories import SpellingCollector
 from shardfit.formats.cells.names import find_column, find_label_name
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.sources import SourceFile
-from shardfit.formats.reading import Parsed
+from shardfit.formats.reading import ParsedPart
 from shardfit.formats.schema.unify import summarize
 from shardfit.formats.schema.value_counts import ValueCounter
 from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, ReadOptions
@@ -28,7 +28,7 @@ def describe_table(
     counter = ValueCounter()
     collectors = defaultdict[str, SpellingCollector](SpellingCollector)
 
-    def count_values(parsed: Parsed) -> None:
+    def count_values(parsed: ParsedPart) -> None:
         if label := find_label_name(asked.label, parsed.chunk.names, [parsed.part.reading]):
             counter.add(parsed.chunk.rows.column(label))
         for name, kind in parsed.chunk.kinds.items():

@@ -29,7 +29,7 @@ Record = TypeVar("Record", bound=LogRecord)
 
 
 @dataclass(frozen=True)
-class Place:
+class LogFolder:
     """The folder and the collection that hold all the logs of one kind, such as "store"."""
 
     kind: str
@@ -59,7 +59,7 @@ class Place:
 class SnapshotLog(Generic[Record]):
     """The base of a store's and a stream's log. Calls block on the disk."""
 
-    def __init__(self, place: Place, record: Record) -> None:
+    def __init__(self, place: LogFolder, record: Record) -> None:
         self.record = record
         self._place = place
         self._changes = self._bytes = 0

@@ -12,7 +12,7 @@ from shardfit.errors import ConflictError, InvalidInputError, JobFailedError, qu
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.hive_partitions import folder_cells
 from shardfit.formats.readers.parquet import self_contained
-from shardfit.formats.reading import naming
+from shardfit.formats.reading import naming_errors
 from shardfit.messages.cluster import Cluster
 from shardfit.messages.codec import M, Message
 from shardfit.messages.common import MODEL_NAME, Page
@@ -56,13 +56,13 @@ class ClusterClient:
             raise InvalidInputError(f"{quoted(file.name, 200)}: an upload's name can have {_MAX_NAME:,} characters")
 
         def blocks(plain: SourceFile) -> Iterator[bytes]:
-            with naming(file, "utf-8"), plain.open() as content:
+            with naming_errors(file, "utf-8"), plain.open() as content:
                 while block := content.read(_UPLOAD_BYTES):
                     yield block
                     on_sent(len(block) * file.size // plain.size)
 
         with ExitStack() as stack:
-            with naming(file, "utf-8"):
+            with naming_errors(file, "utf-8"):
                 plain = stack.enter_context(self_contained(file))
             kinds = [f"{column}={kind}" for column, kind in file.folder_kinds.items()]
             return self._upload(file.name, blocks(plain), plain.size, kinds)

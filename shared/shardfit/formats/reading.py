@@ -34,7 +34,7 @@ _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedPart:
     """A part of a file, and the chunk of rows that was parsed from it."""
 
     position: int  # of its file among those that are read
@@ -43,7 +43,7 @@ class Parsed:
     progress: float  # the share of all the files' bytes up to its end
 
 
-def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generator[Parsed, None, None]:
+def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generator[ParsedPart, None, None]:
     """Yield the files' chunks in order, at least one for each file.
 
     Only a few parts are read ahead, so memory does not grow with the data.
@@ -52,11 +52,11 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
     bytes_before = [0, *accumulate(file.size for file in files)]
     ahead: deque[tuple[int, Part, Future[Chunk]]] = deque()
 
-    def oldest() -> Parsed:
+    def oldest() -> ParsedPart:
         position, part, parsing = ahead.popleft()
-        with naming(files[position], settings.options.encoding):
+        with naming_errors(files[position], settings.options.encoding):
             chunk = parsing.result()
-        return Parsed(position, part, chunk, min(1.0, (bytes_before[position] + part.consumed) / bytes_before[-1]))
+        return ParsedPart(position, part, chunk, min(1.0, (bytes_before[position] + part.consumed) / bytes_before[-1]))
 
     with ThreadPoolExecutor(threads, "parse") as pool:
         for position, file in enumerate(files):
@@ -76,14 +76,14 @@ def files_with_content(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 
 def find_format(file: SourceFile, options: FileOptions) -> Format:
-    with naming(file, options.encoding):
+    with naming_errors(file, options.encoding):
         return "parquet" if isinstance(file, InMemoryTable) else detect_format(file, options)
 
 
 def _parts(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     """Yield a file's parts, not yet parsed, from the reader of its format."""
     format = find_format(file, settings.options)
-    with naming(file, settings.options.encoding):
+    with naming_errors(file, settings.options.encoding):
         match format:
             case "csv":
                 yield from read_delimited(file, settings)
@@ -124,7 +124,7 @@ def _parse(part: Part, file: SourceFile, settings: ReadSettings) -> Chunk:
 
 
 @contextmanager
-def naming(file: SourceFile, encoding: str) -> Iterator[None]:
+def naming_errors(file: SourceFile, encoding: str) -> Iterator[None]:
     """Turn every failure to read into a one-line error that names the file, and the line where that is known."""
     name = quoted(file.name, 200)
     try:

@@ -21,7 +21,7 @@ from shardfit.messages.sparse import FEATURES, SparseColumn
 MAX_BATCH_CELLS = 1 << 27
 
 
-def most_shard_rows(row_cells: int) -> int:
+def max_shard_rows(row_cells: int) -> int:
     """Return the most rows that a shard may have, when each row holds `row_cells` cells."""
     return max(1, min(1 << 18, (1 << 23) // max(row_cells, 1)))  # a model with no split reads no column
 
@@ -32,7 +32,7 @@ def default_shard_rows(schema: Schema) -> int:
     Large data is cut into a multiple of 24 shards, which 2, 3, 4, 6, 8 or 12 workers share evenly.
     """
     row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // max(schema.rows, 1)
-    most = most_shard_rows(row_cells)
+    most = max_shard_rows(row_cells)
     shards = 24 * max(math.ceil(schema.rows / (24 * most)), 1)
     return max(math.ceil(schema.rows / shards), min(1 << 15, most))
 

@@ -47,7 +47,7 @@ class Parameter:
                 return np.empty(shape, self.value.dtype)
         if values.shape != shape:
             raise InvalidInputError(f"key {quoted(key)} needs the shape {list(shape)}, not {list(values.shape)}")
-        return typed(key, values, self.value.dtype.name)
+        return as_dtype(key, values, self.value.dtype.name)
 
     def update(self, total: Array | RowSparse, step: Step) -> None:
         """Apply `step` to a round's sum. A row-sparse sum changes only its rows of the value and of the state."""
@@ -64,7 +64,7 @@ class Parameter:
             self.state[name] = _with_rows(whole, rows, array)
 
 
-def typed(key: str, values: Array, dtype: str) -> Array:
+def as_dtype(key: str, values: Array, dtype: str) -> Array:
     """Return the values in `dtype`. Numbers from JSON are converted. Refuse any other dtype, NaN and infinities."""
     if isinstance(values, Untyped):
         if dtype == "int64" and values.dtype != dtype:
@@ -86,7 +86,7 @@ def first_value(key: str, values: Array, dtype: str | None) -> Array:
         raise InvalidInputError(f"key {quoted(key)}: use {', '.join(get_args(DType))}, not {values.dtype}")
     if values.nbytes > MAX_TENSOR_BYTES:
         raise TooLargeError(f"key {quoted(key)} is over the limit of {MAX_TENSOR_BYTES:,} bytes")
-    return typed(key, values, dtype or ("float64" if isinstance(values, Untyped) else values.dtype.name))
+    return as_dtype(key, values, dtype or ("float64" if isinstance(values, Untyped) else values.dtype.name))
 
 
 def digest_of(values: Array) -> str:

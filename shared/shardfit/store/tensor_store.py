@@ -28,7 +28,7 @@ from shardfit.messages.stores import (
     StoreSettings,
 )
 from shardfit.store.optimizers import State, optimize
-from shardfit.store.parameter import Parameter, digest_of, first_value, typed
+from shardfit.store.parameter import Parameter, as_dtype, digest_of, first_value
 from shardfit.store.rounds import Push, VersionedStore
 from shardfit.store.row_sparse import RowSparse, add_in_order
 from shardfit.store.sequences import Sequences
@@ -217,7 +217,7 @@ class TensorStore:
             return parameter.check_push(key, values, rows)
         if not values.ndim or not values.size:
             raise InvalidInputError(f"with summed, key {quoted(key)} needs a list of values")
-        values = typed(key, values, parameter.value.dtype.name)
+        values = as_dtype(key, values, parameter.value.dtype.name)
         with np.errstate(over="ignore"):
             return parameter.check_push(key, values.sum(axis=0, keepdims=True).reshape(values.shape[1:]), rows)
 

@@ -9,7 +9,7 @@ from shardfit.messages.streams import MAX_STAGED, Answers, Batch, Refusal
 from shardfit.streams.batches import ExampleBatch, open_batch
 
 
-class Host:
+class StreamHost:
     """A stream's learner, resumed from a model. `weight` is the key of a row's importance."""
 
     def __init__(self, model: Model, weight: str | None) -> None:

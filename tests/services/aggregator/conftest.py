@@ -34,7 +34,7 @@ def workers():
 def join(workers, *names, memory_bytes=0):
     for name in names:
         url = f"http://{name}.invalid"
-        workers.hear(WorkerInfo(id=name, url=url, release=__version__, cpu="", memory_bytes=memory_bytes))
+        workers.on_heartbeat(WorkerInfo(id=name, url=url, release=__version__, cpu="", memory_bytes=memory_bytes))
 
 
 async def until(condition):

@@ -11,7 +11,7 @@ import pytest
 
 import shardfit
 from shardfit.sklearn import BoostingRegressor, LinearRegressor
-from tests.support.processes import run
+from tests.support.commands import run
 
 EXACT = {"n_estimators": 1, "learning_rate": 1, "reg_lambda": 0}  # one tree that gives each group its mean
 SETTINGS = {"gbt": EXACT, "forest": {"n_estimators": 2, "bootstrap": False}, "linear": {"C": 1e6}}

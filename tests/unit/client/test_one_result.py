@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score, log_loss, mean_pinball_loss, roc_auc_score
 
 import shardfit
 from shardfit.sklearn import BoostingClassifier
+from tests.support.commands import run
 from tests.support.data import customers_for, fit, write_csv
-from tests.support.processes import run
 
 FRAME = pd.DataFrame(customers_for("churn", 600, finite=True))
 WEIGHTS = np.arange(600) % 4

@@ -8,7 +8,7 @@ import pytest
 
 import shardfit
 import shardfit.sklearn
-from tests.support.processes import ROOT
+from tests.support.commands import ROOT
 
 STORED = ROOT / "tests/stored/28190f2"
 PUBLIC = {"shardfit": shardfit.__all__, "shardfit.sklearn": shardfit.sklearn.__all__}

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import ROOT, run
+from tests.support.commands import ROOT, run
 
 SCRIPT = """
 from shardfit.learners.scorer import Scorer

@@ -13,7 +13,7 @@ from shardfit.store.tensor_store import TensorStore
 from shardfit_aggregator.stores import log as store_log
 from shardfit_aggregator.stores.service import Stores
 from shardfit_service.storage.documents import Records
-from shardfit_service.storage.snapshot_log import Place
+from shardfit_service.storage.snapshot_log import LogFolder
 
 RANKS, PUSHES = 3, 12
 
@@ -29,7 +29,7 @@ class Host:
 
     def start(self):
         self.records = Records(self.folder, "aggregator")
-        self.stores = Stores(Place("store", self.folder, self.records), 1 << 20)
+        self.stores = Stores(LogFolder("store", self.folder, self.records), 1 << 20)
 
     def restart(self):
         self.records.close()

@@ -23,7 +23,7 @@ from shardfit.messages.stores import (
     PushPullRequest,
     PushRequest,
 )
-from shardfit.store.parameter import first_value, typed
+from shardfit.store.parameter import as_dtype, first_value
 from shardfit.store.row_sparse import RowSparse
 
 T = TypeVar("T")
@@ -151,7 +151,7 @@ class Rank:
         tensors = {key: value.values if isinstance(value, RowSparse) else value for key, value in values.items()}
         fields = {
             "values": {
-                key: typed(key, tensor, self._keys[key].dtype) if isinstance(tensor, Untyped) else tensor
+                key: as_dtype(key, tensor, self._keys[key].dtype) if isinstance(tensor, Untyped) else tensor
                 for key, tensor in tensors.items()
             },
             "rows": {key: value.rows for key, value in values.items() if isinstance(value, RowSparse)},

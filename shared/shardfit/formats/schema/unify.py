@@ -11,7 +11,7 @@ from shardfit.formats.cells.casting import marker_numbers
 from shardfit.formats.cells.names import find_column
 from shardfit.formats.chunks import Chunk, ReadSettings
 from shardfit.formats.io.sources import SourceFile
-from shardfit.formats.reading import Parsed, files_with_content, parse_files
+from shardfit.formats.reading import ParsedPart, files_with_content, parse_files
 from shardfit.formats.schema.rules import FileRules, combine_rules
 from shardfit.formats.where.filter import Where, skip_folders
 from shardfit.messages.codec import Message
@@ -202,7 +202,7 @@ def _describe_entries(column: ColumnInfo, summaries: Sequence[FileSummary]) -> N
 
 
 def summarize(
-    files: Sequence[SourceFile], settings: ReadSettings, seen: Callable[[Parsed], None], where: Where | None = None
+    files: Sequence[SourceFile], settings: ReadSettings, seen: Callable[[ParsedPart], None], where: Where | None = None
 ) -> Schema:
     """Read the files once and return their schema. Each chunk is passed to `seen`, and none is kept."""
     files = skip_folders(files_with_content(files), settings.options, where)

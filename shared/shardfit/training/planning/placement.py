@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from shardfit.formats.table import most_shard_rows
+from shardfit.formats.table import max_shard_rows
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.cluster import WorkerInfo
@@ -30,7 +30,7 @@ def cut_for_threads(plan: Plan, threads: int) -> Plan:
     """Return the plan with as few shards as keep all threads busy, unless its shards affect the learner's model."""
     if find_learner(plan.learner).depends_on_shards:
         return plan
-    most = most_shard_rows(math.ceil(plan.row_cells) + 1)
+    most = max_shard_rows(math.ceil(plan.row_cells) + 1)
     rows_by_role = {shard.role: shard.stop for shard in plan.shards}
     shards = []
     for role, rows in rows_by_role.items():

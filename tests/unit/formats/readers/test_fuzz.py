@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.commands import ROOT
 
 
 @pytest.mark.system

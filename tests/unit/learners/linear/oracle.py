@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import vowpalwabbit
 
 from shardfit.messages.streams import Batch, StreamSettings
-from shardfit.streams.host import Host
+from shardfit.streams.host import StreamHost
 from shardfit.streams.initial_model import open_model
 
 
@@ -43,7 +43,7 @@ def ask_vowpal_wabbit(lines, flags, then=None):
 
 
 def open_host(start=None, classes=None, columns=None, label=None, **params):
-    return Host(*open_model(StreamSettings(params=params, classes=classes, columns=columns, label=label), start))
+    return StreamHost(*open_model(StreamSettings(params=params, classes=classes, columns=columns, label=label), start))
 
 
 def batch_of(content, form="vw", **options):

@@ -16,8 +16,8 @@ import xgboost
 
 from shardfit.learners.exporting import export_model
 from shardfit.learners.scorer import Scorer
+from tests.support.commands import ROOT
 from tests.support.data import all_rows, customers_for, fit, predict, read_table, table_of, write_libsvm
-from tests.support.processes import ROOT
 
 MODELS = {
     "two classes": ("churn", {}),
