@@ -140,7 +140,7 @@ async def test_every_way_in_gives_one_prediction_for_each_row_and_the_same(share
         predict_here(
             PredictArgs(saved, str(files[0]), ReadOptions(), None), Layout(decision=True), str(tmp_path / "out.csv")
         )
-        found["the command"] = pd.read_csv(tmp_path / "out.csv", float_precision="round_trip")["decision"]
+        found["the command"] = pl.read_csv(tmp_path / "out.csv")["decision"]
         for name, rows in {"frame": new, "file": files[random.integers(len(files))]}.items():
             out = shared_cluster.results / f"{model.id}-{name}"
             client.score(model, rows, str(out), format="parquet", decision=True).wait(progress=False)
