@@ -139,7 +139,7 @@ def test_the_aggregator_resumes_behind_its_workers_who_keep_their_bins(cluster, 
 def test_a_single_job_goes_on_from_its_checkpoint(cluster, source, expected, victim):
     cluster.start(workers=1)
     job = cluster.submit(cluster.upload(source), "single", **SPEC)
-    for step in range(MIDDLE, MIDDLE + 12, 3):  # each pause makes a bulletin due
+    for step in range(MIDDLE, MIDDLE + 12, 3):  # each pause makes a progress report due
         cluster.gate.write_text(str(step))
         await_gate(cluster, step)
         cluster.http.get(f"/v1/jobs/{job}?wait=0.5")
@@ -149,9 +149,9 @@ def test_a_single_job_goes_on_from_its_checkpoint(cluster, source, expected, vic
         wait_for(lambda: cluster.job(job)["detail"] == "waiting for a worker", "the reason")
         for reached in cluster.folder.glob(f"{faulty.REACHED} *"):
             reached.unlink()
-        cluster.gate.write_text("0")  # which stops the heir wherever it begins
+        cluster.gate.write_text("0")  # which stops the next worker wherever it begins
         cluster.add_workers(1)
-        (reached,) = wait_for(lambda: [*cluster.folder.glob(f"{faulty.REACHED} *")], "an heir")
+        (reached,) = wait_for(lambda: [*cluster.folder.glob(f"{faulty.REACHED} *")], "the next worker")
         assert int(reached.name.split()[-1]) >= MIDDLE
     else:
         kill(cluster.aggregator)

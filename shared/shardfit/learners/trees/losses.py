@@ -4,6 +4,8 @@ To add a loss, write a subclass of `BoostingLoss` in this file and decorate it w
 model file, both halves of training and the predictor find it in `LOSSES`, and the exports follow from its link.
 `SquaredError` is the shortest example. `TweedieDeviance` shows a parameter, a link and a check of the labels.
 A loss with a new parameter trains at once, but `shardfit.sklearn` spells out its keywords and needs it added there.
+To finish, run `make openapi`, list the loss in docs/trees.md, and give its formula to `FORMULAS` in
+tests/unit/learners/trees/test_losses.py, which checks its derivatives.
 
 Validating settings and loading a model import this module, and must not load numba. So each kernel is a plain function
 that is compiled on first use, and whatever needs numba is imported inside the method that uses it.
@@ -79,6 +81,9 @@ class BoostingLoss(ABC):
 
         `margins`, `targets` and `weights` are float64[rows]. The outputs are `grad_hess`, which is float64[2 * rows]
         of gradient, hessian, gradient and so on, and `losses`, which is float64[rows]. Both include the row's weight.
+
+        For gradients, use `exp` and `log` from `shardfit.compute.numerics`, since those of `math` vary by platform.
+        A hessian may be 0: rounding raises it to the least positive amount.
         """
 
     @classmethod

@@ -9,7 +9,7 @@ A job begins with two rounds:
   2. `_choose_bins` sends `binning` and the first `tree_batch`. Shards bin their rows, compute gradients, and send
      only how large those are (`TreeShard.gradient_stats`).
 
-Then each iteration of boosting, or each batch of a forest's trees, goes through these:
+Then each iteration of boosting, or each batch of a forest's trees, goes through these stages:
 
   3. `update` chooses fixed-point `scales` from the gradients' size. If they have changed, as they do at first, it
      sends them with a `histogram_request` for the roots. Shards round their gradients to integers, and sum them by
@@ -22,9 +22,9 @@ Then each iteration of boosting, or each batch of a forest's trees, goes through
   6. `_keep_trees` sends the last `splits`, the `leaves`, the next `tree_batch` and a request for its roots. Shards add
      the leaves to their margins and compute new gradients (`BoostingLoss.compute_gradients`). They answer with metric
      sums, the gradients' size and the roots' histograms. `_report_iteration` reports the metrics and may stop early.
-     Otherwise the scales usually still fit, so round 3 is skipped and the job goes on at 4.
+     Otherwise the scales usually still fit, so stage 3 is skipped and the job goes on at 4.
 
-After the last iteration, step 6 asks for no histograms. Shards then send every metric (`TreeShard.measure`), and
+After the last iteration, stage 6 asks for no histograms. Shards then send every metric (`TreeShard.measure`), and
 `_finish_model` returns the `Ensemble`.
 """
 

@@ -26,7 +26,7 @@ class Loss(Message):
 
     name: LossName
     shape: float = 0.0
-    """Huber's slope, the quantile, or Tweedie's power."""
+    """The value of the loss's own setting, such as `huber_slope`, or 0 if it has none."""
 
     def load(self) -> BoostingLoss:
         return LOSSES[self.name](self.shape)
