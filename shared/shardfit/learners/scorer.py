@@ -9,7 +9,7 @@ from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
 from shardfit.formats.cells.casting import MISSING_MARKERS
 from shardfit.formats.chunks import Chunk
-from shardfit.formats.readers.json_rows import Records, read_fields, read_hashed, read_indexed, with_known_keys
+from shardfit.formats.readers.json_rows import FieldReader, Records, read_hashed, read_indexed, with_known_keys
 from shardfit.learners.conversion import Conversion, read_settings_for
 from shardfit.learners.examples import read_examples
 from shardfit.learners.metrics import MetricEvaluator, inverse_link, pick_classes, summarize
@@ -50,8 +50,8 @@ class Scorer:
         if self.threshold is not None and not self.has_probabilities:
             raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
         self._conversion = Conversion(model.task, model.parameters)
-        self._record_settings = read_settings_for(
-            model.task, self.inputs if model.task.is_table else [_BASE], ReadOptions()
+        self._field_reader = FieldReader(
+            read_settings_for(model.task, self.inputs if model.task.is_table else [_BASE], ReadOptions())
         )
         categorical = [one.name for one in self.inputs if one.kind == "categorical"]
         self._category_tests = {name: model.parameters.category_test(name) for name in categorical}
@@ -183,7 +183,7 @@ class Scorer:
             chunk.put(FEATURES, read_indexed(records), "sparse")
             return chunk
         if not self.task.is_table:
-            chunk = read_fields(records, self._record_settings)
+            chunk = self._field_reader.read(records)
             chunk.put(FEATURES, read_hashed(records, {self.task.label.name, "weight", BASE, TAG}), "hashed")
             return chunk
         records = with_known_keys(records, [feature.name for feature in self.inputs])
@@ -193,7 +193,7 @@ class Scorer:
                     raise RowError(
                         row, f"{quoted(feature.name)} is absent, and the model uses it: send null if it is missing"
                     )
-        return read_fields(records, self._record_settings)
+        return self._field_reader.read(records)
 
     def typed_classes(self) -> list[str | bool | int | float]:
         """Return the classes as the label column held them: as text, booleans or numbers."""

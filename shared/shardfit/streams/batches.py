@@ -10,7 +10,7 @@ from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.byte_ranges import LineError, TextPart
-from shardfit.formats.readers.json_rows import Records, read_fields, read_hashed, with_known_keys
+from shardfit.formats.readers.json_rows import FieldReader, Records, read_hashed, with_known_keys
 from shardfit.formats.readers.vw import parse_vw
 from shardfit.learners.conversion import read_settings_for
 from shardfit.learners.features import sparse_features
@@ -21,7 +21,7 @@ from shardfit.messages.rows import Rows, as_numbers
 from shardfit.messages.sparse import BASE, FEATURES, TAG, SparseColumn
 from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
 
-_TAGS = ReadSettings(options=ReadOptions(), expected={TAG: "text"})
+_TAG_READER = FieldReader(ReadSettings(options=ReadOptions(), expected={TAG: "text"}))
 
 
 class ExampleBatch(ABC):
@@ -124,8 +124,8 @@ class _JsonBatch(ExampleBatch):
                     raise RowError(row, "it has none of the stream's columns")
         settings = read_settings_for(task, columns, ReadOptions())
         settings.trusts_cells = False
-        rows = read_fields(records, settings, {self._weight: 1} if self._weight else None).rows
-        rows.columns = read_fields(records, _TAGS).rows.columns | rows.columns
+        rows = FieldReader(settings).read(records, {self._weight: 1} if self._weight else None).rows
+        rows.columns = _TAG_READER.read(records).rows.columns | rows.columns
         if not task.is_table:
             rows.columns[FEATURES] = read_hashed(records, set(rows.columns))
         return rows

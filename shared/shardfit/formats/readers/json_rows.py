@@ -1,6 +1,7 @@
 """Rows that come as JSON objects, for a model or a stream that says what their keys mean."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,9 @@ from shardfit.formats.cells.casting import BadValueError
 from shardfit.formats.cells.names import match_names
 from shardfit.formats.cells.python_values import mixed_array
 from shardfit.formats.chunks import Chunk, ReadSettings
+from shardfit.formats.schema.column_plan import ColumnPlan
 from shardfit.formats.schema.source_plan import SourcePlan
-from shardfit.messages.datasets import Cell, ReadOptions
+from shardfit.messages.datasets import Cell, Kind, ReadOptions
 from shardfit.messages.rows import NumberColumn, as_numbers
 from shardfit.messages.sparse import FEATURES, HashNames, SparseColumn, index_of_name
 
@@ -23,11 +25,60 @@ _ONE_NUMERIC_COLUMN = ReadSettings(options=ReadOptions(), expected={FEATURES: "n
 Records = Sequence[Mapping[str, Cell]]
 
 
-def read_fields(records: Records, settings: ReadSettings, defaults: Mapping[str, Cell] | None = None) -> Chunk:
-    """Read the `expected` columns of the settings, as a file of these rows would be read. An absent key is missing."""
-    defaults = defaults or {}
-    cells = {name: [record.get(name, defaults.get(name)) for record in records] for name in settings.expected}
-    return _convert(cells, len(records), settings, lambda row, name: (row, name))
+class FieldReader:
+    """Reads the `expected` columns of the settings from records, as a file of the same rows would be read."""
+
+    def __init__(self, settings: ReadSettings) -> None:
+        self._settings = settings
+
+    def read(self, records: Records, defaults: Mapping[str, Cell] | None = None) -> Chunk:
+        """Return the records' columns. An absent key has its value in `defaults`, or else is missing."""
+        defaults = defaults or {}
+        names = self._settings.expected
+        cells = {name: [record.get(name, defaults.get(name)) for record in records] for name in names}
+        return self.convert(cells, len(records), lambda row, name: (row, name))
+
+    def convert(
+        self, cells: Mapping[str, list[Cell]], count: int, place: Callable[[int, str], tuple[int, str]]
+    ) -> Chunk:
+        """Convert lists of cells by column. `place` turns a cell's position and column into a message's row and key."""
+        chunk = Chunk.begin(count, list(cells))
+        arrays = {}
+        for name, values in cells.items():
+            if self._settings.expected[name] == "numeric" and _PLAIN_NUMBERS.issuperset(map(type, values)):
+                # As from their text, in a twentieth of the time.
+                chunk.put(name, NumberColumn(values=np.array(values, np.float64)), "numeric")
+            else:
+                arrays[name] = _as_array(values)
+        if any(_may_show_a_spelling(self._settings.expected[name], cells[name]) for name in arrays):
+            source = SourcePlan(list(arrays), arrays.__getitem__, self._settings, has_types=True)
+            plans = source.columns
+            chunk.notes += source.notes
+        else:
+            plans = [self._plans_by_rules[name] for name in arrays]
+        for plan in plans:
+            try:
+                chunk.put(plan.name, *plan.convert(arrays[plan.source], chunk.notes))
+            except BadValueError as error:
+                row, name = place(error.row, plan.name)
+                cause = error.cause.replace(quoted(plan.name), quoted(name), 1)
+                advice = ": write it like 2024-12-31" if plan.kind == "timestamp" else ""
+                raise RowError(row, cause + advice) from None
+        return chunk
+
+    @cached_property
+    def _plans_by_rules(self) -> dict[str, ColumnPlan]:
+        """The plans for rows that show no spelling of their own. Planning anew would double a one-row call's time."""
+        settings = self._settings.model_copy(update={"trusts_cells": False})
+        source = SourcePlan(list(settings.expected), lambda name: pa.nulls(0), settings, has_types=True)
+        return {plan.name: plan for plan in source.columns}
+
+
+def _may_show_a_spelling(kind: Kind, cells: list[Cell]) -> bool:
+    """Return whether the cells may hold a decimal mark, or a date other than one that begins with its year."""
+    if kind == "timestamp":
+        return any(isinstance(cell, str) and not cell[:4].isdigit() for cell in cells)
+    return kind == "numeric"
 
 
 def with_known_keys(records: Records, names: Sequence[str]) -> Records:
@@ -50,7 +101,11 @@ def read_indexed(records: Records) -> SparseColumn:
             raise RowError(row, 'it names no feature: LIBSVM\'s 7:0.5 is written {"f7": 0.5}')
         entries += [(row, *one) for one in indexed if one[0] < 2**32]
     cells = {FEATURES: [records[row][name] for row, _, name in entries]}
-    values = _convert(cells, len(entries), _ONE_NUMERIC_COLUMN, lambda at, _: entries[at][::2]).rows.columns[FEATURES]
+    values = (
+        FieldReader(_ONE_NUMERIC_COLUMN)
+        .convert(cells, len(entries), lambda at, _: entries[at][::2])
+        .rows.columns[FEATURES]
+    )
     rows, indices = np.array([entry[:2] for entry in entries], np.int64).reshape(-1, 2).T
     offsets = offsets_of(np.bincount(rows, minlength=len(records)))
     return SparseColumn(offsets=offsets, indices=indices.astype(np.uint32), values=as_numbers(values))
@@ -78,34 +133,6 @@ def read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
         namespaces=np.array([(namespace or " ").encode()[0] for namespace, _, _ in keys], np.uint8),
         names=[HashNames(hashes=hashes, offsets=offsets_of([*map(len, names)]), text=text)],
     )
-
-
-def _convert(
-    cells: Mapping[str, list[Cell]], count: int, settings: ReadSettings, place: Callable[[int, str], tuple[int, str]]
-) -> Chunk:
-    """Convert lists of cells by column. `place` turns a cell's position and column into a message's row and key."""
-    plain = {
-        name: values
-        for name, values in cells.items()
-        if settings.expected[name] == "numeric" and _PLAIN_NUMBERS.issuperset(map(type, values))
-    }
-    arrays = {name: _as_array(values) for name, values in cells.items() if name not in plain}
-    if arrays:
-        source = SourcePlan(list(arrays), arrays.__getitem__, settings, has_types=True)
-        plans, notes = source.columns, source.notes
-    else:
-        plans, notes = [], []
-    chunk = Chunk.begin(count, list(cells), notes)
-    for name, values in plain.items():  # as from their text, in a twentieth of the time
-        chunk.put(name, NumberColumn(values=np.array(values, np.float64)), "numeric")
-    for plan in plans:
-        try:
-            chunk.put(plan.name, *plan.convert(arrays[plan.source], chunk.notes))
-        except BadValueError as error:
-            row, name = place(error.row, plan.name)
-            cause = error.cause.replace(quoted(plan.name), quoted(name), 1)
-            raise RowError(row, cause + (": write it like 2024-12-31" if plan.kind == "timestamp" else "")) from None
-    return chunk
 
 
 def _as_array(cells: list[Cell]) -> pa.Array:
