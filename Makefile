@@ -15,8 +15,9 @@ demo: $(VENV)/.demo
 kernels: $(VENV)/.dev
 	$(BIN)/shardfit compile
 
+# Three processes on two cores, since tests of services spend a fifth of their time waiting.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not system"
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not system"
 
 # The longer tests. They need PyPI and npm, Docker Compose, kubectl, Chromium, iproute2 and Linux's namespaces.
 test-system: $(VENV)/.dev
