@@ -22,6 +22,7 @@ def point(cluster, name, model):
     return cluster.http.put(f"/v1/aliases/{name}", json={"model": model}).raise_for_status().json()
 
 
+@pytest.mark.system
 def test_repointing_under_load_fails_no_call_even_if_the_old_model_is_deleted_at_once(shared_cluster, models):
     cluster, done, answers = shared_cluster, threading.Event(), []
     expected = {

@@ -22,6 +22,7 @@ def in_process(source, spec):
     return train_locally(TrainingSpec(**spec), read_table(source))[0].to_bytes()
 
 
+@pytest.mark.system
 def test_one_two_and_three_workers_and_two_shard_sizes_give_the_in_process_model(processes, source):
     expected = [in_process(source, spec) for spec in SPECS]
     processes.start(workers=0)

@@ -171,6 +171,7 @@ def test_years_can_be_names(read):
     assert list(read("country,2019,2020\nDE,0.5,0.25\nFR,1,2\n")) == ["country", "2019", "2020"]
 
 
+@pytest.mark.system
 def test_what_comes_a_million_rows_down(read):
     top = "n,late,y\r\n" + "7,,1\r\n" * 1_000_000
     last = {name: values[-1] for name, values in read(top + "1.5,word,0\r\n").items()}

@@ -42,6 +42,7 @@ def draw_condition(draw, depth=0):
     return f"{draw.choice([column, column.upper(), chr(34) + column + chr(34)])} {draw.choice(forms)}"
 
 
+@pytest.mark.system
 def test_random_conditions_select_the_rows_that_sqlite_does(tmp_path):
     draw, rows = random.Random(0), []
     for part in (1, 2, 3, None):
