@@ -30,6 +30,14 @@ class Transient(Message):
     """A step that no shard needs once there is a later one, so a job keeps only the latest."""
 
 
+class Superseding(Message):
+    """A step that may say all that some steps just before it said, so that a job can forget those."""
+
+    def supersedes(self, earlier: Message) -> bool:
+        """Return whether a shard that applies this step may skip an earlier one, and every step between the two."""
+        raise NotImplementedError
+
+
 StoreArrays = Callable[[Sequence[Array]], list[Array]]
 """Hands arrays to the worker to hold. Returns read-only arrays of the same content, which may lie on disk."""
 
