@@ -53,7 +53,8 @@ class _Boosting(_Trees):
     gamma: float = 0.0
     min_child_weight: float = 1.0
     max_delta_step: float | None = None
-    subsample: float = 1.0
+    subsample: float | None = None
+    sampling_method: str = "auto"
     colsample_bytree: float = 1.0
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0

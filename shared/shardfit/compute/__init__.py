@@ -3,7 +3,8 @@
 arrays          NumPy arrays as fields of messages, and small helpers for offsets
 jit             the decorators that compile kernels, and a few machine instructions
 numerics        exp, log and random numbers that are the same on every platform
-threads         run the pieces of a kernel's work on several threads
+threads         a pool of threads, and Python functions that run on it
+team            kernels that run on all those threads, without Python
 lookup          a hash table that kernels can use
 kernel_cache    compiled kernels on disk
 fingerprints    the hashes by which that cache notices changed code

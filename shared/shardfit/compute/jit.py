@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import is_jitted, lower_builtin, type_callable
 
 from shardfit.compute.arrays import Array
@@ -38,19 +39,29 @@ def lean_kernel(function: Function) -> Function:
     return _compile_lazily(function, _nrt=False)
 
 
+def inner_kernel(function: Function) -> Function:
+    """As `lean_kernel`, for a function that only kernels call.
+
+    It is cached as part of its callers. It has no wrapper for Python, which would take longer to compile than most
+    loops do.
+    """
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, njit(error_model="numpy", **options)(function))
+
+
 def inlined(function: Function) -> Function:
     """Compile a helper into each kernel that calls it, which lets the loop around it vectorise."""
     return cast(Function, njit(inline="always", error_model="numpy")(function))
 
 
 def _compile_lazily(function: Function, **options: bool) -> Function:
-    dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if is_jitted(dispatcher):  # it is the plain function under NUMBA_DISABLE_JIT=1
         dispatcher._cache = KernelCache(dispatcher)
     return cast(Function, dispatcher)
 
 
-def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
+def instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
     """Return a decorator that makes kernels use the LLVM code from `emit` in place of a function's body.
 
     `returns` is the result's numba type, or a function from the arguments' types to it.
@@ -63,20 +74,21 @@ def _instruction(returns: Any, emit: Callable[..., Any]) -> Callable[[Function],
 
         type_callable(function)(lambda context: result_type)
         lower_builtin(function, types.VarArg(types.Any))(emit)
-        vars(function)["compiled_from"] = (_instruction, returns, emit)  # for the fingerprints of its callers
+        vars(function)["compiled_from"] = (instruction, returns, emit)  # for the fingerprints of its callers
         return function
 
     return register
 
 
-def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Emit the address of an element, given an instruction whose first arguments are a flat array and an index."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
 
 
 def _emit_add_pair(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     lanes = ir.VectorType(ir.IntType(64), 2)
-    address = builder.bitcast(_element_address(context, builder, signature, arguments), lanes.as_pointer())
+    address = builder.bitcast(element_address(context, builder, signature, arguments), lanes.as_pointer())
     addend = ir.Constant(lanes, ir.Undefined)
     for lane in range(2):
         addend = builder.insert_element(addend, arguments[2 + lane], _INT32(lane))
@@ -86,7 +98,7 @@ def _emit_add_pair(context: Any, builder: Any, signature: Any, arguments: Any) -
 
 def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     pointer = ir.IntType(8).as_pointer()
-    address = builder.bitcast(_element_address(context, builder, signature, arguments), pointer)
+    address = builder.bitcast(element_address(context, builder, signature, arguments), pointer)
     prototype = ir.FunctionType(ir.VoidType(), [pointer, _INT32, _INT32, _INT32])
     for_reading, every_cache_level, data_cache = _INT32(0), _INT32(3), _INT32(1)
     function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], prototype)
@@ -95,8 +107,24 @@ def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -
 
 
 def _emit_load_word(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    address = _element_address(context, builder, signature, arguments)
+    address = element_address(context, builder, signature, arguments)
     return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+
+def _emit_find_bytes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    lanes = ir.VectorType(ir.IntType(8), 64)
+    address = builder.bitcast(element_address(context, builder, signature, arguments), lanes.as_pointer())
+    byte = context.cast(builder, arguments[2], signature.args[2], types.uint8)
+    first = builder.insert_element(ir.Constant(lanes, ir.Undefined), byte, _INT32(0))
+    repeated = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT32, 64), None))
+    return builder.bitcast(builder.icmp_unsigned("==", builder.load(address, align=1), repeated), ir.IntType(64))
+
+
+def _emit_copy_bytes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    source = context.make_array(signature.args[2])(context, builder, arguments[2])
+    destination = element_address(context, builder, signature, arguments)
+    cgutils.raw_memcpy(builder, destination, builder.gep(source.data, [arguments[3]]), arguments[4], 1)
+    return context.get_dummy_value()
 
 
 def _emit_count_zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -116,42 +144,55 @@ def _emit_view(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     return view._getvalue()
 
 
-@_instruction(types.void, _emit_add_pair)
+@instruction(types.void, _emit_add_pair)
 def add_pair(array: Array, index: int, first: int, second: int) -> None:
     """Add to two neighbouring elements of a flat int64 array with one vector add."""
     array[index : index + 2] += (first, second)
 
 
-@_instruction(types.void, _emit_prefetch)
+@instruction(types.void, _emit_prefetch)
 def prefetch(array: Array, index: int) -> None:
     """Start loading an element of a flat array into the cache."""
 
 
-@_instruction(types.int64, _emit_load_word)
+@instruction(types.int64, _emit_load_word)
 def word_at(text: Array, position: int) -> int:
     """Return the eight bytes at a position as a little-endian int64."""
     return int.from_bytes(text[position : position + 8].tobytes(), "little", signed=True)
 
 
-@_instruction(types.int64, _emit_count_zeros)
+@instruction(types.uint64, _emit_find_bytes)
+def find_bytes(array: Array, position: int, byte: int) -> int:
+    """Return a uint64 with a 1 for each of the 64 bytes from `position` on that equals `byte`."""
+    word: int = np.packbits(array[position : position + 64] == byte, bitorder="little").view("<u8")[0]
+    return word
+
+
+@instruction(types.void, _emit_copy_bytes)
+def copy_bytes(destination: Array, to: int, source: Array, start: int, count: int) -> None:
+    """Copy bytes between two flat arrays with memcpy. numba's assignment of a slice goes one at a time."""
+    destination[to : to + count] = source[start : start + count]
+
+
+@instruction(types.int64, _emit_count_zeros)
 def lowest_bit(word: int) -> int:
     """Return the position of the lowest 1 in a 64-bit word, which must not be 0."""
     return (int(word) & -int(word)).bit_length() - 1
 
 
-@_instruction(types.int64, _emit_bitcast)
+@instruction(types.int64, _emit_bitcast)
 def bits_of(number: float) -> int:
     """Reinterpret a float64 as an int64."""
     return int(np.float64(number).view(np.int64))
 
 
-@_instruction(types.float64, _emit_bitcast)
+@instruction(types.float64, _emit_bitcast)
 def float_of(bits: int) -> float:
     """Reinterpret an int64 as a float64."""
     return float(np.int64(bits).view(np.float64))
 
 
-@_instruction(lambda address, size, element: element.dtype[::1], _emit_view)
+@instruction(lambda address, size, element: element.dtype[::1], _emit_view)
 def array_at(address: int, size: int, element: Any) -> Array:
     """Return a view of `size` elements at an address. The caller must keep that memory alive."""
     memory = (ctypes.c_char * (int(size) * np.dtype(element).itemsize)).from_address(int(address))

@@ -7,14 +7,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import pairwise
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from typing import TypeVar
 
 import numpy as np
-
-from shardfit.compute.arrays import Array
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -99,15 +97,20 @@ def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece], cost: 
     return [results[number] for number in range(len(pieces))]
 
 
-def even_runs(costs: Array, each: int = 1) -> list[slice]:
-    """Cut items into consecutive runs of about equal cost, given each item's cost in nanoseconds.
+@contextmanager
+def lend_threads(serve: Callable[[int], None], cost: float) -> Iterator[int]:
+    """Have each of the pool's other threads call `serve` with its number, from 1. Yield the number of threads in all.
 
-    Return up to `each` runs for each thread, or a single run if all the work is cheap.
+    The block must make those calls return, and `in_parallel` has one thread within it. `cost` is as there.
     """
-    threads = count_threads()
-    runs = 1 if threads == 1 else min(each * threads, int(costs.sum()) // _MIN_COST)
-    if runs < 2:
-        return [slice(0, len(costs))]
-    reached = np.cumsum(costs)
-    cuts = np.searchsorted(reached - costs / 2, reached[-1] * np.arange(1, runs) / runs).tolist()
-    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(costs)]) if start < stop]
+    count, tasks = _pool.get()
+    if tasks is None or cost < 2 * _MIN_COST:
+        yield 1
+        return
+    for thread in range(1, count):
+        tasks.put(partial(serve, thread))
+    token = _pool.set((1, None))
+    try:
+        yield count
+    finally:
+        _pool.reset(token)

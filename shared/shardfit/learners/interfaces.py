@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.learners.parameters import Export, Parameters, Predictor, refuse_export
@@ -90,6 +90,18 @@ class UpdateHalf(Protocol):
 
     def restore(self, saved: Any) -> None:
         """Continue from what `save` returned. It is called on a new half of the same plan."""
+
+
+LoadShards = Callable[[], Sequence[Any]]
+"""Returns all of a job's shards, with the latest step applied."""
+
+
+@runtime_checkable
+class UsesLocalShards(Protocol):
+    """An update half that saves rounds when the shards are in its process, by working on them itself."""
+
+    def use_local_shards(self, load_shards: LoadShards) -> None:
+        """Keep the means to reach the shards. An update's step must still rebuild what it did to them."""
 
 
 Reread = Callable[[Array], Rows]

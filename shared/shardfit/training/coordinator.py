@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from shardfit.errors import ConflictError
-from shardfit.learners.interfaces import Transient, UpdateHalf
+from shardfit.learners.interfaces import LoadShards, Transient, UpdateHalf, UsesLocalShards
 from shardfit.learners.model import Model
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
@@ -120,6 +120,11 @@ class Coordinator(JobRecord):
     def parameters(self) -> Parameters | None:
         latest = self.store.pull(STEP_KEY)
         return latest if isinstance(latest, Parameters) else None
+
+    def use_local_shards(self, load_shards: LoadShards) -> None:
+        """Tell the update half, if it can make use of that, that all the shards are in this process."""
+        if isinstance(self._update_half, UsesLocalShards):
+            self._update_half.use_local_shards(load_shards)
 
     def close(self) -> None:
         """Drop the store. It refers back to this object, which would keep both until a garbage collection."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import fmean
 
+from shardfit.learners.interfaces import LoadShards, UsesLocalShards
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
@@ -32,7 +33,13 @@ class CrossValidation:
         self._folds: list[Metrics] = []
         self._best_iterations: list[int] = []
         self._folds_by_warning: dict[str, list[int]] = {}
+        self._load_shards: LoadShards | None = None
         self._begin_run()
+
+    def use_local_shards(self, load_shards: LoadShards) -> None:
+        self._load_shards = load_shards
+        if isinstance(self._half, UsesLocalShards):
+            self._half.use_local_shards(load_shards)
 
     def first_step(self) -> NextRun:
         return self._run
@@ -80,6 +87,8 @@ class CrossValidation:
         if len(self._best_iterations) == self._plan.folds:
             self._run.params = self._learner.settings(**self._plan.params).after_folds(self._best_iterations)
         self._half = self._learner.update_half(plan_of_run(self._plan, self._run))
+        if self._load_shards:
+            self.use_local_shards(self._load_shards)
         self._has_begun = False
         self._copied_iterations = 0
 

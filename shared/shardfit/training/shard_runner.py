@@ -25,6 +25,7 @@ class _HeldShard:
     shard: Shard
     run_start: int  # the step at which its cross-validation run began; 0 without cross-validation
     next_step: int  # the first step that it has not applied
+    is_ahead: bool = False  # the update half has worked on it since its latest step
 
 
 class ShardRunner:
@@ -66,8 +67,9 @@ class ShardRunner:
             self._steps.pop()
         self._switch_to_latest_run(0)
         for held in self._held.values():
-            if held.next_step > len(self._steps):
+            if held.next_step > len(self._steps) or held.is_ahead:
                 held.shard.rewind()
+                held.is_ahead = False
                 held.next_step = held.run_start
                 self._rewound += 1
 
@@ -104,6 +106,13 @@ class ShardRunner:
         request.result = result
         return request
 
+    def lend_shards(self) -> list[Shard]:
+        """Return the leased shards, for an update half in this process to work on."""
+        shards = [self._catch_up(number) for number in self._leased]
+        for held in self._held.values():
+            held.is_ahead = True
+        return shards
+
     def _switch_to_latest_run(self, since: int) -> None:
         """Begin the last cross-validation run that a step from `since` on announces. Earlier runs no longer matter."""
         for number in reversed(range(since, len(self._steps))):
@@ -138,6 +147,7 @@ class ShardRunner:
             if not isinstance(step, DroppedStep):
                 held.shard.apply(step)
             held.next_step += 1
+            held.is_ahead = False
         return held.shard
 
 

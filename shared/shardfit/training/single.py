@@ -20,6 +20,7 @@ class SingleWorkerRunner:
         self.coordinator = coordinator
         self._runner = runner
         runner.rewind_to(coordinator.version)
+        coordinator.use_local_shards(runner.lend_shards)
         self._request = runner.pull_request()
         coordinator.leases.assign([self._request.worker])
         self._reported_steps = 0

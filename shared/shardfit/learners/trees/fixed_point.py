@@ -5,67 +5,107 @@ from a saved one rounds as an unbroken one would.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import bits_of, float_of, kernel, unsigned
+from shardfit.compute.jit import bits_of, float_of, inlined, lean_kernel, unsigned
 from shardfit.compute.numerics import fixed_point_exponent
+from shardfit.learners.trees.statistics import GradientSizes
 from shardfit.learners.trees.steps import Scales
-from shardfit.stats.exact_sums import exact_sum
-from shardfit.stats.results import ExactSum, MetricSums
 
-_EXPONENTS = 2048
+# A code is a tree, then a bit that is 1 for hessians, then a float's exponent and the first two bits of its mantissa.
+_MANTISSA_BITS = 2
+_SIZE_BITS = 11 + _MANTISSA_BITS
+_SIZES = 1 << _SIZE_BITS
+_DROPPED_BITS = 52 - _MANTISSA_BITS
+
 _SLACK_BITS = 3  # scales move in steps of this many bits, so that the previous trees' nearly always serves
 
 
-def quantize_gradients(grad_hess: Array, scales: Scales) -> dict[str, ExactSum]:
-    """Scale and round float64[..., 2] of gradients and hessians to int64, in place.
+class SizeBounds(NamedTuple):
+    """Upper bounds on sums over all rows and trees, each at most twice the truth, or four times for squares."""
 
-    Return upper bounds on the sums of the floats' magnitudes and of the squared gradients. They hold whether or not the
-    scales fit.
-    """
-    counts = np.zeros((2, _EXPONENTS), np.int64)
-    flat = grad_hess.reshape(-1)
-    _count_exponents(flat, counts)
-    _round_to_integers(flat.view(np.int64), math.ldexp(1.0, scales.gradient), math.ldexp(1.0, scales.hessian))
-    present = (counts[0] + counts[1]).nonzero()[0]
-    counts = counts[:, present]
-    above = present - 1022  # the power of two just above a float of each exponent
-    return {
-        "gradient": exact_sum(np.ldexp(counts[0], above)),
-        "hessian": exact_sum(np.ldexp(counts[1], above)),
-        "squared_gradient": exact_sum(np.ldexp(counts[0], np.clip(2 * above, -1100, 960))),
-    }
+    gradient: float
+    hessian: float
+    squared_gradient: float
 
+    @classmethod
+    def of(cls, sizes: GradientSizes) -> "SizeBounds":
+        above = (sizes.codes % _SIZES >> _MANTISSA_BITS) - 1022  # the power of two just above a float of each exponent
+        is_hessian = sizes.codes & _SIZES > 0
+        terms = np.ldexp(sizes.counts, above)
+        squares = np.ldexp(sizes.counts, np.minimum(2 * above, 960))
+        parts = terms[~is_hessian], terms[is_hessian], squares[~is_hessian]
+        return cls(*(math.fsum(part.tolist()) for part in parts))
 
-def choose_scales(metric_sums: MetricSums, headroom: float) -> Scales:
-    """Return scales at which no sum can overflow, even if each row counts `headroom` times."""
-    exponents = (fixed_point_exponent(headroom * float(metric_sums.errors[name])) for name in ("gradient", "hessian"))
-    gradient, hessian = (exponent - exponent % _SLACK_BITS for exponent in exponents)
-    return Scales(gradient=gradient, hessian=hessian)
+    def choose_scales(self, headroom: float) -> Scales:
+        """Return scales at which no sum can overflow, even if each row counts `headroom` times."""
+        exponents = (fixed_point_exponent(headroom * bound) for bound in (self.gradient, self.hessian))
+        gradient, hessian = (exponent - exponent % _SLACK_BITS for exponent in exponents)
+        return Scales(gradient=gradient, hessian=hessian)
 
-
-def estimate_noise(metric_sums: MetricSums) -> float:
-    """Return what a split gains on average by chance: roughly, the sum of squared gradients over that of hessians."""
-    # A float lies below its next power of two by 0.72 on average, and its square by 0.54.
-    return 0.75 * float(metric_sums.errors["squared_gradient"]) / float(metric_sums.errors["hessian"])
+    def estimate_noise(self) -> float:
+        """Return what a split gains on average by chance: roughly, the sum of squared gradients over the hessians'."""
+        # A float lies below its next power of two by 0.72 on average, and its square by 0.54.
+        return 0.75 * self.squared_gradient / self.hessian
 
 
-@kernel
-def _count_exponents(grad_hess: Array, counts: Array) -> None:
-    """Count the gradients and the hessians by their float64 exponent, into int64[2, _EXPONENTS]."""
-    for row in range(grad_hess.size // 2):
-        counts[0, unsigned((bits_of(grad_hess[unsigned(2 * row)]) >> 52) & 0x7FF)] += 1
-        counts[1, unsigned((bits_of(grad_hess[unsigned(2 * row + 1)]) >> 52) & 0x7FF)] += 1
+def count_sizes(grad_hess: Array) -> GradientSizes:
+    """Count float64[trees, rows, 2] of gradients and hessians by their size."""
+    trees, n_rows, _ = grad_hess.shape
+    found = np.empty((2, 2 * trees * min(n_rows, _SIZES)), np.int64)
+    n_found = _count_sizes(grad_hess.reshape(trees, -1), np.zeros(2 * _SIZES, np.int32), found)
+    return GradientSizes.of_arrays(*found[:, :n_found].copy())
 
 
-@kernel
+def sizes_of_tree(sizes: GradientSizes, tree: int, of_hessians: bool) -> tuple[Array, Array]:
+    """Return the sizes that one tree's gradients or hessians have, ascending and to within 12%, and their counts."""
+    first = (2 * tree + of_hessians) * _SIZES
+    own = slice(*sizes.codes.searchsorted([first, first + _SIZES]))
+    middles = (2 * (sizes.codes[own] - first) + 1) << (_DROPPED_BITS - 1)
+    return middles.view(np.float64), sizes.counts[own]
+
+
+def round_in_place(grad_hess: Array, scales: Scales) -> Array:
+    """Scale and round gradients and hessians, float64[trees, rows, 2]. Return them as int64[trees, 2 * rows]."""
+    fixed = grad_hess.view(np.int64).reshape(len(grad_hess), -1)
+    _round_to_integers(fixed.reshape(-1), *scales.factors)
+    return fixed
+
+
+@inlined
+def round_gradient(scaled: float) -> int:
+    return int(np.int64(np.rint(min(max(scaled, -(2.0**62)), 2.0**62))))
+
+
+@inlined
+def round_hessian(scaled: float) -> int:
+    """Round to at least 1, so that a bin is empty exactly when its hessian is 0, and no leaf divides by 0."""
+    return int(np.int64(np.rint(min(max(scaled, 1.0), 2.0**62))))
+
+
+@lean_kernel
+def _count_sizes(grad_hess: Array, counts: Array, found: Array) -> int:
+    """Write the codes that occur, and their counts, to the two rows of `found`. Return how many there are."""
+    n_found = 0
+    for tree in range(len(grad_hess)):
+        pairs = grad_hess[tree]
+        for row in range(pairs.size // 2):
+            counts[unsigned((bits_of(pairs[unsigned(2 * row)]) >> _DROPPED_BITS) & (_SIZES - 1))] += 1
+            counts[unsigned((bits_of(pairs[unsigned(2 * row + 1)]) >> _DROPPED_BITS) & (_SIZES - 1) | _SIZES)] += 1
+        for code in range(counts.size):
+            if counts[code]:
+                found[0, n_found], found[1, n_found] = tree * counts.size + code, counts[code]
+                counts[code] = 0
+                n_found += 1
+    return n_found
+
+
+@lean_kernel
 def _round_to_integers(grad_hess: Array, gradient_scale: float, hessian_scale: float) -> None:
     """Replace each float with its scaled integer. `grad_hess` is an int64 view of the floats."""
     for row in range(grad_hess.size // 2):
-        gradient = float_of(grad_hess[unsigned(2 * row)]) * gradient_scale
-        hessian = float_of(grad_hess[unsigned(2 * row + 1)]) * hessian_scale
-        grad_hess[unsigned(2 * row)] = np.int64(np.rint(min(max(gradient, -(2.0**62)), 2.0**62)))
-        # At least 1, so a bin is empty exactly when its hessian is 0, and no leaf divides by 0.
-        grad_hess[unsigned(2 * row + 1)] = np.int64(np.rint(min(max(hessian, 1.0), 2.0**62)))
+        grad_hess[unsigned(2 * row)] = round_gradient(float_of(grad_hess[unsigned(2 * row)]) * gradient_scale)
+        grad_hess[unsigned(2 * row + 1)] = round_hessian(float_of(grad_hess[unsigned(2 * row + 1)]) * hessian_scale)

@@ -23,6 +23,7 @@ FOR_BOOSTING = advise(
         "use reg_lambda": "lambda lambda_l2 l2_regularization",
         "use reg_alpha for the L1 penalty, or quantile_alpha or huber_slope for those losses": "alpha",
         "use subsample": "bagging_fraction max_samples",
+        "use sampling_method=gradient_based, and subsample for its share": "data_sample_strategy top_rate other_rate",
         "use colsample_bytree": "feature_fraction",
         "use colsample_bynode": "feature_fraction_bynode max_features",
         "use min_child_weight, which sums hessians": (

@@ -7,7 +7,8 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import kernel, signed
-from shardfit.compute.numerics import derive_seed, hash_to_unit, mix_one, unit_of
+from shardfit.compute.numerics import derive_seed, hash_to_unit, mix, mix_one, unit_of
+from shardfit.learners.trees.steps import TreeBatch
 
 MAX_SAMPLE_COUNT = 16  # of one row; Poisson would exceed it once in 1e15
 _FEW = 16  # up to this many features are sorted as they are drawn
@@ -21,6 +22,16 @@ def poisson_cdf(rate: float) -> Array:
 def draw_rows(seed: int, tree: int, row_ids: Array, sample_count_cdf: Array) -> Array:
     """Return uint8[rows]: how often the tree draws each row."""
     return _invert_cdf(hash_to_unit(derive_seed(seed, "rows", tree), row_ids), sample_count_cdf)
+
+
+def tree_keys(seed: int, tree_batch: TreeBatch) -> Array:
+    """Return int64[trees]: the keys of the trees' roots, from which all their features are drawn."""
+    return mix(derive_seed(seed, "features"), tree_batch.first_tree + np.arange(tree_batch.trees))
+
+
+def draw_tree_features(keys: Array, n_features: int, share: float) -> Array:
+    """Return int32[trees, features of each]: what `colsample_bytree` leaves to the trees with these keys."""
+    return draw_features(mix(keys, -5), n_features, max(1, int(share * n_features)))
 
 
 def draw_features(keys: Array, n_features: int, count: int, earlier: Array | None = None) -> Array:

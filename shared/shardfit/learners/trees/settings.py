@@ -20,6 +20,14 @@ from shardfit.messages.sparse import index_of_name
 
 MAX_TREES = 100_000
 
+# The size of a gradient-based sample. docs/benchmarks.md has the measurements behind these.
+_SAFE_ROWS_A_LEAF = 16_000  # for `auto`: keeps the loss at equal trees within 0.3% of that from every row
+_QUICK_ROWS_A_LEAF = 3_000  # for `gradient_based`: reaches a given loss soonest
+_LEAST_LEAVES = 64  # smaller trees need as many rows as these do
+_LARGEST_SHARE = 0.25  # a larger sample saves too little
+
+_CHEAPLY_RANKED_ROWS = 5_000
+
 Share = Annotated[float, Field(gt=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1e30)]
 EvalMetric = Literal["logloss", "accuracy", "auc", "average_precision", "f1", "rmse", "mae", "r2"]
@@ -126,7 +134,10 @@ class BoostingSettings(_LossSettings):
     """The least sum of hessians in a leaf."""
     max_delta_step: Amount | None = None
     """The largest leaf value, before the learning rate. 0 sets no limit. By default 0.7 for Poisson loss."""
-    subsample: Share = 1.0
+    subsample: Share | None = None
+    """The share of the rows that each tree samples. By default `sampling_method` decides."""
+    sampling_method: Literal["auto", "uniform", "gradient_based"] = "auto"
+    """auto is uniform if `subsample` is given. Otherwise it is gradient-based on very large data, and uses every row."""
     colsample_bytree: Share = 1.0
     colsample_bylevel: Share = 1.0
     colsample_bynode: Share = 1.0
@@ -172,6 +183,25 @@ class BoostingSettings(_LossSettings):
         loss = fitting[0]
         parameter = getattr(self, loss.parameter_setting.setting) if loss.parameter_setting else 0.0
         return loss(parameter, loss.default_max_delta_step if self.max_delta_step is None else self.max_delta_step)
+
+    @property
+    def uniform_share(self) -> float:
+        """The share of the rows that uniform sampling keeps, which is 1 without it."""
+        return 1.0 if self.sampling_method == "gradient_based" or self.subsample is None else self.subsample
+
+    def gradient_based_share(self, rows: int) -> float:
+        """Return the share of this many training rows that gradient-based sampling keeps, which is 1 without it."""
+        by_depth = 2 ** min(self.max_depth or 32, 32)
+        leaves = min(by_depth, self.max_leaves or by_depth)
+        if self.sampling_method == "gradient_based":
+            return self.subsample or min(_QUICK_ROWS_A_LEAF * max(leaves, _LEAST_LEAVES) / rows, _LARGEST_SHARE)
+        share: float = _SAFE_ROWS_A_LEAF * max(leaves, _LEAST_LEAVES) / rows
+        return share if self.sampling_method == "auto" and self.subsample is None and share <= _LARGEST_SHARE else 1.0
+
+    def ranks_every_iteration(self, validation_rows: float) -> bool:
+        """Return whether AUC is exact after every iteration, and not only for the finished model."""
+        stops_by_rank = bool(self.early_stopping_rounds) and self.eval_metric in ("auc", "average_precision")
+        return stops_by_rank or validation_rows <= _CHEAPLY_RANKED_ROWS
 
     def named_features(self) -> list[str]:
         return list(self.monotone_constraints)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import model_validator
 
-from shardfit.compute.arrays import Int32s, Int64Matrix, Int64s, are_offsets, frozen, require
+from shardfit.compute.arrays import Int32s, Int64Matrix, Int64s, are_offsets, frozen, require, within
 from shardfit.stats.results import add_arrays
 from shardfit.stats.statistic import Maximum, Statistic
 
@@ -17,6 +17,38 @@ if TYPE_CHECKING:
 
 class LabelRange(Maximum):
     """float64[2]: the negated minimum and the maximum of the training labels."""
+
+
+class GradientSizes(Statistic):
+    """How many gradients and hessians have each size, by tree. `fixed_point` gives the meaning of a code."""
+
+    codes: Int64s
+    counts: Int64s
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        ascend = (self.codes[1:] > self.codes[:-1]).all() and within(self.codes, 0, np.inf)
+        require(len(self.codes) == len(self.counts) and ascend, "codes do not ascend, or lack a count")
+        return self
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        codes = np.concatenate([part.codes for part in parts])
+        order = codes.argsort(kind="stable")
+        codes = codes[order]
+        firsts = np.flatnonzero(np.diff(codes, prepend=-1))
+        counts = np.concatenate([part.counts for part in parts])[order]
+        return cls.of_arrays(codes[firsts], np.add.reduceat(counts, firsts))
+
+
+class LeafSums(Statistic):
+    """int64[leaves, 2]: the fixed-point gradient and hessian of all rows in each leaf."""
+
+    sums: Int64Matrix
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        return cls.of_arrays(add_arrays([part.sums for part in parts]))
 
 
 class NodeStats(Statistic):

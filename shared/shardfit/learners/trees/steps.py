@@ -1,10 +1,12 @@
 """What the update half tells the shards. `aggregator/trainer.py` gives the order of the rounds."""
 
+import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
 from shardfit.compute.arrays import (
     Array,
@@ -15,9 +17,11 @@ from shardfit.compute.arrays import (
     UInt8s,
     are_offsets,
     frozen,
+    offsets_of,
     require,
     within,
 )
+from shardfit.learners.interfaces import Superseding
 from shardfit.messages.codec import Message
 
 NARROW_BINS = 256  # the most that fit a byte
@@ -45,7 +49,6 @@ class Layout(NamedTuple):
     categorical: Array  # bool[features]
     default_bin: Array  # int32[features], as in Binning
     column: Array  # int32[features]: its place among the dense ones, or -1
-    slots: Array  # uint64[dense features]: where each begins in a flat array of gradient and hessian by bin
     every_feature: Array  # int32[1, features]: 0, 1, 2 and so on
 
     @classmethod
@@ -54,8 +57,7 @@ class Layout(NamedTuple):
         dense = default_bin == DENSE
         column = np.where(dense, np.cumsum(dense) - 1, -1).astype(np.int32)
         feature_of_bin = np.repeat(features, np.diff(offsets))
-        slots = (2 * offsets[:-1][dense]).astype(np.uint64)
-        return cls(frozen(offsets), feature_of_bin, categorical, frozen(default_bin), column, slots, features[None])
+        return cls(frozen(offsets), feature_of_bin, categorical, frozen(default_bin), column, features[None])
 
 
 class Binning(AliasedMessage):
@@ -113,15 +115,39 @@ class TreeBatch(Message):
     trees: int = Field(ge=1)
 
 
+class SampleThresholds(Message):
+    """For each tree, what sets a row's chance in gradient-based sampling: |g| / gradient + h / hessian, up to 1."""
+
+    gradient: list[PositiveFloat]
+    hessian: list[PositiveFloat]
+
+
 class Scales(Message):
     """Gradients and hessians are multiplied by these powers of two, then rounded."""
 
     gradient: int
     hessian: int
+    sample: SampleThresholds | None = None
+    """Set if splits are chosen from a gradient-based sample."""
+
+    @property
+    def factors(self) -> tuple[float, float]:
+        return math.ldexp(1.0, self.gradient), math.ldexp(1.0, self.hessian)
+
+
+class SplitArrays(NamedTuple):
+    """`Splits`, as kernels take them."""
+
+    nodes: Array
+    features: Array
+    cuts: Array
+    missing_left: Array
+    category_offsets: Array
+    categories: Array
 
 
 class Splits(AliasedMessage):
-    """The splits of one round. Each adds two nodes, numbered in order: its left child, then its right.
+    """Splits, in the order that they are made. Each adds two nodes, numbered in order: its left child, then its right.
 
     On a numeric feature, the bins from 1 and below `cuts` go left. On a categorical one, the bins in `split_categories`
     go the other way from missing values, and all other bins go with them.
@@ -144,10 +170,34 @@ class Splits(AliasedMessage):
         require(within(self.nodes, 0, np.inf), "nodes count from 0")
         return self
 
+    @classmethod
+    def join(cls, parts: Sequence["Splits"]) -> "Splits":
+        """Return the parts' splits, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        none = np.empty(0, np.int32)
+        arrays = [SplitArrays(none, none, none, np.empty(0, np.uint8), np.zeros(1, np.int64), none)]
+        arrays += [part.arrays for part in parts]
+        joined = SplitArrays(*map(np.concatenate, zip(*arrays, strict=True)))
+        n_categories = np.concatenate([np.diff(one.category_offsets) for one in arrays])
+        return cls.of_arrays(*joined._replace(category_offsets=offsets_of(n_categories)))
+
     @cached_property
-    def highest(self) -> tuple[int, int]:
-        """The highest node and the highest feature."""
-        return int(self.nodes.max(initial=0)), int(self.features.max(initial=0))
+    def arrays(self) -> SplitArrays:
+        return SplitArrays(
+            self.nodes, self.features, self.cuts, self.missing_left, self.category_offsets, self.split_categories
+        )
+
+    def check(self, n_nodes: int, layout: Layout) -> None:
+        """Refuse splits of unknown nodes or features, given the number of nodes before the first."""
+        node, feature = self._highest
+        require(node < n_nodes and feature < len(layout.column), "no such node or feature")
+
+    @cached_property
+    def _highest(self) -> tuple[int, int]:
+        """The highest node, less the nodes that earlier splits add, and the highest feature."""
+        earlier = np.arange(0, 2 * len(self.nodes), 2)
+        return int((self.nodes - earlier).max(initial=0)), int(self.features.max(initial=0))
 
 
 class Nodes(Message):
@@ -200,12 +250,12 @@ class QuantileQuery(Nodes):
     """The digits of each leaf's quantile that are known so far."""
 
 
-class TreeStep(AliasedMessage):
+class TreeStep(AliasedMessage, Superseding):
     """One round's instructions to the shards.
 
-    A shard applies whichever of `binning`, `splits`, `leaves`, `tree_batch` and `scales` are there, in that order. It
-    then answers `sample_rate`, `histogram_request` or `quantile_query`. A step that asks nothing is the last, and is
-    answered with every metric.
+    A shard applies whichever of `binning`, `splits`, `all_splits`, `leaves`, `tree_batch` and `scales` are there, in
+    that order. It then answers `sample_rate`, `histogram_request`, `leaf_query` or `quantile_query`. After `tree_batch`
+    or `scales` it also sends its gradients' sizes. Any other step is answered with every metric.
     """
 
     type: Literal["trees"] = "trees"
@@ -213,8 +263,22 @@ class TreeStep(AliasedMessage):
     """Asks for the labels' counts, and for this share of the training rows."""
     binning: Binning | None = None
     splits: Splits | None = None
+    """Those of the latest round."""
+    all_splits: Splits | None = None
+    """In boosting, those of all rounds since the trees began, once they are grown."""
     leaves: Leaves | None = None
+    saves_margins: bool = False
+    """The margins before these leaves are the best so far, so validation rows keep a copy."""
+    restores_margins: bool = False
+    """Validation rows go back to that copy."""
     tree_batch: TreeBatch | None = stored_as("planting", default=None)
     scales: Scales | None = None
     histogram_request: HistogramRequest | None = stored_as("wanted", default=None)
+    leaf_query: Nodes | None = None
+    """Asks for these leaves' sums over all rows, after the trees were grown on a sample."""
     quantile_query: QuantileQuery | None = stored_as("probe", default=None)
+
+    def supersedes(self, earlier: Message) -> bool:
+        """A step with leaves and all their trees' splits says all that the steps since those trees began did."""
+        ends_trees = self.leaves is not None and self.all_splits is not None
+        return ends_trees and isinstance(earlier, TreeStep) and earlier.tree_batch is None

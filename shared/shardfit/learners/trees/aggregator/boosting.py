@@ -4,16 +4,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardfit.compute.arrays import Array
+from shardfit.compute.arrays import Array, require
+from shardfit.compute.team import team
 from shardfit.errors import InvalidInputError
 from shardfit.learners.examples import select_examples
+from shardfit.learners.interfaces import LoadShards
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
+from shardfit.learners.trees import gradient_sampling
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
 from shardfit.learners.trees.aggregator.grower import GrowerParams, split_bounds
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
+from shardfit.learners.trees.fixed_point import SizeBounds
 from shardfit.learners.trees.kernels import quantiles
 from shardfit.learners.trees.kernels.histograms import pack_histograms
 from shardfit.learners.trees.kernels.splitting import NEWTON, SplitParams, leaf_values
@@ -21,8 +25,9 @@ from shardfit.learners.trees.losses import TrainingLabels
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.settings import BoostingSettings
-from shardfit.learners.trees.statistics import NodeStats
-from shardfit.learners.trees.steps import QuantileQuery, Splits, TreeBatch, TreeStep
+from shardfit.learners.trees.statistics import GradientSizes, LeafSums, NodeStats
+from shardfit.learners.trees.steps import HistogramRequest, Nodes, QuantileQuery, Scales, Splits, TreeBatch, TreeStep
+from shardfit.learners.trees.worker.boosting import make_histogram_builder
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.sparse import index_of_name
 from shardfit.stats.results import MetricSums, WorkerResult
@@ -37,6 +42,7 @@ class Booster(TreeTrainer):
         self._settings = BoostingSettings(**plan.params)
         super().__init__(plan, self._settings)
         self._loss = self._settings.loss_for(plan.task)
+        self._load_shards: LoadShards | None = None
         self._n_margins = plan.task.margins
         self._start: Ensemble | None = None  # the model of a warm start
         model = read_start(plan, Ensemble)
@@ -45,9 +51,20 @@ class Booster(TreeTrainer):
             self._first_iteration = self._start.iterations
         self._n_iterations = max(self._n_iterations, self._first_iteration + 1)
 
+    def use_local_shards(self, load_shards: LoadShards) -> None:
+        """Grow each tree without rounds, from the shards in this process."""
+        self._load_shards = load_shards
+
     def update(self, result: WorkerResult) -> TreeStep | Ensemble:
-        if self._progress.quantile_query:
-            return self._refine_quantiles(self._progress.quantile_query, result.get(NodeStats))
+        progress = self._progress
+        if progress.leaf_query:
+            return self._refit_trees(progress.leaf_query, result.get(LeafSums))
+        if progress.quantile_query:
+            return self._refine_quantiles(progress.quantile_query, result.get(NodeStats))
+        if progress.awaits_best_metrics and progress.best:
+            metrics = progress.best.metrics.model_copy(update={"validation": self._summarize(result.validation)})
+            progress.best = Best(loss=progress.best.loss, iteration=progress.best.iteration, metrics=metrics)
+            return self._finish_model()
         return super().update(result)
 
     @property
@@ -103,23 +120,90 @@ class Booster(TreeTrainer):
         penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
         return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
 
+    @property
+    def _sampled_share(self) -> float:
+        """The share of the rows in a gradient-based sample, or 1 if there is none."""
+        return self._settings.gradient_based_share(self._progress.rows)
+
+    def _choose_bins(self, bin_finder: BinFinder) -> TreeStep:
+        step = super()._choose_bins(bin_finder)
+        if self._sampled_share < 1 and self._settings.subsample is None:
+            rows = self._progress.rows
+            self.report.notes.append(
+                f"Each tree's splits come from a gradient-based sample of about {self._sampled_share:.2%} of the "
+                f"{rows:,} rows, and its leaves from all of them. To split on every row, set subsample=1."
+            )
+        return step
+
+    def _choose_scales(self, sizes: GradientSizes) -> tuple[Scales, float]:
+        if self._sampled_share == 1:
+            return super()._choose_scales(sizes)
+        scales = SizeBounds.of(sizes).choose_scales(gradient_sampling.HEADROOM)
+        rows = self._sampled_share * self._progress.rows
+        scales.sample = gradient_sampling.choose_thresholds(sizes, self._n_margins, rows)
+        return scales, gradient_sampling.estimate_sample_noise(sizes, scales.sample)
+
+    def _request_roots(self) -> HistogramRequest | None:
+        return None if self._load_shards else super()._request_roots()
+
+    def _grow_trees(self, result: WorkerResult) -> TreeStep:
+        """With the shards in this process, grow the trees to the end. Otherwise take one round's histograms."""
+        if not self._load_shards:
+            return super()._grow_trees(result)
+        grower = self._grower
+        builder = make_histogram_builder(self._plan, self._load_shards())
+        with team(builder.cost):
+            while not grower.finished:
+                splits = self._split_nodes(builder.build(grower.next_request()))
+                if splits and not grower.finished:
+                    builder.split(splits)
+        return self._finish_trees(None)
+
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
-        """Give each leaf Newton's step, or begin the search for the leaves' quantiles."""
+        """Work out the leaves' values. After a gradient-based sample, first ask for their sums over all rows."""
+        progress = self._progress
+        progress.all_splits = self._grower.finish()
+        if self._sampled_share == 1:
+            return self._value_leaves(self._grower.nodes["bounds"])
+        progress.leaf_query = self._find_leaves(self._grower.levels())
+        return TreeStep.unchecked(all_splits=progress.all_splits, leaf_query=progress.leaf_query)
+
+    def _refit_trees(self, leaves: Nodes, answer: LeafSums) -> TreeStep:
+        """Take the leaves' sums over all rows, and work out their values from those."""
+        self._progress.leaf_query = None
+        require(answer.sums.shape == (len(leaves.nodes), 2), "the workers' sums are not those that the step asked for")
+        self._grower.refit(leaves.nodes, answer.sums, self._split_params())
+        return self._value_leaves(None)
+
+    def _value_leaves(self, bounds: Array | None) -> TreeStep:
+        """Give each leaf Newton's step, or begin the search for the leaves' quantiles.
+
+        `bounds`, float64[nodes, 2], are those under which the trees grew, unless the nodes' sums have changed since.
+        """
         levels = self._grower.levels()
         sums = self._grower.sums
         quantile = self._loss.leaf_quantile
         has_rows = sums[0, 1] > 0  # with `subsample`, a tree may draw none
         if quantile is None or not has_rows:
-            values = leaf_values(sums, self._grower.nodes["bounds"], self._split_params())
-            return self._keep_trees(splits, levels, self._settings.learning_rate * values[:, None])
-        leaves = self._leaf_ids(levels).astype(np.int32)
-        weights = sums[leaves, 1]
-        query = QuantileQuery(
-            nodes=leaves, trees=np.zeros_like(leaves), digit=0, prefixes=np.zeros(len(leaves), np.int64)
-        )
+            limit = self._grower_params.max_leaf_value
+            values = leaf_values(sums, np.array([[-limit, limit]]) if bounds is None else bounds, self._split_params())
+            if bounds is None and self._grower_params.monotone.any():
+                values = self._constrain(levels, values)
+            return self._keep_boosted_trees(levels, values)
+        leaves = self._find_leaves(levels)
+        weights = sums[leaves.nodes, 1]
+        query = QuantileQuery(nodes=leaves.nodes, trees=leaves.trees, digit=0, prefixes=np.zeros_like(weights))
         self._progress.ranks = np.clip(np.ceil(quantile * weights).astype(np.int64), 1, weights)
         self._progress.quantile_query = query
-        return TreeStep(splits=splits, quantile_query=query)
+        return TreeStep.unchecked(all_splits=self._progress.all_splits, quantile_query=query)
+
+    def _keep_boosted_trees(self, levels: list[Array], values: Array) -> TreeStep:
+        """End the trees, given float64[nodes] of values before the learning rate."""
+        progress = self._progress
+        all_splits, progress.all_splits = progress.all_splits, None
+        is_best = bool(progress.best and progress.best.is_banded and progress.best.iteration == self._iteration)
+        values = self._settings.learning_rate * values[:, None]
+        return self._keep_trees(levels, values, all_splits=all_splits, saves_margins=is_best)
 
     def _refine_quantiles(self, query: QuantileQuery, stats: NodeStats) -> TreeStep:
         """Take the answer to a quantile query. Return the next query, or the step that holds the leaves' values."""
@@ -145,7 +229,7 @@ class Booster(TreeTrainer):
         levels = self._grower.levels()
         values = np.zeros(len(self._grower.nodes))
         values[query.nodes] = quantiles.number_of(query.prefixes) + shifts
-        return self._keep_trees(None, levels, self._settings.learning_rate * self._constrain(levels, values)[:, None])
+        return self._keep_boosted_trees(levels, self._constrain(levels, values))
 
     def _constrain(self, levels: list[Array], values: Array) -> Array:
         """Return float64[nodes]: every node's value, within `max_delta_step` and the monotone constraints.
@@ -183,11 +267,16 @@ class Booster(TreeTrainer):
             raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
         best = self._progress.best
         if best is None or loss < best.loss:
-            best = Best(loss=loss, iteration=self._iteration, metrics=metrics)
+            is_banded = result.validation.scores is not None and self._iteration < self._n_iterations
+            best = Best(loss=loss, iteration=self._iteration, metrics=metrics, is_banded=is_banded)
             self._progress.best = best
         return self._iteration >= best.iteration + patience
 
-    def _finish_model(self) -> Ensemble:
+    def _finish_model(self) -> TreeStep | Ensemble:
+        """Return the model, or first a step that measures the best iteration exactly."""
+        if self._progress.best and self._progress.best.is_banded:
+            self._progress.awaits_best_metrics = True
+            return TreeStep(restores_margins=True)
         self.report.warnings += self._loss.check_steps(self._settings.n_estimators * self._settings.learning_rate)
         return super()._finish_model()
 

@@ -3,7 +3,16 @@
 from typing import Literal
 
 from shardfit.compute.arrays import Float64s, Int32s, Int64Matrix, Int64s, UInt8s
-from shardfit.learners.trees.steps import AliasedMessage, Binning, QuantileQuery, Scales, TreeBatch, stored_as
+from shardfit.learners.trees.steps import (
+    AliasedMessage,
+    Binning,
+    Nodes,
+    QuantileQuery,
+    Scales,
+    Splits,
+    TreeBatch,
+    stored_as,
+)
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Metrics
 
@@ -44,6 +53,8 @@ class Best(Message):
     loss: float
     iteration: int
     metrics: Metrics
+    is_banded: bool = False
+    """Whether its AUC came from bands of margins, and so must be measured again for the finished model."""
 
 
 class Progress(AliasedMessage):
@@ -60,6 +71,11 @@ class Progress(AliasedMessage):
     reported_iteration: int = stored_as("reviewed", default=0)
     """The latest iteration whose metrics were reported."""
     best: Best | None = None
+    awaits_best_metrics: bool = False
+    """Whether training has ended, and the latest step measures the best iteration again."""
+    all_splits: Splits | None = None
+    """Those of the grown trees, while their leaves' values are worked out."""
+    leaf_query: Nodes | None = None
     quantile_query: QuantileQuery | None = stored_as("probe", default=None)
     ranks: Int64s | None = None
     """During a quantile query: each leaf's weight up to its quantile, among the rows with the known digits."""

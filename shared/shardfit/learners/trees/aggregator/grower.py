@@ -5,12 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardfit.compute.arrays import Array, offsets_of, ranges, require
-from shardfit.compute.numerics import derive_seed, mix
+from shardfit.compute.numerics import mix
 from shardfit.errors import InvalidInputError
 from shardfit.learners.trees.aggregator.checkpoint import SavedGrower
 from shardfit.learners.trees.aggregator.no_split import find_blocking_constraints
 from shardfit.learners.trees.aggregator.node_queue import NodeQueue, QueuedNodes
-from shardfit.learners.trees.aggregator.nodes import NODE, GrowthLimits, add_children, choose_best_first, record_splits
+from shardfit.learners.trees.aggregator.nodes import (
+    NODE,
+    GrowthLimits,
+    add_children,
+    choose_best_first,
+    record_splits,
+    refit_nodes,
+)
 from shardfit.learners.trees.kernels.histograms import Histograms, are_within, subtract_histograms
 from shardfit.learners.trees.kernels.splitting import (
     NO_CANDIDATE,
@@ -21,7 +28,7 @@ from shardfit.learners.trees.kernels.splitting import (
     leaf_values,
 )
 from shardfit.learners.trees.model.ensemble import LEAF, breadth_first
-from shardfit.learners.trees.sampling import draw_features
+from shardfit.learners.trees.sampling import draw_features, draw_tree_features, tree_keys
 from shardfit.learners.trees.statistics import NodeStats
 from shardfit.learners.trees.steps import HistogramRequest, Layout, Splits, TreeBatch
 
@@ -63,7 +70,7 @@ class Grower:
         self._n_categories = 0
         self._table = np.zeros(self._n_nodes, NODE)
         self._sums = np.zeros((self._n_nodes, params.n_stats), np.int64)
-        self._tree_keys = mix(derive_seed(params.seed, "features"), tree_batch.first_tree + np.arange(tree_batch.trees))
+        self._tree_keys = tree_keys(params.seed, tree_batch)
         self._is_monotone = params.monotone.any()
         roots = self.nodes
         roots["tree"] = np.arange(tree_batch.trees)
@@ -127,24 +134,33 @@ class Grower:
 
         made = found.splits.take(chosen)
         categories = self.split_categories(self._table.take(parents)) if params.max_leaves else found.split_categories
-        return Splits.of_arrays(
-            parents.astype(np.int32),
-            made["feature"],
-            made["cut"],
-            made["missing_left"],
-            offsets_of(made["n_categories"]),
-            categories,
-        )
+        return self._splits_of(parents, made, categories)
 
     def find_blocking_constraints(self, stats: NodeStats, split_params: SplitParams) -> list[str]:
         """Return what forbade a split of these roots, for which `grow` has just found none."""
         histograms = Histograms(stats.spans, stats.bins, stats.sums.reshape(-1, self._params.n_stats))
         return find_blocking_constraints(histograms, self._candidates(stats.nodes), self._params.layout, split_params)
 
-    def levels(self) -> list[Array]:
-        """Return the ids of the finished trees' nodes, by depth. Splits beyond `max_leaves` are undone first."""
+    def finish(self) -> Splits:
+        """Return all the splits that shards were told of, in order. Then undo those beyond `max_leaves`."""
+        nodes = self.nodes
+        parents = np.flatnonzero(nodes["left"] != LEAF)
+        parents = parents[nodes["left"][parents].argsort()]
+        splits = self._splits_of(parents, nodes.take(parents), self.split_categories(nodes.take(parents)))
         if self._params.max_leaves:
-            self.nodes["left"][~self._best_first()] = LEAF
+            nodes["left"][~self._best_first()] = LEAF
+        return splits
+
+    def refit(self, leaves: Array, sums: Array, split_params: SplitParams) -> None:
+        """Replace the sums and gains from a sample with those of all rows, given `sums`, int64[leaves, 2].
+
+        Splits that then break `min_child_weight` or `gamma` are undone.
+        """
+        self.sums[leaves] = sums
+        refit_nodes(self.nodes, self.sums, split_params)
+
+    def levels(self) -> list[Array]:
+        """Return the ids of the finished trees' nodes, by depth."""
         return breadth_first(self.nodes["left"], self.nodes["left"] + 1, np.arange(self.tree_batch.trees))
 
     def split_categories(self, nodes: Array) -> Array:
@@ -177,6 +193,12 @@ class Grower:
         self._n_categories = len(saved.split_categories)
         self._queue.restore(saved.requests)
 
+    @staticmethod
+    def _splits_of(parents: Array, made: Array, categories: Array) -> Splits:
+        """`made` has a record for each parent, of the dtype SPLIT or NODE."""
+        fields = made["feature"], made["cut"], made["missing_left"], offsets_of(made["n_categories"])
+        return Splits.of_arrays(parents.astype(np.int32), *fields, categories)
+
     def _check(self, stats: NodeStats, request: QueuedNodes) -> Histograms:
         """Return the histograms in `stats`, after checking that they answer the request."""
         n_stats = self._params.n_stats
@@ -204,18 +226,15 @@ class Grower:
         """Return the features that each node may split on: int32[nodes, features of each], or empty for all."""
         allowed = np.empty((0, 0), np.int32)
         n_allowed = len(self._params.monotone)
-        tree_keys = self._tree_keys[nodes["tree"]]
         for stage, share in zip(("tree", "level", "node"), self._params.feature_shares, strict=True):
             n_kept = max(1, int(share * n_allowed))
             if n_kept == n_allowed:
                 continue
             if stage == "tree":
-                keys = mix(tree_keys, -5)
-            elif stage == "level":
-                keys = mix(tree_keys, -6 - nodes["depth"])
+                picks = draw_tree_features(self._tree_keys, n_allowed, share)[nodes["tree"]]
             else:
-                keys = nodes["key"]
-            picks = draw_features(keys, n_allowed, n_kept)
+                keys = mix(self._tree_keys[nodes["tree"]], -6 - nodes["depth"]) if stage == "level" else nodes["key"]
+                picks = draw_features(keys, n_allowed, n_kept)
             allowed = np.take_along_axis(allowed, picks, axis=1) if allowed.size else picks
             n_allowed = n_kept
         return allowed

@@ -25,7 +25,9 @@ _SETTINGS_BY_CONSTRAINT = {
 
 # The settings that keep rows, features or thresholds out of the histograms, with the values that keep out the least.
 _WIDEST_SEARCH: dict[str, list[object]] = {
-    "subsample": [1],
+    "subsample": [1, None],
+    "sampling_method": ["auto", "uniform"],
+    "colsample_bytree": [1],
     "max_samples": [1],
     "max_features": ["auto", "all"],
     "max_bin": [256],

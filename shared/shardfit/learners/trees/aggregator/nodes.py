@@ -8,6 +8,7 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import kernel, lean_kernel
 from shardfit.compute.numerics import mix_one
+from shardfit.learners.trees.kernels.splitting import SplitParams, newton_leaf
 from shardfit.learners.trees.model.ensemble import LEAF
 
 NODE = np.dtype(
@@ -90,6 +91,31 @@ def add_children(
         is_heavy = sums[first + at, last] * limits.hessian_unit >= limits.min_split_weight
         is_shallow = limits.max_depth == 0 or child["depth"] < limits.max_depth
         splittable[at] = is_heavy and is_shallow and (is_mixed or not limits.is_classification)
+
+
+@lean_kernel
+def refit_nodes(nodes: Array, sums: Array, params: SplitParams) -> None:
+    """Work out every split's sums and gain from its leaves' `sums`, int64[nodes, 2], and undo those that are ruled out.
+
+    A split that gains too little stays if there are others below it, as in XGBoost's pruning.
+    """
+    for number in range(len(nodes) - 1, -1, -1):
+        node = nodes[number]
+        left = node["left"]
+        if left == LEAF:
+            continue
+        for stat in range(2):
+            sums[number, stat] = sums[left, stat] + sums[left + 1, stat]
+        lighter = min(sums[left, 1], sums[left + 1, 1])
+        if lighter == 0 or lighter * params.hessian_unit < params.min_child_weight:
+            node["left"] = LEAF
+            continue
+        gain = -newton_leaf(sums[number, 0], sums[number, 1], -np.inf, np.inf, params)[0]
+        for child in range(left, left + 2):
+            gain += newton_leaf(sums[child, 0], sums[child, 1], -np.inf, np.inf, params)[0]
+        node["gain"] = max(gain, 0.0)
+        if gain <= params.min_gain and nodes[left]["left"] == LEAF and nodes[left + 1]["left"] == LEAF:
+            node["left"] = LEAF
 
 
 @kernel

@@ -30,6 +30,7 @@ After the last iteration, stage 6 asks for no histograms. Shards then send every
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +44,12 @@ from shardfit.learners.trees.aggregator.ensemble_builder import EnsembleBuilder
 from shardfit.learners.trees.aggregator.grower import Grower, GrowerParams
 from shardfit.learners.trees.aggregator.no_split import explain_no_split
 from shardfit.learners.trees.binning.choose_features import BinFinder
-from shardfit.learners.trees.fixed_point import choose_scales, estimate_noise
+from shardfit.learners.trees.fixed_point import SizeBounds
 from shardfit.learners.trees.kernels.splitting import SplitParams
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
 from shardfit.learners.trees.settings import TreeSettings
-from shardfit.learners.trees.statistics import NodeStats
-from shardfit.learners.trees.steps import Binning, Leaves, Splits, TreeBatch, TreeStep
+from shardfit.learners.trees.statistics import GradientSizes, NodeStats
+from shardfit.learners.trees.steps import Binning, HistogramRequest, Leaves, Nodes, Scales, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import MetricSums, WorkerResult
 
@@ -84,13 +85,12 @@ class TreeTrainer(ABC):
             is_last = self._report_iteration(result)
             if is_last:
                 return self._finish_model()
-            if "gradient" in result.train.errors:
-                progress.noise = estimate_noise(result.train)
-                scales = choose_scales(result.train, self._headroom)
+            if sizes := result.find(GradientSizes):
+                scales, progress.noise = self._choose_scales(sizes)
                 if scales != progress.scales:  # any histograms in this result were rounded at the wrong scale
                     progress.scales = scales
-                    return TreeStep(scales=scales, histogram_request=self._grower.next_request())
-        return self._split_nodes(result.get(NodeStats))
+                    return TreeStep(scales=scales, histogram_request=self._request_roots())
+        return self._grow_trees(result)
 
     def save(self) -> SavedTrees:
         saved = SavedTrees(progress=self._progress.model_copy())
@@ -172,16 +172,29 @@ class TreeTrainer(ABC):
         self._grower = Grower(self._grower_params, self._next_tree_batch())
         return TreeStep(binning=self._binning, tree_batch=self._grower.tree_batch)
 
-    def _split_nodes(self, stats: NodeStats) -> TreeStep:
+    def _choose_scales(self, sizes: GradientSizes) -> tuple[Scales, float]:
+        """Return the scales for gradients of these sizes, and what a split then gains on average by chance."""
+        bounds = SizeBounds.of(sizes)
+        return bounds.choose_scales(self._headroom), bounds.estimate_noise()
+
+    def _request_roots(self) -> HistogramRequest | None:
+        """Return the request that goes with new trees or scales."""
+        return self._grower.next_request()
+
+    def _grow_trees(self, result: WorkerResult) -> TreeStep:
         """Split the nodes whose histograms have come. Return a step that asks for more, or that ends the trees."""
-        grower = self._grower
-        split_params = self._split_params()
-        splits = grower.grow(stats, split_params)
-        if not (self._progress.blocking_constraints or self._has_split()):
-            self._progress.blocking_constraints = grower.find_blocking_constraints(stats, split_params)
-        if grower.finished:
+        splits = self._split_nodes(result.get(NodeStats))
+        if self._grower.finished:
             return self._finish_trees(splits)
-        return TreeStep.unchecked(splits=splits, histogram_request=grower.next_request())
+        return TreeStep.unchecked(splits=splits, histogram_request=self._grower.next_request())
+
+    def _split_nodes(self, stats: NodeStats) -> Splits | None:
+        """Give the histograms of its latest request to the grower, and return the splits that it makes."""
+        split_params = self._split_params()
+        splits = self._grower.grow(stats, split_params)
+        if not (self._progress.blocking_constraints or self._has_split()):
+            self._progress.blocking_constraints = self._grower.find_blocking_constraints(stats, split_params)
+        return splits
 
     def _report_iteration(self, result: WorkerResult) -> bool:
         """Report the latest iteration's metrics, unless that is done. Return whether training ends with it."""
@@ -202,7 +215,7 @@ class TreeTrainer(ABC):
     def _has_split(self) -> bool:
         return self._builder.has_split or len(self._grower.nodes) > self._grower.tree_batch.trees
 
-    def _finish_model(self) -> Ensemble:
+    def _finish_model(self) -> TreeStep | Ensemble:
         """Return the model, and warn if it has no split."""
         ensemble = self._ensemble()
         if not ensemble.features:
@@ -211,27 +224,29 @@ class TreeTrainer(ABC):
             self.report.warnings.append(warning)
         return ensemble
 
-    def _leaf_ids(self, levels: list[Array]) -> Array:
-        """Return the leaves among the nodes that `Grower.levels` gave."""
+    def _find_leaves(self, levels: list[Array]) -> Nodes:
+        """Return the leaves among the nodes that `Grower.levels` gave, tree by tree."""
         node_ids = np.concatenate(levels)
-        leaves: Array = node_ids[self._grower.nodes["left"][node_ids] == LEAF]
-        return leaves
+        node_ids = node_ids[self._grower.nodes["left"][node_ids] == LEAF]
+        trees = self._grower.nodes["tree"][node_ids]
+        order = trees.argsort(kind="stable")  # a forest's leaves then add up as in its model
+        return Nodes.of_arrays(node_ids[order].astype(np.int32), trees[order])
 
-    def _keep_trees(self, splits: Splits | None, levels: list[Array], values: Array) -> TreeStep:
+    def _keep_trees(self, levels: list[Array], values: Array, **fields: Any) -> TreeStep:
         """Add the grown trees to the model. Return the step that ends them and starts the next, if any.
 
-        `values` is float64[nodes, leaf width].
+        `values` is float64[nodes, leaf width]. `fields` are more of the step's, such as the splits that shards lack.
         """
-        node_ids = self._leaf_ids(levels)
-        trees = self._grower.nodes["tree"]
-        node_ids = node_ids[np.argsort(trees[node_ids], kind="stable")]  # a forest's leaves then add up as in its model
-        leaves = Leaves.of_arrays(node_ids.astype(np.int32), trees[node_ids], values[node_ids])
+        found = self._find_leaves(levels)
+        leaves = Leaves.of_arrays(found.nodes, found.trees, values[found.nodes])
         self._builder.add(self._grower, levels, values, self._units()[1])
         if self._iteration == self._n_iterations:
-            return TreeStep(splits=splits, leaves=leaves)
+            return TreeStep.unchecked(leaves=leaves, **fields)
         self._grower = Grower(self._grower_params, self._next_tree_batch())
-        tree_batch = self._grower.tree_batch
-        histogram_request = self._grower.next_request()
         return TreeStep.unchecked(
-            splits=splits, leaves=leaves, tree_batch=tree_batch, histogram_request=histogram_request
+            leaves=leaves,
+            tree_batch=self._grower.tree_batch,
+            scales=self._progress.scales,
+            histogram_request=self._request_roots(),
+            **fields,
         )

@@ -1,10 +1,11 @@
 """Puts a shard's rows in their bins."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, offsets_of
+from shardfit.compute.arrays import Array, address_of, offsets_of
 from shardfit.compute.jit import kernel
 from shardfit.learners.trees.model.features import TreeFeature, read_features
 from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS, Binning
@@ -14,15 +15,28 @@ from shardfit.messages.sparse import SparseColumn
 _BLOCK_ROWS = 256
 
 
-class BinnedRows(NamedTuple):
+@dataclass(frozen=True)
+class BinnedRows:
     """A shard's bins.
 
     A dense feature takes a byte a row. A sparse one has entries only for rows outside its default bin.
     """
 
-    columns: Array  # uint8[dense features, rows]
+    columns: Array  # uint8[dense features, rows], which may be a view of `row_major`
     starts: Array  # int64[rows + 1]: each row's first entry; or empty where all features are dense
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
+    row_major: Array = field(default_factory=lambda: np.empty(0, np.uint8))  # uint8[rows * dense features]; or empty
+
+    @cached_property
+    def most_entries(self) -> int:
+        """The most that any one row has."""
+        return int(np.diff(self.starts).max()) if self.entries.size else 0
+
+    @cached_property
+    def pointers(self) -> tuple[int, ...]:
+        """Its fields of a row of `shard_pointers.pointer_table`."""
+        addresses = map(address_of, (self.row_major, self.starts, self.entries))
+        return self.columns.ctypes.data, *self.columns.strides, *self.columns.shape, *addresses
 
 
 def bin_table(

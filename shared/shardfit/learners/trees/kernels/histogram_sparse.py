@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import add_pair, inlined, lean_kernel, lowest_bit, unsigned
+from shardfit.compute.jit import add_pair, inlined, inner_kernel, lowest_bit, unsigned
+from shardfit.compute.team import parallel_kernel
 from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, gradients_of, row_gradient, rows_of
 from shardfit.learners.trees.steps import Layout
@@ -24,30 +25,40 @@ class _Scratch(NamedTuple):
 
 
 def build_sparse_histograms(
-    shards: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms
+    shards: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms, threads: int
 ) -> None:
     """Fill `out` with the histogram of each of `nodes`, which are in `trees`. `shards` is a `pointer_table`.
 
     `drawn` is int32[nodes, features of each], or one row of all features.
     """
     n_bins = len(layout.feature_of_bin)
-    scratch = _Scratch(
-        sums=np.zeros(n_bins * out.sums.shape[1], np.int64),
-        touched=np.zeros(n_bins // 64 + 1, np.uint64),
-        drawn_by=np.zeros(len(layout.column), np.int64),
-        gradients=np.empty((_BLOCK_ROWS, 3), np.int64),
+    scratch = _Scratch(  # with one more dimension, for the threads, and padded so that they share no cache line
+        sums=np.zeros((threads, n_bins * out.sums.shape[1] + 8), np.int64),
+        touched=np.zeros((threads, n_bins // 64 + 9), np.uint64),
+        drawn_by=np.zeros((threads, len(layout.column) + 8), np.int64),
+        gradients=np.empty((threads, _BLOCK_ROWS, 3), np.int64),
     )
-    _build_nodes(shards, layout, nodes, trees, drawn, scratch, out)
+    _build_nodes(len(nodes), shards, layout, nodes, trees, drawn, scratch, out)
 
 
-@lean_kernel
+@parallel_kernel
 def _build_nodes(
-    shards: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, scratch: _Scratch, out: Histograms
+    start: int,
+    stop: int,
+    thread: int,
+    shards: Array,
+    layout: Layout,
+    nodes: Array,
+    trees: Array,
+    drawn: Array,
+    every: _Scratch,
+    out: Histograms,
 ) -> None:
+    scratch = _Scratch(every.sums[thread], every.touched[thread], every.drawn_by[thread], every.gradients[thread])
     n_stats = unsigned(out.sums.shape[1])
-    filled = unsigned(out.spans[0, 0])
+    filled = unsigned(out.spans[start, 0])
     is_drawn = drawn.shape[1] < layout.column.size
-    for at in range(len(nodes)):
+    for at in range(start, stop):
         features = drawn[at if is_drawn else 0]
         drawn_by = at + 1 if is_drawn else 0
         if is_drawn:
@@ -61,8 +72,8 @@ def _build_nodes(
             shard = shards[index]
             rows = rows_of(shard, nodes[at])
             gradients = gradients_of(shard, trees[at])
-            for start in range(0, rows.size, _BLOCK_ROWS):
-                block = rows[start : start + _BLOCK_ROWS]
+            for first in range(0, rows.size, _BLOCK_ROWS):
+                block = rows[first : first + _BLOCK_ROWS]
                 _gather_gradients(gradients, block, scratch.gradients)
                 if shard["n_dense"]:
                     _add_dense(shard, layout, features, block, n_stats, n_rows < _FEW_ROWS, scratch)
@@ -135,22 +146,24 @@ def _add_dense(
     shard: Any, layout: Layout, features: Array, rows: Array, n_stats: int, marks_bins: bool, scratch: _Scratch
 ) -> None:
     """Add a block of rows to the bins of those `features` that are dense."""
+    stride = unsigned(shard["row_stride"])
     for pick in range(features.size):
         column = layout.column[features[pick]]
         first = unsigned(layout.offsets[features[pick]])
         if column >= 0:
             codes = column_of(shard, column)
             if n_stats == 2 and not marks_bins:
-                _add_pairs(codes, rows, scratch.gradients, scratch.sums[n_stats * first :])
+                _add_pairs(codes, stride, rows, scratch.gradients, scratch.sums[n_stats * first :])
                 continue
             for position in range(rows.size):
-                _add_row(scratch, position, first + unsigned(codes[rows[position]]), n_stats, marks_bins)
+                _add_row(scratch, position, first + unsigned(codes[rows[position] * stride]), n_stats, marks_bins)
 
 
-@lean_kernel
-def _add_pairs(codes: Array, rows: Array, gradients: Array, sums: Array) -> None:
+@inner_kernel
+def _add_pairs(codes: Array, stride: int, rows: Array, gradients: Array, sums: Array) -> None:
     for position in range(rows.size):
-        add_pair(sums, unsigned(2) * unsigned(codes[rows[position]]), gradients[position, 0], gradients[position, 1])
+        code = unsigned(codes[rows[position] * stride])
+        add_pair(sums, unsigned(2) * code, gradients[position, 0], gradients[position, 1])
 
 
 @inlined

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen, offsets_of
 from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
-from shardfit.compute.threads import even_runs, in_parallel
+from shardfit.compute.team import parallel_kernel
 
 ENTRY_COST = 4  # nanoseconds, roughly, to pass over one entry
 
@@ -67,14 +67,11 @@ def add_histograms(a: Histograms, b: Histograms) -> Histograms:
 
 def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Histograms:
     """Subtract each of `parts` from its whole. `wholes`, laid end to end, have one histogram for each part."""
-    sizes = [piece.sizes for piece in wholes]
-    out, tasks, first = Histograms.blank(np.concatenate(sizes), parts.sums.shape[1]), [], 0
-    for piece, own in zip(wholes, sizes, strict=True):
-        for run in even_runs(ENTRY_COST * own, each=2):
-            within = slice(first + run.start, first + run.stop)
-            tasks.append((piece.take(run), parts.take(within), out.take(within)))
-        first += len(own)
-    in_parallel(lambda task: _subtract(*task), tasks, ENTRY_COST * len(out.bins))
+    out = Histograms.blank(np.concatenate([piece.sizes for piece in wholes]), parts.sums.shape[1])
+    first = 0
+    for piece in wholes:
+        _subtract(len(piece.spans), piece, parts, first, out)
+        first += len(piece.spans)
     return out.filled()
 
 
@@ -126,16 +123,16 @@ def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
         out.spans[k, 1] = filled
 
 
-@lean_kernel
-def _subtract(a: Histograms, b: Histograms, out: Histograms) -> None:
-    """Write `a` minus `b` to `out`. Every bin of `b` must be in `a`.
+@parallel_kernel
+def _subtract(start: int, stop: int, _: int, a: Histograms, b: Histograms, first: int, out: Histograms) -> None:
+    """Write `a` minus `b` to `out`. Those two count their histograms from `first`. Every bin of `b` must be in `a`.
 
     There is no branch on whether a bin of `a` is in `b`, since the CPU could not predict it.
     """
-    filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
-    for k in range(len(out.spans)):
-        at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
-        out.spans[k, 0] = filled
+    filled = unsigned(out.spans[first + start, 0])
+    for k in range(start, stop):
+        at_b, stop_b = unsigned(b.spans[first + k, 0]), unsigned(b.spans[first + k, 1])
+        out.spans[first + k, 0] = filled
         for at_a in range(unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])):
             out.bins[filled] = code = a.bins[at_a]
             if at_b < stop_b:
@@ -145,7 +142,7 @@ def _subtract(a: Histograms, b: Histograms, out: Histograms) -> None:
             else:
                 weight = _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)
             filled += unsigned(weight != 0)
-        out.spans[k, 1] = filled
+        out.spans[first + k, 1] = filled
 
 
 @lean_kernel

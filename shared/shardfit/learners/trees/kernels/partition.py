@@ -8,53 +8,66 @@ roots' rows lie end to end. Splitting one root so that rows 1 and 4 go left:
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardfit.compute.arrays import Array, address_of, frozen, offsets_of, require, within
-from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
+from shardfit.compute.jit import inlined, inner_kernel, lean_kernel, signed, unsigned
+from shardfit.compute.team import parallel_kernel, team
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.histograms import spans_of
-from shardfit.learners.trees.steps import MAX_BINS, Layout, Splits
+from shardfit.learners.trees.kernels.shard_pointers import (
+    GradientPairs,
+    column_of,
+    node_spans_of,
+    pointer_table,
+    rows_of,
+    sparse_bin,
+)
+from shardfit.learners.trees.steps import MAX_BINS, Layout, SplitArrays, Splits
+
+NO_GRADIENTS = GradientPairs(np.empty((0, 0), np.int64))
 
 
 class Partition:
     """One shard's rows, grouped by the node that they are in. `nodes` is the number of nodes so far."""
 
-    def __init__(self, roots: Sequence[Array]) -> None:
+    def __init__(self, rows: Array, offsets: Array) -> None:
+        """Start with one root for each tree. `rows`, uint32, are the roots' end to end, and `offsets` cuts them."""
+        require(offsets[-1] < 2**32, "a shard has too many rows for this many classes: lower shard_rows")
+        self.rows = rows
+        self.trees = self.nodes = len(offsets) - 1
+        self._spans = np.empty((self.trees + 128, 2), np.uint32)
+        self._spans[: self.trees] = spans_of(offsets)
+        self.pointers = address_of(self.rows), address_of(self._spans)
+
+    @classmethod
+    def of(cls, roots: Sequence[Array]) -> "Partition":
         """Start with one root for each tree, given the rows of each."""
         offsets = offsets_of([len(rows) for rows in roots])
-        require(offsets[-1] < 2**32, "a shard has too many rows for this many classes: lower shard_rows")
-        self.rows: Array = np.concatenate(roots, dtype=np.uint32, casting="unsafe")
-        self._largest_root = int(np.diff(offsets).max())
-        self._spans = spans_of(offsets).astype(np.uint32)
-        self.nodes = len(roots)
-        self.addresses = address_of(self.rows), address_of(self._spans)
+        return cls(np.concatenate(roots, dtype=np.uint32, casting="unsafe"), offsets)
+
+    @classmethod
+    def of_all(cls, n_rows: int, trees: int) -> "Partition":
+        """Start with every row in each tree's root."""
+        return cls.of([np.arange(n_rows, dtype=np.uint32)] * trees)
+
+    @property
+    def n_splits(self) -> int:
+        return (self.nodes - self.trees) // 2
 
     def spans(self, nodes: Array) -> Array:
         """Return uint32[nodes, 2]: where each node's rows start and stop in `rows`."""
         return self._spans[: self.nodes].take(nodes, axis=0)
 
-    def split(self, splits: Splits, binned: BinnedRows, layout: Layout) -> None:
-        """Add two children for each split, and move the node's rows to them. This may change `addresses`."""
-        require(splits.highest[0] < self.nodes and splits.highest[1] < len(layout.column), "no such node or feature")
-        nodes = self.nodes + 2 * len(splits.nodes)
-        if nodes > len(self._spans):
-            more = np.empty((max(nodes // 2, nodes - len(self._spans), 128), 2), np.uint32)
+    def add_nodes(self, count: int) -> None:
+        """Make room for more nodes, whose spans the caller must write. This may change `pointers`."""
+        self.nodes += count
+        if self.nodes > len(self._spans):
+            more = np.empty((max(self.nodes // 2, self.nodes - len(self._spans)), 2), np.uint32)
             self._spans = np.concatenate([self._spans, more])
-            self.addresses = self.addresses[0], address_of(self._spans)
-        split_arrays = (
-            splits.nodes,
-            splits.features,
-            splits.cuts,
-            splits.missing_left,
-            splits.category_offsets,
-            splits.split_categories,
-        )
-        in_split = np.zeros(MAX_BINS if splits.split_categories.size else 0, np.uint8)
-        spare = np.empty(self._largest_root, np.uint32)
-        _split(binned, layout, split_arrays, self._spans, self.nodes, self.rows, spare, in_split)
-        self.nodes = nodes
+            self.pointers = self.pointers[0], address_of(self._spans)
 
     def add_leaves(self, nodes: Array, first_margins: Array, values: Array, margins: Array) -> None:
         """Add each leaf's values to the margins of its rows, from margin `first_margins[leaf]` on.
@@ -65,17 +78,33 @@ class Partition:
         _add_by_span(self.rows, self.spans(nodes), frozen(first_margins), frozen(values), margins)
 
 
-@inlined
-def _sparse_bin(binned: BinnedRows, row: int, first: int, stop: int, default_bin: int) -> int:
-    """Return a row's bin of the sparse feature whose bins are `first` up to `stop`, by binary search."""
-    low = binned.starts[row]
-    end = binned.starts[row + 1]
-    high = end
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if binned.entries[middle] < first else (low, middle)
-    code: int = binned.entries[low] - first if low < end and binned.entries[low] < stop else default_bin
-    return code
+class GrowingRows(NamedTuple):
+    """Some of one shard's rows while trees grow: their bins, their nodes, and what they add to histograms."""
+
+    binned: BinnedRows
+    partition: Partition
+    gradients: GradientPairs = NO_GRADIENTS
+
+
+def table_of(shards: Sequence[GrowingRows]) -> Array:
+    """Return the shards' `pointer_table`."""
+    return pointer_table([binned.pointers + nodes.pointers + gradients.pointers for binned, nodes, gradients in shards])
+
+
+def split_rows(shards: Sequence[GrowingRows], splits: Splits, layout: Layout, first: int = 0) -> None:
+    """Add two children for each split from `first` on, and move the node's rows to them.
+
+    All the shards must have made the same splits so far.
+    """
+    first_child = shards[0].partition.nodes
+    splits.check(first_child - 2 * first, layout)
+    for shard in shards:
+        shard.partition.add_nodes(2 * (len(splits.nodes) - first))
+    most_rows = max(shard.binned.columns.shape[1] for shard in shards)
+    with team(most_rows * (len(shards) - 1)) as threads:
+        in_split = np.zeros((threads, MAX_BINS if splits.split_categories.size else 0), np.uint8)
+        spare = np.empty((threads, most_rows), np.uint32)
+        _split(len(shards), table_of(shards), layout, splits.arrays, first, first_child, spare, in_split)
 
 
 @inlined
@@ -89,71 +118,84 @@ def _place(rows: Array, spare: Array, position: int, n_left: int, goes_left: boo
     return after
 
 
-@lean_kernel
-def _partition_by_cut(column: Array, lowest: int, width: int, rows: Array, spare: Array) -> int:
+@inner_kernel
+def _partition_by_cut(column: Array, stride: int, lowest: int, width: int, rows: Array, spare: Array) -> int:
     """Send left the rows whose bin is one of `width` bins from `lowest` on. Return how many do."""
     n_left: int = unsigned(0)
     for position in range(rows.size):
-        above = unsigned(signed(column[rows[position]]) - lowest)  # huge for a bin below it
+        above = unsigned(signed(column[rows[position] * stride]) - lowest)  # huge for a bin below it
         n_left = _place(rows, spare, position, n_left, above < unsigned(width))
     return n_left
 
 
-@lean_kernel
-def _partition_by_category(column: Array, in_split: Array, missing_left: int, rows: Array, spare: Array) -> int:
+@inner_kernel
+def _partition_by_category(
+    column: Array, stride: int, in_split: Array, missing_left: int, rows: Array, spare: Array
+) -> int:
     """Send the rows whose bin is `in_split` the other way from missing values. Return how many go left."""
     n_left: int = unsigned(0)
     for position in range(rows.size):
-        n_left = _place(rows, spare, position, n_left, in_split[column[rows[position]]] != missing_left)
+        n_left = _place(rows, spare, position, n_left, in_split[column[rows[position] * stride]] != missing_left)
     return n_left
 
 
-@lean_kernel
+@inlined
+def _split_node(
+    shard: Any, layout: Layout, splits: SplitArrays, split: int, rows: Array, spare: Array, in_split: Array
+) -> int:
+    """Reorder one node's rows, left before right. Return how many go left."""
+    feature = splits.features[split]
+    missing_left = splits.missing_left[split]
+    categories = splits.categories[splits.category_offsets[split] : splits.category_offsets[split + 1]]
+    lowest, cut = 1 - signed(missing_left), splits.cuts[split]
+    for at in range(categories.size):
+        in_split[categories[at]] = 1
+    n_left = unsigned(0)
+    if layout.column[feature] >= 0:
+        column, stride = column_of(shard, layout.column[feature]), unsigned(shard["row_stride"])
+        if categories.size:
+            n_left = _partition_by_category(column, stride, in_split, missing_left, rows, spare)
+        else:
+            n_left = _partition_by_cut(column, stride, lowest, cut - lowest, rows, spare)
+    else:
+        first, after = layout.offsets[feature], layout.offsets[feature + 1]
+        for position in range(rows.size):
+            code = sparse_bin(shard, rows[position], first, after, layout.default_bin[feature])
+            goes_left = in_split[code] != missing_left if categories.size else lowest <= code < cut
+            n_left = _place(rows, spare, position, n_left, goes_left)
+    rights = rows[n_left:]
+    for moved in range(rights.size):
+        rights[moved] = spare[moved]
+    for at in range(categories.size):
+        in_split[categories[at]] = 0
+    return signed(n_left)
+
+
+@parallel_kernel
 def _split(
-    binned: BinnedRows,
+    start: int,
+    stop: int,
+    thread: int,
+    shards: Array,
     layout: Layout,
-    split_arrays: tuple[Array, ...],
-    spans: Array,  # the children's are added from `child` on
-    child: int,
-    all_rows: Array,
+    splits: SplitArrays,
+    first: int,
+    first_child: int,
     spare: Array,
     in_split: Array,
 ) -> None:
-    """Reorder each split node's rows, left before right, and write its children's spans."""
-    nodes, features, cuts, missing_lefts, category_offsets, split_categories = split_arrays
-    for split in range(nodes.size):
-        start, stop = signed(spans[nodes[split], 0]), signed(spans[nodes[split], 1])
-        rows = all_rows[start:stop]
-        n_left = unsigned(0)
-        if start < stop:
-            feature = features[split]
-            missing_left = missing_lefts[split]
-            categories = split_categories[category_offsets[split] : category_offsets[split + 1]]
-            column = layout.column[feature]
-            lowest = 1 - signed(missing_left)
-            for at in range(categories.size):
-                in_split[categories[at]] = 1
-            if column >= 0 and categories.size:
-                n_left = _partition_by_category(binned.columns[column], in_split, missing_left, rows, spare)
-            elif column >= 0:
-                n_left = _partition_by_cut(binned.columns[column], lowest, cuts[split] - lowest, rows, spare)
-            else:
-                first = layout.offsets[feature]
-                after = layout.offsets[feature + 1]
-                default_bin = layout.default_bin[feature]
-                for position in range(rows.size):
-                    code = _sparse_bin(binned, rows[position], first, after, default_bin)
-                    goes_left = in_split[code] != missing_left if categories.size else lowest <= code < cuts[split]
-                    n_left = _place(rows, spare, position, n_left, goes_left)
-            rights = rows[n_left:]
-            for moved in range(rights.size):
-                rights[moved] = spare[moved]
-            for at in range(categories.size):
-                in_split[categories[at]] = 0
-        spans[child + 2 * split, 0] = start
-        spans[child + 2 * split, 1] = start + signed(n_left)
-        spans[child + 2 * split + 1, 0] = start + signed(n_left)
-        spans[child + 2 * split + 1, 1] = stop
+    """In a run of the shards, make each split from `first` on, and write its children's spans."""
+    for index in range(start, stop):
+        spans = node_spans_of(shards[index], first_child + 2 * (splits.nodes.size - first))
+        for split in range(first, splits.nodes.size):
+            node, left = splits.nodes[split], first_child + 2 * (split - first)
+            rows = rows_of(shards[index], node)
+            n_left = 0
+            if rows.size:
+                n_left = _split_node(shards[index], layout, splits, split, rows, spare[thread], in_split[thread])
+            spans[2 * left] = spans[2 * node]
+            spans[2 * left + 1] = spans[2 * left + 2] = spans[2 * node] + n_left
+            spans[2 * left + 3] = spans[2 * node + 1]
 
 
 @lean_kernel

@@ -11,7 +11,8 @@ from shardfit.compute.arrays import Array, frozen, ranges
 from shardfit.compute.jit import kernel
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.histograms import Histograms
-from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
+from shardfit.learners.trees.kernels.partition import GrowingRows
+from shardfit.learners.trees.kernels.shard_pointers import GradientPairs
 from shardfit.learners.trees.steps import Layout, QuantileQuery
 
 DIGITS = 3  # a sign, an exponent, and as many bits as float32 has
@@ -52,9 +53,7 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
     return float(values[order[np.searchsorted(reached, level * reached[-1])]])
 
 
-def digit_input(
-    query: QuantileQuery, shard: HistogramInput, residuals: Array, weights: Array, clip: float
-) -> HistogramInput:
+def digit_input(query: QuantileQuery, shard: GrowingRows, residuals: Array, weights: Array, clip: float) -> GrowingRows:
     """Return the shard with one feature, the queried digit of each residual, so that histograms answer the query.
 
     After the last digit, all rows are in one bin, and a row's gradient is its clipped residual about the quantile.
@@ -74,7 +73,7 @@ def digit_input(
         digits = np.zeros(n_rows, np.int32)
         grad_hess[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -clip, clip))
     binned = BinnedRows(frozen(np.empty((0, n_rows), np.uint8)), frozen(np.arange(n_rows + 1)), frozen(digits))
-    return HistogramInput(binned, np.empty(0, np.uint8), GradientPairs(grad_hess), shard.partition)
+    return GrowingRows(binned, shard.partition, GradientPairs(grad_hess))
 
 
 def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:

@@ -4,59 +4,54 @@ numba would compile a kernel anew for each number of arrays, so they are passed 
 named `..._of` take one row of the table, and return views of that shard's arrays.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardfit.compute.arrays import Array, address_of
 from shardfit.compute.jit import array_at, inlined, lean_kernel, signed, unsigned
-from shardfit.learners.trees.binning.bin_rows import BinnedRows
-from shardfit.learners.trees.kernels.partition import Partition
+from shardfit.compute.team import parallel_kernel
 
 # One shard's row of the table. The address of an empty array is 0.
-_POINTERS = ("columns", "row_major", "starts", "entries", "grad_hess", "sample_counts", "stat_index")
-_SIZES = ("n_rows", "n_dense", "gradient_trees", "most_entries")  # the last is of any one row
-_PARTITION_POINTERS = ("rows", "spans")
-_ADDRESSES = np.dtype([(name, np.int64) for name in (*_POINTERS, *_SIZES, *_PARTITION_POINTERS)])
-
-NO_SAMPLE_COUNTS = np.empty((0, 0), np.uint8)
-NO_STAT_INDEX = np.empty(0, np.uint16)
+_OF_BINS = "columns", "column_stride", "row_stride", "n_dense", "n_rows", "row_major", "starts", "entries"
+_OF_PARTITION = "rows", "spans"
+_OF_GRADIENTS = "grad_hess", "sample_counts", "stat_index", "gradient_trees"
+_POINTERS = np.dtype([(name, np.int64) for name in (*_OF_BINS, *_OF_PARTITION, *_OF_GRADIENTS)])
 
 
-class GradientPairs(NamedTuple):
+@dataclass(frozen=True)
+class GradientPairs:
     """What each row adds to its bins, in fixed point: its gradient to one statistic, and its hessian to the last."""
 
-    grad_hess: Array  # int64[trees, 2 * rows], or one row of them for all trees
-    sample_counts: Array = NO_SAMPLE_COUNTS  # uint8[trees, rows]: how often each tree drew each row; if empty, once
-    stat_index: Array = NO_STAT_INDEX  # uint16[rows]: the statistic that takes each gradient; if empty, the first
-
-
-class HistogramInput:
-    """One shard's arrays, for as long as its trees grow. `row_major` is uint8[rows * dense features], or empty."""
-
-    def __init__(self, binned: BinnedRows, row_major: Array, gradients: GradientPairs, partition: Partition) -> None:
-        self.binned = binned
-        self.row_major = row_major
-        self.gradients = gradients
-        self.partition = partition
+    grad_hess: Array
+    """int64[trees, 2 * rows], or one row of them for all trees."""
+    sample_counts: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+    """uint8[trees, rows]: how often each tree drew each row. If it is empty, once."""
+    stat_index: Array = field(default_factory=lambda: np.empty(0, np.uint16))
+    """uint16[rows]: the statistic that takes each gradient. If it is empty, the first."""
 
     @cached_property
-    def _constant_fields(self) -> tuple[int, ...]:
-        binned = self.binned
-        (width, count) = self.binned.columns.shape
-        arrays = binned.columns, self.row_major, binned.starts, binned.entries, *self.gradients
-        most_entries = int(np.diff(binned.starts).max()) if binned.entries.size else 0
-        return *map(address_of, arrays), count, width, len(self.gradients.grad_hess), most_entries
+    def pointers(self) -> tuple[int, ...]:
+        """Its fields of a row of `pointer_table`."""
+        return *map(address_of, (self.grad_hess, self.sample_counts, self.stat_index)), len(self.grad_hess)
 
 
-def pointer_table(shards: list[HistogramInput]) -> Array:
-    """Return a table of raw pointers into each shard's arrays.
+def pointer_table(pointers: Sequence[tuple[int, ...]]) -> Array:
+    """Return a table of raw pointers, given each shard's for its bins, its partition and its gradients.
 
-    Keep `shards` alive while using it, and rebuild it after `Partition.split`, which may reallocate. A stale table
-    reads freed memory.
+    Keep those arrays alive while using it, and rebuild it after a split, which may reallocate. A stale table reads
+    freed memory.
     """
-    return np.array([shard._constant_fields + shard.partition.addresses for shard in shards], _ADDRESSES)
+    return np.array(pointers, _POINTERS)
+
+
+@inlined
+def node_spans_of(shard: Any, nodes: int) -> Array:
+    """Return uint32[2 * nodes]: where the rows of each of the first nodes start and stop in the partition."""
+    return array_at(shard["spans"], 2 * nodes, np.uint32)
 
 
 @inlined
@@ -75,8 +70,9 @@ def grad_hess_of(shard: Any, tree: int) -> Array:
 
 @inlined
 def column_of(shard: Any, column: int) -> Array:
-    """Return uint8[rows]: each row's bin of one dense feature."""
-    return array_at(shard["columns"] + signed(column) * shard["n_rows"], shard["n_rows"], np.uint8)
+    """Return uint8: one dense feature's bins, in which a row's is at `row * row_stride`."""
+    size = (shard["n_rows"] - 1) * shard["row_stride"] + 1
+    return array_at(shard["columns"] + signed(column) * shard["column_stride"], size, np.uint8)
 
 
 @inlined
@@ -84,6 +80,18 @@ def entries_of(shard: Any, row: int) -> Array:
     """Return int32: a row's bins of the sparse features, as a histogram numbers them."""
     span = array_at(shard["starts"] + 8 * signed(row), 2, np.int64)
     return array_at(shard["entries"] + 4 * span[0], span[1] - span[0], np.int32)
+
+
+@inlined
+def sparse_bin(shard: Any, row: int, first: int, stop: int, default_bin: int) -> int:
+    """Return a row's bin of the sparse feature whose bins are `first` up to `stop`, by binary search."""
+    entries = entries_of(shard, row)
+    low, high = 0, entries.size
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if entries[unsigned(middle)] < first else (low, middle)
+    code: int = entries[low] - first if low < entries.size and entries[low] < stop else default_bin
+    return code
 
 
 @inlined
@@ -118,10 +126,10 @@ def count_rows(shards: Array, nodes: Array, counts: Array) -> None:
             counts[at] += rows_of(shards[index], nodes[at]).size
 
 
-@lean_kernel
-def add_totals(shards: Array, roots: Array, totals: Array) -> None:
-    """Add the sums over all rows of each root to `totals`, which is int64[roots, n_stats]."""
-    for index in range(len(shards)):
+@parallel_kernel
+def sum_roots(start: int, stop: int, _: int, shards: Array, roots: Array, totals: Array) -> None:
+    """Add the sums over each root's rows in a run of the shards to `totals`, int64[shards, roots, n_stats]."""
+    for index in range(start, stop):
         for at in range(len(roots)):
             gradients = gradients_of(shards[index], roots[at])
             grad_hess, sample_counts, stat_index = gradients
@@ -136,8 +144,8 @@ def add_totals(shards: Array, roots: Array, totals: Array) -> None:
                     gradient, hessian, stat = row_gradient(gradients, rows[position])
                     hessian_sum += hessian
                     if stat:
-                        totals[at, stat] += gradient
+                        totals[index, at, stat] += gradient
                     else:
                         gradient_sum += gradient
-            totals[at, 0] += gradient_sum
-            totals[at, -1] += hessian_sum
+            totals[index, at, 0] += gradient_sum
+            totals[index, at, -1] += hessian_sum

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
-from shardfit.compute.threads import even_runs, in_parallel
-from shardfit.learners.trees.kernels.histograms import Histograms
+from shardfit.compute.arrays import Array, ranges
+from shardfit.compute.jit import inlined, inner_kernel, signed, unsigned
+from shardfit.compute.team import parallel_kernel, team
+from shardfit.learners.trees.kernels.histograms import ENTRY_COST, Histograms
 from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
 
 NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
@@ -30,8 +30,8 @@ FEW_CATEGORIES = 12
 _CHANCE_GAIN = 2 / math.pi
 _CHANCE_SPREAD = 2.0
 
-_ENTRY_COST = 4
 _NODE_COST = 300
+_CACHE_LINE_WORDS = 8
 
 SPLIT = np.dtype(
     [
@@ -67,11 +67,6 @@ class SplitCandidates(NamedTuple):
     monotone: Array  # int8[features]
     tie_break_feature: Array  # int64[nodes]: a tie goes to the first feature from this one on, wrapping round
 
-    def take(self, run: slice) -> "SplitCandidates":
-        return SplitCandidates(
-            self.totals[run], self.bounds[run], self.allowed[run], self.monotone, self.tie_break_feature[run]
-        )
-
 
 class BestSplits(NamedTuple):
     """Each node's best split. One that has none has a negative feature."""
@@ -89,21 +84,21 @@ class _Scratch(NamedTuple):
     keys: Array  # float64[entries]: what categories are sorted by
     orders: Array  # int64[2, entries]: the entries in the order to scan, and room for merging
     best_order: Array  # int64[entries]: the bins in the order of the node's best split so far
-    left: Array  # int64[n_stats]
+    left: Array  # int64[n_stats], and padding so that threads share no cache line
     allowed_for: Array  # int64[features]: the latest node that may use each, counting from 1
 
     @classmethod
-    def of(cls, layout: Layout, n_stats: int) -> "_Scratch":
+    def for_threads(cls, threads: int, layout: Layout, n_stats: int) -> "_Scratch":
+        """Return every thread's space, as arrays with one more dimension. `_scratch_of` picks one thread's."""
         size = min(len(layout.feature_of_bin), MAX_BINS) + 1
-        block = np.empty((4, size), np.int64)
         return cls(
-            codes=block[0],
-            sums=np.empty((size, n_stats), np.int64),
-            keys=np.empty(size),
-            orders=block[1:3],
-            best_order=block[3],
-            left=np.empty(n_stats, np.int64),
-            allowed_for=np.zeros(len(layout.column), np.int64),
+            codes=np.empty((threads, size), np.int64),
+            sums=np.empty((threads, size, n_stats), np.int64),
+            keys=np.empty((threads, size)),
+            orders=np.empty((threads, 2, size), np.int64),
+            best_order=np.empty((threads, size), np.int64),
+            left=np.empty((threads, n_stats + _CACHE_LINE_WORDS), np.int64),
+            allowed_for=np.zeros((threads, len(layout.column)), np.int64),
         )
 
 
@@ -119,6 +114,7 @@ class _Search(NamedTuple):
 
 class _Node(NamedTuple):
     number: int  # among the candidates
+    histogram: int  # among those that are searched together
     gradient: int
     hessian: int
     low: float  # the bounds on the values of leaves below it
@@ -152,21 +148,20 @@ def find_splits(
     n_nodes, n_stats = candidates.totals.shape
     splits = np.zeros(n_nodes, SPLIT)
     left_sums = np.zeros((n_nodes, n_stats), np.int64)
-    tasks = []
-    first = cost = 0
-    for piece in pieces:
-        for run in even_runs(_ENTRY_COST * piece.sizes + _NODE_COST, each=2):
-            tasks.append((piece.take(run), slice(first + run.start, first + run.stop)))
-        first += len(piece.spans)
-        cost += _ENTRY_COST * len(piece.bins)
-
-    def search_run(task: tuple[Histograms, slice]) -> Array:
-        histograms, run = task
-        out = BestSplits(splits[run], left_sums[run], np.empty(len(histograms.bins), np.int32))
-        n_categories = _search(histograms, candidates.take(run), layout, params, _Scratch.of(layout, n_stats), out)
-        return out.split_categories[:n_categories]
-
-    return BestSplits(splits, left_sums, np.concatenate(in_parallel(search_run, tasks, cost)))
+    categories = []
+    first = 0
+    with team(ENTRY_COST * sum(len(piece.bins) for piece in pieces) + _NODE_COST * n_nodes) as threads:
+        scratch = _Scratch.for_threads(threads, layout, n_stats)
+        for piece in pieces:
+            # A node's categories are written where its entries are in the piece, since it has no more of them.
+            out = BestSplits(splits, left_sums, np.empty(len(piece.bins), np.int32))
+            _search(len(piece.spans), piece, first, candidates, layout, params, scratch, out)
+            starts = piece.spans[:, 0]
+            n_categories = splits["n_categories"][first : first + len(starts)]
+            places = ranges(starts, starts + n_categories) if n_categories.any() else starts[:0]
+            categories.append(out.split_categories[places])
+            first += len(starts)
+    return BestSplits(splits, left_sums, np.concatenate(categories))
 
 
 def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
@@ -181,7 +176,7 @@ def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
 
 
 @inlined
-def _newton(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> tuple[float, float]:
+def newton_leaf(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> tuple[float, float]:
     """Return the score of a leaf with these fixed-point sums, and its value.
 
     The score is twice what that value takes off the loss.
@@ -218,7 +213,7 @@ def _purity(sums: Array, totals: Array, of_the_rest: bool, params: SplitParams) 
 
 @inlined
 def _gather(
-    histograms: Histograms, totals: Array, layout: Layout, node: int, at: int, codes: Array, sums: Array
+    histograms: Histograms, totals: Array, layout: Layout, node: _Node, at: int, codes: Array, sums: Array
 ) -> tuple[int, int]:
     """Copy the bins of the feature that begins at entry `at` to the outputs `codes` and `sums`, in ascending order.
 
@@ -231,7 +226,7 @@ def _gather(
     after = layout.offsets[feature + 1]
     default_bin = layout.default_bin[feature]
     count = 0
-    stop = histograms.spans[node, 1]
+    stop = histograms.spans[node.histogram, 1]
     while at < stop and histograms.bins[unsigned(at)] < after:
         codes[unsigned(count)] = histograms.bins[unsigned(at)] - first
         stat = 0
@@ -243,7 +238,7 @@ def _gather(
     if default_bin == DENSE:
         return count, at
     for stat in range(n_stats):
-        sums[count, stat] = totals[node, stat]
+        sums[count, stat] = totals[node.number, stat]
         for entry in range(count):
             sums[count, stat] -= sums[entry, stat]
     if sums[count, n_stats - 1] == 0:
@@ -259,7 +254,7 @@ def _gather(
     return count + 1, at
 
 
-@lean_kernel
+@inner_kernel
 def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
     """Move the categories of at most average weight to the bin of missing values. Return how many bins are left."""
     last = sums.shape[1] - 1
@@ -285,7 +280,7 @@ def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
     return kept + 1
 
 
-@lean_kernel
+@inner_kernel
 def _order_categories(sums: Array, count: int, stat: int, keys: Array, orders: Array) -> None:
     """Fill `orders[0]` with the first `count` entries, sorted by the statistic `stat` over their weight.
 
@@ -337,7 +332,7 @@ def _skip_if_no_gain(histograms: Histograms, at: int, stop: int, end_bin: int, n
     return at
 
 
-@lean_kernel
+@inner_kernel
 def _scan_newton(
     node: _Node, direction: int, min_left: int, to_beat: float, params: SplitParams, sums: Array, order: Array
 ) -> tuple[int, float]:
@@ -352,9 +347,11 @@ def _scan_newton(
         entry = unsigned(order[unsigned(position)])
         left_gradient += sums[entry, 0]
         left_hessian += sums[entry, 1]
-        right_hessian = node.hessian - left_hessian
-        left_score, left_value = _newton(left_gradient, left_hessian, node.low, node.high, params)
-        right_score, right_value = _newton(node.gradient - left_gradient, right_hessian, node.low, node.high, params)
+        right_gradient, right_hessian = node.gradient - left_gradient, node.hessian - left_hessian
+        left_score, left_value = newton_leaf(left_gradient, left_hessian, node.low, node.high, params)
+        right_score, right_value = newton_leaf(
+            node.gradient - left_gradient, right_hessian, node.low, node.high, params
+        )
         score = left_score + right_score
         is_heavy = min(left_hessian, right_hessian) * params.hessian_unit >= params.min_child_weight
         if score > to_beat and is_heavy and direction * (right_value - left_value) >= 0 and position + 1 >= min_left:
@@ -363,7 +360,7 @@ def _scan_newton(
     return n_left, to_beat
 
 
-@lean_kernel
+@inner_kernel
 def _scan_classes(
     totals: Array, min_left: int, to_beat: float, params: SplitParams, sums: Array, order: Array, left: Array
 ) -> tuple[int, float]:
@@ -387,7 +384,7 @@ def _scan_classes(
     return n_left, to_beat
 
 
-@lean_kernel
+@inner_kernel
 def _record_order(order: Array, n_left: int, codes: Array, sums: Array, best_order: Array, left_sums: Array) -> None:
     """Write the bins in `order` to `best_order`, and the sums of the first `n_left` to `left_sums`."""
     for position in range(order.size):
@@ -418,7 +415,9 @@ def _scan_order(
         n_left, score = _scan_newton(node, direction, min_left, to_beat, params, scratch.sums, order)
     else:
         totals = search.candidates.totals[node.number]
-        n_left, score = _scan_classes(totals, min_left, to_beat, params, scratch.sums, order, scratch.left)
+        n_left, score = _scan_classes(
+            totals, min_left, to_beat, params, scratch.sums, order, scratch.left[: totals.size]
+        )
     if not n_left:
         return best
     _record_order(order, n_left, scratch.codes, scratch.sums, scratch.best_order, search.out.left_sums[node.number])
@@ -490,9 +489,13 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
     min_child_weight = max(params.min_child_weight / params.hessian_unit * (1 - 1e-9), 1.0)
     reg_lambda = params.reg_lambda / params.hessian_unit
 
-    at, stop = histograms.spans[node.number, 0], histograms.spans[node.number, 1]
+    at, stop = histograms.spans[node.histogram, 0], histograms.spans[node.histogram, 1]
     while at < stop:
         feature = signed(layout.feature_of_bin[histograms.bins[at]])
+        if candidates.allowed.size and scratch.allowed_for[feature] != node.number + 1:
+            while at < stop and histograms.bins[unsigned(at)] < layout.offsets[feature + 1]:
+                at += 1
+            continue
         is_dense_numeric = layout.default_bin[feature] == DENSE and not layout.categorical[feature]
         if params.criterion == NEWTON and is_dense_numeric and best.feature >= 0 and best.score * score_scale < np.inf:
             bar = _Bar(best.score * score_scale, reg_lambda, min_child_weight)
@@ -503,8 +506,8 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
             if end >= 0:
                 at = end
                 continue
-        n_bins, at = _gather(histograms, candidates.totals, layout, node.number, at, scratch.codes, scratch.sums)
-        if n_bins < 2 or (candidates.allowed.size and scratch.allowed_for[feature] != node.number + 1):
+        n_bins, at = _gather(histograms, candidates.totals, layout, node, at, scratch.codes, scratch.sums)
+        if n_bins < 2:
             continue
         if layout.categorical[feature]:
             best = _search_categorical(node, feature, n_bins, best, search)
@@ -514,7 +517,7 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
 
 
 @inlined
-def _describe_node(number: int, search: _Search) -> _Node:
+def _describe_node(number: int, histogram: int, search: _Search) -> _Node:
     candidates = search.candidates
     params = search.params
     totals = candidates.totals[number]
@@ -522,10 +525,10 @@ def _describe_node(number: int, search: _Search) -> _Node:
     low, high = candidates.bounds[number, 0], candidates.bounds[number, 1]
     score = 0.0
     if hessian and params.criterion == NEWTON:
-        score = _newton(gradient, hessian, low, high, params)[0]
+        score = newton_leaf(gradient, hessian, low, high, params)[0]
     elif hessian:
         score = _purity(totals, totals, False, params)
-    return _Node(number, gradient, hessian, low, high, score, candidates.tie_break_feature[number])
+    return _Node(number, histogram, gradient, hessian, low, high, score, candidates.tie_break_feature[number])
 
 
 @inlined
@@ -537,15 +540,15 @@ def _missing_goes_left(order: Array, n_left: int, left_is_heavier: bool) -> bool
 
 
 @inlined
-def _write_split(node: _Node, best: _Best, n_written: int, search: _Search) -> int:
-    """Fill the node's split in `search.out`, with its categories from `n_written` on. Return how many it has."""
+def _write_split(node: _Node, best: _Best, first_category: int, search: _Search) -> None:
+    """Fill the node's split in `search.out`, with its categories from `first_category` on."""
     out = search.out
     layout = search.layout
     split = out.splits[node.number]
     split["feature"] = best.feature
     split["gain"] = best.gain
     if best.feature < 0:
-        return 0
+        return
     order = search.scratch.best_order[: best.n_bins]
     missing_left = _missing_goes_left(order, best.n_left, 2 * out.left_sums[node.number, -1] >= node.hessian)
     split["missing_left"] = missing_left
@@ -553,29 +556,41 @@ def _write_split(node: _Node, best: _Best, n_written: int, search: _Search) -> i
         categories = order[best.n_left :] if missing_left else order[: best.n_left]
         split["n_categories"] = categories.size
         for position in range(categories.size):
-            out.split_categories[n_written + position] = categories[position]
-        return categories.size
-    if order[best.n_left] == MISSING_BIN:  # every number goes left
+            out.split_categories[first_category + position] = categories[position]
+    elif order[best.n_left] == MISSING_BIN:  # every number goes left
         split["cut"] = layout.offsets[best.feature + 1] - layout.offsets[best.feature]
     else:  # midway through any bins that have no rows in this node
         split["cut"] = (order[best.n_left - 1] + order[best.n_left] + 1) // 2
-    return 0
 
 
-@lean_kernel
+@inlined
+def _scratch_of(every: _Scratch, thread: int) -> _Scratch:
+    return _Scratch(
+        every.codes[thread],
+        every.sums[thread],
+        every.keys[thread],
+        every.orders[thread],
+        every.best_order[thread],
+        every.left[thread],
+        every.allowed_for[thread],
+    )
+
+
+@parallel_kernel
 def _search(
+    start: int,
+    stop: int,
+    thread: int,
     histograms: Histograms,
+    first: int,
     candidates: SplitCandidates,
     layout: Layout,
     params: SplitParams,
     scratch: _Scratch,
     out: BestSplits,
-) -> int:
-    """Fill `out` with each node's best split. Return how many categories the splits have in all."""
-    search = _Search(candidates, layout, params, scratch, out)
-    n_categories = 0
-    for number in range(len(candidates.totals)):
-        node = _describe_node(number, search)
-        best = _search_node(histograms, node, search)
-        n_categories += _write_split(node, best, n_categories, search)
-    return n_categories
+) -> None:
+    """Fill `out` with the best splits in a run of the histograms, whose first is that of candidate `first`."""
+    search = _Search(candidates, layout, params, _scratch_of(scratch, thread), out)
+    for histogram in range(start, stop):
+        node = _describe_node(first + histogram, histogram, search)
+        _write_split(node, _search_node(histograms, node, search), histograms.spans[histogram, 0], search)

@@ -1,0 +1,179 @@
+"""One shard in gradient boosting."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from shardfit.compute.arrays import Array, require
+from shardfit.learners.examples import refuse_negative_labels
+from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.label_stats import in_role
+from shardfit.learners.model import Model
+from shardfit.learners.plan import Plan, ShardRange
+from shardfit.learners.trees.fixed_point import count_sizes, round_in_place
+from shardfit.learners.trees.gradient_sampling import draw_sample
+from shardfit.learners.trees.kernels.partition import GrowingRows, Partition, split_rows
+from shardfit.learners.trees.kernels.quantiles import digit_input, smooth_gradients
+from shardfit.learners.trees.kernels.routing import RoutedRows, route_rows
+from shardfit.learners.trees.kernels.shard_pointers import GradientPairs
+from shardfit.learners.trees.model.ensemble import Ensemble
+from shardfit.learners.trees.model.predictor import TreePredictor
+from shardfit.learners.trees.settings import BoostingSettings
+from shardfit.learners.trees.statistics import LeafSums
+from shardfit.learners.trees.steps import Leaves, Nodes, QuantileQuery, Splits, TreeStep
+from shardfit.learners.trees.worker.shard import TreeShard
+from shardfit.stats.exact_sums import exact_sum
+from shardfit.stats.results import MetricSums, WorkerResult
+
+
+class BoostingShard(TreeShard):
+    """A shard in boosting. It holds 2 bytes for each dense cell, and for each row 8 bytes plus 28 for each margin.
+
+    It only notes each step's splits. Rows follow them when histograms are asked for, or else once the trees are
+    finished, so replaying old steps computes no gradients.
+    """
+
+    _keeps_row_major = True
+
+    _splits: list[Splits]  # of the current trees
+    _gradient_stats: WorkerResult | None  # set once `_grad_hess` holds the current trees' gradients
+    _is_rounded = False  # whether `_grad_hess` has since been overwritten with integers
+    _sample: GrowingRows | None  # in gradient-based sampling
+    _in_bag: GrowingRows | None  # the rows that the leaves' values come from
+    _routed: RoutedRows | None
+
+    def __init__(
+        self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays, start: Model | None
+    ) -> None:
+        super().__init__(plan, shard, read, keep)
+        self._settings = BoostingSettings(**plan.params)
+        self._loss = self._settings.loss_for(plan.task)
+        self._start = start
+        self._link = self._loss.link
+        if self._loss.needs_nonnegative_labels and (self._examples.targets < 0).any():
+            label = plan.task.label.name
+            refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
+
+    def measure(self, ranks_exactly: bool = True) -> WorkerResult:
+        targets, weights = self._compact_examples.targets, self._compact_examples.weights
+        evaluator = self._evaluator() if ranks_exactly else replace(self._evaluator(), ranks_exactly=False)
+        losses = self._loss.row_metrics(self._margins, targets, weights)
+        return in_role(self.role, evaluator.measure(self._margins, targets, weights, losses))
+
+    def gradient_stats(self) -> WorkerResult:
+        if self.role == "validation":
+            return self.measure(self._settings.ranks_every_iteration(self._plan.count_rows("validation")))
+        return (self._gradient_stats or self._compute_gradients()).model_copy()
+
+    def growing_rows(self) -> GrowingRows:
+        if not self._scales.sample:
+            return self._rows_in_bag()
+        if not self._sample:
+            seed, first_tree = self._settings.seed, self.tree_batch.first_tree
+            self._sample = draw_sample(
+                self._binned, self._floats(), self._short_row_ids, self._scales, seed, first_tree
+            )
+        return self._follow_splits(self._sample)
+
+    def sum_leaves(self, leaves: Nodes) -> LeafSums:
+        """Return the sums over all rows of leaves that were grown on a sample."""
+        self._sample = None
+        return LeafSums.of_arrays(self._route(leaves).sum_gradients(self._floats(), self._scales))
+
+    def quantile_input(self, query: QuantileQuery) -> GrowingRows:
+        """Return the rows whose histograms answer the query."""
+        residuals = self._examples.targets - self._margins[0]
+        scaled_weights = self._compact_examples.weights * self._scales.factors[0]
+        return digit_input(query, self._rows_in_bag(), residuals, scaled_weights, self._loss.residual_clip)
+
+    @cached_property
+    def _short_row_ids(self) -> Array:
+        """The rows' ids as uint32, or only the first if they are consecutive."""
+        is_consecutive = isinstance(self._compact_examples.kept, slice)
+        return (np.array([self._range.start]) if is_consecutive else self._row_ids()).astype(np.uint32)
+
+    def _reset_margins(self) -> None:
+        self._margins = np.repeat(np.array(self.binning.base_margins)[:, None], self._n_rows, axis=1)
+        self._grad_hess = np.empty((len(self._margins), self._n_rows if self.role == "train" else 0, 2))
+        if start := self._start:
+            rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
+            assert isinstance(start.parameters, Ensemble)
+            self._margins[:] = TreePredictor(start.parameters, start.task).margins(rows)[:, self._compact_examples.kept]
+
+    def _start_trees(self) -> None:
+        require(self.tree_batch.trees == len(self._margins), "each margin needs one tree")
+        self._splits = []
+        self._gradient_stats = self._routed = None
+        self._forget_rounding()
+
+    def _forget_rounding(self) -> None:
+        self._sample = self._in_bag = None
+
+    def _follow_trees(self, step: TreeStep) -> None:
+        if step.splits:
+            self._splits.append(step.splits)
+        if step.all_splits:
+            self._splits = [step.all_splits]
+        if step.saves_margins and self.role == "validation":
+            self._best_margins = self._margins.copy()
+        if step.leaves:
+            self._add_leaves(step.leaves)
+        if step.restores_margins and self.role == "validation":
+            self._margins = self._best_margins
+
+    def _compute_gradients(self) -> WorkerResult:
+        """Fill `_grad_hess` with floats, and return their sizes and the training loss."""
+        targets, weights = self._compact_examples.targets, self._compact_examples.weights
+        losses = self._loss.compute_gradients(self._margins, targets, weights, self._grad_hess)
+        if self._loss.leaf_quantile is not None:
+            base_margin, clip = self.binning.base_margins[0], self._loss.residual_clip
+            smooth_gradients(self._margins[0], targets, base_margin, clip, self._grad_hess.reshape(-1))
+        self._is_rounded = False
+        # Only users see the training loss, so it need not be exact within a shard.
+        errors = {self._loss.metric: exact_sum(losses.sum(keepdims=True))}
+        self._gradient_stats = WorkerResult(train=MetricSums(rows=self._n_rows, weight=self._weight, errors=errors))
+        self._gradient_stats.add(count_sizes(self._grad_hess))
+        return self._gradient_stats
+
+    def _floats(self) -> Array:
+        """Return float64[trees, rows, 2]: the current trees' gradients and hessians."""
+        if self._is_rounded or not self._gradient_stats:
+            self._in_bag = None  # its integers are about to be overwritten
+            self._compute_gradients()
+        return self._grad_hess
+
+    def _rows_in_bag(self) -> GrowingRows:
+        """Return all rows, or those that uniform sampling draws, in their latest nodes."""
+        if not self._in_bag:
+            gradients = GradientPairs(round_in_place(self._floats(), self._scales))
+            self._is_rounded = True
+            share = self._settings.uniform_share
+            if share < 1:
+                partition = Partition.of([*map(np.flatnonzero, self._draw_rows(np.array([1 - share])).view(np.bool_))])
+            else:
+                partition = Partition.of_all(self._n_rows, self.tree_batch.trees)
+            self._in_bag = GrowingRows(self._binned, partition, gradients)
+        return self._follow_splits(self._in_bag)
+
+    def _follow_splits(self, rows: GrowingRows) -> GrowingRows:
+        """Make the splits that the rows' partition lacks, and return the rows."""
+        n_made = rows.partition.n_splits
+        for splits in self._splits:
+            if n_made < len(splits.nodes):
+                split_rows([rows], splits, self.binning.layout, first=n_made)
+            n_made = max(n_made - len(splits.nodes), 0)
+        return rows
+
+    def _route(self, leaves: Nodes) -> RoutedRows:
+        if not (self._routed and np.array_equal(self._routed.leaves.nodes, leaves.nodes)):
+            splits = Splits.join(self._splits)
+            self._routed = route_rows(self._binned, self.binning.layout, self.tree_batch.trees, splits, leaves)
+        return self._routed
+
+    def _add_leaves(self, leaves: Leaves) -> None:
+        if self._in_bag and self._settings.uniform_share == 1:
+            partition = self._follow_splits(self._in_bag).partition
+            partition.add_leaves(leaves.nodes, leaves.trees, leaves.values, self._margins)
+        else:
+            self._route(leaves).add_leaves(leaves.values[:, 0], self._margins)
