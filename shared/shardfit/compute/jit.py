@@ -43,7 +43,7 @@ def inner_kernel(function: Function) -> Function:
     """As `lean_kernel`, for a function that only kernels call.
 
     It is cached as part of its callers. It has no wrapper for Python, which would take longer to compile than most
-    loops do.
+    loops do, so calling it from Python crashes. Its `py_func` is the plain function.
     """
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, njit(error_model="numpy", **options)(function))

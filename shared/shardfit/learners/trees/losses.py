@@ -79,8 +79,9 @@ class BoostingLoss(ABC):
     def define_kernel() -> GradientKernel:
         """Return a function for numba to compile: `(margins, targets, weights, parameter, grad_hess, losses)`.
 
-        `margins`, `targets` and `weights` are float64[rows], but classes are unsigned integers. The outputs are `grad_hess`, which is float64[2 * rows]
-        of gradient, hessian, gradient and so on, and `losses`, which is float64[rows]. Both include the row's weight.
+        `margins`, `targets` and `weights` are float64[rows], except that classes are unsigned integers. The outputs are
+        `grad_hess`, which is float64[2 * rows] of gradient, hessian, gradient and so on, and `losses`, which is
+        float64[rows]. Both include the row's weight.
 
         For gradients, use `exp` and `log` from `shardfit.compute.numerics`, since those of `math` vary by platform.
         A hessian may be 0: rounding raises it to the least positive amount.

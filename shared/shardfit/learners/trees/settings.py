@@ -137,7 +137,7 @@ class BoostingSettings(_LossSettings):
     subsample: Share | None = None
     """The share of the rows that each tree samples. By default `sampling_method` decides."""
     sampling_method: Literal["auto", "uniform", "gradient_based"] = "auto"
-    """auto is uniform if `subsample` is given. Otherwise it is gradient-based on very large data, and uses every row."""
+    """auto is uniform if `subsample` is given. Otherwise it is gradient_based, on very large data only."""
     colsample_bytree: Share = 1.0
     colsample_bylevel: Share = 1.0
     colsample_bynode: Share = 1.0

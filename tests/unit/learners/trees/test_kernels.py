@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -11,9 +12,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardfit.compute.arrays import frozen, offsets_of
+from shardfit.compute.team import team
+from shardfit.compute.threads import thread_pool
 from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
 from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
-from shardfit.learners.trees.fixed_point import quantize_gradients
+from shardfit.learners.trees.fixed_point import SizeBounds, count_sizes, round_in_place, sizes_of_tree
 from shardfit.learners.trees.kernels.histograms import (
     Histograms,
     add_histograms,
@@ -21,16 +24,19 @@ from shardfit.learners.trees.kernels.histograms import (
     spans_of,
     subtract_histograms,
 )
-from shardfit.learners.trees.kernels.partition import Partition
-from shardfit.learners.trees.kernels.shard_pointers import GradientPairs, HistogramInput
+from shardfit.learners.trees.kernels.partition import GrowingRows, Partition, split_rows
+from shardfit.learners.trees.kernels.routing import route_rows
+from shardfit.learners.trees.kernels.shard_pointers import GradientPairs
 from shardfit.learners.trees.kernels.splitting import _pool_rare
 from shardfit.learners.trees.model.features import TreeFeature
 from shardfit.learners.trees.sampling import draw_features, draw_rows, poisson_cdf
 from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Scales, Splits, TreeBatch
-from shardfit.learners.trees.worker.build_histograms import build_histograms
+from shardfit.learners.trees.worker.build_histograms import HistogramBuilder
 from shardfit.messages.rows import NumberColumn, Rows, TextColumn
 from shardfit.messages.sparse import SparseColumn
 from tests.support.data import customers, fit, predict
+
+KINDS = ["full", "listed", "sample", "forest"]
 
 randoms = st.integers(0, 2**32).map(np.random.default_rng)
 
@@ -130,11 +136,11 @@ def random_splits(random, nodes, binning):
 @given(randoms, st.integers(0, 80))
 def test_partition(random, count):
     codes, binning, binned = random_shard(random, count, 4)
-    partition, members, leaves = Partition([np.arange(count)]), [list(range(count))], [0]
+    partition, members, leaves = Partition.of_all(count, 1), [list(range(count))], [0]
     for _ in range(3):
         nodes = [leaves.pop(0) for _ in range(random.integers(1, len(leaves) + 1))]
         splits, lefts = random_splits(random, nodes, binning)
-        partition.split(splits, binned, binning.layout)
+        split_rows([GrowingRows(binned, partition)], splits, binning.layout)
         for (node, feature, left), side in itertools.product(zip(nodes, splits.features, lefts, strict=True), (1, 0)):
             leaves.append(len(members))
             members.append([row for row in members[node] if (codes[feature, row] in left) == side])
@@ -142,6 +148,34 @@ def test_partition(random, count):
     margins = np.zeros((2, count))
     partition.add_leaves(np.int32(leaves), np.ones(len(leaves), np.int32), np.array(leaves, float)[:, None], margins)
     assert all(([0, leaf] == margins[:, members[leaf]].T).all() for leaf in leaves)
+
+
+@given(randoms, st.sampled_from([0, 1, 64, 200, 8300]), st.integers(1, 3), st.sampled_from([0, 2, 5, 9]))
+def test_routing_finds_each_rows_leaf_and_sums_by_it(random, count, trees, depth):
+    """Nine levels have more leaves than a byte can number. Some splits are undone, as in leaf-wise growth."""
+    codes, binning, binned = random_shard(random, count, 4)
+    members, tree_of, level, parts = [np.arange(count)] * trees, [*range(trees)], [*range(trees)], []
+    for _ in range(depth):
+        splits, lefts = random_splits(random, level, binning)
+        parts.append(splits)
+        for node, feature, left in zip(level, splits.features, lefts, strict=True):
+            goes_left = np.isin(codes[feature, members[node]], list(left))
+            members += [members[node][goes_left], members[node][~goes_left]]
+            tree_of += [tree_of[node]] * 2
+        level = [*range(len(members) - 2 * len(level), len(members))]
+    nodes = [parts[-1].nodes[0], *level[2:]] if depth else level
+    leaves = Nodes(nodes=np.int32(nodes), trees=np.int32(tree_of)[nodes])
+    routed = route_rows(binned, binning.layout, trees, Splits.join(parts), leaves)
+
+    margins, grad_hess = np.zeros((trees, count)), random.integers(1, 99, (trees, count, 2)) / 4
+    routed.add_leaves(np.array(nodes, float), margins)
+    assert all((margins[tree_of[node], members[node]] == node).all() for node in nodes)
+    expected = [(grad_hess[tree_of[node], members[node]].sum(axis=0) * [4, 8]).tolist() for node in nodes]
+    assert routed.sum_gradients(grad_hess, Scales(gradient=2, hessian=3)).tolist() == expected
+
+
+def with_row_major(binned):
+    return replace(binned, row_major=frozen(binned.columns.T.flatten()))
 
 
 def as_dicts(histograms):
@@ -158,13 +192,14 @@ def slow_histogram(codes, binning, terms, rows, features):
     return {code: total.tolist() for code, total in sums.items()}
 
 
-@given(randoms, st.integers(0, 300), st.sampled_from([1, 3, 9, 70]), st.sampled_from(["full", "listed", "forest"]))
-def test_histograms(random, count, width, kind):
+@given(randoms, st.integers(0, 300), st.sampled_from([1, 3, 9, 70]), st.sampled_from(KINDS), st.integers(1, 3))
+def test_histograms(random, count, width, kind, threads):
     codes, binning, binned = random_shard(random, count, width)
     pairs = np.column_stack([random.integers(-(2**45), 2**45, count), random.integers(1, 2**45, count)])
     terms, by_stat = GradientPairs(pairs.reshape(1, -1)), pairs
     if kind == "forest":
-        terms = terms._replace(
+        terms = replace(
+            terms,
             sample_counts=random.integers(1, 5, (1, count), np.uint8),
             stat_index=random.integers(0, 3, count, np.uint16),
         )
@@ -172,14 +207,19 @@ def test_histograms(random, count, width, kind):
             np.column_stack([np.eye(3, dtype=int)[terms.stat_index] * pairs[:, :1], pairs[:, 1]])
             * terms.sample_counts.T
         )
-    partition, tree_batch = Partition([np.arange(count)]), TreeBatch(first_tree=0, trees=1)
-    partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
+    if kind in ("full", "sample"):
+        binned = with_row_major(binned)
+    if kind == "sample":  # which has no column-major copy
+        binned = replace(binned, columns=binned.row_major.reshape(binned.columns.T.shape).T)
+    shards = [GrowingRows(binned, Partition.of_all(count, 1), terms) for _ in range(2)]
+    builder = HistogramBuilder(shards, TreeBatch(first_tree=0, trees=1), binning.layout, by_stat.shape[1])
+    builder.split(random_splits(random, [0], binning)[0])
+    partition = shards[0].partition
     for numbers in ([0], [1, 2]):
         nodes = Nodes(nodes=np.int32(numbers), trees=np.zeros(len(numbers), np.int32))
         drawn = draw_features(np.array(numbers), width, (width + 1) // 2 if kind == "forest" else width)
-        cells = frozen(binned.columns.T.flatten()[: None if kind == "full" else 0])
-        sources, own = [HistogramInput(binned, cells, terms, partition)] * 2, drawn if kind == "forest" else None
-        result = build_histograms(sources, nodes, tree_batch, binning.layout, by_stat.shape[1], own)
+        with thread_pool(threads), team():
+            result = builder.build(nodes, drawn if kind == "forest" else None)
         members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
         expected = [slow_histogram(codes, binning, 2 * by_stat, *own) for own in zip(members, drawn, strict=True)]
         assert as_dicts(result) == expected
@@ -187,16 +227,20 @@ def test_histograms(random, count, width, kind):
 
 
 @pytest.mark.parametrize("width", [130, 600])  # which are built in groups of nodes, and tile by tile
-def test_histograms_of_wide_rows(width):
+@pytest.mark.parametrize("share", [1, 0.6])
+def test_histograms_of_wide_rows(width, share):
     random = np.random.default_rng(width)
     codes, binning, binned = random_shard(random, 201, width, dense_share=1)
-    pairs, partition = random.integers(1, 2**45, (201, 2)), Partition([np.arange(201)])
-    partition.split(random_splits(random, [0], binning)[0], binned, binning.layout)
-    source = HistogramInput(binned, frozen(binned.columns.T.flatten()), GradientPairs(pairs.reshape(1, -1)), partition)
+    pairs, partition = random.integers(1, 2**45, (201, 2)), Partition.of_all(201, 1)
+    features = draw_features(np.array([7]), width, int(share * width))
+    shard = GrowingRows(with_row_major(binned), partition, GradientPairs(pairs.reshape(1, -1)))
+    builder = HistogramBuilder([shard], TreeBatch(first_tree=0, trees=1), binning.layout, 2, features)
+    builder.split(random_splits(random, [0], binning)[0])
     nodes = Nodes(nodes=np.int32([1, 2]), trees=np.zeros(2, np.int32))
     members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
-    result = build_histograms([source], nodes, TreeBatch(first_tree=0, trees=1), binning.layout, n_stats=2)
-    assert as_dicts(result) == [slow_histogram(codes, binning, pairs, rows, range(width)) for rows in members]
+    assert as_dicts(builder.build(nodes)) == [
+        slow_histogram(codes, binning, pairs, rows, *features) for rows in members
+    ]
 
 
 @given(randoms, st.integers(2, 4))
@@ -218,7 +262,7 @@ def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
     codes, sums = np.arange(first, 20), random.integers(1, 50, (20 - first, 3))
     stays = (codes > 0) & (sums[:, -1] > sums[codes > 0, -1].mean())
     expected = [*codes[stays], 0], [*sums[stays].tolist(), sums[~stays].sum(axis=0).tolist()]
-    count = _pool_rare(codes, sums, len(codes), np.empty(3, np.int64))
+    count = _pool_rare.py_func(codes, sums, len(codes), np.empty(3, np.int64))
     assert (codes[:count].tolist(), sums[:count].tolist()) == expected
 
 
@@ -226,11 +270,12 @@ def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
 def test_fixed_point_rounds_to_nearest_and_bounds_its_terms(random):
     pairs = np.column_stack([random.normal(size=50) * 10.0 ** random.integers(-9, 3, 50), random.random(50) ** 20])
     expected = [[round(Fraction(g) * 2**40), max(1, round(Fraction(h) * 2**30))] for g, h in pairs]
-    sizes, bounds = np.abs(pairs).sum(axis=0), quantize_gradients(pairs, Scales(gradient=40, hessian=30))
-    assert pairs.view(np.int64).tolist() == expected
-    assert all(
-        size <= float(bounds[name]) <= 2 * size for size, name in zip(sizes, ("gradient", "hessian"), strict=True)
-    )
+    sizes = count_sizes(pairs[None])
+    totals = [*np.abs(pairs).sum(axis=0), (pairs[:, 0] ** 2).sum()]
+    bounds = zip(totals, SizeBounds.of(sizes), (2, 2, 4), strict=True)
+    assert all(total <= bound <= factor * total for total, bound, factor in bounds)
+    assert np.repeat(*sizes_of_tree(sizes, 0, False)) == pytest.approx(np.sort(np.abs(pairs[:, 0])), rel=0.125, abs=0)
+    assert round_in_place(pairs[None], Scales(gradient=40, hessian=30)).reshape(-1, 2).tolist() == expected
 
 
 @pytest.mark.parametrize("rate", [1.0, 0.3])

@@ -349,9 +349,7 @@ def _scan_newton(
         left_hessian += sums[entry, 1]
         right_gradient, right_hessian = node.gradient - left_gradient, node.hessian - left_hessian
         left_score, left_value = newton_leaf(left_gradient, left_hessian, node.low, node.high, params)
-        right_score, right_value = newton_leaf(
-            node.gradient - left_gradient, right_hessian, node.low, node.high, params
-        )
+        right_score, right_value = newton_leaf(right_gradient, right_hessian, node.low, node.high, params)
         score = left_score + right_score
         is_heavy = min(left_hessian, right_hessian) * params.hessian_unit >= params.min_child_weight
         if score > to_beat and is_heavy and direction * (right_value - left_value) >= 0 and position + 1 >= min_left:
@@ -415,9 +413,8 @@ def _scan_order(
         n_left, score = _scan_newton(node, direction, min_left, to_beat, params, scratch.sums, order)
     else:
         totals = search.candidates.totals[node.number]
-        n_left, score = _scan_classes(
-            totals, min_left, to_beat, params, scratch.sums, order, scratch.left[: totals.size]
-        )
+        left = scratch.left[: totals.size]
+        n_left, score = _scan_classes(totals, min_left, to_beat, params, scratch.sums, order, left)
     if not n_left:
         return best
     _record_order(order, n_left, scratch.codes, scratch.sums, scratch.best_order, search.out.left_sums[node.number])

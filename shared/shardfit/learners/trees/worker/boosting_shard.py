@@ -70,10 +70,8 @@ class BoostingShard(TreeShard):
         if not self._scales.sample:
             return self._rows_in_bag()
         if not self._sample:
-            seed, first_tree = self._settings.seed, self.tree_batch.first_tree
-            self._sample = draw_sample(
-                self._binned, self._floats(), self._short_row_ids, self._scales, seed, first_tree
-            )
+            seed, first = self._settings.seed, self.tree_batch.first_tree
+            self._sample = draw_sample(self._binned, self._floats(), self._short_row_ids, self._scales, seed, first)
         return self._follow_splits(self._sample)
 
     def sum_leaves(self, leaves: Nodes) -> LeafSums:
