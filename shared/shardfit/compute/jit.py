@@ -12,10 +12,12 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import is_jitted, lower_builtin, type_callable
 
-from shardfit.compute.arrays import Array
+from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.kernel_cache import KernelCache
+from shardfit.compute.linking import caller_counts_references, compile_for_linking
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,18 +42,33 @@ def lean_kernel(function: Function) -> Function:
 
 
 def inner_kernel(function: Function) -> Function:
-    """As `lean_kernel`, for a function that only kernels call.
+    """Let kernels call a function, which is compiled and cached as part of each. Python calls the plain function.
 
-    It is cached as part of its callers. It has no wrapper for Python, which would take longer to compile than most
-    loops do, so calling it from Python crashes. Its `py_func` is the plain function.
+    It may allocate arrays unless a lean kernel calls it.
     """
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, njit(error_model="numpy", **options)(function))
+    return _link_into_callers(function, inline=False)
 
 
 def inlined(function: Function) -> Function:
-    """Compile a helper into each kernel that calls it, which lets the loop around it vectorise."""
+    """As `inner_kernel`, but its code replaces each call, which lets the loop around it vectorise."""
+    return _link_into_callers(function, inline=True)
+
+
+def inlined_view(function: Function) -> Function:
+    """As `inlined`, for a function that returns a view of an array, which numba allows in a lean kernel only so."""
     return cast(Function, njit(inline="always", error_model="numpy")(function))
+
+
+def _link_into_callers(function: Function, inline: bool) -> Function:
+    def result_type(*arguments: Any) -> Any:
+        return compile_for_linking(function, arguments, caller_counts_references(), inline).signature.return_type
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        compiled = compile_for_linking(function, signature.args, caller_counts_references(), inline)
+        context.add_linking_libs([compiled.library])
+        return context.call_internal(builder, compiled.fndesc, signature, arguments)
+
+    return instruction(result_type, emit)(function)
 
 
 def _compile_lazily(function: Function, **options: bool) -> Function:
@@ -135,6 +152,10 @@ def _emit_bitcast(context: Any, builder: Any, signature: Any, arguments: Any) ->
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
+def _emit_same_array(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return impl_ret_borrowed(context, builder, signature.return_type, arguments[0])
+
+
 def _emit_view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     view = context.make_array(signature.return_type)(context, builder)
     width = context.get_constant(types.intp, signature.return_type.dtype.bitwidth // 8)
@@ -197,3 +218,9 @@ def array_at(address: int, size: int, element: Any) -> Array:
     """Return a view of `size` elements at an address. The caller must keep that memory alive."""
     memory = (ctypes.c_char * (int(size) * np.dtype(element).itemsize)).from_address(int(address))
     return np.frombuffer(memory, element) if size else np.empty(0, element)
+
+
+@instruction(lambda array: array.copy(readonly=True), _emit_same_array)
+def read_only(array: Array) -> Array:
+    """Return a read-only view. Such are the arrays of messages, and numba compiles anew for each kind of array."""
+    return frozen(array)

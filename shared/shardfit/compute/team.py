@@ -1,16 +1,15 @@
-"""Kernels that run on all the pool's threads, which take their work without Python.
+"""Loops within a kernel that run on all the pool's threads, which take their work without Python.
 
-Waking a thread through Python takes longer than a tree's small levels do. So within `with team():` the pool's other
-threads wait in compiled code, and a `parallel_kernel` hands them runs of its items through atomic counters. The
-calling thread takes runs too, and waits only for runs that another has begun. A thread that the system has not
+Waking a thread through Python takes longer than a tree's small levels do. So within `open_team` the pool's other
+threads wait in compiled code, and `for_each` hands them runs of a loop's items through atomic counters. The calling
+thread takes runs too, and waits only for runs that another has begun. A thread that the system has not
 scheduled therefore holds nobody up. numba's own thread pools cannot be shared by several jobs, or survive a fork.
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from numba.core import cgutils, config
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import element_address, inlined, inner_kernel, instruction, lean_kernel
+from shardfit.compute.linking import compile_for_linking
 from shardfit.compute.threads import lend_threads
 
 _RUNS_A_THREAD = 32
@@ -32,66 +32,42 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _BOUND_TASK = ir.FunctionType(_INT64, [_INT64] * 4)  # of its arguments' address, start, stop and thread
 
 
-def _new_team(threads: int) -> Array:
-    state = np.zeros(24, np.int64)
-    state[_THREADS] = threads
-    return state
-
-
-_ALONE = _new_team(1)  # never written to, so all threads can share it
-_team: ContextVar[Array] = ContextVar("team", default=_ALONE)
-
-
 @contextmanager
-def team(cost: float = np.inf) -> Iterator[int]:
-    """Run the block's parallel kernels on all the pool's threads, and yield their number.
+def open_team(cost: float = np.inf) -> Iterator[Array]:
+    """Yield the pool's threads as a team, for the block's kernels to pass to `for_each`.
 
     `cost` estimates the work in nanoseconds; cheap work stays on the calling thread. The other threads spin between
-    kernels, so keep the block's Python short. An inner block uses the outer one's team.
+    loops, so keep the block's Python short.
     """
-    state = _team.get()
-    if state is not _ALONE or config.DISABLE_JIT:
-        yield int(state[_THREADS])
-        return
-    state = _new_team(1)
-    with lend_threads(partial(_help, state), cost) as threads:
-        state[_THREADS] = threads
-        token = _team.set(state)
+    team = np.zeros(24, np.int64)
+    with lend_threads(partial(_help, team), 0 if config.DISABLE_JIT else cost) as threads:
+        team[_THREADS] = threads
         try:
-            yield threads
+            yield team
         finally:
-            _team.reset(token)
-            state[_IS_CLOSED] = 1
+            team[_IS_CLOSED] = 1
 
 
-def parallel_kernel(task: Callable[..., None]) -> Callable[..., None]:
-    """Turn `task(start, stop, thread, *arguments)` into `kernel(items, *arguments)`, which runs on the team.
+@inlined
+def team_size(team: Array) -> int:
+    return int(team[_THREADS])
 
-    The task is called for runs of items that together cover `range(items)`, in any order. `thread` is below the team's
-    size, and picks scratch space. On one thread there is one run. A task may not allocate arrays.
+
+@inlined
+def for_each(team: Array, items: int, task: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    """Call `task(start, stop, thread, *arguments)` for runs of items that together cover `range(items)`, in any order.
+
+    `task` is an `inner_kernel` that allocates no array. `thread` is below the team's size, and picks scratch space. A
+    team of one thread makes one run.
     """
-    compiled = inner_kernel(task)
-
-    def run(state: Array, items: int, arguments: tuple[Any, ...]) -> bool:
-        return _lead(state, items, _bind(compiled, arguments))
-
-    run.__module__, run.__name__, run.__qualname__ = task.__module__, task.__name__, f"{task.__qualname__}.run"
-    run.__code__ = run.__code__.replace(co_name=task.__name__)  # as profilers show it
-    compiled_run = lean_kernel(run)
-
-    @wraps(task)
-    def kernel(items: int, *arguments: Any) -> None:
-        if items and compiled_run(_team.get(), items, arguments):
-            raise RuntimeError(f"the kernel {task.__name__} failed")
-
-    return kernel
+    if items and _lead(team, items, _bind(task, arguments)):
+        raise RuntimeError("a kernel's task failed")
 
 
 def _emit_bind(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Copy the arguments to the stack, and define a function that calls the task with those at an address."""
-    dispatcher, tuple_type = signature.args
-    task_signature = dispatcher.get_call_type(context.typing_context, (*[types.int64] * 3, *tuple_type), {})
-    task = dispatcher.dispatcher.overloads[task_signature.args]
+    task_type, tuple_type = signature.args
+    task = compile_for_linking(task_type.typing_key, (*[types.int64] * 3, *tuple_type), False, False)
     context.add_linking_libs([task.library])
     stored = cgutils.alloca_once_value(builder, arguments[1])
 
@@ -100,7 +76,7 @@ def _emit_bind(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     body = ir.IRBuilder(function.append_basic_block())
     address, *run = function.args
     loaded = cgutils.unpack_tuple(body, body.load(body.inttoptr(address, stored.type)), len(tuple_type))
-    status, _ = context.call_internal_no_propagate(body, task.fndesc, task_signature, [*run, *loaded])
+    status, _ = context.call_internal_no_propagate(body, task.fndesc, task.signature, [*run, *loaded])
     body.ret(body.zext(status.is_error, _INT64))
     return context.make_tuple(builder, signature.return_type, [builder.ptrtoint(p, _INT64) for p in (function, stored)])
 
@@ -145,17 +121,17 @@ def _call(bound: Any, start: int, stop: int, thread: int) -> int:
 
 
 @instruction(types.int64, _emit_atomic_load)
-def _atomic_load(state: Array, index: int) -> int:
+def _atomic_load(team: Array, index: int) -> int:
     raise NotImplementedError
 
 
 @instruction(types.int64, _emit_atomic("xchg"))
-def _atomic_store(state: Array, index: int, value: int) -> int:
+def _atomic_store(team: Array, index: int, value: int) -> int:
     raise NotImplementedError
 
 
 @instruction(types.int64, _emit_atomic("add"))
-def _atomic_add(state: Array, index: int, amount: int) -> int:
+def _atomic_add(team: Array, index: int, amount: int) -> int:
     """Add to an element, and return what it was before."""
     raise NotImplementedError
 
@@ -167,38 +143,38 @@ def _yield_core() -> None:
 
 
 @inlined
-def _take_run(state: Array, thread: int) -> None:
-    """Claim and do one run of the current kernel. If none is left, yield the core."""
-    unclaimed = _atomic_add(state, _UNCLAIMED, -1) if _atomic_load(state, _UNCLAIMED) > 0 else 0
+def _take_run(team: Array, thread: int) -> None:
+    """Claim and do one run of the current loop. If none is left, yield the core."""
+    unclaimed = _atomic_add(team, _UNCLAIMED, -1) if _atomic_load(team, _UNCLAIMED) > 0 else 0
     if unclaimed <= 0:
         _yield_core()
         return
     # The leader changes none of these until every claimed run has finished.
-    items, runs = state[_ITEMS], state[_RUNS]
+    items, runs = team[_ITEMS], team[_RUNS]
     run = runs - unclaimed
-    if _call((state[_FUNCTION], state[_ARGUMENTS]), run * items // runs, (run + 1) * items // runs, thread):
-        state[_HAS_FAILED] = 1
-    _atomic_add(state, _FINISHED, 1)
+    if _call((team[_FUNCTION], team[_ARGUMENTS]), run * items // runs, (run + 1) * items // runs, thread):
+        team[_HAS_FAILED] = 1
+    _atomic_add(team, _FINISHED, 1)
 
 
 @inner_kernel
-def _lead(state: Array, items: int, bound: Any) -> bool:
+def _lead(team: Array, items: int, bound: Any) -> bool:
     """Run a bound task over all items, with whichever threads help. Return whether any run failed."""
-    if state[_THREADS] == 1:
+    if team[_THREADS] == 1:
         return _call(bound, 0, items, 0) != 0
-    runs = min(items, _RUNS_A_THREAD * state[_THREADS])
-    state[_FUNCTION], state[_ARGUMENTS] = bound
-    state[_ITEMS] = items
-    state[_RUNS] = runs
-    state[_FINISHED] = state[_HAS_FAILED] = 0
-    _atomic_store(state, _UNCLAIMED, runs)
-    while _atomic_load(state, _FINISHED) < runs:
-        _take_run(state, 0)
-    return bool(state[_HAS_FAILED] != 0)
+    runs = min(items, _RUNS_A_THREAD * team[_THREADS])
+    team[_FUNCTION], team[_ARGUMENTS] = bound
+    team[_ITEMS] = items
+    team[_RUNS] = runs
+    team[_FINISHED] = team[_HAS_FAILED] = 0
+    _atomic_store(team, _UNCLAIMED, runs)
+    while _atomic_load(team, _FINISHED) < runs:
+        _take_run(team, 0)
+    return bool(team[_HAS_FAILED] != 0)
 
 
 @lean_kernel
-def _help(state: Array, thread: int) -> None:
-    """Take runs of the team's kernels until it closes."""
-    while not _atomic_load(state, _IS_CLOSED):
-        _take_run(state, thread)
+def _help(team: Array, thread: int) -> None:
+    """Take runs of the team's loops until it closes."""
+    while not _atomic_load(team, _IS_CLOSED):
+        _take_run(team, thread)

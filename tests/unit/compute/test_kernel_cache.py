@@ -29,7 +29,7 @@ class Pair(NamedTuple):
 """,
     "tiny_helpers": """
 from numba import types
-from shardfit.compute.jit import _instruction, inlined, kernel
+from shardfit.compute.jit import instruction, inlined, kernel
 from tiny_constants import FACTOR
 
 @inlined
@@ -43,7 +43,7 @@ def shift(x):
 def _emit(context, builder, signature, arguments):
     return builder.add(arguments[0], arguments[0])
 
-@_instruction(types.int64, _emit)
+@instruction(types.int64, _emit)
 def double(x):
     return 2 * x
 """,

@@ -6,11 +6,12 @@ from itertools import accumulate
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
-from shardfit.compute.jit import kernel, signed
+from shardfit.compute.jit import inner_kernel, kernel, read_only, signed
 from shardfit.compute.numerics import derive_seed, hash_to_unit, mix, mix_one, unit_of
 from shardfit.learners.trees.steps import TreeBatch
 
 MAX_SAMPLE_COUNT = 16  # of one row; Poisson would exceed it once in 1e15
+_BY_TREE, _BY_LEVEL = -5, -6  # mixed into a tree's key, where its children take -2 and -3
 _FEW = 16  # up to this many features are sorted as they are drawn
 
 
@@ -31,7 +32,7 @@ def tree_keys(seed: int, tree_batch: TreeBatch) -> Array:
 
 def draw_tree_features(keys: Array, n_features: int, share: float) -> Array:
     """Return int32[trees, features of each]: what `colsample_bytree` leaves to the trees with these keys."""
-    return draw_features(mix(keys, -5), n_features, max(1, int(share * n_features)))
+    return draw_features(mix(keys, _BY_TREE), n_features, max(1, int(share * n_features)))
 
 
 def draw_features(keys: Array, n_features: int, count: int, earlier: Array | None = None) -> Array:
@@ -41,7 +42,7 @@ def draw_features(keys: Array, n_features: int, count: int, earlier: Array | Non
     """
     earlier = np.zeros(len(keys), np.uint8) if earlier is None else earlier
     with np.errstate(over="ignore"):
-        drawn = _partial_shuffle(frozen(keys), frozen(earlier), n_features, count)
+        drawn = _shuffle_features(frozen(keys), frozen(earlier), n_features, count)
     return drawn if count <= _FEW else np.sort(drawn, axis=1)
 
 
@@ -55,12 +56,45 @@ def _invert_cdf(uniforms: Array, sample_count_cdf: Array) -> Array:
     return sample_counts
 
 
-@kernel
+@inner_kernel
+def allow_features(nodes: Array, node_ids: Array, n_features: int, shares: tuple[float, float, float]) -> Array:
+    """Return the features that these nodes may split on: int32[nodes, features of each], or no rows for all.
+
+    `nodes` is the grower's table. `shares` are those that each tree, level and node keeps of the features left.
+    """
+    allowed = np.empty((0, n_features), np.int32)
+    keys = np.empty(node_ids.size, np.int64)
+    for stage in range(3):
+        n_allowed = allowed.shape[1]
+        n_kept = max(1, int(shares[stage] * n_allowed))
+        if n_kept == n_allowed:
+            continue
+        for at in range(node_ids.size):
+            node = nodes[node_ids[at]]
+            salt = _BY_TREE if stage == 0 else _BY_LEVEL - node["depth"]
+            keys[at] = node["key"] if stage == 2 else mix_one(nodes[node["tree"]]["key"], salt)
+        kept = _partial_shuffle(read_only(keys), read_only(np.zeros(keys.size, np.uint8)), n_allowed, n_kept)
+        is_kept = np.zeros(n_allowed, np.uint8)
+        for at in range(node_ids.size):  # turns positions among the allowed into features, in ascending order
+            for place in range(n_kept):
+                is_kept[kept[at, place]] = 1
+            place = 0
+            for position in range(n_allowed):
+                if is_kept[position]:
+                    kept[at, place] = allowed[at, position] if len(allowed) else position
+                    is_kept[position] = 0
+                    place += 1
+        allowed = kept
+    return allowed
+
+
+@inner_kernel
 def _partial_shuffle(keys: Array, earlier: Array, n_features: int, count: int) -> Array:
     """Run the first steps of a Fisher-Yates shuffle for each key, and return the last `count` features drawn."""
     drawn = np.empty((keys.size, count), np.int32)
-    permutation = np.arange(n_features)
-    picks = np.empty(n_features, np.int64)
+    permutation, picks = np.empty(n_features, np.int64), np.empty(n_features, np.int64)
+    for feature in range(n_features):
+        permutation[feature] = feature
     for node in range(keys.size):
         steps = min((signed(earlier[node]) + 1) * count, n_features)
         for step in range(steps):
@@ -77,3 +111,6 @@ def _partial_shuffle(keys: Array, earlier: Array, n_features: int, count: int) -
         for step in range(steps):
             permutation[picks[step]] = picks[step]
     return drawn
+
+
+_shuffle_features = kernel(_partial_shuffle)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardfit.compute.arrays import frozen, offsets_of
+from shardfit.compute.jit import kernel
 from shardfit.compute.team import team
 from shardfit.compute.threads import thread_pool
 from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
@@ -262,7 +263,7 @@ def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
     codes, sums = np.arange(first, 20), random.integers(1, 50, (20 - first, 3))
     stays = (codes > 0) & (sums[:, -1] > sums[codes > 0, -1].mean())
     expected = [*codes[stays], 0], [*sums[stays].tolist(), sums[~stays].sum(axis=0).tolist()]
-    count = _pool_rare.py_func(codes, sums, len(codes), np.empty(3, np.int64))
+    count = kernel(_pool_rare)(codes, sums, len(codes), np.empty(3, np.int64))
     assert (codes[:count].tolist(), sums[:count].tolist()) == expected
 
 

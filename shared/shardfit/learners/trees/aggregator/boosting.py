@@ -5,7 +5,6 @@ from itertools import pairwise
 import numpy as np
 
 from shardfit.compute.arrays import Array, require
-from shardfit.compute.team import team
 from shardfit.errors import InvalidInputError
 from shardfit.learners.examples import select_examples
 from shardfit.learners.interfaces import LoadShards
@@ -14,7 +13,7 @@ from shardfit.learners.plan import Plan
 from shardfit.learners.trees import gradient_sampling
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
-from shardfit.learners.trees.aggregator.grower import GrowerParams, split_bounds
+from shardfit.learners.trees.aggregator.growth import GrowerParams
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
@@ -104,7 +103,7 @@ class Booster(TreeTrainer):
             layout=self._binning.layout,
             n_stats=2,
             max_depth=settings.max_depth,
-            root_cells=self._plan.train_rows * self._plan.row_cells,
+            root_cells=float(self._plan.train_rows * self._plan.row_cells),
             monotone=monotone,
             max_leaves=settings.max_leaves,
             depthwise=settings.grow_policy == "depthwise",
@@ -150,13 +149,10 @@ class Booster(TreeTrainer):
         """With the shards in this process, grow the trees to the end. Otherwise take one round's histograms."""
         if not self._load_shards:
             return super()._grow_trees(result)
-        grower = self._grower
         builder = make_histogram_builder(self._plan, self._load_shards())
-        with team(builder.cost):
-            while not grower.finished:
-                splits = self._split_nodes(builder.build(grower.next_request()))
-                if splits and not grower.finished:
-                    builder.split(splits)
+        self._grower.grow_from(builder, self._split_params())
+        roots = np.arange(self._n_margins, dtype=np.int32)
+        self._diagnose_no_split(lambda: builder.build(Nodes.of_arrays(roots, roots)))
         return self._finish_trees(None)
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
@@ -186,7 +182,8 @@ class Booster(TreeTrainer):
         has_rows = sums[0, 1] > 0  # with `subsample`, a tree may draw none
         if quantile is None or not has_rows:
             limit = self._grower_params.max_leaf_value
-            values = leaf_values(sums, np.array([[-limit, limit]]) if bounds is None else bounds, self._split_params())
+            limits = np.tile([-limit, limit], (len(sums), 1)) if bounds is None else bounds.copy()
+            values = leaf_values(sums, limits, self._split_params())
             if bounds is None and self._grower_params.monotone.any():
                 values = self._constrain(levels, values)
             return self._keep_boosted_trees(levels, values)
@@ -208,7 +205,7 @@ class Booster(TreeTrainer):
     def _refine_quantiles(self, query: QuantileQuery, stats: NodeStats) -> TreeStep:
         """Take the answer to a quantile query. Return the next query, or the step that holds the leaves' values."""
         progress = self._progress
-        histograms = pack_histograms([stats.histograms()])
+        histograms = pack_histograms(stats.histograms())
         if query.digit == quantiles.DIGITS:  # the answer is each leaf's sum of clipped residuals, and its weight
             gradient_unit, hessian_unit = self._units()
             mean_residuals = histograms.sums[:, 0] / histograms.sums[:, 1] * (gradient_unit / hessian_unit)
@@ -249,7 +246,10 @@ class Booster(TreeTrainer):
         for parents, children in splits_by_depth:
             child_bounds = np.repeat(bounds[parents, None], 2, axis=1)
             middles = np.clip(values[children].mean(axis=1), *bounds[parents].T)
-            split_bounds(child_bounds, self._grower_params.monotone[nodes["feature"][parents]], middles)
+            directions = self._grower_params.monotone[nodes["feature"][parents]]
+            for direction, lower_child in ((1, 0), (-1, 1)):  # each child's leaves stay on its side of the middle
+                own = directions == direction
+                child_bounds[own, lower_child, 1] = child_bounds[own, 1 - lower_child, 0] = middles[own]
             bounds[children] = child_bounds
         constrained: Array = np.clip(values, *bounds.T)
         return constrained

@@ -51,10 +51,7 @@ class EnsembleBuilder:
         nodes["left"] = np.where(splits, positions[grown["left"]], 0)
         nodes["cover"] = grower.sums[order, -1] * hessian_unit
         self._append(
-            sizes,
-            nodes,
-            values[order].ravel(),
-            grower.split_categories(grown.take(np.flatnonzero(nodes["n_categories"]))),
+            sizes, nodes, values[order].ravel(), grower.splits_of(order[nodes["n_categories"] > 0]).split_categories
         )
 
     def count_bytes(self) -> int:

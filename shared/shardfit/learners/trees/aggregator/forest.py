@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardfit.learners.plan import Plan
-from shardfit.learners.trees.aggregator.grower import GrowerParams
+from shardfit.learners.trees.aggregator.growth import GrowerParams
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.kernels.splitting import ENTROPY, GINI, NEWTON, SplitParams
@@ -40,7 +40,7 @@ class Forest(TreeTrainer):
             layout=self._binning.layout,
             n_stats=max(2, self._n_classes),
             max_depth=settings.max_depth,
-            root_cells=self._plan.train_rows * self._plan.row_cells,
+            root_cells=float(self._plan.train_rows * self._plan.row_cells),
             monotone=np.zeros(n_features, np.int8),
             min_split_weight=0.0 if is_weighted else 2.0,
             is_classification=self._n_classes > 0,

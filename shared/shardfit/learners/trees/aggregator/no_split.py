@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from shardfit.compute.jit import kernel
+from shardfit.compute.team import open_team
 from shardfit.errors import quoted
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees.kernels.histograms import Histograms
@@ -33,6 +35,8 @@ _WIDEST_SEARCH: dict[str, list[object]] = {
     "max_bin": [256],
 }
 
+_find_splits = kernel(find_splits)
+
 
 def find_blocking_constraints(
     histograms: Histograms, candidates: SplitCandidates, layout: Layout, split_params: SplitParams
@@ -50,7 +54,9 @@ def find_blocking_constraints(
     def splits_without(lifted: Collection[str]) -> bool:
         freer = candidates._replace(**{name: value for name, value in lifted_candidates.items() if name in lifted})
         zeros = {name: 0.0 for name in lifted if name in SplitParams._fields}
-        found = find_splits([histograms], freer, layout, split_params._replace(**zeros))  # type: ignore[arg-type]
+        params = split_params._replace(**zeros)  # type: ignore[arg-type]
+        with open_team(cost=0) as team:
+            found = _find_splits(team, histograms, Histograms.none(histograms.sums.shape[1]), freer, layout, params)
         return bool((found.splits["feature"] >= 0).any())
 
     if not splits_without(_CONSTRAINTS):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, offsets_of
+from shardfit.compute.arrays import Array
 from shardfit.learners.trees.aggregator.checkpoint import SavedRequest
 from shardfit.learners.trees.kernels.histograms import Histograms, pack_histograms
 
@@ -18,7 +18,17 @@ class QueuedNodes(NamedTuple):
     nodes: Array  # int64[nodes]
     entries: Array  # int64[nodes]: about how many bins each histogram will hold
     siblings: Array  # int64[nodes]; or empty
-    parents: list[Histograms]  # end to end, if the siblings are to be found by subtraction
+    parents: Histograms  # with `more_parents` after them, one for each of the siblings, which are found by subtraction
+    more_parents: Histograms
+
+    def take(self, start: int, stop: int) -> "QueuedNodes":
+        n_first = len(self.parents.spans)
+        more_parents = self.more_parents.take(slice(max(start - n_first, 0), max(stop - n_first, 0)))
+        own = slice(start, stop)
+        return QueuedNodes(self.nodes[own], self.entries[own], self.siblings[own], self.parents.take(own), more_parents)
+
+    def packed_parents(self) -> Histograms:
+        return pack_histograms(self.parents, self.more_parents)
 
 
 class NodeQueue:
@@ -28,8 +38,9 @@ class NodeQueue:
     """
 
     def __init__(self, n_stats: int) -> None:
+        self._n_stats = n_stats
         self._entry_bytes = 8 * n_stats + 4
-        self._max_entries = max(1, _ROUND_BYTES // self._entry_bytes)
+        self.max_entries = max(1, _ROUND_BYTES // self._entry_bytes)
         self._stack: list[QueuedNodes] = []
 
     def __len__(self) -> int:
@@ -37,47 +48,46 @@ class NodeQueue:
 
     def push(self, request: QueuedNodes) -> None:
         """Add nodes, cut into as many rounds as their histograms need."""
-        if request.entries.sum() < self._max_entries:
+        if request.entries.sum() < self.max_entries:
             if len(request.nodes):
                 self._stack.append(request)
             return
-        rounds = np.cumsum(request.entries) // self._max_entries
-        firsts = offsets_of([len(piece.spans) for piece in request.parents])
+        rounds = np.cumsum(request.entries) // self.max_entries
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(rounds)) + 1, len(rounds)]):
-            parents = [
-                piece.take(slice(max(start - first, 0), stop - first))
-                for piece, (first, after) in zip(request.parents, pairwise(firsts), strict=True)
-                if first < stop and start < after
-            ]
-            nodes, entries, siblings = (array[start:stop] for array in request[:3])
-            self._stack.append(QueuedNodes(nodes, entries, siblings, parents))
+            self._stack.append(request.take(start, stop))
 
     def peek(self) -> QueuedNodes:
         """Return what `pop` will give, after merging the latest entries while they fit one round."""
         while len(self._stack) > 1:
             a, b = self._stack[-2:]
-            if bool(a.parents) != bool(b.parents) or a.entries.sum() + b.entries.sum() > self._max_entries:
+            if bool(len(a.siblings)) != bool(len(b.siblings)) or a.entries.sum() + b.entries.sum() > self.max_entries:
                 break
             nodes, entries, siblings = (np.concatenate(pair) for pair in zip(a[:3], b[:3], strict=True))
-            self._stack[-2:] = [QueuedNodes(nodes, entries, siblings, a.parents + b.parents)]
+            self._stack[-2:] = [QueuedNodes(nodes, entries, siblings, a.packed_parents(), b.packed_parents())]
         return self._stack[-1]
 
     def pop(self) -> QueuedNodes:
+        self.peek()
         return self._stack.pop()
 
     def count_bytes(self) -> int:
         """Return the size of the parents' histograms that are kept for subtraction."""
-        return self._entry_bytes * sum(int(one.entries.sum()) for one in self._stack if one.parents)
+        return self._entry_bytes * sum(int(one.entries.sum()) for one in self._stack if len(one.siblings))
 
     def save(self) -> list[SavedRequest]:
         return [
-            SavedRequest(**one._asdict() | {"parents": pack_histograms(one.parents) if one.parents else None})
+            SavedRequest(
+                nodes=one.nodes,
+                entries=one.entries,
+                siblings=one.siblings,
+                parents=one.packed_parents() if len(one.siblings) else None,
+            )
             for one in self._stack
         ]
 
     def restore(self, saved: list[SavedRequest]) -> None:
+        none = Histograms.none(self._n_stats)
         self._stack = []
         for one in saved:
-            self._stack.append(
-                QueuedNodes(one.nodes, one.entries, one.siblings, [Histograms(*one.parents)] if one.parents else [])
-            )
+            parents = Histograms(*one.parents) if one.parents else none
+            self._stack.append(QueuedNodes(one.nodes.copy(), one.entries.copy(), one.siblings.copy(), parents, none))

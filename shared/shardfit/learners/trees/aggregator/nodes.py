@@ -1,14 +1,13 @@
 """The table of the growing trees' nodes, and the kernels that fill it."""
 
-import heapq
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import kernel, lean_kernel
+from shardfit.compute.jit import inlined, inner_kernel, lean_kernel
 from shardfit.compute.numerics import mix_one
-from shardfit.learners.trees.kernels.splitting import SplitParams, newton_leaf
+from shardfit.learners.trees.kernels.splitting import SplitParams, leaf_value, newton_leaf
 from shardfit.learners.trees.model.ensemble import LEAF
 
 NODE = np.dtype(
@@ -30,67 +29,44 @@ NODE = np.dtype(
 )
 
 
-class GrowthLimits(NamedTuple):
-    """What a node must satisfy to be searched for a split."""
-
-    hessian_unit: float
-    min_split_weight: float
-    max_depth: int
-    is_classification: bool  # a node then needs rows of two classes
-
-
-@lean_kernel
-def record_splits(nodes: Array, node_ids: Array, splits: Array, first_category: int) -> None:
-    """Copy each of `splits` to its node. Their categories lie end to end from `first_category`."""
-    for at in range(node_ids.size):
-        node = nodes[node_ids[at]]
-        split = splits[at]
-        node["gain"] = split["gain"]
-        node["feature"] = split["feature"]
-        node["cut"] = split["cut"]
-        node["missing_left"] = split["missing_left"]
-        node["n_categories"] = split["n_categories"]
-        node["first_category"] = first_category
-        first_category += int(split["n_categories"])
+@inlined
+def copy_split(split: Any, node: Any) -> None:
+    """Copy a record of the dtype SPLIT to its node, but for the place of its categories."""
+    node["gain"] = split["gain"]
+    node["feature"] = split["feature"]
+    node["cut"] = split["cut"]
+    node["missing_left"] = split["missing_left"]
+    node["n_categories"] = split["n_categories"]
 
 
-@lean_kernel
-def add_children(
-    nodes: Array, sums: Array, first: int, parents: Array, left_sums: Array, limits: GrowthLimits, splittable: Array
-) -> None:
-    """Write two children for each parent to `nodes` and `sums`, from row `first` on.
-
-    `left_sums` is int64[parents, n_stats]. The output `splittable` is bool[2 * parents]: whether each child is within
-    `limits`.
-    """
-    last = sums.shape[1] - 1
-    for at in range(2 * parents.size):
-        parent = nodes[parents[at // 2]]
-        child = nodes[first + at]
-        side = at % 2
-        is_mixed = False
-        parent["left"] = first + at - side
+@inner_kernel
+def add_children(nodes: Array, sums: Array, parent_id: int, left: int, left_sums: Array) -> None:
+    """Write a node's two children to `nodes` and `sums`, from row `left` on. `left_sums` is int64[n_stats]."""
+    parent = nodes[parent_id]
+    parent["left"] = left
+    for side in range(2):
+        child = nodes[left + side]
         child["left"] = LEAF
         child["tree"] = parent["tree"]
         child["depth"] = parent["depth"] + 1
         child["key"] = mix_one(parent["key"], -2 - side)
         child["bounds"][0] = parent["bounds"][0]
         child["bounds"][1] = parent["bounds"][1]
-        child["gain"] = 0
-        child["first_category"] = 0
-        child["feature"] = 0
-        child["cut"] = 0
-        child["n_categories"] = 0
-        child["missing_left"] = 0
-        child["draws"] = 0
-        for stat in range(last, -1, -1):
-            left = left_sums[at // 2, stat]
-            own = sums[parents[at // 2], stat] - left if side else left
-            sums[first + at, stat] = own
-            is_mixed |= 0 < own < sums[first + at, last]
-        is_heavy = sums[first + at, last] * limits.hessian_unit >= limits.min_split_weight
-        is_shallow = limits.max_depth == 0 or child["depth"] < limits.max_depth
-        splittable[at] = is_heavy and is_shallow and (is_mixed or not limits.is_classification)
+        child["gain"] = child["first_category"] = child["feature"] = child["cut"] = 0
+        child["n_categories"] = child["missing_left"] = child["draws"] = 0
+        for stat in range(left_sums.size):
+            sums[left + side, stat] = sums[parent_id, stat] - left_sums[stat] if side else left_sums[stat]
+
+
+@inner_kernel
+def bound_children(nodes: Array, sums: Array, left: int, direction: int, params: SplitParams) -> None:
+    """Keep two new siblings' leaves on their own sides of the middle of their values, under a monotone constraint."""
+    low, high = nodes[left]["bounds"][0], nodes[left]["bounds"][1]
+    middle = 0.0
+    for child in range(left, left + 2):
+        middle += leaf_value(sums[child, 0], sums[child, 1], low, high, params)
+    lower, upper = (left, left + 1) if direction > 0 else (left + 1, left)
+    nodes[lower]["bounds"][1] = nodes[upper]["bounds"][0] = middle / 2
 
 
 @lean_kernel
@@ -118,27 +94,48 @@ def refit_nodes(nodes: Array, sums: Array, params: SplitParams) -> None:
             node["left"] = LEAF
 
 
-@kernel
-def choose_best_first(nodes: Array, order: Array, trees: int, max_leaves: int) -> Array:
-    """Return bool[nodes]: the nodes that are split if each tree grows best first, up to `max_leaves`.
+@inner_kernel
+def choose_best_first(nodes: Array, trees: int, max_leaves: int, depthwise: bool) -> Array:
+    """Return uint8[nodes]: 1 for the nodes that are split if each tree grows best first, up to `max_leaves`.
 
-    `order` lists all nodes, best first. Each tree splits, again and again, the leaf that comes first in it.
+    Each tree splits, again and again, its leaf that gains most, or with `depthwise` the best of its shallowest. Each
+    round makes all such splits among those found so far. A later find can push one out, which is then undone, but
+    never back in.
     """
-    made = np.zeros(len(nodes), np.bool_)
-    ranks = np.empty(len(nodes), np.int64)
-    for rank in range(order.size):
-        ranks[order[rank]] = rank
+    made = np.zeros(len(nodes), np.uint8)
+    heap = np.empty(max_leaves + 1, np.int64)
     for root in range(trees):
-        heap = [ranks[root]]
-        leaves = 1
-        while len(heap) and leaves < max_leaves and nodes[root]["gain"] > 0:
-            node_id = order[heapq.heappop(heap)]
-            made[node_id] = True
+        heap[0] = root
+        size, leaves = int(nodes[root]["gain"] > 0), 1
+        while size and leaves < max_leaves:
+            made[heap[0]] = 1
             leaves += 1
-            left = nodes[node_id]["left"]
-            if left == LEAF:
-                continue
-            for child in range(left, left + 2):
+            left = nodes[heap[0]]["left"]
+            size -= 1
+            _put_in_heap(nodes, depthwise, heap, size, 0, heap[size])
+            for child in range(left, left if left == LEAF else left + 2):
                 if nodes[child]["gain"] > 0:
-                    heapq.heappush(heap, ranks[child])
+                    _put_in_heap(nodes, depthwise, heap, size, size, child)
+                    size += 1
     return made
+
+
+@inner_kernel
+def _put_in_heap(nodes: Array, depthwise: bool, heap: Array, size: int, hole: int, node_id: int) -> None:
+    """Put a node in a binary heap that has one free place: the hole sinks to the bottom, and the node rises from it."""
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        child += child + 1 < size and _comes_first(nodes[heap[child + 1]], nodes[heap[child]], depthwise)
+        heap[hole] = heap[child]
+        hole = child
+    while hole and _comes_first(nodes[node_id], nodes[heap[(hole - 1) // 2]], depthwise):
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = node_id
+
+
+@inlined
+def _comes_first(a: Any, b: Any, depthwise: bool) -> bool:
+    if depthwise and a["depth"] != b["depth"]:
+        return bool(a["depth"] < b["depth"])
+    return bool(a["gain"] > b["gain"] if a["gain"] != b["gain"] else a["key"] < b["key"])

@@ -30,6 +30,7 @@ After the last iteration, stage 6 asks for no histograms. Shards then send every
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ from shardfit.learners.plan import Plan
 from shardfit.learners.report import Iteration, Report
 from shardfit.learners.trees.aggregator.checkpoint import Progress, SavedTrees
 from shardfit.learners.trees.aggregator.ensemble_builder import EnsembleBuilder
-from shardfit.learners.trees.aggregator.grower import Grower, GrowerParams
+from shardfit.learners.trees.aggregator.grower import Grower
+from shardfit.learners.trees.aggregator.growth import GrowerParams
 from shardfit.learners.trees.aggregator.no_split import explain_no_split
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
@@ -183,18 +185,18 @@ class TreeTrainer(ABC):
 
     def _grow_trees(self, result: WorkerResult) -> TreeStep:
         """Split the nodes whose histograms have come. Return a step that asks for more, or that ends the trees."""
-        splits = self._split_nodes(result.get(NodeStats))
+        stats = result.get(NodeStats)
+        splits = self._grower.grow(stats, self._split_params())
+        self._diagnose_no_split(lambda: stats)
         if self._grower.finished:
             return self._finish_trees(splits)
         return TreeStep.unchecked(splits=splits, histogram_request=self._grower.next_request())
 
-    def _split_nodes(self, stats: NodeStats) -> Splits | None:
-        """Give the histograms of its latest request to the grower, and return the splits that it makes."""
-        split_params = self._split_params()
-        splits = self._grower.grow(stats, split_params)
+    def _diagnose_no_split(self, root_stats: Callable[[], NodeStats]) -> None:
+        """If no tree has a split so far, find out why from the roots' histograms."""
         if not (self._progress.blocking_constraints or self._has_split()):
-            self._progress.blocking_constraints = self._grower.find_blocking_constraints(stats, split_params)
-        return splits
+            blocking = self._grower.find_blocking_constraints(root_stats(), self._split_params())
+            self._progress.blocking_constraints = blocking
 
     def _report_iteration(self, result: WorkerResult) -> bool:
         """Report the latest iteration's metrics, unless that is done. Return whether training ends with it."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import add_pair, array_at, inlined, inner_kernel, prefetch, signed, unsigned
-from shardfit.compute.team import parallel_kernel
+from shardfit.compute.team import for_each, team_size
 from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, grad_hess_of, rows_of
 from shardfit.learners.trees.steps import NARROW_BINS, Layout
@@ -21,7 +21,6 @@ _GROUP_BYTES = 2 << 20  # of the histograms that a thread builds side by side
 
 # A cache line lies between features, so that the same common bin of each does not compete for one set of the cache.
 _TILE_STRIDE = 2 * NARROW_BINS + 8
-_TILE_SLOTS = np.arange(_TILE, dtype=np.uint64) * np.uint64(_TILE_STRIDE)
 
 
 class DenseColumns(NamedTuple):
@@ -30,7 +29,7 @@ class DenseColumns(NamedTuple):
     offsets: Array  # int64[trees + 1]
     features: Array  # int64, ascending in each tree
     columns: Array  # uint64: each one's place among all dense features
-    slots: Array  # uint64: where each begins in a flat array of gradient and hessian by bin
+    slots: Array  # int64: where each begins in a flat array of gradient and hessian by bin
 
     @classmethod
     def of(cls, layout: Layout, features: Array) -> "DenseColumns":
@@ -38,33 +37,37 @@ class DenseColumns(NamedTuple):
         is_dense = layout.column[features] >= 0
         dense = features[is_dense].astype(np.int64)
         offsets = np.append(0, is_dense.sum(axis=1).cumsum())
-        return cls(offsets, dense, layout.column[dense].astype(np.uint64), 2 * layout.offsets[dense].astype(np.uint64))
+        return cls(offsets, dense, layout.column[dense].astype(np.uint64), 2 * layout.offsets[dense])
 
 
+@inner_kernel
 def build_dense_histograms(
-    shards: Array, layout: Layout, dense: DenseColumns, nodes: Array, trees: Array, out: Histograms, threads: int
+    team: Array, shards: Array, layout: Layout, dense: DenseColumns, nodes: Array, trees: Array, out: Histograms
 ) -> None:
     """Fill `out` with the histogram of each of `nodes`, which are in `trees`. `shards` is a `pointer_table`.
 
     Small histograms are built in groups of nodes, which share a shard's rows while they are cached. Large ones are
     built one tile at a time.
     """
-    n_slots = 2 * len(layout.feature_of_bin)
+    threads, n_slots = team_size(team), 2 * layout.feature_of_bin.size
     group = _GROUP_BYTES // (8 * n_slots)
-    if group < 2 and len(nodes) >= 2 * threads - 1 and shards[0]["n_dense"] == layout.column.size > _TILE:
-        tiles = np.zeros((threads, _TILE * _TILE_STRIDE), np.int64)
-        _sum_by_tile(len(nodes), shards, layout.offsets, dense, nodes, trees, _TILE_SLOTS, tiles, out)
+    if group < 2 and nodes.size >= 2 * threads - 1 and shards[0]["n_dense"] == layout.column.size > _TILE:
+        tiles, slots = np.zeros((threads, _TILE * _TILE_STRIDE), np.int64), np.empty(_TILE, np.int64)
+        for place in range(_TILE):
+            slots[place] = place * _TILE_STRIDE
+        for_each(team, nodes.size, _sum_by_tile, (shards, layout.offsets, dense, nodes, trees, slots, tiles, out))
         return
-    group = min(max(group, 1), len(nodes))
+    group = min(max(group, 1), nodes.size)
     sums = np.empty((group, threads, n_slots), np.int64)
-    for first in range(0, len(nodes), group):
-        own = slice(first, first + group)
-        is_used = np.zeros((len(nodes[own]), threads), np.bool_)
-        _sum_by_shard(len(shards) * len(is_used), shards, dense, nodes[own], trees[own], sums, is_used)
-        _join_threads(len(is_used), sums, is_used, first, threads == 1, out)
+    for first in range(0, nodes.size, group):
+        stop = min(first + group, nodes.size)
+        is_used = np.zeros((stop - first, threads), np.uint8)
+        arguments = shards, dense, nodes[first:stop], trees[first:stop], sums, is_used
+        for_each(team, len(shards) * (stop - first), _sum_by_shard, arguments)
+        for_each(team, stop - first, _join_threads, (sums, is_used, first, threads == 1, out))
 
 
-@parallel_kernel
+@inner_kernel
 def _sum_by_shard(
     start: int,
     stop: int,
@@ -78,13 +81,13 @@ def _sum_by_shard(
 ) -> None:
     """Add a run of the pairs of shard and node to this thread's part of `sums`, int64[nodes, threads, 2 * bins].
 
-    A part is cleared on first use, and marked in `is_used`, which is bool[nodes, threads].
+    A part is cleared on first use, and marked in `is_used`, which is uint8[nodes, threads].
     """
     for pair in range(start, stop):
         shard, at = shards[pair // nodes.size], pair % nodes.size
         own = sums[at, thread]
         if not is_used[at, thread]:
-            is_used[at, thread] = True
+            is_used[at, thread] = 1
             for slot in range(own.size):
                 own[slot] = 0
         _add_entries(shard, nodes[at], trees[at], own)
@@ -94,7 +97,7 @@ def _sum_by_shard(
             _add_tile(shard, nodes[at], trees[at], dense.columns[tile], dense.slots[tile], own)
 
 
-@parallel_kernel
+@inner_kernel
 def _join_threads(
     start: int, stop: int, _: int, sums: Array, is_used: Array, first: int, is_gapless: bool, out: Histograms
 ) -> None:
@@ -117,7 +120,7 @@ def _join_threads(
         out.spans[first + at, 1] = filled
 
 
-@parallel_kernel
+@inner_kernel
 def _sum_by_tile(
     start: int,
     stop: int,
@@ -142,7 +145,7 @@ def _sum_by_tile(
             for index in range(len(shards)):
                 _add_tile(shards[index], nodes[at], trees[at], columns, slots[: columns.size], sums)
             for place in range(columns.size):
-                feature, slot = dense.features[first + place], signed(slots[place])
+                feature, slot = dense.features[first + place], slots[place]
                 n_bins = offsets[feature + 1] - offsets[feature]
                 filled = _move_out(sums[slot : slot + 2 * n_bins], offsets[feature], out, filled)
         out.spans[at, 1] = filled
@@ -209,7 +212,7 @@ def _add_some_rows(shard: Any, columns: Array, slots: Array, grad_hess: Array, r
         if position == last:  # an odd row out
             gradient_b, hessian_b = 0, 0
         for feature in range(slots.size):
-            slot, column = slots[feature], columns[feature]
+            slot, column = unsigned(slots[feature]), columns[feature]
             slot_a = slot + two * unsigned(cells[a * width + column])
             slot_b = slot + two * unsigned(cells[b * width + column])
             add_pair(sums, slot_a, gradient_a, hessian_a)

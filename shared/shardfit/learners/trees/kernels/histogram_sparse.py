@@ -6,9 +6,16 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import add_pair, inlined, inner_kernel, lowest_bit, unsigned
-from shardfit.compute.team import parallel_kernel
+from shardfit.compute.team import for_each, team_size
 from shardfit.learners.trees.kernels.histograms import Histograms
-from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, gradients_of, row_gradient, rows_of
+from shardfit.learners.trees.kernels.shard_pointers import (
+    column_of,
+    count_rows,
+    entries_of,
+    gradients_of,
+    row_gradient,
+    rows_of,
+)
 from shardfit.learners.trees.steps import Layout
 
 _BLOCK_ROWS = 512
@@ -24,24 +31,33 @@ class _Scratch(NamedTuple):
     gradients: Array  # int64[rows of a block, 3]: as `row_gradient` returns them
 
 
+@inner_kernel
 def build_sparse_histograms(
-    shards: Array, layout: Layout, nodes: Array, trees: Array, drawn: Array, out: Histograms, threads: int
+    team: Array,
+    shards: Array,
+    layout: Layout,
+    nodes: Array,
+    trees: Array,
+    drawn: Array,
+    is_by_node: bool,
+    out: Histograms,
 ) -> None:
     """Fill `out` with the histogram of each of `nodes`, which are in `trees`. `shards` is a `pointer_table`.
 
-    `drawn` is int32[nodes, features of each], or one row of all features.
+    `drawn` is int32[nodes, features of each] if `is_by_node`. Otherwise it has a row for each tree, and all sparse
+    features are built too.
     """
-    n_bins = len(layout.feature_of_bin)
-    scratch = _Scratch(  # with one more dimension, for the threads, and padded so that they share no cache line
-        sums=np.zeros((threads, n_bins * out.sums.shape[1] + 8), np.int64),
-        touched=np.zeros((threads, n_bins // 64 + 9), np.uint64),
-        drawn_by=np.zeros((threads, len(layout.column) + 8), np.int64),
-        gradients=np.empty((threads, _BLOCK_ROWS, 3), np.int64),
+    threads, n_bins = team_size(team), layout.feature_of_bin.size
+    every_scratch = _Scratch(  # with one more dimension, for the threads, and padded so that they share no cache line
+        np.zeros((threads, n_bins * out.sums.shape[1] + 8), np.int64),
+        np.zeros((threads, n_bins // 64 + 9), np.uint64),
+        np.zeros((threads, layout.column.size + 8), np.int64),
+        np.empty((threads, _BLOCK_ROWS, 3), np.int64),
     )
-    _build_nodes(len(nodes), shards, layout, nodes, trees, drawn, scratch, out)
+    for_each(team, nodes.size, _build_nodes, (shards, layout, nodes, trees, drawn, is_by_node, every_scratch, out))
 
 
-@parallel_kernel
+@inner_kernel
 def _build_nodes(
     start: int,
     stop: int,
@@ -51,22 +67,20 @@ def _build_nodes(
     nodes: Array,
     trees: Array,
     drawn: Array,
+    is_by_node: bool,
     every: _Scratch,
     out: Histograms,
 ) -> None:
     scratch = _Scratch(every.sums[thread], every.touched[thread], every.drawn_by[thread], every.gradients[thread])
     n_stats = unsigned(out.sums.shape[1])
     filled = unsigned(out.spans[start, 0])
-    is_drawn = drawn.shape[1] < layout.column.size
     for at in range(start, stop):
-        features = drawn[at if is_drawn else 0]
-        drawn_by = at + 1 if is_drawn else 0
-        if is_drawn:
+        features = drawn[at if is_by_node else trees[at]]
+        drawn_by = at + 1 if is_by_node else 0
+        if is_by_node:
             for pick in range(features.size):
                 scratch.drawn_by[features[pick]] = drawn_by
-        n_rows = 0
-        for index in range(len(shards)):
-            n_rows += rows_of(shards[index], nodes[at]).size
+        n_rows = count_rows(shards, nodes[at])
 
         for index in range(len(shards)):
             shard = shards[index]
@@ -84,9 +98,9 @@ def _build_nodes(
 
         out.spans[at, 0] = filled
         if n_rows:
-            for pick in range(features.size if is_drawn else 1):  # each drawn feature's bins, or all bins at once
-                low = layout.offsets[features[pick]] if is_drawn else 0
-                high = layout.offsets[features[pick] + 1] if is_drawn else layout.offsets[-1]
+            for pick in range(features.size if is_by_node else 1):  # each drawn feature's bins, or all bins at once
+                low = layout.offsets[features[pick]] if is_by_node else 0
+                high = layout.offsets[features[pick] + 1] if is_by_node else layout.offsets[-1]
                 filled = _move_out(low, high, n_stats, scratch, out, filled)
         out.spans[at, 1] = filled
 

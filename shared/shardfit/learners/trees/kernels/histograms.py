@@ -1,13 +1,12 @@
 """Histograms that list only their non-empty bins, and arithmetic on them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, frozen, offsets_of
-from shardfit.compute.jit import inlined, lean_kernel, signed, unsigned
-from shardfit.compute.team import parallel_kernel
+from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
+from shardfit.compute.jit import inlined, inner_kernel, kernel, lean_kernel, read_only, signed, unsigned
+from shardfit.compute.team import for_each
 
 ENTRY_COST = 4  # nanoseconds, roughly, to pass over one entry
 
@@ -24,24 +23,15 @@ class Histograms(NamedTuple):
     sums: Array  # int64[entries, n_stats]
 
     @classmethod
-    def blank(cls, capacities: Array, n_stats: int) -> "Histograms":
-        """Allocate histograms with room for these numbers of entries, for kernels to fill.
-
-        A kernel writes a run of histograms end to end, from where the run's first begins, and corrects their spans.
-        """
-        offsets = offsets_of(capacities)
-        return cls(spans_of(offsets), np.empty(offsets[-1], np.int32), np.empty((offsets[-1], n_stats), np.int64))
+    def none(cls, n_stats: int) -> "Histograms":
+        """Return a set of no histograms."""
+        return cls(*map(frozen, (np.empty((0, 2), np.int64), np.empty(0, np.int32), np.empty((0, n_stats), np.int64))))
 
     @property
     def sizes(self) -> Array:
         """int64[histograms]: the number of entries in each."""
         sizes: Array = self.spans[:, 1] - self.spans[:, 0]
         return sizes
-
-    def filled(self) -> "Histograms":
-        """Return a read-only view without the unused entries at the end."""
-        entries = self.spans[-1, 1] if len(self.spans) else 0
-        return Histograms(frozen(self.spans), frozen(self.bins[:entries]), frozen(self.sums[:entries]))
 
     def take(self, chosen: Array | slice) -> "Histograms":
         """Return the chosen histograms, which share their entries with these."""
@@ -57,33 +47,71 @@ def spans_of(offsets: Array) -> Array:
     return spans
 
 
+@inner_kernel
+def blank_histograms(capacities: Array, n_stats: int) -> Histograms:
+    """Allocate histograms with room for these numbers of entries, for kernels to fill.
+
+    A kernel writes a run of histograms end to end, from where the run's first begins, and corrects their spans.
+    """
+    spans = np.empty((capacities.size, 2), np.int64)
+    entries = 0
+    for k in range(capacities.size):
+        spans[k, 0] = spans[k, 1] = entries
+        entries += capacities[k]
+    return Histograms(spans, np.empty(entries, np.int32), np.empty((entries, n_stats), np.int64))
+
+
+@inner_kernel
+def filled_histograms(histograms: Histograms) -> Histograms:
+    """Return a read-only view without the unused entries at the end."""
+    spans, bins, sums = histograms
+    entries = spans[len(spans) - 1, 1] if len(spans) else 0
+    return Histograms(read_only(spans), read_only(bins[:entries]), read_only(sums[:entries]))
+
+
+@inlined
+def histogram_in(a: Histograms, b: Histograms, k: int) -> tuple[Histograms, int]:
+    """Return the set that holds histogram `k` of `a` and `b` laid end to end, and its position in that set."""
+    return (a, k) if k < len(a.spans) else (b, k - len(a.spans))
+
+
+@inner_kernel
+def count_entries(a: Histograms, b: Histograms) -> Array:
+    """Return int64: the number of entries in each histogram of `a`, and then of `b`."""
+    sizes = np.empty(len(a.spans) + len(b.spans), np.int64)
+    for k in range(len(a.spans)):
+        sizes[k] = a.spans[k, 1] - a.spans[k, 0]
+    for k in range(len(b.spans)):
+        sizes[len(a.spans) + k] = b.spans[k, 1] - b.spans[k, 0]
+    return sizes
+
+
+@kernel
 def add_histograms(a: Histograms, b: Histograms) -> Histograms:
     """Add each histogram of `a` to the one at the same position in `b`."""
-    capacities = a.sizes + b.sizes
-    out = Histograms.blank(capacities, a.sums.shape[1])
+    capacities = np.empty(len(a.spans), np.int64)
+    for k in range(capacities.size):
+        capacities[k] = a.spans[k, 1] - a.spans[k, 0] + b.spans[k, 1] - b.spans[k, 0]
+    out = blank_histograms(capacities, a.sums.shape[1])
     _merge(a, b, out)
-    return out.filled()
+    return filled_histograms(out)
 
 
-def subtract_histograms(wholes: Sequence[Histograms], parts: Histograms) -> Histograms:
-    """Subtract each of `parts` from its whole. `wholes`, laid end to end, have one histogram for each part."""
-    out = Histograms.blank(np.concatenate([piece.sizes for piece in wholes]), parts.sums.shape[1])
-    first = 0
-    for piece in wholes:
-        _subtract(len(piece.spans), piece, parts, first, out)
-        first += len(piece.spans)
-    return out.filled()
+@inner_kernel
+def subtract_histograms(team: Array, wholes: Histograms, more_wholes: Histograms, parts: Histograms) -> Histograms:
+    """Subtract each of `parts` from its whole. The two sets of wholes, end to end, have one for each part, or none."""
+    out = blank_histograms(count_entries(wholes, more_wholes), parts.sums.shape[1])
+    for_each(team, len(out.spans), _subtract, (wholes, more_wholes, parts, out))
+    return filled_histograms(out)
 
 
-def pack_histograms(pieces: Sequence[Histograms]) -> Histograms:
+def pack_histograms(*pieces: Histograms) -> Histograms:
     """Concatenate the pieces into one set of histograms, with no gaps between spans."""
-    out, first = Histograms.blank(np.concatenate([piece.sizes for piece in pieces]), pieces[0].sums.shape[1]), 0
-    for piece in pieces:
-        nothing = piece._replace(spans=frozen(np.zeros_like(piece.spans)))
-        stop = first + len(piece.spans)
-        _merge(piece, nothing, out.take(slice(first, stop)))
-        first = stop
-    return out.filled()
+    entries = [ranges(*piece.spans.T) for piece in pieces]
+    spans = spans_of(offsets_of(np.concatenate([piece.sizes for piece in pieces])))
+    bins = np.concatenate([piece.bins.take(own) for piece, own in zip(pieces, entries, strict=True)])
+    sums = np.concatenate([piece.sums.take(own, axis=0) for piece, own in zip(pieces, entries, strict=True)])
+    return Histograms(frozen(spans), frozen(bins), frozen(sums))
 
 
 @inlined
@@ -98,7 +126,7 @@ def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int],
     return out[to, out.shape[1] - 1]  # type: ignore[no-any-return]
 
 
-@lean_kernel
+@inner_kernel
 def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
     """Write the sums of `a` and `b` to `out`, merging their sorted bins and dropping those that cancel."""
     one = unsigned(1)
@@ -123,17 +151,20 @@ def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
         out.spans[k, 1] = filled
 
 
-@parallel_kernel
-def _subtract(start: int, stop: int, _: int, a: Histograms, b: Histograms, first: int, out: Histograms) -> None:
-    """Write `a` minus `b` to `out`. Those two count their histograms from `first`. Every bin of `b` must be in `a`.
+@inner_kernel
+def _subtract(
+    start: int, stop: int, _: int, wholes: Histograms, more_wholes: Histograms, b: Histograms, out: Histograms
+) -> None:
+    """Write a run of the wholes minus `b` to `out`. Every bin of `b` must be in its whole.
 
-    There is no branch on whether a bin of `a` is in `b`, since the CPU could not predict it.
+    There is no branch on whether a whole's bin is in `b`, since the CPU could not predict it.
     """
-    filled = unsigned(out.spans[first + start, 0])
+    filled = unsigned(out.spans[start, 0])
     for k in range(start, stop):
-        at_b, stop_b = unsigned(b.spans[first + k, 0]), unsigned(b.spans[first + k, 1])
-        out.spans[first + k, 0] = filled
-        for at_a in range(unsigned(a.spans[k, 0]), unsigned(a.spans[k, 1])):
+        a, k_a = histogram_in(wholes, more_wholes, k)
+        at_b, stop_b = unsigned(b.spans[k, 0]), unsigned(b.spans[k, 1])
+        out.spans[k, 0] = filled
+        for at_a in range(unsigned(a.spans[k_a, 0]), unsigned(a.spans[k_a, 1])):
             out.bins[filled] = code = a.bins[at_a]
             if at_b < stop_b:
                 shared = signed(b.bins[at_b] == code)
@@ -142,7 +173,7 @@ def _subtract(start: int, stop: int, _: int, a: Histograms, b: Histograms, first
             else:
                 weight = _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)
             filled += unsigned(weight != 0)
-        out.spans[first + k, 1] = filled
+        out.spans[k, 1] = filled
 
 
 @lean_kernel

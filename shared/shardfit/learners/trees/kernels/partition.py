@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array, address_of, frozen, offsets_of, require, within
-from shardfit.compute.jit import inlined, inner_kernel, lean_kernel, signed, unsigned
-from shardfit.compute.team import parallel_kernel, team
+from shardfit.compute.jit import inlined, inner_kernel, kernel, lean_kernel, signed, unsigned
+from shardfit.compute.team import for_each, open_team, team_size
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.histograms import spans_of
 from shardfit.learners.trees.kernels.shard_pointers import (
@@ -61,11 +61,10 @@ class Partition:
         """Return uint32[nodes, 2]: where each node's rows start and stop in `rows`."""
         return self._spans[: self.nodes].take(nodes, axis=0)
 
-    def add_nodes(self, count: int) -> None:
-        """Make room for more nodes, whose spans the caller must write. This may change `pointers`."""
-        self.nodes += count
-        if self.nodes > len(self._spans):
-            more = np.empty((max(self.nodes // 2, self.nodes - len(self._spans)), 2), np.uint32)
+    def reserve(self, n_nodes: int) -> None:
+        """Make room for the spans of this many nodes in all. This may change `pointers`."""
+        if n_nodes > len(self._spans):
+            more = np.empty((max(n_nodes // 2, n_nodes - len(self._spans)), 2), np.uint32)
             self._spans = np.concatenate([self._spans, more])
             self.pointers = self.pointers[0], address_of(self._spans)
 
@@ -99,12 +98,24 @@ def split_rows(shards: Sequence[GrowingRows], splits: Splits, layout: Layout, fi
     first_child = shards[0].partition.nodes
     splits.check(first_child - 2 * first, layout)
     for shard in shards:
-        shard.partition.add_nodes(2 * (len(splits.nodes) - first))
-    most_rows = max(shard.binned.columns.shape[1] for shard in shards)
-    with team(most_rows * (len(shards) - 1)) as threads:
-        in_split = np.zeros((threads, MAX_BINS if splits.split_categories.size else 0), np.uint8)
-        spare = np.empty((threads, most_rows), np.uint32)
-        _split(len(shards), table_of(shards), layout, splits.arrays, first, first_child, spare, in_split)
+        shard.partition.nodes += 2 * (len(splits.nodes) - first)
+        shard.partition.reserve(shard.partition.nodes)
+    with open_team(sum(len(shard.partition.rows) for shard in shards[1:])) as team:
+        _split_shards(team, table_of(shards), layout, splits.arrays, first, first_child)
+
+
+@inner_kernel
+def split_shards(team: Array, shards: Array, layout: Layout, splits: SplitArrays, first: int, first_child: int) -> None:
+    """Do the work of `split_rows` on a `pointer_table`, whose partitions have room for the children."""
+    most_rows = 0
+    for index in range(len(shards)):
+        most_rows = max(most_rows, shards[index]["n_rows"])
+    in_split = np.zeros((team_size(team), MAX_BINS if splits.categories.size else 0), np.uint8)
+    spare = np.empty((team_size(team), most_rows), np.uint32)
+    for_each(team, len(shards), _split, (shards, layout, splits, first, first_child, spare, in_split))
+
+
+_split_shards = kernel(split_shards)
 
 
 @inlined
@@ -171,7 +182,7 @@ def _split_node(
     return signed(n_left)
 
 
-@parallel_kernel
+@inner_kernel
 def _split(
     start: int,
     stop: int,

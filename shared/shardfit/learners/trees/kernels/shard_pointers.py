@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from shardfit.compute.arrays import Array, address_of
-from shardfit.compute.jit import array_at, inlined, lean_kernel, signed, unsigned
-from shardfit.compute.team import parallel_kernel
+from shardfit.compute.jit import array_at, inlined, inlined_view, inner_kernel, signed, unsigned
 
 # One shard's row of the table. The address of an empty array is 0.
 _OF_BINS = "columns", "column_stride", "row_stride", "n_dense", "n_rows", "row_major", "starts", "entries"
@@ -48,34 +47,34 @@ def pointer_table(pointers: Sequence[tuple[int, ...]]) -> Array:
     return np.array(pointers, _POINTERS)
 
 
-@inlined
+@inlined_view
 def node_spans_of(shard: Any, nodes: int) -> Array:
     """Return uint32[2 * nodes]: where the rows of each of the first nodes start and stop in the partition."""
     return array_at(shard["spans"], 2 * nodes, np.uint32)
 
 
-@inlined
+@inlined_view
 def rows_of(shard: Any, node: int) -> Array:
     """Return uint32: the rows that are in a node."""
     span = array_at(shard["spans"] + 8 * signed(node), 2, np.uint32)
     return array_at(shard["rows"] + 4 * signed(span[0]), signed(span[1]) - signed(span[0]), np.uint32)
 
 
-@inlined
+@inlined_view
 def grad_hess_of(shard: Any, tree: int) -> Array:
     """Return int64[2 * rows]: each row's gradient and hessian for a tree."""
     first = min(signed(tree), shard["gradient_trees"] - 1) * shard["n_rows"]
     return array_at(shard["grad_hess"] + 16 * first, 2 * shard["n_rows"], np.int64)
 
 
-@inlined
+@inlined_view
 def column_of(shard: Any, column: int) -> Array:
     """Return uint8: one dense feature's bins, in which a row's is at `row * row_stride`."""
     size = (shard["n_rows"] - 1) * shard["row_stride"] + 1
     return array_at(shard["columns"] + signed(column) * shard["column_stride"], size, np.uint8)
 
 
-@inlined
+@inlined_view
 def entries_of(shard: Any, row: int) -> Array:
     """Return int32: a row's bins of the sparse features, as a histogram numbers them."""
     span = array_at(shard["starts"] + 8 * signed(row), 2, np.int64)
@@ -118,19 +117,23 @@ def row_gradient(gradients: tuple[Array, Array, Array], row: int) -> tuple[int, 
     return count * grad_hess[at], count * grad_hess[at + unsigned(1)], stat
 
 
-@lean_kernel
-def count_rows(shards: Array, nodes: Array, counts: Array) -> None:
-    """Add each node's number of rows to `counts`, which is int64[nodes]."""
+@inner_kernel
+def count_rows(shards: Array, node: int) -> int:
+    """Return the number of a node's rows in all the shards."""
+    count = 0
     for index in range(len(shards)):
-        for at in range(len(nodes)):
-            counts[at] += rows_of(shards[index], nodes[at]).size
+        count += rows_of(shards[index], node).size
+    return count
 
 
-@parallel_kernel
+@inner_kernel
 def sum_roots(start: int, stop: int, _: int, shards: Array, roots: Array, totals: Array) -> None:
-    """Add the sums over each root's rows in a run of the shards to `totals`, int64[shards, roots, n_stats]."""
+    """Add the sums over each root's rows in a run of the shards to `totals`, int64[shards, roots, n_stats].
+
+    `roots` may go on with other nodes.
+    """
     for index in range(start, stop):
-        for at in range(len(roots)):
+        for at in range(totals.shape[1]):
             gradients = gradients_of(shards[index], roots[at])
             grad_hess, sample_counts, stat_index = gradients
             rows = rows_of(shards[index], roots[at])

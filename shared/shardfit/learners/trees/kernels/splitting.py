@@ -7,15 +7,14 @@ the node's own.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, ranges
-from shardfit.compute.jit import inlined, inner_kernel, signed, unsigned
-from shardfit.compute.team import parallel_kernel, team
-from shardfit.learners.trees.kernels.histograms import ENTRY_COST, Histograms
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import inlined, inner_kernel, kernel, signed, unsigned
+from shardfit.compute.team import for_each, team_size
+from shardfit.learners.trees.kernels.histograms import Histograms, histogram_in
 from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
 
 NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
@@ -30,12 +29,12 @@ FEW_CATEGORIES = 12
 _CHANCE_GAIN = 2 / math.pi
 _CHANCE_SPREAD = 2.0
 
-_NODE_COST = 300
 _CACHE_LINE_WORDS = 8
 
 SPLIT = np.dtype(
     [
         ("gain", np.float64),
+        ("first_category", np.int64),  # where its categories are in `BestSplits`
         ("feature", np.int32),
         ("cut", np.int32),
         ("n_categories", np.int32),
@@ -73,7 +72,7 @@ class BestSplits(NamedTuple):
 
     splits: Array  # SPLIT[nodes]
     left_sums: Array  # int64[nodes, n_stats]
-    split_categories: Array  # int32: the splits' categories as bins, end to end
+    split_categories: Array  # int32: the splits' categories as bins, with gaps between splits
 
 
 class _Scratch(NamedTuple):
@@ -86,20 +85,6 @@ class _Scratch(NamedTuple):
     best_order: Array  # int64[entries]: the bins in the order of the node's best split so far
     left: Array  # int64[n_stats], and padding so that threads share no cache line
     allowed_for: Array  # int64[features]: the latest node that may use each, counting from 1
-
-    @classmethod
-    def for_threads(cls, threads: int, layout: Layout, n_stats: int) -> "_Scratch":
-        """Return every thread's space, as arrays with one more dimension. `_scratch_of` picks one thread's."""
-        size = min(len(layout.feature_of_bin), MAX_BINS) + 1
-        return cls(
-            codes=np.empty((threads, size), np.int64),
-            sums=np.empty((threads, size, n_stats), np.int64),
-            keys=np.empty((threads, size)),
-            orders=np.empty((threads, 2, size), np.int64),
-            best_order=np.empty((threads, size), np.int64),
-            left=np.empty((threads, n_stats + _CACHE_LINE_WORDS), np.int64),
-            allowed_for=np.zeros((threads, len(layout.column)), np.int64),
-        )
 
 
 class _Search(NamedTuple):
@@ -114,7 +99,7 @@ class _Search(NamedTuple):
 
 class _Node(NamedTuple):
     number: int  # among the candidates
-    histogram: int  # among those that are searched together
+    histogram: int  # in the set that holds it
     gradient: int
     hessian: int
     low: float  # the bounds on the values of leaves below it
@@ -141,38 +126,42 @@ class _Bar(NamedTuple):
     min_child_weight: float
 
 
+@inner_kernel
 def find_splits(
-    pieces: Sequence[Histograms], candidates: SplitCandidates, layout: Layout, params: SplitParams
+    team: Array, some: Histograms, more: Histograms, candidates: SplitCandidates, layout: Layout, params: SplitParams
 ) -> BestSplits:
-    """Return each candidate node's best split. `pieces`, end to end, have a histogram for each candidate."""
+    """Return each candidate node's best split. `some` and `more`, end to end, have a histogram for each candidate."""
     n_nodes, n_stats = candidates.totals.shape
-    splits = np.zeros(n_nodes, SPLIT)
-    left_sums = np.zeros((n_nodes, n_stats), np.int64)
-    categories = []
-    first = 0
-    with team(ENTRY_COST * sum(len(piece.bins) for piece in pieces) + _NODE_COST * n_nodes) as threads:
-        scratch = _Scratch.for_threads(threads, layout, n_stats)
-        for piece in pieces:
-            # A node's categories are written where its entries are in the piece, since it has no more of them.
-            out = BestSplits(splits, left_sums, np.empty(len(piece.bins), np.int32))
-            _search(len(piece.spans), piece, first, candidates, layout, params, scratch, out)
-            starts = piece.spans[:, 0]
-            n_categories = splits["n_categories"][first : first + len(starts)]
-            places = ranges(starts, starts + n_categories) if n_categories.any() else starts[:0]
-            categories.append(out.split_categories[places])
-            first += len(starts)
-    return BestSplits(splits, left_sums, np.concatenate(categories))
-
-
-def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
-    """Return float64[nodes]: Newton's step for `sums`, int64[nodes, 2], within `bounds`, float64[nodes, 2]."""
-    gradients = sums[:, 0] * params.gradient_unit
-    weights = sums[:, 1] * params.hessian_unit + params.reg_lambda
-    steps = (
-        -np.sign(gradients) * np.maximum(np.abs(gradients) - params.reg_alpha, 0) / np.where(weights > 0, weights, 1)
+    threads, size = team_size(team), min(layout.feature_of_bin.size, MAX_BINS) + 1
+    every_scratch = _Scratch(  # with one more dimension, for the threads
+        np.empty((threads, size), np.int64),
+        np.empty((threads, size, n_stats), np.int64),
+        np.empty((threads, size), np.float64),
+        np.empty((threads, 2, size), np.int64),
+        np.empty((threads, size), np.int64),
+        np.empty((threads, n_stats + _CACHE_LINE_WORDS), np.int64),
+        np.zeros((threads, layout.column.size), np.int64),
     )
-    values: Array = np.clip(steps, bounds[:, 0], bounds[:, 1]) + 0.0
+    # A node's categories are written where its entries are among all, since it has no more of them.
+    categories = np.empty(some.bins.size + more.bins.size, np.int32)
+    out = BestSplits(np.empty(n_nodes, SPLIT), np.empty((n_nodes, n_stats), np.int64), categories)
+    for_each(team, n_nodes, _search, (some, more, candidates, layout, params, every_scratch, out))
+    return out
+
+
+@kernel
+def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
+    """Return float64[nodes]: `leaf_value` for each of `sums`, int64[nodes, 2], and `bounds`, float64[nodes, 2]."""
+    values = np.empty(len(sums), np.float64)
+    for node in range(values.size):
+        values[node] = leaf_value(sums[node, 0], sums[node, 1], bounds[node, 0], bounds[node, 1], params)
     return values
+
+
+@inlined
+def leaf_value(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> float:
+    """Return Newton's step for these fixed-point sums, kept from `low` to `high`. It is 0 for a node with no rows."""
+    return newton_leaf(gradient, hessian, low, high, params)[1] + 0.0 if hessian else 0.0
 
 
 @inlined
@@ -476,7 +465,7 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
     layout = search.layout
     params = search.params
     scratch = search.scratch
-    for pick in range(candidates.allowed.shape[1]):
+    for pick in range(candidates.allowed.shape[1] if candidates.allowed.size else 0):
         scratch.allowed_for[candidates.allowed[node.number, pick]] = node.number + 1
     min_gain = max(abs(node.score) * 1e-12, params.min_gain)  # a smaller gain is rounding error
     best = _Best(NO_CANDIDATE, node.score + min_gain, 0.0, 0, 0)
@@ -544,6 +533,8 @@ def _write_split(node: _Node, best: _Best, first_category: int, search: _Search)
     split = out.splits[node.number]
     split["feature"] = best.feature
     split["gain"] = best.gain
+    split["first_category"] = first_category
+    split["cut"] = split["n_categories"] = split["missing_left"] = 0
     if best.feature < 0:
         return
     order = search.scratch.best_order[: best.n_bins]
@@ -573,21 +564,23 @@ def _scratch_of(every: _Scratch, thread: int) -> _Scratch:
     )
 
 
-@parallel_kernel
+@inner_kernel
 def _search(
     start: int,
     stop: int,
     thread: int,
-    histograms: Histograms,
-    first: int,
+    some: Histograms,
+    more: Histograms,
     candidates: SplitCandidates,
     layout: Layout,
     params: SplitParams,
-    scratch: _Scratch,
+    every_scratch: _Scratch,
     out: BestSplits,
 ) -> None:
-    """Fill `out` with the best splits in a run of the histograms, whose first is that of candidate `first`."""
-    search = _Search(candidates, layout, params, _scratch_of(scratch, thread), out)
-    for histogram in range(start, stop):
-        node = _describe_node(first + histogram, histogram, search)
-        _write_split(node, _search_node(histograms, node, search), histograms.spans[histogram, 0], search)
+    """Fill `out` with the best splits of a run of the candidates."""
+    search = _Search(candidates, layout, params, _scratch_of(every_scratch, thread), out)
+    for number in range(start, stop):
+        histograms, histogram = histogram_in(some, more, number)
+        node = _describe_node(number, histogram, search)
+        first_category = histograms.spans[histogram, 0] + (some.bins.size if number >= len(some.spans) else 0)
+        _write_split(node, _search_node(histograms, node, search), first_category, search)

@@ -2,24 +2,22 @@
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, require
-from shardfit.compute.team import team
-from shardfit.learners.trees.kernels.histogram_dense import DenseColumns, build_dense_histograms
-from shardfit.learners.trees.kernels.histogram_sparse import build_sparse_histograms
-from shardfit.learners.trees.kernels.histograms import ENTRY_COST, Histograms
-from shardfit.learners.trees.kernels.partition import GrowingRows, split_rows, table_of
-from shardfit.learners.trees.kernels.shard_pointers import count_rows, sum_roots
+from shardfit.compute.arrays import Array, frozen, require
+from shardfit.compute.jit import kernel
+from shardfit.compute.team import open_team
+from shardfit.learners.trees.kernels.histogram_dense import DenseColumns
+from shardfit.learners.trees.kernels.node_histograms import HistogramSource, build_histograms
+from shardfit.learners.trees.kernels.partition import GrowingRows, table_of
 from shardfit.learners.trees.statistics import NodeStats
-from shardfit.learners.trees.steps import Layout, Nodes, Splits, TreeBatch
+from shardfit.learners.trees.steps import Layout, Nodes, TreeBatch
 
-_NODE_COST = 200
+_build_histograms = kernel(build_histograms)
 
 
 class HistogramBuilder:
     """Builds histograms from some shards' rows, for as long as one batch of trees grows.
 
-    `features` is int32[trees, features of each], if each tree needs only some. The bins of other features
-    then mean nothing, and may or may not be there.
+    `features` is int32[trees, features of each], if each tree needs only some of the dense features.
     """
 
     def __init__(
@@ -31,65 +29,52 @@ class HistogramBuilder:
         features: Array | None = None,
     ) -> None:
         self._shards = shards
-        self._tree_batch = tree_batch
-        self._layout = layout
-        self._n_stats = n_stats
-        self._features = features
-        self._dense: DenseColumns | None = None
+        self._first_tree = tree_batch.first_tree
+        if features is None:
+            features = layout.every_feature.repeat(tree_batch.trees, axis=0)
         binned, _, gradients = shards[0]
-        self._row_cells = len(binned.columns) + max(shard.binned.most_entries for shard in shards)
-        # The dense kernel adds plain pairs from a row-major copy.
         has_plain_pairs = n_stats == 2 and not len(gradients.sample_counts)
-        if has_plain_pairs and all(shard.binned.row_major.size == shard.binned.columns.size for shard in shards):
-            every = layout.every_feature.repeat(tree_batch.trees, axis=0)
-            self._dense = DenseColumns.of(layout, every if features is None else features)
+        has_row_major = all(shard.binned.row_major.size == shard.binned.columns.size for shard in shards)
+        self._source = HistogramSource(
+            shards=table_of(shards),
+            layout=layout,
+            n_trees=tree_batch.trees,
+            n_stats=n_stats,
+            row_cells=len(binned.columns) + max(shard.binned.most_entries for shard in shards),
+            features=features,
+            is_by_node=False,
+            dense=DenseColumns.of(layout, features),
+            allows_dense=has_plain_pairs and has_row_major,
+        )
 
     @property
     def cost(self) -> float:
         """The nanoseconds that the roots' histograms take, roughly."""
-        return self._row_cells * sum(len(shard.partition.rows) for shard in self._shards)
-
-    def split(self, splits: Splits) -> None:
-        """Move all the shards' rows to the children."""
-        split_rows(self._shards, splits, self._layout)
+        return self._source.row_cells * sum(len(shard.partition.rows) for shard in self._shards)
 
     def build(self, request: Nodes, drawn: Array | None = None) -> NodeStats:
         """Return the requested nodes' histograms.
 
         `drawn` is int32[nodes, features of each], if each node has features of its own.
         """
-        layout, nodes, trees = self._layout, request.nodes, request.trees
+        source = self._source
         last_node, last_tree = request.highest
-        require(last_tree < self._tree_batch.trees, "a node names no tree")
+        require(last_tree < source.n_trees, "a node names no tree")
         require(all(last_node < shard.partition.nodes for shard in self._shards), "no split has made such a node")
-        table = table_of(self._shards)
-        rows = np.zeros(len(nodes), np.int64)
-        count_rows(table, nodes, rows)
-
-        # A histogram has no more entries than its node has cells, nor than its features have bins.
-        n_bins = len(layout.feature_of_bin)
-        if drawn is None:
-            cells = rows * self._row_cells
-            capacities = np.minimum(cells, n_bins) + 1
-        else:
-            cells = rows * min(self._row_cells, drawn.shape[1])
-            capacities = np.minimum(cells, np.diff(layout.offsets)[drawn].sum(axis=1)) + 1
-        out = Histograms.blank(capacities, self._n_stats)
-        n_cells = int(cells.sum())
-
-        with team(n_cells + ENTRY_COST * len(out.bins) + _NODE_COST * len(nodes)) as threads:
-            # The dense kernel visits every bin, which pays only for large nodes.
-            if self._dense and drawn is None and len(nodes) * n_bins <= 4 * n_cells:
-                build_dense_histograms(table, layout, self._dense, nodes, trees, out, threads)
-            else:
-                build_sparse_histograms(table, layout, nodes, trees, self._features_of(trees, drawn), out, threads)
-            roots = nodes[nodes < self._tree_batch.trees]
-            totals = np.zeros((len(table), len(roots), self._n_stats), np.int64)
-            sum_roots(len(table) if len(roots) else 0, table, roots, totals)
-        tree_numbers = trees + np.int32(self._tree_batch.first_tree)
-        return NodeStats.of_arrays(tree_numbers, nodes, rows, *out.filled(), totals.sum(axis=0))
-
-    def _features_of(self, trees: Array, drawn: Array | None) -> Array:
         if drawn is not None:
-            return drawn
-        return self._layout.every_feature if self._features is None else self._features[trees]
+            source = source._replace(features=drawn, is_by_node=True, allows_dense=False)
+        with open_team(self.cost) as team:
+            rows, histograms, totals = _build_histograms(team, source, frozen(request.nodes), frozen(request.trees))
+        return NodeStats.of_arrays(request.trees + np.int32(self._first_tree), request.nodes, rows, *histograms, totals)
+
+    def reserve(self, n_nodes: int) -> HistogramSource:
+        """Return the source for a kernel that splits the shards' rows itself, into up to this many nodes."""
+        for shard in self._shards:
+            shard.partition.reserve(n_nodes)
+        self._source = self._source._replace(shards=table_of(self._shards))
+        return self._source
+
+    def note_nodes(self, n_nodes: int) -> None:
+        """Take note of how many nodes such a kernel has left in the partitions."""
+        for shard in self._shards:
+            shard.partition.nodes = n_nodes
