@@ -23,6 +23,7 @@ import numba
 import numpy as np
 from numba.core import config, serialize
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 from shardfit._version import __version__
@@ -61,7 +62,8 @@ class KernelCache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Return the compiled kernel, or None if it must be compiled."""
-        context.refresh()  # registers the runtime's symbols, which the machine code calls
+        # The machine code calls numba's runtime. `context.refresh` would also load all that compiling needs, and SciPy.
+        rtsys.initialize(context)
         name = self._file_name(signature)
         for folder in _folders():
             with suppress(Exception):  # whatever is wrong with an entry, compiling is the remedy
