@@ -8,5 +8,5 @@ flags.py        The flags that several commands share. read_flags.py has those f
 model_files.py  Finding the model that a MODEL argument names.
 output.py       Printing tables, metrics and outcomes, and checking --out.
 sending/        The parts of `shardfit send`.
-launchers/      Running the three services as child processes, or on Ray.
+launchers/      Running the three services as child processes, or on Ray, and training without them.
 """

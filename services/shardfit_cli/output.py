@@ -4,17 +4,28 @@ import os
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 
 from shardfit.errors import InvalidInputError, listing, quoted
+from shardfit.messages.datasets import Dataset
 from shardfit.messages.jobs import CONFUSION, Job
 from shardfit.util.progress import show_metric, tell
 
 if TYPE_CHECKING:
     from shardfit.formats.io.sources import SourceFile
-    from shardfit.messages.models import Task
+    from shardfit.messages.models import ModelInfo, Task
+
+
+class Trained(NamedTuple):
+    """What `train` saves and reports of a job that has succeeded, wherever that ran."""
+
+    datasets: list[Dataset]
+    ingest_seconds: float
+    job: Job
+    model: "ModelInfo"
+    content: bytes  # of the model's file
 
 
 def print_json(result: object) -> None:

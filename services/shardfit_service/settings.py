@@ -93,14 +93,14 @@ class ServeSettings(ServiceSettings):
         return super().bearer or self.predict_bearer
 
 
-def _share_of_memory() -> int:
+def share_of_memory() -> int:
     """Return a worker's default budget: three quarters of the machine's memory, shared among a worker for each core."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
     return memory * 3 // 4 // (os.cpu_count() or 1)
 
 
 class WorkerSettings(ServiceSettings):
-    memory_bytes: int = Field(default_factory=_share_of_memory, ge=0, le=2**53)
+    memory_bytes: int = Field(default_factory=share_of_memory, ge=0, le=2**53)
     threads: int = Field(default_factory=count_cores, ge=1, le=4096)
     scratch: DirectoryPath | None = None
     """The folder for shards that exceed the memory budget. By default, the system's temporary folder."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import warnings
@@ -11,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from unittest import mock
 
-from shardfit_cli.main import main
+from shardfit_cli.main import run_command
 
 ROOT = Path(__file__).parents[2]
 SHARDFIT = [sys.executable, "-m", "shardfit_cli"]
@@ -36,10 +35,9 @@ def run(*arguments, env=None, cwd=None, own_process=False):
         stack.enter_context(mock.patch.object(sys, "argv", ["shardfit", *arguments]))
         stack.enter_context(mock.patch.dict(os.environ, env))
         stack.enter_context(chdir(cwd or Path.cwd()))
-        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         stack.enter_context(warnings.catch_warnings())
         _print_warnings()
-        status = _exit_status_of(main)
+        status = _exit_status_of(run_command)
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())

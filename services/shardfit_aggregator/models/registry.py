@@ -1,11 +1,9 @@
 """The models that the aggregator keeps: a file each, a description, and any aliases."""
 
 import asyncio
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 from shardfit.errors import ConflictError, DiskFullError, NotFoundError, listing, quoted
@@ -131,21 +129,9 @@ class Models:
     def _write(self, given: Model | bytes, job: Job | None) -> ModelInfo:
         model = given if isinstance(given, Model) else load_model(given)
         content = given.to_bytes() if isinstance(given, Model) else given
-        importances = model.parameters.importances()
-        info = ModelInfo(
-            id=new_id("model"),
-            created_at=datetime.now(UTC),
-            job=job.id if job else None,
-            learner=model.learner,
-            params=model.params,
-            task=model.task,
-            importances={name: one.gain for name, one in importances.items()},
-            splits={name: one.splits for name, one in importances.items()},
-            weights=model.parameters.top_weights(),
-            bytes=len(content),
-            sha256=hashlib.sha256(content).hexdigest(),
-            **{name: getattr(job, name) for name in _JOB_FIELDS if job},
-        )
+        info = model.describe(new_id("model"), content)
+        if job:
+            info = ModelInfo(**dict(info) | {"job": job.id} | {name: getattr(job, name) for name in _JOB_FIELDS})
         with replacing(self._folder / f"{info.id}.json") as file:
             file.write(content)
         try:

@@ -1,4 +1,4 @@
-"""`shardfit train`: the same calls against a running cluster, or one that lasts as long as the command."""
+"""`shardfit train`: in this process, on a running cluster, or on one that lasts as long as the command."""
 
 import time
 from contextlib import ExitStack, closing
@@ -17,6 +17,7 @@ from shardfit.util.files import replacing
 from shardfit.util.progress import tell
 from shardfit_cli.flags import AsJson, Condition, Data, Detach, Ignore, InitModel, Label, Params, Weight, parse_params
 from shardfit_cli.output import (
+    Trained,
     check_destination,
     describe_task,
     print_detached,
@@ -69,7 +70,7 @@ def train(
     *,
     options: ReadOptions,
 ) -> None:
-    """Train a model, on services that start and stop with the command, or on a running cluster."""
+    """Train a model, on this machine or on a running cluster."""
     from shardfit.client.train_request import TrainRequest
     from shardfit_cli.model_files import find_model
 
@@ -104,29 +105,28 @@ def train(
 
 
 def run_training(training: "TrainRequest", out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
-    """Train on the cluster at `url`, or else on a temporary one. Save the model to `out`, and print the outcome."""
-    from shardfit.client.session import Session, connect
-
+    """Train on the cluster at `url`, on a temporary one, or in this process. Save the model, and print the outcome."""
     files = training.list_files(with_uris=not url)
     every_file = [file for of_source in files for file in of_source]
     check_destination(out, every_file)
     with ExitStack() as stack:
         if url:
-            session = Session(stack.enter_context(closing(connect(url))), stack)
+            from shardfit.client.session import Session, connect
+
+            trained = _train_on_cluster(training, files, Session(stack.enter_context(closing(connect(url))), stack))
         else:
-            useful_workers = 1 + sum(file.size for file in files[0]) // _BYTES_PER_WORKER
             readable = _readable_places([*map(str, training.sources)], every_file)
-            session = _start_temporary_cluster(stack, workers or min(count_cores(), useful_workers), readable)
-        started = time.monotonic()
-        datasets = training.ingest(session, files)
-        ingest_seconds = time.monotonic() - started
-        job = training.submit(session, datasets)
-        session.on_exit(session.client.cancel, job.id)
-        job = session.follow(job)
+            workers = workers or _count_workers_to_start(training.request, files[0])
+            if workers:
+                trained = _train_on_cluster(training, files, _start_temporary_cluster(stack, workers, readable))
+            else:
+                from shardfit_cli.launchers.in_process import train_in_process
+
+                trained = train_in_process(training, readable)
+        datasets, ingest_seconds, job, model, content = trained
         tell_remarks(job, datasets[0].notes)
-        model = session.client.describe_model(job.model or "")
         with replacing(out) as file:
-            file.write(session.client.download_model(model.id))
+            file.write(content)
 
     file_count = sum(dataset.files for dataset in datasets)
     parsed_count = sum(dataset.parsed_files for dataset in datasets)
@@ -138,6 +138,29 @@ def run_training(training: "TrainRequest", out: Path, url: str | None, workers: 
     print(f"\nSaved the model to {out}")
     if url:
         print(f"On the cluster it is {model.id}. Of {file_count:,} file(s), {parsed_count:,} had to be parsed.")
+
+
+def _count_workers_to_start(request: JobRequest, files: "list[SourceFile]") -> int:
+    """Return the workers of a temporary cluster for training on these files, or 0 if this process is as quick.
+
+    A cluster helps only a learner that uses one thread, and only if there is enough data for several workers.
+    """
+    from shardfit.learners.registry import find_learner
+
+    useful = min(count_cores(), 1 + sum(file.size for file in files) // _BYTES_PER_WORKER)
+    gains_cores = request.placement == "auto" and useful > 1 and not find_learner(request.learner).uses_threads
+    return useful if gains_cores or request.placement == "spread" else 0
+
+
+def _train_on_cluster(training: "TrainRequest", files: "list[list[SourceFile]]", session: "Session") -> Trained:
+    started = time.monotonic()
+    datasets = training.ingest(session, files)
+    ingest_seconds = time.monotonic() - started
+    job = training.submit(session, datasets)
+    session.on_exit(session.client.cancel, job.id)
+    job = session.follow(job)
+    model = session.client.describe_model(job.model or "")
+    return Trained(datasets, ingest_seconds, job, model, session.client.download_model(model.id))
 
 
 def _submit_detached(training: "TrainRequest", url: str | None, as_json: bool) -> None:
@@ -164,7 +187,7 @@ def _start_temporary_cluster(stack: ExitStack, workers: int, readable: list[str]
 
 
 def _readable_places(sources: list[str], files: "list[SourceFile]") -> list[str]:
-    """Return what a temporary datasplit may read: the sources, their headers and tables, and where their links lead."""
+    """Return what datasplit may read: the sources, their headers and tables, and where their links lead."""
     from shardfit.formats.io.locations import is_uri, stored_at
     from shardfit.formats.io.sources import fixed_part
 

@@ -6,8 +6,8 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from shardfit.client.client import Client, Job, deadline_after
+from shardfit.client.job_progress import job_progress
 from shardfit.client.model import Model
-from shardfit.client.session import job_progress
 from shardfit.messages.jobs import Job as JobInfo
 
 Arguments = ParamSpec("Arguments")

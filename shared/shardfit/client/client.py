@@ -11,9 +11,10 @@ from typing import Any, Self
 import pyarrow as pa
 
 from shardfit.client.frames import Data, as_table, as_training_table, is_place, with_column
+from shardfit.client.job_progress import job_progress
 from shardfit.client.model import Model, Options
 from shardfit.client.rest import ClusterClient, check_success
-from shardfit.client.session import Session, job_progress
+from shardfit.client.session import Session
 from shardfit.client.train_request import Source, TrainRequest, find_files
 from shardfit.errors import InvalidInputError, quoted, warn_all
 from shardfit.formats.cells.casting import spell_value

@@ -1,9 +1,10 @@
 """Upload, read and wait with progress bars, and remove what a task left on the cluster when the task ends."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cache
 
+from shardfit.client.job_progress import job_progress
 from shardfit.client.rest import ClusterClient, check_success
 from shardfit.errors import ShardfitError
 from shardfit.formats.io.in_memory import InMemoryTable
@@ -12,9 +13,7 @@ from shardfit.formats.readers.hive_partitions import folder_cells
 from shardfit.messages.datasets import Dataset, DatasetRequest
 from shardfit.messages.jobs import Job
 from shardfit.transport.address import resolve_token, resolve_url
-from shardfit.util.progress import progress_bar, show_metric, tell
-
-_SOLVER_METRICS = ("duality_gap", "residual_trace")
+from shardfit.util.progress import progress_bar, tell
 
 
 def connect(url: str | None) -> ClusterClient:
@@ -99,29 +98,3 @@ class Session:
 
         if not self.is_temporary:
             self._cleanup.callback(attempt)
-
-
-@contextmanager
-def job_progress(job: Job, is_shown: bool) -> Iterator[Callable[[Job], None]]:
-    """Open a progress bar, and yield a function that updates it from the job's latest state."""
-    with progress_bar(job.kind, is_shown=is_shown and not job.ended) as show:
-
-        def update(job: Job) -> None:
-            if job.state not in ("failed", "cancelled"):
-                show(job.progress, _caption(job))
-
-        yield update
-
-
-def _caption(job: Job) -> str:
-    """Return the text beside the bar: what the job waits for, the rows scored, or the latest metric."""
-    if job.detail:
-        return job.detail
-    if job.kind == "scoring":
-        return f"{job.rows:,} rows"
-    metrics = job.metrics.validation or job.metrics.train
-    if not metrics:
-        return ""
-    role = "validation" if job.metrics.validation else "training"
-    names = [name for name in metrics if name in _SOLVER_METRICS] or list(metrics)[:1]
-    return f"{role} " + ", ".join(f"{name} {show_metric(metrics[name])}" for name in names)

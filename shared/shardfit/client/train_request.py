@@ -1,12 +1,12 @@
 """Turn what a user asks to train on into data sets and a job on a cluster."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from shardfit.client.session import Session
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.names import match_names
 from shardfit.formats.io.in_memory import InMemoryTable
@@ -18,6 +18,9 @@ from shardfit.learners.model import Model
 from shardfit.messages.datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages.jobs import Job, JobRequest
 from shardfit.training.planning.plan import read_settings
+
+if TYPE_CHECKING:
+    from shardfit.client.session import Session
 
 Source = str | InMemoryTable | Dataset  # a str is a path, a glob or a URI
 
@@ -58,10 +61,23 @@ class TrainRequest:
         self._check_options()
         return [self._files_of(position, with_uris) for position in range(len(self.sources))]
 
-    def ingest(self, session: Session, files: list[list[SourceFile]]) -> list[Dataset]:
+    def ingest(self, session: "Session", files: list[list[SourceFile]]) -> list[Dataset]:
         """Upload the files, and return the training set and then any validation set, once they have been read."""
         # A temporary cluster reads the files where they are.
         uploads = [None if session.is_temporary else session.upload(of_source) for of_source in files]
+
+        def create(request: DatasetRequest, position: int) -> Dataset:
+            if uploaded := uploads[position]:
+                return session.create_dataset(DatasetRequest(**dict(request) | {"sources": uploaded}), keep=False)
+            return session.create_dataset(request, keep=True)  # so that the next run finds a URI's files in the cache
+
+        return self.create_datasets(create)
+
+    def create_datasets(self, create: Callable[[DatasetRequest, int], Dataset]) -> list[Dataset]:
+        """Return the training set and then any validation set.
+
+        `create` reads one, given its request and the position of its source in `sources`.
+        """
         datasets: list[Dataset] = []
         for position, where in self._selections:
             source = self.sources[position]
@@ -69,7 +85,7 @@ class TrainRequest:
                 datasets.append(source)
                 continue
             request = DatasetRequest(
-                sources=uploads[position] or [str(source)],
+                sources=[source if isinstance(source, str) else source.name],
                 options=self.options.model_copy(update={"kinds": self._kinds() if position == 0 else {}}),
                 where=where.text if where else None,
                 columns=self._columns_to_read(position),
@@ -77,19 +93,24 @@ class TrainRequest:
                 rules=self.init_model.task.rules if self.init_model else None,
                 refresh=self.refresh,
             )
-            # A URI's data set stays, so that the next run finds its files in the cache.
-            datasets.append(session.create_dataset(request, keep=not uploads[position]))
+            datasets.append(create(request, position))
         return datasets
 
-    def submit(self, session: Session, datasets: list[Dataset]) -> Job:
-        """Submit the job, on the data sets that `ingest` returned."""
+    def job_request(self, datasets: list[Dataset]) -> JobRequest:
+        """Return the request for a job on these data sets. It does not yet name `init_model`."""
         fields = {"dataset": datasets[0].id}
         if len(datasets) > 1:
             fields["validation"] = datasets[1].id
         if self.init_model:
-            fields["init_model"] = session.upload_temporary_model(self.init_model.to_bytes())
             fields["label"] = self._label()
-        return session.client.submit(self.request.model_copy(update=fields))
+        return self.request.model_copy(update=fields)
+
+    def submit(self, session: "Session", datasets: list[Dataset]) -> Job:
+        """Submit the job, on the data sets that `ingest` returned."""
+        request = self.job_request(datasets)
+        if self.init_model:
+            request.init_model = session.upload_temporary_model(self.init_model.to_bytes())
+        return session.client.submit(request)
 
     def _check_options(self) -> None:
         """Refuse options that would have no effect, since a data set has been read already."""

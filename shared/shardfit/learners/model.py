@@ -1,7 +1,9 @@
 """The model file. It holds nothing but what the data and the settings decide, so equal models are equal bytes."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import orjson
@@ -12,7 +14,7 @@ from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.settings import Settings
 from shardfit.messages.codec import Message, encode, validate
-from shardfit.messages.models import NamedColumn, Task
+from shardfit.messages.models import ModelInfo, NamedColumn, Task
 
 FORMAT_VERSION = 2  # version 1 has no reading rules
 
@@ -47,6 +49,23 @@ class Model:
         """Return the model's file, in the oldest format version that can hold it."""
         file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION if self.task.rules else 1, **vars(self))
         return bytes(encode(file)) + b"\n"
+
+    def describe(self, model_id: str, content: bytes) -> ModelInfo:
+        """Return the description of the model whose file is `content`, without what only its job knows."""
+        importances = self.parameters.importances()
+        return ModelInfo(
+            id=model_id,
+            created_at=datetime.now(UTC),
+            job=None,
+            learner=self.learner,
+            params=self.params,
+            task=self.task,
+            importances={name: one.gain for name, one in importances.items()},
+            splits={name: one.splits for name, one in importances.items()},
+            weights=self.parameters.top_weights(),
+            bytes=len(content),
+            sha256=hashlib.sha256(content).hexdigest(),
+        )
 
 
 def read_model(content: bytes, parameters_type: Callable[[str], type[Parameters]]) -> Model:

@@ -1,8 +1,11 @@
 """Trains in this process, with the same two halves and the same rounds as a cluster."""
 
+from collections.abc import Callable
+
 from shardfit.compute.threads import count_threads
 from shardfit.formats.schema.profile import profile_columns
 from shardfit.formats.table import Table, default_shard_rows
+from shardfit.learners.interfaces import StoreArrays, keep_in_memory
 from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan
 from shardfit.learners.report import Report
@@ -25,13 +28,28 @@ def train_locally(
     spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None
 ) -> tuple[Model, Report]:
     """Train on tables, and return the model and its report. `start` is a model to continue training."""
-    plan = plan_locally(spec, train, validation, start)
+    return run_locally(spec, plan_locally(spec, train, validation, start), train, validation)
+
+
+def run_locally(
+    spec: TrainingSpec,
+    plan: Plan,
+    train: Table,
+    validation: Table | None = None,
+    keep: StoreArrays = keep_in_memory,
+    on_round: Callable[[Report], None] = lambda report: None,
+) -> tuple[Model, Report]:
+    """Run a plan's rounds, and return the model and its report.
+
+    `keep` holds the shards' arrays. `on_round` is called after each round, and may raise to stop the training.
+    """
     if not spec.shard_rows:
         plan = cut_for_threads(plan, count_threads())
     tables = {"train": train, "validation": validation or train}
     coordinator = Coordinator(plan, epoch=0)
-    runner = ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request))
+    runner = ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request), keep)
     single = SingleWorkerRunner(runner, coordinator)
     while not coordinator.finished:
         single.advance()
+        on_round(coordinator.report)
     return coordinator.model(), coordinator.report

@@ -52,6 +52,15 @@ def find_label(name: str | None, schema: Schema) -> ColumnInfo:
     return schema.columns[names.index(found)]
 
 
+def check_disjoint(shared_rows: int) -> None:
+    """Refuse conditions that select this many rows for both training and validation, unless that is none."""
+    if shared_rows:
+        raise InvalidInputError(
+            f"{shared_rows:,} row(s) are in both the training and the validation data: "
+            "make the two conditions exclude each other"
+        )
+
+
 def make_plan(
     spec: TrainingSpec,
     train: Schema,
