@@ -37,4 +37,6 @@ def run(options: Options) -> None:
         "XGBoost": partial(command, ["-c", _PEER]),
     }
     results = medians(contenders, options.repeats)
-    print_markdown(["", "Whole command, s"], [[name, f"{one['s']:.1f}"] for name, one in results.items()])
+    peer = results["XGBoost"]["s"]
+    table = [[name, f"{one['s']:.1f}", f"{one['s'] / peer:.2f}"] for name, one in results.items()]
+    print_markdown(["", "Whole command, s", "Ratio to XGBoost"], table)

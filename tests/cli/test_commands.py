@@ -149,7 +149,7 @@ def test_conditions_and_features_give_the_model_of_a_file_that_holds_just_those(
     model, report = fit(early, "churn", validation=late, n_estimators=5)
     train = ["train", "rows.csv", "--label=churn", "--param=n_estimators=5", "--features", "age, city", "--out=model"]
     train += ["--validation-where", "month > 10", "--json"]
-    for more in (["--where", "month <= 10"], ["--url", shared_cluster.url, "--ignore=month"]):
+    for more in (["--where", "month <= 10", "--workers=1"], ["--url", shared_cluster.url, "--ignore=month"]):
         result = json.loads(succeed(*train, *more, cwd=tmp_path))
         assert ((tmp_path / "model").read_bytes(), result["metrics"]["validation"]) == (
             model.to_bytes(),

@@ -70,7 +70,8 @@ def test_the_commands_read_a_delta_table(shared_cluster, table, tmp_path):
     training = ["--label=y", "--ignore=n", "--param=n_estimators=40", "--param=learning_rate=0.5"]
     succeed("train", table, *training, "--out", tmp_path / "here", "--workers=1")
     succeed("train", table, *training, "--out", tmp_path / "there", there)
-    assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
+    succeed("train", table, *training, "--out", tmp_path / "alone")
+    assert len({(tmp_path / name).read_bytes() for name in ("here", "there", "alone")}) == 1
     scored = succeed("predict", tmp_path / "here", table, "--keep=shop")
     assert scored == succeed("predict", tmp_path / "here", table, "--keep=shop", there)
     rows = list(csv.DictReader(io.StringIO(scored)))

@@ -75,10 +75,10 @@ def test_only_the_allowed_prefix_is_read(s3, path):
 def test_commands_take_uris(s3, tmp_path):
     cluster, put = s3
     put("open/rows.csv", ROWS)
-    for name, where in (("here", ["--workers", 1]), ("there", ["--url", cluster.url])):
+    for name, where in (("alone", []), ("here", ["--workers", 1]), ("there", ["--url", cluster.url])):
         result = run("train", "s3://sales/open/rows.csv", "--out", tmp_path / name, "--param", "n_estimators=2", *where)
         assert result.returncode == 0, result.stderr
-    assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
+    assert len({(tmp_path / name).read_bytes() for name in ("alone", "here", "there")}) == 1
     assert len(run("predict", tmp_path / "here", "s3://sales/open/rows.csv").stdout.splitlines()) == 41
     assert "no data file found" in run("inspect", "s3://sales/open/absent.csv").stderr
 
