@@ -6,12 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from shardfit.compute.arrays import Array
-from shardfit.compute.jit import bits_of, float_of, inlined, kernel, signed, unsigned
+from shardfit.compute.arrays import Array, frozen
+from shardfit.compute.jit import bits_of, float_of, inlined, kernel, lean_kernel, signed, unsigned
 
 _LOW_53 = (1 << 53) - 1
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the mantissa's low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_SOFTMAX_ROWS = 256
 _EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12))
 _ATANH_TERMS = tuple(1 / power for power in range(1, 24, 2))
 
@@ -137,19 +138,33 @@ def logarithms(numbers: Array) -> Array:
     return results
 
 
-@kernel
 def softmax(margins: Array) -> Array:
     """Turn float64[classes, rows] of margins into probabilities of the same shape."""
-    classes, rows = margins.shape
-    probabilities = np.empty((classes, rows))
-    for row in range(rows):
-        top = margins[0, row]
-        total = 0.0
-        for k in range(classes):
-            top = max(top, margins[k, row])
-        for k in range(classes):
-            probabilities[k, row] = exp_neg(top - margins[k, row])
-            total += probabilities[k, row]
-        for k in range(classes):
-            probabilities[k, row] /= total
+    probabilities = np.empty(margins.shape)
+    _softmax(frozen(margins), probabilities, np.empty(_SOFTMAX_ROWS), np.empty(_SOFTMAX_ROWS))
     return probabilities
+
+
+@lean_kernel
+def _softmax(margins: Array, probabilities: Array, tops: Array, totals: Array) -> None:
+    """Fill the output `probabilities`. `tops` and `totals` are scratch space for a block of rows.
+
+    The innermost loops run along the rows, so that they vectorise.
+    """
+    classes, rows = margins.shape
+    for start in range(0, rows, _SOFTMAX_ROWS):
+        size = min(_SOFTMAX_ROWS, rows - start)
+        for at in range(size):
+            tops[at] = margins[0, unsigned(start + at)]
+            totals[at] = 0.0
+        for k in range(classes):
+            for at in range(size):
+                tops[at] = max(tops[at], margins[k, unsigned(start + at)])
+        for k in range(classes):
+            for at in range(size):
+                odds = exp_neg(tops[at] - margins[k, unsigned(start + at)])
+                probabilities[k, unsigned(start + at)] = odds
+                totals[at] += odds
+        for k in range(classes):
+            for at in range(size):
+                probabilities[k, unsigned(start + at)] /= totals[at]

@@ -38,6 +38,7 @@ from shardfit.messages.rows import SampleBatch, join_batches
 from shardfit.stats.statistic import Statistic, StatisticsByName
 
 SUM_LIMBS = 68
+_UNITS_IN_ONE = 1 << 1074
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Statistic)
@@ -53,9 +54,24 @@ class ExactSum(Message):
         require(len(self.limbs) == SUM_LIMBS, f"expected {SUM_LIMBS} limbs")
         return self
 
+    @classmethod
+    def of_limbs(cls, limbs: Array) -> Self:
+        """Return the sum that int64[SUM_LIMBS] holds, without validating it."""
+        return cls.unchecked(limbs=limbs)
+
+    @classmethod
+    def of_count(cls, count: int) -> Self:
+        """Return the sum of fewer than 2^44 ones."""
+        limbs = np.zeros(SUM_LIMBS, np.int64)
+        place, shift = divmod(1074, 32)
+        limbs[place + 1], limbs[place] = divmod(count << shift, 1 << 32)
+        return cls.of_limbs(limbs)
+
     def __float__(self) -> float:
-        units: int = sum(limb << (32 * place) for place, limb in enumerate(self.limbs.tolist()) if limb)
-        return units / (1 << 1074)
+        units = 0
+        for place in self.limbs.nonzero()[0].tolist():
+            units += self.limbs.item(place) << (32 * place)
+        return units / _UNITS_IN_ONE
 
 
 class Ranked(Message):
@@ -155,20 +171,24 @@ def _merge(add: Callable[[list[T]], T], values: Sequence[T | None]) -> T | None:
 def add_arrays(arrays: list[Array]) -> Array:
     """Add integer arrays, which must have the same shape."""
     require(all(array.shape == arrays[0].shape for array in arrays), "results differ in shape")
-    return reduce(np.add, arrays)
+    total: Array = reduce(np.add, arrays[:2])
+    for array in arrays[2:]:
+        total += array
+    return total
 
 
-def _add_sums(sums: list[ExactSum]) -> ExactSum:
-    return ExactSum(limbs=add_arrays([term.limbs for term in sums]))
+def add_sums(sums: Sequence[ExactSum]) -> ExactSum:
+    """Return the total of one or more sums."""
+    return ExactSum.of_limbs(reduce(np.add, [term.limbs for term in sums]))
 
 
 def _add_metric_sums(parts: list[MetricSums]) -> MetricSums:
-    names = sorted({name for part in parts for name in part.errors})
-    return MetricSums(
+    errors = _by_name([part.errors for part in parts])
+    return MetricSums.unchecked(
         rows=sum(part.rows for part in parts),
-        weight=_add_sums([part.weight for part in parts]),
+        weight=add_sums([part.weight for part in parts]),
         unlabelled=sum(part.unlabelled for part in parts),
-        errors={name: _add_sums([t.errors[name] for t in parts if name in t.errors]) for name in names},
+        errors={name: add_sums(errors[name]) for name in sorted(errors)},
         scores=_merge(add_arrays, [part.scores for part in parts]),
         ranked=_merge(_join_ranked, [part.ranked for part in parts]),
     )

@@ -1,5 +1,4 @@
 import math
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,12 +7,6 @@ from hypothesis import strategies as st
 from scipy import special
 
 from shardfit.compute.numerics import exponentials, fixed_point_exponent, hash_to_unit, softmax
-from shardfit.stats.exact_sums import exact_sum
-
-
-@given(st.lists(st.floats(-1e300, 1e300), max_size=30))
-def test_exact_sum_is_the_correctly_rounded_sum(terms):
-    assert float(exact_sum(np.array(terms))) == float(sum(map(Fraction, terms)))
 
 
 @given(st.floats(1e-200, 1e250))

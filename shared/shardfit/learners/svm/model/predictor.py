@@ -7,7 +7,7 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import unit_weights
 from shardfit.errors import InvalidInputError
-from shardfit.learners.metrics import inverse_link, row_errors
+from shardfit.learners.metrics import inverse_link, log_losses
 from shardfit.learners.parameters import Link
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, weighted_kernel_sums
@@ -42,8 +42,8 @@ class SvmPredictor:
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
         losses = {"hinge": np.maximum(1 - signs_for(targets, len(margins)) * margins, 0).sum(axis=0)}
         if self.calibrate:
-            errors = row_errors(self._odds_link, self._log_odds(margins), targets, unit_weights(len(targets)), 0.0)
-            losses["logloss"] = errors["logloss"]
+            weights = unit_weights(len(targets))
+            losses["logloss"] = log_losses(self._odds_link, self._log_odds(margins), targets, weights)
         return losses
 
     def explain(self, rows: Rows) -> Array:
