@@ -8,11 +8,12 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import batch, faults, ingest, linear, quality, scoring, start, store, svm, traffic, trees
 from benchmarks.harness import Options
+from benchmarks.peers import PEERS
 from shardfit.compute.threads import count_cores
 
 BENCHMARKS = {
     **{name: partial(trees.run_race, race) for name, race in trees.RACES.items()},
-    "rows": trees.run_rows,
+    "savings": trees.run_savings,
     "scoring": scoring.run_batch,
     "latency": scoring.run_latency,
     "batch": batch.run,
@@ -40,14 +41,29 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--cores", type=int, default=count_cores(), help="shardfit's workers, and the peers' threads")
     parser.add_argument("--data", type=Path, help="a folder of public data sets, which is searched by file name")
+    modes = PEERS["gbt"]
+    parser.add_argument(
+        "--peer-modes",
+        type=lambda names: names.split(","),
+        default=list(modes),
+        metavar="NAME,...",
+        help=f"the peers of boosting, of {', '.join(modes)}; by default, all",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {unknown.pop()}")
+    if unknown := set(arguments.peer_modes) - set(modes):
+        parser.error(f"no peer mode is called {unknown.pop()}")
+    if not any(modes[name].is_plain for name in arguments.peer_modes):
+        parser.error("--peer-modes needs xgboost or lightgbm, whose loss the others are held to")
     print(f"{arguments.cores} cores, {platform.platform()}, medians of {arguments.repeats} interleaved runs")
     for name in arguments.names or BENCHMARKS:
         with TemporaryDirectory(prefix="shardfit-benchmark-") as folder:
             print(f"\n## {name}\n")
-            BENCHMARKS[name](Options(Path(folder), arguments.repeats, arguments.scale, arguments.cores, arguments.data))
+            options = Options(
+                Path(folder), arguments.repeats, arguments.scale, arguments.cores, arguments.data, arguments.peer_modes
+            )
+            BENCHMARKS[name](options)
 
 
 main()

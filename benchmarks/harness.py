@@ -27,15 +27,24 @@ class Options:
     scale: float
     cores: int
     data: Path | None
+    peer_modes: Sequence[str]
 
 
-def medians(contenders: Mapping[str, Callable[[], Figures]], repeats: int) -> dict[str, Figures]:
-    runs: dict[str, list[Figures]] = {name: [] for name in contenders}
-    for _ in range(repeats):
+def medians(
+    contenders: Mapping[str, Callable[[], Figures]], repeats: int, first_runs: Mapping[str, Figures] | None = None
+) -> dict[str, Figures]:
+    """Run the contenders in turn, and return each one's median figures. `first_runs` has runs that are already made."""
+    runs = {name: [first_runs[name]] if first_runs and name in first_runs else [] for name in contenders}
+    for repeat in range(repeats):
         for name, run in contenders.items():
-            runs[name].append(run())
-            print(name, {key: round(value, 4) for key, value in runs[name][-1].items()}, file=sys.stderr)
+            if len(runs[name]) == repeat:
+                runs[name].append(run())
+                log_run(name, runs[name][-1])
     return {name: {key: statistics.median(one[key] for one in all) for key in all[0]} for name, all in runs.items()}
+
+
+def log_run(name: str, figures: Figures) -> None:
+    print(name, {key: round(value, 4) for key, value in figures.items()}, file=sys.stderr)
 
 
 @contextmanager

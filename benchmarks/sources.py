@@ -44,6 +44,12 @@ def dense(options: Options, factor: int = 1) -> Source:
     return path, _as_table(generate(HELD_OUT_ROWS, seed=2))
 
 
+def dense_validation(options: Options) -> Path:
+    """Write as many rows as `dense` has, drawn apart from them, and return the file."""
+    write(generate(int(ROWS * options.scale), seed=3), path := options.scratch / "validation.parquet")
+    return path
+
+
 def flights(options: Options) -> Source:
     train, test = (pyarrow.csv.read_csv(path) for path in write_flights(options.scratch))
     return _keep(train.rename_columns({"late": "label"}), options), test.rename_columns({"late": "label"})
@@ -66,7 +72,7 @@ def fashion(options: Options) -> Source | None:
 
 
 def _keep(table: pa.Table, options: Options) -> Path:
-    pq.write_table(table, path := options.scratch / "train.parquet")
+    pq.write_table(table[: int(len(table) * options.scale)], path := options.scratch / "train.parquet")
     return path
 
 
