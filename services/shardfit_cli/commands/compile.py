@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _TREE_RUNS: list[tuple[str, str, dict[str, Any]]] = [  # the learner, the label and the settings
     *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
-    ("gbt", "label", {"max_leaves": 5}),
+    ("gbt", "label", {"max_leaves": 5, "scale_pos_weight": 2}),
 ]
 _LINEAR_RUNS: list[dict[str, Any]] = [
     {},
