@@ -19,6 +19,7 @@ BENCHMARKS = {
     "batch": batch.run,
     "start": start.run,
     "traffic": traffic.run,
+    "length": traffic.run_length,
     "quality": quality.run_boosting,
     "forest-quality": quality.run_forests,
     "ingest": ingest.run_ingest,

@@ -4,7 +4,7 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.plan import Plan
 from shardfit.messages.datasets import Dataset, Overlap, Profile
 from shardfit.messages.jobs import DataUsed, Job, JobRequest
-from shardfit.training.planning.plan import find_label, make_plan
+from shardfit.training.planning.plan import check_disjoint, find_label, make_plan
 from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator.models.registry import Models
 
@@ -43,11 +43,7 @@ class Planner:
     async def _check_disjoint(self, train: Dataset, validation: Dataset) -> None:
         path = f"/internal/datasets/{train.id}/overlap"
         overlap = await self._datasplit.call(Overlap, "GET", path, params={"other": validation.id})
-        if overlap.rows:
-            raise InvalidInputError(
-                f"{overlap.rows:,} row(s) are in both the training and the validation data: "
-                "make the two conditions exclude each other"
-            )
+        check_disjoint(overlap.rows)
 
     async def _fetch_dataset(self, dataset: str, wait: float) -> Dataset:
         found = await self._datasplit.call(Dataset, "GET", f"/v1/datasets/{dataset}", params={"wait": wait})

@@ -17,7 +17,7 @@ from numba.extending import is_jitted, lower_builtin, type_callable
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.kernel_cache import KernelCache
-from shardfit.compute.linking import caller_counts_references, compile_for_linking
+from shardfit.compute.linking import caller_counts_references, compile_for_linking, link
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -65,7 +65,7 @@ def _link_into_callers(function: Function, inline: bool) -> Function:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         compiled = compile_for_linking(function, signature.args, caller_counts_references(), inline)
-        context.add_linking_libs([compiled.library])
+        link(context, compiled)
         return context.call_internal(builder, compiled.fndesc, signature, arguments)
 
     return instruction(result_type, emit)(function)

@@ -17,11 +17,13 @@ class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
+
+
+def link(context: Any, compiled: Any) -> None:
+    """Add a function from `compile_for_linking`, and all that it calls, to the code that numba is compiling."""
+    context.add_linking_libs([compiled.library, *dict.fromkeys(compiled.library._linking_libraries)])
 
 
 def caller_counts_references() -> bool:

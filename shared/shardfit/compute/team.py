@@ -19,7 +19,7 @@ from numba.core import cgutils, config
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import element_address, inlined, inner_kernel, instruction, lean_kernel
-from shardfit.compute.linking import compile_for_linking
+from shardfit.compute.linking import compile_for_linking, link
 from shardfit.compute.threads import lend_threads
 
 _RUNS_A_THREAD = 32
@@ -68,7 +68,7 @@ def _emit_bind(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     """Copy the arguments to the stack, and define a function that calls the task with those at an address."""
     task_type, tuple_type = signature.args
     task = compile_for_linking(task_type.typing_key, (*[types.int64] * 3, *tuple_type), False, False)
-    context.add_linking_libs([task.library])
+    link(context, task)
     stored = cgutils.alloca_once_value(builder, arguments[1])
 
     function = ir.Function(builder.module, _BOUND_TASK, builder.module.get_unique_name("bound_task"))
