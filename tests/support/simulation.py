@@ -18,7 +18,7 @@ from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError
 from shardfit.messages.codec import ARROW, decode, encode
 from shardfit.messages.jobs import TrainingSpec
-from shardfit.training.coordinator import Coordinator
+from shardfit.training.coordinator import STEP_KEY, Coordinator
 from shardfit.training.local import plan_locally, train_locally
 from shardfit.training.protocol import ProgressReport, ResumeState, RoundReply, RoundRequest
 from shardfit.training.shard_runner import ShardRunner
@@ -183,12 +183,15 @@ class Simulation:
             job.store.push(job.admit(request))
         except ConflictError:
             return None
+        counted = list(job.store.counted(STEP_KEY).values())
+        if counted and self._draw.random() < 0.5:
+            job.combine_counted(counted)
         for update in job.store.take_due():
             budget = self._draw_checkpoint_budget()
             job.checkpoint_budget_bytes = budget
             job.store.publish(update.key, update.compute())
             if budget:
-                self._checkpoints.save(job.leased_checkpoint(), job)
+                self._checkpoints.save(job.leased_checkpoint())
         return job.reply(request)
 
 
@@ -233,8 +236,8 @@ class SingleSimulation(Simulation):
             self._job.on_progress(decode(ProgressReport, sent, ARROW))
         except ConflictError:
             return False
-        if self._job.checkpoint and self._draw.random() < 0.5:
-            self._checkpoints.save(self._job.leased_checkpoint(), self._job)
+        if self._job.saved and self._draw.random() < 0.5:
+            self._checkpoints.save(self._job.leased_checkpoint())
         return True
 
 

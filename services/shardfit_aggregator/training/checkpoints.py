@@ -1,12 +1,11 @@
 """Keeps a training job's latest checkpoint, and the steps up to it, in the state folder."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 from shardfit._version import __version__
 from shardfit.errors import InvalidInputError, TooLargeError
 from shardfit.messages.codec import ARROW, Message
-from shardfit.training.coordinator import JobRecord
+from shardfit.training.coordinator import SavedJob
 from shardfit.training.protocol import Checkpoint, Step
 from shardfit_service.storage.documents import Entry, Records
 
@@ -16,20 +15,13 @@ CHECKPOINT_VERSION = 2
 _FORMAT = f"{CHECKPOINT_VERSION}/{__version__}"
 
 
-class SavedJob(NamedTuple):
-    """All that is needed to resume a job: a checkpoint, and every step up to its version."""
-
-    checkpoint: Checkpoint
-    steps: list[Message]
-
-
 class _StoredCheckpoint(Message):
     format: str
     checkpoint: Checkpoint
 
 
 class _StoredSteps(Message):
-    """The steps between two checkpoints."""
+    """The steps between two checkpoints, as the later one needs them. A later step may supersede the last few."""
 
     steps: list[Step]
 
@@ -55,11 +47,11 @@ class Checkpoints:
         self.erase()
         return None
 
-    def save(self, checkpoint: Checkpoint, record: JobRecord) -> None:
+    def save(self, saved: SavedJob) -> None:
         """Write the checkpoint and the steps since the last one, in one transaction."""
-        stored = _StoredCheckpoint(format=_FORMAT, checkpoint=checkpoint)
+        stored = _StoredCheckpoint(format=_FORMAT, checkpoint=saved.checkpoint)
         entries: list[Entry] = [(self._checkpoint_collection, "", stored)]
-        steps = record.steps(self._saved_steps, checkpoint.version)
+        steps = saved.steps[self._saved_steps :]
         if steps:
             entries.append((self._steps_collection, str(self._saved_steps), _StoredSteps(steps=steps)))
         with suppress(TooLargeError):  # the earlier checkpoint still serves

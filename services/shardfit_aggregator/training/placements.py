@@ -5,11 +5,10 @@ import asyncio
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
-from shardfit.training.coordinator import STEP_KEY, Coordinator
+from shardfit.training.coordinator import STEP_KEY, Coordinator, SavedJob
 from shardfit.training.protocol import ProgressReply, ProgressReport, ResumeState, RoundReply, RoundRequest
 from shardfit.training.single import SingleJobState
 from shardfit_aggregator.cluster.dispatch import least_loaded
-from shardfit_aggregator.training.checkpoints import SavedJob
 from shardfit_aggregator.training.run import TrainingRun
 
 _LONG_POLL_SECONDS = 10  # after this, a worker gets a reply with no news, and asks again

@@ -13,13 +13,13 @@ from shardfit.errors import ShardfitError
 from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan
 from shardfit.messages.jobs import JobRequest, WorkerShare
-from shardfit.training.coordinator import JobRecord
+from shardfit.training.coordinator import JobRecord, SavedJob
 from shardfit.training.protocol import Checkpoint, Failure, JobSpec, ProgressReport, RoundRequest
 from shardfit_aggregator.cluster.crash_counter import CrashCounter
 from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.jobs.context import JobContext
 from shardfit_aggregator.jobs.journal import Journal
-from shardfit_aggregator.training.checkpoints import Checkpoints, SavedJob
+from shardfit_aggregator.training.checkpoints import Checkpoints
 
 _POLL_SECONDS = 0.2  # between looks at the workers and the learner's report
 _CHECKPOINT_BYTES_A_SECOND = 4 << 20  # larger checkpoints are taken less often, so that they cost a few percent
@@ -64,8 +64,8 @@ class TrainingRun(ABC, Generic[Record]):
                 lost = self._move_leases()
                 self._count_crashes(lost, crash_limit())
                 checkpoint = self._record.leased_checkpoint()
-                await self._update_journal()  # first, so that a checkpoint is never ahead of the journal
                 self._ask_for_checkpoint(checkpoint)
+                await self._update_journal()  # first, so that a checkpoint is never ahead of the journal
                 await self._save_checkpoint(checkpoint)
                 await self._changed.wait(self._has_news, _POLL_SECONDS)
             await self._update_journal()
@@ -163,26 +163,28 @@ class TrainingRun(ABC, Generic[Record]):
         count = self.crashes.consecutive_crashes
         self.crashes.check(f"{count} workers in a row died on step {step} of this job", limit=limit)
 
-    def _ask_for_checkpoint(self, latest: Checkpoint | None) -> None:
+    def _ask_for_checkpoint(self, latest: SavedJob | None) -> None:
         """Give the learner a budget for another checkpoint once one is due. The budget grows while it goes unused."""
         saved = self._saved_checkpoint
-        if latest and saved and saved.version != latest.version:
+        if latest and saved and saved.version != latest.checkpoint.version:
             self._checkpointed_at = time.monotonic()
         waited = time.monotonic() - self._checkpointed_at
         if waited >= self._context.checkpoint_seconds:
             self._record.checkpoint_budget_bytes = int(_CHECKPOINT_BYTES_A_SECOND * max(waited, 3))
 
-    async def _save_checkpoint(self, latest: Checkpoint | None) -> None:
+    async def _save_checkpoint(self, latest: SavedJob | None) -> None:
         """Write the checkpoint, unless the one on disk has the same step and leases."""
-        saved = self._saved_checkpoint
-        if latest is None or (saved and saved.version == latest.version and saved.leases == latest.leases):
+        if latest is None:
             return
-        saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, latest, self._record))
+        saved = self._saved_checkpoint
+        if saved and saved.version == latest.checkpoint.version and saved.leases == latest.checkpoint.leases:
+            return
+        saving = asyncio.ensure_future(asyncio.to_thread(self._checkpoints.save, latest))
         try:
             await asyncio.shield(saving)
         finally:
             await asyncio.wait([saving])  # or a cancelled job's checkpoint could be written after it is erased
-        self._saved_checkpoint = latest
+        self._saved_checkpoint = latest.checkpoint
 
     async def _update_journal(self) -> None:
         """Copy what is new in the learner's report to the journal, and save that."""

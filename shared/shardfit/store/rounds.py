@@ -47,10 +47,19 @@ class _KeyState(Generic[Value, Pushed]):
 class VersionedStore(Generic[Value, Pushed]):
     """Keys whose rounds each need one push from every one of `parts` parts."""
 
-    def __init__(self, parts: int, updater: Callable[[str, Value, list[Pushed]], Value]) -> None:
-        """`updater` returns a key's next value from the key, its value, and a round's pushes by lowest part."""
+    def __init__(
+        self,
+        parts: int,
+        updater: Callable[[str, Value, list[Pushed]], Value],
+        on_publish: Callable[[Value], None] = lambda value: None,
+    ) -> None:
+        """`updater` returns a key's next value from the key, its value, and a round's pushes by lowest part.
+
+        `on_publish` is given each value as it becomes a key's next version.
+        """
         self._parts = frozenset(range(parts))
         self._updater = updater
+        self._on_publish = on_publish
         self._keys: dict[str, _KeyState[Value, Pushed]] = {}
         self._due: list[str] = []
 
@@ -113,6 +122,7 @@ class VersionedStore(Generic[Value, Pushed]):
     def publish(self, key: str, value: Value) -> None:
         """Make `value` the key's next version."""
         self.init(key, value, self._keys[key].version + 1)
+        self._on_publish(value)
 
     def _find(self, key: str) -> _KeyState[Value, Pushed]:
         if key not in self._keys:

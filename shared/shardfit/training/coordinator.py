@@ -6,7 +6,7 @@ then due, and sends back `reply`. `SingleWorkerRunner.advance` does so in four l
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from shardfit.errors import ConflictError
 from shardfit.learners.interfaces import Transient, UpdateHalf
@@ -21,11 +21,18 @@ from shardfit.store.rounds import Push, VersionedStore
 from shardfit.training.cross_validation import CrossValidation
 from shardfit.training.leases import Leases
 from shardfit.training.missing_metrics import note_missing_in_validation
-from shardfit.training.protocol import Checkpoint, RoundReply, RoundRequest, compact_step
+from shardfit.training.protocol import DROPPED, Checkpoint, RoundReply, RoundRequest, extend_log
 
 STEP_KEY = "step"
 
 _CAUGHT_UP_STEPS = 3  # how far a next owner may lag and count as ready: the job moves on while its request travels
+
+
+class SavedJob(NamedTuple):
+    """All that is needed to resume a job: a checkpoint, and the replay log as it was at the checkpoint's version."""
+
+    checkpoint: Checkpoint
+    steps: list[Message]
 
 
 class JobRecord(ABC):
@@ -37,18 +44,21 @@ class JobRecord(ABC):
         self.report = report
         self.leases = Leases(plan.shards)
         self.first_version = 0  # the step at which this epoch began
-        self.checkpoint_budget_bytes = 0  # the first update whose state fits this sets `checkpoint`, and clears it
-        self.checkpoint: Checkpoint | None = None
+        self.checkpoint_budget_bytes = 0  # the first update whose state fits this sets `saved`, and clears it
+        self.saved: SavedJob | None = (
+            None  # with its own copy of the log, since later steps may supersede its last ones
+        )
         self._steps: list[Message] = []  # the replay log: step k is the store's value at version k
 
     @classmethod
     def resume(cls, checkpoint: Checkpoint, steps: Sequence[Message], epoch: int) -> Self:
         """Return the job as it was at the checkpoint, in a new epoch. `steps` are those up to the checkpoint's."""
         resumed = cls(checkpoint.plan, epoch)  # type: ignore[call-arg]
-        resumed.checkpoint = checkpoint
         resumed.leases = Leases(checkpoint.plan.shards, checkpoint.leases)
         resumed.first_version = checkpoint.version
-        resumed._steps = list(steps)
+        resumed._steps = []
+        extend_log(resumed._steps, steps)
+        resumed.saved = SavedJob(checkpoint, list(resumed._steps))
         resumed._restore(checkpoint, steps)
         report = resumed.report
         report.prepared = checkpoint.prepared
@@ -79,14 +89,11 @@ class JobRecord(ABC):
         assert self.parameters is not None
         return Model(self.plan.learner, self.plan.params, self.plan.task, self.parameters)
 
-    def steps(self, first: int, last: int) -> list[Message]:
-        """Return steps `first` to `last`, both included, as the replay log keeps them."""
-        return self._steps[first : last + 1]
-
-    def leased_checkpoint(self) -> Checkpoint | None:
+    def leased_checkpoint(self) -> SavedJob | None:
         """Return the latest checkpoint with the present leases, so that workers keep their shards over a restart."""
+        saved = self.saved
         leases = {worker: sorted(self.leases.held_by(worker)) for worker in self.leases.holders()}
-        return self.checkpoint and self.checkpoint.model_copy(update={"leases": leases})
+        return saved and SavedJob(saved.checkpoint.model_copy(update={"leases": leases}), saved.steps)
 
     def _check_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -106,11 +113,15 @@ class Coordinator(JobRecord):
         self.report.notes += plan.notes
         self.report.warnings += plan.warnings
         first = self._update_half.first_step()
-        self._steps.append(compact_step(first))
-        self.store: VersionedStore[Message, WorkerResult] = VersionedStore(len(plan.shards), self._update)
+        self.saved = self._take_checkpoint(first)
+        self._log_step(first)
+        self.store: VersionedStore[Message, WorkerResult] = VersionedStore(
+            len(plan.shards), self._update, self._log_step
+        )
         self.store.init(STEP_KEY, first)
         self._round = 0
-        self.checkpoint = self._take_checkpoint(first)
+        self._total: list[WorkerResult] = []  # the round's results that are combined so far, as one; or none
+        self._in_total: set[int] = set()  # the ids of those results, which the store keeps alive
 
     @property
     def version(self) -> int:
@@ -161,12 +172,21 @@ class Coordinator(JobRecord):
             self.leases.hand_over()
         latest = [self.store.pull(STEP_KEY)] if request.version < self.version else []
         return RoundReply(
-            steps=self.steps(request.version + 1, self.version - 1) + latest,
+            steps=self._steps[request.version + 1 : self.version] + latest,
             leased=sorted(self.leases.held_by(request.worker)),
             wanted=self._wanted_of(request.worker),
             prepare=sorted(self.leases.pending_for(request.worker)),
             finished=False,
         )
+
+    def combine_counted(self, results: Sequence[WorkerResult]) -> None:
+        """Combine results that the round has counted so far, so that its update need add only those that come later.
+
+        Calling it is optional. It must not run at the same time as an update, or after that of its own round.
+        """
+        fresh = [result for result in results if id(result) not in self._in_total]
+        self._total = [combine(self._total + fresh)]
+        self._in_total.update(map(id, fresh))
 
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self.store.init(STEP_KEY, checkpoint.step or steps[checkpoint.version], checkpoint.version)
@@ -178,21 +198,31 @@ class Coordinator(JobRecord):
 
     def _update(self, key: str, step: Message, results: list[WorkerResult]) -> Message:
         """Turn the statistics of all shards into the next step. The store calls it once a round."""
-        next_step = self._update_half.update(combine(results))
-        self._steps.append(compact_step(next_step))
+        self.combine_counted(results)
+        self._in_total.clear()
+        next_step = self._update_half.update(self._total.pop())
         if isinstance(next_step, Parameters) and self.report.metrics:
             self.report.notes += note_missing_in_validation(self.plan, self.report.metrics)
         wants_checkpoint = self.checkpoint_budget_bytes and not isinstance(next_step, Parameters)
         if wants_checkpoint and self._update_half.count_saved_bytes() < self.checkpoint_budget_bytes:
-            self.checkpoint = self._take_checkpoint(next_step)
+            self.saved = self._take_checkpoint(next_step)
             self.checkpoint_budget_bytes = 0
         return next_step
 
-    def _take_checkpoint(self, step: Message) -> Checkpoint:
+    def _log_step(self, step: Message) -> None:
+        """Log a step as it is published. Until then, a worker that joins needs the steps that it supersedes."""
+        extend_log(self._steps, [step])
+
+    def _take_checkpoint(self, step: Message) -> SavedJob:
+        """Return the job as it will be once `step`, which the update half has just made, is published."""
+        steps = list(self._steps)
+        extend_log(steps, [step])
+        if isinstance(step, Transient):
+            steps[-1] = DROPPED  # or the log on disk would gain whole weights with every checkpoint
         report = self.report
-        return Checkpoint(
+        checkpoint = Checkpoint(
             plan=self.plan,
-            version=len(self._steps) - 1,
+            version=len(steps) - 1,
             saved=self._update_half.save(),
             prepared=report.prepared,
             rows=report.rows,
@@ -201,3 +231,4 @@ class Coordinator(JobRecord):
             leases={},
             step=step if isinstance(step, Transient) else None,
         )
+        return SavedJob(checkpoint, steps)

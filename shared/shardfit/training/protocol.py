@@ -5,12 +5,13 @@ single job fetches a `ResumeState`, and then sends a `ProgressReport` a few time
 """
 
 import operator
+from collections.abc import Iterable
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from shardfit.learners.interfaces import Transient
+from shardfit.learners.interfaces import Superseding, Transient
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import LEARNERS
@@ -29,17 +30,33 @@ class NextRun(Message):
 
 
 class DroppedStep(Message):
-    """Holds the place of a transient step in the replay log. Its tag is stored in checkpoints."""
+    """Holds the place of a transient or superseded step in the replay log. Its tag is stored in checkpoints."""
 
     type: Literal["bygone"] = "bygone"
 
 
-def compact_step(step: Message) -> Message:
-    """Return the step as the replay log keeps it.
+DROPPED = DroppedStep()
 
-    A transient step (whole weights) becomes a placeholder, since rebuilding a shard never needs it.
+
+def extend_log(log: list[Message], steps: Iterable[Message]) -> None:
+    """Append steps to a replay log, and replace with `DROPPED` the earlier ones that rebuilding a shard can now skip.
+
+    Those are transient steps (whole weights) and superseded ones. The log then serves only to reach its last step, so
+    copy it first if it may have to reach an earlier one.
     """
-    return DroppedStep() if isinstance(step, Transient) else step
+    for step in steps:
+        if log and isinstance(log[-1], Transient):
+            log[-1] = DROPPED
+        if isinstance(step, Superseding):
+            _drop_superseded(log, step)
+        log.append(DROPPED if isinstance(step, DroppedStep) else step)
+
+
+def _drop_superseded(log: list[Message], step: Superseding) -> None:
+    for number in reversed(range(len(log))):
+        if log[number] is not DROPPED and not step.supersedes(log[number]):
+            return
+        log[number] = DROPPED
 
 
 # The unions of every learner's steps, saved states and parameters, which pydantic tells apart by their `type` tags.

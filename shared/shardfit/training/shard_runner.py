@@ -15,7 +15,7 @@ from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
 from shardfit.stats.results import WorkerResult
 from shardfit.training.cross_validation import plan_of_run
-from shardfit.training.protocol import DroppedStep, NextRun, RoundReply, RoundRequest, compact_step
+from shardfit.training.protocol import DROPPED, NextRun, RoundReply, RoundRequest, extend_log
 
 BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train or validation
 
@@ -62,7 +62,7 @@ class ShardRunner:
         """Forget the steps after `version`, and rewind the shards that have applied any of them."""
         self._steps = self._steps[: version + 1]
         self._prepared = []
-        while self._steps and isinstance(self._steps[-1], DroppedStep):  # the latest must be whole: pull it again
+        while self._steps and self._steps[-1] is DROPPED:  # the latest must be whole: pull it again
             self._steps.pop()
         self._switch_to_latest_run(0)
         for held in self._held.values():
@@ -86,10 +86,7 @@ class ShardRunner:
 
     def run_round(self, reply: RoundReply) -> RoundRequest:
         """Take in the reply's steps and leases, compute what it wants, and return the next request."""
-        if reply.steps:
-            if self._steps:
-                self._steps[-1] = compact_step(self._steps[-1])
-            self._steps += reply.steps
+        extend_log(self._steps, reply.steps)
         self._switch_to_latest_run(len(self._steps) - len(reply.steps))
         self._leased = reply.leased
         self._prepared = []
@@ -135,7 +132,7 @@ class ShardRunner:
             self._built += 1
         held = self._held[number]
         for step in self._steps[held.next_step :]:
-            if not isinstance(step, DroppedStep):
+            if step is not DROPPED:
                 held.shard.apply(step)
             held.next_step += 1
         return held.shard

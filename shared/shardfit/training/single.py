@@ -8,8 +8,8 @@ from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
-from shardfit.training.coordinator import Coordinator, JobRecord
-from shardfit.training.protocol import Checkpoint, ProgressReport, ResumeState
+from shardfit.training.coordinator import Coordinator, JobRecord, SavedJob
+from shardfit.training.protocol import Checkpoint, ProgressReport, ResumeState, extend_log
 from shardfit.training.shard_runner import ShardRunner
 
 
@@ -46,9 +46,9 @@ class SingleWorkerRunner:
         """Return what has happened since the last report, which must have reached the aggregator."""
         coordinator = self.coordinator
         report = coordinator.report
-        checkpoint = coordinator.checkpoint
-        assert checkpoint is not None
-        steps = [] if coordinator.finished else coordinator.steps(self._reported_steps, checkpoint.version)
+        saved = coordinator.saved
+        assert saved is not None
+        steps = [] if coordinator.finished else saved.steps[self._reported_steps :]
         news = replace(report, iterations=report.iterations[self._reported_iterations :])
         self._reported_steps += len(steps)
         self._reported_iterations = len(report.iterations)
@@ -56,7 +56,7 @@ class SingleWorkerRunner:
             **self._request.model_dump(include={"worker", "epoch", "built", "rewound", "rows_per_second"}),
             version=coordinator.version,
             report=news,
-            resume_state=ResumeState(checkpoint=checkpoint if steps else None, steps=steps),
+            resume_state=ResumeState(checkpoint=saved.checkpoint if steps else None, steps=steps),
             parameters=coordinator.parameters,
         )
 
@@ -80,7 +80,7 @@ class SingleJobState(JobRecord):
     def resume_state(self, worker: str, epoch: int) -> ResumeState:
         """Return what the job's new worker needs in order to take over."""
         self._check_host(worker, epoch)
-        return ResumeState(checkpoint=self.checkpoint, steps=list(self._steps))
+        return ResumeState(checkpoint=self.saved.checkpoint if self.saved else None, steps=list(self._steps))
 
     def on_progress(self, progress: ProgressReport) -> None:
         """Take in a report from the job's worker. Raise ConflictError if the job has moved to another."""
@@ -101,8 +101,8 @@ class SingleJobState(JobRecord):
             return
         if new_steps > len(state.steps):
             raise ConflictError(f"the job has no steps after {len(self._steps) - 1}")
-        self._steps += state.steps[-new_steps:]
-        self.checkpoint = state.checkpoint
+        extend_log(self._steps, state.steps[-new_steps:])
+        self.saved = SavedJob(state.checkpoint, list(self._steps))
         self.checkpoint_budget_bytes = 0
 
     def _merge_report(self, news: Report) -> None:

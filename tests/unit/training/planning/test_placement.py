@@ -92,4 +92,4 @@ def test_a_checkpoint_waits_for_room(learner):
     for room, version in ((0, 0), (0, 0), (10, 0), (1 << 30, 4), (0, 4)):
         job.checkpoint_budget_bytes = room
         solo.advance()
-        assert (job.checkpoint.version, job.checkpoint_budget_bytes) == (version, room if room == 10 else 0)
+        assert (job.saved.checkpoint.version, job.checkpoint_budget_bytes) == (version, room if room == 10 else 0)
