@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,11 +33,10 @@ class Journal:
         self._saving = asyncio.Lock()
         self._is_erased = False
 
-    async def events(self) -> list[JobEvent]:
-        """Return the events that users may see, oldest first."""
+    async def events(self) -> Sequence[JobEvent]:
+        """Return the events that users may see, oldest first. A later save may add to a live job's."""
         if self._events is not None:
-            unsaved = self._numbered_unsaved() if self.job.ended else []  # see `show_unsaved`
-            return self._events + unsaved
+            return self._events + self._numbered_unsaved() if self.job.ended else self._events  # see `show_unsaved`
         async with self._saving:
             return await self._load_events()
 
@@ -111,5 +110,7 @@ class Journal:
                 await asyncio.to_thread(self._records.put, [("jobs", job.id, job), *entries])
             self.job = job
             self._unsaved = self._unsaved[len(fresh) :]  # more may have come during the write
-            self._events = None if job.ended else self._events + fresh
+            self._events += fresh
+            if job.ended:
+                self._events = None
             self.changed.notify()
