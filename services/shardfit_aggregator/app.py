@@ -80,7 +80,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         await asyncio.to_thread(records.close)
 
     routers = [
-        training_routes.router,  # first, since routes are tried in order and rounds are the commonest call
+        training_routes.router,
         cluster_routes.internal,
         store_routes.router,
         stream_routes.router,
@@ -93,4 +93,5 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         *part_routes(ToDatasplit),
         dashboard.router,
     ]
-    return make_app("aggregator", settings, lifespan, routers, [DatasetRequest, ExampleRows, *declared_statistics()])
+    unrouted_schemas = [DatasetRequest, ExampleRows, *declared_statistics()]
+    return make_app("aggregator", settings, lifespan, routers, unrouted_schemas, shortcut=training_routes.rounds)

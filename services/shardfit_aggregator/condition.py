@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 
 class Signal:
@@ -24,11 +23,18 @@ class Signal:
         """Return once the condition holds or `timeout` seconds have passed, without saying which."""
         if condition():
             return
-        waiter = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        timer = None if timeout is None else loop.call_later(timeout, _wake, waiter)
         self._waiters[waiter] = condition
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await waiter
+            await waiter
         finally:
             del self._waiters[waiter]
+            if timer:
+                timer.cancel()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -13,6 +13,7 @@ from shardfit.messages.codec import Message
 from shardfit.messages.common import Health
 from shardfit_service.http.auth import AuthMiddleware
 from shardfit_service.http.problems import handle_errors
+from shardfit_service.http.shortcut import ShortcutMiddleware
 from shardfit_service.metrics import ServiceMetrics, TimingMiddleware
 from shardfit_service.settings import ServiceSettings
 
@@ -35,10 +36,12 @@ def make_app(
     lifespan: Lifespan,
     routers: Sequence[APIRouter],
     unrouted_schemas: Sequence[type[Message]] = (),
+    shortcut: APIRouter | None = None,
 ) -> FastAPI:
     """Return an app with these routers, and with authentication, error handling, metrics and a health check.
 
     `unrouted_schemas` are bodies that a route reads by itself, which FastAPI would leave out of the spec.
+    `shortcut` is one more router, whose routes `ShortcutMiddleware` answers.
     """
     app = _ServiceApp(
         title=f"shardfit {name}",
@@ -50,6 +53,9 @@ def make_app(
     )
     app.unrouted_schemas = unrouted_schemas
     app.state.stall_seconds = settings.stall_seconds
+    if shortcut:
+        app.include_router(shortcut)
+        app.add_middleware(ShortcutMiddleware, routes=shortcut.routes)  # added first, so it runs after the others
     app.add_middleware(AuthMiddleware, token=settings.bearer, predict_token=settings.predict_bearer)
     metrics = ServiceMetrics()
     app.state.metrics = metrics

@@ -13,11 +13,11 @@ from typing import TypeVar
 import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from shardfit.errors import UnavailableError
 from shardfit_service.addresses import http_url, listen
 from shardfit_service.http.problems import error_response
+from shardfit_service.http.protocol import make_protocol
 from shardfit_service.logs import start_logging
 from shardfit_service.settings import ServiceSettings
 
@@ -40,7 +40,7 @@ class Server:
             access_log=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
-            http=_with_header_timeout(settings.stall_seconds),
+            http=make_protocol(settings.stall_seconds),
             ws="none",
             proxy_headers=False,
             server_header=False,
@@ -65,43 +65,6 @@ def serve(create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> No
     if settings.exit_with_stdin:
         threading.Thread(target=_stop_at_end_of_input, args=[server], daemon=True).start()
     server.run()
-
-
-def _with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
-    """Return a protocol that closes a connection whose request's headers take over `seconds`.
-
-    uvicorn itself would wait for ever.
-    """
-
-    class HeaderTimeoutProtocol(HttpToolsProtocol):
-        _expiry: asyncio.TimerHandle | None = None
-
-        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            super().connection_made(transport)
-            self._start_timer()
-
-        def on_message_begin(self) -> None:
-            super().on_message_begin()
-            self._start_timer()
-
-        def on_headers_complete(self) -> None:
-            self._stop_timer()
-            super().on_headers_complete()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            self._stop_timer()
-            super().connection_lost(exc)
-
-        def _start_timer(self) -> None:
-            self._stop_timer()
-            self._expiry = self.loop.call_later(seconds, self.transport.close)
-
-        def _stop_timer(self) -> None:
-            if self._expiry:
-                self._expiry.cancel()
-            self._expiry = None
-
-    return HeaderTimeoutProtocol
 
 
 def _with_quiet_shutdown(app: ASGIApp) -> ASGIApp:

@@ -13,7 +13,7 @@ from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
 from shardfit.learners.interfaces import StoreArrays
 from shardfit.learners.plan import Plan
-from shardfit.messages.codec import M, Message
+from shardfit.messages.codec import JSON, PACKED, M, Message
 from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
 from shardfit.training.protocol import Failure, JobSpec, ProgressReply, ResumeState, RoundReply
@@ -50,7 +50,10 @@ class JobThread(threading.Thread):
         self._worker = worker
         self._keep = keep
         self._path = f"/internal/jobs/{job}"
-        self._aggregator = self._connect(settings.aggregator, _AGGREGATOR_TIMEOUT_SECONDS)
+        media_type = JSON if settings.media_type == JSON else PACKED  # which only internal routes speak
+        self._aggregator = KeepAliveClient(
+            settings.aggregator, settings.bearer, media_type, _AGGREGATOR_TIMEOUT_SECONDS
+        )
         self._datasplit_clients: dict[str, KeepAliveClient] = {}  # by URL
         self._cleanup = ExitStack()
         self._stopping = threading.Event()
@@ -104,6 +107,8 @@ class JobThread(threading.Thread):
                 continue
             if reply.finished:
                 return
+            if reply.same_leases:
+                reply.leased = reply.wanted = request.leased
             del request  # or two rounds' statistics would be held at once
             request = runner.run_round(reply)
 
@@ -155,12 +160,9 @@ class JobThread(threading.Thread):
     def _datasplit_client(self) -> KeepAliveClient:
         url = self.datasplit
         if url not in self._datasplit_clients:
-            client = self._connect(url, _DATASPLIT_TIMEOUT_SECONDS)
+            client = KeepAliveClient(url, self._settings.bearer, self._settings.media_type, _DATASPLIT_TIMEOUT_SECONDS)
             self._datasplit_clients[url] = self._cleanup.enter_context(closing(client))
         return self._datasplit_clients[url]
-
-    def _connect(self, url: str, timeout: float) -> KeepAliveClient:
-        return KeepAliveClient(url, self._settings.bearer, self._settings.media_type, timeout)
 
     def _retry(self, call: Callable[[], T], timeout: float | None = None) -> T:
         """Repeat a call until its service answers. Every call that a job makes is harmless to repeat."""

@@ -1,10 +1,12 @@
 """Answers the workers' calls for a running job, which is either spread over the workers or kept inside one."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, encode
 from shardfit.training.coordinator import STEP_KEY, Coordinator, SavedJob
 from shardfit.training.protocol import ProgressReply, ProgressReport, ResumeState, RoundReply, RoundRequest
 from shardfit.training.single import SingleJobState
@@ -17,34 +19,62 @@ _LONG_POLL_SECONDS = 10  # after this, a worker gets a reply with no news, and a
 class SpreadTraining(TrainingRun[Coordinator]):
     """A job whose shards are on every live worker, and whose update half runs in the aggregator."""
 
+    # The reply that serves every worker whose leases have not changed, with its version and media type.
+    _common_reply: tuple[int, str, memoryview] | None = None
+
     @staticmethod
     def make_record(plan: Plan, saved: SavedJob | None, epoch: int) -> Coordinator:
         return Coordinator.resume(saved.checkpoint, saved.steps, epoch) if saved else Coordinator(plan, epoch)
 
-    async def pushpull(self, request: RoundRequest) -> RoundReply:
-        """Count a worker's statistics, and reply once there is a next step or its leases change."""
+    async def pushpull(self, request: RoundRequest, media_type: str) -> memoryview:
+        """Count a worker's statistics, and return an encoded `RoundReply` once the step or its leases change."""
         coordinator = self._record
-        pushes = coordinator.admit(request)
-        if pushes:
+        if pushes := coordinator.admit(request):
             self._count_push(request)
-        coordinator.store.push(pushes)
-        for update in coordinator.store.take_due():
-            # Not awaited here, so an update outlives a caller that hangs up.
-            asyncio.get_running_loop().run_in_executor(None, update.compute).add_done_callback(self._publish)
+            coordinator.store.push(pushes)
+            self._start_computing()
 
         def has_news() -> bool:
             return self._stopped or coordinator.version > request.version or coordinator.has_changed_leases(request)
 
         await self._changed.wait(has_news, _LONG_POLL_SECONDS)
         if self._stopped:
-            return RoundReply(steps=[], leased=[], wanted=[], finished=True)
+            return encode(RoundReply(steps=[], leased=[], wanted=[], finished=True), media_type)
         reply = coordinator.reply(request)
         if reply.wanted:
             self.crashes.note_work(request.worker)
-        return reply
+        if len(reply.steps) == 1 and reply.leased == reply.wanted == request.leased and not reply.prepare:
+            return self._encode_common_reply(reply.steps, media_type)
+        return encode(reply, media_type)
 
     def close(self) -> None:
+        self._thread.shutdown(wait=False)
         self._record.close()
+
+    @cached_property
+    def _thread(self) -> ThreadPoolExecutor:
+        """Combines results and runs updates off the event loop, one at a time and in order."""
+        return ThreadPoolExecutor(1, thread_name_prefix="update")
+
+    def _start_computing(self) -> None:
+        """Start the round's update if every shard is counted, and otherwise combine the results that have come.
+
+        Neither is awaited, so an update outlives a caller that hangs up.
+        """
+        store = self._record.store
+        for update in store.take_due():
+            asyncio.get_running_loop().run_in_executor(self._thread, update.compute).add_done_callback(self._publish)
+        counted = store.counted(STEP_KEY)
+        if store.wanted(STEP_KEY) and len(counted) > 1:
+            self._thread.submit(self._record.combine_counted, list(counted.values()))  # if it fails, so will the update
+
+    def _encode_common_reply(self, latest: list[Message], media_type: str) -> memoryview:
+        """Return the reply that gives the latest step and leaves the leases as they are. It is encoded once."""
+        version = self._record.version
+        if self._common_reply is None or self._common_reply[:2] != (version, media_type):
+            reply = RoundReply.unchecked(steps=latest, leased=[], wanted=[], same_leases=True, finished=False)
+            self._common_reply = version, media_type, encode(reply, media_type)
+        return self._common_reply[2]
 
     def _publish(self, updating: asyncio.Future[Message]) -> None:
         """Make the learner's next step available, and wake the workers that wait for it."""

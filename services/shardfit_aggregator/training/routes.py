@@ -15,22 +15,25 @@ from shardfit.training.protocol import (
 )
 from shardfit_aggregator.training.placements import SingleTraining, SpreadTraining
 from shardfit_aggregator.training.service import TrainingJobs
-from shardfit_service.http.routing import ARROW_CONTENT, from_state, make_router, respond
+from shardfit_service.http.routing import ARROW_CONTENT, accepted_media_type, from_state, make_router, respond
 
+rounds = make_router("/internal/jobs", "internal")  # for ShortcutMiddleware
 router = make_router("/internal/jobs", "internal")
 
 Training = Annotated[TrainingJobs, from_state("training")]
 
 
-@router.post(
+@rounds.post(
     "/{job}/pushpull",
     response_model=RoundReply,
     responses={200: ARROW_CONTENT},
     openapi_extra={"requestBody": ARROW_CONTENT},
 )
-async def pushpull_round(request: Request, training: Training, job: str, push: RoundRequest) -> Response:
+async def pushpull_round(request: Request, job: str, push: RoundRequest) -> Response:
     """Push the statistics of some shards, and pull the step that follows from those of all shards."""
-    return respond(request, await training.find_run_as(job, SpreadTraining).pushpull(push))
+    training: TrainingJobs = request.app.state.training
+    media_type = accepted_media_type(request)
+    return Response(await training.find_run_as(job, SpreadTraining).pushpull(push, media_type), media_type=media_type)
 
 
 @router.post("/{job}/progress", openapi_extra={"requestBody": ARROW_CONTENT})

@@ -16,6 +16,9 @@ from shardfit.transport.endpoint import PROBLEM
 
 _log = logging.getLogger("shardfit")
 
+# Any other is answered too, but is then raised again for the server to log.
+EXPECTED_ERRORS = (ShardfitError, RequestValidationError, HTTPException, ClientDisconnect, OSError)
+
 _HEADERS: dict[int, dict[str, str]] = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
     HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
@@ -36,11 +39,11 @@ def error_response(error: ShardfitError) -> Response:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (ShardfitError, RequestValidationError, HTTPException, ClientDisconnect, OSError, Exception):
-        app.add_exception_handler(kind, _translate)
+    for kind in (*EXPECTED_ERRORS, Exception):
+        app.add_exception_handler(kind, translate_error)
 
 
-async def _translate(request: Request, error: Exception) -> Response:
+async def translate_error(request: Request, error: Exception) -> Response:
     """Return the response to any exception. The details of an unexpected one go only to the log."""
     if known := as_user_error(error):
         return error_response(known)

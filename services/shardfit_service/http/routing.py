@@ -10,12 +10,15 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from shardfit.errors import RoundTimeoutError, TooLargeError
-from shardfit.messages.codec import ARROW, JSON, M, decode, encode
+from shardfit.messages.codec import ARROW, JSON, PACKED, M, decode, encode
 from shardfit.messages.common import Item, Page
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_BULK_BYTES = 2 << 30
 _MAX_INLINE_JSON_BYTES = 1 << 18  # below this, decoding in a thread would cost more than it saves
+
+# An ASGI extension, whose `receive(content_length)` returns the request's whole body. `protocol.py` provides it.
+RECEIVE_WHOLE = "shardfit.receive_whole"
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -32,9 +35,17 @@ def media_type_of(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def _too_large(limit: int) -> TooLargeError:
+    return TooLargeError(f"the request's body is over the limit of {limit:,} bytes")
+
+
+def _stalled(request: Request) -> RoundTimeoutError:
+    return RoundTimeoutError(f"no more of the request came for {request.app.state.stall_seconds:g} seconds")
+
+
 async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
     """Yield a request's body in pieces. Refuse one that is over `limit` bytes, or whose sender stalls."""
-    refusal = TooLargeError(f"the request's body is over the limit of {limit:,} bytes")
+    refusal = _too_large(limit)
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
     pieces = request.stream()
@@ -44,7 +55,7 @@ async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
             async with asyncio.timeout(seconds):
                 piece = await anext(pieces, None)
         except TimeoutError:
-            raise RoundTimeoutError(f"no more of the request came for {seconds:g} seconds") from None
+            raise _stalled(request) from None
         if piece is None:
             return
         limit -= len(piece)
@@ -57,20 +68,43 @@ async def read_body(request: Request, limit: int) -> bytes:
     return b"".join([piece async for piece in stream_body(request, limit)])
 
 
+async def _read_in_place(request: Request, limit: int) -> bytes | memoryview:
+    """Do as `read_body` does, but have the socket write straight into the result where the server can."""
+    extension = request.scope.get("extensions", {}).get(RECEIVE_WHOLE)
+    length = int(request.headers.get("content-length", 0))
+    if not extension or not 0 < length <= limit:
+        return await read_body(request, limit)
+    try:
+        body: memoryview = await extension["receive"](length)
+    except TimeoutError:
+        raise _stalled(request) from None
+    return body
+
+
 async def read_message(request: Request, kind: type[M]) -> M:
-    """Read and validate a request's body. Anything but Arrow is read as JSON, since curl labels its bodies as forms."""
+    """Read and validate a request's body. An unknown media type is read as JSON, since curl labels JSON a form."""
     path = request.scope["path"]
-    is_arrow = media_type_of(request) == ARROW
-    bulky = path.startswith("/internal/") or (is_arrow and path.startswith("/v1/stores/"))
-    body = await read_body(request, MAX_BULK_BYTES if bulky else MAX_MESSAGE_BYTES)
-    if is_arrow:
-        return decode(kind, body, ARROW)
+    media_type = media_type_of(request)
+    is_internal = path.startswith("/internal/")
+    bulky = is_internal or (media_type == ARROW and path.startswith("/v1/stores/"))
+    limit = MAX_BULK_BYTES if bulky else MAX_MESSAGE_BYTES
+    if media_type == ARROW or (media_type == PACKED and is_internal):
+        return decode(kind, await _read_in_place(request, limit), media_type)
+    body = await read_body(request, limit)
     return decode(kind, body) if len(body) < _MAX_INLINE_JSON_BYTES else await asyncio.to_thread(decode, kind, body)
 
 
+def accepted_media_type(request: Request) -> str:
+    """Return the form in which to answer: Arrow, or on an internal route packed, if that is accepted, or else JSON."""
+    accepted = request.headers.get("accept", "")
+    if PACKED in accepted and request.scope["path"].startswith("/internal/"):
+        return PACKED
+    return ARROW if ARROW in accepted else JSON
+
+
 def respond(request: Request, message: BaseModel, status: int = 200) -> Response:
-    """Return a message in Arrow form if the request accepts that, and otherwise as JSON."""
-    media_type = ARROW if ARROW in request.headers.get("accept", "") else JSON
+    """Return a message in the form that the request accepts."""
+    media_type = accepted_media_type(request)
     return Response(encode(message, media_type), status, media_type=media_type)
 
 

@@ -1,7 +1,7 @@
 """The pydantic models that services exchange and store, and their codec.
 
-`codec` comes first: it has the base class `Message`, and encodes any message as JSON or as Arrow. `common` has the
-shapes that every service uses. `rows` and `sparse` hold data, column by column.
+`codec` comes first: it has the base class `Message`, and encodes any message as JSON, as Arrow or packed. `common`
+has the shapes that every service uses. `rows` and `sparse` hold data, column by column.
 
 The others follow the API: `datasets`, `jobs`, `models`, `stores`, `streams` and `cluster`. The docstrings of their
 classes and fields are the descriptions in the OpenAPI spec. The modules that begin with an underscore let pickles of

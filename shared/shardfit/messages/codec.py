@@ -1,7 +1,14 @@
-"""Two encodings of any message: JSON, and Arrow IPC.
+"""Three encodings of any message: JSON, Arrow IPC, and a packed form for calls within a cluster.
 
 The Arrow form is a stream of one record batch with one row. Its schema's metadata holds the message as JSON,
 with each array replaced by `{"buffer": i, "shape": [...]}`, and column i holds that array's elements as a list.
+
+The packed form has the same JSON, and leaves out Arrow's framing, which takes longer than all else for a round's dozen
+small arrays. It is never stored, and can change in any release. Each of its parts is padded to a multiple of 8 bytes:
+
+    the length of the next part, as a little-endian uint64
+    JSON: [[[dtype, size] of each array], the message]
+    the bytes of each array
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,13 +20,20 @@ import orjson
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from shardfit.compute.arrays import Array, frozen, json_lists
+from shardfit.compute.arrays import Array, frozen, json_lists, require
 from shardfit.errors import InvalidInputError, quoted, suggestion
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
+PACKED = "application/vnd.shardfit.packed"
+
+Piece = bytes | memoryview  # of an encoded message
 
 _HEADER = b"shardfit"
+_ALIGNMENT = 8
+_PACKED_DTYPES = {dtype.str: dtype for dtype in map(np.dtype, "bBhHiIqQfd")}
+_PACKED_NAMES = {dtype: name for name, dtype in _PACKED_DTYPES.items()}
+_MAX_COPIED_BYTES = 4096  # a smaller array is quicker to copy than to send as a piece of its own
 
 
 class Message(BaseModel):
@@ -91,7 +105,9 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
-    """Return a message as JSON or in Arrow form."""
+    """Return a message in the form of this media type."""
+    if media_type == PACKED:
+        return memoryview(b"".join(_pack(message)))
     if media_type == JSON:
         return memoryview(orjson.dumps(message.model_dump(), default=_array_to_json))
     arrays: list[Array] = []
@@ -105,9 +121,16 @@ def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
     return sink.data[: stream.tell()]
 
 
+def encode_pieces(message: BaseModel, media_type: str) -> list[Piece]:
+    """Return what `encode` does, in pieces. In packed form, the large ones are views of the message's arrays."""
+    return _pack(message) if media_type == PACKED else [encode(message, media_type)]
+
+
 def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M:
-    """Parse and validate a message. In Arrow form its arrays are views of `body`."""
+    """Parse and validate a message. In Arrow or packed form its arrays are views of `body`."""
     try:
+        if media_type == PACKED:
+            return validate(kind, *_unpack(body))
         if media_type == ARROW:
             header, arrays = _read_arrow(body)
             return validate(kind, orjson.loads(header), arrays)
@@ -117,7 +140,7 @@ def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M
 
 
 def validate(kind: type[M], fields: object, buffers: list[Array] | None = None) -> M:
-    """Return a message made from plain fields, or raise InvalidInputError. `buffers` are the Arrow form's arrays."""
+    """Return a message made from plain fields, or raise InvalidInputError. `buffers` are a binary form's arrays."""
     try:
         return kind.model_validate(fields, context=buffers)
     except ValidationError as error:
@@ -144,6 +167,39 @@ def _array_to_json(array: Array) -> Any:
             return json_lists(array)
         array = array.astype(np.float64, copy=False)  # float32's short digits would read back as other values
     return orjson.Fragment(orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _pack(message: BaseModel) -> list[Piece]:
+    arrays: list[Array] = []
+    fields = message.__pydantic_serializer__.to_json(message, context=arrays)
+    header = b"[%b,%b]" % (orjson.dumps([(_PACKED_NAMES[array.dtype], array.size) for array in arrays]), fields)
+    pieces: list[Piece] = []
+    copied = [len(header).to_bytes(_ALIGNMENT, "little"), header, bytes(-len(header) % _ALIGNMENT)]
+    for array in arrays:
+        if array.nbytes <= _MAX_COPIED_BYTES:
+            copied.append(array.tobytes())
+        else:
+            pieces += [b"".join(copied), array.ravel().view(np.uint8).data]
+            copied = []
+        copied.append(bytes(-array.nbytes % _ALIGNMENT))
+    return [*pieces, b"".join(copied)]
+
+
+def _unpack(body: bytes | memoryview) -> tuple[object, list[Array]]:
+    """Return the fields of a message in packed form, and its arrays, which are still flat."""
+    end = _ALIGNMENT + int.from_bytes(body[:_ALIGNMENT], "little")
+    arrays = []
+    try:
+        layout, fields = orjson.loads(body[_ALIGNMENT:end])
+        for name, size in layout:
+            require(size >= 0, "a size is negative")
+            end += -end % _ALIGNMENT
+            arrays.append(np.frombuffer(body, _PACKED_DTYPES[name], size, end))
+            end += arrays[-1].nbytes
+        require(end + -end % _ALIGNMENT == len(body), "the parts do not fill the body")
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise InvalidInputError("not a shardfit message in packed form") from None
+    return fields, arrays
 
 
 def _as_list_column(array: Array) -> pa.Array:

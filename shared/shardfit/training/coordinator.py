@@ -171,7 +171,7 @@ class Coordinator(JobRecord):
             self._round = self.version
             self.leases.hand_over()
         latest = [self.store.pull(STEP_KEY)] if request.version < self.version else []
-        return RoundReply(
+        return RoundReply.unchecked(
             steps=self._steps[request.version + 1 : self.version] + latest,
             leased=sorted(self.leases.held_by(request.worker)),
             wanted=self._wanted_of(request.worker),

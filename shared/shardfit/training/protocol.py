@@ -124,6 +124,8 @@ class RoundReply(Message):
     """The leased shards that are not yet counted for the latest step."""
     prepare: list[int] = []
     """Shards of others that the worker should build, in order to take them over."""
+    same_leases: bool = False
+    """Stands for the request's `leased` in both `leased` and `wanted`, so that one reply can serve many workers."""
     finished: bool
 
 

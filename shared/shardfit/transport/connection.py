@@ -114,6 +114,6 @@ def _request_options(endpoint: Endpoint, message: BaseModel | None, options: dic
     """Add the endpoint's headers and the encoded message to a caller's options for httpx."""
     headers, body = endpoint.prepare(message)
     options = options | {"headers": {**headers, **options.get("headers", {})}}
-    if body is not None:
-        options["content"] = bytes(body)
+    if body:
+        options["content"] = b"".join(body)
     return options

@@ -7,7 +7,7 @@ from functools import cache
 from pydantic import BaseModel
 
 from shardfit.errors import ShardfitError, UnavailableError, error_for_status
-from shardfit.messages.codec import JSON, decode, encode
+from shardfit.messages.codec import JSON, Piece, decode, encode_pieces
 from shardfit.messages.common import Problem
 from shardfit.transport.address import check_token, parse_url
 
@@ -30,11 +30,11 @@ class Endpoint:
     def url_of(self, path: str) -> str:
         return self._root + path
 
-    def prepare(self, message: BaseModel | None) -> tuple[Mapping[str, str], memoryview | None]:
-        """Return the headers and the body of a request that carries `message`, or that carries none."""
+    def prepare(self, message: BaseModel | None) -> tuple[Mapping[str, str], list[Piece]]:
+        """Return the headers and the pieces of the body of a request that carries `message`, or that carries none."""
         if message is None:
-            return self._headers, None
-        return self._headers_with_body, encode(message, self._media_type)
+            return self._headers, []
+        return self._headers_with_body, encode_pieces(message, self._media_type)
 
 
 @cache

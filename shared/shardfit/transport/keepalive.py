@@ -1,9 +1,28 @@
-"""Call a service with http.client, for the calls that every round waits for. httpx takes a millisecond longer."""
+"""Call a service over plain sockets, for the calls that every round waits for.
 
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+httpx takes a millisecond longer a call. http.client takes a quarter of that, mostly to parse headers, so it only
+opens the connections here.
+"""
 
-from shardfit.messages.codec import JSON, M, Message, decode
+import socket
+import ssl
+from collections.abc import Iterator
+from http.client import HTTPConnection, HTTPSConnection
+from typing import NamedTuple
+
+from shardfit.messages.codec import JSON, M, Message, Piece, decode
 from shardfit.transport.endpoint import CONNECT_SECONDS, Endpoint, default_ssl_context, no_answer_error, reply_error
+
+_MAX_LINE_BYTES = 1 << 16
+_MAX_PIECES = 512  # in one system call: Linux and macOS take up to 1,024
+
+
+class _Response(NamedTuple):
+    status: int
+    reason: str
+    media_type: str
+    body: bytes
+    keeps_alive: bool
 
 
 class KeepAliveClient:
@@ -13,43 +32,134 @@ class KeepAliveClient:
         """`timeout` is the seconds for which an open connection may stay silent."""
         self._endpoint = Endpoint(url, token, media_type)
         self._prefix = self._endpoint.base.raw_path.decode().rstrip("/")
+        self._host = self._endpoint.base.netloc.decode()
         self._timeout = timeout
-        self._idle: list[HTTPConnection] = []
+        self._idle: list[_HttpSocket] = []
 
     def call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
         """Do as `send` does, and decode the response as a `reply`."""
         return decode(reply, *self.send(method, path, message))
 
     def send(self, method: str, path: str, message: Message | None = None) -> tuple[bytes, str]:
-        """Send a request, and return the response's body and media type, or raise its error."""
+        """Send a request, and return the response's body and media type, or raise its error.
+
+        `path` must be percent-encoded.
+        """
         headers, body = self._endpoint.prepare(message)
-        http = self._take_connection()
+        lines = [f"{method} {self._prefix}{path} HTTP/1.1", f"Host: {self._host}"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        lines.append(f"Content-Length: {sum(map(len, body))}\r\n\r\n")
+        head = "\r\n".join(lines).encode("ascii")
         try:
-            if http.sock is None:
-                http.connect()
-                http.sock.settimeout(self._timeout)  # type: ignore[attr-defined]
-            http.request(method, self._prefix + path, body, headers)
-            response = http.getresponse()
-            content = response.read()
-        except (OSError, HTTPException) as error:
-            http.close()
+            response = self._exchange([head, *body])
+        except (OSError, ValueError) as error:  # ValueError: the answer is not HTTP
             raise no_answer_error(self._endpoint.url_of(""), error) from None
-        self._idle.append(http)
-        media_type = response.getheader("content-type", JSON)
         if response.status >= 300:
-            raise reply_error(self._endpoint.url_of(path), response.status, response.reason, media_type, content)
-        return content, media_type
+            url = self._endpoint.url_of(path)
+            raise reply_error(url, response.status, response.reason, response.media_type, response.body)
+        return response.body, response.media_type
 
     def close(self) -> None:
-        for http in self._idle:
-            http.close()
+        while self._idle:
+            self._idle.pop().close()
 
-    def _take_connection(self) -> HTTPConnection:
-        """Return an idle connection, or else a new one that has yet to connect."""
+    def _exchange(self, request: list[Piece]) -> _Response:
+        connection = self._take_connection()
+        try:
+            connection.write(request)
+            response = connection.read_response()
+        except BaseException:
+            connection.close()
+            raise
+        if response.keeps_alive:
+            self._idle.append(connection)
+        else:
+            connection.close()
+        return response
+
+    def _take_connection(self) -> "_HttpSocket":
+        """Return an idle connection, or else a new one."""
         try:
             return self._idle.pop()
         except IndexError:
-            address = self._endpoint.base.netloc.decode()
-            if self._endpoint.base.scheme == "https":
-                return HTTPSConnection(address, timeout=CONNECT_SECONDS, context=default_ssl_context())
-            return HTTPConnection(address, timeout=CONNECT_SECONDS)
+            pass
+        opener: HTTPConnection
+        if self._endpoint.base.scheme == "https":
+            opener = HTTPSConnection(self._host, timeout=CONNECT_SECONDS, context=default_ssl_context())
+        else:
+            opener = HTTPConnection(self._host, timeout=CONNECT_SECONDS)
+        try:
+            opener.connect()
+        except OSError:
+            opener.close()
+            raise
+        opener.sock.settimeout(self._timeout)
+        return _HttpSocket(opener.sock)
+
+
+class _HttpSocket:
+    """An open connection that speaks HTTP/1.1. Its methods raise OSError, or ValueError for a malformed response."""
+
+    def __init__(self, opened: socket.socket) -> None:
+        self._socket = opened
+        self._reader = opened.makefile("rb")
+        self._can_gather = hasattr(opened, "sendmsg") and not isinstance(opened, ssl.SSLSocket)
+
+    def write(self, pieces: list[Piece]) -> None:
+        """Send the pieces in order, without copying them. Where it can, it uses one system call for all."""
+        sent = self._socket.sendmsg(pieces[:_MAX_PIECES]) if self._can_gather else 0
+        for piece in pieces:
+            if sent < len(piece):
+                self._socket.sendall(memoryview(piece)[sent:])
+            sent = max(sent - len(piece), 0)
+
+    def read_response(self) -> _Response:
+        """Read the next response, after any interim ones."""
+        status = 100
+        while status < 200:
+            version, _, status_text = self._read_line().partition(" ")
+            if not version.startswith("HTTP/1."):
+                raise ValueError("the answer is not HTTP")
+            status = int(status_text[:3])
+            headers = self._read_headers()
+        keeps_alive = version == "HTTP/1.1" and "close" not in headers.get("connection", "").lower()
+        if status in (204, 304):
+            body = b""
+        elif "chunked" in headers.get("transfer-encoding", "").lower():
+            body = b"".join(self._read_chunks())
+        elif "content-length" in headers:
+            body = self._read_exactly(int(headers["content-length"]))
+        else:
+            body = self._reader.read()
+            keeps_alive = False
+        return _Response(status, status_text[4:], headers.get("content-type", JSON), body, keeps_alive)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._socket.close()
+
+    def _read_headers(self) -> dict[str, str]:
+        """Read up to an empty line, and return the headers by their names in lower case."""
+        headers = {}
+        while line := self._read_line():
+            name, _, value = line.partition(":")
+            headers[name.lower()] = value.strip()
+        return headers
+
+    def _read_chunks(self) -> Iterator[bytes]:
+        while size := int(self._read_line().partition(";")[0], 16):
+            yield self._read_exactly(size)
+            self._read_line()
+        self._read_headers()  # the trailer
+
+    def _read_line(self) -> str:
+        line = self._reader.readline(_MAX_LINE_BYTES)
+        if not line.endswith(b"\n"):
+            raise ConnectionError("the answer was cut short" if line else "the connection was closed")
+        return line.decode("latin-1").rstrip("\r\n")
+
+    def _read_exactly(self, size: int) -> bytes:
+        content = self._reader.read(max(size, 0))
+        if len(content) != size:
+            raise ConnectionError("the answer was cut short")
+        return content

@@ -9,11 +9,11 @@ from hypothesis.extra.numpy import arrays
 
 from shardfit.errors import InvalidInputError
 from shardfit.learners.trees.statistics import NodeStats
-from shardfit.messages.codec import ARROW, JSON, decode, encode
+from shardfit.messages.codec import ARROW, JSON, PACKED, decode, encode, encode_pieces
 from shardfit.messages.common import Health
 from shardfit.messages.rows import NumberColumn, SampleBatch, TextColumn
 
-both_encodings = pytest.mark.parametrize("media_type", [JSON, ARROW])
+each_encoding = pytest.mark.parametrize("media_type", [JSON, ARROW, PACKED])
 
 
 def batch_of(values, name="x", levels=("a",)):
@@ -22,7 +22,7 @@ def batch_of(values, name="x", levels=("a",)):
     return SampleBatch(count=len(values), columns=columns, row_ids=np.arange(len(values)) + 2**60)
 
 
-@both_encodings
+@each_encoding
 @given(arrays(st.sampled_from([np.float32, np.float64]), st.integers(0, 20)), st.text(), st.lists(st.text()))
 def test_a_batch_comes_back_with_every_value(media_type, values, name, levels):
     sent = batch_of(values, name, levels)
@@ -32,7 +32,7 @@ def test_a_batch_comes_back_with_every_value(media_type, values, name, levels):
     assert back.row_ids.tolist() == sent.row_ids.tolist()
 
 
-@both_encodings
+@each_encoding
 def test_a_message_without_arrays(media_type):
     health = Health(service="é" * 5000, release="1")
     assert decode(Health, bytes(encode(health, media_type)), media_type) == health
@@ -53,6 +53,31 @@ def test_arrow_is_plain_arrow_and_is_not_copied():
     body = bytes(encode(batch_of(np.array([1.5, 2.5])), ARROW))
     assert pa.ipc.open_stream(body).read_all()["0"].to_pylist() == [[1.5, 2.5]]
     assert np.shares_memory(decode(SampleBatch, body, ARROW).columns["x"].values, np.frombuffer(body, np.uint8))
+
+
+@pytest.mark.parametrize("rows", [1, 1023, 5001])
+def test_packed_arrays_are_aligned_and_large_ones_are_never_copied(rows):
+    sent = batch_of(np.arange(rows, dtype=np.float32))
+    pieces = encode_pieces(sent, PACKED)
+    shared = [np.shares_memory(np.frombuffer(piece, np.uint8), sent.columns["x"].values) for piece in pieces]
+    assert any(shared) == (rows > 1024)
+    body = b"".join(pieces)
+    back = decode(SampleBatch, body, PACKED)
+    assert back.row_ids.tolist() == sent.row_ids.tolist()
+    assert np.shares_memory(back.row_ids, np.frombuffer(body, np.uint8))
+
+
+@pytest.mark.parametrize(
+    "layout", [[["<f8", -1]], [["<f8", 3]], [["<f8", 1]], [["|O", 2]], [["<f8", 2.0]], [["<f8", 2**63]], [[[], 2]], 7]
+)
+def test_a_packed_layout_must_describe_the_body(layout):
+    def body_of(layout):
+        header = json.dumps([layout, {"values": {"buffer": 0, "shape": [2]}}]).encode().ljust(96)
+        return len(header).to_bytes(8, "little") + header + bytes(16)
+
+    assert decode(NumberColumn, body_of([["<f8", 2]]), PACKED).values.tolist() == [0, 0]
+    with pytest.raises(InvalidInputError, match="not a shardfit message in packed form"):
+        decode(NumberColumn, body_of(layout), PACKED)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +107,7 @@ def test_a_code_must_name_a_level():
         decode(TextColumn, b'{"codes": [1], "levels": ["a"]}')
 
 
-@both_encodings
+@each_encoding
 def test_a_body_cut_short_is_refused(media_type):
     body = bytes(encode(batch_of(np.arange(50.0)), media_type))
     for length in range(0, len(body) - 8, 7):  # Arrow's last 8 bytes only mark the end

@@ -21,12 +21,26 @@ class Note(Message):
     text: str
 
 
+OK = b"HTTP/1.1 200 OK\r\n"
+RAW_ANSWERS = {
+    "/chunked": OK + b'Transfer-Encoding: chunked\r\n\r\na;x=y\r\n{"text":"h\r\n3\r\no"}\r\n0\r\nA: b\r\n\r\n',
+    "/interim": b"HTTP/1.1 100 Continue\r\n\r\n" + OK + b'content-length: 13\r\n\r\n{"text":"ho"}',
+    "/short-body": OK + b"Content-Length: 13\r\n\r\n{",
+    "/short-chunks": OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\n",
+    "/short-head": OK + b"Content-Le",
+    "/silent": b"",
+    "/not-http": b"SSH-2.0\r\n",
+}
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         if self.path == "/conflict":
             problem = {"type": "conflict", "title": "Conflict", "status": 409, "detail": "too late", "wanted": [2]}
             self.answer(409, PROBLEM, json.dumps(problem))
+        elif self.path in RAW_ANSWERS:
+            self.wfile.write(RAW_ANSWERS[self.path])
         elif self.path == "/proxy":
             self.answer(502, "text/html", "<p>")
         else:
@@ -88,6 +102,19 @@ def test_a_problem_document_becomes_its_error(post, url):
 def test_another_servers_error_means_that_the_service_is_away(post, url):
     with pytest.raises(UnavailableError, match=f"^{url}/proxy answered 502 Bad Gateway, not as shardfit does$"):
         post(url, "/proxy")
+
+
+@each_connection
+@pytest.mark.parametrize("path", ["/chunked", "/interim"])
+def test_an_answer_may_come_as_a_proxy_sends_it(post, url, path):
+    assert post(url, path).text == "ho"
+
+
+@each_connection
+@pytest.mark.parametrize("path", ["/short-body", "/short-chunks", "/short-head", "/silent", "/not-http"])
+def test_a_broken_answer_means_that_the_service_is_away(post, url, path):
+    with pytest.raises(UnavailableError, match=f"^no answer from {url}: "):
+        post(url, path)
 
 
 @each_connection
