@@ -12,7 +12,7 @@ small arrays. It is never stored, and can change in any release. Each of its par
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -31,7 +31,9 @@ Piece = bytes | memoryview  # of an encoded message
 
 _HEADER = b"shardfit"
 _ALIGNMENT = 8
-_PACKED_DTYPES = {dtype.str: dtype for dtype in map(np.dtype, "bBhHiIqQfd")}
+_PACKED_DTYPES = {
+    dtype.str: dtype for dtype in map(np.dtype, ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+}
 _PACKED_NAMES = {dtype: name for name, dtype in _PACKED_DTYPES.items()}
 _MAX_COPIED_BYTES = 4096  # a smaller array is quicker to copy than to send as a piece of its own
 
@@ -204,10 +206,16 @@ def _unpack(body: bytes | memoryview) -> tuple[object, list[Array]]:
 
 def _as_list_column(array: Array) -> pa.Array:
     # from_buffers, because pa.array() imports pandas.
-    element = pa.from_numpy_dtype(array.dtype)
+    element, list_type, offsets = _list_layout(array.dtype, array.size)
     values = pa.Array.from_buffers(element, array.size, [None, pa.py_buffer(array.reshape(-1))])
-    offsets = pa.py_buffer(np.array([0, array.size], np.int64))
-    return pa.Array.from_buffers(pa.large_list(element), 1, [None, offsets], children=[values])
+    return pa.Array.from_buffers(list_type, 1, [None, offsets], children=[values])
+
+
+@lru_cache(1024)  # a job's steps are thousands of small arrays, of few sizes
+def _list_layout(dtype: np.dtype[Any], size: int) -> tuple[pa.DataType, pa.DataType, pa.Buffer]:
+    """Return the element type, the type and the offsets of a column that holds one list of `size` elements."""
+    element = pa.from_numpy_dtype(dtype)
+    return element, pa.large_list(element), pa.py_buffer(np.array([0, size], np.int64))
 
 
 def _read_arrow(body: bytes | memoryview) -> tuple[bytes, list[Array]]:
