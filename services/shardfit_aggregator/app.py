@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
+from shardfit.messages.codec import Message
 from shardfit.messages.datasets import DatasetRequest
 from shardfit.messages.streams import ExampleRows
 from shardfit.stats.statistic import declared_statistics
@@ -93,5 +94,5 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         *part_routes(ToDatasplit),
         dashboard.router,
     ]
-    unrouted_schemas = [DatasetRequest, ExampleRows, *declared_statistics()]
+    unrouted_schemas: list[type[Message]] = [DatasetRequest, ExampleRows, *declared_statistics()]
     return make_app("aggregator", settings, lifespan, routers, unrouted_schemas, shortcut=training_routes.rounds)

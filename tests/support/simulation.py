@@ -16,7 +16,7 @@ import numpy as np
 
 from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError
-from shardfit.messages.codec import ARROW, decode, encode
+from shardfit.messages.codec import PACKED, decode, encode
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import STEP_KEY, Coordinator
 from shardfit.training.local import plan_locally, train_locally
@@ -162,7 +162,7 @@ class Simulation:
         self._workers[name] = Worker(runner, runner.pull_request())
 
     def _call(self, worker, fault):
-        sent = encode(worker.request, ARROW)
+        sent = encode(worker.request, PACKED)
         if fault in ("double", "delay"):
             self._delayed.append(sent)
         if fault in ("drop request", "delay"):
@@ -174,11 +174,11 @@ class Simulation:
             self.seen["rewound"] += worker.request.rewound > 0
         elif fault != "drop reply" and not reply.finished:
             self.seen["handed over"] += bool(set(worker.request.prepared) & set(reply.leased))
-            worker.request = worker.runner.run_round(decode(RoundReply, encode(reply, ARROW), ARROW))
+            worker.request = worker.runner.run_round(decode(RoundReply, encode(reply, PACKED), PACKED))
 
     def _deliver(self, sent):
         """Give a request to the aggregator, and return the reply, or None for a refusal."""
-        job, request = self._job, decode(RoundRequest, sent, ARROW)
+        job, request = self._job, decode(RoundRequest, sent, PACKED)
         try:
             job.store.push(job.admit(request))
         except ConflictError:
@@ -209,7 +209,7 @@ class SingleSimulation(Simulation):
             if not job.leases.held_by(name):
                 return
             worker.runner.enter_epoch(job.epoch, job.first_version)
-            resume_state = decode(ResumeState, encode(job.resume_state(name, job.epoch), ARROW), ARROW)
+            resume_state = decode(ResumeState, encode(job.resume_state(name, job.epoch), PACKED), PACKED)
             worker.single = SingleWorkerRunner.take_over(worker.runner, job.plan, job.epoch, resume_state)
             worker.request = None
             self.seen["handed over"] += bool(resume_state.steps)
@@ -220,7 +220,7 @@ class SingleSimulation(Simulation):
                     if not worker.single.coordinator.finished:
                         worker.single.advance()
             worker.request = worker.single.next_progress_report()
-        sent = encode(worker.request, ARROW)
+        sent = encode(worker.request, PACKED)
         if fault in ("double", "delay"):
             self._delayed.append(sent)
         if fault in ("drop request", "delay"):
@@ -233,7 +233,7 @@ class SingleSimulation(Simulation):
 
     def _deliver(self, sent):
         try:
-            self._job.on_progress(decode(ProgressReport, sent, ARROW))
+            self._job.on_progress(decode(ProgressReport, sent, PACKED))
         except ConflictError:
             return False
         if self._job.saved and self._draw.random() < 0.5:

@@ -116,6 +116,12 @@ class _BodyReceiver(asyncio.BufferedProtocol):
         self._http.connection_lost(exc)
         self._end(ClientDisconnect())
 
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()  # an earlier response may still have been on its way
+
     def _watch(self) -> None:
         """End the wait if nothing has come for too long, and otherwise look again when that could next be so."""
         remaining = self._heard_at + self._http.stall_seconds - self._http.loop.time()

@@ -25,7 +25,7 @@ class ShortcutMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         for route in self._routes:
-            if scope.get("method") in route.methods and (found := route.path_regex.fullmatch(scope["path"])):
+            if scope.get("method") in (route.methods or ()) and (found := route.path_regex.fullmatch(scope["path"])):
                 scope["route"] = route  # which names the request in the metrics
                 response = await _call_endpoint(route, Request(scope, receive), found.groupdict())
                 return await response(scope, receive, send)
