@@ -1,4 +1,4 @@
-"""Answers the calls that every round waits for, ahead of FastAPI's routing, which would double their cost."""
+"""Answers the calls that every round waits for, without the cost of FastAPI's routing and dependencies."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,7 @@
 """Call a service over plain sockets, for the calls that every round waits for.
 
-httpx takes a millisecond longer a call. http.client takes a quarter of that, mostly to parse headers, so it only
-opens the connections here.
+httpx takes a millisecond longer a call. http.client only opens the connections here, since it parses headers with the
+email package, and needs a system call for each piece of a body.
 """
 
 import socket
