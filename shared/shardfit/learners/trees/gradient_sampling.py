@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
+from shardfit.compute.arrays import Array, offsets_of, ranges
 from shardfit.compute.jit import copy_bytes, find_bytes, inlined, lean_kernel, lowest_bit, prefetch, signed, unsigned
 from shardfit.compute.numerics import derive_seed
-from shardfit.learners.trees.binning.bin_rows import BinnedRows
+from shardfit.learners.trees.binning.bin_rows import ROW_PADDING, BinnedRows, blank_row_major
 from shardfit.learners.trees.fixed_point import round_gradient, round_hessian, sizes_of_tree
 from shardfit.learners.trees.kernels.partition import GrowingRows, Partition
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs
@@ -92,7 +92,7 @@ def _solve_threshold(sizes: Array, counts: Array, rows: float) -> float:
 def _copy_bins(binned: BinnedRows, rows: Array) -> BinnedRows:
     """Return the bins of these rows. The dense ones are copied row-major only."""
     n_dense = len(binned.columns)
-    row_major = np.empty(len(rows) * n_dense, np.uint8)
+    row_major, columns = blank_row_major(len(rows), n_dense)
     _copy_rows(binned.row_major, n_dense, rows, row_major)
     starts, entries = binned.starts[:0], binned.entries[:0]
     if binned.entries.size:
@@ -100,7 +100,7 @@ def _copy_bins(binned: BinnedRows, rows: Array) -> BinnedRows:
         starts, entries = offsets_of(stops - firsts), binned.entries[ranges(firsts, stops)]
     elif binned.starts.size:
         starts = np.zeros(len(rows) + 1, np.int64)
-    return BinnedRows(row_major.reshape(len(rows), n_dense).T, starts, entries, frozen(row_major))
+    return BinnedRows(columns, starts, entries, row_major)
 
 
 @inlined
@@ -170,9 +170,12 @@ def _weigh(
 
 @lean_kernel
 def _copy_rows(cells: Array, width: int, rows: Array, out: Array) -> None:
-    """Copy some rows of a row-major matrix of bytes, end to end."""
+    """Copy some rows of the row-major bins, end to end."""
     for at in range(rows.size if width else 0):
         ahead = unsigned(rows[unsigned(min(at + _LOOK_AHEAD, rows.size - 1))]) * unsigned(width)
         prefetch(cells, ahead)
         prefetch(cells, ahead + unsigned(width - 1))
-        copy_bytes(out, at * width, cells, signed(rows[at]) * width, width)
+        for first in range(
+            0, width, ROW_PADDING
+        ):  # a copy of fixed size is quicker, and the next row covers its excess
+            copy_bytes(out, at * width + first, cells, signed(rows[at]) * width + first, ROW_PADDING)

@@ -4,18 +4,19 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import replace
 from fractions import Fraction
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 
 from shardfit.compute.arrays import frozen, offsets_of
 from shardfit.compute.jit import kernel
-from shardfit.compute.team import team
+from shardfit.compute.team import open_team
 from shardfit.compute.threads import thread_pool
-from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
+from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table, copy_to_row_major
 from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
 from shardfit.learners.trees.fixed_point import SizeBounds, count_sizes, round_in_place, sizes_of_tree
 from shardfit.learners.trees.kernels.histograms import (
@@ -39,6 +40,7 @@ from tests.support.data import customers, fit, predict
 
 KINDS = ["full", "listed", "sample", "forest"]
 
+subtract, pool_rare = kernel(subtract_histograms), kernel(_pool_rare)
 randoms = st.integers(0, 2**32).map(np.random.default_rng)
 
 
@@ -176,7 +178,7 @@ def test_routing_finds_each_rows_leaf_and_sums_by_it(random, count, trees, depth
 
 
 def with_row_major(binned):
-    return replace(binned, row_major=frozen(binned.columns.T.flatten()))
+    return replace(binned, row_major=copy_to_row_major(binned.columns))
 
 
 def as_dicts(histograms):
@@ -193,6 +195,7 @@ def slow_histogram(codes, binning, terms, rows, features):
     return {code: total.tolist() for code, total in sums.items()}
 
 
+@example(np.random.default_rng(0), 4500, 9, "full", 2)  # whose nodes have several blocks of rows
 @given(randoms, st.integers(0, 300), st.sampled_from([1, 3, 9, 70]), st.sampled_from(KINDS), st.integers(1, 3))
 def test_histograms(random, count, width, kind, threads):
     codes, binning, binned = random_shard(random, count, width)
@@ -211,15 +214,15 @@ def test_histograms(random, count, width, kind, threads):
     if kind in ("full", "sample"):
         binned = with_row_major(binned)
     if kind == "sample":  # which has no column-major copy
-        binned = replace(binned, columns=binned.row_major.reshape(binned.columns.T.shape).T)
+        binned = replace(binned, columns=binned.row_major[: binned.columns.size].reshape(binned.columns.T.shape).T)
     shards = [GrowingRows(binned, Partition.of_all(count, 1), terms) for _ in range(2)]
+    split_rows(shards, random_splits(random, [0], binning)[0], binning.layout)
     builder = HistogramBuilder(shards, TreeBatch(first_tree=0, trees=1), binning.layout, by_stat.shape[1])
-    builder.split(random_splits(random, [0], binning)[0])
     partition = shards[0].partition
     for numbers in ([0], [1, 2]):
         nodes = Nodes(nodes=np.int32(numbers), trees=np.zeros(len(numbers), np.int32))
         drawn = draw_features(np.array(numbers), width, (width + 1) // 2 if kind == "forest" else width)
-        with thread_pool(threads), team():
+        with thread_pool(threads), patch.object(HistogramBuilder, "cost", np.inf):
             result = builder.build(nodes, drawn if kind == "forest" else None)
         members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
         expected = [slow_histogram(codes, binning, 2 * by_stat, *own) for own in zip(members, drawn, strict=True)]
@@ -235,8 +238,8 @@ def test_histograms_of_wide_rows(width, share):
     pairs, partition = random.integers(1, 2**45, (201, 2)), Partition.of_all(201, 1)
     features = draw_features(np.array([7]), width, int(share * width))
     shard = GrowingRows(with_row_major(binned), partition, GradientPairs(pairs.reshape(1, -1)))
+    split_rows([shard], random_splits(random, [0], binning)[0], binning.layout)
     builder = HistogramBuilder([shard], TreeBatch(first_tree=0, trees=1), binning.layout, 2, features)
-    builder.split(random_splits(random, [0], binning)[0])
     nodes = Nodes(nodes=np.int32([1, 2]), trees=np.zeros(2, np.int32))
     members = [partition.rows[start:stop] for start, stop in partition.spans(nodes.nodes)]
     assert as_dicts(builder.build(nodes)) == [
@@ -249,13 +252,16 @@ def test_histograms_add_subtract_and_select(random, n_stats):
     def listing(full):
         nodes, bins = np.nonzero(full[:, :, -1])
         spans = spans_of(offsets_of(np.bincount(nodes, minlength=len(full))))
-        return Histograms(spans, np.int32(bins), full[nodes, bins]).filled()
+        return Histograms(*map(frozen, (spans, np.int32(bins), full[nodes, bins])))
 
     a, b = random.integers(1, 99, (2, 5, 8, n_stats)) * (random.random((2, 5, 8, 1)) < 0.5)
     assert as_dicts(add_histograms(listing(a), listing(b))) == as_dicts(listing(a + b))
     wholes = [listing(a + b).take(slice(2)), listing((a + b)[2:])]
-    assert as_dicts(subtract_histograms(wholes, listing(b))) == as_dicts(listing(a))
-    assert as_dicts(pack_histograms([listing(a).take(np.array([4, 0, 4]))])) == as_dicts(listing(a[[4, 0, 4]]))
+    with thread_pool(2), open_team() as team:
+        assert as_dicts(subtract(team, *wholes, listing(b))) == as_dicts(listing(a))
+    assert as_dicts(pack_histograms(listing(a).take(np.array([4, 0])), listing(a[4:]))) == as_dicts(
+        listing(a[[4, 0, 4]])
+    )
 
 
 @given(randoms, st.integers(0, 1))
@@ -263,7 +269,7 @@ def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
     codes, sums = np.arange(first, 20), random.integers(1, 50, (20 - first, 3))
     stays = (codes > 0) & (sums[:, -1] > sums[codes > 0, -1].mean())
     expected = [*codes[stays], 0], [*sums[stays].tolist(), sums[~stays].sum(axis=0).tolist()]
-    count = kernel(_pool_rare)(codes, sums, len(codes), np.empty(3, np.int64))
+    count = pool_rare(codes, sums, len(codes), np.empty(3, np.int64))
     assert (codes[:count].tolist(), sums[:count].tolist()) == expected
 
 

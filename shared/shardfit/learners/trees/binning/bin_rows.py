@@ -12,6 +12,8 @@ from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS, Binni
 from shardfit.messages.rows import Rows, as_numbers, as_text, positions_of
 from shardfit.messages.sparse import SparseColumn
 
+ROW_PADDING = 32  # bytes after the last of the row-major bins, since kernels copy this many of a row at once
+
 _BLOCK_ROWS = 256
 
 
@@ -25,7 +27,9 @@ class BinnedRows:
     columns: Array  # uint8[dense features, rows], which may be a view of `row_major`
     starts: Array  # int64[rows + 1]: each row's first entry; or empty where all features are dense
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
-    row_major: Array = field(default_factory=lambda: np.empty(0, np.uint8))  # uint8[rows * dense features]; or empty
+    row_major: Array = field(
+        default_factory=lambda: np.empty(0, np.uint8)
+    )  # uint8[rows * dense features], padded; or empty
 
     @cached_property
     def most_entries(self) -> int:
@@ -37,6 +41,19 @@ class BinnedRows:
         """Its fields of a row of `shard_pointers.pointer_table`."""
         addresses = map(address_of, (self.row_major, self.starts, self.entries))
         return self.columns.ctypes.data, *self.columns.strides, *self.columns.shape, *addresses
+
+
+def blank_row_major(n_rows: int, n_dense: int) -> tuple[Array, Array]:
+    """Allocate `BinnedRows.row_major`. Return it, and a view of it as uint8[dense features, rows]."""
+    padded = np.empty(n_rows * n_dense + ROW_PADDING, np.uint8)
+    return padded, padded[:-ROW_PADDING].reshape(n_rows, n_dense).T
+
+
+def copy_to_row_major(columns: Array) -> Array:
+    """Return `BinnedRows.row_major` for uint8[dense features, rows]."""
+    row_major, view = blank_row_major(*columns.shape[::-1])
+    view[:] = columns
+    return row_major
 
 
 def bin_table(

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import add_pair, array_at, inlined, inner_kernel, prefetch, signed, unsigned
+from shardfit.compute.jit import add_pair, array_at, copy_bytes, inlined, inner_kernel, prefetch, signed, unsigned
 from shardfit.compute.team import for_each, team_size
+from shardfit.learners.trees.binning.bin_rows import ROW_PADDING
 from shardfit.learners.trees.kernels.histograms import Histograms
-from shardfit.learners.trees.kernels.shard_pointers import column_of, entries_of, grad_hess_of, rows_of
+from shardfit.learners.trees.kernels.shard_pointers import entries_of, grad_hess_of, rows_of
 from shardfit.learners.trees.steps import NARROW_BINS, Layout
 
-_LOOK_AHEAD = 16  # rows
+_BLOCK_ROWS = 1024
+_STRETCH_ROWS = 16  # between prefetches
 _TILE = 64  # features whose bins stay in the second-level cache
 _GROUP_BYTES = 2 << 20  # of the histograms that a thread builds side by side
 
@@ -28,7 +30,7 @@ class DenseColumns(NamedTuple):
 
     offsets: Array  # int64[trees + 1]
     features: Array  # int64, ascending in each tree
-    columns: Array  # uint64: each one's place among all dense features
+    columns: Array  # int64: each one's place among all dense features
     slots: Array  # int64: where each begins in a flat array of gradient and hessian by bin
 
     @classmethod
@@ -37,7 +39,7 @@ class DenseColumns(NamedTuple):
         is_dense = layout.column[features] >= 0
         dense = features[is_dense].astype(np.int64)
         offsets = np.append(0, is_dense.sum(axis=1).cumsum())
-        return cls(offsets, dense, layout.column[dense].astype(np.uint64), 2 * layout.offsets[dense])
+        return cls(offsets, dense, layout.column[dense].astype(np.int64), 2 * layout.offsets[dense])
 
 
 @inner_kernel
@@ -51,18 +53,21 @@ def build_dense_histograms(
     """
     threads, n_slots = team_size(team), 2 * layout.feature_of_bin.size
     group = _GROUP_BYTES // (8 * n_slots)
+    blocks = np.empty((threads, _BLOCK_ROWS * (2 + ROW_PADDING // 8)), np.int64)
     if group < 2 and nodes.size >= 2 * threads - 1 and shards[0]["n_dense"] == layout.column.size > _TILE:
         tiles, slots = np.zeros((threads, _TILE * _TILE_STRIDE), np.int64), np.empty(_TILE, np.int64)
         for place in range(_TILE):
             slots[place] = place * _TILE_STRIDE
-        for_each(team, nodes.size, _sum_by_tile, (shards, layout.offsets, dense, nodes, trees, slots, tiles, out))
+        for_each(
+            team, nodes.size, _sum_by_tile, (shards, layout.offsets, dense, nodes, trees, slots, blocks, tiles, out)
+        )
         return
     group = min(max(group, 1), nodes.size)
     sums = np.empty((group, threads, n_slots), np.int64)
     for first in range(0, nodes.size, group):
         stop = min(first + group, nodes.size)
         is_used = np.zeros((stop - first, threads), np.uint8)
-        arguments = shards, dense, nodes[first:stop], trees[first:stop], sums, is_used
+        arguments = shards, dense, nodes[first:stop], trees[first:stop], blocks, sums, is_used
         for_each(team, len(shards) * (stop - first), _sum_by_shard, arguments)
         for_each(team, stop - first, _join_threads, (sums, is_used, first, threads == 1, out))
 
@@ -76,6 +81,7 @@ def _sum_by_shard(
     dense: DenseColumns,
     nodes: Array,
     trees: Array,
+    blocks: Array,
     sums: Array,
     is_used: Array,
 ) -> None:
@@ -91,10 +97,10 @@ def _sum_by_shard(
             for slot in range(own.size):
                 own[slot] = 0
         _add_entries(shard, nodes[at], trees[at], own)
-        end = dense.offsets[trees[at] + 1]
-        for first in range(dense.offsets[trees[at]], end, _TILE):
-            tile = slice(first, min(first + _TILE, end))
-            _add_tile(shard, nodes[at], trees[at], dense.columns[tile], dense.slots[tile], own)
+        first, end = dense.offsets[trees[at]], dense.offsets[trees[at] + 1]
+        _add_features(
+            shard, nodes[at], trees[at], dense.columns[first:end], dense.slots[first:end], blocks[thread], own
+        )
 
 
 @inner_kernel
@@ -131,6 +137,7 @@ def _sum_by_tile(
     nodes: Array,
     trees: Array,
     slots: Array,
+    blocks: Array,
     tiles: Array,
     out: Histograms,
 ) -> None:
@@ -143,7 +150,7 @@ def _sum_by_tile(
         for first in range(dense.offsets[trees[at]], end, _TILE):
             columns = dense.columns[first : min(first + _TILE, end)]
             for index in range(len(shards)):
-                _add_tile(shards[index], nodes[at], trees[at], columns, slots[: columns.size], sums)
+                _add_features(shards[index], nodes[at], trees[at], columns, slots[: columns.size], blocks[thread], sums)
             for place in range(columns.size):
                 feature, slot = dense.features[first + place], slots[place]
                 n_bins = offsets[feature + 1] - offsets[feature]
@@ -152,71 +159,110 @@ def _sum_by_tile(
 
 
 @inner_kernel
-def _add_tile(shard: Any, node: int, tree: int, columns: Array, slots: Array, sums: Array) -> None:
-    """Add a node's rows in one shard to the bins of some dense features."""
+def _add_features(shard: Any, node: int, tree: int, columns: Array, slots: Array, block: Array, sums: Array) -> None:
+    """Add a node's rows in one shard to the bins of some dense features. `block` is int64 scratch space."""
     rows = rows_of(shard, node)
     grad_hess = grad_hess_of(shard, tree)
     if rows.size == shard["n_rows"] and shard["row_stride"] == 1:
-        _add_all_rows(shard, columns, slots, grad_hess, sums)
-    else:
-        _add_some_rows(shard, columns, slots, grad_hess, rows, sums)
+        cells = array_at(shard["columns"], shard["n_dense"] * rows.size, np.uint8)
+        for first in range(0, slots.size, 4):
+            _add_up_to_four(cells, 1, columns[first:], rows.size, 0, grad_hess, 0, rows.size, slots[first:], sums)
+        return
+    first = 0
+    while first < columns.size:
+        stop = first + 1
+        while stop < columns.size and columns[stop] < columns[first] + ROW_PADDING:
+            stop += 1
+        _add_scattered_rows(shard, rows, grad_hess, columns[first:stop], slots[first:stop], block, sums)
+        first = stop
 
 
-@inlined
-def _add_all_rows(shard: Any, columns: Array, slots: Array, grad_hess: Array, sums: Array) -> None:
-    """Add every row from the column-major bins.
+@inner_kernel
+def _add_scattered_rows(
+    shard: Any, rows: Array, grad_hess: Array, columns: Array, slots: Array, block: Array, sums: Array
+) -> None:
+    """Add rows from the row-major bins to features whose columns lie within `ROW_PADDING` of the first.
 
-    Four features go at a time, since their bins fit the first-level cache.
-    """
-    one, two = unsigned(1), unsigned(2)
-    in_fours = slots.size - slots.size % 4
-    for f in range(0, in_fours, 4):
-        bins0, bins1 = column_of(shard, columns[f]), column_of(shard, columns[f + 1])
-        bins2, bins3 = column_of(shard, columns[f + 2]), column_of(shard, columns[f + 3])
-        sums0, sums1, sums2, sums3 = sums[slots[f] :], sums[slots[f + 1] :], sums[slots[f + 2] :], sums[slots[f + 3] :]
-        for row in range(bins0.size):
-            gradient, hessian = grad_hess[two * unsigned(row)], grad_hess[two * unsigned(row) + one]
-            add_pair(sums0, two * unsigned(bins0[row]), gradient, hessian)
-            add_pair(sums1, two * unsigned(bins1[row]), gradient, hessian)
-            add_pair(sums2, two * unsigned(bins2[row]), gradient, hessian)
-            add_pair(sums3, two * unsigned(bins3[row]), gradient, hessian)
-    for f in range(in_fours, slots.size):
-        bins0 = column_of(shard, columns[f])
-        sums0 = sums[slots[f] :]
-        for row in range(bins0.size):
-            add_pair(
-                sums0, two * unsigned(bins0[row]), grad_hess[two * unsigned(row)], grad_hess[two * unsigned(row) + one]
-            )
-
-
-@inlined
-def _add_some_rows(shard: Any, columns: Array, slots: Array, grad_hess: Array, rows: Array, sums: Array) -> None:
-    """Add scattered rows from the row-major bins.
-
-    Two go at a time, so that they share the work of finding each feature.
+    A block of rows is copied side by side, and then added four features at a time. Meanwhile the next block is
+    prefetched, a few rows at a time so that the additions never wait for it.
     """
     one, two = unsigned(1), unsigned(2)
     width = unsigned(shard["n_dense"])
-    last = rows.size - 1
-    cells = array_at(shard["row_major"], shard["n_rows"] * shard["n_dense"], np.uint8)
-    first_column, last_column = columns[0], columns[columns.size - 1]
-    for position in range(0, rows.size, 2):
-        for offset in range(2):
-            ahead = unsigned(rows[unsigned(min(position + _LOOK_AHEAD + offset, last))])
-            prefetch(cells, ahead * width + first_column)
-            prefetch(cells, ahead * width + last_column)
-            prefetch(grad_hess, ahead * two)
-        a, b = unsigned(rows[unsigned(position)]), unsigned(rows[unsigned(min(position + 1, last))])
-        gradient_a, hessian_a = grad_hess[a * two], grad_hess[a * two + one]
-        gradient_b, hessian_b = grad_hess[b * two], grad_hess[b * two + one]
-        if position == last:  # an odd row out
-            gradient_b, hessian_b = 0, 0
+    cells = array_at(shard["row_major"] + columns[0], shard["n_rows"] * shard["n_dense"] + ROW_PADDING, np.uint8)
+    pairs, copied = (
+        block[: 2 * _BLOCK_ROWS],
+        array_at(signed(block[2 * _BLOCK_ROWS :].ctypes.data), _BLOCK_ROWS * ROW_PADDING, np.uint8),
+    )
+    span = unsigned(columns[columns.size - 1] - columns[0])
+    fetched_at_once = -(-_STRETCH_ROWS // -(-slots.size // 4))
+    for start in range(0, rows.size, _BLOCK_ROWS):
+        size = min(_BLOCK_ROWS, rows.size - start)
+        for at in range(size):
+            row = unsigned(rows[unsigned(start + at)])
+            pairs[two * unsigned(at)], pairs[two * unsigned(at) + one] = (
+                grad_hess[two * row],
+                grad_hess[two * row + one],
+            )
+            copy_bytes(copied, at * ROW_PADDING, cells, row * width, ROW_PADDING)
+        ahead, ahead_stop = start + size, min(start + 2 * _BLOCK_ROWS, rows.size)
+        for first in range(0, slots.size, 4):
+            own_columns, own_slots = columns[first:], slots[first:]
+            for at in range(0, size, _STRETCH_ROWS):
+                for _ in range(min(fetched_at_once, ahead_stop - ahead)):
+                    row = unsigned(rows[unsigned(ahead)])
+                    prefetch(cells, row * width)
+                    prefetch(cells, row * width + span)
+                    prefetch(grad_hess, two * row)
+                    ahead += 1
+                stop = min(at + _STRETCH_ROWS, size)
+                _add_up_to_four(copied, ROW_PADDING, own_columns, 1, columns[0], pairs, at, stop, own_slots, sums)
+
+
+@inlined
+def _add_up_to_four(
+    cells: Array,
+    row_stride: int,
+    columns: Array,
+    column_stride: int,
+    first_column: int,
+    pairs: Array,
+    start: int,
+    stop: int,
+    slots: Array,
+    sums: Array,
+) -> None:
+    """Add rows `start` up to `stop` to the first four features, whose bins fit the first-level cache together.
+
+    A row's bin in a column is `cells[row * row_stride + (column - first_column) * column_stride]`.
+    """
+    one, two = unsigned(1), unsigned(2)
+    if slots.size < 4:
         for feature in range(slots.size):
-            slot, column = unsigned(slots[feature]), columns[feature]
-            slot_a = slot + two * unsigned(cells[a * width + column])
-            slot_b = slot + two * unsigned(cells[b * width + column])
-            add_pair(sums, slot_a, gradient_a, hessian_a)
-            add_pair(sums, slot_b, gradient_b, hessian_b)
+            bins, own = (
+                cells[unsigned((columns[feature] - first_column) * column_stride) :],
+                sums[unsigned(slots[feature]) :],
+            )
+            for row in range(unsigned(start), unsigned(stop)):
+                add_pair(
+                    own, two * unsigned(bins[row * unsigned(row_stride)]), pairs[two * row], pairs[two * row + one]
+                )
+        return
+    place0, place1 = (
+        unsigned((columns[0] - first_column) * column_stride),
+        unsigned((columns[1] - first_column) * column_stride),
+    )
+    place2, place3 = (
+        unsigned((columns[2] - first_column) * column_stride),
+        unsigned((columns[3] - first_column) * column_stride),
+    )
+    slot0, slot1, slot2, slot3 = unsigned(slots[0]), unsigned(slots[1]), unsigned(slots[2]), unsigned(slots[3])
+    for row in range(unsigned(start), unsigned(stop)):
+        at, gradient, hessian = row * unsigned(row_stride), pairs[two * row], pairs[two * row + one]
+        bin0, bin1, bin2, bin3 = cells[at + place0], cells[at + place1], cells[at + place2], cells[at + place3]
+        add_pair(sums, slot0 + two * unsigned(bin0), gradient, hessian)
+        add_pair(sums, slot1 + two * unsigned(bin1), gradient, hessian)
+        add_pair(sums, slot2 + two * unsigned(bin2), gradient, hessian)
+        add_pair(sums, slot3 + two * unsigned(bin3), gradient, hessian)
 
 
 @inlined

@@ -34,7 +34,7 @@ class HistogramBuilder:
             features = layout.every_feature.repeat(tree_batch.trees, axis=0)
         binned, _, gradients = shards[0]
         has_plain_pairs = n_stats == 2 and not len(gradients.sample_counts)
-        has_row_major = all(shard.binned.row_major.size == shard.binned.columns.size for shard in shards)
+        has_row_major = all(shard.binned.row_major.size for shard in shards)
         self._source = HistogramSource(
             shards=table_of(shards),
             layout=layout,

@@ -12,7 +12,7 @@ from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample
 from shardfit.learners.parameters import Link
 from shardfit.learners.plan import Plan, ShardRange
-from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table
+from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table, copy_to_row_major
 from shardfit.learners.trees.kernels.partition import GrowingRows
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.sampling import draw_rows
@@ -139,5 +139,5 @@ class TreeShard(ABC):
         else:
             binned = bin_table(rows, kept, self._n_rows, features, self.binning)
         has_copy = self._keeps_row_major and self.role == "train"
-        row_major = binned.columns.T.flatten() if has_copy else binned.row_major
+        row_major = copy_to_row_major(binned.columns) if has_copy else binned.row_major
         return BinnedRows(*self._keep([binned.columns, binned.starts, binned.entries, row_major]))
