@@ -44,14 +44,19 @@ def lean_kernel(function: Function) -> Function:
 def inner_kernel(function: Function) -> Function:
     """Let kernels call a function, which is compiled and cached as part of each. Python calls the plain function.
 
-    It may allocate arrays unless a lean kernel calls it.
+    Like a lean kernel it counts no references, so it may neither allocate nor return an array.
     """
-    return _link_into_callers(function, inline=False)
+    return _link_into_callers(function, lambda: False, inline=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """As `inner_kernel`, for a function that allocates or returns arrays. A lean kernel cannot call it."""
+    return _link_into_callers(function, lambda: True, inline=False)
 
 
 def inlined(function: Function) -> Function:
-    """As `inner_kernel`, but its code replaces each call, which lets the loop around it vectorise."""
-    return _link_into_callers(function, inline=True)
+    """Compile a helper into each kernel that calls it, which lets the loop around it vectorise."""
+    return _link_into_callers(function, caller_counts_references, inline=True)
 
 
 def inlined_view(function: Function) -> Function:
@@ -59,12 +64,16 @@ def inlined_view(function: Function) -> Function:
     return cast(Function, njit(inline="always", error_model="numpy")(function))
 
 
-def _link_into_callers(function: Function, inline: bool) -> Function:
+def _link_into_callers(function: Function, counts_references: Callable[[], bool], inline: bool) -> Function:
     def result_type(*arguments: Any) -> Any:
-        return compile_for_linking(function, arguments, caller_counts_references(), inline).signature.return_type
+        compiled = compile_for_linking(function, arguments, counts_references(), inline)
+        returned = compiled.signature.return_type
+        has_arrays = compiled.target_context.data_model_manager[returned].contains_nrt_meminfo()
+        assert counts_references() == caller_counts_references() or not has_arrays, "its arrays would be miscounted"
+        return returned
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        compiled = compile_for_linking(function, signature.args, caller_counts_references(), inline)
+        compiled = compile_for_linking(function, signature.args, counts_references(), inline)
         link(context, compiled)
         return context.call_internal(builder, compiled.fndesc, signature, arguments)
 

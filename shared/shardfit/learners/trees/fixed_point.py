@@ -21,6 +21,11 @@ _SIZE_BITS = 11 + _MANTISSA_BITS
 _SIZES = 1 << _SIZE_BITS
 _DROPPED_BITS = 52 - _MANTISSA_BITS
 
+_LANES = 4  # of counters, since rows in a run often have one size, and would each wait for the one before
+
+# Adding these rounds to a multiple of 2^31 or of 1, which lands in the mantissa's low bits.
+_HIGH_ROUNDER, _LOW_ROUNDER = 1.5 * 2.0**83, 1.5 * 2.0**52
+
 _SLACK_BITS = 3  # scales move in steps of this many bits, so that the previous trees' nearly always serves
 
 
@@ -56,7 +61,7 @@ def count_sizes(grad_hess: Array) -> GradientSizes:
     """Count float64[trees, rows, 2] of gradients and hessians by their size."""
     trees, n_rows, _ = grad_hess.shape
     found = np.empty((2, 2 * trees * min(n_rows, _SIZES)), np.int64)
-    n_found = _count_sizes(grad_hess.reshape(trees, -1), np.zeros(2 * _SIZES, np.int32), found)
+    n_found = _count_sizes(grad_hess.reshape(trees, -1), np.zeros(2 * _SIZES * _LANES, np.int32), found)
     return GradientSizes.of_arrays(*found[:, :n_found].copy())
 
 
@@ -77,13 +82,21 @@ def round_in_place(grad_hess: Array, scales: Scales) -> Array:
 
 @inlined
 def round_gradient(scaled: float) -> int:
-    return int(np.int64(np.rint(min(max(scaled, -(2.0**62)), 2.0**62))))
+    return _nearest_integer(min(max(scaled, -(2.0**62)), 2.0**62))
 
 
 @inlined
 def round_hessian(scaled: float) -> int:
     """Round to at least 1, so that a bin is empty exactly when its hessian is 0, and no leaf divides by 0."""
-    return int(np.int64(np.rint(min(max(scaled, 1.0), 2.0**62))))
+    return _nearest_integer(min(max(scaled, 1.0), 2.0**62))
+
+
+@inlined
+def _nearest_integer(number: float) -> int:
+    """Round a number within ±2^62 in two halves, since most CPUs have no vector instruction that converts to int64."""
+    high = number + _HIGH_ROUNDER
+    low = (number - (high - _HIGH_ROUNDER)) + _LOW_ROUNDER
+    return ((bits_of(high) - bits_of(_HIGH_ROUNDER)) << 31) + (bits_of(low) - bits_of(_LOW_ROUNDER))
 
 
 @lean_kernel
@@ -93,12 +106,18 @@ def _count_sizes(grad_hess: Array, counts: Array, found: Array) -> int:
     for tree in range(len(grad_hess)):
         pairs = grad_hess[tree]
         for row in range(pairs.size // 2):
-            counts[unsigned((bits_of(pairs[unsigned(2 * row)]) >> _DROPPED_BITS) & (_SIZES - 1))] += 1
-            counts[unsigned((bits_of(pairs[unsigned(2 * row + 1)]) >> _DROPPED_BITS) & (_SIZES - 1) | _SIZES)] += 1
-        for code in range(counts.size):
-            if counts[code]:
-                found[0, n_found], found[1, n_found] = tree * counts.size + code, counts[code]
-                counts[code] = 0
+            gradient = (bits_of(pairs[unsigned(2 * row)]) >> _DROPPED_BITS) & (_SIZES - 1)
+            hessian = (bits_of(pairs[unsigned(2 * row + 1)]) >> _DROPPED_BITS) & (_SIZES - 1)
+            lane = row & (_LANES - 1)
+            counts[unsigned(gradient * _LANES + lane)] += 1
+            counts[unsigned((_SIZES + hessian) * _LANES + lane)] += 1
+        for code in range(2 * _SIZES):
+            count = 0
+            for lane in range(_LANES):
+                count += counts[unsigned(code * _LANES + lane)]
+                counts[unsigned(code * _LANES + lane)] = 0
+            if count:
+                found[0, n_found], found[1, n_found] = tree * 2 * _SIZES + code, count
                 n_found += 1
     return n_found
 
@@ -107,5 +126,9 @@ def _count_sizes(grad_hess: Array, counts: Array, found: Array) -> int:
 def _round_to_integers(grad_hess: Array, gradient_scale: float, hessian_scale: float) -> None:
     """Replace each float with its scaled integer. `grad_hess` is an int64 view of the floats."""
     for row in range(grad_hess.size // 2):
-        grad_hess[unsigned(2 * row)] = round_gradient(float_of(grad_hess[unsigned(2 * row)]) * gradient_scale)
-        grad_hess[unsigned(2 * row + 1)] = round_hessian(float_of(grad_hess[unsigned(2 * row + 1)]) * hessian_scale)
+        gradient = float_of(grad_hess[unsigned(2 * row)]) * gradient_scale
+        hessian = float_of(grad_hess[unsigned(2 * row + 1)]) * hessian_scale
+        grad_hess[unsigned(2 * row)], grad_hess[unsigned(2 * row + 1)] = (
+            round_gradient(gradient),
+            round_hessian(hessian),
+        )

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
-from shardfit.compute.jit import inner_kernel, kernel, read_only, signed
+from shardfit.compute.jit import allocating_kernel, kernel, read_only, signed
 from shardfit.compute.numerics import derive_seed, hash_to_unit, mix, mix_one, unit_of
 from shardfit.learners.trees.steps import TreeBatch
 
@@ -56,7 +56,7 @@ def _invert_cdf(uniforms: Array, sample_count_cdf: Array) -> Array:
     return sample_counts
 
 
-@inner_kernel
+@allocating_kernel
 def allow_features(nodes: Array, node_ids: Array, n_features: int, shares: tuple[float, float, float]) -> Array:
     """Return the features that these nodes may split on: int32[nodes, features of each], or no rows for all.
 
@@ -88,7 +88,7 @@ def allow_features(nodes: Array, node_ids: Array, n_features: int, shares: tuple
     return allowed
 
 
-@inner_kernel
+@allocating_kernel
 def _partial_shuffle(keys: Array, earlier: Array, n_features: int, count: int) -> Array:
     """Run the first steps of a Fisher-Yates shuffle for each key, and return the last `count` features drawn."""
     drawn = np.empty((keys.size, count), np.int32)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inlined, inner_kernel, kernel, read_only, signed
+from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, kernel, read_only, signed
 from shardfit.learners.trees.aggregator.node_queue import QueuedNodes
 from shardfit.learners.trees.aggregator.nodes import add_children, bound_children, choose_best_first, copy_split
 from shardfit.learners.trees.kernels.histograms import Histograms, count_entries, subtract_histograms
@@ -60,7 +60,7 @@ def most_nodes_after(trees: GrowingTrees, request: QueuedNodes) -> int:
     return int(trees.n_nodes + 2 * (request.nodes.size + request.siblings.size))
 
 
-@inner_kernel
+@allocating_kernel
 def grow_round(
     team: Array,
     trees: GrowingTrees,
@@ -135,7 +135,7 @@ def grow_rounds(
             return trees, request
 
 
-@inner_kernel
+@allocating_kernel
 def describe_candidates(trees: GrowingTrees, node_ids: Array, params: GrowerParams) -> SplitCandidates:
     """Return what the search for these nodes' splits needs, apart from their histograms."""
     totals, bounds = np.empty((node_ids.size, params.n_stats), np.int64), np.empty((node_ids.size, 2), np.float64)
@@ -151,7 +151,7 @@ def describe_candidates(trees: GrowingTrees, node_ids: Array, params: GrowerPara
     return SplitCandidates(totals, bounds, allowed, params.monotone, tie_break_feature)
 
 
-@inner_kernel
+@allocating_kernel
 def list_splits(trees: GrowingTrees, parents: Array) -> SplitArrays:
     """Return the splits of these nodes, which are int32."""
     features, cuts = np.empty(parents.size, np.int32), np.empty(parents.size, np.int32)
@@ -182,7 +182,7 @@ def _copy(source: Array, out: Array) -> None:
         out[at] = source[at]
 
 
-@inner_kernel
+@allocating_kernel
 def _record_splits(trees: GrowingTrees, node_ids: Array, found: BestSplits) -> GrowingTrees:
     """Copy each node's best split to the trees, whether or not it is then made."""
     n_categories, categories = trees.n_categories, trees.categories
@@ -200,7 +200,7 @@ def _record_splits(trees: GrowingTrees, node_ids: Array, found: BestSplits) -> G
     return GrowingTrees(trees.n_trees, trees.n_nodes, trees.nodes, trees.sums, n_categories, categories)
 
 
-@inner_kernel
+@allocating_kernel
 def _choose_splits(trees: GrowingTrees, node_ids: Array, params: GrowerParams) -> Array:
     """Return the positions in `node_ids` of the nodes to split in this round."""
     n_ranked = trees.n_trees if params.max_leaves else 0
@@ -216,7 +216,7 @@ def _choose_splits(trees: GrowingTrees, node_ids: Array, params: GrowerParams) -
     return chosen[:n_chosen]
 
 
-@inner_kernel
+@allocating_kernel
 def _find_splittable(
     trees: GrowingTrees, n_children: int, min_weight: float, hessian_unit: float, params: GrowerParams
 ) -> Array:
@@ -233,7 +233,7 @@ def _find_splittable(
     return splittable
 
 
-@inner_kernel
+@allocating_kernel
 def _request_lighter_children(
     trees: GrowingTrees, chosen: Array, splittable: Array, built: Histograms, subtracted: Histograms
 ) -> QueuedNodes:
@@ -260,7 +260,7 @@ def _request_lighter_children(
     return QueuedNodes(nodes[:count], count_entries(parents, more_parents), siblings[:count], parents, more_parents)
 
 
-@inner_kernel
+@allocating_kernel
 def _request_each_child(
     trees: GrowingTrees, node_ids: Array, chosen: Array, splittable: Array, built: NodeHistograms, params: GrowerParams
 ) -> QueuedNodes:

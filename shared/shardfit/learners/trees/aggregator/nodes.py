@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inlined, inner_kernel, lean_kernel
+from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, lean_kernel
 from shardfit.compute.numerics import mix_one
 from shardfit.learners.trees.kernels.splitting import SplitParams, leaf_value, newton_leaf
 from shardfit.learners.trees.model.ensemble import LEAF
@@ -94,7 +94,7 @@ def refit_nodes(nodes: Array, sums: Array, params: SplitParams) -> None:
             node["left"] = LEAF
 
 
-@inner_kernel
+@allocating_kernel
 def choose_best_first(nodes: Array, trees: int, max_leaves: int, depthwise: bool) -> Array:
     """Return uint8[nodes]: 1 for the nodes that are split if each tree grows best first, up to `max_leaves`.
 

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import add_pair, array_at, copy_bytes, inlined, inner_kernel, prefetch, signed, unsigned
+from shardfit.compute.jit import (
+    add_pair,
+    allocating_kernel,
+    array_at,
+    copy_bytes,
+    inlined,
+    inner_kernel,
+    prefetch,
+    signed,
+    unsigned,
+)
 from shardfit.compute.team import for_each, team_size
 from shardfit.learners.trees.binning.bin_rows import ROW_PADDING
 from shardfit.learners.trees.kernels.histograms import Histograms
@@ -17,12 +27,18 @@ from shardfit.learners.trees.kernels.shard_pointers import entries_of, grad_hess
 from shardfit.learners.trees.steps import NARROW_BINS, Layout
 
 _BLOCK_ROWS = 1024
-_STRETCH_ROWS = 16  # between prefetches
+_PREFETCHED_ROWS = 4  # at a time
+_FEW_FEATURES = 1 / 3  # of a row: fewer take less memory traffic to read by column
 _TILE = 64  # features whose bins stay in the second-level cache
 _GROUP_BYTES = 2 << 20  # of the histograms that a thread builds side by side
 
 # A cache line lies between features, so that the same common bin of each does not compete for one set of the cache.
 _TILE_STRIDE = 2 * NARROW_BINS + 8
+
+# A thread's int64 scratch space holds a block's gradients and hessians, then its bins, then spare sums.
+_CELLS_START = 2 * _BLOCK_ROWS
+_SPARE_START = _CELLS_START + _BLOCK_ROWS * ROW_PADDING // 8
+_SCRATCH_WORDS = _SPARE_START + 4 * _TILE_STRIDE
 
 
 class DenseColumns(NamedTuple):
@@ -42,7 +58,7 @@ class DenseColumns(NamedTuple):
         return cls(offsets, dense, layout.column[dense].astype(np.int64), 2 * layout.offsets[dense])
 
 
-@inner_kernel
+@allocating_kernel
 def build_dense_histograms(
     team: Array, shards: Array, layout: Layout, dense: DenseColumns, nodes: Array, trees: Array, out: Histograms
 ) -> None:
@@ -53,13 +69,13 @@ def build_dense_histograms(
     """
     threads, n_slots = team_size(team), 2 * layout.feature_of_bin.size
     group = _GROUP_BYTES // (8 * n_slots)
-    blocks = np.empty((threads, _BLOCK_ROWS * (2 + ROW_PADDING // 8)), np.int64)
+    scratch = np.empty((threads, _SCRATCH_WORDS), np.int64)
     if group < 2 and nodes.size >= 2 * threads - 1 and shards[0]["n_dense"] == layout.column.size > _TILE:
         tiles, slots = np.zeros((threads, _TILE * _TILE_STRIDE), np.int64), np.empty(_TILE, np.int64)
         for place in range(_TILE):
             slots[place] = place * _TILE_STRIDE
         for_each(
-            team, nodes.size, _sum_by_tile, (shards, layout.offsets, dense, nodes, trees, slots, blocks, tiles, out)
+            team, nodes.size, _sum_by_tile, (shards, layout.offsets, dense, nodes, trees, slots, scratch, tiles, out)
         )
         return
     group = min(max(group, 1), nodes.size)
@@ -67,7 +83,7 @@ def build_dense_histograms(
     for first in range(0, nodes.size, group):
         stop = min(first + group, nodes.size)
         is_used = np.zeros((stop - first, threads), np.uint8)
-        arguments = shards, dense, nodes[first:stop], trees[first:stop], blocks, sums, is_used
+        arguments = shards, dense, nodes[first:stop], trees[first:stop], scratch, sums, is_used
         for_each(team, len(shards) * (stop - first), _sum_by_shard, arguments)
         for_each(team, stop - first, _join_threads, (sums, is_used, first, threads == 1, out))
 
@@ -81,7 +97,7 @@ def _sum_by_shard(
     dense: DenseColumns,
     nodes: Array,
     trees: Array,
-    blocks: Array,
+    scratch: Array,
     sums: Array,
     is_used: Array,
 ) -> None:
@@ -99,7 +115,7 @@ def _sum_by_shard(
         _add_entries(shard, nodes[at], trees[at], own)
         first, end = dense.offsets[trees[at]], dense.offsets[trees[at] + 1]
         _add_features(
-            shard, nodes[at], trees[at], dense.columns[first:end], dense.slots[first:end], blocks[thread], own
+            shard, nodes[at], trees[at], dense.columns[first:end], dense.slots[first:end], scratch[thread], own
         )
 
 
@@ -137,7 +153,7 @@ def _sum_by_tile(
     nodes: Array,
     trees: Array,
     slots: Array,
-    blocks: Array,
+    scratch: Array,
     tiles: Array,
     out: Histograms,
 ) -> None:
@@ -150,7 +166,9 @@ def _sum_by_tile(
         for first in range(dense.offsets[trees[at]], end, _TILE):
             columns = dense.columns[first : min(first + _TILE, end)]
             for index in range(len(shards)):
-                _add_features(shards[index], nodes[at], trees[at], columns, slots[: columns.size], blocks[thread], sums)
+                _add_features(
+                    shards[index], nodes[at], trees[at], columns, slots[: columns.size], scratch[thread], sums
+                )
             for place in range(columns.size):
                 feature, slot = dense.features[first + place], slots[place]
                 n_bins = offsets[feature + 1] - offsets[feature]
@@ -159,110 +177,123 @@ def _sum_by_tile(
 
 
 @inner_kernel
-def _add_features(shard: Any, node: int, tree: int, columns: Array, slots: Array, block: Array, sums: Array) -> None:
-    """Add a node's rows in one shard to the bins of some dense features. `block` is int64 scratch space."""
+def _add_features(shard: Any, node: int, tree: int, columns: Array, slots: Array, scratch: Array, sums: Array) -> None:
+    """Add a node's rows in one shard to the bins of some dense features."""
     rows = rows_of(shard, node)
     grad_hess = grad_hess_of(shard, tree)
-    if rows.size == shard["n_rows"] and shard["row_stride"] == 1:
-        cells = array_at(shard["columns"], shard["n_dense"] * rows.size, np.uint8)
+    has_columns = shard["row_stride"] == 1
+    if has_columns and rows.size == shard["n_rows"]:
         for first in range(0, slots.size, 4):
-            _add_up_to_four(cells, 1, columns[first:], rows.size, 0, grad_hess, 0, rows.size, slots[first:], sums)
-        return
-    first = 0
-    while first < columns.size:
-        stop = first + 1
-        while stop < columns.size and columns[stop] < columns[first] + ROW_PADDING:
-            stop += 1
-        _add_scattered_rows(shard, rows, grad_hess, columns[first:stop], slots[first:stop], block, sums)
-        first = stop
+            four = _four_features(shard["columns"], rows.size, columns[first:], slots[first:], scratch, sums)
+            _add_to_four(four, rows, 1, grad_hess, 0, rows.size)
+    elif has_columns and columns.size <= _FEW_FEATURES * shard["n_dense"]:
+        _add_by_column(shard, rows, grad_hess, columns, slots, scratch, sums)
+    else:
+        first = 0
+        while first < columns.size:
+            stop = first + 1
+            while stop < columns.size and columns[stop] < columns[first] + ROW_PADDING:
+                stop += 1
+            _add_by_row(shard, rows, grad_hess, columns[first:stop], slots[first:stop], scratch, sums)
+            first = stop
 
 
 @inner_kernel
-def _add_scattered_rows(
-    shard: Any, rows: Array, grad_hess: Array, columns: Array, slots: Array, block: Array, sums: Array
+def _add_by_column(
+    shard: Any, rows: Array, grad_hess: Array, columns: Array, slots: Array, scratch: Array, sums: Array
 ) -> None:
-    """Add rows from the row-major bins to features whose columns lie within `ROW_PADDING` of the first.
+    """Add scattered rows from the column-major bins, after copying a block of their gradients side by side."""
+    for start in range(0, rows.size, _BLOCK_ROWS):
+        block = rows[start : start + _BLOCK_ROWS]
+        for at in range(unsigned(block.size)):
+            _copy_pair(grad_hess, unsigned(block[at]), scratch, at)
+        for first in range(0, slots.size, 4):
+            four = _four_features(shard["columns"], shard["n_rows"], columns[first:], slots[first:], scratch, sums)
+            _add_to_four(four, block, 0, scratch, 0, block.size)
+
+
+@inner_kernel
+def _add_by_row(
+    shard: Any, rows: Array, grad_hess: Array, columns: Array, slots: Array, scratch: Array, sums: Array
+) -> None:
+    """Add scattered rows from the row-major bins to features whose columns lie within `ROW_PADDING` of the first.
 
     A block of rows is copied side by side, and then added four features at a time. Meanwhile the next block is
     prefetched, a few rows at a time so that the additions never wait for it.
     """
-    one, two = unsigned(1), unsigned(2)
-    width = unsigned(shard["n_dense"])
+    width, span = unsigned(shard["n_dense"]), unsigned(columns[columns.size - 1] - columns[0])
     cells = array_at(shard["row_major"] + columns[0], shard["n_rows"] * shard["n_dense"] + ROW_PADDING, np.uint8)
-    pairs, copied = (
-        block[: 2 * _BLOCK_ROWS],
-        array_at(signed(block[2 * _BLOCK_ROWS :].ctypes.data), _BLOCK_ROWS * ROW_PADDING, np.uint8),
-    )
-    span = unsigned(columns[columns.size - 1] - columns[0])
-    fetched_at_once = -(-_STRETCH_ROWS // -(-slots.size // 4))
+    copy_address = signed(scratch[_CELLS_START:].ctypes.data)
+    copy = array_at(copy_address, _BLOCK_ROWS * ROW_PADDING, np.uint8)
+    stretch = _PREFETCHED_ROWS * ((slots.size + 3) // 4)
     for start in range(0, rows.size, _BLOCK_ROWS):
         size = min(_BLOCK_ROWS, rows.size - start)
-        for at in range(size):
-            row = unsigned(rows[unsigned(start + at)])
-            pairs[two * unsigned(at)], pairs[two * unsigned(at) + one] = (
-                grad_hess[two * row],
-                grad_hess[two * row + one],
-            )
-            copy_bytes(copied, at * ROW_PADDING, cells, row * width, ROW_PADDING)
-        ahead, ahead_stop = start + size, min(start + 2 * _BLOCK_ROWS, rows.size)
+        for at in range(unsigned(size)):
+            row = unsigned(rows[unsigned(start) + at])
+            _copy_pair(grad_hess, row, scratch, at)
+            copy_bytes(copy, at * unsigned(ROW_PADDING), cells, row * width, ROW_PADDING)
+        ahead = start + size
         for first in range(0, slots.size, 4):
-            own_columns, own_slots = columns[first:], slots[first:]
-            for at in range(0, size, _STRETCH_ROWS):
-                for _ in range(min(fetched_at_once, ahead_stop - ahead)):
-                    row = unsigned(rows[unsigned(ahead)])
-                    prefetch(cells, row * width)
-                    prefetch(cells, row * width + span)
-                    prefetch(grad_hess, two * row)
-                    ahead += 1
-                stop = min(at + _STRETCH_ROWS, size)
-                _add_up_to_four(copied, ROW_PADDING, own_columns, 1, columns[0], pairs, at, stop, own_slots, sums)
+            four = _four_features(copy_address - columns[0], 1, columns[first:], slots[first:], scratch, sums)
+            for at in range(0, size, stretch):
+                if ahead + _PREFETCHED_ROWS <= rows.size:
+                    for later in range(_PREFETCHED_ROWS):
+                        row = unsigned(rows[unsigned(ahead + later)])
+                        prefetch(cells, row * width)
+                        prefetch(cells, row * width + span)
+                        prefetch(grad_hess, unsigned(2) * row)
+                    ahead += _PREFETCHED_ROWS
+                _add_to_four(four, rows, ROW_PADDING, scratch, at, min(at + stretch, size))
 
 
 @inlined
-def _add_up_to_four(
-    cells: Array,
-    row_stride: int,
-    columns: Array,
-    column_stride: int,
-    first_column: int,
-    pairs: Array,
-    start: int,
-    stop: int,
-    slots: Array,
-    sums: Array,
-) -> None:
-    """Add rows `start` up to `stop` to the first four features, whose bins fit the first-level cache together.
+def _copy_pair(pairs: Array, row: int, out: Array, at: int) -> None:
+    one, two = unsigned(1), unsigned(2)
+    out[two * at], out[two * at + one] = pairs[two * row], pairs[two * row + one]
 
-    A row's bin in a column is `cells[row * row_stride + (column - first_column) * column_stride]`.
+
+@inner_kernel
+def _four_features(
+    cells: int, column_stride: int, columns: Array, slots: Array, scratch: Array, sums: Array
+) -> tuple[tuple[int, int], ...]:
+    """Return the addresses of the first four features' bins, and of their sums."""
+    return (
+        _locate_feature(0, cells, column_stride, columns, slots, scratch, sums),
+        _locate_feature(1, cells, column_stride, columns, slots, scratch, sums),
+        _locate_feature(2, cells, column_stride, columns, slots, scratch, sums),
+        _locate_feature(3, cells, column_stride, columns, slots, scratch, sums),
+    )
+
+
+@inlined
+def _locate_feature(
+    at: int, cells: int, column_stride: int, columns: Array, slots: Array, scratch: Array, sums: Array
+) -> tuple[int, int]:
+    """Past the last feature, give the first's bins and spare sums, since four at a time is quicker than fewer."""
+    if at < slots.size:
+        return cells + columns[at] * column_stride, signed(sums.ctypes.data) + 8 * slots[at]
+    return cells + columns[0] * column_stride, signed(scratch.ctypes.data) + 8 * (_SPARE_START + at * _TILE_STRIDE)
+
+
+@inlined
+def _add_to_four(four: Any, rows: Array, row_stride: int, pairs: Array, start: int, stop: int) -> None:
+    """Add `pairs` from `start` up to `stop` to four features, whose sums fit the first-level cache together.
+
+    Pair k's bins are at `k * row_stride`, or if that stride is 0, at `rows[k]`.
     """
     one, two = unsigned(1), unsigned(2)
-    if slots.size < 4:
-        for feature in range(slots.size):
-            bins, own = (
-                cells[unsigned((columns[feature] - first_column) * column_stride) :],
-                sums[unsigned(slots[feature]) :],
-            )
-            for row in range(unsigned(start), unsigned(stop)):
-                add_pair(
-                    own, two * unsigned(bins[row * unsigned(row_stride)]), pairs[two * row], pairs[two * row + one]
-                )
-        return
-    place0, place1 = (
-        unsigned((columns[0] - first_column) * column_stride),
-        unsigned((columns[1] - first_column) * column_stride),
-    )
-    place2, place3 = (
-        unsigned((columns[2] - first_column) * column_stride),
-        unsigned((columns[3] - first_column) * column_stride),
-    )
-    slot0, slot1, slot2, slot3 = unsigned(slots[0]), unsigned(slots[1]), unsigned(slots[2]), unsigned(slots[3])
+    size = (stop - 1) * row_stride + 1 if row_stride else signed(rows[stop - 1]) + 1
+    bins0, sums0 = array_at(four[0][0], size, np.uint8), array_at(four[0][1], 2 * NARROW_BINS, np.int64)
+    bins1, sums1 = array_at(four[1][0], size, np.uint8), array_at(four[1][1], 2 * NARROW_BINS, np.int64)
+    bins2, sums2 = array_at(four[2][0], size, np.uint8), array_at(four[2][1], 2 * NARROW_BINS, np.int64)
+    bins3, sums3 = array_at(four[3][0], size, np.uint8), array_at(four[3][1], 2 * NARROW_BINS, np.int64)
     for row in range(unsigned(start), unsigned(stop)):
-        at, gradient, hessian = row * unsigned(row_stride), pairs[two * row], pairs[two * row + one]
-        bin0, bin1, bin2, bin3 = cells[at + place0], cells[at + place1], cells[at + place2], cells[at + place3]
-        add_pair(sums, slot0 + two * unsigned(bin0), gradient, hessian)
-        add_pair(sums, slot1 + two * unsigned(bin1), gradient, hessian)
-        add_pair(sums, slot2 + two * unsigned(bin2), gradient, hessian)
-        add_pair(sums, slot3 + two * unsigned(bin3), gradient, hessian)
+        at = row * unsigned(row_stride) if row_stride else unsigned(rows[row])
+        gradient, hessian = pairs[two * row], pairs[two * row + one]
+        add_pair(sums0, two * unsigned(bins0[at]), gradient, hessian)
+        add_pair(sums1, two * unsigned(bins1[at]), gradient, hessian)
+        add_pair(sums2, two * unsigned(bins2[at]), gradient, hessian)
+        add_pair(sums3, two * unsigned(bins3[at]), gradient, hessian)
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import add_pair, inlined, inner_kernel, lowest_bit, unsigned
+from shardfit.compute.jit import add_pair, allocating_kernel, inlined, inner_kernel, lowest_bit, unsigned
 from shardfit.compute.team import for_each, team_size
 from shardfit.learners.trees.kernels.histograms import Histograms
 from shardfit.learners.trees.kernels.shard_pointers import (
@@ -31,7 +31,7 @@ class _Scratch(NamedTuple):
     gradients: Array  # int64[rows of a block, 3]: as `row_gradient` returns them
 
 
-@inner_kernel
+@allocating_kernel
 def build_sparse_histograms(
     team: Array,
     shards: Array,

@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
-from shardfit.compute.jit import inlined, inner_kernel, kernel, lean_kernel, read_only, signed, unsigned
+from shardfit.compute.jit import (
+    allocating_kernel,
+    inlined,
+    inner_kernel,
+    kernel,
+    lean_kernel,
+    read_only,
+    signed,
+    unsigned,
+)
 from shardfit.compute.team import for_each
 
 ENTRY_COST = 4  # nanoseconds, roughly, to pass over one entry
@@ -47,7 +56,7 @@ def spans_of(offsets: Array) -> Array:
     return spans
 
 
-@inner_kernel
+@allocating_kernel
 def blank_histograms(capacities: Array, n_stats: int) -> Histograms:
     """Allocate histograms with room for these numbers of entries, for kernels to fill.
 
@@ -61,7 +70,7 @@ def blank_histograms(capacities: Array, n_stats: int) -> Histograms:
     return Histograms(spans, np.empty(entries, np.int32), np.empty((entries, n_stats), np.int64))
 
 
-@inner_kernel
+@allocating_kernel
 def filled_histograms(histograms: Histograms) -> Histograms:
     """Return a read-only view without the unused entries at the end."""
     spans, bins, sums = histograms
@@ -75,7 +84,7 @@ def histogram_in(a: Histograms, b: Histograms, k: int) -> tuple[Histograms, int]
     return (a, k) if k < len(a.spans) else (b, k - len(a.spans))
 
 
-@inner_kernel
+@allocating_kernel
 def count_entries(a: Histograms, b: Histograms) -> Array:
     """Return int64: the number of entries in each histogram of `a`, and then of `b`."""
     sizes = np.empty(len(a.spans) + len(b.spans), np.int64)
@@ -97,7 +106,7 @@ def add_histograms(a: Histograms, b: Histograms) -> Histograms:
     return filled_histograms(out)
 
 
-@inner_kernel
+@allocating_kernel
 def subtract_histograms(team: Array, wholes: Histograms, more_wholes: Histograms, parts: Histograms) -> Histograms:
     """Subtract each of `parts` from its whole. The two sets of wholes, end to end, have one for each part, or none."""
     out = blank_histograms(count_entries(wholes, more_wholes), parts.sums.shape[1])
@@ -128,7 +137,7 @@ def _combine(a: Array, at_a: int, b: Array, at_b: int, factors: tuple[int, int],
 
 @inner_kernel
 def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
-    """Write the sums of `a` and `b` to `out`, merging their sorted bins and dropping those that cancel."""
+    """Write the sums of `a` and `b` to `out`, merging their sorted bins."""
     one = unsigned(1)
     filled = unsigned(out.spans[0, 0] if len(out.spans) else 0)
     for k in range(len(out.spans)):
@@ -138,8 +147,8 @@ def _merge(a: Histograms, b: Histograms, out: Histograms) -> None:
         while at_a < stop_a or at_b < stop_b:
             while at_a < stop_a and at_b < stop_b and a.bins[at_a] == b.bins[at_b]:
                 out.bins[filled] = a.bins[at_a]
-                filled += unsigned(_combine(a.sums, at_a, b.sums, at_b, (1, 1), out.sums, filled) != 0)
-                at_a, at_b = at_a + one, at_b + one
+                _combine(a.sums, at_a, b.sums, at_b, (1, 1), out.sums, filled)
+                at_a, at_b, filled = at_a + one, at_b + one, filled + one
             while at_a < stop_a and (at_b == stop_b or a.bins[at_a] < b.bins[at_b]):
                 out.bins[filled] = a.bins[at_a]
                 _combine(a.sums, at_a, a.sums, at_a, (1, 0), out.sums, filled)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inner_kernel
+from shardfit.compute.jit import allocating_kernel
 from shardfit.compute.team import for_each
 from shardfit.learners.trees.kernels.histogram_dense import DenseColumns, build_dense_histograms
 from shardfit.learners.trees.kernels.histogram_sparse import build_sparse_histograms
@@ -36,7 +36,7 @@ class NodeHistograms(NamedTuple):
     totals: Array  # int64[roots, n_stats]
 
 
-@inner_kernel
+@allocating_kernel
 def build_histograms(team: Array, source: HistogramSource, nodes: Array, trees: Array) -> NodeHistograms:
     """Return the histograms of `nodes`, which are in `trees`. Both are int32."""
     shards, layout = source.shards, source.layout
@@ -62,7 +62,7 @@ def build_histograms(team: Array, source: HistogramSource, nodes: Array, trees: 
     return NodeHistograms(rows, filled_histograms(out), _sum_roots(team, source, nodes))
 
 
-@inner_kernel
+@allocating_kernel
 def _sum_roots(team: Array, source: HistogramSource, nodes: Array) -> Array:
     """Return int64[roots, n_stats]: the sums over all rows of those nodes that are roots."""
     roots = np.empty(nodes.size, np.int64)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array, address_of, frozen, offsets_of, require, within
-from shardfit.compute.jit import inlined, inner_kernel, kernel, lean_kernel, signed, unsigned
+from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, kernel, lean_kernel, signed, unsigned
 from shardfit.compute.team import for_each, open_team, team_size
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
 from shardfit.learners.trees.kernels.histograms import spans_of
@@ -51,7 +51,8 @@ class Partition:
     @classmethod
     def of_all(cls, n_rows: int, trees: int) -> "Partition":
         """Start with every row in each tree's root."""
-        return cls.of([np.arange(n_rows, dtype=np.uint32)] * trees)
+        rows = np.arange(n_rows, dtype=np.uint32)
+        return cls(np.tile(rows, trees) if trees > 1 else rows, n_rows * np.arange(trees + 1))
 
     @property
     def n_splits(self) -> int:
@@ -104,7 +105,7 @@ def split_rows(shards: Sequence[GrowingRows], splits: Splits, layout: Layout, fi
         _split_shards(team, table_of(shards), layout, splits.arrays, first, first_child)
 
 
-@inner_kernel
+@allocating_kernel
 def split_shards(team: Array, shards: Array, layout: Layout, splits: SplitArrays, first: int, first_child: int) -> None:
     """Do the work of `split_rows` on a `pointer_table`, whose partitions have room for the children."""
     most_rows = 0

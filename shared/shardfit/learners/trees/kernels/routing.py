@@ -12,7 +12,6 @@ import numpy as np
 from shardfit.compute.arrays import Array, ranges, require
 from shardfit.compute.jit import add_pair, find_bytes, inlined, inner_kernel, lean_kernel, lowest_bit, signed, unsigned
 from shardfit.learners.trees.binning.bin_rows import BinnedRows
-from shardfit.learners.trees.fixed_point import round_gradient, round_hessian
 from shardfit.learners.trees.kernels.partition import GrowingRows, Partition, split_rows, table_of
 from shardfit.learners.trees.kernels.shard_pointers import column_of, sparse_bin
 from shardfit.learners.trees.steps import MAX_BINS, Layout, Nodes, Scales, SplitArrays, Splits
@@ -37,12 +36,17 @@ class RoutedRows(NamedTuple):
     def sum_gradients(self, grad_hess: Array, scales: Scales) -> Array:
         """Return int64[leaves, 2]: the fixed-point sums of `grad_hess`, which is float64[trees, rows, 2]."""
         sums = np.zeros((len(self.leaves.nodes), 2), np.int64)
-        _sum_pairs(self.slots, self.leaf_of_slot, grad_hess.reshape(len(grad_hess), -1), *scales.factors, sums.ravel())
+        _sum_pairs(self.slots, self.leaf_of_slot, grad_hess.reshape(len(grad_hess), -1), scales.factors, sums.ravel())
         return sums
 
 
-def route_rows(binned: BinnedRows, layout: Layout, trees: int, splits: Splits, leaves: Nodes) -> RoutedRows:
-    """Return each row's leaf. `splits` are all those of the trees, and any below a leaf are ignored."""
+def route_rows(
+    binned: BinnedRows, layout: Layout, trees: int, splits: Splits, leaves: Nodes, earlier: RoutedRows | None = None
+) -> RoutedRows:
+    """Return each row's leaf. `splits` are all those of the trees, and any below a leaf are ignored.
+
+    `earlier` is a result for the same trees, whose leaves are these or lie below them.
+    """
     splits.check(trees, layout)
     n_nodes, n_rows = trees + 2 * len(splits.nodes), binned.columns.shape[1]
     require(leaves.highest[0] < n_nodes and leaves.highest[1] < trees, "a leaf names no node or tree")
@@ -50,7 +54,10 @@ def route_rows(binned: BinnedRows, layout: Layout, trees: int, splits: Splits, l
     leaf_of_node[leaves.nodes] = np.arange(len(leaves.nodes))
     places = np.empty((n_nodes, 2), np.int64)
     leaf_of_slot = np.zeros((trees, _SLOTS), np.int64)
-    if not _assign_slots(splits.nodes, leaf_of_node, places, leaf_of_slot, np.ones(trees, np.int64)):
+    has_slots = _assign_slots(splits.nodes, leaf_of_node, places, leaf_of_slot, np.ones(trees, np.int64))
+    if earlier:
+        return RoutedRows(leaves, earlier.slots, leaf_of_node[earlier.leaves.nodes][earlier.leaf_of_slot])
+    if not has_slots:
         return _route_by_partition(GrowingRows(binned, Partition.of_all(n_rows, trees)), layout, splits, leaves)
     slots = np.zeros((trees, n_rows + 63), np.uint8)  # `find_bytes` reads whole words
     in_split = np.zeros(MAX_BINS if splits.split_categories.size else 0, np.uint8)
@@ -73,23 +80,25 @@ def _route_by_partition(rows: GrowingRows, layout: Layout, splits: Splits, leave
 def _assign_slots(parents: Array, leaf_of_node: Array, places: Array, leaf_of_slot: Array, n_slots: Array) -> bool:
     """Fill `places`, int64[nodes, 2], with each node's tree and slot, and `leaf_of_slot`. Return whether slots suffice.
 
-    A node below a leaf gets no slot. `n_slots` counts each tree's, from 1.
+    A node below a leaf gets no slot, and gets that leaf in `leaf_of_node`. `n_slots` counts each tree's slots, from 1.
     """
     trees = n_slots.size
+    has_slots = True
     for node in range(len(places)):
         tree, slot = node, 0
         if node >= trees:
             parent = parents[(node - trees) // 2]
-            tree, slot = places[parent, 0], places[parent, 1] if leaf_of_node[parent] < 0 else _NO_SLOT
-            if slot != _NO_SLOT and (node - trees) % 2:
+            tree, slot = places[parent, 0], places[parent, 1]
+            if leaf_of_node[parent] >= 0:
+                leaf_of_node[node], slot = leaf_of_node[parent], _NO_SLOT
+            elif (node - trees) % 2:
                 slot = n_slots[tree]
                 n_slots[tree] += 1
-        if slot >= _SLOTS:
-            return False
         places[node, 0], places[node, 1] = tree, slot
-        if slot != _NO_SLOT and leaf_of_node[node] >= 0:
+        has_slots &= slot < _SLOTS
+        if has_slots and slot != _NO_SLOT and leaf_of_node[node] >= 0:
             leaf_of_slot[tree, slot] = leaf_of_node[node]
-    return True
+    return has_slots
 
 
 @lean_kernel
@@ -166,12 +175,11 @@ def _add_values(slots: Array, values: Array, margins: Array) -> None:
 
 
 @lean_kernel
-def _sum_pairs(
-    slots: Array, leaf_of_slot: Array, grad_hess: Array, gradient_scale: float, hessian_scale: float, sums: Array
-) -> None:
+def _sum_pairs(slots: Array, leaf_of_slot: Array, grad_hess: Array, scales: tuple[float, float], sums: Array) -> None:
     for tree in range(len(grad_hess)):
         own_slots, leaves, pairs = slots[tree], leaf_of_slot[tree], grad_hess[tree]
         for row in range(pairs.size // 2):
-            gradient = round_gradient(pairs[unsigned(2 * row)] * gradient_scale)
-            hessian = round_hessian(pairs[unsigned(2 * row + 1)] * hessian_scale)
+            # The scales are known to fit by now, so nothing is clipped.
+            gradient = np.int64(np.rint(pairs[unsigned(2 * row)] * scales[0]))
+            hessian = np.int64(np.rint(max(pairs[unsigned(2 * row + 1)] * scales[1], 1.0)))
             add_pair(sums, unsigned(2 * leaves[own_slots[row]]), gradient, hessian)

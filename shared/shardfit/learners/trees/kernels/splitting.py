@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inlined, inner_kernel, kernel, signed, unsigned
+from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, kernel, signed, unsigned
 from shardfit.compute.team import for_each, team_size
 from shardfit.learners.trees.kernels.histograms import Histograms, histogram_in
 from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
@@ -126,7 +126,7 @@ class _Bar(NamedTuple):
     min_child_weight: float
 
 
-@inner_kernel
+@allocating_kernel
 def find_splits(
     team: Array, some: Histograms, more: Histograms, candidates: SplitCandidates, layout: Layout, params: SplitParams
 ) -> BestSplits:

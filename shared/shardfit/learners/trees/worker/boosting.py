@@ -53,4 +53,6 @@ def make_histogram_builder(plan: Plan, shards: Sequence[BoostingShard]) -> Histo
     features = None
     if (share := plan.params["colsample_bytree"]) < 1:
         features = draw_tree_features(tree_keys(plan.params["seed"], tree_batch), len(layout.column), share)
-    return HistogramBuilder([shard.growing_rows() for shard in shards], tree_batch, layout, 2, features)
+    rows = [shard.growing_rows() for shard in shards]
+    shards[0].follow_splits(rows)
+    return HistogramBuilder(rows, tree_batch, layout, 2, features)

@@ -67,12 +67,22 @@ class BoostingShard(TreeShard):
         return (self._gradient_stats or self._compute_gradients()).model_copy()
 
     def growing_rows(self) -> GrowingRows:
+        """Return the rows that the current trees grow on. `follow_splits` moves them to their latest nodes."""
         if not self._scales.sample:
             return self._rows_in_bag()
         if not self._sample:
             seed, first = self._settings.seed, self.tree_batch.first_tree
             self._sample = draw_sample(self._binned, self._floats(), self._short_row_ids, self._scales, seed, first)
-        return self._follow_splits(self._sample)
+        return self._sample
+
+    def follow_splits(self, shards: list[GrowingRows]) -> None:
+        """Make the splits that these rows' partitions lack. Other shards' may be among them, to share the calls."""
+        for n_made in {rows.partition.n_splits for rows in shards}:
+            alike = [rows for rows in shards if rows.partition.n_splits == n_made]
+            for splits in self._splits:
+                if n_made < len(splits.nodes):
+                    split_rows(alike, splits, self.binning.layout, first=n_made)
+                n_made = max(n_made - len(splits.nodes), 0)
 
     def sum_leaves(self, leaves: Nodes) -> LeafSums:
         """Return the sums over all rows of leaves that were grown on a sample."""
@@ -83,7 +93,8 @@ class BoostingShard(TreeShard):
         """Return the rows whose histograms answer the query."""
         residuals = self._examples.targets - self._margins[0]
         scaled_weights = self._compact_examples.weights * self._scales.factors[0]
-        return digit_input(query, self._rows_in_bag(), residuals, scaled_weights, self._loss.residual_clip)
+        self.follow_splits([rows := self._rows_in_bag()])
+        return digit_input(query, rows, residuals, scaled_weights, self._loss.residual_clip)
 
     @cached_property
     def _short_row_ids(self) -> Array:
@@ -142,7 +153,7 @@ class BoostingShard(TreeShard):
         return self._grad_hess
 
     def _rows_in_bag(self) -> GrowingRows:
-        """Return all rows, or those that uniform sampling draws, in their latest nodes."""
+        """Return all rows, or those that uniform sampling draws."""
         if not self._in_bag:
             gradients = GradientPairs(round_in_place(self._floats(), self._scales))
             self._is_rounded = True
@@ -152,26 +163,16 @@ class BoostingShard(TreeShard):
             else:
                 partition = Partition.of_all(self._n_rows, self.tree_batch.trees)
             self._in_bag = GrowingRows(self._binned, partition, gradients)
-        return self._follow_splits(self._in_bag)
-
-    def _follow_splits(self, rows: GrowingRows) -> GrowingRows:
-        """Make the splits that the rows' partition lacks, and return the rows."""
-        n_made = rows.partition.n_splits
-        for splits in self._splits:
-            if n_made < len(splits.nodes):
-                split_rows([rows], splits, self.binning.layout, first=n_made)
-            n_made = max(n_made - len(splits.nodes), 0)
-        return rows
+        return self._in_bag
 
     def _route(self, leaves: Nodes) -> RoutedRows:
-        if not (self._routed and np.array_equal(self._routed.leaves.nodes, leaves.nodes)):
-            splits = Splits.join(self._splits)
-            self._routed = route_rows(self._binned, self.binning.layout, self.tree_batch.trees, splits, leaves)
+        splits, trees = Splits.join(self._splits), self.tree_batch.trees
+        self._routed = route_rows(self._binned, self.binning.layout, trees, splits, leaves, self._routed)
         return self._routed
 
     def _add_leaves(self, leaves: Leaves) -> None:
         if self._in_bag and self._settings.uniform_share == 1:
-            partition = self._follow_splits(self._in_bag).partition
-            partition.add_leaves(leaves.nodes, leaves.trees, leaves.values, self._margins)
+            self.follow_splits([self._in_bag])
+            self._in_bag.partition.add_leaves(leaves.nodes, leaves.trees, leaves.values, self._margins)
         else:
             self._route(leaves).add_leaves(leaves.values[:, 0], self._margins)

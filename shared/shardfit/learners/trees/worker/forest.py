@@ -47,6 +47,7 @@ class ForestShard(TreeShard):
         return result
 
     def growing_rows(self) -> GrowingRows:
+        """Return the rows that the current trees drew, in their latest nodes."""
         assert self._in_bag
         self._gradients = self._gradients or self._round_gradients()
         return GrowingRows(self._binned, self._in_bag, replace(self._gradients, sample_counts=self._sample_counts))

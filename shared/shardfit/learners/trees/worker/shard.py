@@ -13,7 +13,6 @@ from shardfit.learners.label_stats import count_examples, draw_sample
 from shardfit.learners.parameters import Link
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table, copy_to_row_major
-from shardfit.learners.trees.kernels.partition import GrowingRows
 from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.sampling import draw_rows
 from shardfit.learners.trees.statistics import LabelRange
@@ -89,10 +88,6 @@ class TreeShard(ABC):
     @abstractmethod
     def gradient_stats(self) -> WorkerResult:
         """Return what is sent when trees begin: the gradients' sizes, and the metrics that every iteration reports."""
-
-    @abstractmethod
-    def growing_rows(self) -> GrowingRows:
-        """Return the training rows from which the current trees' histograms are built, in their latest nodes."""
 
     @abstractmethod
     def measure(self) -> WorkerResult:
