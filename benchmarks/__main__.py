@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import batch, faults, ingest, linear, quality, scoring, start, store, svm, traffic, trees
+from benchmarks import batch, faults, ingest, linear, quality, sampling, scoring, start, store, svm, traffic, trees
 from benchmarks.harness import Options
 from benchmarks.peers import PEERS
 from shardfit.compute.threads import count_cores
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "start": start.run,
     "traffic": traffic.run,
     "length": traffic.run_length,
+    "sampling": sampling.run,
     "quality": quality.run_boosting,
     "forest-quality": quality.run_forests,
     "ingest": ingest.run_ingest,

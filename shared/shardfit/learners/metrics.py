@@ -17,7 +17,7 @@ from shardfit.stats.exact_sums import exact_limbs, exact_sum
 from shardfit.stats.results import SUM_LIMBS, ExactSum, MetricSums, Ranked, add_sums
 
 # With more rows than this, a job would be slowed by sending each one's margin, so those in one band count as tied.
-_MOST_RANKED_ROWS = 500_000
+MOST_RANKED_ROWS = 500_000
 _BANDS = 1 << 14
 _BANDED_RANGE = 16.0  # the bands divide log-odds within ± this evenly
 _BANDED_ROWS = 1024  # whose bands are found at once
@@ -112,7 +112,7 @@ class MetricEvaluator:
         cls, plan: Plan, role: str, link: Link, centre: float, total_weight: float, calibrate: Calibrate | None = None
     ) -> "MetricEvaluator":
         """Make the evaluator for a job's rows of this role."""
-        return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= _MOST_RANKED_ROWS)
+        return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= MOST_RANKED_ROWS)
 
     def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> MetricSums:
         """Return the sums behind every metric for some of the rows.

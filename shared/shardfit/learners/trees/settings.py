@@ -21,10 +21,11 @@ from shardfit.messages.sparse import index_of_name
 MAX_TREES = 100_000
 
 # The size of a gradient-based sample. docs/benchmarks.md has the measurements behind these.
-_SAFE_ROWS_A_LEAF = 16_000  # for `auto`: keeps the loss at equal trees within 0.3% of that from every row
-_QUICK_ROWS_A_LEAF = 3_000  # for `gradient_based`: reaches a given loss soonest
-_LEAST_LEAVES = 64  # smaller trees need as many rows as these do
-_LARGEST_SHARE = 0.25  # a larger sample saves too little
+_AUTO_ROWS_A_LEAF = 16_000  # keeps the loss at equal trees within 0.3% of that from every row
+_AUTO_LEAST_LEAVES = 64  # smaller trees get as many rows as these do
+_AUTO_LARGEST_SHARE = 0.25  # a larger sample saves too little
+_ASKED_SHARE = 0.1  # reaches a given loss about soonest
+_ASKED_LEAST_ROWS = 5_000
 
 _CHEAPLY_RANKED_ROWS = 5_000
 
@@ -191,12 +192,14 @@ class BoostingSettings(_LossSettings):
 
     def gradient_based_share(self, rows: int) -> float:
         """Return the share of this many training rows that gradient-based sampling keeps, which is 1 without it."""
-        by_depth = 2 ** min(self.max_depth or 32, 32)
-        leaves = min(by_depth, self.max_leaves or by_depth)
         if self.sampling_method == "gradient_based":
-            return self.subsample or min(_QUICK_ROWS_A_LEAF * max(leaves, _LEAST_LEAVES) / rows, _LARGEST_SHARE)
-        share: float = _SAFE_ROWS_A_LEAF * max(leaves, _LEAST_LEAVES) / rows
-        return share if self.sampling_method == "auto" and self.subsample is None and share <= _LARGEST_SHARE else 1.0
+            return self.subsample or min(max(_ASKED_SHARE, _ASKED_LEAST_ROWS / rows), 1.0)
+        if self.sampling_method == "uniform" or self.subsample is not None:
+            return 1.0
+        by_depth: int = 2 ** min(self.max_depth or 32, 32)
+        leaves = max(min(by_depth, self.max_leaves or by_depth), _AUTO_LEAST_LEAVES)
+        share = _AUTO_ROWS_A_LEAF * leaves / rows
+        return share if share <= _AUTO_LARGEST_SHARE else 1.0
 
     def ranks_every_iteration(self, validation_rows: float) -> bool:
         """Return whether AUC is exact after every iteration, and not only for the finished model."""

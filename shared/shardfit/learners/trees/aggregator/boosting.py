@@ -8,6 +8,7 @@ from shardfit.compute.arrays import Array, require
 from shardfit.errors import InvalidInputError
 from shardfit.learners.examples import select_examples
 from shardfit.learners.interfaces import LoadShards
+from shardfit.learners.metrics import MOST_RANKED_ROWS
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees import gradient_sampling
@@ -161,7 +162,7 @@ class Booster(TreeTrainer):
         progress.all_splits = self._grower.finish()
         if self._sampled_share == 1:
             return self._value_leaves(self._grower.nodes["bounds"])
-        progress.leaf_query = self._find_leaves(self._grower.levels())
+        progress.leaf_query = self._grower.leaves()
         return TreeStep.unchecked(all_splits=progress.all_splits, leaf_query=progress.leaf_query)
 
     def _refit_trees(self, leaves: Nodes, answer: LeafSums) -> TreeStep:
@@ -176,7 +177,6 @@ class Booster(TreeTrainer):
 
         `bounds`, float64[nodes, 2], are those under which the trees grew, unless the nodes' sums have changed since.
         """
-        levels = self._grower.levels()
         sums = self._grower.sums
         quantile = self._loss.leaf_quantile
         has_rows = sums[0, 1] > 0  # with `subsample`, a tree may draw none
@@ -185,22 +185,22 @@ class Booster(TreeTrainer):
             limits = np.tile([-limit, limit], (len(sums), 1)) if bounds is None else bounds.copy()
             values = leaf_values(sums, limits, self._split_params())
             if bounds is None and self._grower_params.monotone.any():
-                values = self._constrain(levels, values)
-            return self._keep_boosted_trees(levels, values)
-        leaves = self._find_leaves(levels)
+                values = self._constrain(values)
+            return self._keep_boosted_trees(values)
+        leaves = self._grower.leaves()
         weights = sums[leaves.nodes, 1]
         query = QuantileQuery(nodes=leaves.nodes, trees=leaves.trees, digit=0, prefixes=np.zeros_like(weights))
         self._progress.ranks = np.clip(np.ceil(quantile * weights).astype(np.int64), 1, weights)
         self._progress.quantile_query = query
         return TreeStep.unchecked(all_splits=self._progress.all_splits, quantile_query=query)
 
-    def _keep_boosted_trees(self, levels: list[Array], values: Array) -> TreeStep:
+    def _keep_boosted_trees(self, values: Array) -> TreeStep:
         """End the trees, given float64[nodes] of values before the learning rate."""
         progress = self._progress
         all_splits, progress.all_splits = progress.all_splits, None
         is_best = bool(progress.best and progress.best.is_banded and progress.best.iteration == self._iteration)
         values = self._settings.learning_rate * values[:, None]
-        return self._keep_trees(levels, values, all_splits=all_splits, saves_margins=is_best)
+        return self._keep_trees(values, all_splits=all_splits, saves_margins=is_best)
 
     def _refine_quantiles(self, query: QuantileQuery, stats: NodeStats) -> TreeStep:
         """Take the answer to a quantile query. Return the next query, or the step that holds the leaves' values."""
@@ -223,12 +223,11 @@ class Booster(TreeTrainer):
         """End the tree, with each leaf at its quantile plus its shift."""
         self._progress.quantile_query = None
         self._progress.ranks = None
-        levels = self._grower.levels()
         values = np.zeros(len(self._grower.nodes))
         values[query.nodes] = quantiles.number_of(query.prefixes) + shifts
-        return self._keep_boosted_trees(levels, self._constrain(levels, values))
+        return self._keep_boosted_trees(self._constrain(values))
 
-    def _constrain(self, levels: list[Array], values: Array) -> Array:
+    def _constrain(self, values: Array) -> Array:
         """Return float64[nodes]: every node's value, within `max_delta_step` and the monotone constraints.
 
         `values` is float64[nodes] with the leaves filled in. The others are overwritten with their children's weighted
@@ -238,7 +237,8 @@ class Booster(TreeTrainer):
         weights = self._grower.sums[:, 1]
         limit = self._grower_params.max_leaf_value
         splits_by_depth = [
-            (level[nodes["left"][level] != LEAF], below.reshape(-1, 2)) for level, below in pairwise(levels)
+            (level[nodes["left"][level] != LEAF], below.reshape(-1, 2))
+            for level, below in pairwise(self._grower.levels())
         ]
         for parents, children in reversed(splits_by_depth):
             values[parents] = (values[children] * weights[children]).sum(axis=1) / weights[parents]
@@ -267,10 +267,14 @@ class Booster(TreeTrainer):
             raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
         best = self._progress.best
         if best is None or loss < best.loss:
-            is_banded = result.validation.scores is not None and self._iteration < self._n_iterations
+            is_banded = self._has_rough_ranks(result.validation) and self._iteration < self._n_iterations
             best = Best(loss=loss, iteration=self._iteration, metrics=metrics, is_banded=is_banded)
             self._progress.best = best
         return self._iteration >= best.iteration + patience
+
+    def _has_rough_ranks(self, validation: MetricSums) -> bool:
+        """Return whether AUC came from bands of margins, though the finished model's would be exact."""
+        return validation.scores is not None and self._plan.count_rows("validation") <= MOST_RANKED_ROWS
 
     def _finish_model(self) -> TreeStep | Ensemble:
         """Return the model, or first a step that measures the best iteration exactly."""

@@ -3,9 +3,11 @@
 import numpy as np
 
 from shardfit.compute.arrays import Array, offsets_of
+from shardfit.compute.jit import lean_kernel
 from shardfit.errors import TooLargeError
 from shardfit.learners.trees.aggregator.checkpoint import SavedAssembly
 from shardfit.learners.trees.aggregator.grower import Grower
+from shardfit.learners.trees.aggregator.nodes import copy_split
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
 from shardfit.learners.trees.model.features import TreeFeature, indexed_feature, table_features
 from shardfit.learners.trees.steps import Binning
@@ -35,24 +37,14 @@ class EnsembleBuilder:
             (np.empty(0, np.int64), np.empty(0, _NODE), np.empty(0), np.empty(0, np.int32))
         ]
 
-    def add(self, grower: Grower, levels: list[Array], values: Array, hessian_unit: float) -> None:
+    def add(self, grower: Grower, values: Array, hessian_unit: float) -> None:
         """Append the grower's finished trees. `values` is float64[the grower's nodes, leaf width]."""
-        order = np.concatenate(levels)
-        order = order[np.argsort(grower.nodes["tree"][order], kind="stable")]
-        grown = grower.nodes.take(order)
-        positions = np.zeros(len(grower.nodes), np.int64)
-        sizes = np.bincount(grown["tree"])
-        splits = grown["left"] != LEAF
-        positions[order] = np.arange(len(order)) - offsets_of(sizes)[grown["tree"]]
-        nodes = np.zeros(len(order), _NODE)
-        for name in ("gain", "cut", "n_categories", "missing_left"):
-            nodes[name] = np.where(splits, grown[name], 0)
-        nodes["feature"] = np.where(splits, grown["feature"], LEAF)
-        nodes["left"] = np.where(splits, positions[grown["left"]], 0)
-        nodes["cover"] = grower.sums[order, -1] * hessian_unit
-        self._append(
-            sizes, nodes, values[order].ravel(), grower.splits_of(order[nodes["n_categories"] > 0]).split_categories
-        )
+        order = grower.model_order()
+        sizes, nodes = np.zeros(grower.tree_batch.trees, np.int64), np.zeros(len(order), _NODE)
+        _copy_nodes(grower.nodes, grower.sums, order, hessian_unit, sizes, nodes)
+        categorical = order[nodes["n_categories"] > 0]
+        categories = grower.splits_of(categorical).split_categories if len(categorical) else np.empty(0, np.int32)
+        self._append(sizes, nodes, values.take(order, axis=0).ravel(), categories)
 
     def count_bytes(self) -> int:
         return 10 * self._n_numbers
@@ -112,8 +104,26 @@ class EnsembleBuilder:
             )
 
     def _joined(self) -> tuple[Array, ...]:
-        self._pieces = [tuple(map(np.concatenate, zip(*self._pieces, strict=True)))]
+        sizes, nodes, values, categories = zip(*self._pieces, strict=True)
+        joined = np.concatenate([piece.view(np.uint8) for piece in nodes]).view(_NODE)  # quicker than field by field
+        self._pieces = [(np.concatenate(sizes), joined, np.concatenate(values), np.concatenate(categories))]
         return self._pieces[0]
+
+
+@lean_kernel
+def _copy_nodes(grown: Array, sums: Array, order: Array, hessian_unit: float, sizes: Array, out: Array) -> None:
+    """Copy the grower's nodes in this order to `out`, and count each tree's in `sizes`. Both start as zeros."""
+    left = 0
+    for at in range(order.size):
+        node, copy = grown[order[at]], out[at]
+        left = left if sizes[node["tree"]] else 1  # each split's children follow the previous split's
+        sizes[node["tree"]] += 1
+        copy["cover"] = sums[order[at], -1] * hessian_unit
+        copy["feature"] = LEAF
+        if node["left"] != LEAF:
+            copy_split(node, copy)
+            copy["left"] = left
+            left += 2
 
 
 def join_ensembles(parts: list[Ensemble]) -> Ensemble:

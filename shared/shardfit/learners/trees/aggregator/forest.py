@@ -80,7 +80,7 @@ class Forest(TreeTrainer):
         offset = 0 if self._n_classes else self._binning.mean_label  # shards have subtracted it from the labels
         means = sums / np.maximum(weights, 1) * (gradient_unit / hessian_unit) + offset
         values = np.where(weights > 0, means, self._binning.base_margins)
-        return self._keep_trees(self._grower.levels(), values, splits=splits)
+        return self._keep_trees(values, splits=splits)
 
     def _ensemble(self) -> Ensemble:
         return self._builder.ensemble(self._iteration, self._plan.task, self._binning, None)

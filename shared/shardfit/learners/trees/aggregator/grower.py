@@ -19,14 +19,14 @@ from shardfit.learners.trees.aggregator.growth import (
 )
 from shardfit.learners.trees.aggregator.no_split import find_blocking_constraints
 from shardfit.learners.trees.aggregator.node_queue import NodeQueue, QueuedNodes
-from shardfit.learners.trees.aggregator.nodes import NODE, choose_best_first, refit_nodes
+from shardfit.learners.trees.aggregator.nodes import NODE, choose_best_first, list_by_depth, refit_nodes
 from shardfit.learners.trees.kernels.histograms import ENTRY_COST, Histograms, are_within
 from shardfit.learners.trees.kernels.node_histograms import NodeHistograms
 from shardfit.learners.trees.kernels.splitting import SplitParams
 from shardfit.learners.trees.model.ensemble import LEAF, breadth_first
 from shardfit.learners.trees.sampling import tree_keys
 from shardfit.learners.trees.statistics import NodeStats
-from shardfit.learners.trees.steps import HistogramRequest, Splits, TreeBatch
+from shardfit.learners.trees.steps import HistogramRequest, Nodes, Splits, TreeBatch
 from shardfit.learners.trees.worker.build_histograms import HistogramBuilder
 
 _NODE_COST = 300  # nanoseconds, roughly, to search a node apart from its entries
@@ -128,6 +128,17 @@ class Grower:
         """
         self.sums[leaves] = sums
         refit_nodes(self.nodes, self.sums, split_params)
+
+    def model_order(self) -> Array:
+        """Return the ids of the finished trees' nodes as a model has them: tree by tree, and level by level."""
+        order = np.empty(self._trees.n_nodes, np.int64)
+        return order[: list_by_depth(self._trees.nodes, self.tree_batch.trees, order)]
+
+    def leaves(self) -> Nodes:
+        """Return the finished trees' leaves in the model's order, in which a forest's must be added up."""
+        order = self.model_order()
+        leaf_ids = order[self._trees.nodes["left"][order] == LEAF]
+        return Nodes.of_arrays(leaf_ids.astype(np.int32), self._trees.nodes["tree"][leaf_ids])
 
     def levels(self) -> list[Array]:
         """Return the ids of the finished trees' nodes, by depth."""

@@ -31,7 +31,7 @@ NODE = np.dtype(
 
 @inlined
 def copy_split(split: Any, node: Any) -> None:
-    """Copy a record of the dtype SPLIT to its node, but for the place of its categories."""
+    """Copy the fields of a split from one record to another, but for the place of its categories."""
     node["gain"] = split["gain"]
     node["feature"] = split["feature"]
     node["cut"] = split["cut"]
@@ -67,6 +67,22 @@ def bound_children(nodes: Array, sums: Array, left: int, direction: int, params:
         middle += leaf_value(sums[child, 0], sums[child, 1], low, high, params)
     lower, upper = (left, left + 1) if direction > 0 else (left + 1, left)
     nodes[lower]["bounds"][1] = nodes[upper]["bounds"][0] = middle / 2
+
+
+@lean_kernel
+def list_by_depth(nodes: Array, trees: int, order: Array) -> int:
+    """Write the ids of the trees' nodes to `order`, tree by tree and level by level. Return how many there are."""
+    count = 0
+    for root in range(trees):
+        at, order[count] = count, root
+        count += 1
+        while at < count:
+            left = nodes[order[at]]["left"]
+            if left != LEAF:
+                order[count], order[count + 1] = left, left + 1
+                count += 2
+            at += 1
+    return count
 
 
 @lean_kernel

@@ -33,8 +33,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from shardfit.compute.arrays import Array
 from shardfit.learners.label_stats import sample_rate
 from shardfit.learners.metrics import summarize
@@ -48,10 +46,10 @@ from shardfit.learners.trees.aggregator.no_split import explain_no_split
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
 from shardfit.learners.trees.kernels.splitting import SplitParams
-from shardfit.learners.trees.model.ensemble import LEAF, Ensemble
+from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.settings import TreeSettings
 from shardfit.learners.trees.statistics import GradientSizes, NodeStats
-from shardfit.learners.trees.steps import Binning, HistogramRequest, Leaves, Nodes, Scales, Splits, TreeBatch, TreeStep
+from shardfit.learners.trees.steps import Binning, HistogramRequest, Leaves, Scales, Splits, TreeBatch, TreeStep
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import MetricSums, WorkerResult
 
@@ -226,22 +224,14 @@ class TreeTrainer(ABC):
             self.report.warnings.append(warning)
         return ensemble
 
-    def _find_leaves(self, levels: list[Array]) -> Nodes:
-        """Return the leaves among the nodes that `Grower.levels` gave, tree by tree."""
-        node_ids = np.concatenate(levels)
-        node_ids = node_ids[self._grower.nodes["left"][node_ids] == LEAF]
-        trees = self._grower.nodes["tree"][node_ids]
-        order = trees.argsort(kind="stable")  # a forest's leaves then add up as in its model
-        return Nodes.of_arrays(node_ids[order].astype(np.int32), trees[order])
-
-    def _keep_trees(self, levels: list[Array], values: Array, **fields: Any) -> TreeStep:
+    def _keep_trees(self, values: Array, **fields: Any) -> TreeStep:
         """Add the grown trees to the model. Return the step that ends them and starts the next, if any.
 
         `values` is float64[nodes, leaf width]. `fields` are more of the step's, such as the splits that shards lack.
         """
-        found = self._find_leaves(levels)
+        found = self._grower.leaves()
         leaves = Leaves.of_arrays(found.nodes, found.trees, values[found.nodes])
-        self._builder.add(self._grower, levels, values, self._units()[1])
+        self._builder.add(self._grower, values, self._units()[1])
         if self._iteration == self._n_iterations:
             return TreeStep.unchecked(leaves=leaves, **fields)
         self._grower = Grower(self._grower_params, self._next_tree_batch())

@@ -269,7 +269,7 @@ def _four_features(
 def _locate_feature(
     at: int, cells: int, column_stride: int, columns: Array, slots: Array, scratch: Array, sums: Array
 ) -> tuple[int, int]:
-    """Past the last feature, give the first's bins and spare sums, since four at a time is quicker than fewer."""
+    """Past the last feature, give the first's bins and spare sums: four at a time is quicker than fewer."""
     if at < slots.size:
         return cells + columns[at] * column_stride, signed(sums.ctypes.data) + 8 * slots[at]
     return cells + columns[0] * column_stride, signed(scratch.ctypes.data) + 8 * (_SPARE_START + at * _TILE_STRIDE)

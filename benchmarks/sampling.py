@@ -1,0 +1,69 @@
+"""What gradient-based sampling costs in held-out loss at equal trees, by the sampled rows for each leaf."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from benchmarks import sources
+from benchmarks.harness import Options, print_markdown, read_rows
+from shardfit.compute.threads import thread_pool
+from shardfit.formats.table import Table
+from shardfit.messages.jobs import TrainingSpec
+from shardfit.training.local import train_locally
+
+_ROWS = 5_000_000
+_ROWS_A_LEAF = (1_000, 4_000, 16_000)
+
+
+def _waves(rows: int, seed: int) -> sources.Examples:
+    """Normal features, and an amount that is a sum of twenty weak interactions and noise."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((rows, sources.FEATURES), np.float32)
+    amount = random.logistic(size=rows)
+    for at in range(20):
+        own, other = x[:, at], x[:, (5 * at + 3) % sources.FEATURES]
+        amount += 0.6 * np.sin((1 + at % 3) * own) * other + 0.25 * (-1) ** at * np.abs(own) + 0.15 * own
+    return x, amount
+
+
+def _wave_signs(rows: int, seed: int) -> sources.Examples:
+    x, amount = _waves(rows, seed)
+    return x, (amount > 0).astype(np.int8)
+
+
+# How to make the rows, the trees' leaves, and the settings that give those.
+_CASES: dict[str, tuple[Callable[[int, int], sources.Examples], int, dict[str, Any]]] = {
+    "Dense": (sources.generate, 64, {}),
+    "Dense, 255 leaves": (sources.generate, 255, {"max_leaves": 255}),
+    "Weak interactions": (_wave_signs, 64, {}),
+    "Weak interactions, regression": (_waves, 64, {}),
+}
+
+
+def run(options: Options) -> None:
+    """Print each sample's loss over that of every row, as the mean over `repeats` seeds."""
+    rows = int(_ROWS * options.scale)
+    lines = []
+    for name, (generate, leaves, settings) in _CASES.items():
+        tables = []
+        for seed, count in enumerate((rows, sources.HELD_OUT_ROWS), 1):
+            sources.write(generate(count, seed), path := options.scratch / f"{seed}.parquet")
+            tables.append(read_rows(path)[0])
+        shares = [1.0, *(min(leaves * each / rows, 1.0) for each in _ROWS_A_LEAF)]
+        every_row, *sampled = (_mean_loss(tables, settings | {"subsample": share}, options) for share in shares)
+        lines.append([name, f"{every_row:.4f}", *(f"{loss / every_row - 1:+.2%}" for loss in sampled)])
+    print_markdown(["", "Loss with every row", *(f"{each:,} rows a leaf" for each in _ROWS_A_LEAF)], lines)
+
+
+def _mean_loss(tables: list[Table], settings: dict[str, Any], options: Options) -> float:
+    """Return the held-out log loss, or squared error, of 100 trees."""
+    losses = []
+    for seed in range(options.repeats):
+        spec = TrainingSpec(label="label", params=settings | {"sampling_method": "gradient_based", "seed": seed})
+        with thread_pool(options.cores):
+            metrics = train_locally(spec, tables[0], tables[1])[1].metrics
+        assert metrics is not None
+        losses.append(metrics.validation.get("logloss") or metrics.validation["rmse"] ** 2)
+    return fmean(losses)
