@@ -33,6 +33,8 @@ def _describe(value: Any, names: tuple[str, ...], seen: list[object]) -> object:
     parts: list[object]
     if is_jitted(value):
         parts = [value.py_func, value.targetoptions]
+    elif hasattr(value, "cache_info"):  # from functools.cache
+        parts = [value.__wrapped__]
     elif isinstance(value, FunctionType):
         if _is_versioned(value.__module__):
             return [value.__module__, value.__qualname__]

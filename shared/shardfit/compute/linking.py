@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba.core import compiler, targetconfig
+from numba.core import compiler, registry, targetconfig
 from numba.core.codegen import JITCodeLibrary
-from numba.core.registry import cpu_target
 
 
 class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -37,7 +36,7 @@ def compile_for_linking(function: Callable[..., Any], arguments: tuple[Any, ...]
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.forceinline, flags.error_model = counts, inline, "numpy"
-    context = cpu_target.target_context
+    typing, context = registry.cpu_target.typing_context, registry.cpu_target.target_context
     library = _LinkOnlyLibrary(context.codegen(), function.__qualname__)
     with targetconfig.ConfigStack().enter(flags.copy()):
-        return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+        return compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library)

@@ -148,7 +148,7 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
         firsts = np.repeat(offsets_of([*map(len, codes)])[part.feature], np.diff(part.category_offsets))
         categories.append(np.concatenate([np.empty(0, np.int32), *codes])[firsts + part.categories])
     by_node = ("left", "threshold", "too_fine", "missing_left", "value", "gain", "cover")
-    return Ensemble(
+    return Ensemble.unchecked(
         loss=parts[-1].loss,
         base_margins=parts[0].base_margins,
         features=[merged[name] for name in positions],
