@@ -86,6 +86,10 @@ def peak_memory(figures: Figures, *processes: psutil.Process, key: str = "peak",
         watcher.join()
 
 
+def read_table(path: Path, settings: ReadSettings | None = None) -> Table:
+    return Table.in_memory(list_files([str(path)]), settings or ReadSettings(options=ReadOptions()))
+
+
 def read_rows(path: Path, settings: ReadSettings | None = None) -> tuple[Table, Rows]:
-    table = Table.in_memory(list_files([str(path)]), settings or ReadSettings(options=ReadOptions()))
+    table = read_table(path, settings)
     return table, table.read(BatchRequest(start=0, stop=table.schema.rows))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import sources
-from benchmarks.harness import Options, print_markdown, read_rows
+from benchmarks.harness import Options, print_markdown, read_table
 from shardfit.compute.threads import thread_pool
 from shardfit.formats.table import Table
 from shardfit.messages.jobs import TrainingSpec
@@ -50,7 +50,7 @@ def run(options: Options) -> None:
         tables = []
         for seed, count in enumerate((rows, sources.HELD_OUT_ROWS), 1):
             sources.write(generate(count, seed), path := options.scratch / f"{seed}.parquet")
-            tables.append(read_rows(path)[0])
+            tables.append(read_table(path))
         shares = [1.0, *(min(leaves * each / rows, 1.0) for each in _ROWS_A_LEAF)]
         every_row, *sampled = (_mean_loss(tables, settings | {"subsample": share}, options) for share in shares)
         lines.append([name, f"{every_row:.4f}", *(f"{loss / every_row - 1:+.2%}" for loss in sampled)])

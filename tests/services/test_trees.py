@@ -27,6 +27,7 @@ def train(cluster, folder, label, **request):
             {"n_estimators": 50, "learning_rate": 0.5, "validation_fraction": 0.2, "early_stopping_rounds": 2},
         ),
         ("spend", "gbt", {"n_estimators": 4, "loss": "huber", "max_leaves": 8, "subsample": 0.8}),
+        ("churn", "gbt", {"n_estimators": 4, "sampling_method": "gradient_based", "subsample": 0.3}),
     ],
 )
 def test_a_job_has_the_model_and_metrics_of_one_process(shared_cluster, tmp_path, label, learner, params):

@@ -29,6 +29,7 @@ from tests.support.data import customers_for, fit, read_table, table_of, write_l
 
 FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
 QUICK = {"n_estimators": 4, "max_depth": 3}
+BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.4}
 # A learner, what it learns, and its settings.
 CASES = {
     "two classes": ("gbt", "churn", QUICK),
@@ -47,6 +48,15 @@ CASES = {
     ),
     "folds": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "early_stopping_rounds": 1}),
     "folds without a split": ("gbt", "churn", {"n_estimators": 3, "max_depth": 2, "cv": 2, "min_child_weight": 35}),
+    "gradient-based": ("gbt", "churn", QUICK | BY_GRADIENT | {"colsample_bytree": 0.8}),
+    "gradient-based, three classes, leaf-wise": ("gbt", "tier", BY_GRADIENT | {"n_estimators": 3, "max_leaves": 5}),
+    "gradient-based, quantile, folds": (
+        "gbt",
+        "spend",
+        BY_GRADIENT | {"n_estimators": 2, "max_depth": 2, "loss": "quantile", "cv": 2},
+    ),
+    "gradient-based, sparse": ("gbt", "sparse", QUICK | BY_GRADIENT),
+    "early stopping, many rows": ("gbt", "churn", {"learning_rate": 1, "max_depth": 3, "early_stopping_rounds": 2}),
     "going on": ("gbt", "churn", QUICK | {"class_weight": "balanced"}),
     "sparse": ("gbt", "sparse", QUICK),
     "forest of three classes": ("forest", "tier", {"n_estimators": 27, "max_depth": 4}),
@@ -75,9 +85,14 @@ def job_of(case):
         sparse_table(*size)
         if label == "sparse"
         else table_of(customers_for(label, *size, finite=learner in ("linear", "svm")))
-        for size in ((400, 0), (100, 1))
+        for size in ((400, 0), (5100 if "many rows" in case else 100, 1))
     )
-    spec = TrainingSpec(learner=learner, label=None if label == "sparse" else "y", shard_rows=53, params=params)
+    spec = TrainingSpec(
+        learner=learner,
+        label=None if label == "sparse" else "y",
+        shard_rows=900 if "many rows" in case else 53,
+        params=params,
+    )
     start = fit(validation, n_estimators=2)[0] if case == "going on" else None
     return spec, train, None if {"cv", "validation_fraction"} & set(params) else validation, start
 

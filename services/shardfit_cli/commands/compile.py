@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 _TREE_RUNS: list[tuple[str, str, dict[str, Any]]] = [  # the learner, the label and the settings
     *((learner, label, {}) for learner in ("gbt", "forest") for label in ("label", "amount", "category")),
     ("gbt", "label", {"max_leaves": 5, "scale_pos_weight": 2}),
+    ("gbt", "label", {"sampling_method": "gradient_based", "subsample": 0.5, "colsample_bytree": 0.5}),
+    ("gbt", "label", {"gamma": 1e9}),  # has no split, and looks for the cause
 ]
 _LINEAR_RUNS: list[dict[str, Any]] = [
     {},
@@ -24,6 +26,7 @@ _LINEAR_RUNS: list[dict[str, Any]] = [
 def compile_kernels() -> None:
     """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
     from shardfit.formats.readers.csv_kernels import scan_quoted
+    from shardfit.learners.trees.kernels.histograms import Histograms, add_histograms
     from shardfit.learners.trees.losses import LOSSES
 
     rows = [(int(row % 5 > 2), row % 800, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
@@ -35,6 +38,7 @@ def compile_kernels() -> None:
             _train_and_score(
                 table, TrainingSpec(label="amount", params={"loss": name, "subsample": 0.9, "n_estimators": 2})
             )
+    add_histograms(Histograms.none(2), Histograms.none(2))  # which only a spread job does
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
     _train_and_score(sparse, TrainingSpec(params={"n_estimators": 2}))
     names = ",".join(f"x{column}" for column in range(300))

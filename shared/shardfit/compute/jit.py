@@ -4,6 +4,7 @@ Each instruction has a plain Python body, which runs under NUMBA_DISABLE_JIT=1.
 """
 
 import ctypes
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -65,17 +66,22 @@ def inlined_view(function: Function) -> Function:
 
 
 def _link_into_callers(function: Function, counts_references: Callable[[], bool], inline: bool) -> Function:
+    def compile_for(given: tuple[Any, ...]) -> Any:
+        defaults = [one.default for one in inspect.signature(function).parameters.values()][len(given) :]
+        return compile_for_linking(function, (*given, *map(types.Omitted, defaults)), counts_references(), inline)
+
     def result_type(*arguments: Any) -> Any:
-        compiled = compile_for_linking(function, arguments, counts_references(), inline)
+        compiled = compile_for(arguments)
         returned = compiled.signature.return_type
         has_arrays = compiled.target_context.data_model_manager[returned].contains_nrt_meminfo()
         assert counts_references() == caller_counts_references() or not has_arrays, "its arrays would be miscounted"
         return returned
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        compiled = compile_for_linking(function, signature.args, counts_references(), inline)
+        compiled = compile_for(signature.args)
         link(context, compiled)
-        return context.call_internal(builder, compiled.fndesc, signature, arguments)
+        omitted = [context.get_dummy_value()] * (len(compiled.signature.args) - len(arguments))
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, [*arguments, *omitted])
 
     return instruction(result_type, emit)(function)
 

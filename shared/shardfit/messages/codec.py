@@ -82,7 +82,9 @@ def omitted(default: Any, **constraints: Any) -> Any:
 
 @cache
 def _blank(kind: type[Message]) -> Message:
-    return kind.model_construct()
+    """Return a message with every field in order, in which those without a default are None."""
+    required: dict[str, Any] = {name: None for name, field in kind.model_fields.items() if field.is_required()}
+    return kind.model_construct(set(), **required)
 
 
 class TypedMessage(Message):

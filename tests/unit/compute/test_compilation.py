@@ -18,6 +18,8 @@ for label, settings in [
     ("tier", {"subsample": 0.8, "colsample_bynode": 0.7, "max_leaves": 4}),
     ("spend", {"loss": "huber", "monotone_constraints": {"age": 1}}),
     ("visits", {"loss": "poisson"}),
+    ("tier", {"sampling_method": "gradient_based", "subsample": 0.5, "colsample_bytree": 0.7}),
+    ("churn", {"gamma": 1e9}),
     ("tier", {"learner": "forest", "criterion": "entropy"}),
     ("spend", {"learner": "forest"}),
 ]:

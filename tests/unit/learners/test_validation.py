@@ -135,3 +135,23 @@ def test_what_cannot_be_done_is_named(arguments, complaint):
     start = {"start": fit(rows, learner=arguments["start"], n_estimators=2)[0]} if "start" in arguments else {}
     with pytest.raises(InvalidInputError, match=complaint):
         fit(rows, **arguments | start)
+
+
+@pytest.mark.parametrize("stopping", [{"n_estimators": 4}, {"learning_rate": 1, "early_stopping_rounds": 3}])
+def test_many_validation_rows_get_a_rough_auc_on_the_way_and_an_exact_one_at_the_end(stopping):
+    held_out = customers_for("churn", 6000, seed=1)
+    model, report = fit(customers_for("churn", 3000), validation=held_out, shard_rows=2500, **stopping)
+    labels, chances = np.array(held_out["y"]) == "yes", predict(model, held_out)
+    assert model.parameters.iterations < len(report.iterations) or "n_estimators" in stopping
+    assert report.metrics.validation["auc"] == pytest.approx(metrics.roc_auc_score(labels, chances), abs=1e-12)
+    assert report.metrics.validation["logloss"] == pytest.approx(metrics.log_loss(labels, chances), abs=1e-12)
+    first, _ = fit(customers_for("churn", 3000), **stopping | {"n_estimators": 1, "early_stopping_rounds": None})
+    exact = metrics.roc_auc_score(labels, predict(first, held_out))
+    assert report.iterations[0].metrics.validation["auc"] == pytest.approx(exact, abs=1e-3)
+
+
+def test_stopping_by_auc_ranks_exactly_however_close_the_margins_are():
+    held_out = customers_for("churn", 6000, seed=1)
+    settings = {"learning_rate": 1e-6, "n_estimators": 2, "early_stopping_rounds": 5, "eval_metric": "auc"}
+    _, report = fit(customers_for("churn", 3000), validation=held_out, **settings)
+    assert report.iterations[0].metrics.validation["auc"] > 0.75

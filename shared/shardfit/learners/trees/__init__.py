@@ -12,7 +12,7 @@ Start with `aggregator/trainer.py`, whose docstring follows a job round by round
   aggregator/   the update half: splits, leaves and the model
   kernels/      the numba loops of both halves
   fixed_point   gradients as integers, which add exactly
-  sampling      the rows and features that each tree draws
+  sampling      the rows and features that each tree draws; `gradient_sampling` draws rows by their gradients
   model/        the saved trees, prediction and SHAP values
   export/       XGBoost, ONNX and text
 """

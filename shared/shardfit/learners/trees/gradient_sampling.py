@@ -68,7 +68,8 @@ def draw_sample(
     by_tree = []
     for tree in range(trees):
         key = derive_seed(seed, "gradient-based", first_tree + tree)
-        by_tree.append(found[: _draw(pairs[tree], row_ids, key, *inverses[tree], is_kept, found)].copy())
+        n_found = _draw(pairs[tree], row_ids, key, inverses[tree, 0], inverses[tree, 1], is_kept, found)
+        by_tree.append(found[:n_found].copy())
     kept = np.concatenate(by_tree)
     offsets = offsets_of([*map(len, by_tree)])
     weighted = np.empty((1, 2 * len(kept)), np.int64)

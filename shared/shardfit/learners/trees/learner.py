@@ -33,7 +33,10 @@ def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
 
 
 def _boosting_bytes(plan: Plan) -> int:
-    return _count_bytes(plan, dense_cell=2, margin=28, row=16)
+    share = BoostingSettings(**plan.params).gradient_based_share(plan.train_rows)
+    sampled_rows = share * plan.train_rows * plan.task.margins if share < 1 else 0
+    sample_bytes = sampled_rows * (plan.row_cells * (4 if plan.task.indices else 1) + 20)
+    return _count_bytes(plan, dense_cell=2, margin=28, row=16) + int(sample_bytes)
 
 
 def _forest_bytes(plan: Plan) -> int:

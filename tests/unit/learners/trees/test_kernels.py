@@ -19,6 +19,7 @@ from shardfit.compute.threads import thread_pool
 from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table, copy_to_row_major
 from shardfit.learners.trees.binning.edges import choose_edges, choose_levels, distinct_in_column
 from shardfit.learners.trees.fixed_point import SizeBounds, count_sizes, round_in_place, sizes_of_tree
+from shardfit.learners.trees.kernels.feature_bins import pool_rare
 from shardfit.learners.trees.kernels.histograms import (
     Histograms,
     add_histograms,
@@ -29,7 +30,6 @@ from shardfit.learners.trees.kernels.histograms import (
 from shardfit.learners.trees.kernels.partition import GrowingRows, Partition, split_rows
 from shardfit.learners.trees.kernels.routing import route_rows
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs
-from shardfit.learners.trees.kernels.splitting import _pool_rare
 from shardfit.learners.trees.model.features import TreeFeature
 from shardfit.learners.trees.sampling import draw_features, draw_rows, poisson_cdf
 from shardfit.learners.trees.steps import DENSE, Binning, Nodes, Scales, Splits, TreeBatch
@@ -40,7 +40,7 @@ from tests.support.data import customers, fit, predict
 
 KINDS = ["full", "listed", "sample", "forest"]
 
-subtract, pool_rare = kernel(subtract_histograms), kernel(_pool_rare)
+subtract, pool = kernel(subtract_histograms), kernel(pool_rare)
 randoms = st.integers(0, 2**32).map(np.random.default_rng)
 
 
@@ -269,7 +269,7 @@ def test_pooling_moves_the_lighter_categories_to_the_missing_bin(random, first):
     codes, sums = np.arange(first, 20), random.integers(1, 50, (20 - first, 3))
     stays = (codes > 0) & (sums[:, -1] > sums[codes > 0, -1].mean())
     expected = [*codes[stays], 0], [*sums[stays].tolist(), sums[~stays].sum(axis=0).tolist()]
-    count = pool_rare(codes, sums, len(codes), np.empty(3, np.int64))
+    count = pool(codes, sums, len(codes), np.empty(3, np.int64))
     assert (codes[:count].tolist(), sums[:count].tolist()) == expected
 
 

@@ -2,7 +2,8 @@
 
 trainer            the order of the rounds
 boosting, forest   what differs between the two learners: base margins, criteria and leaf values
-grower             grows one batch of trees, a round at a time
+grower             holds one batch of growing trees
+growth             the kernels that grow them: one round, or all rounds in one process
 nodes              its table of nodes
 node_queue         the nodes that wait for histograms
 ensemble_builder   collects finished trees, and makes the model

@@ -20,7 +20,7 @@ from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
 from shardfit.learners.trees.kernels import quantiles
 from shardfit.learners.trees.kernels.histograms import pack_histograms
-from shardfit.learners.trees.kernels.splitting import NEWTON, SplitParams, leaf_values
+from shardfit.learners.trees.kernels.split_scores import NEWTON, SplitParams, leaf_values
 from shardfit.learners.trees.losses import TrainingLabels
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
 from shardfit.learners.trees.model.features import table_features
@@ -127,12 +127,15 @@ class Booster(TreeTrainer):
 
     def _choose_bins(self, bin_finder: BinFinder) -> TreeStep:
         step = super()._choose_bins(bin_finder)
-        if self._sampled_share < 1 and self._settings.subsample is None:
-            rows = self._progress.rows
+        settings, rows = self._settings, self._progress.rows
+        if self._sampled_share < 1 and settings.subsample is None:
             self.report.notes.append(
-                f"Each tree's splits come from a gradient-based sample of about {self._sampled_share:.2%} of the "
-                f"{rows:,} rows, and its leaves from all of them. To split on every row, set subsample=1."
+                f"Each tree's splits come from a gradient-based sample of about {100 * self._sampled_share:.2g}% "
+                f"of the {rows:,} rows, and its leaves from all of them. To split on every row, set subsample=1."
             )
+        elif self._sampled_share == 1 and settings.sampling_method == "gradient_based":
+            cause = "subsample is 1" if settings.subsample else f"there are only {rows:,}"
+            self.report.notes.append(f"sampling_method=gradient_based uses every row, since {cause}.")
         return step
 
     def _choose_scales(self, sizes: GradientSizes) -> tuple[Scales, float]:

@@ -6,7 +6,7 @@ from shardfit.learners.plan import Plan
 from shardfit.learners.trees.aggregator.growth import GrowerParams
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
-from shardfit.learners.trees.kernels.splitting import ENTROPY, GINI, NEWTON, SplitParams
+from shardfit.learners.trees.kernels.split_scores import ENTROPY, GINI, NEWTON, SplitParams
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.sampling import MAX_SAMPLE_COUNT
 from shardfit.learners.trees.settings import ForestSettings, trees_at_once

@@ -22,7 +22,7 @@ from shardfit.learners.trees.aggregator.node_queue import NodeQueue, QueuedNodes
 from shardfit.learners.trees.aggregator.nodes import NODE, choose_best_first, list_by_depth, refit_nodes
 from shardfit.learners.trees.kernels.histograms import ENTRY_COST, Histograms, are_within
 from shardfit.learners.trees.kernels.node_histograms import NodeHistograms
-from shardfit.learners.trees.kernels.splitting import SplitParams
+from shardfit.learners.trees.kernels.split_scores import SplitParams
 from shardfit.learners.trees.model.ensemble import LEAF, breadth_first
 from shardfit.learners.trees.sampling import tree_keys
 from shardfit.learners.trees.statistics import NodeStats

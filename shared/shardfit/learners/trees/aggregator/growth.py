@@ -11,13 +11,8 @@ from shardfit.learners.trees.aggregator.nodes import add_children, bound_childre
 from shardfit.learners.trees.kernels.histograms import Histograms, count_entries, subtract_histograms
 from shardfit.learners.trees.kernels.node_histograms import HistogramSource, NodeHistograms, build_histograms
 from shardfit.learners.trees.kernels.partition import split_shards
-from shardfit.learners.trees.kernels.splitting import (
-    NO_CANDIDATE,
-    BestSplits,
-    SplitCandidates,
-    SplitParams,
-    find_splits,
-)
+from shardfit.learners.trees.kernels.split_scores import SplitParams
+from shardfit.learners.trees.kernels.splitting import NO_CANDIDATE, BestSplits, SplitCandidates, find_splits
 from shardfit.learners.trees.sampling import allow_features
 from shardfit.learners.trees.steps import Layout, SplitArrays
 

@@ -9,7 +9,8 @@ from shardfit.compute.team import open_team
 from shardfit.errors import quoted
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees.kernels.histograms import Histograms
-from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, SplitCandidates, SplitParams, find_splits
+from shardfit.learners.trees.kernels.split_scores import SplitParams
+from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, SplitCandidates, find_splits
 from shardfit.learners.trees.steps import Layout
 
 # What can forbid a split, with the least likely cause first. Each is a field of SplitParams or of SplitCandidates.

@@ -7,7 +7,7 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, lean_kernel
 from shardfit.compute.numerics import mix_one
-from shardfit.learners.trees.kernels.splitting import SplitParams, leaf_value, newton_leaf
+from shardfit.learners.trees.kernels.split_scores import SplitParams, leaf_value, newton_leaf
 from shardfit.learners.trees.model.ensemble import LEAF
 
 NODE = np.dtype(

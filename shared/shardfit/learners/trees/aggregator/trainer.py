@@ -7,22 +7,24 @@ A job begins with two rounds:
 
   1. `first_step` sends `sample_rate`. Shards count their labels and send a sample (`TreeShard.survey`).
   2. `_choose_bins` sends `binning` and the first `tree_batch`. Shards bin their rows, compute gradients, and send
-     only how large those are (`TreeShard.gradient_stats`).
+     only how large those are (`gradient_stats`).
 
 Then each iteration of boosting, or each batch of a forest's trees, goes through these stages:
 
-  3. `update` chooses fixed-point `scales` from the gradients' size. If they have changed, as they do at first, it
-     sends them with a `histogram_request` for the roots. Shards round their gradients to integers, and sum them by
-     node, feature and bin (`build_histograms`) into `NodeStats`.
-  4. `_split_nodes` gives the histograms to `Grower.grow`, which finds each node's best split (`find_splits`). The step
-     holds the `splits` and a `histogram_request` for the children. Shards move their rows to the children
-     (`Partition.split`) and send their histograms. This repeats, about once for each level, until no node waits.
-  5. `_finish_trees` works out the leaves' values. A loss whose leaves are quantiles first takes three or four rounds
-     of `quantile_query` (`Booster._refine_quantiles`).
-  6. `_keep_trees` sends the last `splits`, the `leaves`, the next `tree_batch` and a request for its roots. Shards add
-     the leaves to their margins and compute new gradients (`BoostingLoss.compute_gradients`). They answer with metric
-     sums, the gradients' size and the roots' histograms. `_report_iteration` reports the metrics and may stop early.
-     Otherwise the scales usually still fit, so stage 3 is skipped and the job goes on at 4.
+  3. `_choose_scales` picks fixed-point `scales` from the gradients' sizes, and in gradient-based sampling the
+     thresholds too. If they have changed, as they do at first, they go out with a `histogram_request` for the roots.
+     Shards round their gradients to integers, and sum them by node, feature and bin (`HistogramBuilder`).
+  4. `_grow_trees` gives the histograms to `Grower.grow`, which finds each node's best split. The step holds the
+     `splits` and a `histogram_request` for the children. Shards move their rows to the children (`split_rows`) and send
+     their histograms. This repeats, about once for each level, until no node waits. If the shards are in this process,
+     boosting asks for no histograms, and does all of this stage within one update (`Grower.grow_from`).
+  5. `_finish_trees` works out the leaves' values. After a gradient-based sample, a `leaf_query` first fetches their
+     sums over all rows (`Booster._refit_trees`). A loss whose leaves are quantiles takes three or four rounds of
+     `quantile_query` (`Booster._refine_quantiles`).
+  6. `_keep_trees` sends the splits, the `leaves`, the next `tree_batch`, the same scales and a request for the roots.
+     Shards add the leaves to their margins and compute new gradients (`BoostingLoss.compute_gradients`). They answer
+     with metric sums, the gradients' sizes and the roots' histograms. `_report_iteration` reports the metrics and may
+     stop early. Otherwise the scales usually still fit, so stage 3 is skipped and the job goes on at 4.
 
 After the last iteration, stage 6 asks for no histograms. Shards then send every metric (`TreeShard.measure`), and
 `_finish_model` returns the `Ensemble`.
@@ -45,7 +47,7 @@ from shardfit.learners.trees.aggregator.growth import GrowerParams
 from shardfit.learners.trees.aggregator.no_split import explain_no_split
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
-from shardfit.learners.trees.kernels.splitting import SplitParams
+from shardfit.learners.trees.kernels.split_scores import SplitParams
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.settings import TreeSettings
 from shardfit.learners.trees.statistics import GradientSizes, NodeStats

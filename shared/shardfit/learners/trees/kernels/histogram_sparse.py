@@ -161,23 +161,32 @@ def _add_dense(
 ) -> None:
     """Add a block of rows to the bins of those `features` that are dense."""
     stride = unsigned(shard["row_stride"])
-    for pick in range(features.size):
-        column = layout.column[features[pick]]
-        first = unsigned(layout.offsets[features[pick]])
-        if column >= 0:
-            codes = column_of(shard, column)
-            if n_stats == 2 and not marks_bins:
-                _add_pairs(codes, stride, rows, scratch.gradients, scratch.sums[n_stats * first :])
-                continue
-            for position in range(rows.size):
-                _add_row(scratch, position, first + unsigned(codes[rows[position] * stride]), n_stats, marks_bins)
+    pick = 0
+    while pick < features.size:
+        feature, other = features[pick], features[min(pick + 1, features.size - 1)]
+        pick += 1
+        if layout.column[feature] < 0:
+            continue
+        codes, first = column_of(shard, layout.column[feature]), unsigned(layout.offsets[feature])
+        if n_stats == 2 and not marks_bins and other != feature and layout.column[other] >= 0:
+            others = column_of(shard, layout.column[other]), scratch.sums[2 * layout.offsets[other] :]
+            _add_to_two((codes, scratch.sums[n_stats * first :]), others, stride, rows, scratch.gradients)
+            pick += 1
+            continue
+        for position in range(rows.size):
+            _add_row(scratch, position, first + unsigned(codes[rows[position] * stride]), n_stats, marks_bins)
 
 
 @inner_kernel
-def _add_pairs(codes: Array, stride: int, rows: Array, gradients: Array, sums: Array) -> None:
+def _add_to_two(a: tuple[Array, Array], b: tuple[Array, Array], stride: int, rows: Array, gradients: Array) -> None:
+    """Add plain pairs to two features, each given as its bins and its sums.
+
+    Neighbouring rows often share a bin, and then wait for each other. Two features wait side by side.
+    """
     for position in range(rows.size):
-        code = unsigned(codes[rows[position] * stride])
-        add_pair(sums, unsigned(2) * code, gradients[position, 0], gradients[position, 1])
+        at, gradient, hessian = rows[position] * stride, gradients[position, 0], gradients[position, 1]
+        add_pair(a[1], unsigned(2) * unsigned(a[0][at]), gradient, hessian)
+        add_pair(b[1], unsigned(2) * unsigned(b[0][at]), gradient, hessian)
 
 
 @inlined

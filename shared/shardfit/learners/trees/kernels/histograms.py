@@ -34,7 +34,8 @@ class Histograms(NamedTuple):
     @classmethod
     def none(cls, n_stats: int) -> "Histograms":
         """Return a set of no histograms."""
-        return cls(*map(frozen, (np.empty((0, 2), np.int64), np.empty(0, np.int32), np.empty((0, n_stats), np.int64))))
+        spans, bins, sums = np.empty((0, 2), np.int64), np.empty(0, np.int32), np.empty((0, n_stats), np.int64)
+        return cls(frozen(spans), frozen(bins), frozen(sums))
 
     @property
     def sizes(self) -> Array:

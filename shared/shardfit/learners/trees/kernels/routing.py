@@ -180,6 +180,6 @@ def _sum_pairs(slots: Array, leaf_of_slot: Array, grad_hess: Array, scales: tupl
         own_slots, leaves, pairs = slots[tree], leaf_of_slot[tree], grad_hess[tree]
         for row in range(pairs.size // 2):
             # The scales are known to fit by now, so nothing is clipped.
-            gradient = np.int64(np.rint(pairs[unsigned(2 * row)] * scales[0]))
-            hessian = np.int64(np.rint(max(pairs[unsigned(2 * row + 1)] * scales[1], 1.0)))
+            gradient = signed(np.rint(pairs[unsigned(2 * row)] * scales[0]))
+            hessian = signed(np.rint(max(pairs[unsigned(2 * row + 1)] * scales[1], 1.0)))
             add_pair(sums, unsigned(2 * leaves[own_slots[row]]), gradient, hessian)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, kernel, signed, unsigned
+from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, signed, unsigned
 from shardfit.compute.team import for_each, team_size
+from shardfit.learners.trees.kernels.feature_bins import gather_bins, order_categories, pool_rare
 from shardfit.learners.trees.kernels.histograms import Histograms, histogram_in
+from shardfit.learners.trees.kernels.split_scores import NEWTON, SplitParams, newton_leaf, purity
 from shardfit.learners.trees.steps import DENSE, MAX_BINS, MISSING_BIN, Layout
-
-NEWTON, GINI, ENTROPY = range(3)  # with no penalties, NEWTON is also variance, and Gini for two classes
 
 # These stand in place of a feature, for a node that is not split.
 NO_GAIN = -1  # no split helps
@@ -42,19 +42,6 @@ SPLIT = np.dtype(
     ],
     align=True,
 )
-
-
-class SplitParams(NamedTuple):
-    """How splits are scored, and which are ruled out."""
-
-    criterion: int
-    gradient_unit: float  # what 1 stands for in fixed point
-    hessian_unit: float
-    min_child_weight: float = 0.0
-    reg_lambda: float = 0.0
-    reg_alpha: float = 0.0
-    min_gain: float = 0.0
-    noise: float = 0.0  # what a split gains on average by chance
 
 
 class SplitCandidates(NamedTuple):
@@ -149,157 +136,6 @@ def find_splits(
     return out
 
 
-@kernel
-def leaf_values(sums: Array, bounds: Array, params: SplitParams) -> Array:
-    """Return float64[nodes]: `leaf_value` for each of `sums`, int64[nodes, 2], and `bounds`, float64[nodes, 2]."""
-    values = np.empty(len(sums), np.float64)
-    for node in range(values.size):
-        values[node] = leaf_value(sums[node, 0], sums[node, 1], bounds[node, 0], bounds[node, 1], params)
-    return values
-
-
-@inlined
-def leaf_value(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> float:
-    """Return Newton's step for these fixed-point sums, kept from `low` to `high`. It is 0 for a node with no rows."""
-    return newton_leaf(gradient, hessian, low, high, params)[1] + 0.0 if hessian else 0.0
-
-
-@inlined
-def newton_leaf(gradient: int, hessian: int, low: float, high: float, params: SplitParams) -> tuple[float, float]:
-    """Return the score of a leaf with these fixed-point sums, and its value.
-
-    The score is twice what that value takes off the loss.
-    """
-    real_gradient = gradient * params.gradient_unit
-    weight = hessian * params.hessian_unit + params.reg_lambda
-    descent = min(max(real_gradient, -params.reg_alpha), params.reg_alpha) - real_gradient
-    value = min(max(descent / weight, low), high)
-    return -value * (2.0 * real_gradient + weight * value) - 2.0 * params.reg_alpha * abs(value), value
-
-
-@inlined
-def _class_term(part: int, whole: int, criterion: int) -> float:
-    share = part / whole
-    return part * share if criterion == GINI else (part * math.log(share) if part else 0.0)
-
-
-@inlined
-def _purity(sums: Array, totals: Array, of_the_rest: bool, params: SplitParams) -> float:
-    """Return the weight less the impurity, up to a constant, of the rows that `sums` covers or of the node's others.
-
-    `sums` and the node's `totals` are int64[n_stats].
-    """
-    last = sums.size - 1
-    weight = totals[last] - sums[last] if of_the_rest else sums[last]
-    first_class = weight  # has no statistic of its own, and is what the others leave
-    purity = 0.0
-    for stat in range(last):
-        class_weight = totals[stat] - sums[stat] if of_the_rest else sums[stat]
-        first_class -= class_weight
-        purity += _class_term(class_weight, weight, params.criterion)
-    return (purity + _class_term(first_class, weight, params.criterion)) * params.hessian_unit
-
-
-@inlined
-def _gather(
-    histograms: Histograms, totals: Array, layout: Layout, node: _Node, at: int, codes: Array, sums: Array
-) -> tuple[int, int]:
-    """Copy the bins of the feature that begins at entry `at` to the outputs `codes` and `sums`, in ascending order.
-
-    A sparse feature's default bin is not in the histogram, so it is found by subtraction from the node's totals. Return
-    how many bins hold rows, and the entry at which the next feature begins.
-    """
-    n_stats = sums.shape[1]
-    feature = layout.feature_of_bin[histograms.bins[at]]
-    first = layout.offsets[feature]
-    after = layout.offsets[feature + 1]
-    default_bin = layout.default_bin[feature]
-    count = 0
-    stop = histograms.spans[node.histogram, 1]
-    while at < stop and histograms.bins[unsigned(at)] < after:
-        codes[unsigned(count)] = histograms.bins[unsigned(at)] - first
-        stat = 0
-        while stat < n_stats:
-            sums[unsigned(count), unsigned(stat)] = histograms.sums[unsigned(at), unsigned(stat)]
-            stat += 1
-        at += 1
-        count += 1
-    if default_bin == DENSE:
-        return count, at
-    for stat in range(n_stats):
-        sums[count, stat] = totals[node.number, stat]
-        for entry in range(count):
-            sums[count, stat] -= sums[entry, stat]
-    if sums[count, n_stats - 1] == 0:
-        return count, at
-    codes[count] = default_bin
-    slot = count
-    while slot and codes[slot - 1] > default_bin:
-        codes[slot] = codes[slot - 1]
-        codes[slot - 1] = default_bin
-        for stat in range(n_stats):
-            sums[slot, stat], sums[slot - 1, stat] = sums[slot - 1, stat], sums[slot, stat]
-        slot -= 1
-    return count + 1, at
-
-
-@inner_kernel
-def _pool_rare(codes: Array, sums: Array, count: int, pool: Array) -> int:
-    """Move the categories of at most average weight to the bin of missing values. Return how many bins are left."""
-    last = sums.shape[1] - 1
-    weight = 0
-    n_named = 0
-    kept = 0
-    for entry in range(count):
-        if codes[entry] != MISSING_BIN:
-            weight += sums[entry, last]
-            n_named += 1
-    for stat in range(last + 1):
-        pool[stat] = 0
-    for entry in range(count):
-        stays = codes[entry] != MISSING_BIN and sums[entry, last] > weight // n_named
-        for stat in range(last + 1):
-            pool[stat] += 0 if stays else sums[entry, stat]
-            sums[kept, stat] = sums[entry, stat]
-        codes[kept] = codes[entry]
-        kept += stays
-    codes[kept] = MISSING_BIN
-    for stat in range(last + 1):
-        sums[kept, stat] = pool[stat]
-    return kept + 1
-
-
-@inner_kernel
-def _order_categories(sums: Array, count: int, stat: int, keys: Array, orders: Array) -> None:
-    """Fill `orders[0]` with the first `count` entries, sorted by the statistic `stat` over their weight.
-
-    The best subset of categories is a prefix of that order (Fisher, 1958). This is a stable merge sort, which allocates
-    nothing.
-    """
-    last = sums.shape[1] - 1
-    for entry in range(count):
-        part = sums[entry, stat]
-        if stat == last:  # stands for the first class, whose weight is what the others leave
-            for other in range(last):
-                part -= sums[entry, other]
-        keys[entry] = part / sums[entry, last]
-        orders[0, entry] = entry
-    width = 1
-    while width < count:
-        for start in range(0, count, 2 * width):
-            a = start
-            middle = min(start + width, count)
-            stop = min(start + 2 * width, count)
-            b = middle
-            for to in range(start, stop):
-                takes_a = b == stop or (a < middle and keys[orders[0, a]] <= keys[orders[0, b]])
-                orders[1, to] = orders[0, a if takes_a else b]
-                a, b = a + takes_a, b + (not takes_a)
-        for entry in range(count):
-            orders[0, entry] = orders[1, entry]
-        width *= 2
-
-
 @inlined
 def _skip_if_no_gain(histograms: Histograms, at: int, stop: int, end_bin: int, node: _Node, bar: _Bar) -> int:
     """Return where a feature's entries end, if no prefix of them can reach the score of `bar`. Otherwise return -1.
@@ -363,7 +199,7 @@ def _scan_classes(
         entry = unsigned(order[unsigned(position)])
         for stat in range(totals.size):
             left[stat] += sums[entry, stat]
-        score = _purity(left, totals, False, params) + _purity(left, totals, True, params)
+        score = purity(left, totals, False, params) + purity(left, totals, True, params)
         is_heavy = min(left[last], totals[last] - left[last]) * params.hessian_unit >= params.min_child_weight
         if score > to_beat and is_heavy and position + 1 >= min_left:
             to_beat = score
@@ -449,12 +285,12 @@ def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, sea
         if has_many:
             chance_gain = search.params.noise * (_CHANCE_GAIN * (n_bins - 2) + _CHANCE_SPREAD * math.sqrt(n_bins - 2))
         for stat in range(n_stats if n_stats > 2 else 1):
-            _order_categories(scratch.sums, n_bins, stat, scratch.keys, scratch.orders)
+            order_categories(scratch.sums, n_bins, stat, scratch.keys, scratch.orders)
             best = _scan_order(node, feature, n_bins, signed(1), chance_gain, best, search)
         too_many_categories = has_many and n_bins > FEW_CATEGORIES
         if not too_many_categories:
             break
-        n_bins = _pool_rare(scratch.codes, scratch.sums, n_bins, scratch.left)
+        n_bins = pool_rare(scratch.codes, scratch.sums, n_bins, scratch.left)
     return best
 
 
@@ -492,7 +328,9 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
             if end >= 0:
                 at = end
                 continue
-        n_bins, at = _gather(histograms, candidates.totals, layout, node, at, scratch.codes, scratch.sums)
+        n_bins, at = gather_bins(
+            histograms, candidates.totals[node.number], layout, at, stop, scratch.codes, scratch.sums
+        )
         if n_bins < 2:
             continue
         if layout.categorical[feature]:
@@ -513,7 +351,7 @@ def _describe_node(number: int, histogram: int, search: _Search) -> _Node:
     if hessian and params.criterion == NEWTON:
         score = newton_leaf(gradient, hessian, low, high, params)[0]
     elif hessian:
-        score = _purity(totals, totals, False, params)
+        score = purity(totals, totals, False, params)
     return _Node(number, histogram, gradient, hessian, low, high, score, candidates.tie_break_feature[number])
 
 

@@ -2,6 +2,7 @@
 
 shard_half         answers one step for all of a worker's shards
 shard              one shard's bins, margins and partition of rows
-boosting, forest   each learner's gradients and metrics
-build_histograms   picks a kernel, and sums the histograms over the shards
+boosting, forest   each learner's shard half
+boosting_shard     a shard's gradients, sample and leaves in boosting
+build_histograms   sums histograms over the shards
 """
