@@ -245,6 +245,8 @@ class Profile(Message):
     """Columns that alone nearly determine the label."""
     spellings: dict[str, list[str]] = {}
     """Of categorical columns, as in `ColumnRules`."""
+    lookalikes: dict[str, list[str]] = {}
+    """By column, two categories that look like spellings of one another."""
 
 
 class Overlap(Message):

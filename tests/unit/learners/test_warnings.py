@@ -129,3 +129,11 @@ def test_a_note_names_the_folds_that_a_mean_leaves_out():
 )
 def test_a_note_names_the_metrics_that_validation_rows_lack(rows, held_out, note):
     assert fit(rows, validation=held_out, n_estimators=2)[1].notes == [f"The validation metrics lack {note}"]
+
+
+@pytest.mark.parametrize("learner", ["gbt", "linear"])
+@pytest.mark.parametrize("odd", ["paris", "Paris.", "\uff30aris", "Paris+"])
+def test_categories_that_look_like_spellings_of_one_another_get_a_note(learner, odd):
+    rows = {"city": ["Paris", "Rome"] * 20 + [odd], "y": np.arange(41) % 7 / 2}
+    note = f"Some categories look like spellings of one another, and are learned apart: 'Paris' and '{odd}' in 'city'."
+    assert fit(rows, learner=learner)[1].notes == ([] if odd == "Paris+" else [note])

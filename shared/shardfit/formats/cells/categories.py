@@ -5,6 +5,7 @@ spelling. A model lists the other spellings that its training data had, so that 
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, time
 from decimal import Decimal
@@ -41,6 +42,12 @@ def plain_spelling(level: str) -> str | None:
             moment = moment.astimezone(UTC)
         return str(moment.date() if moment.timetz() == time() else moment)
     return level.lower() if level.lower() in ("true", "false") else None
+
+
+def comparison_key(name: str) -> str:
+    """Return a name without case, width, spacing and stray punctuation. Signs stay, to tell `A+` from `A-`."""
+    bare = unicodedata.normalize("NFKC", name).strip(".,;:!?'\"` ")
+    return plain_spelling(name) or plain_spelling(bare) or re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", "", bare.casefold())
 
 
 def _without_zero_fraction(level: str) -> str:

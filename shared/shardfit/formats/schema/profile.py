@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.formats.cells.casting import spell_value
-from shardfit.formats.cells.categories import collect_spellings
+from shardfit.formats.cells.categories import collect_spellings, comparison_key
 from shardfit.formats.table import Table
 from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, BatchRequest, ColumnInfo, Profile
 from shardfit.messages.rows import Column, Rows, TextColumn, as_numbers, as_text
@@ -23,6 +23,7 @@ _REPEATS = 0.01  # the share of ids that may recur, as rows that were exported t
 _CHANCE_REPEATS = 250  # numbers that chance would repeat this often are unique by design
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index|rowid|rownum)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
 _LEAKING_SKILL = 0.9
+_MOST_COMPARED_CATEGORIES = 2000  # of one column
 
 
 def profile_columns(table: Table, label: str) -> Profile:
@@ -30,7 +31,24 @@ def profile_columns(table: Table, label: str) -> Profile:
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
     profile.spellings = collect_spellings((chunk for _, chunk in table.chunks()), names)
+    profile.lookalikes = _find_lookalikes(table, names)
     return profile
+
+
+def _find_lookalikes(table: Table, names: list[str]) -> dict[str, list[str]]:
+    """Return, for each column that has any, the first two categories that look like spellings of one another."""
+    levels: dict[str, set[str]] = {name: set() for name in names}
+    for _, chunk in table.chunks() if names else ():
+        for name, seen in levels.items():
+            if len(seen) <= _MOST_COMPARED_CATEGORIES:
+                seen.update(as_text(chunk.column(name)).present_levels())
+    lookalikes: dict[str, list[str]] = {}
+    for name, seen in levels.items():
+        by_key: dict[str, str] = {}
+        for level in sorted(seen) if len(seen) <= _MOST_COMPARED_CATEGORIES else ():
+            if (first := by_key.setdefault(comparison_key(level), level)) != level:
+                lookalikes.setdefault(name, [first, level])
+    return lookalikes
 
 
 def _find_ids_and_leaks(table: Table, label: str) -> Profile:

@@ -56,6 +56,11 @@ def choose_columns(
             f"{subject} alone nearly determines the label "
             f"{quoted(label.name)}. If it is known only after the label is, leave it out with --ignore."
         )
+    if alike := [one.name for one in chosen.features if one.name in profile.lookalikes]:
+        shown = "; ".join(
+            f"{' and '.join(map(quoted, profile.lookalikes[name]))} in {quoted(name)}" for name in alike[:5]
+        )
+        chosen.notes.append(f"Some categories look like spellings of one another, and are learned apart: {shown}.")
     return chosen
 
 
@@ -71,9 +76,7 @@ def _leave_out_ids(chosen: ChosenColumns, ids: set[str]) -> None:
     others = [one for one in chosen.features if one.name not in ids]
     if 0 < len(others) < len(chosen.features):
         names = [one.name for one in chosen.features if one.name in ids]
-        chosen.notes.append(
-            f"Not used, being unique ids: {listing(names)}. ChosenColumns named in --features are used."
-        )
+        chosen.notes.append(f"Not used, being unique ids: {listing(names)}. Columns named in --features are used.")
         chosen.features = others
 
 

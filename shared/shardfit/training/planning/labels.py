@@ -1,14 +1,13 @@
 """Decides the task from the label's values: regression or classification, the classes, and what may surprise a user."""
 
 import difflib
-import re
 import unicodedata
 from contextlib import suppress
 from itertools import combinations
 
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.formats.cells.casting import spell_value
-from shardfit.formats.cells.categories import plain_spelling
+from shardfit.formats.cells.categories import comparison_key
 from shardfit.learners.model import Model
 from shardfit.learners.settings import AskedTask
 from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, Schema, ValueCounts
@@ -121,7 +120,7 @@ def find_alike_classes(task: Task, labels: ValueCounts) -> list[str]:
     counts = {name: (labels.counts or {}).get(name, 0) for name in task.classes}
     groups: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: -counts[name]):
-        groups.setdefault(_comparison_key(name), []).append(name)
+        groups.setdefault(comparison_key(name), []).append(name)
     alike = [names for names in groups.values() if len(names) > 1]
     for (key, (common, *_)), (other_key, (rare, *_)) in combinations(list(groups.items())[:_MOST_TYPO_CLASSES], 2):
         if 0 < counts[rare] <= max(1, _TYPO_SHARE * counts[common]) < counts[common] / 10 and _is_typo(other_key, key):
@@ -135,12 +134,6 @@ def find_alike_classes(task: Task, labels: ValueCounts) -> list[str]:
         f"The label {quoted(task.label.name)} has classes that look like spellings of one another, and each is "
         f"learned as a class of its own: {shown}."
     ]
-
-
-def _comparison_key(name: str) -> str:
-    """Return a class's name without case, spacing and stray punctuation. Signs stay, to tell `A+` from `A-`."""
-    bare = name.strip(".,;:!?'\"` ")
-    return plain_spelling(name) or plain_spelling(bare) or re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", "", bare.casefold())
 
 
 def _is_typo(rare: str, common: str) -> bool:

@@ -22,7 +22,10 @@ def test_unique_ids_are_left_out_unless_they_are_named():
     columns = ids | others | customers_for("churn", rows)
     model, report = fit(columns, n_estimators=1)
     assert [one.name for one in model.task.features] == [*others, "age", "income", "city", "noise"]
-    assert report.notes[0].startswith("Not used, being unique ids: 'code', 'counter', 'txnId'.")
+    assert (
+        report.notes[0]
+        == "Not used, being unique ids: 'code', 'counter', 'txnId'. Columns named in --features are used."
+    )
     assert features_of(plan_of(columns, features=["AGE", "counter"])) == ["counter", "age"]
     assert "counter" in features_of(plan_of(columns, params={"monotone_constraints": {"counter": 1}}))
     assert "code" in features_of(plan_of(columns, learner="linear", params={"interactions": "code*city"}))
