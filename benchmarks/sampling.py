@@ -1,8 +1,6 @@
 """What gradient-based sampling costs in held-out loss at equal trees, by the sampled rows for each leaf."""
 
-from collections.abc import Callable
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +11,9 @@ from shardfit.formats.table import Table
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
 
-_ROWS = 5_000_000
-_ROWS_A_LEAF = (1_000, 4_000, 16_000)
+_ROWS = 10_000_000
+_ROWS_A_LEAF = (2_000, 8_000, 32_000)
+_LEAVES = 64  # at the default depth
 
 
 def _waves(rows: int, seed: int) -> sources.Examples:
@@ -33,35 +32,31 @@ def _wave_signs(rows: int, seed: int) -> sources.Examples:
     return x, (amount > 0).astype(np.int8)
 
 
-# How to make the rows, the trees' leaves, and the settings that give those.
-_CASES: dict[str, tuple[Callable[[int, int], sources.Examples], int, dict[str, Any]]] = {
-    "Dense": (sources.generate, 64, {}),
-    "Dense, 255 leaves": (sources.generate, 255, {"max_leaves": 255}),
-    "Weak interactions": (_wave_signs, 64, {}),
-    "Weak interactions, regression": (_waves, 64, {}),
-}
+_CASES = {"Dense": sources.generate, "Weak interactions": _wave_signs, "Weak interactions, regression": _waves}
 
 
 def run(options: Options) -> None:
     """Print each sample's loss over that of every row, as the mean over `repeats` seeds."""
     rows = int(_ROWS * options.scale)
     lines = []
-    for name, (generate, leaves, settings) in _CASES.items():
+    for name, generate in _CASES.items():
         tables = []
         for seed, count in enumerate((rows, sources.HELD_OUT_ROWS), 1):
             sources.write(generate(count, seed), path := options.scratch / f"{seed}.parquet")
             tables.append(read_table(path))
-        shares = [1.0, *(min(leaves * each / rows, 1.0) for each in _ROWS_A_LEAF)]
-        every_row, *sampled = (_mean_loss(tables, settings | {"subsample": share}, options) for share in shares)
+        shares = [1.0, *(min(_LEAVES * each / rows, 1.0) for each in _ROWS_A_LEAF)]
+        every_row, *sampled = (_mean_loss(tables, share, options) for share in shares)
         lines.append([name, f"{every_row:.4f}", *(f"{loss / every_row - 1:+.2%}" for loss in sampled)])
     print_markdown(["", "Loss with every row", *(f"{each:,} rows a leaf" for each in _ROWS_A_LEAF)], lines)
 
 
-def _mean_loss(tables: list[Table], settings: dict[str, Any], options: Options) -> float:
+def _mean_loss(tables: list[Table], share: float, options: Options) -> float:
     """Return the held-out log loss, or squared error, of 100 trees."""
     losses = []
     for seed in range(options.repeats):
-        spec = TrainingSpec(label="label", params=settings | {"sampling_method": "gradient_based", "seed": seed})
+        spec = TrainingSpec(
+            label="label", params={"subsample": share, "sampling_method": "gradient_based", "seed": seed}
+        )
         with thread_pool(options.cores):
             metrics = train_locally(spec, tables[0], tables[1])[1].metrics
         assert metrics is not None

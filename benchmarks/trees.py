@@ -127,7 +127,8 @@ class Runner:
         for dataset in set(datasets.values()):
             client.delete(dataset)  # with its cache, so the next run parses again
         figures |= {"bin": job.seconds.prepare, "train": job.seconds.train, "rows": job.rows}
-        figures |= {"trees": settings["n_estimators"], "sampled": any("sample" in note for note in job.notes)}
+        is_sampled = "sampling_method" in settings or any("sample" in note for note in job.notes)
+        figures |= {"trees": settings["n_estimators"], "sampled": is_sampled}
         return job
 
     def measure(self, placement: Placement = "auto", **settings: Any) -> Figures:

@@ -59,6 +59,11 @@ class Settings(TypedMessage):
             raise ValueError(f"{asked.cause} does not fit task={self.task!r}")
         return self
 
+    @classmethod
+    def inherit(cls, inherited: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Return a warm start's settings, from those of the model to go on from and those that the user gives."""
+        return inherited | given
+
     def for_input(self, kind: Kind) -> Self:
         """Return the settings with the defaults that follow from the kind of the first feature column."""
         return self

@@ -9,6 +9,7 @@ tree and the row's id. So the sample depends neither on the shards nor on earlie
 """
 
 import math
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from shardfit.learners.trees.steps import SampleThresholds, Scales
 HEADROOM = 16.0  # for the scales: by chance, a small sample's weights may add up to several times the rows
 
 _SHARE_BY_HESSIAN = 0.2
+_SAFE_DEVIATIONS = 2.5
 _LEAST_THRESHOLD = 1e-150  # its inverse times any gradient is finite
 _BLOCK_ROWS = 4096
 _LOOK_AHEAD = 16  # rows
@@ -51,6 +53,15 @@ def estimate_sample_noise(sizes: GradientSizes, thresholds: SampleThresholds) ->
         squares += math.fsum((counts * gradient * weighted).tolist())
         hessians += math.fsum(np.multiply(*sizes_of_tree(sizes, tree, of_hessians=True)).tolist())
     return squares / hessians
+
+
+def safe_child_weight(min_child_weight: float, thresholds: SampleThresholds) -> float:
+    """Return the weight that a child needs in the sample, so that all its rows nearly always have `min_child_weight`.
+
+    The best split often lies right at the limit. Without this margin, half of those would then have to be undone.
+    """
+    row_weight = 2 * _SHARE_BY_HESSIAN * fmean(thresholds.hessian)  # what a sampled row adds, roughly
+    return min_child_weight + _SAFE_DEVIATIONS * math.sqrt(min_child_weight * row_weight)
 
 
 def draw_sample(

@@ -21,7 +21,7 @@ from shardfit.messages.sparse import index_of_name
 MAX_TREES = 100_000
 
 # The size of a gradient-based sample. docs/benchmarks.md has the measurements behind these.
-_AUTO_ROWS_A_LEAF = 16_000  # keeps the loss at equal trees within 0.3% of that from every row
+_AUTO_ROWS_A_LEAF = 32_000  # keeps the loss at equal trees within 0.3% of that from every row
 _AUTO_LEAST_LEAVES = 64  # smaller trees get as many rows as these do
 _AUTO_LARGEST_SHARE = 0.25  # a larger sample saves too little
 _ASKED_SHARE = 0.1  # reaches a given loss about soonest
@@ -169,6 +169,12 @@ class BoostingSettings(_LossSettings):
             is_default = getattr(self, name) == type(self).model_fields[name].default
             require(is_default or self.loss == loss, f"{name} needs loss={loss}")
         return self
+
+    @classmethod
+    def inherit(cls, inherited: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """An inherited `subsample=1`, which older models record as the default, gives way to a new sampling method."""
+        gives_way = "sampling_method" in given and inherited.get("subsample") == 1
+        return inherited | ({"subsample": None} if gives_way else {}) | given
 
     def asked_task(self) -> AskedTask | None:
         if self.loss is None:

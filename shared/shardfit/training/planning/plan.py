@@ -41,7 +41,8 @@ def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
         )
     inherited = {name: value for name, value in start.params.items() if name not in _NOT_INHERITED} if start else {}
     task = {"task": start.task.kind} if start else {}
-    return validate(find_learner(spec.learner).settings, inherited | task | spec.params)
+    settings = find_learner(spec.learner).settings
+    return validate(settings, settings.inherit(inherited | task, spec.params))
 
 
 def find_label(name: str | None, schema: Schema) -> ColumnInfo:

@@ -189,11 +189,11 @@ def test_neither_shards_nor_threads_nor_a_pause_change_a_byte(label, options):
 @pytest.mark.parametrize(
     ("options", "rows", "share"),
     [
-        ({}, 4_000_000, 1),
-        ({}, 20_480_000, 0.05),
-        ({"max_depth": 2}, 20_480_000, 0.05),
-        ({"max_depth": 8}, 20_480_000, 0.2),
-        ({"max_leaves": 1000}, 20_480_000, 1),
+        ({}, 8_000_000, 1),
+        ({}, 40_960_000, 0.05),
+        ({"max_depth": 2}, 40_960_000, 0.05),
+        ({"max_depth": 8}, 40_960_000, 0.2),
+        ({"max_leaves": 1000}, 40_960_000, 1),
         ({"subsample": 1}, 10**9, 1),
         ({"subsample": 0.5}, 10**9, 1),
         ({"sampling_method": "uniform"}, 10**9, 1),
@@ -234,3 +234,26 @@ def test_subsample_alone_is_uniform():
 def test_the_job_says_when_it_is_asked_to_sample_and_does_not(options, cause):
     _, report = fit(customers_for("churn", 300), n_estimators=1, sampling_method="gradient_based", **options)
     assert report.notes == [f"sampling_method=gradient_based uses every row, since {cause}."]
+
+
+def test_trees_whose_best_splits_lie_at_min_child_weight_are_seldom_undone():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(20_000, 3))
+    rows = columns_of(x, x[:, 0] + x[:, 1] + random.normal(size=20_000))
+    trees = fit(rows, min_child_weight=200, **SAMPLED)[0].parameters
+    assert np.count_nonzero(np.diff(trees.tree_offsets) == 1) <= 3
+
+
+def test_the_warning_names_gamma_when_it_undoes_every_split_of_the_sample():
+    x = np.random.default_rng(0).normal(size=(20_000, 4))
+    options = SAMPLED | {"subsample": 0.02, "gamma": 30, "max_depth": 1, "n_estimators": 3}
+    _, report = fit(columns_of(x[:, 1:], x[:, 0]), **options)
+    assert "every split was ruled out by gamma=30" in report.warnings[0]
+
+
+def test_a_model_of_every_row_goes_on_with_a_sampling_method_that_is_asked_for():
+    rows = customers_for("churn", 6000)
+    start, _ = fit(rows, n_estimators=1, subsample=1)
+    assert fit(rows, start=start, n_estimators=1)[0].params["subsample"] == 1
+    model, report = fit(rows, start=start, n_estimators=1, sampling_method="gradient_based")
+    assert (model.params["subsample"], report.notes) == (None, [])

@@ -116,6 +116,15 @@ class Booster(TreeTrainer):
         return TreeBatch(first_tree=self._iteration * self._n_margins, trees=self._n_margins)
 
     def _split_params(self) -> SplitParams:
+        params = self._exact_split_params()
+        if self._progress.scales and (sample := self._progress.scales.sample):
+            return params._replace(
+                min_child_weight=gradient_sampling.safe_child_weight(params.min_child_weight, sample)
+            )
+        return params
+
+    def _exact_split_params(self) -> SplitParams:
+        """Return how splits are scored on all rows."""
         settings = self._settings
         penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
         return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
@@ -128,7 +137,7 @@ class Booster(TreeTrainer):
     def _choose_bins(self, bin_finder: BinFinder) -> TreeStep:
         step = super()._choose_bins(bin_finder)
         settings, rows = self._settings, self._progress.rows
-        if self._sampled_share < 1 and settings.subsample is None:
+        if self._sampled_share < 1 and settings.sampling_method == "auto":
             self.report.notes.append(
                 f"Each tree's splits come from a gradient-based sample of about {100 * self._sampled_share:.2g}% "
                 f"of the {rows:,} rows, and its leaves from all of them. To split on every row, set subsample=1."
@@ -172,7 +181,9 @@ class Booster(TreeTrainer):
         """Take the leaves' sums over all rows, and work out their values from those."""
         self._progress.leaf_query = None
         require(answer.sums.shape == (len(leaves.nodes), 2), "the workers' sums are not those that the step asked for")
-        self._grower.refit(leaves.nodes, answer.sums, self._split_params())
+        broken = self._grower.refit(leaves.nodes, answer.sums, self._exact_split_params())
+        if broken and not self._builder.has_split:
+            self._progress.blocking_constraints = broken
         return self._value_leaves(None)
 
     def _value_leaves(self, bounds: Array | None) -> TreeStep:

@@ -121,13 +121,14 @@ class Grower:
             lefts[_choose_best_first(nodes, self.tree_batch.trees, params.max_leaves, params.depthwise) == 0] = LEAF
         return splits
 
-    def refit(self, leaves: Array, sums: Array, split_params: SplitParams) -> None:
+    def refit(self, leaves: Array, sums: Array, split_params: SplitParams) -> list[str]:
         """Replace the sums and gains from a sample with those of all rows, given `sums`, int64[leaves, 2].
 
-        Splits that then break `min_child_weight` or `gamma` are undone.
+        Return the fields of `split_params` for which `refit_nodes` has undone any split.
         """
         self.sums[leaves] = sums
-        refit_nodes(self.nodes, self.sums, split_params)
+        too_light, too_weak = refit_nodes(self.nodes, self.sums, split_params)
+        return ["min_gain"] * bool(too_weak and split_params.min_gain) + ["min_child_weight"] * too_light
 
     def model_order(self) -> Array:
         """Return the ids of the finished trees' nodes as a model has them: tree by tree, and level by level."""

@@ -86,11 +86,13 @@ def list_by_depth(nodes: Array, trees: int, order: Array) -> int:
 
 
 @lean_kernel
-def refit_nodes(nodes: Array, sums: Array, params: SplitParams) -> None:
+def refit_nodes(nodes: Array, sums: Array, params: SplitParams) -> tuple[bool, bool]:
     """Work out every split's sums and gain from its leaves' `sums`, int64[nodes, 2], and undo those that are ruled out.
 
-    A split that gains too little stays if there are others below it, as in XGBoost's pruning.
+    A split that gains too little stays if there are others below it, as in XGBoost's pruning. Return whether any
+    split was undone for too light a child, and whether any was for its gain.
     """
+    too_light = too_weak = False
     for number in range(len(nodes) - 1, -1, -1):
         node = nodes[number]
         left = node["left"]
@@ -100,14 +102,15 @@ def refit_nodes(nodes: Array, sums: Array, params: SplitParams) -> None:
             sums[number, stat] = sums[left, stat] + sums[left + 1, stat]
         lighter = min(sums[left, 1], sums[left + 1, 1])
         if lighter == 0 or lighter * params.hessian_unit < params.min_child_weight:
-            node["left"] = LEAF
+            node["left"], too_light = LEAF, True
             continue
         gain = -newton_leaf(sums[number, 0], sums[number, 1], -np.inf, np.inf, params)[0]
         for child in range(left, left + 2):
             gain += newton_leaf(sums[child, 0], sums[child, 1], -np.inf, np.inf, params)[0]
         node["gain"] = max(gain, 0.0)
         if gain <= params.min_gain and nodes[left]["left"] == LEAF and nodes[left + 1]["left"] == LEAF:
-            node["left"] = LEAF
+            node["left"], too_weak = LEAF, True
+    return too_light, too_weak
 
 
 @allocating_kernel
