@@ -48,12 +48,12 @@ def open_team(cost: float = np.inf) -> Iterator[Array]:
             team[_IS_CLOSED] = 1
 
 
-@inlined
+@inner_kernel
 def team_size(team: Array) -> int:
     return int(team[_THREADS])
 
 
-@inlined
+@inner_kernel
 def for_each(team: Array, items: int, task: Callable[..., None], arguments: tuple[Any, ...]) -> None:
     """Call `task(start, stop, thread, *arguments)` for runs of items that together cover `range(items)`, in any order.
 

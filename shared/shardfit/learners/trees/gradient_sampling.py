@@ -55,13 +55,15 @@ def estimate_sample_noise(sizes: GradientSizes, thresholds: SampleThresholds) ->
     return squares / hessians
 
 
-def safe_child_weight(min_child_weight: float, thresholds: SampleThresholds) -> float:
+def safe_child_weight(min_child_weight: float, thresholds: SampleThresholds, share: float) -> float:
     """Return the weight that a child needs in the sample, so that all its rows nearly always have `min_child_weight`.
 
-    The best split often lies right at the limit. Without this margin, half of those would then have to be undone.
+    The best split often lies right at the limit. Without this margin, half of those would then have to be undone. A
+    limit that one or two rows reach needs none, so an outlier can still have a leaf of its own.
     """
-    row_weight = 2 * _SHARE_BY_HESSIAN * fmean(thresholds.hessian)  # what a sampled row adds, roughly
-    return min_child_weight + _SAFE_DEVIATIONS * math.sqrt(min_child_weight * row_weight)
+    sampled_weight = 2 * _SHARE_BY_HESSIAN * fmean(thresholds.hessian)  # about twice a sampled row's
+    uncertain_weight = max(min_child_weight - share * sampled_weight, 0.0)
+    return min_child_weight + _SAFE_DEVIATIONS * math.sqrt(uncertain_weight * sampled_weight)
 
 
 def draw_sample(

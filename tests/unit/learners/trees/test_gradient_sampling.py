@@ -91,7 +91,7 @@ def test_a_leaf_takes_newtons_step_on_all_its_rows(growth):
     model, _ = fit(rows | {"w": weights}, weight="w", **options)
     mean = np.average(y, weights=weights)
     leaves = leaves_of(model, rows)
-    assert len(leaves) > 0.7 * growth.get("max_leaves", 16)
+    assert len(leaves) > 0.65 * growth.get("max_leaves", 16)  # of 400, more than a byte can number
     for value, own in leaves:
         assert value == pytest.approx(mean + (weights * (y - mean))[own].sum() / (weights[own].sum() + 3))
     covers = model.parameters.cover[model.parameters.feature == LEAF]

@@ -118,9 +118,8 @@ class Booster(TreeTrainer):
     def _split_params(self) -> SplitParams:
         params = self._exact_split_params()
         if self._progress.scales and (sample := self._progress.scales.sample):
-            return params._replace(
-                min_child_weight=gradient_sampling.safe_child_weight(params.min_child_weight, sample)
-            )
+            weight = gradient_sampling.safe_child_weight(params.min_child_weight, sample, self._sampled_share)
+            return params._replace(min_child_weight=weight)
         return params
 
     def _exact_split_params(self) -> SplitParams:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, frozen, require
+from shardfit.compute.arrays import Array, frozen, offsets_of, ranges, require
 from shardfit.compute.jit import kernel
 from shardfit.compute.team import open_team
 from shardfit.errors import InvalidInputError
@@ -14,7 +14,6 @@ from shardfit.learners.trees.aggregator.growth import (
     estimate_entries,
     grow_round,
     grow_rounds,
-    list_splits,
     most_nodes_after,
 )
 from shardfit.learners.trees.aggregator.no_split import find_blocking_constraints
@@ -33,7 +32,6 @@ _NODE_COST = 300  # nanoseconds, roughly, to search a node apart from its entrie
 _FIRST_ROOM = 128  # nodes for each tree
 
 _grow_round = kernel(grow_round)
-_list_splits = kernel(list_splits)
 _choose_best_first = kernel(choose_best_first)
 _describe_candidates = kernel(describe_candidates)
 
@@ -147,7 +145,10 @@ class Grower:
         return breadth_first(lefts, lefts + 1, np.arange(self.tree_batch.trees))
 
     def splits_of(self, node_ids: Array) -> Splits:
-        return Splits.of_arrays(*_list_splits(self._trees, node_ids.astype(np.int32)))
+        nodes = self._trees.nodes.take(node_ids)
+        firsts, counts = nodes["first_category"], nodes["n_categories"]
+        fields = node_ids.astype(np.int32), nodes["feature"], nodes["cut"], nodes["missing_left"], offsets_of(counts)
+        return Splits.of_arrays(*fields, self._trees.categories[ranges(firsts, firsts + counts)])
 
     def count_bytes(self) -> int:
         return self.nodes.nbytes + self.sums.nbytes + self._queue.count_bytes()

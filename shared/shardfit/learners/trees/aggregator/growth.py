@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, kernel, read_only, signed
+from shardfit.compute.jit import allocating_kernel, inner_kernel, kernel, read_only, signed
 from shardfit.learners.trees.aggregator.node_queue import QueuedNodes
 from shardfit.learners.trees.aggregator.nodes import add_children, bound_children, choose_best_first, copy_split
 from shardfit.learners.trees.kernels.histograms import Histograms, count_entries, subtract_histograms
@@ -49,7 +49,7 @@ class GrowingTrees(NamedTuple):
     categories: Array  # int32: the splits' categories, as bins
 
 
-@inlined
+@inner_kernel
 def most_nodes_after(trees: GrowingTrees, request: QueuedNodes) -> int:
     """Return how many nodes the trees must have room for before a round."""
     return int(trees.n_nodes + 2 * (request.nodes.size + request.siblings.size))
@@ -81,7 +81,7 @@ def grow_round(
     found = find_splits(team, built.histograms, subtracted, candidates, params.layout, split_params)
 
     trees = _record_splits(trees, node_ids, found)
-    chosen = _choose_splits(trees, node_ids, params)
+    chosen = _choose_splits(trees.nodes[: trees.n_nodes], trees.n_trees, node_ids, params.max_leaves, params.depthwise)
     parents = np.empty(chosen.size, np.int32)
     for at in range(chosen.size):
         parents[at], left = node_ids[chosen[at]], trees.n_nodes + 2 * at
@@ -90,14 +90,15 @@ def grow_round(
         if direction != 0:
             bound_children(trees.nodes, trees.sums, left, direction, split_params)
     min_weight = max(2.0 * split_params.min_child_weight, params.min_split_weight)
-    splittable = _find_splittable(trees, 2 * chosen.size, min_weight, split_params.hessian_unit, params)
+    splittable = np.empty(2 * chosen.size, np.uint8)
+    _find_splittable(trees, min_weight, split_params.hessian_unit, params, splittable)
     if params.drawn_features:
         following = _request_each_child(trees, node_ids, chosen, splittable, built, params)
     else:
         following = _request_lighter_children(trees, chosen, splittable, built.histograms, subtracted)
     n_nodes = trees.n_nodes + 2 * chosen.size
     trees = GrowingTrees(trees.n_trees, n_nodes, trees.nodes, trees.sums, trees.n_categories, trees.categories)
-    return trees, list_splits(trees, parents), following
+    return trees, _list_splits(trees.nodes, trees.categories, parents), following
 
 
 @kernel
@@ -147,19 +148,19 @@ def describe_candidates(trees: GrowingTrees, node_ids: Array, params: GrowerPara
 
 
 @allocating_kernel
-def list_splits(trees: GrowingTrees, parents: Array) -> SplitArrays:
+def _list_splits(nodes: Array, all_categories: Array, parents: Array) -> SplitArrays:
     """Return the splits of these nodes, which are int32."""
     features, cuts = np.empty(parents.size, np.int32), np.empty(parents.size, np.int32)
     missing_left, offsets = np.empty(parents.size, np.uint8), np.empty(parents.size + 1, np.int64)
     offsets[0] = 0
     for at in range(parents.size):
-        node = trees.nodes[parents[at]]
+        node = nodes[parents[at]]
         features[at], cuts[at], missing_left[at] = node["feature"], node["cut"], node["missing_left"]
         offsets[at + 1] = offsets[at] + node["n_categories"]
     categories = np.empty(offsets[parents.size], np.int32)
     for at in range(parents.size):
-        first = trees.nodes[parents[at]]["first_category"]
-        _copy(trees.categories[first:], categories[offsets[at] : offsets[at + 1]])
+        first = nodes[parents[at]]["first_category"]
+        _copy(all_categories[first:], categories[offsets[at] : offsets[at + 1]])
     return SplitArrays(
         read_only(parents),
         read_only(features),
@@ -196,28 +197,24 @@ def _record_splits(trees: GrowingTrees, node_ids: Array, found: BestSplits) -> G
 
 
 @allocating_kernel
-def _choose_splits(trees: GrowingTrees, node_ids: Array, params: GrowerParams) -> Array:
+def _choose_splits(nodes: Array, n_trees: int, node_ids: Array, max_leaves: int, depthwise: bool) -> Array:
     """Return the positions in `node_ids` of the nodes to split in this round."""
-    n_ranked = trees.n_trees if params.max_leaves else 0
-    is_best = choose_best_first(
-        trees.nodes[: trees.n_nodes if n_ranked else 0], n_ranked, params.max_leaves, params.depthwise
-    )
+    is_best = choose_best_first(nodes, n_trees, max_leaves, depthwise) if max_leaves else np.empty(0, np.uint8)
     chosen = np.empty(node_ids.size, np.int64)
     n_chosen = 0
     for at in range(node_ids.size):
-        if trees.nodes[node_ids[at]]["feature"] >= 0 and (not params.max_leaves or is_best[node_ids[at]]):
+        if nodes[node_ids[at]]["feature"] >= 0 and (not max_leaves or is_best[node_ids[at]]):
             chosen[n_chosen] = at
             n_chosen += 1
     return chosen[:n_chosen]
 
 
-@allocating_kernel
+@inner_kernel
 def _find_splittable(
-    trees: GrowingTrees, n_children: int, min_weight: float, hessian_unit: float, params: GrowerParams
-) -> Array:
-    """Return uint8[children]: whether each new child may be split further, by its depth, weight and classes."""
-    splittable = np.empty(n_children, np.uint8)
-    for at in range(n_children):
+    trees: GrowingTrees, min_weight: float, hessian_unit: float, params: GrowerParams, splittable: Array
+) -> None:
+    """Fill uint8[children] with whether each new child may be split further, by its depth, weight and classes."""
+    for at in range(splittable.size):
         child = trees.n_nodes + at
         weight = trees.sums[child, params.n_stats - 1]
         is_mixed = not params.is_classification
@@ -225,7 +222,6 @@ def _find_splittable(
             is_mixed |= 0 < trees.sums[child, stat] < weight
         is_shallow = params.max_depth == 0 or trees.nodes[child]["depth"] < params.max_depth
         splittable[at] = is_mixed and is_shallow and weight * hessian_unit >= min_weight
-    return splittable
 
 
 @allocating_kernel
@@ -279,7 +275,7 @@ def _request_each_child(
     return QueuedNodes(nodes[:count], entries[:count], nodes[:0], none, none)
 
 
-@inlined
+@inner_kernel
 def estimate_entries(rows: float, params: GrowerParams) -> int:
     """Return about how many entries the histogram of a node with this many rows will have."""
     n_bins = params.layout.feature_of_bin.size
