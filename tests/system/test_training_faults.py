@@ -19,6 +19,7 @@ from tests.support.data import customers, read_table, write_csv
 from tests.support.processes import kill
 
 SHARDS, TREES, MIDDLE = 9, 60, 120
+SINGLE_MIDDLE = 20  # a single job takes about one step for each tree
 SPEC = {"label": "churn", "ignore": ["spend"], "shard_rows": 500, "params": {"n_estimators": TREES}}
 
 
@@ -139,7 +140,7 @@ def test_the_aggregator_resumes_behind_its_workers_who_keep_their_bins(cluster, 
 def test_a_single_job_goes_on_from_its_checkpoint(cluster, source, expected, victim):
     cluster.start(workers=1)
     job = cluster.submit(cluster.upload(source), "single", **SPEC)
-    for step in range(MIDDLE, MIDDLE + 12, 3):  # each pause makes a progress report due
+    for step in range(SINGLE_MIDDLE, SINGLE_MIDDLE + 12, 3):  # each pause makes a progress report due
         cluster.gate.write_text(str(step))
         await_gate(cluster, step)
         cluster.http.get(f"/v1/jobs/{job}?wait=0.5")
@@ -152,19 +153,19 @@ def test_a_single_job_goes_on_from_its_checkpoint(cluster, source, expected, vic
         cluster.gate.write_text("0")  # which stops the next worker wherever it begins
         cluster.add_workers(1)
         (reached,) = wait_for(lambda: [*cluster.folder.glob(f"{faulty.REACHED} *")], "the next worker")
-        assert int(reached.name.split()[-1]) >= MIDDLE
+        assert int(reached.name.split()[-1]) >= SINGLE_MIDDLE
     else:
         kill(cluster.aggregator)
         cluster.start_aggregator()
         (resumed,) = wait_for(lambda: cluster.events(job, "resumed"), "the job")
-        assert resumed["step"] >= MIDDLE
+        assert resumed["step"] >= SINGLE_MIDDLE
     model, shares = finish(cluster, job)
     assert (model, len(shares), cluster.job(job)["placement"]) == (expected, 1, "single")
 
 
 @pytest.mark.system
 def test_small_jobs_run_side_by_side_one_to_a_worker(cluster, source, expected):
-    cluster.gate.write_text(str(MIDDLE))
+    cluster.gate.write_text(str(SINGLE_MIDDLE))
     cluster.start(workers=3)
     dataset = cluster.upload(source)
     jobs = [cluster.submit(dataset, "auto", **SPEC) for _ in range(4)]

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from shardfit.learners.trees.binning.bin_rows import ROW_PADDING
 from tests.support.cluster import free_port, wait_for
 from tests.support.data import columns_of, fit
 
@@ -30,8 +31,9 @@ def test_bins_of_four_times_the_workers_memory_give_the_same_bytes(processes, tm
         "learner": learner,
         "shard_rows": 2000,
     }
+    padding = 20 * ROW_PADDING if learner == "gbt" else 0  # after each shard's row-major copy
     endless = processes.submit(**request, params={"n_estimators": 100_000, "max_depth": 3})
-    wait_for(lambda: sum(shard_bytes().values()) == 4 * budget, "the bins")
+    wait_for(lambda: sum(shard_bytes().values()) == 4 * budget + padding, "the bins")
     assert 0 < shard_bytes()["memory"] <= budget / 2
     processes.http.post(f"/v1/jobs/{endless}/cancel").raise_for_status()
     wait_for(lambda: not any(shard_bytes().values()), "the bins to be freed")
