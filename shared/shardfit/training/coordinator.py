@@ -45,9 +45,8 @@ class JobRecord(ABC):
         self.leases = Leases(plan.shards)
         self.first_version = 0  # the step at which this epoch began
         self.checkpoint_budget_bytes = 0  # the first update whose state fits this sets `saved`, and clears it
-        self.saved: SavedJob | None = (
-            None  # with its own copy of the log, since later steps may supersede its last ones
-        )
+        # It has its own copy of the log, since later steps may supersede its last ones.
+        self.saved: SavedJob | None = None
         self._steps: list[Message] = []  # the replay log: step k is the store's value at version k
 
     @classmethod

@@ -189,7 +189,6 @@ def _copy_rows(cells: Array, width: int, rows: Array, out: Array) -> None:
         ahead = unsigned(rows[unsigned(min(at + _LOOK_AHEAD, rows.size - 1))]) * unsigned(width)
         prefetch(cells, ahead)
         prefetch(cells, ahead + unsigned(width - 1))
-        for first in range(
-            0, width, ROW_PADDING
-        ):  # a copy of fixed size is quicker, and the next row covers its excess
+        # A copy of fixed size is quicker, and the next row covers its excess.
+        for first in range(0, width, ROW_PADDING):
             copy_bytes(out, at * width + first, cells, signed(rows[at]) * width + first, ROW_PADDING)

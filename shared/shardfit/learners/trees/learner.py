@@ -9,7 +9,7 @@ from shardfit.learners.plan import Plan
 from shardfit.learners.trees import statistics  # noqa: F401 (the aggregator must know them before a result arrives)
 from shardfit.learners.trees.aggregator.checkpoint import SavedTrees
 from shardfit.learners.trees.model.ensemble import Ensemble
-from shardfit.learners.trees.settings import BoostingSettings, ForestSettings, trees_at_once
+from shardfit.learners.trees.settings import BoostingSettings, ForestSettings, most_leaves, trees_at_once
 from shardfit.learners.trees.steps import TreeStep
 from shardfit.messages.models import ExportFormat, Task
 
@@ -20,8 +20,7 @@ _MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
 
 def _is_worth_spreading(plan: Plan) -> bool:
     """Return whether there are enough rows for several workers to be quicker than one."""
-    by_depth = 2 ** min(plan.params["max_depth"] or 32, 32)
-    leaves = min(by_depth, plan.params.get("max_leaves") or by_depth, _MOST_LEAVES)
+    leaves = min(most_leaves(plan.params["max_depth"], plan.params.get("max_leaves", 0)), _MOST_LEAVES)
     return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * max(leaves, 16))
 
 

@@ -71,6 +71,12 @@ def trees_at_once(rows: int) -> int:
     return min(max(8_000_000 // rows, 2), 25)
 
 
+def most_leaves(max_depth: int, max_leaves: int) -> int:
+    """Return how many leaves a tree may have under these settings, in which 0 sets no limit."""
+    by_depth: int = 2 ** min(max_depth or 32, 32)
+    return min(by_depth, max_leaves or by_depth)
+
+
 class TreeSettings(Settings):
     n_estimators: int = Field(100, ge=1, le=MAX_TREES)
     max_depth: int = Field(ge=0, le=64)
@@ -202,8 +208,7 @@ class BoostingSettings(_LossSettings):
             return self.subsample or min(max(_ASKED_SHARE, _ASKED_LEAST_ROWS / rows), 1.0)
         if self.sampling_method == "uniform" or self.subsample is not None:
             return 1.0
-        by_depth: int = 2 ** min(self.max_depth or 32, 32)
-        leaves = max(min(by_depth, self.max_leaves or by_depth), _AUTO_LEAST_LEAVES)
+        leaves = max(most_leaves(self.max_depth, self.max_leaves), _AUTO_LEAST_LEAVES)
         share = _AUTO_ROWS_A_LEAF * leaves / rows
         return share if share <= _AUTO_LARGEST_SHARE else 1.0
 

@@ -4,7 +4,7 @@ trainer            the order of the rounds
 boosting, forest   what differs between the two learners: base margins, criteria and leaf values
 grower             holds one batch of growing trees
 growth             the kernels that grow them: one round, or all rounds in one process
-nodes              its table of nodes
+nodes              their table of nodes
 node_queue         the nodes that wait for histograms
 ensemble_builder   collects finished trees, and makes the model
 no_split           explains a model that has no split

@@ -172,7 +172,7 @@ class Booster(TreeTrainer):
         progress = self._progress
         progress.all_splits = self._grower.finish()
         if self._sampled_share == 1:
-            return self._value_leaves(self._grower.nodes["bounds"])
+            return self._value_leaves()
         progress.leaf_query = self._grower.leaves()
         return TreeStep.unchecked(all_splits=progress.all_splits, leaf_query=progress.leaf_query)
 
@@ -183,29 +183,31 @@ class Booster(TreeTrainer):
         broken = self._grower.refit(leaves.nodes, answer.sums, self._exact_split_params())
         if broken and not self._builder.has_split:
             self._progress.blocking_constraints = broken
-        return self._value_leaves(None)
+        return self._value_leaves()
 
-    def _value_leaves(self, bounds: Array | None) -> TreeStep:
-        """Give each leaf Newton's step, or begin the search for the leaves' quantiles.
-
-        `bounds`, float64[nodes, 2], are those under which the trees grew, unless the nodes' sums have changed since.
-        """
+    def _value_leaves(self) -> TreeStep:
+        """Give each leaf Newton's step, or begin the search for the leaves' quantiles."""
         sums = self._grower.sums
         quantile = self._loss.leaf_quantile
         has_rows = sums[0, 1] > 0  # with `subsample`, a tree may draw none
         if quantile is None or not has_rows:
-            limit = self._grower_params.max_leaf_value
-            limits = np.tile([-limit, limit], (len(sums), 1)) if bounds is None else bounds.copy()
-            values = leaf_values(sums, limits, self._split_params())
-            if bounds is None and self._grower_params.monotone.any():
-                values = self._constrain(values)
-            return self._keep_boosted_trees(values)
+            return self._keep_boosted_trees(self._newton_steps())
         leaves = self._grower.leaves()
         weights = sums[leaves.nodes, 1]
         query = QuantileQuery(nodes=leaves.nodes, trees=leaves.trees, digit=0, prefixes=np.zeros_like(weights))
         self._progress.ranks = np.clip(np.ceil(quantile * weights).astype(np.int64), 1, weights)
         self._progress.quantile_query = query
         return TreeStep.unchecked(all_splits=self._progress.all_splits, quantile_query=query)
+
+    def _newton_steps(self) -> Array:
+        """Return float64[nodes]: each node's step, within `max_delta_step` and the monotone constraints."""
+        sums, params = self._grower.sums, self._exact_split_params()
+        if self._sampled_share == 1:
+            return leaf_values(sums, self._grower.nodes["bounds"].copy(), params)
+        # The bounds under which the trees grew came from the sample's sums, so they are worked out again.
+        limit = self._grower_params.max_leaf_value
+        values = leaf_values(sums, np.tile([-limit, limit], (len(sums), 1)), params)
+        return self._constrain(values) if self._grower_params.monotone.any() else values
 
     def _keep_boosted_trees(self, values: Array) -> TreeStep:
         """End the trees, given float64[nodes] of values before the learning rate."""

@@ -27,9 +27,8 @@ class BinnedRows:
     columns: Array  # uint8[dense features, rows], which may be a view of `row_major`
     starts: Array  # int64[rows + 1]: each row's first entry; or empty where all features are dense
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
-    row_major: Array = field(
-        default_factory=lambda: np.empty(0, np.uint8)
-    )  # uint8[rows * dense features], padded; or empty
+    # uint8[rows * dense features], padded; or empty
+    row_major: Array = field(default_factory=lambda: np.empty(0, np.uint8))
 
     @cached_property
     def most_entries(self) -> int:

@@ -64,7 +64,8 @@ class ForestShard(TreeShard):
 
     def _metric_sums(self, margins: Array, rows: Array | slice = slice(None)) -> MetricSums:
         """Return the metric sums of some rows, given their margins, which are float64[margins, those rows]."""
-        return self._evaluator().measure(margins, self._examples.targets[rows], self._examples.weights[rows], {})
+        examples = self._compact_examples
+        return self._evaluator().measure(margins, examples.targets[rows], examples.weights[rows], {})
 
     def _reset_margins(self) -> None:
         self._n_trees = 0
