@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, frozen, offsets_of
+from shardfit.compute.arrays import Array, offsets_of
 from shardfit.compute.jit import lean_kernel
 from shardfit.errors import TooLargeError
 from shardfit.learners.trees.aggregator.checkpoint import SavedAssembly
@@ -148,16 +148,13 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
         firsts = np.repeat(offsets_of([*map(len, codes)])[part.feature], np.diff(part.category_offsets))
         categories.append(np.concatenate([np.empty(0, np.int32), *codes])[firsts + part.categories])
     by_node = ("left", "threshold", "too_fine", "missing_left", "value", "gain", "cover")
-    arrays = {
-        "tree_offsets": offsets_of(np.concatenate([np.diff(part.tree_offsets) for part in parts])),
-        "feature": np.concatenate(features),
-        "category_offsets": offsets_of(np.concatenate([np.diff(part.category_offsets) for part in parts])),
-        "categories": np.concatenate(categories),
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in by_node},
-    }
-    return Ensemble.unchecked(
+    return Ensemble(
         loss=parts[-1].loss,
         base_margins=parts[0].base_margins,
         features=[merged[name] for name in positions],
-        **{name: frozen(array) for name, array in arrays.items()},
+        tree_offsets=offsets_of(np.concatenate([np.diff(part.tree_offsets) for part in parts])),
+        feature=np.concatenate(features),
+        category_offsets=offsets_of(np.concatenate([np.diff(part.category_offsets) for part in parts])),
+        categories=np.concatenate(categories),
+        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in by_node},
     )
