@@ -18,7 +18,7 @@ from numba.extending import is_jitted, lower_builtin, type_callable
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.kernel_cache import KernelCache
-from shardfit.compute.linking import caller_counts_references, compile_for_linking, link
+from shardfit.compute.linking import KernelCompiler, caller_counts_references, compile_for_linking, link
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -87,7 +87,8 @@ def _link_into_callers(function: Function, counts_references: Callable[[], bool]
 
 
 def _compile_lazily(function: Function, **options: bool) -> Function:
-    dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+    dispatcher = njit(error_model="numpy", pipeline_class=KernelCompiler, **options)(function)
     if is_jitted(dispatcher):  # it is the plain function under NUMBA_DISABLE_JIT=1
         dispatcher._cache = KernelCache(dispatcher)
     return cast(Function, dispatcher)

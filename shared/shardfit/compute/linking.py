@@ -10,12 +10,41 @@ from typing import Any
 
 from numba.core import compiler, registry, targetconfig
 from numba.core.codegen import JITCodeLibrary
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
+
+# These fuse array expressions and inline closures, which kernels do not have.
+_SKIPPED_PASSES = (NopythonRewrites, InlineClosureLikes)
 
 
-class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
+class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
+    """numba's compiler, without the passes that cost kernels time and gain them nothing."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        return super().compile_extra(function)
+
+    # CPython maps its frames in blocks of 16 kB, and unmaps a block as soon as it is empty. The compiler's recursion
+    # crosses their edges so often that this takes a tenth of its time. One huge frame gets a block with room for all.
+    compile_extra.__code__ = compile_extra.__code__.replace(co_stacksize=1 << 16)
+
+    def define_pipelines(self) -> list[Any]:
+        state = self.state
+        if state.library is None:
+            state.library = _KernelLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+            state.library.enable_object_caching()
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
+        pipeline.passes = [(step, name) for step, name in pipeline.passes if step not in _SKIPPED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
+        """Leave all optimising until the whole kernel is linked."""
         module.data_layout = self._codegen._data_layout
 
+
+class _LinkOnlyLibrary(_KernelLibrary):
     def finalize(self) -> None:
         self._finalized = True
 
@@ -39,4 +68,4 @@ def compile_for_linking(function: Callable[..., Any], arguments: tuple[Any, ...]
     typing, context = registry.cpu_target.typing_context, registry.cpu_target.target_context
     library = _LinkOnlyLibrary(context.codegen(), function.__qualname__)
     with targetconfig.ConfigStack().enter(flags.copy()):
-        return compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library)
+        return compiler.compile_extra(typing, context, function, arguments, None, flags, {}, library, KernelCompiler)
