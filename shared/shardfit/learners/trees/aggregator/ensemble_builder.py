@@ -1,5 +1,7 @@
 """Turns grown trees, which split on bins, into an ensemble that splits on values."""
 
+from functools import reduce
+
 import numpy as np
 
 from shardfit.compute.arrays import Array, offsets_of
@@ -64,7 +66,8 @@ class EnsembleBuilder:
         n_nodes = sizes[:trees].sum()
         values = values.reshape(len(nodes), -1)[:n_nodes]
         nodes = nodes[:n_nodes]
-        used = np.flatnonzero(np.bincount(nodes["feature"] + 1)[1:])
+        cuts, grown_features = nodes["cut"].copy(), nodes["feature"].copy()  # contiguous, as each is read several times
+        used = np.flatnonzero(np.bincount(grown_features + 1)[1:])
         table = table_features(task)
         features = [
             (table[index] if table else indexed_feature(index)).model_copy(
@@ -72,8 +75,9 @@ class EnsembleBuilder:
             )
             for at, index in zip(used.tolist(), binning.feature_indices[used].tolist(), strict=True)
         ]
-        edges = binning.offsets[:-1][nodes["feature"]] + nodes["cut"] - 1
-        owners = np.repeat(np.arange(len(nodes)), nodes["n_categories"])
+        edges = (binning.offsets[:-1] - 1).astype(np.int32)[grown_features] + cuts
+        category_offsets = offsets_of(nodes["n_categories"])
+        owners = _owners_of(category_offsets)
         split_categories = split_categories[: len(owners)]
         positions = np.full(len(binning.feature_indices) + 1, LEAF, np.int32)
         positions[used] = np.arange(len(used))
@@ -82,10 +86,10 @@ class EnsembleBuilder:
             base_margins=binning.base_margins if loss else [0.0] * len(binning.base_margins),
             features=features,
             tree_offsets=offsets_of(sizes[:trees]),
-            feature=positions[nodes["feature"]],
-            threshold=np.where(nodes["cut"] > 0, binning.edges[edges], 0.0),
-            too_fine=binning.too_fine[edges] * (nodes["cut"] > 0),
-            category_offsets=offsets_of(nodes["n_categories"]),
+            feature=positions[grown_features],
+            threshold=np.where(cuts > 0, binning.edges[edges], 0.0),
+            too_fine=binning.too_fine[edges] * (cuts > 0),
+            category_offsets=category_offsets,
             # Sorted by node and then by bin. Bin b is level b - 1.
             categories=(np.sort(owners << 16 | split_categories) % (1 << 16) - 1).astype(np.int32),
             value=values.ravel(),
@@ -145,16 +149,26 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
         codes = [
             np.array([*map(positions_of(merged[one.name].levels).get, one.levels)], np.int32) for one in part.features
         ]
-        firsts = np.repeat(offsets_of([*map(len, codes)])[part.feature], np.diff(part.category_offsets))
+        firsts = offsets_of([*map(len, codes)])[part.feature[_owners_of(part.category_offsets)]]
         categories.append(np.concatenate([np.empty(0, np.int32), *codes])[firsts + part.categories])
     by_node = ("left", "threshold", "too_fine", "missing_left", "value", "gain", "cover")
     return Ensemble(
         loss=parts[-1].loss,
         base_margins=parts[0].base_margins,
         features=[merged[name] for name in positions],
-        tree_offsets=offsets_of(np.concatenate([np.diff(part.tree_offsets) for part in parts])),
-        feature=np.concatenate(features),
-        category_offsets=offsets_of(np.concatenate([np.diff(part.category_offsets) for part in parts])),
-        categories=np.concatenate(categories),
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in by_node},
+        tree_offsets=reduce(_append_offsets, [part.tree_offsets for part in parts]),
+        feature=reduce(np.append, features),
+        category_offsets=reduce(_append_offsets, [part.category_offsets for part in parts]),
+        categories=reduce(np.append, categories),
+        **{name: reduce(np.append, [getattr(part, name) for part in parts]) for name in by_node},
     )
+
+
+def _append_offsets(offsets: Array, more: Array) -> Array:
+    return np.append(offsets, offsets[-1] + more[1:])
+
+
+def _owners_of(category_offsets: Array) -> Array:
+    """Return the node that each category belongs to."""
+    nodes = np.flatnonzero(category_offsets[1:] > category_offsets[:-1])
+    return np.repeat(nodes, category_offsets[nodes + 1] - category_offsets[nodes])

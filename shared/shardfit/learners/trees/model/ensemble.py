@@ -74,23 +74,31 @@ class Ensemble(Parameters):
         require(within(self.feature, LEAF, len(self.features)), "a split names no feature")
         require(len({feature.name for feature in self.features}) == len(self.features), "a feature is listed twice")
         require(within(self.missing_left, 0, 2), "missing_left must be 0 or 1")
-        numbers = (np.abs(self.value), np.abs(self.gain), self.cover)
-        require(all(within(array, 0, 1e300) for array in numbers), "a node's numbers are out of range")
+        in_range = within(self.value, -1e300, 1e300) and within(self.gain, -1e300, 1e300)
+        require(in_range and within(self.cover, 0, 1e300), "a node's numbers are out of range")
         require(not np.isnan(self.threshold).any(), "a threshold is not a number")
-
-        splits = np.flatnonzero(self.feature != LEAF)
-        lefts = self.lefts()[splits]
-        ends = np.repeat(self.tree_offsets[1:], sizes)[splits]
-        require(((lefts > splits) & (lefts + 1 < ends)).all(), "a child is not below its parent in the same tree")
-        entered = np.bincount(np.concatenate([self.tree_offsets[:-1], lefts, lefts + 1]), minlength=nodes)
-        require((entered == 1).all(), "a node has no parent, or two")
-
-        covered = are_offsets(self.category_offsets, len(self.categories))
-        require(covered and len(self.category_offsets) == nodes + 1, "category_offsets do not cover the nodes")
-        level_counts = np.array([*(len(feature.levels) for feature in self.features), 0])[self.feature]
-        known = self.categories < np.repeat(level_counts, np.diff(self.category_offsets))
-        require((known & (self.categories >= 0)).all(), "a split names no category")
+        self._check_children()
+        self._check_categories()
         return self
+
+    def _check_children(self) -> None:
+        splits = np.flatnonzero(self.feature != LEAF)
+        splits_by_tree = np.diff(splits.searchsorted(self.tree_offsets))
+        lefts = np.repeat(self.tree_offsets[:-1], splits_by_tree) + self.left[splits]
+        lasts = np.repeat(self.tree_offsets[1:] - 1, splits_by_tree)
+        require(((lefts > splits) & (lefts < lasts)).all(), "a child is not below its parent in the same tree")
+        is_reached = np.zeros(len(self.feature), np.bool_)
+        is_reached[self.tree_offsets[:-1]] = is_reached[lefts] = is_reached[1:][lefts] = True
+        require(is_reached.all() and self.trees + 2 * len(splits) == len(is_reached), "a node has no parent, or two")
+
+    def _check_categories(self) -> None:
+        offsets = self.category_offsets
+        covered = are_offsets(offsets, len(self.categories)) and len(offsets) == len(self.feature) + 1
+        require(covered, "category_offsets do not cover the nodes")
+        owners = np.flatnonzero(offsets[1:] > offsets[:-1])
+        level_counts = np.array([*(len(feature.levels) for feature in self.features), 0])[self.feature[owners]]
+        highest = np.maximum.reduceat(self.categories, offsets[owners])
+        require((highest < level_counts).all() and within(self.categories, 0, np.inf), "a split names no category")
 
     @property
     def trees(self) -> int:
