@@ -27,6 +27,7 @@ def compile_kernels() -> None:
     """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
     from shardfit.formats.readers.csv_kernels import scan_quoted
     from shardfit.learners.trees.kernels.histograms import Histograms, add_histograms
+    from shardfit.learners.trees.kernels.narrowing import narrow, widen
     from shardfit.learners.trees.losses import LOSSES
 
     rows = [(int(row % 5 > 2), row % 800, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
@@ -38,7 +39,7 @@ def compile_kernels() -> None:
             _train_and_score(
                 table, TrainingSpec(label="amount", params={"loss": name, "subsample": 0.9, "n_estimators": 2})
             )
-    add_histograms(Histograms.none(2), Histograms.none(2))  # which only a spread job does
+    widen(narrow(add_histograms(Histograms.none(2), Histograms.none(2))))  # which only a spread job does
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
     _train_and_score(sparse, TrainingSpec(params={"n_estimators": 2}))
     names = ",".join(f"x{column}" for column in range(300))

@@ -144,6 +144,12 @@ def _emit_load_word(context: Any, builder: Any, signature: Any, arguments: Any) 
     return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
 
+def _emit_store_word(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = element_address(context, builder, signature, arguments)
+    builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+    return context.get_dummy_value()
+
+
 def _emit_find_bytes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     lanes = ir.VectorType(ir.IntType(8), 64)
     address = builder.bitcast(element_address(context, builder, signature, arguments), lanes.as_pointer())
@@ -196,6 +202,12 @@ def prefetch(array: Array, index: int) -> None:
 def word_at(text: Array, position: int) -> int:
     """Return the eight bytes at a position as a little-endian int64."""
     return int.from_bytes(text[position : position + 8].tobytes(), "little", signed=True)
+
+
+@instruction(types.void, _emit_store_word)
+def store_word(out: Array, position: int, word: int) -> None:
+    """Write an int64 as the eight bytes from a position on, as `word_at` reads them."""
+    out[position : position + 8] = np.array([word], "<i8").view(np.uint8)
 
 
 @instruction(types.uint64, _emit_find_bytes)

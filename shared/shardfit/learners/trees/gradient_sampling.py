@@ -29,6 +29,7 @@ HEADROOM = 16.0  # for the scales: by chance, a small sample's weights may add u
 _SHARE_BY_HESSIAN = 0.2
 _SAFE_DEVIATIONS = 2.5
 _LEAST_THRESHOLD = 1e-150  # its inverse times any gradient is finite
+_GRADIENT_BITS, _HESSIAN_BITS = 12, 16  # that a sampled row keeps below the threshold
 _BLOCK_ROWS = 4096
 _LOOK_AHEAD = 16  # rows
 
@@ -86,9 +87,20 @@ def draw_sample(
     kept = np.concatenate(by_tree)
     offsets = offsets_of([*map(len, by_tree)])
     weighted = np.empty((1, 2 * len(kept)), np.int64)
-    _weigh(pairs, kept, offsets, inverses, *scales.factors, weighted[0])
+    _weigh(pairs, kept, offsets, inverses, scales.factors, _count_dropped_bits(scales), weighted[0])
     partition = Partition(np.arange(len(kept), dtype=np.uint32), offsets)
     return GrowingRows(_copy_bins(binned, kept), partition, GradientPairs(weighted))
+
+
+def _count_dropped_bits(scales: Scales) -> tuple[int, int]:
+    """Return how many low bits of a sampled row's gradient, and of its hessian, are rounded away.
+
+    The error is far smaller than the sample's own, and histograms then travel in half the bytes.
+    """
+    assert scales.sample is not None
+    gradient = math.frexp(min(scales.sample.gradient))[1] + scales.gradient - _GRADIENT_BITS
+    hessian = math.frexp(min(scales.sample.hessian))[1] + scales.hessian - _HESSIAN_BITS
+    return max(gradient, 0), max(hessian, 0)
 
 
 def _solve_threshold(sizes: Array, counts: Array, rows: float) -> float:
@@ -170,16 +182,24 @@ def _draw(
 
 @lean_kernel
 def _weigh(
-    pairs: Array, rows: Array, offsets: Array, inverses: Array, gradient_scale: float, hessian_scale: float, out: Array
+    pairs: Array,
+    rows: Array,
+    offsets: Array,
+    inverses: Array,
+    scales: tuple[float, float],
+    dropped_bits: tuple[int, int],
+    out: Array,
 ) -> None:
     """Write the kept rows' fixed-point gradients and hessians, divided by their chances, to `out`."""
+    gradient_scale, hessian_scale = scales[0] / (1 << dropped_bits[0]), scales[1] / (1 << dropped_bits[1])
     for tree in range(len(pairs)):
         own = pairs[tree]
         for at in range(offsets[tree], offsets[tree + 1]):
             row = signed(rows[unsigned(at)])
             weight = 1.0 / min(_chance(own, row, inverses[tree, 0], inverses[tree, 1]), 1.0)
-            out[unsigned(2 * at)] = round_gradient(own[unsigned(2 * row)] * weight * gradient_scale)
-            out[unsigned(2 * at + 1)] = round_hessian(own[unsigned(2 * row + 1)] * weight * hessian_scale)
+            gradient = round_gradient(own[unsigned(2 * row)] * weight * gradient_scale)
+            hessian = round_hessian(own[unsigned(2 * row + 1)] * weight * hessian_scale)
+            out[unsigned(2 * at)], out[unsigned(2 * at + 1)] = gradient << dropped_bits[0], hessian << dropped_bits[1]
 
 
 @lean_kernel

@@ -1,11 +1,11 @@
 """What the shards answer to the steps, beside metric sums and the sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import SerializationInfo, ValidationInfo, model_serializer, model_validator
 
 from shardfit.compute.arrays import Int32s, Int64Matrix, Int64s, are_offsets, frozen, require, within
 from shardfit.stats.results import add_arrays
@@ -57,6 +57,8 @@ class NodeStats(Statistic):
     Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `spans[k, 0]` up to `spans[k, 1]`. Each
     feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
     weights of all classes but the first, and then of all rows.
+
+    The binary encodings leave `spans`, `bins` and `sums` empty, and hold them in one more field, `narrow`.
     """
 
     trees: Int32s
@@ -67,6 +69,28 @@ class NodeStats(Statistic):
     sums: Int64Matrix
     totals: Int64Matrix
     """The sums over all rows of those nodes that are roots."""
+
+    # With a return type, OpenAPI would show that in place of the fields.
+    @model_serializer(mode="wrap")
+    def _narrow(self, serialize: Callable[[Self], dict[str, Any]], info: SerializationInfo[Any]):  # type: ignore[no-untyped-def]
+        from shardfit.learners.trees.kernels.histograms import Histograms, pack_histograms  # loads numba
+        from shardfit.learners.trees.kernels.narrowing import narrow
+
+        histograms = self.histograms()
+        if not isinstance(info.context, list):  # JSON, which is for reading by eye
+            return serialize(self.model_copy(update=pack_histograms(histograms)._asdict()))
+        fields = serialize(self.model_copy(update=Histograms.none(2)._asdict()))
+        return fields | {"narrow": narrow(histograms)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _widen(cls, fields: Any, info: ValidationInfo) -> Any:
+        if not (isinstance(fields, dict) and "narrow" in fields):
+            return fields
+        from shardfit.learners.trees.kernels.narrowing import NarrowHistograms, widen  # loads numba
+
+        narrowed = NarrowHistograms.model_validate(fields.pop("narrow"), context=info.context)
+        return fields | widen(narrowed)._asdict()
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:

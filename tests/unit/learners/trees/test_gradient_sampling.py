@@ -56,7 +56,11 @@ def test_the_sample_is_the_rows_whose_hash_is_below_their_chance(random, count, 
         pairs += [grad_hess[tree, row] / chances[row] * [2**20, 2**24] for row in kept[-1]]
     rows = np.int64([row for own in kept for row in own])
     assert sample.partition.spans(np.arange(trees))[:, 1].tolist() == offsets_of([*map(len, kept)])[1:].tolist()
-    assert sample.gradients.grad_hess.ravel() == pytest.approx(np.ravel(pairs), abs=0.501, rel=1e-12)
+    # The unit is the power of two that leaves the least threshold 12 bits, or 16 for hessians.
+    least = np.array([min(scales.sample.gradient) * 2**20, min(scales.sample.hessian) * 2**24])
+    units = np.maximum(2 ** (np.floor(np.log2(least)) + 1 - [12, 16]), 1)
+    rounded = np.maximum(np.rint(np.reshape(pairs, (-1, 2)) / units), [-np.inf, 1]) * units
+    assert sample.gradients.grad_hess.ravel().tolist() == rounded.ravel().tolist()
     assert sample.binned.columns.tolist() == binned.columns[:, rows].tolist()
     entries = [binned.entries[binned.starts[row] : binned.starts[row + 1]].tolist() for row in rows]
     assert sample.binned.starts.tolist() == offsets_of([*map(len, entries)]).tolist()
