@@ -1,4 +1,4 @@
-# SHARDFIT_TOKEN=$(openssl rand -hex 16) docker compose up --scale worker=3
+# SHARDFIT_TOKEN=$(openssl rand -hex 16) docker compose up
 name: shardfit
 
 x-service: &service
@@ -36,7 +36,6 @@ services:
   worker:
     <<: *service
     command: [worker, --aggregator, "http://aggregator:8700"]
-    scale: 2
     depends_on:
       aggregator: {condition: service_healthy}
 

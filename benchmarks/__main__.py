@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import batch, faults, ingest, linear, quality, sampling, scoring, start, store, svm, traffic, trees
 from benchmarks.harness import Options
 from benchmarks.peers import PEERS
-from shardfit.compute.threads import count_cores
+from shardfit.util.resources import count_cores
 
 BENCHMARKS = {
     **{name: partial(trees.run_race, race) for name, race in trees.RACES.items()},

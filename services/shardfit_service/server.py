@@ -14,7 +14,7 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from shardfit.errors import UnavailableError
+from shardfit.errors import ShardfitError, UnavailableError
 from shardfit_service.addresses import http_url, listen
 from shardfit_service.http.problems import error_response
 from shardfit_service.http.protocol import make_protocol
@@ -27,13 +27,18 @@ _GRACE_SECONDS = 1
 
 
 class Server:
-    """A service under uvicorn. Its port is bound as soon as it is made, and `run` answers requests until `stop`."""
+    """A service under uvicorn. Its port is bound as soon as it is made, and `run` answers requests until `stop`.
+
+    An app that cannot go on calls `app.state.fail` with the cause, which `run` then raises.
+    """
 
     def __init__(self, create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> None:
         start_logging(settings.log_level)
         self._listener = listen(settings.host, settings.port)
         settings = settings.model_copy(update={"port": self._listener.getsockname()[1]})
         app = create_app(settings)
+        app.state.fail = self._fail
+        self._failure: ShardfitError | None = None
         config = uvicorn.Config(
             _with_quiet_shutdown(app),
             log_config=None,
@@ -54,9 +59,15 @@ class Server:
     def run(self) -> None:
         with self._listener:
             self._server.run([self._listener])
+        if self._failure:
+            raise self._failure
 
     def stop(self) -> None:
         self._server.should_exit = True
+
+    def _fail(self, error: ShardfitError) -> None:
+        self._failure = error
+        self.stop()
 
 
 def serve(create_app: Callable[[SettingsT], FastAPI], settings: SettingsT) -> None:

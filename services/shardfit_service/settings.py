@@ -1,6 +1,5 @@
 """The services' settings. Each can come from the environment, as SHARDFIT_ and its name in capitals."""
 
-import os
 import ssl
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from shardfit.compute.threads import count_cores
 from shardfit.messages.codec import ARROW, JSON
 from shardfit.transport.address import DEFAULT_PORT, DEFAULT_URL, check_token, is_loopback
+from shardfit.util.resources import count_cores, count_memory_bytes
 
 
 class ServiceSettings(BaseSettings):
@@ -93,14 +92,13 @@ class ServeSettings(ServiceSettings):
         return super().bearer or self.predict_bearer
 
 
-def share_of_memory() -> int:
-    """Return a worker's default budget: three quarters of the machine's memory, shared among a worker for each core."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
-    return memory * 3 // 4 // (os.cpu_count() or 1)
+def default_memory_budget(memory_bytes: int | None = None) -> int:
+    """Return the budget for shards, given the memory that there is. By default, that is all this process may use."""
+    return (memory_bytes or count_memory_bytes()) * 3 // 4
 
 
 class WorkerSettings(ServiceSettings):
-    memory_bytes: int = Field(default_factory=share_of_memory, ge=0, le=2**53)
+    memory_bytes: int = Field(default_factory=default_memory_budget, ge=0, le=2**53)
     threads: int = Field(default_factory=count_cores, ge=1, le=4096)
     scratch: DirectoryPath | None = None
     """The folder for shards that exceed the memory budget. By default, the system's temporary folder."""

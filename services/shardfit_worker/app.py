@@ -15,6 +15,7 @@ from shardfit_service.routes.predict import scoring_routes
 from shardfit_service.settings import WorkerSettings
 from shardfit_worker import scoring
 from shardfit_worker import streams as stream_routes
+from shardfit_worker.context import WorkerContext
 from shardfit_worker.heartbeat import HeartbeatLoop
 from shardfit_worker.shard_storage import SpillBuffer
 from shardfit_worker.streams import HostedStreams
@@ -23,7 +24,8 @@ from shardfit_worker.streams import HostedStreams
 def create_app(settings: WorkerSettings) -> FastAPI:
     spill_buffer = SpillBuffer(settings.memory_bytes, settings.scratch)
     streams = HostedStreams()
-    heartbeats = HeartbeatLoop(settings, spill_buffer.keep, streams)
+    context = WorkerContext(settings, spill_buffer, fail=lambda error: app.state.fail(error))
+    heartbeats = HeartbeatLoop(context, streams)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -31,7 +33,7 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         app.state.scorers = ScorerCache(
             lambda model: aggregator.send("GET", f"/v1/models/{quote(model, safe='')}/file").content
         )
-        app.state.part_scorer = scoring.PartScorer(settings, heartbeats, app.state.scorers)
+        app.state.part_scorer = scoring.PartScorer(context, app.state.scorers)
         app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", heartbeats.count_jobs)
         app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(spill_buffer.bytes_by_place), "place")
         app.state.streams = streams
@@ -41,4 +43,5 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         await heartbeats.leave(beating)
         aggregator.close()
 
-    return make_app("worker", settings, lifespan, [stream_routes.router, scoring.router, scoring_routes(MessageRoute)])
+    app = make_app("worker", settings, lifespan, [stream_routes.router, scoring.router, scoring_routes(MessageRoute)])
+    return app

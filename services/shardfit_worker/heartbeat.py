@@ -10,14 +10,15 @@ import httpx
 
 from shardfit._version import __version__
 from shardfit.errors import ShardfitError
-from shardfit.learners.interfaces import StoreArrays
-from shardfit.messages.cluster import Assignments, Heartbeat, WorkerInfo
-from shardfit.transport.address import is_loopback, parse_url
+from shardfit.messages.cluster import Assignments, Heartbeat, Machine, WorkerInfo
+from shardfit.transport.address import parse_url
 from shardfit.transport.connection import AsyncConnection
+from shardfit.transport.endpoint import ProxyRefusalError
 from shardfit.transport.retry import retry_async
+from shardfit.util.resources import machine_cores, machine_id, machine_memory_bytes
 from shardfit_service.addresses import http_url
-from shardfit_service.settings import WorkerSettings
-from shardfit_service.storage.documents import new_id
+from shardfit_service.settings import WorkerSettings, default_memory_budget
+from shardfit_worker.context import WorkerContext
 from shardfit_worker.streams import HostedStreams
 from shardfit_worker.training import JobThread
 
@@ -32,16 +33,17 @@ _FAILURES_PER_WARNING = 300
 class HeartbeatLoop:
     """A worker's membership of the cluster, and a thread for each training job that it is assigned."""
 
-    def __init__(self, settings: WorkerSettings, keep: StoreArrays, streams: HostedStreams) -> None:
+    def __init__(self, context: WorkerContext, streams: HostedStreams) -> None:
+        settings = context.settings
+        self._context = context
         self._settings = settings
-        self._keep = keep
         self._streams = streams
         self._aggregator = AsyncConnection(settings.aggregator, settings.bearer)
         if settings.advertise:
             parse_url(settings.advertise)  # refuses what is not a URL
-        self.datasplit: str | None = None  # its URL, once a heartbeat has been answered
-        self._id = new_id("worker")
+        self._id = context.id
         self._info: WorkerInfo | None = None
+        self._machine = _describe_machine(settings)
         self._jobs: dict[str, JobThread] = {}
         self._failures = 0  # in a row
 
@@ -75,7 +77,8 @@ class HeartbeatLoop:
 
     async def _beat(self) -> None:
         self._info = self._info or await asyncio.to_thread(self._describe)
-        heartbeat = Heartbeat(worker=self._info, jobs=list(self._jobs), streams=self._streams.leases())
+        jobs, streams = list(self._jobs), self._streams.leases()
+        heartbeat = Heartbeat(worker=self._info, machine=self._machine, jobs=jobs, streams=streams)
         assignments = await self._aggregator.call(
             Assignments, "POST", "/internal/heartbeats", heartbeat, timeout=_TIMEOUT_SECONDS
         )
@@ -83,6 +86,9 @@ class HeartbeatLoop:
 
     async def _on_failure(self, error: Exception) -> None:
         self._failures += 1
+        if isinstance(error, ProxyRefusalError) and self._failures >= _SILENT_FAILURES:
+            self._context.fail(error)
+            return
         if self._failures % _FAILURES_PER_WARNING == _SILENT_FAILURES:
             _log.warning("%s; trying again", error)
 
@@ -91,17 +97,18 @@ class HeartbeatLoop:
         self._streams.drop(assignments.fenced)
         for job in self._jobs.keys() - set(assignments.jobs):
             self._jobs.pop(job).stop()
-        self.datasplit = self._datasplit_url(assignments.datasplit)
+        context = self._context
+        context.datasplit = self._datasplit_url(assignments.datasplit)
+        context.spread_threads = assignments.share.spread_threads
+        context.shards.memory_bytes = assignments.share.memory_bytes
         for job in assignments.jobs:
             if job not in self._jobs or not self._jobs[job].is_alive():
-                self._jobs[job] = JobThread(self._settings, self._id, job, self.datasplit, self._keep)
+                self._jobs[job] = JobThread(context, job)
                 self._jobs[job].start()
-            self._jobs[job].datasplit = self.datasplit
 
     def _datasplit_url(self, datasplit: str) -> str:
         """Return where to call datasplit. One on another machine's loopback is reached through the aggregator."""
-        hidden = is_loopback(httpx.URL(datasplit).host) and not is_loopback(httpx.URL(self._settings.aggregator).host)
-        return self._settings.aggregator if hidden else datasplit
+        return self._settings.aggregator if self._context.is_hidden(datasplit) else datasplit
 
     def _describe(self) -> WorkerInfo:
         from llvmlite.binding import get_host_cpu_name  # slow to load
@@ -127,3 +134,13 @@ class HeartbeatLoop:
             aggregator = httpx.URL(self._settings.aggregator)
             probe.connect((aggregator.host, aggregator.port or 80))
             return str(probe.getsockname()[0])
+
+
+def _describe_machine(settings: WorkerSettings) -> Machine:
+    """Return this machine, without those of its resources that the settings already fix."""
+    given = settings.model_fields_set
+    return Machine(
+        id=machine_id(),
+        cores=None if "threads" in given else machine_cores(),
+        memory_bytes=None if "memory_bytes" in given else default_memory_budget(machine_memory_bytes()),
+    )

@@ -16,24 +16,23 @@ from shardfit.scoring.writers import write_tables
 from shardfit.transport.connection import Connection
 from shardfit_service.http.routing import from_state, make_router
 from shardfit_service.model_cache import ScorerCache
-from shardfit_service.settings import WorkerSettings
-from shardfit_worker.heartbeat import HeartbeatLoop
+from shardfit_worker.context import WorkerContext
 
 _SEND_BYTES = 1 << 20
 
 
 class PartScorer:
-    def __init__(self, settings: WorkerSettings, heartbeats: HeartbeatLoop, scorers: ScorerCache) -> None:
-        self._settings = settings
-        self._heartbeats = heartbeats
+    def __init__(self, context: WorkerContext, scorers: ScorerCache) -> None:
+        self._settings = context.settings
+        self._context = context
         self._scorers = scorers
 
     def score(self, job: str, request: ScorePartRequest) -> Scored:
         """Fetch the part's rows from datasplit, score them, send it the finished file, and return a summary."""
         from shardfit.scoring.tables import Tabulator  # loads numba
 
-        url = self._heartbeats.datasplit
-        if url is None:
+        url = self._context.datasplit
+        if not url:
             raise UnavailableError("the worker is still joining")
         tabulator = Tabulator(self._scorers.load(request.model).scorer, request.layout)
         path = f"/internal/scorings/{job}"

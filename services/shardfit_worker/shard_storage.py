@@ -46,7 +46,7 @@ class SpillBuffer:
     """Stores the arrays of all of a worker's jobs. An array counts against the budget until it is freed."""
 
     def __init__(self, memory_bytes: int, folder: Path | None) -> None:
-        self._budget = memory_bytes // 2  # the rest is for what changes with every tree
+        self.memory_bytes = memory_bytes  # it falls when other workers start on the same machine
         self._folder = folder
         self._lock = threading.RLock()  # an array's finalizer may run while this thread holds it
         self._segment: _Segment | None = None
@@ -55,8 +55,9 @@ class SpillBuffer:
     def keep(self, arrays: Sequence[Array]) -> list[Array]:
         """Return read-only arrays of the same content: all in memory if they fit, and otherwise all on disk."""
         kept = keep_in_memory(arrays)
+        budget = self.memory_bytes // 2  # the rest is for what changes with every tree
         with self._lock:
-            fits = self.bytes_by_place["memory"] + sum(array.nbytes for array in kept) <= self._budget
+            fits = self.bytes_by_place["memory"] + sum(array.nbytes for array in kept) <= budget
             if not fits:
                 kept = [self._spill(array) if array.size else array for array in kept]
             place = "memory" if fits else "disk"

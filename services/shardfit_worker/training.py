@@ -5,24 +5,23 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
 from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
-from shardfit.learners.interfaces import StoreArrays
 from shardfit.learners.plan import Plan
 from shardfit.messages.codec import JSON, PACKED, M, Message
-from shardfit.messages.datasets import BatchRequest
-from shardfit.messages.rows import SampleBatch
 from shardfit.training.protocol import Failure, JobSpec, ProgressReply, ResumeState, RoundReply
 from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleWorkerRunner
+from shardfit.transport.endpoint import ProxyRefusalError
 from shardfit.transport.keepalive import KeepAliveClient
 from shardfit.transport.retry import retry
 from shardfit_service.malloc import return_freed_memory
-from shardfit_service.settings import WorkerSettings
+from shardfit_worker.context import WorkerContext
+from shardfit_worker.rows import RowSource
 
 _log = logging.getLogger("shardfit.worker")
 
@@ -31,8 +30,6 @@ T = TypeVar("T")
 _LONGEST_PAUSE_SECONDS = 0.2  # between attempts: every other worker of the job waits for this one
 _REFUSED_SECONDS = 2
 _REPORT_SECONDS = 0.2
-_DATASPLIT_RETRY_SECONDS = 120
-_DATASPLIT_TIMEOUT_SECONDS = 300
 _AGGREGATOR_TIMEOUT_SECONDS = 30  # it answers sooner, unless its machine has vanished
 
 
@@ -43,19 +40,17 @@ class _StoppedError(Exception):
 class JobThread(threading.Thread):
     """Takes part in one job until it is stopped, keeping its shards through restarts of the aggregator."""
 
-    def __init__(self, settings: WorkerSettings, worker: str, job: str, datasplit: str, keep: StoreArrays) -> None:
+    def __init__(self, context: WorkerContext, job: str) -> None:
         super().__init__(name=job, daemon=True)
-        self.datasplit = datasplit  # its URL, which each heartbeat renews
-        self._settings = settings
-        self._worker = worker
-        self._keep = keep
+        settings = context.settings
+        self._context = context
+        self._worker = context.id
         self._path = f"/internal/jobs/{job}"
         media_type = JSON if settings.media_type == JSON else PACKED  # which only internal routes speak
         self._aggregator = KeepAliveClient(
             settings.aggregator, settings.bearer, media_type, _AGGREGATOR_TIMEOUT_SECONDS
         )
-        self._datasplit_clients: dict[str, KeepAliveClient] = {}  # by URL
-        self._cleanup = ExitStack()
+        self._rows = RowSource(settings, lambda: context.datasplit, self._back_off)
         self._stopping = threading.Event()
         self._plan: Plan | None = None
         self._runner: ShardRunner | None = None
@@ -65,7 +60,7 @@ class JobThread(threading.Thread):
 
     def run(self) -> None:
         _log.info("taking part", extra={"job": self.name})
-        with closing(self._aggregator), self._cleanup, suppress(_StoppedError):
+        with closing(self._aggregator), closing(self._rows), suppress(_StoppedError):
             while True:
                 retry(self._take_part, None, errors=ShardfitError, on_retry=self._on_refusal, sleep=self._back_off)
                 self._sleep(_LONGEST_PAUSE_SECONDS)
@@ -78,13 +73,14 @@ class JobThread(threading.Thread):
         try:
             if self._runner is None or spec.plan != self._plan:
                 self._plan = spec.plan
-                fetch = partial(self._fetch_rows, spec)
-                self._runner = ShardRunner(self._worker, spec.epoch, spec.plan, fetch, self._keep)
+                fetch = partial(self._rows.fetch, spec.datasets)
+                self._runner = ShardRunner(self._worker, spec.epoch, spec.plan, fetch, self._context.shards.keep)
             self._runner.enter_epoch(spec.epoch, spec.first_version)
             if spec.placement == "single":
                 self._run_alone(self._runner, spec)
             else:
-                self._push_and_pull(self._runner)
+                with thread_pool(self._context.spread_threads):
+                    self._push_and_pull(self._runner)
         except ConflictError:
             return
         except (_StoppedError, NotFoundError, UnauthorizedError):
@@ -116,7 +112,7 @@ class JobThread(threading.Thread):
         """Run both halves of a single job, reporting to the aggregator a few times a second."""
         state = self._call(ResumeState, "GET", f"/resume-state?worker={self._worker}&epoch={spec.epoch}")
         single = SingleWorkerRunner.take_over(runner, spec.plan, spec.epoch, state)
-        with closing(single.coordinator) as job, thread_pool(self._settings.threads):
+        with closing(single.coordinator) as job, thread_pool(self._context.settings.threads):
             while not job.finished:
                 due = time.monotonic() + _REPORT_SECONDS
                 was_prepared = job.report.prepared  # a change is reported at once, so that the stages are timed right
@@ -132,6 +128,8 @@ class JobThread(threading.Thread):
     def _on_refusal(self, error: Exception) -> None:
         if isinstance(error, NotFoundError):
             return  # the job has ended, or has yet to resume
+        if isinstance(error, ProxyRefusalError):  # even its report of that was refused
+            self._context.fail(error)
         _log.warning("%s; trying again", error, extra={"job": self.name})
         self._sleep(_REFUSED_SECONDS)
 
@@ -142,31 +140,16 @@ class JobThread(threading.Thread):
             detail = f"{self._worker} failed: {error!r}"
         from_datasplit = isinstance(error, UnavailableError)  # calls to the aggregator never give up
         failure = Failure(worker=self._worker, epoch=spec.epoch, detail=detail[:2000], from_datasplit=from_datasplit)
+        failure.from_proxy = isinstance(error, ProxyRefusalError)
         self._retry(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
 
     def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
         """Call one of the job's routes at the aggregator, for as long as it takes to get an answer."""
         return self._retry(partial(self._aggregator.call, reply, method, self._path + path, message))
 
-    def _fetch_rows(self, spec: JobSpec, role: str, rows: BatchRequest) -> SampleBatch:
-        path = f"/v1/datasets/{spec.datasets[role]}/rows"
-        try:
-            return self._retry(
-                lambda: self._datasplit_client().call(SampleBatch, "POST", path, rows), _DATASPLIT_RETRY_SECONDS
-            )
-        except (NotFoundError, UnauthorizedError) as error:
-            raise ShardfitError(str(error)) from None  # which fails the job, unlike the same from the aggregator
-
-    def _datasplit_client(self) -> KeepAliveClient:
-        url = self.datasplit
-        if url not in self._datasplit_clients:
-            client = KeepAliveClient(url, self._settings.bearer, self._settings.media_type, _DATASPLIT_TIMEOUT_SECONDS)
-            self._datasplit_clients[url] = self._cleanup.enter_context(closing(client))
-        return self._datasplit_clients[url]
-
-    def _retry(self, call: Callable[[], T], timeout: float | None = None) -> T:
+    def _retry(self, call: Callable[[], T]) -> T:
         """Repeat a call until its service answers. Every call that a job makes is harmless to repeat."""
-        return retry(call, timeout, sleep=self._back_off)
+        return retry(call, None, sleep=self._back_off)
 
     def _back_off(self, seconds: float) -> None:
         self._sleep(min(seconds, _LONGEST_PAUSE_SECONDS))

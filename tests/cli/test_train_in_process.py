@@ -11,7 +11,6 @@ import numpy as np
 import psutil
 import pytest
 
-from shardfit_cli.commands import train
 from shardfit_cli.launchers import in_process, local
 from shardfit_worker.shard_storage import SpillBuffer
 from tests.support.commands import SHARDFIT, run, succeed
@@ -80,22 +79,11 @@ def test_the_model_and_the_output_are_those_with_workers(folder, tmp_path, flags
 
 
 @pytest.mark.parametrize(
-    ("flags", "is_large", "workers"),
-    [
-        ("", True, 0),
-        ("--learner=linear", False, 0),
-        ("--learner=linear --placement=single", True, 0),
-        ("--learner=linear", True, 4),
-        ("--placement=spread", False, 1),
-        ("--workers=3", False, 3),
-    ],
+    ("flags", "workers"), [("", 0), ("--learner=linear", 0), ("--placement=spread", 1), ("--workers=3", 3)]
 )
-def test_a_cluster_starts_only_if_asked_for_or_if_it_adds_cores(folder, monkeypatch, flags, is_large, workers):
-    monkeypatch.setattr(train, "count_cores", lambda: 4)
+def test_a_cluster_starts_only_if_asked_for(folder, monkeypatch, flags, workers):
     monkeypatch.setattr(local, "temporary_cluster", lambda workers, allow: sys.exit(f"{workers} workers"))
     monkeypatch.setattr(in_process, "train_in_process", lambda training, allow: sys.exit("0 workers"))
-    if is_large:
-        monkeypatch.setattr(train, "_BYTES_PER_WORKER", 100)
     assert run("train", "rows.csv", "--out=model", *flags.split(), cwd=folder).stderr == f"{workers} workers\n"
 
 
@@ -104,7 +92,7 @@ def test_shards_past_the_memory_budget_go_to_disk(folder, tmp_path, monkeypatch)
     spilled = []
     spill = SpillBuffer._spill
     monkeypatch.setattr(SpillBuffer, "_spill", lambda self, array: spilled.append(array.size) or spill(self, array))
-    monkeypatch.setattr(in_process, "share_of_memory", lambda: 0)
+    monkeypatch.setattr(in_process, "default_memory_budget", lambda: 0)
     assert outcome(folder, tmp_path / "model", f"rows.csv {FEW_TREES}") == in_memory
     assert spilled
 

@@ -34,7 +34,7 @@ async def send_heartbeat(
 ) -> Assignments:
     """Renew a worker's lease. The answer comes as soon as its jobs change, or else when the next heartbeat is due."""
     workers = context.workers
-    workers.on_heartbeat(heartbeat.worker)
+    workers.on_heartbeat(heartbeat.worker, heartbeat.machine)
     watching = asyncio.create_task(_watch_for_hang_up(request, workers, heartbeat.worker.id))
     assigned = partial(training.assigned_to, heartbeat.worker.id)
     try:
@@ -42,7 +42,8 @@ async def send_heartbeat(
     finally:
         watching.cancel()
     fenced = streams.hosts.fenced(heartbeat.streams)
-    return Assignments(jobs=assigned(), datasplit=context.datasplit.url, fenced=fenced)
+    share = workers.share_of(heartbeat.worker)
+    return Assignments(jobs=assigned(), share=share, datasplit=context.datasplit.url, fenced=fenced)
 
 
 @internal.delete("/workers/{worker}", status_code=204)

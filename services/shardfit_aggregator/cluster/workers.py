@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
 from shardfit._version import __version__
 from shardfit.errors import ConflictError
-from shardfit.messages.cluster import WorkerInfo
+from shardfit.messages.cluster import Machine, MachineShare, WorkerInfo
 
 
 class Workers:
@@ -20,6 +20,7 @@ class Workers:
         self._clock_read_at = clock()
         self._listening_seconds = 0.0
         self._heartbeats: dict[str, tuple[WorkerInfo, float]] = {}  # each worker's latest, and when it came
+        self._machines: dict[str, Machine] = {}  # by worker
         self._left: deque[str] = deque(maxlen=1000)
         self._hung_up: deque[str] = deque(maxlen=1000)
 
@@ -29,12 +30,14 @@ class Workers:
             await asyncio.sleep(self.beat_seconds / 2)
             self._now()
 
-    def on_heartbeat(self, worker: WorkerInfo) -> None:
+    def on_heartbeat(self, worker: WorkerInfo, machine: Machine | None = None) -> None:
         """Renew the worker's lease on a heartbeat. A worker of another release is refused."""
         if worker.release != __version__:
             raise ConflictError(f"the aggregator runs shardfit {__version__}, and the worker {worker.release}")
         if not self.has_left(worker.id):
             self._heartbeats[worker.id] = worker, self._now()
+            if machine:
+                self._machines[worker.id] = machine
 
     def on_leave(self, worker: str) -> None:
         """Remove a worker that shuts down. Any heartbeat of its that is still on the way is ignored."""
@@ -55,18 +58,47 @@ class Workers:
         return f"{worker} left" if self.has_left(worker) else f"{worker} was lost"
 
     def live(self) -> list[WorkerInfo]:
-        oldest = self._now() - self.lease_seconds
-        self._heartbeats = {key: (worker, at) for key, (worker, at) in self._heartbeats.items() if at >= oldest}
-        return [worker for worker, _ in self._heartbeats.values()]
+        """Return the live workers, each with its share of its machine's memory."""
+        shares = self.shares()
+        return [
+            worker.model_copy(update={"memory_bytes": shares[worker.id].memory_bytes})
+            for worker, _ in self._heartbeats.values()
+        ]
+
+    def shares(self) -> dict[str, MachineShare]:
+        """Return what each live worker may use of its machine."""
+        self._forget_expired()
+        counts = Counter(machine.id for machine in self._machines.values())
+        return {key: self._share_of(worker, counts) for key, (worker, _) in self._heartbeats.items()}
+
+    def share_of(self, worker: WorkerInfo) -> MachineShare:
+        """Return what one worker may use of its machine."""
+        self._forget_expired()
+        return self._share_of(worker, Counter(machine.id for machine in self._machines.values()))
 
     def is_live(self, worker: str) -> bool:
-        return any(member.id == worker for member in self.live())
+        self._forget_expired()
+        return worker in self._heartbeats
 
     def awaited(self, earlier: Iterable[str]) -> set[str]:
         """Return those of the workers from before a restart that still have time to send a heartbeat."""
         if self._now() >= self.lease_seconds:
             return set()
         return set(earlier).difference(self._left, self._hung_up)
+
+    def _forget_expired(self) -> None:
+        oldest = self._now() - self.lease_seconds
+        self._heartbeats = {key: (worker, at) for key, (worker, at) in self._heartbeats.items() if at >= oldest}
+        self._machines = {key: machine for key, machine in self._machines.items() if key in self._heartbeats}
+
+    def _share_of(self, worker: WorkerInfo, workers_by_machine: Counter[str]) -> MachineShare:
+        threads, memory_bytes = worker.threads, worker.memory_bytes
+        machine = self._machines.get(worker.id)
+        if machine and machine.cores:
+            threads = min(threads, max(machine.cores // workers_by_machine[machine.id], 1))
+        if machine and machine.memory_bytes:
+            memory_bytes = min(memory_bytes, machine.memory_bytes // workers_by_machine[machine.id])
+        return MachineShare(spread_threads=threads, memory_bytes=memory_bytes)
 
     def _now(self) -> float:
         """Return the seconds for which the aggregator has been listening.

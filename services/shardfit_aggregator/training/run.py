@@ -93,16 +93,16 @@ class TrainingRun(ABC, Generic[Record]):
         )
 
     def on_failure(self, failure: Failure) -> None:
-        """Fail the job with a worker's error, or only exclude the worker if it alone cannot reach datasplit."""
+        """Fail the job with a worker's error, or only exclude the worker if the cause is its own way to a service."""
         if failure.epoch != self._record.epoch or self._failure:
             return
-        if not failure.from_datasplit:
+        if failure.from_proxy:
+            self._exclude(failure.worker, f"A call from {failure.worker} was refused: {failure.detail}")
+        elif not failure.from_datasplit:
             self._failure = ShardfitError(failure.detail)
             self._changed.notify()
         elif not self._context.datasplit_fault:
-            reason = f"{failure.worker} cannot reach datasplit: {failure.detail}"
-            self._excluded[failure.worker] = reason
-            self._add_note(reason)
+            self._exclude(failure.worker, f"{failure.worker} cannot reach datasplit: {failure.detail}")
 
     def uses(self, worker: str) -> bool:
         """Return whether the worker should take part in the job."""
@@ -115,6 +115,10 @@ class TrainingRun(ABC, Generic[Record]):
     def _choose_workers(self, live: set[str]) -> set[str]:
         """Return those of the live workers that should hold shards."""
         return live
+
+    def _exclude(self, worker: str, reason: str) -> None:
+        self._excluded[worker] = reason
+        self._add_note(reason)
 
     def _has_ended(self) -> bool:
         return self._record.finished or self._failure is not None

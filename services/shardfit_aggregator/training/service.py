@@ -5,15 +5,15 @@ import time
 from functools import partial
 from typing import Any, TypeVar
 
-from shardfit.compute.threads import count_cores
 from shardfit.errors import NotFoundError, quoted
 from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Job, JobRequest, Placed
-from shardfit.training.planning.placement import choose_placement, cut_for_threads
+from shardfit.training.planning.placement import choose_placement, cut_for_threads, cut_for_workers
 from shardfit.training.planning.plan import read_settings
+from shardfit.util.resources import count_cores
 from shardfit_aggregator.cluster.crash_counter import MAX_CRASHES
 from shardfit_aggregator.jobs.admission import AdmissionQueue
 from shardfit_aggregator.jobs.context import JobContext, wait_for_datasplit
@@ -23,6 +23,7 @@ from shardfit_aggregator.training.checkpoints import Checkpoints
 from shardfit_aggregator.training.placements import SingleTraining, SpreadTraining
 from shardfit_aggregator.training.planner import Planner
 from shardfit_aggregator.training.run import TrainingRun
+from shardfit_service.malloc import return_freed_memory
 
 _DEFAULT_SLOTS = 2
 _SUSPECT_CRASHES = MAX_CRASHES - 1  # from here on, a job may be what kills the workers
@@ -138,11 +139,15 @@ class TrainingJobs(JobKind[Plan]):
         request = _request_of(job)
         workers = self._context.workers.live()
         asked = job.placement or ("spread" if has_checkpoint else request.placement)
-        placement = choose_placement(asked, plan, workers)
+        spread_threads = [share.spread_threads for share in self._context.workers.shares().values()]
+        placement = choose_placement(asked, plan, workers, sum(spread_threads))
         memory_bytes = find_learner(plan.learner).count_bytes(plan)
-        if placement == "single" and not has_checkpoint and not request.shard_rows:
-            plan = cut_for_threads(plan, max((worker.threads for worker in workers), default=count_cores()))
-        return placement, memory_bytes, plan
+        if has_checkpoint or request.shard_rows:
+            return placement, memory_bytes, plan
+        if placement == "spread":
+            return placement, memory_bytes, cut_for_workers(plan, spread_threads)
+        threads = max((worker.threads for worker in workers), default=count_cores())
+        return placement, memory_bytes, cut_for_threads(plan, threads)
 
     def _count_slots(self, placement: Placed) -> int:
         """Return how many jobs may run at once, counting a new one. Single jobs may run one to a worker."""
@@ -163,6 +168,7 @@ class TrainingJobs(JobKind[Plan]):
             del self._running[job]
             self._context.assignments_changed.notify()
             run.close()
+            return_freed_memory()
 
     def _crash_limit(self) -> int:
         """Return how many worker crashes in a row fail a job.

@@ -10,13 +10,14 @@ from typing import IO, TYPE_CHECKING, Annotated, Literal, NamedTuple, cast
 
 from typer import Option
 
-from shardfit.compute.threads import count_cores, thread_pool
+from shardfit.compute.threads import thread_pool
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Job, Layout, ScoringRequest, TableFormat
 from shardfit.transport.address import resolve_url
 from shardfit.util.progress import tell
+from shardfit.util.resources import count_cores
 from shardfit_cli.flags import Condition, Data, Detach, ModelPath
 from shardfit_cli.output import check_destination, print_detached, tell_remarks
 from shardfit_cli.read_flags import with_read_flags

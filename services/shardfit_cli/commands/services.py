@@ -25,7 +25,9 @@ from shardfit_service.settings import AggregatorSettings, DatasplitSettings, Wor
 
 
 def up(
-    workers: Annotated[int | None, Option(min=0, max=256, metavar="N", help="By default, one for each core.")] = None,
+    workers: Annotated[
+        int | None, Option(min=0, max=256, metavar="N", help="By default, one for each machine.")
+    ] = None,
     port: Annotated[int | None, port_option("8700")] = None,
     host: Host = None,
     state: Annotated[
@@ -45,13 +47,12 @@ def up(
     if settings.tls_cert:
         raise InvalidInputError("up serves plain HTTP: for TLS, start the three services by their own commands")
     cluster = RayCluster(ray) if ray else LocalCluster(settings.bearer, {"SHARDFIT_LOG_LEVEL": "warning", **os.environ})
-    workers = cluster.count_cores() if workers is None else workers
     try:
         with suppress(KeyboardInterrupt):
-            cluster.start(workers, state, allow or [], settings.host, settings.port, allow_write or [])
+            started = cluster.start(workers, state, allow or [], settings.host, settings.port, allow_write or [])
             print(cluster.url, flush=True)
             print(
-                f"shardfit is up with {workers} worker(s), and its state in {state}. Ctrl-C stops it.", file=sys.stderr
+                f"shardfit is up with {started} worker(s), and its state in {state}. Ctrl-C stops it.", file=sys.stderr
             )
             while True:
                 time.sleep(0.2)
@@ -110,21 +111,19 @@ def worker(
     host: Host = None,
     aggregator: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8700.")] = None,
     advertise: Annotated[
-        str | None, Option(metavar="URL", help="Where the aggregator reaches this worker, if not at its own address.")
+        str | None, Option(metavar="URL", help="Where the other services reach it, if not at its own address.")
     ] = None,
     memory_bytes: Annotated[
-        int | None, Option(metavar="N", help="Its budget for shards. By default, 3/4 of a core's share.")
+        int | None, Option(metavar="N", help="Its budget for shards. By default, 3/4 of the memory.")
     ] = None,
-    threads: Annotated[
-        int | None, Option(metavar="N", help="For a job that it runs alone. By default, one for each core.")
-    ] = None,
+    threads: Annotated[int | None, Option(metavar="N", help="By default, one for each core that it may use.")] = None,
     scratch: Annotated[
         Path | None, Option(metavar="DIR", help="For shards beyond the budget. By default, the temporary folder.")
     ] = None,
     tls_cert: Certificate = None,
     tls_key: CertificateKey = None,
 ) -> None:
-    """Run a worker, which computes a spread job on one core."""
+    """Run a worker, which computes on all the cores of its machine."""
     from shardfit_service.server import serve
     from shardfit_worker.app import create_app
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
-from shardfit.compute.threads import count_cores
 from shardfit.errors import InvalidInputError
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
     from shardfit.formats.io.sources import SourceFile
     from shardfit.messages.models import ModelInfo
 
-_BYTES_PER_WORKER = 2 << 20  # a smaller file is done before one more worker has started
 _TOP_FEATURES = 8
 
 
@@ -116,9 +114,8 @@ def run_training(training: "TrainRequest", out: Path, url: str | None, workers: 
             trained = _train_on_cluster(training, files, Session(stack.enter_context(closing(connect(url))), stack))
         else:
             readable = _readable_places([*map(str, training.sources)], every_file)
-            workers = workers or _count_workers_to_start(training.request, files[0])
-            if workers:
-                trained = _train_on_cluster(training, files, _start_temporary_cluster(stack, workers, readable))
+            if workers or training.request.placement == "spread":
+                trained = _train_on_cluster(training, files, _start_temporary_cluster(stack, workers or 1, readable))
             else:
                 from shardfit_cli.launchers.in_process import train_in_process
 
@@ -138,18 +135,6 @@ def run_training(training: "TrainRequest", out: Path, url: str | None, workers: 
     print(f"\nSaved the model to {out}")
     if url:
         print(f"On the cluster it is {model.id}. Of {file_count:,} file(s), {parsed_count:,} had to be parsed.")
-
-
-def _count_workers_to_start(request: JobRequest, files: "list[SourceFile]") -> int:
-    """Return the workers of a temporary cluster for training on these files, or 0 if this process is as quick.
-
-    A cluster helps only a learner that uses one thread, and only if there is enough data for several workers.
-    """
-    from shardfit.learners.registry import find_learner
-
-    useful = min(count_cores(), 1 + sum(file.size for file in files) // _BYTES_PER_WORKER)
-    gains_cores = request.placement == "auto" and useful > 1 and not find_learner(request.learner).uses_threads
-    return useful if gains_cores or request.placement == "spread" else 0
 
 
 def _train_on_cluster(training: "TrainRequest", files: "list[list[SourceFile]]", session: "Session") -> Trained:

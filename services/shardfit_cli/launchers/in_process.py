@@ -21,7 +21,7 @@ from tempfile import TemporaryDirectory
 
 from shardfit.client.job_progress import job_progress
 from shardfit.client.train_request import TrainRequest
-from shardfit.compute.threads import count_cores, thread_pool
+from shardfit.compute.threads import thread_pool
 from shardfit.errors import InvalidInputError, as_user_error
 from shardfit.formats.table import Table
 from shardfit.learners.model import Model
@@ -31,9 +31,10 @@ from shardfit.messages.jobs import Job, JobRequest, WorkerShare
 from shardfit.training.local import plan_locally, run_locally
 from shardfit.training.planning.plan import check_disjoint, find_label
 from shardfit.util.progress import progress_bar
+from shardfit.util.resources import count_cores
 from shardfit_cli.output import Trained
 from shardfit_datasplit.catalog import Catalog
-from shardfit_service.settings import DatasplitSettings, share_of_memory
+from shardfit_service.settings import DatasplitSettings, default_memory_budget
 from shardfit_service.storage.documents import Records
 from shardfit_worker.shard_storage import SpillBuffer
 
@@ -124,9 +125,8 @@ def _train(
             job.metrics = report.iterations[-1].metrics
 
     def run() -> tuple[Model, Report]:
-        cores = count_cores()
-        shards = SpillBuffer(cores * share_of_memory(), folder=None)  # the budget of a worker on each core
-        with thread_pool(cores):
+        shards = SpillBuffer(default_memory_budget(), folder=None)
+        with thread_pool(count_cores()):
             return run_locally(request, plan, train, validation, shards.keep, on_round)
 
     with job_progress(job, is_shown=True) as show:

@@ -12,7 +12,6 @@ from secrets import token_urlsafe
 from tempfile import TemporaryDirectory
 
 from shardfit.client.rest import ClusterClient
-from shardfit.compute.threads import count_cores
 from shardfit.errors import ShardfitError, UnavailableError
 from shardfit.transport.connection import Connection
 from shardfit_service.addresses import http_url, listen
@@ -80,8 +79,6 @@ def choose_ports(host: str, port: int) -> tuple[int, int]:
 class LocalCluster:
     """An aggregator, a datasplit and some workers, each in a process of its own."""
 
-    count_cores = staticmethod(count_cores)
-
     def __init__(self, token: str | None, environment: Mapping[str, str]) -> None:
         self.token = token
         self.url = ""
@@ -92,14 +89,17 @@ class LocalCluster:
 
     def start(
         self,
-        workers: int,
+        workers: int | None,
         state: Path,
         allow: Sequence[str],
         host: str = LOOPBACK,
         port: int = 0,
         allow_write: Sequence[str] = (),
-    ) -> None:
-        """Start the services, and return once all of them answer. Only the aggregator listens on `host`."""
+    ) -> int:
+        """Start the services, wait until all answer, and return the number of workers, which is 1 by default.
+
+        Only the aggregator listens on `host`.
+        """
         port, datasplit_port = choose_ports(host, port)
         self.url = http_url({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port)
         self.datasplit_url = http_url(LOOPBACK, datasplit_port)
@@ -109,10 +109,11 @@ class LocalCluster:
             ["datasplit", f"--host={LOOPBACK}", f"--port={datasplit_port}", *allowed],
         ):
             self._servers.append(ServiceProcess([*arguments, f"--state={state / arguments[0]}"], self._environment))
-        for _ in range(workers):
+        for _ in range(1 if workers is None else workers):
             arguments = ["worker", f"--host={LOOPBACK}", "--port=0", f"--aggregator={self.url}"]
             self._workers.append(ServiceProcess(arguments, self._environment | {"SHARDFIT_ADVERTISE": ""}))
         self._await_ready()
+        return len(self._workers)
 
     def revive(self) -> None:
         """Restart any service that has stopped."""

@@ -12,7 +12,9 @@ from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, Sha
 from shardfit.formats.io.locations import is_uri
 from shardfit.transport.address import is_loopback
 from shardfit_cli.launchers.local import LOOPBACK, choose_ports
+from shardfit_cli.service_flags import read_settings
 from shardfit_service.addresses import http_url
+from shardfit_service.settings import WorkerSettings
 
 _NAMESPACE = "shardfit"
 _STOP_SECONDS = 8
@@ -56,18 +58,20 @@ class RayCluster:
             {"SHARDFIT_LOG_LEVEL": "warning"} | _variables("SHARDFIT_") | {"SHARDFIT_EXIT_WITH_STDIN": "0"}
         )
 
-    def count_cores(self) -> int:
-        return int(self._ray.cluster_resources().get("CPU", 1))
-
     def start(
-        self, workers: int, state: Path, allow: Sequence[str], host: str, port: int, allow_write: Sequence[str]
-    ) -> None:
-        """Start the aggregator and datasplit, wait until they listen, and then ask Ray for the workers."""
+        self, workers: int | None, state: Path, allow: Sequence[str], host: str, port: int, allow_write: Sequence[str]
+    ) -> int:
+        """Start the aggregator and datasplit, wait until they listen, ask Ray for the workers, and return their number.
+
+        By default each node gets one worker, with all its CPUs. A given number of workers have one CPU each. In either
+        case SHARDFIT_THREADS sets their CPUs instead.
+        """
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         from shardfit_cli.launchers.ray_actors import ServiceActor, WorkerCountActor  # loads FastAPI
 
         ray = self._ray
+        given = read_settings(WorkerSettings)
         if is_loopback(host) and len({node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}) > 1:
             raise InvalidInputError("workers on Ray's other machines need --host 0.0.0.0, and SHARDFIT_TOKEN set")
         port, datasplit_port = choose_ports(host, port)
@@ -78,7 +82,6 @@ class RayCluster:
             "port": 0,
             "aggregator": self.url,
             "advertise": None,
-            "threads": 1,
         }
         on_this_node: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1}
         on_this_node["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
@@ -94,7 +97,7 @@ class RayCluster:
             raise ConflictError(f"another `shardfit up` has port {port} on this Ray cluster") from None
         places = {"allow": [*map(_absolute, allow)], "allow_write": [*map(_absolute, allow_write)]}
         servers: dict[str, dict[str, Any]] = {
-            "datasplit": {"port": datasplit_port} | {key: given for key, given in places.items() if given},
+            "datasplit": {"port": datasplit_port} | {key: roots for key, roots in places.items() if roots},
             "aggregator": {"port": port, "datasplit": http_url(own_address, datasplit_port)},
         }
         for name, fields in servers.items():
@@ -105,8 +108,15 @@ class RayCluster:
             ray.get([server.check.remote() for server in self._servers])
         except ray.exceptions.RayError as error:
             raise ShardfitError(f"a service did not start: {str(error).strip().splitlines()[-1]}") from None
-        self._worker_class = ray.remote(ServiceActor).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
-        self._resize(workers)
+        self._worker_class = ray.remote(ServiceActor)
+        node_cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        node_cpus = sorted(filter(None, node_cpus), reverse=True) or [1]
+        if "threads" in given.model_fields_set:
+            self._worker_cpus = [given.threads]
+        else:
+            self._worker_cpus = node_cpus if workers is None else [1]
+        self._resize(len(node_cpus) if workers is None else workers)
+        return len(self._workers)
 
     def revive(self) -> None:
         """Apply the latest `shardfit scale`. Ray itself restarts what dies."""
@@ -124,10 +134,10 @@ class RayCluster:
     def _resize(self, count: int) -> None:
         self._stop_actors(self._workers[count:])
         del self._workers[count:]
-        self._workers += [
-            self._worker_class.remote("worker", self._worker_settings, self._environment)
-            for _ in range(len(self._workers), count)
-        ]
+        for number in range(len(self._workers), count):
+            cpus = self._worker_cpus[number % len(self._worker_cpus)]
+            actor = self._worker_class.options(num_cpus=cpus, max_restarts=-1, scheduling_strategy="SPREAD")
+            self._workers.append(actor.remote("worker", self._worker_settings | {"threads": cpus}, self._environment))
 
     def _stop_actors(self, actors: list[Any]) -> None:
         if actors:

@@ -17,7 +17,7 @@ from shardfit.client.client import Client, as_plain, spell_key
 from shardfit.client.frames import as_table, as_training_table, with_column
 from shardfit.client.model import Model
 from shardfit.compute.arrays import Array
-from shardfit.compute.threads import count_cores, thread_pool
+from shardfit.compute.threads import thread_pool
 from shardfit.errors import InvalidInputError, ShardfitError, warn_all
 from shardfit.formats.cells.names import tidy_names
 from shardfit.formats.chunks import ReadSettings
@@ -28,6 +28,7 @@ from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Metrics, TrainingSpec
 from shardfit.training.local import train_locally
+from shardfit.util.resources import count_cores
 
 _NOT_SETTINGS = ("url", "random_state")  # parameters of the estimator that the learner does not take
 

@@ -12,7 +12,7 @@ import orjson
 
 from shardfit.client.frames import Data, as_table, is_place, with_column
 from shardfit.compute.arrays import Array
-from shardfit.compute.threads import count_cores, thread_pool
+from shardfit.compute.threads import thread_pool
 from shardfit.errors import InvalidInputError, quoted, warn_all
 from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile, list_files
@@ -26,6 +26,7 @@ from shardfit.messages.models import ExportFormat, ModelInfo
 from shardfit.messages.rows import SampleBatch
 from shardfit.scoring.inputs import InputSchema
 from shardfit.util.files import replacing
+from shardfit.util.resources import count_cores
 
 if TYPE_CHECKING:
     from shardfit.learners.scorer import Scorer

@@ -3,7 +3,6 @@
 No result depends on the number of threads.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,11 +21,6 @@ _MIN_COST = 200_000  # in steps of about a nanosecond; less is done before a thr
 
 # The number of threads, and the queue that all but the calling one serve. None in the queue ends a thread.
 _pool: ContextVar[tuple[int, _Tasks | None]] = ContextVar("pool", default=(1, None))
-
-
-def count_cores() -> int:
-    """Return the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count_threads() -> int:

@@ -1,6 +1,5 @@
 """Reads files of any format: picks each file's reader, and parses the parts in parallel."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +28,7 @@ from shardfit.formats.readers.parquet import read_parquet
 from shardfit.formats.readers.xlsx import read_xlsx
 from shardfit.messages.datasets import FileOptions, Format
 from shardfit.messages.rows import NumberColumn, TextColumn
+from shardfit.util.resources import count_cores
 
 _MAX_THREADS = 8  # one thread cuts the parts, and cannot feed more
 
@@ -48,7 +48,7 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
 
     Only a few parts are read ahead, so memory does not grow with the data.
     """
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(count_cores(), _MAX_THREADS)
     bytes_before = [0, *accumulate(file.size for file in files)]
     ahead: deque[tuple[int, Part, Future[Chunk]]] = deque()
 

@@ -128,8 +128,8 @@ class LiveSupport:
     """Returns a learner that continues from saved parameters."""
 
 
-def _has_several_shards(plan: Plan) -> bool:
-    return sum(shard.role == "train" for shard in plan.shards) > 1
+def _has_more_shards(plan: Plan, threads: int) -> bool:
+    return sum(shard.role == "train" for shard in plan.shards) > threads
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,7 @@ class Learner:
     export: Callable[[Any, Task, ExportFormat], Export] = refuse_export
     live: LiveSupport | None = None
     """Only for a learner that can serve a stream."""
-    is_worth_spreading: Callable[[Plan], bool] = _has_several_shards
-    """Whether a job is quicker on several workers than on one."""
-    uses_threads: bool = False
-    """Whether a job that runs on one worker can use several threads."""
+    is_worth_spreading: Callable[[Plan, int], bool] = _has_more_shards
+    """Whether a job is quicker on several workers than on one that has this many threads."""
     depends_on_shards: bool = True
     """Whether the shards' boundaries decide the order of its float sums, and so the model's bytes."""

@@ -25,10 +25,29 @@ class Cluster(Message):
     workers: list[WorkerInfo]
 
 
+class Machine(Message):
+    """The machine that a worker runs on. Workers on the same one divide what it has."""
+
+    id: str = Field(max_length=255)
+    cores: int | None = Field(ge=1)
+    """None if the worker's threads were set by hand, and so are not divided. The same goes for `memory_bytes`."""
+    memory_bytes: int | None = Field(ge=0, le=2**53)
+    """The budget for the shards of all its workers."""
+
+
+class MachineShare(Message):
+    """What a worker may use of its machine."""
+
+    spread_threads: int
+    """Its threads in a spread job, in which all the machine's workers compute at once."""
+    memory_bytes: int
+
+
 class Heartbeat(Message):
     """A worker's regular sign of life."""
 
     worker: WorkerInfo
+    machine: Machine | None = None
     jobs: list[str]
     """The jobs that the worker knows of. The reply waits briefly for this list to change."""
     streams: list[str] = []
@@ -39,6 +58,7 @@ class Assignments(Message):
     """The reply to a heartbeat: the jobs that the worker should work on."""
 
     jobs: list[str]
+    share: MachineShare
     datasplit: str
     """The URL at which the aggregator reaches datasplit."""
     fenced: list[str] = []

@@ -137,6 +137,8 @@ class Failure(Message):
     detail: str = Field(max_length=2000)
     from_datasplit: bool = False
     """Whether the cause is that datasplit has not answered the worker for a long time."""
+    from_proxy: bool = False
+    """Whether the cause is that a proxy refuses the worker's calls."""
 
 
 class Checkpoint(Message):

@@ -6,13 +6,20 @@ from functools import cache
 
 from pydantic import BaseModel
 
-from shardfit.errors import ShardfitError, UnavailableError, error_for_status
+from shardfit.errors import ForbiddenError, ShardfitError, UnavailableError, error_for_status
 from shardfit.messages.codec import JSON, Piece, decode, encode_pieces
 from shardfit.messages.common import Problem
 from shardfit.transport.address import check_token, parse_url
 
 PROBLEM = "application/problem+json"
 CONNECT_SECONDS = 5
+
+# A proxy would answer the same again. Its 404 is not among them, since some give that while their service is away.
+_LASTING_STATUSES = {301, 302, 303, 307, 308, 400, 401, 403, 405, 407, 411, 413, 414, 415, 431}
+
+
+class ProxyRefusalError(ForbiddenError):
+    """Something in front of a service has refused a call, for a reason that repeating it will not change."""
 
 
 class Endpoint:
@@ -53,6 +60,8 @@ def reply_error(url: object, status: int, reason: str, media_type: str | None, b
 
     A reply that is no problem document comes from something else, such as a proxy whose service is away.
     """
+    if media_type != PROBLEM and status in _LASTING_STATUSES:
+        return ProxyRefusalError(f"{url} answered {status} {reason}, not as shardfit does: check any proxy before it")
     if media_type != PROBLEM:
         return UnavailableError(f"{url} answered {status} {reason}, not as shardfit does")
     problem = decode(Problem, body)

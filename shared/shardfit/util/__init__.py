@@ -2,4 +2,5 @@
 
 files       write a file so that it is whole or not there
 progress    progress bars and notes on standard error
+resources   the cores and the memory that this process may use
 """

@@ -13,15 +13,15 @@ from shardfit.learners.trees.settings import BoostingSettings, ForestSettings, m
 from shardfit.learners.trees.steps import TreeStep
 from shardfit.messages.models import ExportFormat, Task
 
-# Rows for each leaf and level. With fewer, sending histograms costs a third as much as building them, however wide.
+# Rows for each leaf, level and thread. With fewer, sending histograms costs a third as much as building them.
 _SPREAD_ROWS = 45_000
 _MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
 
 
-def _is_worth_spreading(plan: Plan) -> bool:
-    """Return whether there are enough rows for several workers to be quicker than one."""
+def _is_worth_spreading(plan: Plan, threads: int) -> bool:
+    """Return whether there are enough rows for several workers to be quicker than one with this many threads."""
     leaves = min(most_leaves(plan.params["max_depth"], plan.params.get("max_leaves", 0)), _MOST_LEAVES)
-    return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * max(leaves, 16))
+    return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * threads * max(leaves, 16))
 
 
 def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
@@ -79,12 +79,7 @@ def _export(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
 
 
 _trees = partial(
-    Learner,
-    predictor=_predictor,
-    export=_export,
-    is_worth_spreading=_is_worth_spreading,
-    uses_threads=True,
-    depends_on_shards=False,
+    Learner, predictor=_predictor, export=_export, is_worth_spreading=_is_worth_spreading, depends_on_shards=False
 )
 BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
 RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)

@@ -7,7 +7,7 @@ from shardfit.messages.cluster import WorkerInfo
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.local import plan_locally, train_locally
-from shardfit.training.planning.placement import choose_placement
+from shardfit.training.planning.placement import choose_placement, cut_for_workers
 from shardfit.training.planning.plan import cut_shards
 from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleWorkerRunner
@@ -45,15 +45,29 @@ def workers_with(budgets, threads):
 )
 def test_auto_spreads_what_is_large_for_its_trees_or_for_a_worker(rows, learner, params, budgets, expected):
     plan, workers = plan_of(rows, learner, params), workers_with(budgets * 2, threads=1)
-    assert choose_placement("auto", plan, workers) == expected
-    assert [choose_placement(asked, plan, workers) for asked in ("single", "spread")] == ["single", "spread"]
+    assert choose_placement("auto", plan, workers, len(workers)) == expected
+    assert [choose_placement(asked, plan, workers, 2) for asked in ("single", "spread")] == ["single", "spread"]
 
 
-def test_auto_spreads_trees_only_if_that_brings_more_cores():
-    trees, linear = (plan_of(50_000_000, learner, {}) for learner in ("gbt", "linear"))
-    as_many, more = (workers_with(PLENTY * count, threads=4) for count in (4, 5))
-    assert [choose_placement("auto", trees, workers) for workers in (as_many, more)] == ["single", "spread"]
-    assert choose_placement("auto", linear, as_many) == "spread"
+@pytest.mark.parametrize("learner", ["gbt", "linear"])
+def test_auto_spreads_only_if_that_brings_more_cores(learner):
+    plan, workers = plan_of(50_000_000, learner, {}), workers_with(PLENTY * 2, threads=4)
+    assert choose_placement("auto", plan, workers, spread_threads=4) == "single"  # they share a machine
+    assert choose_placement("auto", plan, workers, spread_threads=8) == "spread"
+
+
+@pytest.mark.parametrize(("learner", "rows"), [("gbt", 2_000_000), ("linear", 200_000)])
+def test_a_worker_with_more_threads_keeps_larger_jobs(learner, rows):
+    plan = plan_of(rows, learner, {})
+    placed = [choose_placement("auto", plan, workers_with(PLENTY * 2, threads), 2 * threads) for threads in (2, 16)]
+    assert placed == ["spread", "single"]
+
+
+def test_a_spread_job_of_trees_has_shards_for_every_thread():
+    trees, linear = (plan_of(1_200_000, learner, {}) for learner in ("gbt", "linear"))
+    counts = [len(cut_for_workers(trees, threads).shards) for threads in ([], [1, 1], [16] * 4, [1] * 20)]
+    assert counts == [24, 24, 64, 60]
+    assert cut_for_workers(linear, [16] * 4) == linear  # its shards decide the order of its sums
 
 
 @pytest.mark.parametrize(("learner", "label"), [("gbt", "churn"), ("gbt", "city"), ("forest", "spend")])

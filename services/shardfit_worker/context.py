@@ -1,0 +1,28 @@
+"""What all the jobs of one worker share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from shardfit.errors import ShardfitError
+from shardfit.transport.address import is_loopback, parse_url
+from shardfit_service.settings import WorkerSettings
+from shardfit_service.storage.documents import new_id
+from shardfit_worker.shard_storage import SpillBuffer
+
+
+@dataclass
+class WorkerContext:
+    """A worker's identity and resources, and what its heartbeats have told it."""
+
+    settings: WorkerSettings
+    shards: SpillBuffer
+    fail: Callable[[ShardfitError], None]
+    """Stops the worker with this error."""
+    id: str = field(default_factory=lambda: new_id("worker"))
+    spread_threads: int = 1
+    datasplit: str = ""
+    """Its URL, once a heartbeat has been answered."""
+
+    def is_hidden(self, url: str) -> bool:
+        """Return whether a URL from the aggregator is on the loopback of what may be another machine."""
+        return is_loopback(parse_url(url).host) and not is_loopback(parse_url(self.settings.aggregator).host)
