@@ -13,7 +13,7 @@ from shardfit_service.http.routing import MessageRoute
 from shardfit_service.model_cache import ScorerCache
 from shardfit_service.routes.predict import scoring_routes
 from shardfit_service.settings import WorkerSettings
-from shardfit_worker import scoring
+from shardfit_worker import combining, scoring
 from shardfit_worker import streams as stream_routes
 from shardfit_worker.context import WorkerContext
 from shardfit_worker.heartbeat import HeartbeatLoop
@@ -36,6 +36,7 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         app.state.part_scorer = scoring.PartScorer(context, app.state.scorers)
         app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", heartbeats.count_jobs)
         app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(spill_buffer.bytes_by_place), "place")
+        app.state.peers = context.peers
         app.state.streams = streams
         app.state.metrics.gauge("worker_streams", "Live learners that it hosts", lambda: len(streams.leases()))
         beating = asyncio.create_task(heartbeats.run())
@@ -43,5 +44,6 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         await heartbeats.leave(beating)
         aggregator.close()
 
-    app = make_app("worker", settings, lifespan, [stream_routes.router, scoring.router, scoring_routes(MessageRoute)])
+    routers = [stream_routes.router, scoring.router, scoring_routes(MessageRoute)]
+    app = make_app("worker", settings, lifespan, routers, shortcut=combining.rounds)
     return app

@@ -7,6 +7,7 @@ from shardfit.errors import ShardfitError
 from shardfit.transport.address import is_loopback, parse_url
 from shardfit_service.settings import WorkerSettings
 from shardfit_service.storage.documents import new_id
+from shardfit_worker.combining import Peers
 from shardfit_worker.shard_storage import SpillBuffer
 
 
@@ -19,6 +20,7 @@ class WorkerContext:
     fail: Callable[[ShardfitError], None]
     """Stops the worker with this error."""
     id: str = field(default_factory=lambda: new_id("worker"))
+    peers: Peers = field(default_factory=Peers)
     spread_threads: int = 1
     datasplit: str = ""
     """Its URL, once a heartbeat has been answered."""

@@ -10,16 +10,25 @@ from functools import partial
 from typing import TypeVar
 
 from shardfit.compute.threads import thread_pool
-from shardfit.errors import ConflictError, NotFoundError, ShardfitError, UnauthorizedError, UnavailableError
+from shardfit.errors import (
+    ConflictError,
+    NotFoundError,
+    RoundTimeoutError,
+    ShardfitError,
+    UnauthorizedError,
+    UnavailableError,
+)
 from shardfit.learners.plan import Plan
-from shardfit.messages.codec import JSON, PACKED, M, Message
+from shardfit.messages.codec import JSON, PACKED, M, Message, decode
 from shardfit.training.protocol import Failure, JobSpec, ProgressReply, ResumeState, RoundReply
+from shardfit.training.round_caller import RoundCaller
 from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleWorkerRunner
 from shardfit.transport.endpoint import ProxyRefusalError
 from shardfit.transport.keepalive import KeepAliveClient
 from shardfit.transport.retry import retry
 from shardfit_service.malloc import return_freed_memory
+from shardfit_worker.combining import Encoded, ParentClient
 from shardfit_worker.context import WorkerContext
 from shardfit_worker.rows import RowSource
 
@@ -42,15 +51,13 @@ class JobThread(threading.Thread):
 
     def __init__(self, context: WorkerContext, job: str) -> None:
         super().__init__(name=job, daemon=True)
-        settings = context.settings
         self._context = context
         self._worker = context.id
         self._path = f"/internal/jobs/{job}"
-        media_type = JSON if settings.media_type == JSON else PACKED  # which only internal routes speak
-        self._aggregator = KeepAliveClient(
-            settings.aggregator, settings.bearer, media_type, _AGGREGATOR_TIMEOUT_SECONDS
-        )
-        self._rows = RowSource(settings, lambda: context.datasplit, self._back_off)
+        self._aggregator = self._connect(context.settings.aggregator, _AGGREGATOR_TIMEOUT_SECONDS)
+        self._parent = ParentClient(context.peers, self._connect, f"{self._path}/pushpull")
+        self._inbox = context.peers.inbox_of(job)
+        self._rows = RowSource(context.settings, lambda: context.datasplit, self._back_off)
         self._stopping = threading.Event()
         self._plan: Plan | None = None
         self._runner: ShardRunner | None = None
@@ -60,7 +67,7 @@ class JobThread(threading.Thread):
 
     def run(self) -> None:
         _log.info("taking part", extra={"job": self.name})
-        with closing(self._aggregator), closing(self._rows), suppress(_StoppedError):
+        with closing(self._aggregator), closing(self._parent), closing(self._rows), suppress(_StoppedError):
             while True:
                 retry(self._take_part, None, errors=ShardfitError, on_retry=self._on_refusal, sleep=self._back_off)
                 self._sleep(_LONGEST_PAUSE_SECONDS)
@@ -79,8 +86,7 @@ class JobThread(threading.Thread):
             if spec.placement == "single":
                 self._run_alone(self._runner, spec)
             else:
-                with thread_pool(self._context.spread_threads):
-                    self._push_and_pull(self._runner)
+                self._push_and_pull(self._runner)
         except ConflictError:
             return
         except (_StoppedError, NotFoundError, UnauthorizedError):
@@ -92,21 +98,48 @@ class JobThread(threading.Thread):
     def _push_and_pull(self, runner: ShardRunner) -> None:
         """Run the rounds of a spread job: push this worker's statistics, pull the next step, compute, and repeat."""
         _lower_wakeup_priority()
-        request = runner.pull_request()
+        caller = RoundCaller(runner)
         while not self._stopping.is_set():
-            try:
-                reply = self._call(RoundReply, "POST", "/pushpull", request)
-            except ConflictError as refusal:
-                if refusal.wanted is None:
-                    raise
-                request = runner.pull_request()  # its leases moved while it computed
-                continue
-            if reply.finished:
-                return
-            if reply.same_leases:
-                reply.leased = reply.wanted = request.leased
-            del request  # or two rounds' statistics would be held at once
-            request = runner.run_round(reply)
+            threads = self._context.spread_threads
+            with thread_pool(threads):
+                while threads == self._context.spread_threads and not self._stopping.is_set():
+                    reply = self._exchange(caller)
+                    if reply and reply.finished:
+                        return
+                    if reply:
+                        caller.on_reply(reply)
+                    else:
+                        caller.ask_aggregator()
+
+    def _exchange(self, caller: RoundCaller) -> RoundReply | None:
+        """Push for this worker and its children, and pass the reply on to them. None says to ask the aggregator."""
+        calls = self._inbox.take(caller.request, caller.children)
+        encoded = None
+        try:
+            caller.include([call.request for call in calls])
+            encoded = self._send(caller)
+        finally:
+            for call in calls:
+                call.reply.set_result(encoded)
+        return decode(RoundReply, *encoded) if encoded else None
+
+    def _send(self, caller: RoundCaller) -> Encoded | None:
+        """Send the caller's request to its parent, or else to the aggregator. Return the reply, if there is one."""
+        if caller.parent and self._context.is_hidden(caller.parent.url):
+            caller.bypass_parent(is_unreachable=True)
+        try:
+            if caller.parent:
+                return self._parent.send(caller.parent, caller.request)
+        except RoundTimeoutError:
+            return None
+        except (ConflictError, UnavailableError) as error:
+            caller.bypass_parent(is_unreachable=isinstance(error, UnavailableError))
+        try:
+            return self._retry(partial(self._aggregator.send, "POST", f"{self._path}/pushpull", caller.request))
+        except ConflictError as refusal:
+            if refusal.wanted is None:
+                raise
+            return None  # its leases moved while it computed, or some of its shards were counted by another way
 
     def _run_alone(self, runner: ShardRunner, spec: JobSpec) -> None:
         """Run both halves of a single job, reporting to the aggregator a few times a second."""
@@ -142,6 +175,11 @@ class JobThread(threading.Thread):
         failure = Failure(worker=self._worker, epoch=spec.epoch, detail=detail[:2000], from_datasplit=from_datasplit)
         failure.from_proxy = isinstance(error, ProxyRefusalError)
         self._retry(partial(self._aggregator.send, "POST", f"{self._path}/failure", failure))
+
+    def _connect(self, url: str, timeout: float) -> KeepAliveClient:
+        settings = self._context.settings
+        media_type = JSON if settings.media_type == JSON else PACKED  # which only internal routes speak
+        return KeepAliveClient(url, settings.bearer, media_type, timeout)
 
     def _call(self, reply: type[M], method: str, path: str, message: Message | None = None) -> M:
         """Call one of the job's routes at the aggregator, for as long as it takes to get an answer."""

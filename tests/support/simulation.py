@@ -1,16 +1,16 @@
 """A job in one process, with a network and machines that fail at random.
 
-python -m tests.support.simulation [SEEDS] runs every case under that many seeds.
+python -m tests.support.simulation [SEEDS [FIRST [PLACEMENT]]] deals that many seeds out among the cases.
 """
 
 import random
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from shardfit.compute.threads import thread_pool
 from shardfit.errors import ConflictError
 from shardfit.messages.codec import PACKED, decode, encode
 from shardfit.messages.jobs import TrainingSpec
+from shardfit.training import combining_tree
 from shardfit.training.coordinator import STEP_KEY, Coordinator
 from shardfit.training.local import plan_locally, train_locally
-from shardfit.training.protocol import ProgressReport, ResumeState, RoundReply, RoundRequest
+from shardfit.training.protocol import ProgressReport, ResumeState, RoundRequest
+from shardfit.training.round_caller import RoundCaller
 from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleJobState, SingleWorkerRunner
 from shardfit_aggregator.training.checkpoints import Checkpoints
@@ -28,6 +30,7 @@ from shardfit_service.storage.documents import Records
 from tests.support.data import customers_for, fit, read_table, table_of, write_libsvm
 
 FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
+FAULTS += ["freeze", "unreachable", "slow"]
 QUICK = {"n_estimators": 4, "max_depth": 3}
 BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.4}
 # A learner, what it learns, and its settings.
@@ -106,57 +109,110 @@ def undisturbed(case):
     return outcome(*train_locally(*job_of(case)))
 
 
-@dataclass
+@dataclass(eq=False)
+class ChildCall:
+    """A call that waits at a parent."""
+
+    child: "Worker"
+    request: RoundRequest
+    is_taken: bool = False
+
+
+@dataclass(eq=False)
 class Worker:
     runner: ShardRunner
-    request: RoundRequest | ProgressReport | None
+    caller: RoundCaller
+    inbox: list[ChildCall] = field(default_factory=list)
+    taken: list[ChildCall] = field(default_factory=list)  # the calls that its own request speaks for
+    at_parent: ChildCall | None = None  # its call, while that waits there
+    at_aggregator: RoundRequest | None = None  # or there
+    is_frozen: bool = False
+    is_unreachable: bool = False  # for the other workers
+    report: ProgressReport | None = None
     single: SingleWorkerRunner | None = None
 
 
+def over_the_wire(message):
+    return decode(type(message), encode(message, PACKED), PACKED)
+
+
+def round_of(request):
+    return request.epoch, request.version
+
+
 class Simulation:
-    """A spread job. Each turn, one worker makes a call, unless a fault strikes it, its call or the aggregator."""
+    """A spread job. Each turn, one worker acts, unless a fault strikes it, its call or the aggregator.
+
+    `seen` counts the faults, and what came of them. `pushes` counts those that each process received for each step.
+    """
 
     record_type = Coordinator
+    most_workers = 9
 
-    def __init__(self, case, seed, records):
+    def __init__(self, case, seed, records, workers=None, shard_rows=None):
         self.seen = Counter()
+        self.pushes = Counter()
         self._draw = random.Random(seed)
         self._records = records
-        _, train, validation, _ = job_of(case)
-        self._job = self.record_type(plan_locally(*job_of(case)), epoch=0)
+        spec, train, validation, start = job_of(case)
+        spec = spec.model_copy(update={"shard_rows": shard_rows or spec.shard_rows})
+        self._job = self.record_type(plan_locally(spec, train, validation, start), epoch=0)
         self._tables = {"train": train, "validation": validation or train}
         self._checkpoints = Checkpoints("job", records)
         self._checkpoints.erase()
         self._workers = {}
         self._cut_off = set()
+        self._speeds = {}
+        self._stragglers = set()
         self._delayed = []
-        for _ in range(self._draw.randint(1, 3)):
+        self._impatience = 0.0  # the chance that a wait times out in any one turn
+        for _ in range(workers or self._draw.randint(1, self.most_workers)):
             self._join()
 
     def run(self):
-        rate = self._draw.uniform(0.02, 0.3)
-        for turn in range(20_000):
+        """Return the job's outcome under faults, with a tree of some shape."""
+        rate = self._draw.uniform(0.01, 0.3)
+        self._impatience = self._draw.uniform(0.01, 0.2)
+        with mock.patch.object(combining_tree, "_FAN_INS", [self._draw.randint(1, 3)]):
+            return self._play(lambda turn: rate if turn < 1000 else 0)
+
+    def run_undisturbed(self):
+        self._assign(self._workers.keys())
+        return self._play(lambda turn: 0)
+
+    def _play(self, fault_rate):
+        for turn in range(200_000):
             if self._job.finished:
                 return outcome(self._job.model(), self._job.report)
-            self._turn(self._draw.choice(FAULTS) if self._draw.random() < rate and turn < 1000 else None)
+            self._turn(self._draw.choice(FAULTS) if self._draw.random() < fault_rate(turn) else None)
         raise AssertionError("the job is stuck")
 
     def _turn(self, fault):
         draw = self._draw
         self.seen[fault] += 1
-        if (fault == "join" and len(self._workers) < 5) or not self._workers:
+        if (fault == "join" and len(self._workers) < self.most_workers) or not self._workers:
             self._join()
         name = draw.choice(list(self._workers))
+        worker = self._workers[name]
+        if self._job.leases.tree.children_of(name):
+            self.seen[f"{fault}, of a parent"] += 1
         if fault == "kill":
             del self._workers[name]
         elif fault == "cut off":  # the aggregator misses its heartbeats, though its calls may arrive
             self._cut_off.add(name)
+        elif fault == "freeze":
+            worker.is_frozen = True
+        elif fault == "unreachable":
+            worker.is_unreachable = not worker.is_unreachable
+        elif fault == "slow":
+            self._speeds[name] = draw.choice([0.2, 1, 3])
+            self._stragglers ^= {name} if draw.random() < 0.5 else set()
         elif fault == "restart":
-            self._checkpoints = Checkpoints("job", self._records)
-            saved, epoch = self._checkpoints.load(), self._job.epoch + 1
-            self._job = self.record_type.resume(*saved, epoch) if saved else self.record_type(self._job.plan, epoch)
+            self._restart()
+        elif worker.is_frozen:
+            worker.is_frozen = draw.random() < 0.8
         else:
-            self._call(self._workers[name], fault)
+            self._act(worker, fault)
         if draw.random() < 0.1:
             self._cut_off.clear()
         if draw.random() < 0.5:
@@ -164,40 +220,119 @@ class Simulation:
         if self._delayed and draw.random() < 0.2:
             self._deliver(self._delayed.pop(draw.randrange(len(self._delayed))))
 
+    def _restart(self):
+        self._checkpoints = Checkpoints("job", self._records)
+        saved, epoch = self._checkpoints.load(), self._job.epoch + 1
+        self._job = self.record_type.resume(*saved, epoch) if saved else self.record_type(self._job.plan, epoch)
+        for worker in self._workers.values():
+            worker.at_aggregator = None
+
     def _draw_checkpoint_budget(self):
         return 1 << 40 if self._draw.random() < 0.5 else 0
 
     def _assign(self, live):
-        self._job.leases.assign(live)
+        stragglers = self._stragglers & live if live - self._stragglers else set()
+        self._job.leases.assign(live, self._speeds, stragglers)
+        self._job.leases.tree.set_urls({name: name for name in live})
 
     def _join(self):
         name = f"worker-{self.seen['workers']}"
         self.seen["workers"] += 1
         runner = ShardRunner(name, self._job.epoch, self._job.plan, lambda role, rows: self._tables[role].read(rows))
-        self._workers[name] = Worker(runner, runner.pull_request())
+        self._workers[name] = Worker(runner, RoundCaller(runner))
+        self._speeds[name] = 1
 
-    def _call(self, worker, fault):
-        sent = encode(worker.request, PACKED)
+    def _act(self, worker, fault):
+        """Do what a job's thread does next, unless it goes on waiting."""
+        times_out = self._draw.random() < self._impatience
+        if worker.at_parent:
+            if times_out:
+                self._give_up_on_parent(worker)
+        elif worker.at_aggregator:
+            if times_out or self._job.has_news(worker.at_aggregator):
+                reply = over_the_wire(self._job.reply(worker.at_aggregator))
+                worker.at_aggregator = None
+                if fault != "drop reply":
+                    self._receive(worker, reply)
+        elif self._gather(worker, times_out):
+            (self._call_parent if worker.caller.parent else self._call_aggregator)(worker, fault)
+
+    def _gather(self, worker, times_out):
+        """Include the calls in the worker's inbox. Return False if it still waits for a child."""
+        calls = [call for call in worker.inbox if round_of(call.request) == round_of(worker.caller.request)]
+        if not (times_out or {call.request.worker for call in calls} >= set(worker.caller.children)):
+            return False
+        for call in calls:
+            call.is_taken = True
+        worker.inbox = [call for call in worker.inbox if not call.is_taken]
+        worker.taken += calls
+        worker.caller.include([call.request for call in calls])
+        return True
+
+    def _call_parent(self, worker, fault):
+        parent = self._workers.get(worker.caller.parent.worker)
+        if parent is None or parent.is_unreachable:
+            worker.caller.bypass_parent(is_unreachable=True)
+            return
+        worker.at_parent = ChildCall(worker, over_the_wire(worker.caller.request))
+        self.pushes[worker.caller.parent.worker, worker.caller.request.version] += 1
+        if fault != "drop request":
+            parent.inbox += [worker.at_parent] * (1 + (fault == "double"))
+
+    def _give_up_on_parent(self, worker):
+        call, worker.at_parent = worker.at_parent, None
+        parent = self._workers.get(worker.caller.parent.worker)
+        if parent is None or parent.is_frozen or parent.is_unreachable:  # the call may yet be taken
+            worker.caller.bypass_parent(is_unreachable=True)
+        elif call.is_taken:
+            self._receive(worker, None)
+        else:
+            parent.inbox = [other for other in parent.inbox if other is not call]
+            worker.caller.bypass_parent(is_unreachable=False)
+
+    def _call_aggregator(self, worker, fault):
+        sent = over_the_wire(worker.caller.request)
         if fault in ("double", "delay"):
-            self._delayed.append(sent)
+            self._delayed.append(over_the_wire(sent))
         if fault in ("drop request", "delay"):
             return
-        reply = self._deliver(sent)
-        if reply is None:
-            worker.runner.enter_epoch(self._job.epoch, self._job.first_version)
-            worker.request = worker.runner.pull_request()
-            self.seen["rewound"] += worker.request.rewound > 0
-        elif fault != "drop reply" and not reply.finished:
-            self.seen["handed over"] += bool(set(worker.request.prepared) & set(reply.leased))
-            worker.request = worker.runner.run_round(decode(RoundReply, encode(reply, PACKED), PACKED))
+        if self._deliver(sent):
+            worker.at_aggregator = sent
+            return
+        worker.runner.enter_epoch(self._job.epoch, self._job.first_version)
+        self._receive(worker, None)
+        self.seen["rewound"] += worker.caller.request.rewound > 0
 
-    def _deliver(self, sent):
-        """Give a request to the aggregator, and return the reply, or None for a refusal."""
-        job, request = self._job, decode(RoundRequest, sent, PACKED)
+    def _receive(self, worker, reply):
+        """Pass a reply on to the children that still wait for it, and act on it. None stands for a refusal."""
+        taken, worker.taken = worker.taken, []
+        for call in taken:
+            child = call.child
+            if child.at_parent is not call or child.is_frozen:
+                continue
+            child.at_parent = None
+            if reply:
+                self.seen["reply through a parent"] += not reply.lease
+                self._receive(child, reply)
+            else:
+                child.caller.bypass_parent(is_unreachable=False)
+        if reply is None:
+            worker.caller.ask_aggregator()
+        elif not reply.finished:
+            if reply.lease and not worker.caller.parent:
+                self.seen["handed over"] += bool(set(worker.caller.request.prepared) & set(reply.lease.shards))
+                self.seen["trial"] += reply.lease.is_trial
+            with thread_pool(self._draw.choice([1, 1, 1, 2, 3])):
+                worker.caller.on_reply(reply)
+
+    def _deliver(self, request):
+        """Give a request to the aggregator, and return whether it was accepted."""
+        job = self._job
+        self.pushes["aggregator", request.version] += request.result is not None
         try:
             job.store.push(job.admit(request))
         except ConflictError:
-            return None
+            return False
         counted = list(job.store.counted(STEP_KEY).values())
         if counted and self._draw.random() < 0.5:
             job.combine_counted(counted)
@@ -207,18 +342,19 @@ class Simulation:
             job.store.publish(update.key, update.compute())
             if budget:
                 self._checkpoints.save(job.leased_checkpoint())
-        return job.reply(request)
+        return True
 
 
 class SingleSimulation(Simulation):
     """The same faults, while one worker at a time runs the whole job."""
 
     record_type = SingleJobState
+    most_workers = 4
 
     def _assign(self, live):
         self._job.leases.assign(live.intersection(self._job.leases.holders()) or sorted(live)[:1])
 
-    def _call(self, worker, fault):
+    def _act(self, worker, fault):
         if worker.single is None:
             name, job = worker.runner.pull_request().worker, self._job
             if not job.leases.held_by(name):
@@ -226,16 +362,16 @@ class SingleSimulation(Simulation):
             worker.runner.enter_epoch(job.epoch, job.first_version)
             resume_state = decode(ResumeState, encode(job.resume_state(name, job.epoch), PACKED), PACKED)
             worker.single = SingleWorkerRunner.take_over(worker.runner, job.plan, job.epoch, resume_state)
-            worker.request = None
+            worker.report = None
             self.seen["handed over"] += bool(resume_state.steps)
             self.seen["rewound"] += worker.runner.pull_request().rewound > 0
-        if worker.request is None:
+        if worker.report is None:
             with thread_pool(self._draw.randint(1, 3)):
                 for _ in range(self._draw.randint(1, 3)):
                     if not worker.single.coordinator.finished:
                         worker.single.advance()
-            worker.request = worker.single.next_progress_report()
-        sent = encode(worker.request, PACKED)
+            worker.report = worker.single.next_progress_report()
+        sent = encode(worker.report, PACKED)
         if fault in ("double", "delay"):
             self._delayed.append(sent)
         if fault in ("drop request", "delay"):
@@ -243,7 +379,7 @@ class SingleSimulation(Simulation):
         if not self._deliver(sent):
             worker.single = None
         elif fault != "drop reply":
-            worker.request = None
+            worker.report = None
             worker.single.coordinator.checkpoint_budget_bytes = self._draw_checkpoint_budget()
 
     def _deliver(self, sent):
@@ -274,10 +410,9 @@ def check(case, placement, seeds, folder):
 
 
 if __name__ == "__main__":
-    for case, placement in product(CASES, PLACEMENTS):
-        with TemporaryDirectory() as scratch:
-            print(
-                case,
-                placement,
-                dict(check(case, placement, range(int(sys.argv[1]) if sys.argv[1:] else 1000), Path(scratch))),
-            )
+    count, first = (int(sys.argv[1]) if sys.argv[1:] else 1000), (int(sys.argv[2]) if sys.argv[2:] else 0)
+    for number, case in enumerate(CASES):
+        seeds = range(first, first + count)[number :: len(CASES)]
+        for placement in sys.argv[3:] or PLACEMENTS:
+            with TemporaryDirectory() as scratch:
+                print(case, placement, len(seeds), dict(check(case, placement, seeds, Path(scratch))), flush=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message, encode
+from shardfit.training.balancer import Balancer, Capacity
 from shardfit.training.coordinator import STEP_KEY, Coordinator, SavedJob
 from shardfit.training.protocol import ProgressReply, ProgressReport, ResumeState, RoundReply, RoundRequest
 from shardfit.training.single import SingleJobState
@@ -14,13 +15,13 @@ from shardfit_aggregator.cluster.dispatch import least_loaded
 from shardfit_aggregator.training.run import TrainingRun
 
 _LONG_POLL_SECONDS = 10  # after this, a worker gets a reply with no news, and asks again
+_PATIENCE = 0.25  # of a lease: the least that a round waits for a worker whose heartbeats still come
 
 
 class SpreadTraining(TrainingRun[Coordinator]):
     """A job whose shards are on every live worker, and whose update half runs in the aggregator."""
 
-    # The reply that serves every worker whose leases have not changed, with its version and media type.
-    _common_reply: tuple[int, str, memoryview] | None = None
+    _common_reply: tuple[int, str, memoryview] | None = None  # with its version and media type
 
     @staticmethod
     def make_record(plan: Plan, saved: SavedJob | None, epoch: int) -> Coordinator:
@@ -29,23 +30,27 @@ class SpreadTraining(TrainingRun[Coordinator]):
     async def pushpull(self, request: RoundRequest, media_type: str) -> memoryview:
         """Count a worker's statistics, and return an encoded `RoundReply` once the step or its leases change."""
         coordinator = self._record
-        if pushes := coordinator.admit(request):
-            self._count_push(request)
+        meter = self._balancer.meter
+        pushes = coordinator.admit(request)
+        meter.note_request(request, is_counted=bool(pushes))
+        if pushes:
+            for member in request.members:
+                self._count_push(member)
             coordinator.store.push(pushes)
             self._start_computing()
-
-        def has_news() -> bool:
-            return self._stopped or coordinator.version > request.version or coordinator.has_changed_leases(request)
-
-        await self._changed.wait(has_news, _LONG_POLL_SECONDS)
+        await self._changed.wait(lambda: self._stopped or coordinator.has_news(request), _LONG_POLL_SECONDS)
         if self._stopped:
-            return encode(RoundReply(steps=[], leased=[], wanted=[], finished=True), media_type)
+            return encode(RoundReply(steps=[], finished=True), media_type)
         reply = coordinator.reply(request)
-        if reply.wanted:
-            self.crashes.note_work(request.worker)
-        if len(reply.steps) == 1 and reply.leased == reply.wanted == request.leased and not reply.prepare:
-            return self._encode_common_reply(reply.steps, media_type)
-        return encode(reply, media_type)
+        meter.note_reply(request.worker)
+        if reply.lease or reply.finished:
+            if reply.wanted:
+                self.crashes.note_work(request.worker)
+            return encode(reply, media_type)
+        for member in request.members:
+            if coordinator.leases.held_by(member.worker):
+                self.crashes.note_work(member.worker)
+        return self._encode_common_reply(reply, media_type)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
@@ -55,6 +60,21 @@ class SpreadTraining(TrainingRun[Coordinator]):
     def _thread(self) -> ThreadPoolExecutor:
         """Combines results and runs updates off the event loop, one at a time and in order."""
         return ThreadPoolExecutor(1, thread_name_prefix="update")
+
+    @cached_property
+    def _balancer(self) -> Balancer:
+        patience_seconds = _PATIENCE * self._context.workers.lease_seconds
+        return Balancer(self._record.plan, self._record.leases, patience_seconds)
+
+    def _assign_leases(self, live: set[str]) -> None:
+        workers = self._context.workers
+        shares = workers.shares()
+        known = {one.id: Capacity(shares[one.id].spread_threads, one.memory_bytes, one.url) for one in workers.live()}
+        if not live <= known.keys():
+            return  # the checkpoint's leases stand until all its workers are back from a restart, or lost
+        is_stalled = bool(self._context.datasplit_fault)
+        for sentence in self._balancer.review({worker: known[worker] for worker in live}, is_stalled):
+            self._journal.record("note", sentence, step=self._record.version)
 
     def _start_computing(self) -> None:
         """Start the round's update if every shard is counted, and otherwise combine the results that have come.
@@ -68,11 +88,10 @@ class SpreadTraining(TrainingRun[Coordinator]):
         if store.wanted(STEP_KEY) and len(counted) > 1:
             self._thread.submit(self._record.combine_counted, list(counted.values()))  # if it fails, so will the update
 
-    def _encode_common_reply(self, latest: list[Message], media_type: str) -> memoryview:
-        """Return the reply that gives the latest step and leaves the leases as they are. It is encoded once."""
+    def _encode_common_reply(self, reply: RoundReply, media_type: str) -> memoryview:
+        """Encode the latest step's common reply, unless that is done."""
         version = self._record.version
         if self._common_reply is None or self._common_reply[:2] != (version, media_type):
-            reply = RoundReply.unchecked(steps=latest, leased=[], wanted=[], same_leases=True, finished=False)
             self._common_reply = version, media_type, encode(reply, media_type)
         return self._common_reply[2]
 
@@ -82,6 +101,7 @@ class SpreadTraining(TrainingRun[Coordinator]):
             self._failure = updating.exception()
         elif not self._stopped:
             self._record.store.publish(STEP_KEY, updating.result())
+            self._balancer.meter.note_step()
         self._changed.notify()
 
 
@@ -110,15 +130,13 @@ class SingleTraining(TrainingRun[SingleJobState]):
     def close(self) -> None:
         self._context.hosts.pop(self._journal.job.id, None)
 
-    def _choose_workers(self, live: set[str]) -> set[str]:
-        """Return the job's host, if it can have one. The job stays where it is while that worker lives."""
+    def _assign_leases(self, live: set[str]) -> None:
+        """Lease all shards to the job's host, if it can have one. The job stays where it is while that worker lives."""
         host = next((worker for worker in self._holders if worker in live), None) or self._find_host(live)
-        if host is None:
-            return set()
-        if not self.uses(host):
+        self._record.leases.assign([host] if host else [])
+        if host and not self.uses(host):
             self._context.hosts[self._journal.job.id] = host
             self._context.assignments_changed.notify()
-        return {host}
 
     def _find_host(self, live: set[str]) -> str | None:
         """Return the worker with the fewest single jobs, preferring those whose memory can hold this one."""

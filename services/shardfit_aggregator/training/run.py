@@ -14,7 +14,7 @@ from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan
 from shardfit.messages.jobs import JobRequest, WorkerShare
 from shardfit.training.coordinator import JobRecord, SavedJob
-from shardfit.training.protocol import Checkpoint, Failure, JobSpec, ProgressReport, RoundRequest
+from shardfit.training.protocol import Checkpoint, Failure, JobSpec, ProgressReport, WorkerStatus
 from shardfit_aggregator.cluster.crash_counter import CrashCounter
 from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.jobs.context import JobContext
@@ -112,9 +112,9 @@ class TrainingRun(ABC, Generic[Record]):
     def close(self) -> None:
         """Release what the run holds, once it has ended."""
 
-    def _choose_workers(self, live: set[str]) -> set[str]:
-        """Return those of the live workers that should hold shards."""
-        return live
+    @abstractmethod
+    def _assign_leases(self, live: set[str]) -> None:
+        """Lease the shards to some or all of these workers."""
 
     def _exclude(self, worker: str, reason: str) -> None:
         self._excluded[worker] = reason
@@ -134,10 +134,10 @@ class TrainingRun(ABC, Generic[Record]):
         live = (cpus.keys() | workers.awaited(self._holders_before_restart)) - self._excluded.keys()
         if cpus and not live:
             raise ShardfitError(self._excluded[min(cpus)])
-        leases.assign(self._choose_workers(live))
+        self._assign_leases(live)
         lost = [worker for worker in self._holders if worker not in live]
-        joined = [worker for worker in leases.holders() if worker not in self._holders]
-        self._holders = leases.holders()
+        joined = [worker for worker in leases.holders() if worker in live and worker not in self._holders]
+        self._holders = [worker for worker in leases.holders() + leases.stragglers() if worker in live]
 
         step = self._record.version
         for worker in lost:
@@ -241,7 +241,7 @@ class TrainingRun(ABC, Generic[Record]):
             self._journal.draft.notes.append(note)
             self._journal.record("note", note)
 
-    def _count_push(self, push: RoundRequest | ProgressReport) -> None:
+    def _count_push(self, push: WorkerStatus | ProgressReport) -> None:
         share = self._share_of(push.worker)
         share.pushes += 1
         share.built = push.built

@@ -143,44 +143,53 @@ class Coordinator(JobRecord):
     def admit(self, request: RoundRequest) -> list[Push[WorkerResult]]:
         """Return the request's statistics as a push for the store, or no push if they are absent, late or repeated.
 
-        Raise ConflictError if the request is of another epoch, or covers a shard that the worker does not hold.
+        Raise ConflictError if the request is of another epoch, or covers a shard that its workers do not hold.
         """
         self._check_epoch(request.epoch)
         if request.version > self.version:
             raise ConflictError(f"the job is at step {self.version}, not {request.version}")
+        if request.unreachable:
+            self.leases.tree.note_unreachable(request.worker, request.unreachable)
         if request.version >= self.version - _CAUGHT_UP_STEPS:
-            self.leases.note_ready(request.worker, request.prepared)
+            for member in request.members:
+                self.leases.note_ready(member.worker, member.prepared)
         if request.result is None or self.finished:
             return []
         push = Push(STEP_KEY, request.version, frozenset(request.parts), request.result)
         if not self.store.would_count(push):
             return []
-        unleased = push.parts - self.leases.held_by(request.worker)
+        unleased = push.parts.difference(*self._shards_of(request))
         if unleased:
             detail = f"shard {min(unleased)} is not leased to worker {request.worker}"
             raise ConflictError(detail, wanted=self._wanted_of(request.worker))
         return [push]
 
-    def has_changed_leases(self, request: RoundRequest) -> bool:
-        """Return whether the worker has shards to compute, build or drop, and so must not wait for the next step."""
-        held = self.leases.held_by(request.worker)
-        moved = held != set(request.leased) or self.leases.pending_for(request.worker) != set(request.prepared)
-        return self.finished or moved or not held.isdisjoint(self.store.wanted(STEP_KEY))
+    def has_news(self, request: RoundRequest) -> bool:
+        """Return whether the request's workers have something to do, so that its reply is due."""
+        if self.finished or request.lease_version != self.leases.version:
+            return True
+        if request.version < self.version:
+            return any(self.leases.has_work(member.worker) for member in request.members)
+        return not all(map(self.store.wanted(STEP_KEY).isdisjoint, self._shards_of(request)))
 
     def reply(self, request: RoundRequest) -> RoundReply:
-        """Return the steps that the worker lacks, and what it should do with which shards."""
+        """Return the steps that the worker lacks, and what it should do with which shards.
+
+        That is the common reply if it suits every worker that the request speaks for.
+        """
         if self.finished:
-            return RoundReply(steps=[], leased=[], wanted=[], finished=True)
+            return RoundReply(steps=[], finished=True)
         if self._round != self.version:  # the first reply of a round, so nobody has begun on it
             self._round = self.version
             self.leases.hand_over()
         latest = [self.store.pull(STEP_KEY)] if request.version < self.version else []
+        is_current = request.version + 1 == self.version and request.lease_version == self.leases.version
+        if is_current and all(map(self.store.wanted(STEP_KEY).issuperset, self._shards_of(request))):
+            return RoundReply.unchecked(steps=latest)
         return RoundReply.unchecked(
             steps=self._steps[request.version + 1 : self.version] + latest,
-            leased=sorted(self.leases.held_by(request.worker)),
+            lease=self.leases.lease_of(request.worker),
             wanted=self._wanted_of(request.worker),
-            prepare=sorted(self.leases.pending_for(request.worker)),
-            finished=False,
         )
 
     def combine_counted(self, results: Sequence[WorkerResult]) -> None:
@@ -195,6 +204,10 @@ class Coordinator(JobRecord):
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self.store.init(STEP_KEY, checkpoint.step or steps[checkpoint.version], checkpoint.version)
         self._update_half.restore(checkpoint.saved)
+
+    def _shards_of(self, request: RoundRequest) -> list[set[int]]:
+        """Return the shards of each worker that the request speaks for."""
+        return [self.leases.held_by(member.worker) for member in request.members]
 
     def _wanted_of(self, worker: str) -> list[int]:
         """Return the worker's shards that are not yet counted for the latest step."""

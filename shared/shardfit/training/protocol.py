@@ -1,7 +1,8 @@
 """The messages of a training job.
 
-In a spread job each worker makes one call a round, with a `RoundRequest` up and a `RoundReply` down. The worker of a
-single job fetches a `ResumeState`, and then sends a `ProgressReport` a few times a second.
+In a spread job each worker makes one call a round, with a `RoundRequest` up and a `RoundReply` down. It calls the
+aggregator, or its parent among the workers. The worker of a single job fetches a `ResumeState`, and then sends a
+`ProgressReport` a few times a second.
 """
 
 import operator
@@ -93,24 +94,61 @@ class JobSpec(Message):
     placement: Placed
 
 
-class RoundRequest(Message):
-    """A worker's statistics for the latest step, if it has any, and its request for the next step."""
+class WorkerStatus(Message):
+    """What a worker says of itself in each round."""
 
     worker: str
-    epoch: int
-    version: int = Field(ge=-1)
-    """The latest step that the worker has, from which `result` was computed. -1 before the first."""
-    leased: list[int] = []
-    """The shards that it believes it holds."""
     prepared: list[int] = []
-    """Shards of others that it is to take over, and has brought up to `version`."""
+    """Shards of others that it is to take over, and has brought up to the latest step."""
+    seconds: float | None = Field(None, ge=0)
+    """How long it computed in this round. None if it also built shards, or computed nothing."""
     built: int = 0
     """This and the next two are shown to users: see `WorkerShare`."""
     rewound: int = 0
     rows_per_second: float = 0.0
+
+
+class RoundRequest(WorkerStatus):
+    """A worker's statistics for the latest step, if it has any, and its request for the next step."""
+
+    epoch: int
+    version: int = Field(ge=-1)
+    """The latest step that the worker has, from which `result` was computed. -1 before the first."""
+    lease_version: int = -1
+    """That of the latest `Lease` that the worker has, or the oldest of those of `combined`."""
     parts: list[int] = []
     """The shards that `result` covers."""
     result: WorkerResult | None = None
+    combined: list[WorkerStatus] = []
+    """The workers below this one whose statistics are also in `result`, and who wait for the same reply."""
+    unreachable: str | None = None
+    """The worker's parent, if that did not answer."""
+
+    @property
+    def members(self) -> list[WorkerStatus]:
+        """All the workers that this request speaks for."""
+        return [self, *self.combined]
+
+
+class Parent(Message):
+    """The worker to which another sends its statistics."""
+
+    worker: str
+    url: str
+
+
+class Lease(Message):
+    """What one worker holds, and where it stands among the others."""
+
+    version: int = -1
+    """Rises with any change to any worker's lease."""
+    shards: list[int] = []
+    prepare: list[int] = []
+    """Shards of others that it should build, in order to take them over."""
+    is_trial: bool = False
+    """Whether it should also compute the statistics of those shards, only to show how fast it is."""
+    parent: Parent | None = None
+    children: list[str] = []
 
 
 class RoundReply(Message):
@@ -118,15 +156,11 @@ class RoundReply(Message):
 
     steps: list[Step]
     """The steps after the request's version."""
-    leased: list[int]
-    """The shards that the worker holds."""
-    wanted: list[int]
-    """The leased shards that are not yet counted for the latest step."""
-    prepare: list[int] = []
-    """Shards of others that the worker should build, in order to take them over."""
-    same_leases: bool = False
-    """Stands for the request's `leased` in both `leased` and `wanted`, so that one reply can serve many workers."""
-    finished: bool
+    lease: Lease | None = None
+    """None in the *common* reply, which suits any worker: its lease is unchanged, and all its shards are wanted."""
+    wanted: list[int] = []
+    """Beside a lease, those of its shards that are not yet counted for the latest step."""
+    finished: bool = False
 
 
 class Failure(Message):

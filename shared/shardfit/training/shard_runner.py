@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from shardfit.compute.arrays import Array
+from shardfit.compute.threads import in_parallel
 from shardfit.learners.conversion import Conversion
 from shardfit.learners.interfaces import Shard, StoreArrays, keep_in_memory
 from shardfit.learners.plan import Plan, ShardRange
@@ -15,7 +16,7 @@ from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
 from shardfit.stats.results import WorkerResult
 from shardfit.training.cross_validation import plan_of_run
-from shardfit.training.protocol import DROPPED, NextRun, RoundReply, RoundRequest, extend_log
+from shardfit.training.protocol import DROPPED, Lease, NextRun, RoundReply, RoundRequest, extend_log
 
 BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train or validation
 
@@ -37,6 +38,7 @@ class ShardRunner:
     def __init__(
         self, worker: str, epoch: int, plan: Plan, fetch: BatchSource, keep: StoreArrays = keep_in_memory
     ) -> None:
+        self.lease = Lease()
         self._worker = worker
         self._epoch = epoch
         self._plan = plan
@@ -45,7 +47,6 @@ class ShardRunner:
         self._shard_half = find_learner(plan.learner).shard_half(plan)
         self._run_start = 0
         self._steps: list[Message] = []  # the replay log, whose latest step is whole
-        self._leased: list[int] = []
         self._prepared: list[int] = []
         self._held: dict[int, _HeldShard] = {}
         self._built = 0
@@ -57,6 +58,7 @@ class ShardRunner:
         """Follow an aggregator that may have restarted, and so be at an earlier step than these shards are."""
         if epoch != self._epoch:
             self._epoch = epoch
+            self.lease = Lease()  # its version is of the earlier epoch
             self.rewind_to(first_version)
 
     def rewind_to(self, version: int) -> None:
@@ -79,7 +81,7 @@ class ShardRunner:
             worker=self._worker,
             epoch=self._epoch,
             version=len(self._steps) - 1,
-            leased=self._leased,
+            lease_version=self.lease.version,
             prepared=self._prepared,
             built=self._built,
             rewound=self._rewound,
@@ -90,22 +92,27 @@ class ShardRunner:
         """Take in the reply's steps and leases, compute what it wants, and return the next request."""
         extend_log(self._steps, reply.steps)
         self._switch_to_latest_run(len(self._steps) - len(reply.steps))
-        self._leased = reply.leased
+        self.lease = lease = reply.lease or self.lease
+        wanted = reply.wanted if reply.lease else lease.shards
         self._prepared = []
-        for number in self._held.keys() - {*reply.leased, *reply.prepare}:
+        for number in self._held.keys() - {*lease.shards, *lease.prepare}:
             del self._held[number]
-        result = self._statistics(reply.wanted) if reply.wanted else None
-        for number in reply.prepare:
-            self._catch_up(number)
-        self._prepared = reply.prepare
+        started, built = time.perf_counter(), self._built
+        result = self._statistics(wanted) if wanted else None
+        if lease.is_trial:
+            self._statistics(lease.prepare)
+        in_parallel(self._catch_up, lease.prepare)
+        self._prepared = lease.prepare
         request = self.pull_request()
-        request.parts = reply.wanted
+        request.parts = wanted
         request.result = result
+        if reply.steps and built == self._built:
+            request.seconds = time.perf_counter() - started
         return request
 
     def lend_shards(self) -> list[Shard]:
         """Return the leased shards, for an update half in this process to work on."""
-        shards = [self._catch_up(number) for number in self._leased]
+        shards = [self._catch_up(number) for number in self.lease.shards]
         for held in self._held.values():
             held.is_ahead = True
         return shards

@@ -9,7 +9,7 @@ from shardfit.learners.plan import Plan
 from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
 from shardfit.training.coordinator import Coordinator, JobRecord, SavedJob
-from shardfit.training.protocol import Checkpoint, ProgressReport, ResumeState, extend_log
+from shardfit.training.protocol import Checkpoint, Lease, ProgressReport, ResumeState, extend_log
 from shardfit.training.shard_runner import ShardRunner
 
 
@@ -20,6 +20,7 @@ class SingleWorkerRunner:
         self.coordinator = coordinator
         self._runner = runner
         runner.rewind_to(coordinator.version)
+        runner.lease = Lease()  # any that it has is from another coordinator
         coordinator.use_local_shards(runner.lend_shards)
         self._request = runner.pull_request()
         coordinator.leases.assign([self._request.worker])

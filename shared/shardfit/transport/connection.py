@@ -10,7 +10,14 @@ from pydantic import BaseModel
 
 from shardfit.messages.codec import JSON, M, decode
 from shardfit.transport.address import is_loopback
-from shardfit.transport.endpoint import CONNECT_SECONDS, Endpoint, default_ssl_context, no_answer_error, reply_error
+from shardfit.transport.endpoint import (
+    CONNECT_SECONDS,
+    KEEP_ALIVE_SECONDS,
+    Endpoint,
+    default_ssl_context,
+    no_answer_error,
+    reply_error,
+)
 
 _TIMEOUT_SECONDS = 300  # every long poll answers 'not yet' well within this
 
@@ -105,7 +112,7 @@ def _client_options(endpoint: Endpoint) -> dict[str, Any]:
         "base_url": endpoint.base,
         "headers": endpoint.authorization,
         "timeout": httpx.Timeout(_TIMEOUT_SECONDS, connect=CONNECT_SECONDS),
-        "limits": httpx.Limits(max_connections=None, keepalive_expiry=30),
+        "limits": httpx.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
         "trust_env": not is_loopback(endpoint.base.host),  # a proxy cannot reach this machine's loopback
     }
 

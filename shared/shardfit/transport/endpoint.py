@@ -13,6 +13,7 @@ from shardfit.transport.address import check_token, parse_url
 
 PROBLEM = "application/problem+json"
 CONNECT_SECONDS = 5
+KEEP_ALIVE_SECONDS = 30  # for which an idle connection is used again. Services keep theirs open for longer.
 
 # A proxy would answer the same again. Its 404 is not among them, since some give that while their service is away.
 _LASTING_STATUSES = {301, 302, 303, 307, 308, 400, 401, 403, 405, 407, 411, 413, 414, 415, 431}

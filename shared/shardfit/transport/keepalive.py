@@ -6,12 +6,21 @@ email package, and needs a system call for each piece of a body.
 
 import socket
 import ssl
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPSConnection
 from typing import NamedTuple
 
 from shardfit.messages.codec import JSON, M, Message, Piece, decode
-from shardfit.transport.endpoint import CONNECT_SECONDS, Endpoint, default_ssl_context, no_answer_error, reply_error
+from shardfit.transport.endpoint import (
+    CONNECT_SECONDS,
+    KEEP_ALIVE_SECONDS,
+    Endpoint,
+    default_ssl_context,
+    no_answer_error,
+    reply_error,
+)
 
 _MAX_LINE_BYTES = 1 << 16
 _MAX_PIECES = 512  # in one system call: Linux and macOS take up to 1,024
@@ -72,6 +81,7 @@ class KeepAliveClient:
             connection.close()
             raise
         if response.keeps_alive:
+            connection.used_at = time.monotonic()
             self._idle.append(connection)
         else:
             connection.close()
@@ -79,15 +89,16 @@ class KeepAliveClient:
 
     def _take_connection(self) -> "_HttpSocket":
         """Return an idle connection, or else a new one."""
-        try:
-            return self._idle.pop()
-        except IndexError:
-            pass
+        with suppress(IndexError):
+            while (idle := self._idle.pop()).used_at < time.monotonic() - KEEP_ALIVE_SECONDS:
+                idle.close()
+            return idle
+        seconds = min(CONNECT_SECONDS, self._timeout)
         opener: HTTPConnection
         if self._endpoint.base.scheme == "https":
-            opener = HTTPSConnection(self._host, timeout=CONNECT_SECONDS, context=default_ssl_context())
+            opener = HTTPSConnection(self._host, timeout=seconds, context=default_ssl_context())
         else:
-            opener = HTTPConnection(self._host, timeout=CONNECT_SECONDS)
+            opener = HTTPConnection(self._host, timeout=seconds)
         try:
             opener.connect()
         except OSError:
@@ -101,6 +112,7 @@ class _HttpSocket:
     """An open connection that speaks HTTP/1.1. Its methods raise OSError, or ValueError for a malformed response."""
 
     def __init__(self, opened: socket.socket) -> None:
+        self.used_at = time.monotonic()
         self._socket = opened
         self._reader = opened.makefile("rb")
         self._can_gather = hasattr(opened, "sendmsg") and not isinstance(opened, ssl.SSLSocket)

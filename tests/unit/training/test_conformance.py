@@ -1,11 +1,15 @@
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
 from shardfit.learners.registry import LEARNERS
-from tests.support.simulation import CASES, FAULTS, check
+from shardfit_service.storage.documents import Records
+from tests.support.simulation import CASES, FAULTS, Simulation, check, undisturbed
 
 EVENTS = (*FAULTS, "rewound", "handed over")
+SPREAD_EVENTS = (*EVENTS, "trial", "reply through a parent")
+SPREAD_EVENTS += tuple(f"{fault}, of a parent" for fault in ("kill", "freeze", "cut off", "unreachable"))
 SEEDS = range(15)
 
 
@@ -15,9 +19,9 @@ def test_no_fault_changes_the_model(case, tmp_path):
     seen = Counter()
     for seed in SEEDS:
         seen += check(case, "spread", [seed], tmp_path)
-        if seed >= 3 and all(seen[event] for event in EVENTS):
+        if seed >= 3 and all(seen[event] for event in SPREAD_EVENTS):
             break
-    assert all(seen[event] for event in EVENTS)
+    assert [event for event in SPREAD_EVENTS if not seen[event]] == []
 
 
 @pytest.mark.system
@@ -26,6 +30,14 @@ def test_no_fault_changes_the_model(case, tmp_path):
 def test_no_fault_changes_the_model_under_any_seed_or_placement(case, placement, tmp_path):
     seen = check(case, placement, SEEDS, tmp_path)
     assert all(seen[event] for event in EVENTS)
+
+
+def test_among_64_workers_no_process_receives_over_8_pushes_a_round(tmp_path):
+    with closing(Records(tmp_path, "aggregator")) as records:
+        simulation = Simulation("two classes", 0, records, workers=64, shard_rows=6)
+        assert simulation.run_undisturbed()[0] == undisturbed("two classes")[0]
+    assert len(simulation._job.leases.holders()) == 64
+    assert max(simulation.pushes.values()) == 4
 
 
 def test_every_learner_has_a_case():

@@ -53,10 +53,10 @@ def test_a_survivor_takes_over_in_any_round_and_the_model_is_the_same(rounds):
     job.play("ab", rounds)
     waiting = job.compute("a")
     job.push(waiting)
-    assert not job.coordinator.has_changed_leases(waiting)
+    assert not job.coordinator.has_news(waiting)
     theirs = {100 * shard for shard in job.coordinator.leases.held_by("b")}
     job.coordinator.leases.assign(["a"])
-    assert job.coordinator.has_changed_leases(waiting)
+    assert job.coordinator.has_news(waiting)
     job.fetched["a"].clear()
     job.play("a")
     assert job.coordinator.model().to_bytes() == train_locally(SPEC, TABLE)[0].to_bytes()

@@ -1,0 +1,72 @@
+"""Decides what a worker of a spread job sends next, and to whom. It does no I/O.
+
+A parent is only a short cut. Whenever it does not return the common reply, the worker turns to the aggregator, whose
+store counts each shard once however often it arrives.
+"""
+
+from collections.abc import Sequence
+
+from shardfit.stats.results import combine
+from shardfit.training.protocol import Parent, RoundReply, RoundRequest, WorkerStatus
+from shardfit.training.shard_runner import ShardRunner
+
+
+class RoundCaller:
+    """A worker's next call. Wait briefly for `children` and `include` them, then send `request` and report the outcome.
+
+    The call goes to `parent`, or to the aggregator if that is None. Pass its reply on to the included children. If the
+    aggregator refuses it, they must call the aggregator themselves.
+    """
+
+    request: RoundRequest
+    parent: Parent | None
+    children: list[str]
+
+    def __init__(self, runner: ShardRunner) -> None:
+        self._runner = runner
+        self.ask_aggregator()
+
+    def ask_aggregator(self) -> None:
+        """Drop any statistics, and only ask what to do. Any that are still wanted are then computed again."""
+        self.request = self._runner.pull_request()
+        self.parent = None
+        self.children = []
+
+    def include(self, others: Sequence[RoundRequest]) -> None:
+        """Add other workers' requests, which are of the same epoch and step, to this one."""
+        own = self.request
+        self.children = []
+        parts = set(own.parts)
+        results = [own.result] if own.result else []
+        for other in others:
+            if other.result and parts.isdisjoint(other.parts):  # a shard may have moved while both computed it
+                parts.update(other.parts)
+                results.append(other.result)
+            # One that is left out is listed too. Its shards are then still wanted, so the reply is not the common one.
+            own.combined = [*own.combined, _status_of(other), *other.combined]
+            own.lease_version = min(own.lease_version, other.lease_version)
+        if others and results:
+            own.parts = sorted(parts)
+            own.result = combine(results)
+
+    def bypass_parent(self, is_unreachable: bool) -> None:
+        """Send the same request to the aggregator, since the parent has not taken it or has not answered."""
+        assert self.parent is not None
+        self.request.unreachable = self.parent.worker if is_unreachable else None
+        self.parent = None
+
+    def on_reply(self, reply: RoundReply) -> None:
+        """Compute the round that the reply asks for, unless it is a parent's and was meant for another worker."""
+        if self.parent and reply.lease:
+            self.ask_aggregator()
+            return
+        del self.request  # or two rounds' statistics would be held at once
+        self.request = self._runner.run_round(reply)
+        lease = self._runner.lease
+        begins_round = bool(reply.steps) and self.request.parts == lease.shards  # otherwise the others are past it
+        self.parent = lease.parent if begins_round else None
+        self.children = lease.children if begins_round else []
+
+
+def _status_of(request: RoundRequest) -> WorkerStatus:
+    return WorkerStatus.unchecked(**{name: getattr(request, name) for name in WorkerStatus.model_fields})
