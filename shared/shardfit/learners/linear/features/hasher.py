@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
+from shardfit.compute.jit import kernel, unsigned
 from shardfit.errors import RowError
 from shardfit.formats.readers.vw_hash import hash_names
 from shardfit.learners.features import checked_numbers, checked_sparse, row_number, sparse_features
@@ -98,14 +99,20 @@ class FeatureHasher:
         return names
 
     def _hash_table(self, rows: Rows) -> SparseColumn:
-        pieces = [(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint8))]
-        for column, entries in self._entries(rows):
-            namespaces = np.full(len(entries.rows), self._namespaces.get(column.name, 0), np.uint8)
-            pieces.append((entries.rows, entries.hashes[entries.features], entries.values, namespaces))
-        positions, hashes, values, namespaces = map(np.concatenate, zip(*pieces, strict=True))
-        order = np.argsort(positions, kind="stable")
-        offsets = offsets_of(np.bincount(positions, minlength=rows.count))
-        return SparseColumn(offsets=offsets, indices=hashes[order], values=values[order], namespaces=namespaces[order])
+        """Return a table's entries row by row, and within a row in the order of the columns."""
+        by_column = list(self._entries(rows))
+        counts = np.zeros(rows.count, np.int64)
+        for _, entries in by_column:
+            _count_by_row(entries.rows, counts)
+        offsets = offsets_of(counts)
+        hashes = np.empty(offsets[-1], np.uint32)
+        values = np.empty(offsets[-1])
+        namespaces = np.empty(offsets[-1], np.uint8)
+        cursors = offsets[:-1].copy()
+        for column, entries in by_column:
+            own = entries.rows, entries.hashes[entries.features], entries.values, self._namespaces.get(column.name, 0)
+            _append_to_rows(*own, cursors, hashes, values, namespaces)
+        return SparseColumn(offsets=offsets, indices=hashes, values=values, namespaces=namespaces)
 
     def _entries(self, rows: Rows) -> Iterator[tuple[UsedColumn, _Entries]]:
         columns = self.coding.columns
@@ -113,6 +120,34 @@ class FeatureHasher:
             read = _read_text if column.kind in TEXT_KINDS else _read_numbers
             for entries in read(rows, column, seed):
                 yield column, entries
+
+
+@kernel
+def _count_by_row(rows: Array, counts: Array) -> None:
+    """Add 1 to the output `counts` at each entry's row."""
+    for entry in range(rows.size):
+        counts[unsigned(rows[entry])] += 1
+
+
+@kernel
+def _append_to_rows(
+    rows: Array,
+    hashes: Array,
+    values: Array,
+    namespace: int,
+    cursors: Array,
+    all_hashes: Array,
+    all_values: Array,
+    all_namespaces: Array,
+) -> None:
+    """Write one column's entries to the last three arrays, each at its row's cursor, and advance that cursor."""
+    for entry in range(rows.size):
+        row = unsigned(rows[entry])
+        place = unsigned(cursors[row])
+        all_hashes[place] = hashes[entry]
+        all_values[place] = values[entry]
+        all_namespaces[place] = namespace
+        cursors[row] += 1
 
 
 def _read_numbers(rows: Rows, column: UsedColumn, seed: int) -> Iterator[_Entries]:
