@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from threading import Lock
 
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
+from shardfit.compute.threads import in_parallel
 from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
 from shardfit.learners.features import MAX_VALUE, checked_numbers, read_bases
 from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.category_hash import hash_levels
-from shardfit.learners.linear.features.feature_names import find_names
+from shardfit.learners.linear.features.feature_names import FirstTerm, find_first_terms, read_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows
 from shardfit.learners.linear.lbfgs.gradients import find_moments, loss_and_gradient
@@ -40,6 +42,8 @@ from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import SampleBatch, as_text
 from shardfit.messages.sparse import BASE, FEATURES
 from shardfit.stats.results import WorkerResult, combine
+
+_CELL_NANOSECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -103,10 +107,15 @@ class LinearShard:
                     self._batches.append(hashed)
                     yield hashed
 
-    def find_slot_names(self, hasher: FeatureHasher, slots: Array) -> dict[int, str]:
-        """Return the names of those of the slots that occur in this shard."""
-        batches = ((hashed.rows, partial(self._reread, hasher, hashed)) for hashed in self.batches(hasher))
-        return find_names(hasher, batches, slots)
+    def find_first_terms(self, hasher: FeatureHasher, slots: Array) -> list[FirstTerm]:
+        """Return the first term of each of the slots that occurs in this shard."""
+        return find_first_terms((hashed.rows for hashed in self.batches(hasher)), slots)
+
+    def read_names(self, hasher: FeatureHasher, first_terms: list[FirstTerm]) -> SlotNames:
+        """Return the names of some of the terms that `find_first_terms` has found."""
+        batches = [(hashed.rows, partial(self._reread, hasher, hashed)) for hashed in self._batches]
+        names = read_names(hasher, batches, first_terms)
+        return SlotNames(by_slot={str(slot): SlotName(row=self.range.start, name=name) for slot, name in names.items()})
 
     def _hash(self, hasher: FeatureHasher, span: range) -> _HashedBatch:
         plan = self._plan
@@ -133,44 +142,97 @@ class LinearShardHalf:
         self._settings = LinearSettings(**plan.params)
         # Each training shard's number in the plan, by its first row.
         self._numbers = {shard.start: number for number, shard in enumerate(plan.shards) if shard.role == "train"}
+        self._shard_cost = _estimate_shard_cost(plan)
 
     def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> LinearShard:
         return LinearShard(self._plan, shard, read, keep)
 
     def statistics(self, step: LinearStep, loaders: Sequence[Callable[[], LinearShard]]) -> WorkerResult:
-        shards = (load() for load in loaders)  # one at a time
+        """Return what the step asks of the shards. Each thread loads and answers one shard at a time."""
         weights = step.weights
         if weights is None:
-            return combine([shard.survey(self._numbers.get(shard.range.start, 0)) for shard in shards])
+            return self._add_up(lambda shard: shard.survey(self._numbers.get(shard.range.start, 0)), loaders)[0]
         hasher = FeatureHasher(weights.coding, self._plan.task)
         predictor = LinearPredictor(weights, self._plan.task)
-        named = list(weights.named_slots)
-        result = WorkerResult()
-        for shard in shards:
-            parts = []
-            if shard.range.role == "validation":
-                if step.asks != "moments":
-                    parts = self._evaluate(step, predictor, shard, hasher)
-            elif step.asks == "finish":
-                if not weights.online:  # an online learner's training metrics come from its last pass
-                    parts = self._evaluate(step, predictor, shard, hasher)
-                found = shard.find_slot_names(hasher, np.setdiff1d(weights.largest_slots(), named).astype(np.int64))
-                named += found  # shards come in order, so later ones need not look for these
-                by_slot = {str(slot): SlotName(row=shard.range.start, name=name) for slot, name in found.items()}
-                parts.append(WorkerResult.of(SlotNames(by_slot=by_slot)))
-            else:
-                parts = [self._learn(step, weights, predictor, shard, hasher)]
-            result = combine([result, *parts])
+        result, shards = self._add_up(partial(self._answer, step, weights, predictor, hasher), loaders)
+        if step.asks == "finish" and (training_shards := [one for one in shards if one.range.role == "train"]):
+            result.add(self._name_largest_slots(weights, hasher, training_shards))
         return result
+
+    def _add_up(
+        self, answer: Callable[[LinearShard], WorkerResult], loaders: Sequence[Callable[[], LinearShard]]
+    ) -> tuple[WorkerResult, list[LinearShard]]:
+        """Return the combined answers of the shards, and the shards.
+
+        An answer can be as large as the model, so each is added as soon as it is ready. Their order changes no bit.
+        """
+        total = WorkerResult()
+        lock = Lock()
+
+        def add_answer(load: Callable[[], LinearShard]) -> LinearShard:
+            nonlocal total
+            shard = load()
+            own = answer(shard)
+            with lock:
+                total = combine([total, own])
+            return shard
+
+        shards = in_parallel(add_answer, loaders, self._shard_cost * len(loaders))
+        return total, shards
+
+    def _answer(
+        self,
+        step: LinearStep,
+        weights: LinearParameters,
+        predictor: LinearPredictor,
+        hasher: FeatureHasher,
+        shard: LinearShard,
+    ) -> WorkerResult:
+        """Return what a step with weights asks of one shard, other than names."""
+        if shard.range.role == "validation":
+            return WorkerResult() if step.asks == "moments" else self._evaluate(step, predictor, shard, hasher)
+        if step.asks == "finish":  # an online learner's training metrics come from its last pass
+            return WorkerResult() if weights.online else self._evaluate(step, predictor, shard, hasher)
+        return self._learn(step, weights, predictor, shard, hasher)
+
+    def _name_largest_slots(
+        self, weights: LinearParameters, hasher: FeatureHasher, shards: list[LinearShard]
+    ) -> SlotNames:
+        """Return names for the largest weights that have none, each from the first shard in which its slot occurs.
+
+        Names are read only once every slot has its shard. Where two features have one hash, the name depends on which
+        rows are read together, and that must not depend on which thread was quicker.
+        """
+        unnamed = np.setdiff1d(weights.largest_slots(), weights.named_slots).astype(np.int64).tolist()
+        earliest: dict[int, int] = {}  # by slot: the position of the first shard that is known to have it
+        lock = Lock()
+
+        def search(position: int) -> list[FirstTerm]:
+            with lock:
+                slots = [slot for slot in unnamed if earliest.get(slot, position) >= position]
+            first_terms = shards[position].find_first_terms(hasher, np.array(slots, np.int64))
+            with lock:
+                for first in first_terms:
+                    earliest[first.slot] = min(earliest.get(first.slot, position), position)
+            return first_terms
+
+        def read(position: int) -> SlotNames:
+            own = [first for first in found[position] if earliest[first.slot] == position]
+            return shards[position].read_names(hasher, own)
+
+        cost = self._shard_cost * len(shards)
+        found = in_parallel(search, range(len(shards)), cost)
+        return SlotNames.combine(in_parallel(read, range(len(shards)), cost))
 
     def _evaluate(
         self, step: LinearStep, predictor: LinearPredictor, shard: LinearShard, hasher: FeatureHasher
-    ) -> list[WorkerResult]:
-        """Return the metric sums of each of the shard's batches, at the step's weights."""
-        return [
+    ) -> WorkerResult:
+        """Return the shard's metric sums at the step's weights."""
+        by_batch = [
             self._measure(step, predictor, shard.range.role, hashed, predictor.margins_of(hashed.rows, hashed.bases))
             for hashed in shard.batches(hasher)
         ]
+        return combine(by_batch)
 
     def _measure(
         self,
@@ -242,6 +304,13 @@ class LinearShardHalf:
             ReplicaTotals.of_shard(number, learned.online.totals),
         )
         return combine([*results, state])
+
+
+def _estimate_shard_cost(plan: Plan) -> float:
+    """Return about how many nanoseconds a round takes for one shard."""
+    if plan.params["interactions"]:  # which can give a row any number of terms
+        return np.inf
+    return plan.held_rows / len(plan.shards) * plan.row_cells * plan.task.margins * _CELL_NANOSECONDS
 
 
 def _as_numbers(batch: SampleBatch, feature: NamedColumn) -> Array:

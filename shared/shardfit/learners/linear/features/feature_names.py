@@ -1,7 +1,8 @@
 """Names for slots. Each slot takes the name of the first term that falls in it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,35 +14,60 @@ from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows, expand, factors_of_terms, make_scratch
 
 
-def find_names(hasher: FeatureHasher, batches: Iterable[tuple[HashedRows, Reread]], slots: Array) -> dict[int, str]:
-    """Return a name, such as `age*city:Oslo`, for each of the slots that occurs in the batches.
+class FirstTerm(NamedTuple):
+    """Where a slot first occurs in some batches."""
 
-    Hashed rows keep no names, so the rows in which the slots first occur are read again.
-    """
-    names: dict[int, str] = {}
-    for rows, reread in batches:
+    batch: int
+    row: int
+    term: int
+    slot: int
+
+
+def find_names(hasher: FeatureHasher, batches: Sequence[tuple[HashedRows, Reread]], slots: Array) -> dict[int, str]:
+    """Return a name, such as `age*city:Oslo`, for each of the slots that occurs in the batches."""
+    return read_names(hasher, batches, find_first_terms((rows for rows, _ in batches), slots))
+
+
+def find_first_terms(batches: Iterable[HashedRows], slots: Array) -> list[FirstTerm]:
+    """Return the first term of each of the int64 slots that occurs in the batches, in the order of the terms."""
+    first_terms = []
+    for batch, rows in enumerate(batches):
         if not len(slots):
             break
         first_seen = _find_first(rows, lookup_of(slots), len(slots))
         found = first_seen[:, 0] != ABSENT
-        if not found.any():
-            continue
-        factors = _read_factors(rows, sorted(zip(*first_seen[found].T.tolist(), slots[found].tolist(), strict=True)))
+        for (row, term), slot in zip(first_seen[found].tolist(), slots[found].tolist(), strict=True):
+            first_terms.append(FirstTerm(batch, row, term, slot))
+        slots = slots[~found]
+    return sorted(first_terms)
+
+
+def read_names(
+    hasher: FeatureHasher, batches: Sequence[tuple[HashedRows, Reread]], first_terms: list[FirstTerm]
+) -> dict[int, str]:
+    """Return the names of the slots of these terms, which are in order.
+
+    Hashed rows keep no names, so the terms' rows are read again.
+    """
+    names: dict[int, str] = {}
+    for batch, grouped in groupby(first_terms, lambda first: first.batch):
+        in_batch = list(grouped)
+        rows, reread = batches[batch]
+        factors = _read_factors(rows, in_batch)
         hashes = np.array([factor for one in factors.values() for factor in one], np.uint32)
-        known = hasher.names(reread(np.unique(first_seen[found, 0])), hashes)
+        known = hasher.names(reread(np.unique([first.row for first in in_batch])), hashes)
         for slot, parts in factors.items():
             names[slot] = "*".join(known.get(part, "?") for part in parts) if parts else "Constant"
-        slots = slots[~found]
     return names
 
 
-def _read_factors(rows: HashedRows, first_seen: list[tuple[int, int, int]]) -> dict[int, list[int]]:
-    """Return the hashes that make up each slot's first term, given sorted triples of row, term and slot."""
+def _read_factors(rows: HashedRows, first_terms: list[FirstTerm]) -> dict[int, list[int]]:
+    """Return the hashes that make up each slot's first term, given the terms of one batch in order."""
     factors = {}
-    for row, in_row in groupby(first_seen, lambda seen: seen[0]):
+    for row, in_row in groupby(first_terms, lambda first: first.row):
         terms = factors_of_terms(rows, row)
         passed = 0
-        for _, term, slot in in_row:
+        for _, _, term, slot in in_row:
             factors[slot] = list(next(islice(terms, term - passed, None)))
             passed = term + 1
     return factors
