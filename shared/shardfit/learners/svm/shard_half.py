@@ -1,11 +1,13 @@
 """The shard half of the SVM. A shard keeps its vectors, its rows of the factor, and their variables."""
 
 from collections.abc import Callable, Sequence
+from threading import Lock
 
 import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import derive_seed, hash_to_unit, logarithms
+from shardfit.compute.threads import in_parallel
 from shardfit.errors import RowError
 from shardfit.learners import metrics
 from shardfit.learners.examples import select_examples
@@ -227,26 +229,41 @@ class SvmShard:
 class SvmShardHalf:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        # In nanoseconds, about what a shard's kernels with the pivots take. It keeps tiny jobs on one thread.
+        self._shard_cost = plan.held_rows / len(plan.shards) * plan.row_cells * plan.params["rank"]
 
     def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> SvmShard:
         return SvmShard(self._plan, shard.start // self._plan.params["shard_rows"], shard, read, keep)
 
     def statistics(self, step: SvmStep, loaders: Sequence[Callable[[], SvmShard]]) -> WorkerResult:
-        shards = (load() for load in loaders)  # one at a time
-        if step.machine:
-            predictor = SvmPredictor(step.machine)
-            return combine([shard.finish(predictor, step.total_weights[shard.role]) for shard in shards])
+        """Return what the step asks of the shards. Each thread loads and answers one shard at a time."""
+        predictor = SvmPredictor(step.machine) if step.machine else None
         sums = WorkerResult()
-        results = []
-        with one_blas_thread():
-            for shard in shards:
-                if shard.role == "train" or step.asks == "survey":
-                    own = getattr(shard, step.asks)(step)
-                    results.append(own)
-                    # Add the matrices as they come, so that few are held. Samples are joined once, at the end.
-                    sums = combine([sums, WorkerResult.of(*own.statistics.values())])
-                    own.statistics = {}
+        lock = Lock()
+
+        def load_and_answer(load: Callable[[], SvmShard]) -> WorkerResult:
+            nonlocal sums
+            with one_blas_thread():
+                own = _answer(step, predictor, load())
+            # Add the matrices as they come, so that few are held. Samples are joined once, at the end.
+            with lock:
+                sums = combine([sums, WorkerResult.of(*own.statistics.values())])
+            own.statistics = {}
+            return own
+
+        with one_blas_thread():  # here too, so that the pool's threads do not set and lift the limit for each shard
+            results = in_parallel(load_and_answer, loaders, self._shard_cost * len(loaders))
         result = combine([sums, *results])
         if step.asks == "pivots" and result.sample:
             result.sample = first_drawn(result.sample, step.candidates)
         return result
+
+
+def _answer(step: SvmStep, predictor: SvmPredictor | None, shard: SvmShard) -> WorkerResult:
+    """Return what the step asks of one shard. `predictor` is that of the finished model, in the last step."""
+    if predictor:
+        return shard.finish(predictor, step.total_weights[shard.role])
+    if shard.role == "validation" and step.asks != "survey":
+        return WorkerResult()
+    result: WorkerResult = getattr(shard, step.asks)(step)
+    return result

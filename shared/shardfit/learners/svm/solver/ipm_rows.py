@@ -60,7 +60,8 @@ class InteriorPointRows:
         square.
         """
         scaled = self._second_order / self._primal
-        side = (self._signs * self._weights * (scaled[1] - scaled[0])) @ self._factor
+        # Not `@`, which holds the GIL when its result is short, however long the sums are.
+        side = np.dot(self._signs * self._weights * (scaled[1] - scaled[0]), self._factor)
         linear = (self._primal * self._dual_change + self._dual * self._primal_change).sum()
         return side, np.array([linear, self._second_order.sum()])
 

@@ -17,7 +17,8 @@ _BLOCK_ROWS = 1024  # few enough for their scaled copy to stay in the cache
 class _BlasThreadLimit:
     """Holds BLAS to one thread, since its result changes with their number.
 
-    The limit is the whole process's, so jobs share it, and it is lifted when the last one leaves.
+    In most libraries the limit is the whole process's, so threads share it, and it is lifted when the last one leaves.
+    In MKL, and in OpenBLAS with OpenMP, each thread has its own. So every thread that calls BLAS must enter.
     """
 
     def __init__(self) -> None:
@@ -27,21 +28,30 @@ class _BlasThreadLimit:
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        own_limit = ExitStack()
         with self._lock:
+            blas = _find_blas()
             if not self._holders:
-                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+                self._limit.enter_context(blas.limit(limits=1))
+            elif any(library.num_threads != 1 for library in blas.lib_controllers):
+                own_limit.enter_context(blas.limit(limits=1))
             self._holders += 1
         try:
             yield
         finally:
             with self._lock:
+                own_limit.close()
                 self._holders -= 1
                 if not self._holders:
                     self._limit.close()
 
 
 one_blas_thread = _BlasThreadLimit()
-_controller = cache(ThreadpoolController)
+
+
+@cache
+def _find_blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def weighted_gram(factor: Array, weights: Array, sides: list[Array]) -> Array:
