@@ -54,5 +54,4 @@ LINEAR = Learner(
     update_half=_update_half,
     predictor=_predictor,
     live=LiveSupport(begin=begin_stream, resume=_resume),
-    uses_threads=True,
 )

@@ -53,5 +53,4 @@ SVM = Learner(
     update_half=_update_half,
     predictor=_predictor,
     export=_export,
-    uses_threads=True,
 )
