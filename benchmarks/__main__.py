@@ -6,7 +6,21 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import batch, faults, ingest, linear, quality, sampling, scoring, start, store, svm, traffic, trees
+from benchmarks import (
+    batch,
+    faults,
+    ingest,
+    length,
+    linear,
+    quality,
+    sampling,
+    scoring,
+    start,
+    store,
+    svm,
+    traffic,
+    trees,
+)
 from benchmarks.harness import Options
 from benchmarks.peers import PEERS
 from shardfit.util.resources import count_cores
@@ -19,7 +33,8 @@ BENCHMARKS = {
     "batch": batch.run,
     "start": start.run,
     "traffic": traffic.run,
-    "length": traffic.run_length,
+    "links": traffic.run_links,
+    "length": length.run,
     "sampling": sampling.run,
     "quality": quality.run_boosting,
     "forest-quality": quality.run_forests,
@@ -32,6 +47,7 @@ BENCHMARKS = {
     "svm-scale": svm.run_scale,
     "store": store.run,
     "loss": faults.run_loss,
+    "straggler": faults.run_straggler,
     "leaks": faults.run_leaks,
 }
 

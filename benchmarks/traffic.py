@@ -1,92 +1,183 @@
-"""What a round of the dense job costs the aggregator, and the cluster size at which that would fill it.
+"""What a round costs each process as workers are added, and the time of a round that follows from those costs.
 
-`run_length` shows whether a long job costs it more for each tree than a short one.
+On a few cores, many workers only take turns. So each process's CPU time is measured, and added up along a round's
+longest path: a leaf of the combining tree, each parent above it, and the aggregator. `run_links` checks that sum
+against a clock.
 """
 
-from dataclasses import replace
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 
+from benchmarks import sources
+from benchmarks.delayed_links import delayed_links
 from benchmarks.harness import Figures, Options, find_services, medians, print_markdown
-from benchmarks.sources import dense
-from benchmarks.trees import RACES, Runner, running
-from shardfit.messages.jobs import Placement
+from shardfit.client.rest import ClusterClient
+from shardfit.messages.datasets import DatasetRequest
+from shardfit.messages.jobs import JobRequest
+from shardfit.training.combining_tree import CombiningTree
+from shardfit.transport.address import parse_url
+from shardfit_cli.launchers.local import LOOPBACK, LocalCluster, ServiceProcess, choose_ports, temporary_cluster
 
-_WORKERS = (2, 4, 8)
-_FEW_TREES, _MANY_TREES = 5, 45
+_WORKERS = (2, 4, 8, 16)  # each has one more level in its tree
+_SIZE = 4  # times the dense rows
+_FEW_TREES, _MANY_TREES = 5, 55
 _LINK_BYTES_A_MS = 10e9 / 8 / 1000
-_SHORT_JOB, _LONG_JOB = 300, 3000  # trees
-_LENGTH_SCALE = 0.002  # few rows, since the aggregator's work does not grow with them
-_PLACEMENTS: tuple[Placement, ...] = ("spread", "single")
+_ROUND_TRIP_MS = 0.2
+_PROJECTED_THREADS = 16
+_PROJECTED = [(2e8, 4), (2e8, 16), (2e9, 4), (2e9, 16), (2e9, 32), (2e9, 64), (8e9, 64)]  # rows and workers
+_CHECKED_SCALE = 0.025
+_DELAY_MS = 20
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """The parts of a round, in milliseconds of CPU time."""
+
+    row: float
+    worker: float  # whatever its rows
+    child: float  # that a parent spends on each
+    aggregator: float  # apart from its children
+    push_bytes: float
+
+    @classmethod
+    def fit(cls, rows: int, results: dict[int, Figures]) -> "_Costs":
+        """Return the costs that best explain the figures of clusters of several sizes."""
+        row, worker = np.polyfit([rows / count for count in results], [one["leaf"] for one in results.values()], 1)
+        fewest, most = min(results), max(results)
+        at_most = results[most]
+        roots = len(_children_of(most)[None])
+        child = (at_most["all"] - most * at_most["leaf"]) / (most - roots)
+        aggregator = results[fewest]["aggregator"] - len(_children_of(fewest)[None]) * child
+        return cls(*map(float, (row, worker, child, aggregator, at_most["MB"] * 1e6 / roots)))
+
+    def round_ms(self, rows: float, workers: int, threads: int, round_trip_ms: float) -> float:
+        """Return the time along a round's longest path. A process receives and adds one push at a time."""
+        children = _children_of(workers)
+        computed = self.row * rows / (workers * threads) + self.worker
+
+        def combined_at(process: str | None) -> float:
+            now = computed if process else 0.0
+            for arrival in sorted(combined_at(child) + round_trip_ms for child in children[process]):
+                now = max(now, arrival) + self.push_bytes / _LINK_BYTES_A_MS + self.child
+            return now
+
+        return combined_at(None) + self.aggregator
 
 
 def run(options: Options) -> None:
-    source, results = dense(options), []
-    for workers in _WORKERS:
-        with running(RACES["dense"], source, workers) as runner:
-            results += medians({f"{workers} workers": partial(_per_round, runner, source[0])}, options.repeats).values()
-    print_markdown(
-        ["Workers", "MB a round", "Aggregator's CPU, ms a round", "All workers' CPU, ms a round"],
-        [
-            [str(count), *(f"{value:.1f}" for value in one.values())]
-            for count, one in zip(_WORKERS, results, strict=True)
-        ],
+    path, _ = sources.dense(options, _SIZE)
+    rows = int(_SIZE * sources.ROWS * options.scale)
+    results = {count: _measure(path, options.repeats, count) for count in _WORKERS}
+    headings = {"MB": "MB to the aggregator", "aggregator": "Its CPU, ms", "busiest": "The busiest worker's, ms"}
+    headings |= {"leaf": "A leaf's, ms", "all": "All workers', ms"}
+    table = [[str(count), *(f"{one[key]:.2f}" for key in headings)] for count, one in results.items()]
+    print_markdown(["Workers", *headings.values()], table)
+
+    costs = _Costs.fit(rows, results)
+    print(f"\n{costs}\n\nProjection, for workers of {_PROJECTED_THREADS} threads on links of 10 Gbit/s:\n")
+    table = []
+    for many_rows, workers in _PROJECTED:
+        computing = costs.row * many_rows / (workers * _PROJECTED_THREADS)
+        whole = costs.round_ms(many_rows, workers, _PROJECTED_THREADS, _ROUND_TRIP_MS)
+        table.append(
+            [f"{many_rows:,.0f}", str(workers), f"{computing:.1f}", f"{whole:.1f}", f"{computing / whole:.0%}"]
+        )
+    print_markdown(["Rows", "Workers", "Computing, ms", "A round, ms", "Efficiency"], table)
+
+
+def run_links(options: Options) -> None:
+    """Print the projected time of a round beside the real one, where every link is so slow that the cores suffice."""
+    path, _ = sources.dense(replace(options, scale=_CHECKED_SCALE * options.scale))
+    rows = int(_CHECKED_SCALE * sources.ROWS * options.scale)
+    small = {"max_bin": 16, "shard_rows": -(-rows // 48)}
+    with delayed_links(_DELAY_MS / 1000) as open_link:
+        results = {count: _measure(path, 1, count, open_link, **small) for count in _WORKERS}
+    costs = _Costs.fit(rows, results)
+    table = []
+    for count, one in results.items():
+        projected = costs.round_ms(rows, count, 1, 2 * _DELAY_MS)
+        table.append([str(count), f"{projected:.1f}", f"{one['wall']:.1f}"])
+    print_markdown(["Workers", "A round as projected, ms", "As measured, ms"], table)
+
+
+def _children_of(count: int) -> dict[str | None, list[str]]:
+    """Return the children of each of this many workers, and under None those of the aggregator."""
+    workers = [f"worker {number}" for number in range(count)]
+    tree = CombiningTree()
+    tree.set_urls(dict.fromkeys(workers, ""))
+    tree.set_holders(workers)
+    roots = [worker for worker in workers if not tree.parent_of(worker)]
+    return {None: roots, **{worker: tree.children_of(worker) for worker in workers}}
+
+
+def _measure(
+    path: Path,
+    repeats: int,
+    workers: int,
+    open_link: Callable[[int], str] | None = None,
+    shard_rows: int | None = None,
+    **settings: int,
+) -> Figures:
+    """Return the figures of one round, on a new cluster whose workers have one thread each."""
+    with (
+        temporary_cluster(0, [str(path.parent)]) as cluster,
+        closing(ClusterClient(cluster.url, cluster.token)) as client,
+        one_thread_workers(cluster, workers, open_link),
+    ):
+        dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
+        params = sources.SETTINGS | settings | {"subsample": 1}
+        request = JobRequest(dataset=dataset.id, params=params, placement="spread", shard_rows=shard_rows)
+        _run_job(client, request, trees=2)  # which loads the kernels
+        (figures,) = medians({f"{workers} workers": partial(_per_round, client, request)}, repeats).values()
+    return figures
+
+
+@contextmanager
+def one_thread_workers(
+    cluster: LocalCluster, count: int, open_link: Callable[[int], str] | None = None
+) -> Iterator[None]:
+    """Run workers that have joined. With `open_link`, all calls to them and to the aggregator go through such links."""
+    aggregator = open_link(parse_url(cluster.url).port or 0) if open_link else cluster.url
+    environment = {**os.environ, "SHARDFIT_TOKEN": cluster.token or "", "SHARDFIT_LOG_LEVEL": "error"}
+    with ExitStack() as stack:
+        for _ in range(count):
+            port = choose_ports(LOOPBACK, 0)[0] if open_link else 0
+            arguments = ["worker", "--threads=1", f"--port={port}", f"--aggregator={aggregator}"]
+            arguments += [f"--advertise={open_link(port)}"] if open_link else []
+            stack.callback(ServiceProcess(arguments, environment).finish, 0)
+        client = stack.enter_context(closing(ClusterClient(cluster.url, cluster.token)))
+        while len(client.describe().workers) < count:
+            time.sleep(0.1)
+        yield
+
+
+def _run_job(client: ClusterClient, request: JobRequest, trees: int) -> np.ndarray:
+    """Return a job's rounds, milliseconds and megabytes into the aggregator, then each process's ms of CPU."""
+    processes = find_services("aggregator") + find_services("worker")
+
+    def read_counters() -> np.ndarray:
+        busy = [1000 * sum(process.cpu_times()[:2]) for process in processes]
+        return np.array([processes[0].io_counters().read_chars / 1e6, *busy])
+
+    before = read_counters()
+    job = client.await_job(
+        client.submit(request.model_copy(update={"params": request.params | {"n_estimators": trees}}))
     )
-    link = np.polyfit(_WORKERS, [one["MB"] * 1e6 / _LINK_BYTES_A_MS for one in results], 1)[0]
-    each, fixed = np.polyfit(_WORKERS, [one["aggregator"] for one in results], 1)
-    print(f"\nA worker adds {link:.2f} ms on a 10 Gbit/s link, and {each:.2f} ms of CPU to a fixed {fixed:.1f} ms.")
-    print("Projection: the workers at which the aggregator takes as long over a round as each of them does.\n")
-    rows = []
-    for factor in (1, 10, 100):
-        work = factor * results[0]["workers"]
-        sizes = np.sqrt(work / link), np.roots([each, fixed, -work]).max()
-        rows.append([f"{factor * 2e6 * options.scale:,.0f}", *(f"{size:.0f}" for size in sizes)])
-    print_markdown(["Rows", "By its link", "By its CPU"], rows)
+    assert job.model, job.detail
+    return np.array([max(share.pushes for share in job.workers), 1000 * job.seconds.train, *(read_counters() - before)])
 
 
-def run_length(options: Options) -> None:
-    """Print the aggregator's CPU time for a job, and for one of ten times the trees, in both placements."""
-    source = dense(replace(options, scale=_LENGTH_SCALE * options.scale))
-    with running(RACES["dense"], source, workers=2) as runner:
-        jobs = {
-            f"{placement} {trees}": partial(_per_job, runner, source[0], placement, trees)
-            for placement in _PLACEMENTS
-            for trees in (_SHORT_JOB, _LONG_JOB)
-        }
-        results = medians(jobs, options.repeats)
-    rows = []
-    for placement in _PLACEMENTS:
-        short, long = (results[f"{placement} {trees}"]["seconds"] for trees in (_SHORT_JOB, _LONG_JOB))
-        rows.append([placement, f"{short:.2f}", f"{long:.2f}", f"{long / short:.1f}"])
-    print_markdown(["Aggregator's CPU", f"{_SHORT_JOB:,} trees, s", f"{_LONG_JOB:,} trees, s", "Ratio"], rows)
-
-
-def _per_job(runner: Runner, path: Path, placement: Placement, trees: int) -> Figures:
-    before = _cpu_seconds("aggregator")
-    runner.train(path, {}, placement, shard_rows=1000, n_estimators=trees)
-    return {"seconds": _cpu_seconds("aggregator") - before}
-
-
-def _cpu_seconds(service: str) -> float:
-    """Return the CPU time that all the processes of a service have used."""
-    return sum(sum(process.cpu_times()[:2]) for process in find_services(service))
-
-
-def _per_round(runner: Runner, path: Path) -> Figures:
-    """The difference between two jobs leaves out reading and binning."""
-    totals = []
-    for trees in (_FEW_TREES, _MANY_TREES):
-        before = _counters()
-        job = runner.train(path, {}, n_estimators=trees)
-        totals.append([max(share.pushes for share in job.workers), *(_counters() - before)])
-    rounds, *costs = np.subtract(totals[1], totals[0])
-    return {name: cost / rounds for name, cost in zip(("MB", "aggregator", "workers"), costs, strict=True)}
-
-
-def _counters() -> np.ndarray:
-    busy = [_cpu_seconds(name) * 1000 for name in ("aggregator", "worker")]
-    loopback = next(one for name, one in psutil.net_io_counters(pernic=True).items() if name.startswith("lo"))
-    return np.array([loopback.bytes_sent / 1e6, *busy])
+def _per_round(client: ClusterClient, request: JobRequest) -> Figures:
+    """Return the difference between two jobs, which leaves out reading and binning."""
+    difference = _run_job(client, request, _MANY_TREES) - _run_job(client, request, _FEW_TREES)
+    wall, megabytes, aggregator, *workers = (difference[1:] / difference[0]).tolist()
+    leaves = sorted(workers)[: -(-len(workers) // 2)] if len(workers) > 3 else workers  # at least half have no child
+    figures = {"wall": wall, "MB": megabytes, "aggregator": aggregator, "busiest": max(workers)}
+    return figures | {"leaf": sum(leaves) / len(leaves), "all": sum(workers)}

@@ -7,8 +7,9 @@ Every wait is short, and the child calls the aggregator itself after any other o
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -61,27 +62,35 @@ class Inbox:
             raise ConflictError("this worker's push was not counted")
         return reply
 
-    def take(self, own: RoundRequest, children: Collection[str]) -> list[ChildCall]:
-        """Wait briefly for the children, and return all calls for the same round as `own`. Later ones are refused."""
+    def take(self, own: RoundRequest, children: Collection[str]) -> Iterator[ChildCall]:
+        """Yield the calls for the same round as `own` as they come, until the children's have or time is up.
+
+        Calls for that round are refused from then on.
+        """
         current = _round_of(own)
+        missing = set(children)
+        deadline = time.monotonic() + _CHILDREN_SECONDS
+        is_closed = False
+        while not is_closed:
+            seconds = deadline - time.monotonic() if missing else 0
+            with self._arrived:
+                due = self._arrived.wait_for(partial(self._pop_until, current), seconds)
+                missing -= {call.request.worker for call in due if _round_of(call.request) == current}
+                if is_closed := not (missing and due):
+                    self._closed = current
+            for call in due:
+                if not call.reply.set_running_or_notify_cancel():
+                    continue
+                if _round_of(call.request) == current:
+                    yield call
+                else:
+                    call.reply.set_result(None)
 
-        def have_all_come() -> bool:
-            return {call.request.worker for call in self._calls if _round_of(call.request) == current} >= set(children)
-
-        with self._arrived:
-            self._arrived.wait_for(have_all_come, _CHILDREN_SECONDS)
-            self._closed = current
-            due = [call for call in self._calls if _round_of(call.request) <= current]
-            self._calls = [call for call in self._calls if _round_of(call.request) > current]
-        taken = []
-        for call in due:
-            if not call.reply.set_running_or_notify_cancel():
-                continue
-            if _round_of(call.request) == current:
-                taken.append(call)
-            else:
-                call.reply.set_result(None)
-        return taken
+    def _pop_until(self, latest: tuple[int, int]) -> list[ChildCall]:
+        """Remove and return the calls for rounds up to this one."""
+        due = [call for call in self._calls if _round_of(call.request) <= latest]
+        self._calls = [call for call in self._calls if _round_of(call.request) > latest]
+        return due
 
 
 class Peers:

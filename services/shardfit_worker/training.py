@@ -113,10 +113,12 @@ class JobThread(threading.Thread):
 
     def _exchange(self, caller: RoundCaller) -> RoundReply | None:
         """Push for this worker and its children, and pass the reply on to them. None says to ask the aggregator."""
-        calls = self._inbox.take(caller.request, caller.children)
+        calls = []
         encoded = None
         try:
-            caller.include([call.request for call in calls])
+            for call in self._inbox.take(caller.request, caller.children):
+                calls.append(call)
+                caller.include(call.request)
             encoded = self._send(caller)
         finally:
             for call in calls:

@@ -140,6 +140,19 @@ def round_of(request):
     return request.epoch, request.version
 
 
+def chain(workers):
+    return dict(zip(workers[1:], workers, strict=False))
+
+
+def star(workers):
+    return dict(zip(workers[1:], workers[:1] * len(workers), strict=False))
+
+
+def random_tree(workers):
+    draw = random.Random(repr(workers))
+    return {worker: draw.choice(workers[:position]) for position, worker in enumerate(workers) if position > 1}
+
+
 class Simulation:
     """A spread job. Each turn, one worker acts, unless a fault strikes it, its call or the aggregator.
 
@@ -173,7 +186,8 @@ class Simulation:
         """Return the job's outcome under faults, with a tree of some shape."""
         rate = self._draw.uniform(0.01, 0.3)
         self._impatience = self._draw.uniform(0.01, 0.2)
-        with mock.patch.object(combining_tree, "_FAN_INS", [self._draw.randint(1, 3)]):
+        shape = self._draw.choice([combining_tree._choose_parents, chain, star, random_tree])
+        with mock.patch.object(combining_tree, "_choose_parents", shape):
             return self._play(lambda turn: rate if turn < 1000 else 0)
 
     def run_undisturbed(self):
@@ -264,9 +278,10 @@ class Simulation:
             return False
         for call in calls:
             call.is_taken = True
+            worker.caller.include(call.request)
         worker.inbox = [call for call in worker.inbox if not call.is_taken]
         worker.taken += calls
-        worker.caller.include([call.request for call in calls])
+        worker.caller.children = []  # it waits for them once a round
         return True
 
     def _call_parent(self, worker, fault):

@@ -84,7 +84,7 @@ def test_workers_combine_over_tls_with_the_token_for_every_learner(cluster, sour
     job = cluster.submit(dataset, **SPEC)
     assert cluster.model_of(job) == expected(source)
     pushes = sum(share["pushes"] for share in cluster.job(job)["workers"])
-    assert count_answered_pushes(cluster, cluster.url) < 0.6 * pushes  # three of every seven reach it
+    assert count_answered_pushes(cluster, cluster.url) < 0.5 * pushes  # two of every seven reach it
     for spec in OTHER_SPECS:
         assert cluster.model_of(cluster.submit(dataset, **spec)) == expected(source, spec)
     parent = find_parents(cluster)[0]

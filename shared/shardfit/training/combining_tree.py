@@ -1,21 +1,24 @@
 """Decides which workers combine statistics for which, so that no process hears from many in a round.
 
-With seven workers, in the order of their shards:
+The workers are cut into two runs, in the order of their shards, and each run is a binomial tree. With twelve:
 
-    b ───► a ─┐
-    d ───► c ─┼─► aggregator
-    f ─┬─► e ─┘
-    g ─┘
+    aggregator ◄─┬─ a ◄─┬─ b
+                 │      ├─ c ◄── d
+                 │      └─ e ◄── f
+                 └─ g ◄─┬─ h
+                        ├─ i ◄── j
+                        └─ k ◄── l
 
-A subtree holds a run of neighbouring shards, so its float sums can be added before they are sent on.
+So a parent's children finish one after another, and it has added each before the next comes. Doubling the workers adds
+one push to a round's longest path, and one child to the busiest parent. A subtree holds a run of neighbouring shards,
+so its float sums can be added before they are sent on.
 """
 
 from collections.abc import Mapping, Sequence
 
 from shardfit.training.protocol import Parent
 
-_FAN_INS = range(3, 9)
-_DEPTH = 3  # the least fan-in that needs no more levels is used, since each level adds a call to every round
+_FEW_WORKERS = 3  # this many are as quick without a tree
 
 
 class CombiningTree:
@@ -55,26 +58,15 @@ class CombiningTree:
     def _arrange(self) -> None:
         left_out = {worker for pair in self._unreachable for worker in pair}
         workers = [worker for worker in self._holders if worker in self._urls and worker not in left_out]
-        fan_in = next((size for size in _FAN_INS if _count_places(size) >= len(workers)), _FAN_INS[-1])
         parents = {
-            child: Parent(worker=parent, url=self._urls[parent])
-            for child, parent in _choose_parents(workers, fan_in).items()
+            child: Parent(worker=parent, url=self._urls[parent]) for child, parent in _choose_parents(workers).items()
         }
         self.changes += parents != self._parents
         self._parents = parents
 
 
-def _count_places(fan_in: int) -> int:
-    return sum(int(fan_in**level) for level in range(1, _DEPTH + 1))
-
-
-def _choose_parents(workers: Sequence[str], fan_in: int, above: str | None = None) -> dict[str, str]:
-    """Return each worker's parent. They are cut into `fan_in` runs, and the first of each run heads the rest of it."""
-    parents = {}
-    for run in range(fan_in):
-        own = workers[run * len(workers) // fan_in : (run + 1) * len(workers) // fan_in]
-        if own and above:
-            parents[own[0]] = above
-        if len(own) > 1:
-            parents |= _choose_parents(own[1:], fan_in, above=own[0])
-    return parents
+def _choose_parents(workers: Sequence[str]) -> dict[str, str]:
+    """Return the parent of each worker that has one. Its position in its run is the child's without the lowest 1."""
+    half = len(workers) // 2
+    runs = [workers[:half], workers[half:]] if len(workers) > _FEW_WORKERS else []
+    return {run[position]: run[position & (position - 1)] for run in runs for position in range(1, len(run))}

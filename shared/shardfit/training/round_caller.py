@@ -4,8 +4,6 @@ A parent is only a short cut. Whenever it does not return the common reply, the 
 store counts each shard once however often it arrives.
 """
 
-from collections.abc import Sequence
-
 from shardfit.stats.results import combine
 from shardfit.training.protocol import Parent, RoundReply, RoundRequest, WorkerStatus
 from shardfit.training.shard_runner import ShardRunner
@@ -32,22 +30,15 @@ class RoundCaller:
         self.parent = None
         self.children = []
 
-    def include(self, others: Sequence[RoundRequest]) -> None:
-        """Add other workers' requests, which are of the same epoch and step, to this one."""
+    def include(self, other: RoundRequest) -> None:
+        """Add another worker's request, which is of the same epoch and step, to this one."""
         own = self.request
-        self.children = []
-        parts = set(own.parts)
-        results = [own.result] if own.result else []
-        for other in others:
-            if other.result and parts.isdisjoint(other.parts):  # a shard may have moved while both computed it
-                parts.update(other.parts)
-                results.append(other.result)
-            # One that is left out is listed too. Its shards are then still wanted, so the reply is not the common one.
-            own.combined = [*own.combined, _status_of(other), *other.combined]
-            own.lease_version = min(own.lease_version, other.lease_version)
-        if others and results:
-            own.parts = sorted(parts)
-            own.result = combine(results)
+        own.combined = [*own.combined, _status_of(other), *other.combined]
+        own.lease_version = min(own.lease_version, other.lease_version)
+        # Two workers may have computed a shard that moved. One's lease is then out of date, so it will ask again.
+        if other.result and set(own.parts).isdisjoint(other.parts):
+            own.parts = own.parts + other.parts
+            own.result = combine([own.result, other.result]) if own.result else other.result
 
     def bypass_parent(self, is_unreachable: bool) -> None:
         """Send the same request to the aggregator, since the parent has not taken it or has not answered."""

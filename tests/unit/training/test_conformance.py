@@ -37,7 +37,7 @@ def test_among_64_workers_no_process_receives_over_8_pushes_a_round(tmp_path):
         simulation = Simulation("two classes", 0, records, workers=64, shard_rows=6)
         assert simulation.run_undisturbed()[0] == undisturbed("two classes")[0]
     assert len(simulation._job.leases.holders()) == 64
-    assert max(simulation.pushes.values()) == 4
+    assert max(simulation.pushes.values()) == 5
 
 
 def test_every_learner_has_a_case():
