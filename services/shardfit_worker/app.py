@@ -36,6 +36,7 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         app.state.part_scorer = scoring.PartScorer(context, app.state.scorers)
         app.state.metrics.gauge("worker_jobs", "Jobs that the worker takes part in", heartbeats.count_jobs)
         app.state.metrics.gauge("worker_shard_bytes", "Binned rows", lambda: dict(spill_buffer.bytes_by_place), "place")
+        app.state.worker_id = context.id
         app.state.peers = context.peers
         app.state.streams = streams
         app.state.metrics.gauge("worker_streams", "Live learners that it hosts", lambda: len(streams.leases()))

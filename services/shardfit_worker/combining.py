@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from fastapi import Request, Response
 
-from shardfit.errors import ConflictError, RoundTimeoutError, ShardfitError, UnavailableError
+from shardfit.errors import ConflictError, NotFoundError, RoundTimeoutError, ShardfitError, UnavailableError, quoted
 from shardfit.training.protocol import Parent, RoundReply, RoundRequest
 from shardfit.transport.keepalive import KeepAliveClient
 from shardfit_service.http.routing import ARROW_CONTENT, make_router
@@ -116,7 +116,7 @@ class ParentClient:
     """One job's connection to its parent, whoever that is in each round."""
 
     def __init__(self, peers: Peers, connect: Callable[[str, float], KeepAliveClient], path: str) -> None:
-        """`connect` returns a client, given a URL and a timeout."""
+        """`connect` returns a client, given a URL and a timeout. `path` is that of the job."""
         self._peers = peers
         self._connect = connect
         self._path = path
@@ -130,7 +130,7 @@ class ParentClient:
             if not self._client or self._client[0] != parent:
                 self.close()
                 self._client = parent, self._connect(parent.url, _PARENT_SECONDS)
-            return self._client[1].send("POST", self._path, request)
+            return self._client[1].send("POST", f"{self._path}/parents/{parent.worker}/pushpull", request)
         except (ConflictError, RoundTimeoutError):
             raise
         except ShardfitError as error:
@@ -150,13 +150,15 @@ rounds = make_router("/internal/jobs", "internal")  # for ShortcutMiddleware
 
 
 @rounds.post(
-    "/{job}/pushpull",
+    "/{job}/parents/{worker}/pushpull",
     response_model=RoundReply,
     responses={200: ARROW_CONTENT},
     openapi_extra={"requestBody": ARROW_CONTENT},
 )
-async def pushpull_through_parent(request: Request, job: str, push: RoundRequest) -> Response:
+async def pushpull_through_parent(request: Request, job: str, worker: str, push: RoundRequest) -> Response:
     """Have this worker add some statistics to its own push, and get the reply that it gets."""
+    if worker != request.app.state.worker_id:  # as when two workers advertise one address
+        raise NotFoundError(f"this is not worker {quoted(worker)}")
     peers: Peers = request.app.state.peers
     body, media_type = await peers.inbox_of(job).put(push)
     return Response(body, media_type=media_type)

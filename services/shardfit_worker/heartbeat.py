@@ -46,6 +46,7 @@ class HeartbeatLoop:
         self._machine = _describe_machine(settings)
         self._jobs: dict[str, JobThread] = {}
         self._failures = 0  # in a row
+        self._refusals = 0  # by a proxy, in a row
 
     async def run(self) -> None:
         """Send heartbeats until cancelled. The aggregator paces them, by holding back each answer."""
@@ -61,7 +62,7 @@ class HeartbeatLoop:
             if self._failures or not has_joined:
                 _log.info("%s has joined %s", self._id, self._settings.aggregator)
             has_joined = True
-            self._failures = 0
+            self._failures = self._refusals = 0
 
     def count_jobs(self) -> int:
         return len(self._jobs)
@@ -86,7 +87,8 @@ class HeartbeatLoop:
 
     async def _on_failure(self, error: Exception) -> None:
         self._failures += 1
-        if isinstance(error, ProxyRefusalError) and self._failures >= _SILENT_FAILURES:
+        self._refusals = self._refusals + 1 if isinstance(error, ProxyRefusalError) else 0
+        if isinstance(error, ProxyRefusalError) and self._refusals >= _SILENT_FAILURES:
             self._context.fail(error)
             return
         if self._failures % _FAILURES_PER_WARNING == _SILENT_FAILURES:

@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 0.2  # between attempts: every other worker of the job waits for this one
 _REFUSED_SECONDS = 2
+_MAX_REFUSALS = 3
 _REPORT_SECONDS = 0.2
 _AGGREGATOR_TIMEOUT_SECONDS = 30  # it answers sooner, unless its machine has vanished
 
@@ -55,10 +56,11 @@ class JobThread(threading.Thread):
         self._worker = context.id
         self._path = f"/internal/jobs/{job}"
         self._aggregator = self._connect(context.settings.aggregator, _AGGREGATOR_TIMEOUT_SECONDS)
-        self._parent = ParentClient(context.peers, self._connect, f"{self._path}/pushpull")
+        self._parent = ParentClient(context.peers, self._connect, self._path)
         self._inbox = context.peers.inbox_of(job)
         self._rows = RowSource(context.settings, lambda: context.datasplit, self._back_off)
         self._stopping = threading.Event()
+        self._refusals = 0  # by a proxy, in a row
         self._plan: Plan | None = None
         self._runner: ShardRunner | None = None
 
@@ -163,7 +165,8 @@ class JobThread(threading.Thread):
     def _on_refusal(self, error: Exception) -> None:
         if isinstance(error, NotFoundError):
             return  # the job has ended, or has yet to resume
-        if isinstance(error, ProxyRefusalError):  # even its report of that was refused
+        self._refusals = self._refusals + 1 if isinstance(error, ProxyRefusalError) else 0
+        if isinstance(error, ProxyRefusalError) and self._refusals == _MAX_REFUSALS:  # it cannot even report them
             self._context.fail(error)
         _log.warning("%s; trying again", error, extra={"job": self.name})
         self._sleep(_REFUSED_SECONDS)

@@ -89,7 +89,9 @@ def test_workers_combine_over_tls_with_the_token_for_every_learner(cluster, sour
         assert cluster.model_of(cluster.submit(dataset, **spec)) == expected(source, spec)
     parent = find_parents(cluster)[0]
     assert parent.startswith("https:")
-    refusal = cluster.http.post(f"{parent}/internal/jobs/{job}/pushpull", headers={"Authorization": "Bearer other"})
+    refusal = cluster.http.post(
+        f"{parent}/internal/jobs/{job}/parents/any/pushpull", headers={"Authorization": "Bearer other"}
+    )
     assert refusal.status_code == 401
 
 
@@ -105,17 +107,24 @@ def test_a_parent_that_dies_or_freezes_changes_no_byte(cluster, source, how, pat
     assert sum(share["shards"] > 0 for share in cluster.job(job)["workers"]) <= WORKERS - 1
 
 
-@pytest.mark.parametrize("way", ["refused", "silent"])
+@pytest.mark.parametrize("way", ["refused", "silent", "wrong worker"])
 def test_workers_that_cannot_reach_each_other_push_to_the_aggregator(cluster, source, way, patient):
     with socket.create_server(("127.0.0.1", 0)) as never_accepts:
         port = never_accepts.getsockname()[1] if way == "silent" else free_port()
-        cluster.start(5, {"SHARDFIT_ADVERTISE": f"http://127.0.0.1:{port}"})
+        env = {"SHARDFIT_ADVERTISE": f"http://127.0.0.1:{port}"}
+        cluster.start(4, env)
+        own_port = port if way == "wrong worker" else free_port()
+        cluster.workers.append(cluster._launch("worker", env, aggregator=cluster.url, port=own_port))
+        cluster.await_workers()
         job = cluster.submit(cluster.upload(source), **SPEC)
         assert cluster.model_of(job) == expected(source)
     shares = cluster.job(job)["workers"]
     assert len(shares) == 5
     assert count_answered_pushes(cluster, cluster.url) >= sum(share["pushes"] for share in shares)
     assert not cluster.events(job, "worker_lost")
+    if way == "wrong worker":  # each child finds out once, and not in every round
+        metrics = cluster.http.get(f"http://127.0.0.1:{port}/metrics").text
+        assert sum(map(float, re.findall(r'_count\{operation="pushpull_\w+",status="4\d\d"\} (\S+)', metrics))) < 10
 
 
 def test_a_slow_worker_sheds_its_shards_and_wins_them_back(cluster, source):
@@ -137,4 +146,4 @@ def test_a_slow_worker_sheds_its_shards_and_wins_them_back(cluster, source):
     for pace in paces:
         pace.write_text("0")
     assert cluster.model_of(job) == expected(source, spec)
-    assert not cluster.events(job, "worker_lost")
+    assert (len(cluster.events(job, "worker_joined")), cluster.events(job, "worker_lost")) == (2, [])

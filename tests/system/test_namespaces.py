@@ -42,6 +42,7 @@ def test_a_cut_link_changes_no_byte_and_nothing_needs_a_shared_disk(processes, t
     workers[0].set_link("down")
     gate.write_text("120")
     wait_for((cluster.folder / f"{faulty.REACHED} 120").exists, "step 120, with one worker")
+    wait_for(lambda: cluster.events(job, "worker_lost"), "the end of its lease")
     workers[0].set_link("up")
     cluster.await_workers()
     gate.unlink()

@@ -137,7 +137,7 @@ class TrainingRun(ABC, Generic[Record]):
         self._assign_leases(live)
         lost = [worker for worker in self._holders if worker not in live]
         joined = [worker for worker in leases.holders() if worker in live and worker not in self._holders]
-        self._holders = [worker for worker in leases.holders() + leases.stragglers() if worker in live]
+        self._holders = [worker for worker in self._holders + joined if worker in live and leases.has_work(worker)]
 
         step = self._record.version
         for worker in lost:

@@ -21,6 +21,7 @@ from shardfit.training.leases import Leases
 from shardfit.training.speed_meter import SpeedMeter, Work
 
 _FIRST_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 1.0, 60.0
+_WINDOW_DECAY = 0.9  # after each window in which nothing changes
 _WINDOW_ROUNDS = 8  # at least, since the rounds of one tree differ in cost
 _WORTH_SHEDDING = 0.2  # the share of a window that the job must have lost to a worker
 _STRAGGLING, _HEALTHY = 1 / 3, 2 / 3  # of the expected speed
@@ -49,7 +50,7 @@ class Balancer:
         self._patience_seconds = patience_seconds
         self._clock = clock
         self._started_at = clock()
-        self._job_bytes = find_learner(plan.learner).count_bytes(plan)
+        self._job_bytes = max(find_learner(plan.learner).count_bytes(plan), 1)
         self._workers: Mapping[str, Capacity] = {}
         self._factors: dict[str, float] = {}  # a worker's speed for each thread, over the usual. It is 1 by default.
         self._straggles: Counter[str] = Counter()
@@ -67,7 +68,7 @@ class Balancer:
         had_holders = bool(self._leases.holders())
         self._workers = workers
         meter.trials = {worker: trial for worker, trial in meter.trials.items() if worker in workers}
-        if len(meter.trials) == len(workers) or not self._fits_memory(self._factors, meter.trials):
+        if not self._can_spare(meter.trials):
             meter.trials = {}
         self._assign()
         if not had_holders:
@@ -80,7 +81,7 @@ class Balancer:
     def _shed_overdue(self) -> list[str]:
         """Make stragglers of the workers that the round has waited for much longer than for the rest."""
         meter, leases = self.meter, self._leases
-        loads = {worker: rows / self._speed_of(worker, self._factors) for worker, rows in meter.rows_held.items()}
+        loads = {worker: rows / self._speed_of(worker) for worker, rows in meter.rows_held.items()}
         missing = loads.keys() - meter.answers.keys()
         may_be_building = meter.step_moves != leases.moves
         if may_be_building or not 0 < len(missing) <= len(loads) / 2:
@@ -94,7 +95,7 @@ class Balancer:
             has_excuse = leases.pending_for(worker) or (parent and parent.worker in missing)
             if not has_excuse and waited > allowance + 2 * pace * loads[worker]:
                 overdue.append(worker)
-        if not (overdue and self._change(self._factors, overdue)):
+        if not self._start_trials(overdue):
             return []
         return [f"{worker} held a round up for {waited:.1f} s, so it sheds all its shards" for worker in overdue]
 
@@ -110,16 +111,25 @@ class Balancer:
         suspects = self._find_suspects(window)
         confirmed = sorted(suspects & self._suspects)
         self._suspects = suspects.difference(confirmed)
-        factors = self._factors | {worker: self._factor_of(worker, work) for worker, work in window.items()}
+        sentences = self._share_by(window, confirmed) if confirmed else []
+        self._window_seconds *= 2 if sentences else _WINDOW_DECAY
+        self._window_seconds = min(max(self._window_seconds, _FIRST_WINDOW_SECONDS), _LONGEST_WINDOW_SECONDS)
+        return sentences
+
+    def _share_by(self, window: Mapping[str, Work], confirmed: Collection[str]) -> list[str]:
+        """Lease the shards by the speeds in this window, and return a sentence on each worker that has changed."""
+        leases = self._leases
+        factors = {worker: self._factor_of(worker, work) for worker, work in window.items()}
+        changed = {worker for worker in window if abs(factors[worker] / self._factors.get(worker, 1) - 1) > _NOISE}
         stragglers = [worker for worker in confirmed if self._health_of(worker, window[worker]) < _STRAGGLING]
-        if not confirmed:
-            return []
-        changed = [worker for worker in window if abs(factors[worker] / self._factors.get(worker, 1) - 1) > _NOISE]
-        before = {worker: self._leases.count_planned(worker) for worker in {*changed, *stragglers}}
-        if not self._change(factors, stragglers):
-            return []
-        self._window_seconds = min(2 * self._window_seconds, _LONGEST_WINDOW_SECONDS)
-        moved = [worker for worker in sorted(before) if self._leases.count_planned(worker) != before[worker]]
+        before = {worker: leases.count_planned(worker) for worker in changed.union(stragglers)}
+        self._factors |= {worker: factors[worker] for worker in changed}
+        if not self._start_trials(stragglers):
+            self._assign()
+        # A slow worker whose share is less than one shard must also go on being measured.
+        slow = [worker for worker in leases.holders() if self._factors.get(worker, 1) < _HEALTHY]
+        self._start_trials([worker for worker in slow if not leases.count_planned(worker)])
+        moved = [worker for worker in sorted(before) if leases.count_planned(worker) != before[worker]]
         return [self._describe_change(worker, window[worker], before[worker]) for worker in moved]
 
     def _find_suspects(self, window: Mapping[str, Work]) -> set[str]:
@@ -150,44 +160,48 @@ class Balancer:
             return [self._describe_change(worker, trial, shards_before=0)]
         return []
 
-    def _change(self, factors: dict[str, float], new_stragglers: Collection[str]) -> bool:
-        """Lease the shards anew, unless the others' memory cannot hold what is shed. Return whether it was done."""
-        if not self._fits_memory(factors, [*self.meter.trials, *new_stragglers]):
+    def _start_trials(self, workers: Collection[str]) -> bool:
+        """Make stragglers of these workers if they can be spared. Return whether that is done."""
+        if not (workers and self._can_spare([*self.meter.trials, *workers])):
             return False
-        self._factors = factors
-        self._start_trials(new_stragglers)
-        # A slow worker whose share is less than one shard must also go on being measured.
-        slow = [worker for worker in self._leases.holders() if factors.get(worker, 1) < _HEALTHY]
-        self._start_trials([worker for worker in slow if not self._leases.count_planned(worker)])
-        return True
-
-    def _start_trials(self, stragglers: Collection[str]) -> None:
-        for worker in stragglers:
+        for worker in workers:
             self.meter.trials[worker] = Work(self._clock())
             self._factors.pop(worker, None)  # so that its trial is of a full share
             self._straggles[worker] += 1
         self._assign()
+        return True
 
     def _assign(self) -> None:
-        """Lease by speed, or by memory if the workers could not hold such shares. Slow workers combine for nobody."""
+        """Lease the shards by the present speeds. Slow workers are left out of the combining tree."""
         workers, stragglers = self._workers, self.meter.trials.keys()
-        if self._fits_memory(self._factors, stragglers):
-            shares = {worker: self._speed_of(worker, self._factors) for worker in workers}
-        else:
-            shares = {worker: max(capacity.memory_bytes, 1.0) for worker, capacity in workers.items()}
-        self._leases.assign(workers, shares, stragglers)
+        shares = {worker: self._speed_of(worker) for worker in workers}
+        self._leases.assign(workers, shares | self._cap_by_memory(workers.keys() - stragglers), stragglers)
         healthy = [worker for worker in workers if self._factors.get(worker, 1) >= _HEALTHY]
         self._leases.tree.set_urls({worker: workers[worker].url for worker in healthy})
 
-    def _fits_memory(self, factors: Mapping[str, float], stragglers: Collection[str]) -> bool:
-        """Return whether each worker's budget holds a share of the job that is in proportion to its speed."""
-        speeds = {worker: self._speed_of(worker, factors) for worker in self._workers if worker not in stragglers}
-        total = sum(speeds.values())
-        return all(self._job_bytes * speed / total <= self._workers[one].memory_bytes for one, speed in speeds.items())
+    def _cap_by_memory(self, workers: Collection[str]) -> dict[str, float]:
+        """Return these workers' speeds, lowered where a share in proportion would exceed the worker's budget.
 
-    def _speed_of(self, worker: str, factors: Mapping[str, float]) -> float:
+        A budget counts as at least an equal share of the job, since what exceeds it can spill to disk.
+        """
+        speeds = {worker: self._speed_of(worker) for worker in sorted(workers)}
+        budgets = {worker: max(self._workers[worker].memory_bytes, self._job_bytes / len(speeds)) for worker in speeds}
+        left_bytes, left_speed = float(self._job_bytes), sum(speeds.values())
+        for worker in sorted(speeds, key=lambda one: budgets[one] / speeds[one])[:-1]:
+            if left_bytes * speeds[worker] / left_speed <= budgets[worker]:
+                break
+            left_bytes -= budgets[worker]
+            left_speed -= speeds[worker]
+        return {worker: min(speeds[worker], budgets[worker] * left_speed / left_bytes) for worker in speeds}
+
+    def _can_spare(self, stragglers: Collection[str]) -> bool:
+        """Return whether there are other workers, and their budgets hold the whole job."""
+        budgets = [capacity.memory_bytes for worker, capacity in self._workers.items() if worker not in stragglers]
+        return bool(budgets) and sum(budgets) > self._job_bytes
+
+    def _speed_of(self, worker: str) -> float:
         """Return the speed that a worker's share is based on, in usual threads."""
-        return self._workers[worker].threads * factors.get(worker, 1.0)
+        return self._workers[worker].threads * self._factors.get(worker, 1.0)
 
     def _factor_of(self, worker: str, work: Work) -> float:
         factor = work.speed / (self._workers[worker].threads * self._thread_speed)
@@ -202,7 +216,9 @@ class Balancer:
 
     def _describe_change(self, worker: str, work: Work, shards_before: int) -> str:
         shards = self._leases.count_planned(worker)
-        if shards >= shards_before:
+        if not (shards or shards_before):
+            return f"{worker} has recovered, and is spare"
+        if shards > shards_before:
             cause = "is faster than expected" if self._factors[worker] > 1 and shards_before else "has recovered"
             return f"{worker} {cause}, so it gets {shards} shard(s)"
         shed = f"{shards_before - shards} of its {shards_before}" if shards else "all its"

@@ -45,9 +45,6 @@ class Leases:
         """Return whether the worker needs each step as it comes."""
         return bool(self.held_by(worker) or self.pending_for(worker)) or worker in self._trials
 
-    def stragglers(self) -> list[str]:
-        return list(self._trials)
-
     def count_planned(self, worker: str) -> int:
         """Return how many shards the worker will hold once all pending ones have moved."""
         return len(self._shards_after_hand_over(range(len(self._shards))).get(worker, []))
@@ -73,6 +70,7 @@ class Leases:
         taking = {worker: speed for worker, speed in speeds.items() if worker not in stragglers}
         if taking == self._speeds and self._trials.keys() == set(stragglers):
             return
+        recovered = {worker: shards for worker, shards in self._trials.items() if worker in taking}
         self._trials = {
             worker: self._trials.get(worker) or self._choose_trial(worker, speeds[worker] / sum(speeds.values()))
             for worker in stragglers
@@ -80,6 +78,8 @@ class Leases:
         self._speeds = taking
         self._held = {worker: self.held_by(worker) for worker in taking}
         self._pending = {worker: self.pending_for(worker) for worker in taking}
+        for worker, built in recovered.items():
+            self._pending[worker] = set(built).difference(*self._pending.values())
         self._ready.clear()
         if taking:
             self._balance()

@@ -22,10 +22,11 @@ class RoundCaller:
 
     def __init__(self, runner: ShardRunner) -> None:
         self._runner = runner
+        self._computed: RoundRequest | None = None  # the latest with this worker's own statistics alone
         self.ask_aggregator()
 
     def ask_aggregator(self) -> None:
-        """Drop any statistics, and only ask what to do. Any that are still wanted are then computed again."""
+        """Only ask what to do, and so find out whether the statistics are still wanted."""
         self.request = self._runner.pull_request()
         self.parent = None
         self.children = []
@@ -52,11 +53,32 @@ class RoundCaller:
             self.ask_aggregator()
             return
         del self.request  # or two rounds' statistics would be held at once
-        self.request = self._runner.run_round(reply)
+        self.request = self._repeat(reply) or self._compute(reply)
         lease = self._runner.lease
         begins_round = bool(reply.steps) and self.request.parts == lease.shards  # otherwise the others are past it
         self.parent = lease.parent if begins_round else None
         self.children = lease.children if begins_round else []
+
+    def _compute(self, reply: RoundReply) -> RoundRequest:
+        if reply.steps:
+            self._computed = None
+        request = self._runner.run_round(reply)
+        if request.result:
+            self._computed = request.model_copy()
+        return request
+
+    def _repeat(self, reply: RoundReply) -> RoundRequest | None:
+        """Return the statistics that were computed before, if the reply wants just those."""
+        earlier, now = self._computed, self._runner.pull_request()
+        if not earlier or reply.steps or (earlier.epoch, earlier.version) != (now.epoch, now.version):
+            return None
+        if earlier.parts != reply.wanted:
+            return None
+        request = self._runner.run_round(reply.model_copy(update={"wanted": []}))
+        request.parts = earlier.parts
+        request.result = earlier.result
+        request.seconds = earlier.seconds
+        return request
 
 
 def _status_of(request: RoundRequest) -> WorkerStatus:

@@ -8,7 +8,7 @@ from shardfit.learners.plan import Plan
 from shardfit.training.leases import Leases
 from shardfit.training.protocol import RoundRequest
 
-_LATENCY_SECONDS = 0.005  # of a round's time, which is not held against a worker
+_JITTER_SECONDS = 0.005  # of a round's time, which is not held against a worker
 
 
 @dataclass
@@ -34,7 +34,7 @@ class SpeedMeter:
     """Tell it of each step, request and reply. It adds up each holder's work in a window, and each straggler's trial.
 
     A worker reports how long it computed, but cannot see what it loses between rounds, as when its process is paused.
-    So a worker that calls the aggregator alone is timed here instead.
+    So a worker that calls the aggregator alone is timed here instead, less what the quickest call spent on its way.
     """
 
     def __init__(self, plan: Plan, leases: Leases, clock: Callable[[], float]) -> None:
@@ -43,6 +43,7 @@ class SpeedMeter:
         self._clock = clock
         self._training_rows = [shard.stop - shard.start if shard.role == "train" else 0 for shard in plan.shards]
         self._replied_at: dict[str, float] = {}  # to stragglers
+        self._latencies: list[float] = []  # of this round's pushes
         self.begin_window()
         self.note_step()
 
@@ -61,6 +62,8 @@ class SpeedMeter:
         """Start timing a round."""
         self.step_at = self._clock()
         self.step_moves = self._leases.moves
+        self._excused_seconds = _JITTER_SECONDS + min(self._latencies, default=0.0)
+        self._latencies = []
         self.answers: dict[str, float] = {}  # the seconds after which each worker's push came
 
     def note_reply(self, worker: str) -> None:
@@ -72,12 +75,15 @@ class SpeedMeter:
         now = self._clock()
         replied_at = self._replied_at.pop(request.worker, None)
         if replied_at is not None and request.seconds is not None and request.worker in self.trials:
-            seconds = max(request.seconds, now - replied_at - _LATENCY_SECONDS)
+            seconds = max(request.seconds, now - replied_at - self._excused_seconds)
             self.trials[request.worker].add(self._count_rows(request.prepared), seconds)
-        for member in request.members if is_counted else []:
+        if not is_counted:
+            return
+        self._latencies.append(max(now - self.step_at - max(one.seconds or 0 for one in request.members), 0))
+        for member in request.members:
             self.answers[member.worker] = now - self.step_at
             if member.seconds is not None and member.worker in self.rows_held:
-                timed_here = 0.0 if member.worker in self._in_tree else now - self.step_at - _LATENCY_SECONDS
+                timed_here = 0.0 if member.worker in self._in_tree else now - self.step_at - self._excused_seconds
                 self.window[member.worker].add(self.rows_held[member.worker], max(member.seconds, timed_here))
 
     def _count_rows(self, shards: Iterable[int]) -> int:

@@ -44,7 +44,7 @@ def _read_limits(controller: str, *names: str) -> Iterator[list[int]]:
     for folder in _control_groups(controller):
         with suppress(OSError):
             words = [word for name in names for word in (folder / name).read_text().split()]
-            if words[0].isdigit():  # no limit is "max" in version 2, and -1 in version 1
+            if words and words[0].isdigit():  # no limit is "max" in version 2, and -1 in version 1
                 yield [*map(int, words)]
 
 

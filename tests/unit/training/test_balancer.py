@@ -24,6 +24,7 @@ class Job:
     def __init__(self, threads, memory_bytes=1 << 40, plan=PLAN):
         self.now = 0.0
         self.paces = defaultdict(lambda: 1.0)
+        self.latency = 0.0
         self.events = []
         self.workers = {name: Capacity(count, memory_bytes, name) for name, count in threads.items()}
         self.leases = Leases(plan.shards)
@@ -48,13 +49,15 @@ class Job:
             meter.note_step()
             leases.hand_over()
             for worker in sorted(leases.holders(), key=self._seconds_of):
-                self.now = started + self._seconds_of(worker)
+                self.now = started + self._seconds_of(worker) + self.latency
                 self.push(worker, self._seconds_of(worker))
             for worker in self.workers:
                 lease = leases.lease_of(worker)
                 leases.note_ready(worker, lease.prepare)
                 if lease.is_trial:
+                    ended, self.now = self.now, self.now - self._seconds_of(worker) - self.latency
                     meter.note_reply(worker)
+                    self.now = ended
                     about = {"prepared": lease.prepare, "seconds": self._seconds_of(worker)}
                     meter.note_request(RoundRequest(worker=worker, epoch=0, version=0, **about), is_counted=False)
             self.review()
@@ -92,9 +95,11 @@ def test_a_worker_at_half_speed_gets_half_as_much_until_it_recovers():
     ]
 
 
-@pytest.mark.parametrize("count", [2, 8])
-def test_a_very_slow_worker_sheds_everything_and_wins_it_back(count):
+@pytest.mark.parametrize(("count", "latency"), [(2, 0), (8, 0), (8, 0.015)])
+def test_a_very_slow_worker_sheds_everything_and_wins_it_back(count, latency):
     job = Job(dict.fromkeys("abcdefgh"[:count], 1))
+    job.latency = latency
+    first_shards = job.leases.held_by("b")
     job.paces["b"] = 0.1
     job.run(5)
     assert (job.shares()[1], sum(job.shares())) == (0, SHARDS)
@@ -103,6 +108,7 @@ def test_a_very_slow_worker_sheds_everything_and_wins_it_back(count):
     job.paces["b"] = 1
     job.run(10)
     assert (job.shares(), len(job.events)) == ([SHARDS // count] * count, 2)
+    assert job.leases.held_by("b") == first_shards  # which it has kept built
 
 
 def test_a_worker_that_is_quick_only_on_trial_comes_back_ever_more_rarely():
@@ -164,7 +170,26 @@ def test_no_worker_is_blamed_for_a_long_round_that_has_a_cause():
 
 
 def test_no_shard_is_shed_to_a_worker_whose_memory_cannot_hold_it():
-    job = Job({"a": 1, "b": 5}, memory_bytes=700_000)
+    job = Job({"a": 1, "b": 5}, memory_bytes=700_000)  # which holds 13 shards
+    assert job.shares() == [11, 13]
     job.paces["b"] = 0.01
     job.run(30)
-    assert (job.shares(), job.events) == ([12, 12], [])
+    assert job.shares() == [13, 11]
+
+
+def test_one_small_budget_limits_only_its_own_worker():
+    job = Job({"a": 1, "b": 1, "c": 6, "small": 8})
+    job.workers["small"] = job.workers["small"]._replace(memory_bytes=0)
+    job.run(1)
+    assert job.shares() == [2, 2, 14, 6]
+    job.paces["a"] = 0.02
+    job.run(10)
+    assert job.shares()[0] == 0
+
+
+def test_shares_that_cannot_be_even_do_not_slow_a_later_change():
+    job = Job(dict.fromkeys("abcdefghijklmnop", 1))
+    job.run(20)
+    job.paces["b"] = 0.1
+    job.run(4)
+    assert job.shares()[1] == 0

@@ -10,6 +10,7 @@ from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.leases import Leases
 from shardfit.training.local import plan_locally, train_locally
+from shardfit.training.round_caller import RoundCaller
 from shardfit.training.shard_runner import ShardRunner
 from tests.support.data import customers, table_of
 
@@ -105,3 +106,15 @@ def test_a_finished_job_is_freed_without_a_garbage_collection():
     remains = [weakref.ref(runner), weakref.ref(coordinator)]
     del runner, coordinator
     assert [remain() for remain in remains] == [None, None]
+
+
+def test_statistics_that_a_parent_did_not_deliver_are_sent_again_and_not_computed_again():
+    job = Job("a", "b")
+    caller = RoundCaller(job.runners["a"])
+    caller.on_reply(job.coordinator.reply(caller.request))
+    computed, parts = caller.request.result, caller.request.parts
+    caller.include(job.compute("b"))
+    caller.ask_aggregator()
+    caller.on_reply(job.coordinator.reply(caller.request))
+    assert caller.request.result is computed
+    assert (caller.request.parts, caller.request.combined) == (parts, [])

@@ -29,19 +29,25 @@ HEADROOM = 16.0  # for the scales: by chance, a small sample's weights may add u
 _SHARE_BY_HESSIAN = 0.2
 _SAFE_DEVIATIONS = 2.5
 _LEAST_THRESHOLD = 1e-150  # its inverse times any gradient is finite
-_GRADIENT_BITS, _HESSIAN_BITS = 12, 16  # that a sampled row keeps below the threshold
+# What a sampled row keeps below the threshold. The error is far below the sample's own, and halves the bytes to send.
+_GRADIENT_BITS, _HESSIAN_BITS = 12, 16
 _BLOCK_ROWS = 4096
 _LOOK_AHEAD = 16  # rows
 
 
-def choose_thresholds(sizes: GradientSizes, trees: int, rows: float) -> SampleThresholds:
-    """Return the thresholds at which each tree samples about this many rows."""
+def choose_thresholds(sizes: GradientSizes, trees: int, rows: float, scales: Scales) -> SampleThresholds:
+    """Return the thresholds at which each tree samples about this many rows, and how to round those at these scales."""
     rows = max(rows, 1.0)
 
     def solve(of_hessians: bool, share: float) -> list[float]:
         return [_solve_threshold(*sizes_of_tree(sizes, tree, of_hessians), share * rows) for tree in range(trees)]
 
-    return SampleThresholds(gradient=solve(False, 1 - _SHARE_BY_HESSIAN), hessian=solve(True, _SHARE_BY_HESSIAN))
+    gradient, hessian = solve(False, 1 - _SHARE_BY_HESSIAN), solve(True, _SHARE_BY_HESSIAN)
+    dropped_bits = (
+        _count_dropped_bits(min(gradient), scales.gradient, _GRADIENT_BITS),
+        _count_dropped_bits(min(hessian), scales.hessian, _HESSIAN_BITS),
+    )
+    return SampleThresholds(gradient=gradient, hessian=hessian, dropped_bits=dropped_bits)
 
 
 def estimate_sample_noise(sizes: GradientSizes, thresholds: SampleThresholds) -> float:
@@ -87,20 +93,16 @@ def draw_sample(
     kept = np.concatenate(by_tree)
     offsets = offsets_of([*map(len, by_tree)])
     weighted = np.empty((1, 2 * len(kept)), np.int64)
-    _weigh(pairs, kept, offsets, inverses, scales.factors, _count_dropped_bits(scales), weighted[0])
+    _weigh(pairs, kept, offsets, inverses, scales.factors, scales.sample.dropped_bits, weighted[0])
     partition = Partition(np.arange(len(kept), dtype=np.uint32), offsets)
     return GrowingRows(_copy_bins(binned, kept), partition, GradientPairs(weighted))
 
 
-def _count_dropped_bits(scales: Scales) -> tuple[int, int]:
-    """Return how many low bits of a sampled row's gradient, and of its hessian, are rounded away.
-
-    The error is far smaller than the sample's own, and histograms then travel in half the bytes.
-    """
-    assert scales.sample is not None
-    gradient = math.frexp(min(scales.sample.gradient))[1] + scales.gradient - _GRADIENT_BITS
-    hessian = math.frexp(min(scales.sample.hessian))[1] + scales.hessian - _HESSIAN_BITS
-    return max(gradient, 0), max(hessian, 0)
+def _count_dropped_bits(threshold: float, scale: int, kept_bits: int) -> int:
+    """Return how many low bits of a fixed-point number lie more than `kept_bits` below the threshold."""
+    if threshold < 2 * _LEAST_THRESHOLD:  # which says nothing of the rows' sizes
+        return 0
+    return max(math.frexp(threshold)[1] + scale - kept_bits, 0)
 
 
 def _solve_threshold(sizes: Array, counts: Array, rows: float) -> float:

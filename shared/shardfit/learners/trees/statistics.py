@@ -5,9 +5,11 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from pydantic import SerializationInfo, ValidationInfo, model_serializer, model_validator
+from pydantic import SerializationInfo, model_serializer, model_validator
 
-from shardfit.compute.arrays import Int32s, Int64Matrix, Int64s, are_offsets, frozen, require, within
+from shardfit.compute.arrays import Array, Int32s, Int64Matrix, Int64s, UInt8s, are_offsets, frozen, require, within
+from shardfit.learners.trees.steps import NARROW_PADDING
+from shardfit.messages.codec import Message
 from shardfit.stats.results import add_arrays
 from shardfit.stats.statistic import Maximum, Statistic
 
@@ -51,14 +53,32 @@ class LeafSums(Statistic):
         return cls.of_arrays(add_arrays([part.sums for part in parts]))
 
 
+class NarrowHistograms(Message):
+    """Histograms in few bytes. `kernels/narrowing.py` describes their columns."""
+
+    sizes: Int32s
+    """The number of entries in each histogram."""
+    shifts: UInt8s
+    """The low bits that each column drops."""
+    widths: UInt8s
+    """The bytes that each column keeps of a number."""
+    content: UInt8s
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        has_columns = len(self.shifts) == len(self.widths) > 2 and within(self.shifts, 0, 64)
+        require(has_columns and within(self.widths, 1, 9) and within(self.sizes, 0, np.inf), "a size is out of range")
+        n_bytes = int(self.sizes.sum(dtype=np.int64)) * sum(self.widths.tolist()) + NARROW_PADDING
+        require(len(self.content) == n_bytes, "the content does not fit the sizes")
+        return self
+
+
 class NodeStats(Statistic):
     """Histograms by tree, node and feature, without their empty bins.
 
     Node `nodes[k]` of tree `trees[k]` has `rows[k]` rows, and entries `spans[k, 0]` up to `spans[k, 1]`. Each
     feature has a range of bins. An entry's fixed-point `sums` are a gradient and a hessian, or in a forest the
     weights of all classes but the first, and then of all rows.
-
-    The binary encodings leave `spans`, `bins` and `sums` empty, and hold them in one more field, `narrow`.
     """
 
     trees: Int32s
@@ -69,33 +89,28 @@ class NodeStats(Statistic):
     sums: Int64Matrix
     totals: Int64Matrix
     """The sums over all rows of those nodes that are roots."""
+    narrow: NarrowHistograms | None = None
+    """In the binary encodings it stands for `spans`, `bins` and `sums`, which are then empty."""
 
     # With a return type, OpenAPI would show that in place of the fields.
     @model_serializer(mode="wrap")
-    def _narrow(self, serialize: Callable[[Self], dict[str, Any]], info: SerializationInfo[Any]):  # type: ignore[no-untyped-def]
+    def _serialize(self, serialize: Callable[[Self], dict[str, Any]], info: SerializationInfo[Any]):  # type: ignore[no-untyped-def]
         from shardfit.learners.trees.kernels.histograms import Histograms, pack_histograms  # loads numba
         from shardfit.learners.trees.kernels.narrowing import narrow
 
         histograms = self.histograms()
         if not isinstance(info.context, list):  # JSON, which is for reading by eye
-            return serialize(self.model_copy(update=pack_histograms(histograms)._asdict()))
-        fields = serialize(self.model_copy(update=Histograms.none(2)._asdict()))
-        return fields | {"narrow": narrow(histograms)}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _widen(cls, fields: Any, info: ValidationInfo) -> Any:
-        if not (isinstance(fields, dict) and "narrow" in fields):
-            return fields
-        from shardfit.learners.trees.kernels.narrowing import NarrowHistograms, widen  # loads numba
-
-        narrowed = NarrowHistograms.model_validate(fields.pop("narrow"), context=info.context)
-        return fields | widen(narrowed)._asdict()
+            return serialize(self.model_copy(update={"narrow": None, **pack_histograms(histograms)._asdict()}))
+        narrowed = NarrowHistograms.of_arrays(*narrow(histograms))
+        return serialize(self.model_copy(update={"narrow": narrowed, **Histograms.none(2)._asdict()}))
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        alike = len(self.trees) == len(self.nodes) == len(self.rows) == len(self.spans) and self.spans.shape[1] == 2
-        require(alike and len(self.sums) == len(self.bins), "an array has the wrong shape")
+        n_histograms = len(self.narrow.sizes if self.narrow else self.spans)
+        require(len(self.trees) == len(self.nodes) == len(self.rows) == n_histograms, "an array has the wrong shape")
+        if self.narrow:
+            return self
+        require(self.spans.shape[1] == 2 and len(self.sums) == len(self.bins), "an array has the wrong shape")
         offsets = np.append(self.spans[:, 0], len(self.bins))
         require(
             are_offsets(offsets, len(self.bins)) and (offsets[1:] == self.spans[:, 1]).all(),
@@ -110,6 +125,12 @@ class NodeStats(Statistic):
         return self
 
     @classmethod
+    def of_histograms(cls, trees: Array, nodes: Array, rows: Array, histograms: "Histograms", totals: Array) -> Self:
+        """Return the message of a kernel's arrays, without validating them."""
+        arrays = {"trees": trees, "nodes": nodes, "rows": rows, "totals": totals, **histograms._asdict()}
+        return cls.unchecked(**{name: frozen(array) for name, array in arrays.items()})
+
+    @classmethod
     def combine(cls, parts: Sequence[Self]) -> Self:
         from shardfit.learners.trees.kernels.histograms import add_histograms  # loads numba
 
@@ -117,13 +138,22 @@ class NodeStats(Statistic):
         for other in parts[1:]:
             same = first.trees.tobytes() == other.trees.tobytes() and first.nodes.tobytes() == other.nodes.tobytes()
             require(same, "results are for different nodes")
-        filled = [part.histograms() for part in parts if len(part.bins)] or [first.histograms()]
+        every = [part.histograms() for part in parts]
+        filled = [one for one in every if len(one.bins)] or every[:1]
         require(len({one.sums.shape[1] for one in filled}) == 1, "results differ in shape")
         rows = add_arrays([part.rows for part in parts])
         totals = add_arrays([part.totals for part in parts])
-        return cls.of_arrays(first.trees, first.nodes, rows, *reduce(add_histograms, filled), totals)
+        return cls.of_histograms(first.trees, first.nodes, rows, reduce(add_histograms, filled), totals)
 
     def histograms(self) -> "Histograms":
-        from shardfit.learners.trees.kernels.histograms import Histograms  # loads numba
+        """Return the histograms, after widening and checking any that came narrowed.
 
+        That is not done on arrival, since an event loop must not wait for a kernel to be compiled.
+        """
+        from shardfit.learners.trees.kernels.histograms import Histograms  # loads numba
+        from shardfit.learners.trees.kernels.narrowing import Narrowed, widen
+
+        if self.narrow:
+            wide = widen(Narrowed(**vars(self.narrow)))
+            return NodeStats.model_validate(vars(self) | wide._asdict() | {"narrow": None}).histograms()
         return Histograms(self.spans, self.bins, self.sums)

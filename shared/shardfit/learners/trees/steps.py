@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveFloat, model_validator
@@ -26,8 +26,11 @@ from shardfit.messages.codec import Message
 
 NARROW_BINS = 256  # the most that fit a byte
 MAX_BINS = 1 << 16
+NARROW_PADDING = 8  # bytes after the last number of narrowed histograms, which is written and read as a whole word
 MISSING_BIN = 0
 DENSE = -1  # in place of a default bin, for a feature that is stored for every row
+
+Bits = Annotated[int, Field(ge=0, le=62)]
 
 
 class AliasedMessage(Message):
@@ -120,6 +123,8 @@ class SampleThresholds(Message):
 
     gradient: list[PositiveFloat]
     hessian: list[PositiveFloat]
+    dropped_bits: tuple[Bits, Bits] = (0, 0)
+    """The low bits that are rounded away from a sampled row's fixed-point gradient, and from its hessian."""
 
 
 class Scales(Message):

@@ -22,8 +22,9 @@ SAMPLED = {"sampling_method": "gradient_based", "subsample": 0.2}
 
 
 def scales_for(grad_hess, rows):
-    thresholds = gradient_sampling.choose_thresholds(count_sizes(grad_hess), len(grad_hess), rows)
-    return Scales(gradient=20, hessian=24, sample=thresholds)
+    scales = Scales(gradient=20, hessian=24)
+    scales.sample = gradient_sampling.choose_thresholds(count_sizes(grad_hess), len(grad_hess), rows, scales)
+    return scales
 
 
 def random_gradients(random, trees, count):

@@ -6,8 +6,8 @@ import pytest
 from shardfit.compute.arrays import frozen
 from shardfit.errors import InvalidInputError
 from shardfit.learners.trees.kernels.histograms import Histograms, pack_histograms
-from shardfit.learners.trees.kernels.narrowing import NarrowHistograms, narrow
-from shardfit.learners.trees.statistics import NodeStats
+from shardfit.learners.trees.kernels.narrowing import narrow
+from shardfit.learners.trees.statistics import NarrowHistograms, NodeStats
 from shardfit.messages.codec import ARROW, JSON, PACKED, decode, encode, validate
 
 
@@ -25,7 +25,7 @@ def random_histograms(random, n_stats):
 
 def stats_of(histograms):
     nodes = np.arange(len(histograms.spans), dtype=np.int32)
-    return NodeStats.of_arrays(nodes, nodes, nodes.astype(np.int64), *histograms, histograms.sums[:1])
+    return NodeStats.of_histograms(nodes, nodes, nodes.astype(np.int64), histograms, histograms.sums[:1])
 
 
 def fewest_bytes(numbers):

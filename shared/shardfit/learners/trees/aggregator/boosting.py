@@ -151,7 +151,7 @@ class Booster(TreeTrainer):
             return super()._choose_scales(sizes)
         scales = SizeBounds.of(sizes).choose_scales(gradient_sampling.HEADROOM)
         rows = self._sampled_share * self._progress.rows
-        scales.sample = gradient_sampling.choose_thresholds(sizes, self._n_margins, rows)
+        scales.sample = gradient_sampling.choose_thresholds(sizes, self._n_margins, rows, scales)
         return scales, gradient_sampling.estimate_sample_noise(sizes, scales.sample)
 
     def _request_roots(self) -> HistogramRequest | None:

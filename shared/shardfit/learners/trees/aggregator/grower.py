@@ -88,7 +88,7 @@ class Grower:
         """
         request = self._take_request()
         built = self._check(stats, request)
-        with open_team(ENTRY_COST * len(stats.bins) + _NODE_COST * len(stats.nodes)) as team:
+        with open_team(ENTRY_COST * len(built.histograms.bins) + _NODE_COST * len(stats.nodes)) as team:
             self._trees, splits, following = _grow_round(team, self._trees, request, built, self._params, split_params)
         self._queue.push(following)
         return Splits.of_arrays(*splits) if len(splits.nodes) else None
@@ -180,14 +180,17 @@ class Grower:
         return request
 
     def _histograms_in(self, stats: NodeStats) -> Histograms:
-        return Histograms(stats.spans, stats.bins, stats.sums.reshape(-1, self._params.n_stats))
+        spans, bins, sums = stats.histograms()
+        if len(bins) and sums.shape[1] != self._params.n_stats:
+            raise InvalidInputError("the workers' histograms are not those that the step asked for")
+        return Histograms(spans, bins, sums.reshape(-1, self._params.n_stats))
 
     def _check(self, stats: NodeStats, request: QueuedNodes) -> NodeHistograms:
         """Return the arrays of `stats`, after checking that they answer the request."""
         n_stats, n_bins = self._params.n_stats, self._params.layout.offsets[-1]
-        fits = np.array_equal(stats.nodes, request.nodes) and are_within(stats.histograms(), n_bins)
-        if not fits or (len(stats.bins) and stats.sums.shape[1] != n_stats):
+        histograms = self._histograms_in(stats)
+        if not (np.array_equal(stats.nodes, request.nodes) and are_within(histograms, n_bins)):
             raise InvalidInputError("the workers' histograms are not those that the step asked for")
         n_roots = np.count_nonzero(request.nodes < self.tree_batch.trees)
         require(stats.totals.size == n_roots * n_stats, "a root has no totals")
-        return NodeHistograms(stats.rows, self._histograms_in(stats), frozen(stats.totals.reshape(n_roots, n_stats)))
+        return NodeHistograms(stats.rows, histograms, frozen(stats.totals.reshape(n_roots, n_stats)))

@@ -5,40 +5,26 @@ column drops the low bits that are 0 in all its numbers, and keeps as many bytes
 columns lie end to end. An entry of boosting shrinks from 20 bytes to about 16, or to 8 in a gradient-based sample.
 """
 
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import model_validator
 
-from shardfit.compute.arrays import Array, Int32s, UInt8s, frozen, offsets_of, require, within
+from shardfit.compute.arrays import Array, frozen, offsets_of
 from shardfit.compute.jit import inlined, lean_kernel, signed, store_word, unsigned, word_at
 from shardfit.learners.trees.kernels.histograms import Histograms, spans_of
-from shardfit.messages.codec import Message
-
-_PADDING = 8  # bytes after the last number, which is written and read as a whole word
+from shardfit.learners.trees.steps import NARROW_PADDING
 
 
-class NarrowHistograms(Message):
-    """Histograms as they are sent."""
+class Narrowed(NamedTuple):
+    """The fields of `NarrowHistograms`, which describes them."""
 
-    sizes: Int32s
-    """The number of entries in each histogram."""
-    shifts: UInt8s
-    """The low bits that each column drops."""
-    widths: UInt8s
-    """The bytes that each column keeps of a number."""
-    content: UInt8s
-
-    @model_validator(mode="after")
-    def _check_sizes(self) -> Self:
-        has_columns = len(self.shifts) == len(self.widths) > 2 and within(self.shifts, 0, 64)
-        require(has_columns and within(self.widths, 1, 9) and within(self.sizes, 0, np.inf), "a size is out of range")
-        n_bytes = int(self.sizes.sum(dtype=np.int64)) * sum(self.widths.tolist()) + _PADDING
-        require(len(self.content) == n_bytes, "the content does not fit the sizes")
-        return self
+    sizes: Array
+    shifts: Array
+    widths: Array
+    content: Array
 
 
-def narrow(histograms: Histograms) -> NarrowHistograms:
+def narrow(histograms: Histograms) -> Narrowed:
     """Return the histograms in narrow form, without any gaps between their spans."""
     n_columns = 1 + histograms.sums.shape[1]
     ones, magnitudes = bits = np.zeros((2, n_columns), np.int64)
@@ -47,14 +33,14 @@ def narrow(histograms: Histograms) -> NarrowHistograms:
     # One bit more is for the sign.
     widths = [(most >> shift).bit_length() // 8 + 1 for most, shift in zip(magnitudes.tolist(), shifts, strict=True)]
     sizes = histograms.sizes
-    content = np.empty(sizes.sum() * sum(widths) + _PADDING, np.uint8)
-    content[-_PADDING:] = 0
+    content = np.empty(sizes.sum() * sum(widths) + NARROW_PADDING, np.uint8)
+    content[-NARROW_PADDING:] = 0
     columns = frozen(np.array([shifts, widths], np.uint8))
     _write_columns(histograms, columns[0], columns[1], content)
-    return NarrowHistograms.of_arrays(sizes.astype(np.int32), *columns, content)
+    return Narrowed(frozen(sizes.astype(np.int32)), columns[0], columns[1], frozen(content))
 
 
-def widen(narrowed: NarrowHistograms) -> Histograms:
+def widen(narrowed: Narrowed) -> Histograms:
     """Return the histograms that `narrow` was given."""
     offsets = offsets_of(narrowed.sizes)
     bins, sums = np.empty(offsets[-1], np.int32), np.empty((offsets[-1], len(narrowed.widths) - 1), np.int64)

@@ -65,7 +65,8 @@ class HistogramBuilder:
             source = source._replace(features=drawn, is_by_node=True, allows_dense=False)
         with open_team(self.cost) as team:
             rows, histograms, totals = _build_histograms(team, source, frozen(request.nodes), frozen(request.trees))
-        return NodeStats.of_arrays(request.trees + np.int32(self._first_tree), request.nodes, rows, *histograms, totals)
+        trees = request.trees + np.int32(self._first_tree)
+        return NodeStats.of_histograms(trees, request.nodes, rows, histograms, totals)
 
     def reserve(self, n_nodes: int) -> HistogramSource:
         """Return the source for a kernel that splits the shards' rows itself, into up to this many nodes."""
