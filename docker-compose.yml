@@ -1,4 +1,4 @@
-# SHARDFIT_TOKEN=$(openssl rand -hex 16) docker compose up
+# SHARDFIT_TOKEN=$(openssl rand -hex 16) docker compose up    # for more datasplits, add --scale datasplit=3
 name: shardfit
 
 x-service: &service
@@ -22,12 +22,12 @@ x-service: &service
 services:
   datasplit:
     <<: *service
-    command: [datasplit, --state, /state]
+    command: [datasplit, --state, /state, --share-state]  # replicas have the same volume
     volumes: [datasplit:/state]
 
   aggregator:
     <<: *service
-    command: [aggregator, --state, /state, --datasplit, "http://datasplit:8700"]
+    command: [aggregator, --state, /state, --datasplit, "dns+http://datasplit:8700"]
     volumes: [aggregator:/state]
     ports: ["${SHARDFIT_PUBLISH:-127.0.0.1:8700}:8700"]
     depends_on:

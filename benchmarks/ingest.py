@@ -19,6 +19,7 @@ from benchmarks.sources import NAMES, generate
 from shardfit.client.rest import ClusterClient
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.sources import list_files
+from shardfit.formats.table import Table
 from shardfit.messages.codec import ARROW
 from shardfit.messages.datasets import BatchRequest, Dataset, DatasetRequest, ReadOptions
 from shardfit.messages.rows import SampleBatch
@@ -137,7 +138,8 @@ def _shardfit(client: ClusterClient, connection: Connection, path: Path, state: 
         ingester.ingest(contents)
         _finish_writing()
         with timing(figures, "cached"):
-            table = ingester.table(dataset, contents)
+            chunks = ingester.chunks(dataset, contents)
+            table = Table(dataset, chunks.counts, lambda number: chunks.load(number).rows)
             for start in range(0, dataset.rows, dataset.shard_rows):
                 table.read(BatchRequest(start=start, stop=min(start + dataset.shard_rows, dataset.rows)))
     return figures

@@ -20,7 +20,7 @@ spec:
       containers:
         - name: shardfit
           image: shardfit
-          args: [aggregator, --host=0.0.0.0, --port=8700, --state=/state, "--datasplit=http://shardfit-datasplit:8700"]
+          args: [aggregator, --host=0.0.0.0, --port=8700, --state=/state, "--datasplit=dns+http://shardfit-datasplits:8700"]
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 8Gi}

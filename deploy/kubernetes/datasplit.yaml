@@ -5,11 +5,19 @@ spec:
   selector: {app.kubernetes.io/component: datasplit}
   ports: [{name: http, port: 8700, targetPort: http}]
 ---
+apiVersion: v1
+kind: Service
+metadata: {name: shardfit-datasplits}
+spec:
+  clusterIP: None  # so that the name resolves to each pod's own address
+  selector: {app.kubernetes.io/component: datasplit}
+  ports: [{name: http, port: 8700, targetPort: http}]
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: shardfit-datasplit}
 spec:
-  replicas: 1  # its state folder serves one process
+  replicas: 1  # more of them share the files on shared storage
   serviceName: shardfit-datasplit
   selector:
     matchLabels: {app.kubernetes.io/component: datasplit}

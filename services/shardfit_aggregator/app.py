@@ -11,9 +11,9 @@ from shardfit.messages.codec import Message
 from shardfit.messages.datasets import DatasetRequest
 from shardfit.messages.streams import ExampleRows
 from shardfit.stats.statistic import declared_statistics
-from shardfit.transport.connection import AsyncConnection
 from shardfit_aggregator import dashboard
 from shardfit_aggregator.cluster import routes as cluster_routes
+from shardfit_aggregator.cluster.datasplit_pool import connect_datasplits
 from shardfit_aggregator.cluster.dispatch import WorkerClient
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs import routes as job_routes
@@ -43,7 +43,7 @@ from shardfit_service.storage.snapshot_log import LogFolder
 
 
 def create_app(settings: AggregatorSettings) -> FastAPI:
-    datasplit = AsyncConnection(settings.datasplit, settings.bearer)
+    datasplit = connect_datasplits(settings)
     records = Records(settings.state, "aggregator")
 
     @asynccontextmanager
@@ -72,7 +72,8 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         app.state.metrics.gauge("stores", "Parameter stores", lambda: len(stores.all()))
         app.state.metrics.gauge("streams", "Live learners", lambda: len(streams.all()))
 
-        background = [asyncio.create_task(keep_pinned(jobs, context)), asyncio.create_task(workers.keep_time())]
+        loops = [datasplit.watch(), keep_pinned(jobs, context), workers.keep_time()]
+        background = [asyncio.create_task(loop) for loop in loops]
         yield
         for task in background:
             task.cancel()

@@ -4,6 +4,7 @@ import asyncio
 import random
 import sys
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 import httpx
@@ -11,13 +12,16 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
-from shardfit.errors import UnavailableError
+from shardfit.errors import NotFoundError, UnavailableError
 from shardfit.messages.codec import JSON, decode, encode
 from shardfit.messages.models import ModelInfo, PredictRequest
 from shardfit.transport.connection import map_transport_errors
+from shardfit_aggregator.cluster.datasplits import Datasplits
 from shardfit_service.http.routing import MAX_MESSAGE_BYTES, Handler, media_type_of, read_body, stream_body
 
 _PASSED_HEADERS = ("accept", "content-type", "content-length", "content-disposition")
+_DATASPLIT_TIMEOUT = httpx.Timeout(None, connect=5)  # datasplit reads a whole upload before it answers
+_DOWNLOAD_TIMEOUT = httpx.Timeout(60, connect=5)
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
 _SMALL_BODY_BYTES = 16 << 10
 _SMALL_MODEL_BYTES = 16 << 20  # the model's size times the rows: this holds the event loop for milliseconds at most
@@ -41,9 +45,31 @@ async def _forward_to_datasplit(request: Request) -> Response:
     state = request.app.state
     if request.method == "DELETE":
         state.jobs.check_dataset_unused(request.path_params.get("dataset"))
-    body = stream_body(request, sys.maxsize) if request.method in ("POST", "PUT") else b""
-    timeout = httpx.Timeout(None, connect=5)  # datasplit reads a whole upload before it answers
-    return await _forward(request, state.datasplit.url, body, timeout)
+    datasplits: Datasplits = state.datasplit
+    operation = request.scope["route"].name
+    if operation == "download_part":
+        return await _download(request, datasplits)
+    is_file = operation in ("upload_file", "put_part") or (
+        operation == "create_dataset" and media_type_of(request) != JSON
+    )
+    # Another datasplit can take a call over only if both its body and its answer are held whole.
+    is_held = datasplits.roster() is not None and not is_file
+    body: bytes | AsyncIterator[bytes] = b""
+    if request.method in ("POST", "PUT"):
+        body = await read_body(request, MAX_MESSAGE_BYTES) if is_held else stream_body(request, sys.maxsize)
+    forward = partial(_forward, request, body=body, timeout=_DATASPLIT_TIMEOUT, is_held=is_held)
+    return await datasplits.call_lead(forward, can_repeat=is_held)
+
+
+async def _download(request: Request, datasplits: Datasplits) -> Response:
+    """Return a scoring job's part from the datasplit that has it, which need not be the lead any more."""
+    *others, last = await datasplits.live_urls()
+    for url in others:
+        with suppress(UnavailableError):
+            response = await _forward(request, url, b"", _DOWNLOAD_TIMEOUT)
+            if response.status_code != NotFoundError.status:
+                return response
+    return await _forward(request, last, b"", _DOWNLOAD_TIMEOUT)
 
 
 async def _predict(request: Request) -> Response:
@@ -71,9 +97,17 @@ async def _score(request: Request, model: ModelInfo, body: bytes) -> Response:
 
 
 async def _forward(
-    request: Request, service: str, body: bytes | AsyncIterator[bytes], timeout: httpx.Timeout, path: str | None = None
+    request: Request,
+    service: str,
+    body: bytes | AsyncIterator[bytes],
+    timeout: httpx.Timeout,
+    path: str | None = None,
+    is_held: bool = False,
 ) -> Response:
-    """Send the request on to the service at this URL, by default to the same path, and stream its answer back."""
+    """Send the request on to the service at this URL, by default to the same path, and return its answer.
+
+    That is streamed, unless it `is_held` until it is whole, or is an error.
+    """
     client: httpx.AsyncClient = request.app.state.datasplit.http  # it carries the cluster's token
     if path is None:
         query = request.scope["query_string"]
@@ -83,7 +117,9 @@ async def _forward(
         request.method, url, content=body, headers=_headers_to_pass(request.headers), timeout=timeout
     )
     with map_transport_errors(service):
-        response = await client.send(outgoing, stream=True)
+        response = await client.send(outgoing, stream=not is_held)
+        if is_held or response.is_error:
+            return Response(await response.aread(), response.status_code, _headers_to_pass(response.headers))
 
     async def content() -> AsyncIterator[bytes]:
         try:

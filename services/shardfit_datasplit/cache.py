@@ -120,8 +120,8 @@ class Cache:
             shutil.rmtree(draft, ignore_errors=True)
         return entry.manifest
 
-    def load(self, key: str, number: int) -> PackedChunk:
-        """Return a chunk, memory-mapped, or raise DamagedCacheError.
+    def load(self, key: str, number: int) -> tuple[PackedChunk, Manifest]:
+        """Return a chunk, memory-mapped, and its entry's manifest, or raise DamagedCacheError.
 
         Its checksum is tested after a restart, and whenever its file has changed.
         """
@@ -140,7 +140,10 @@ class Cache:
             if zlib.crc32(content) != manifest.checksums[number]:
                 raise DamagedCacheError
             verified[number] = stamp
-        return decode(PackedChunk, content, ARROW)
+        return decode(PackedChunk, content, ARROW), manifest
+
+    def has(self, key: str) -> bool:
+        return key in self._entries
 
     def count_bytes(self) -> int:
         return sum(entry.size for entry in list(self._entries.values()))

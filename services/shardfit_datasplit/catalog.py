@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import math
+import threading
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import PurePath
 
 from shardfit.errors import (
@@ -16,6 +18,7 @@ from shardfit.errors import (
     InvalidInputError,
     NotFoundError,
     ShardfitError,
+    UnavailableError,
     as_user_error,
     quoted,
 )
@@ -24,13 +27,17 @@ from shardfit.formats.io.sources import HEADER_FILE, SourceFile, list_files, wit
 from shardfit.formats.reading import files_with_content
 from shardfit.formats.table import Table, default_shard_rows
 from shardfit.formats.where.filter import read_where, skip_folders
-from shardfit.messages.codec import Message, validate
+from shardfit.messages.codec import Message, decode, omitted, validate
 from shardfit.messages.datasets import DATASET_SCHEME, Dataset, DatasetRequest, ReadOptions, Upload
+from shardfit.messages.datasplits import RecordCopy, Roster, RowMap
 from shardfit.messages.jobs import ScoringRequest
 from shardfit.scoring.inputs import InputSchema
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.cache import CACHE_VERSION, Cache
-from shardfit_datasplit.ingest import Chunks, Contents, Ingester
+from shardfit_datasplit.ingest import Chunks, Contents, FileReports, Holdings, Ingester, Progress, check_row_count
+from shardfit_datasplit.ledger import Ledger, Stage
+from shardfit_datasplit.peers import FilesRequest, Peers, SharedTable
+from shardfit_datasplit.placement import Placement
 from shardfit_datasplit.upgrade import upgrade_dataset
 from shardfit_datasplit.uploads import SCHEME, Uploads
 from shardfit_service.settings import DatasplitSettings
@@ -47,6 +54,10 @@ class _DatasetRecord(Message):
     dataset: Dataset
     request: DatasetRequest
     contents: Contents
+    is_shared: bool = omitted(False)
+    """Whether it was made among several datasplits, so that another may have finished reading it."""
+    placement: Placement | None = omitted(None)
+    """Set once several datasplits have shared out its files."""
 
 
 @dataclass
@@ -59,6 +70,8 @@ class _CatalogEntry:
     error: ShardfitError | None = None
     chunks: Chunks | None = None
     table: Table | None = None
+    row_map: RowMap | None = None
+    placing: threading.Lock = field(default_factory=threading.Lock)
 
 
 class _ReadingStoppedError(Exception):
@@ -68,28 +81,59 @@ class _ReadingStoppedError(Exception):
 
 
 class Catalog:
-    """All data sets by id. Each is read in a background thread, and again after a restart that cut that short."""
+    """All data sets by id. Each is read in a background thread, and again after a restart that cut that short.
+
+    Among several datasplits, each has the whole catalog, and the lead has the others read their shares of the files.
+    """
 
     def __init__(self, settings: DatasplitSettings, records: Records) -> None:
         self.max_upload_bytes = settings.max_upload_bytes
-        self._records = records
+        self.ledger = Ledger(records)
         self._access = Access(settings.allow)
         self._uploads = Uploads(settings.state / "uploads", records)
         self._cache = Cache(settings.state / "cache", settings.max_cache_bytes)
         self._ingester = Ingester(self._cache, self._uploads, self._access, self._pinned_keys)
+        self._peers = Peers(self.ledger.id, settings.bearer, self._ingester)
         self._pins: set[str] = set()
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
-        self._entries = {record.dataset.id: _CatalogEntry(record) for record in records.all("datasets", _DatasetRecord)}
+        stored = self.ledger.load("datasets", _DatasetRecord, lambda record: record.dataset.id)
+        self._entries = {record.dataset.id: _CatalogEntry(record) for record in stored}
         for entry in self._entries.values():
             entry.record.dataset.sources = entry.record.request.sources  # the earliest records have them only there
             upgrade_dataset(entry.record.dataset, entry.record.contents)
-            if entry.record.dataset.state == "reading":
+            if not entry.record.is_shared:
                 self._start_reading(entry)
 
     async def close(self) -> None:
         for entry in self._entries.values():
             entry.stopped = True
+        self._peers.close()
         await asyncio.to_thread(self._readers.shutdown)
+
+    def follow(self, roster: Roster) -> None:
+        """Take note of which datasplits are alive. The lead goes on reading what a lost one had begun."""
+        self._peers.roster = roster
+        if self._peers.is_lead:
+            for entry in self._entries.values():
+                self._start_reading(entry)
+
+    async def adopt(self, dataset: str, copy: RecordCopy) -> None:
+        """Take another datasplit's record of a data set, if it is newer than this one's."""
+        if copy.version <= self.ledger.version("datasets", dataset):
+            return
+        record = None if copy.document is None else decode(_DatasetRecord, copy.document.encode())
+        earlier = self._entries.get(dataset)
+        if earlier:
+            earlier.stopped = True  # and it stores nothing more
+        if not await asyncio.to_thread(self.ledger.adopt, "datasets", dataset, record, copy.version):
+            return
+        if record:
+            if record.request.refresh and record.placement:
+                await asyncio.to_thread(self._ingester.drop_outdated, record.contents, record.placement.files)
+            self._entries[dataset] = _CatalogEntry(record)
+        elif earlier:
+            self._entries.pop(dataset, None)
+            await self._release(earlier)
 
     async def upload(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload:
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), ())
@@ -167,8 +211,9 @@ class Catalog:
         added = Dataset.model_validate(
             about | {"id": dataset, "created_at": datetime.now(UTC), "state": "reading", "rows": 0, "columns": []}
         )
-        entry = _CatalogEntry(_DatasetRecord(dataset=added, request=request, contents=contents))
-        await asyncio.to_thread(self._save, entry.record)
+        is_shared = self._peers.roster is not None
+        entry = _CatalogEntry(_DatasetRecord(dataset=added, request=request, contents=contents, is_shared=is_shared))
+        await asyncio.to_thread(self._save, entry.record, Stage.ADDED)
         self._entries[dataset] = entry
         self._start_reading(entry)
         return added
@@ -189,9 +234,10 @@ class Catalog:
     async def wait(self, dataset: str, seconds: float | None) -> Dataset:
         """Return a data set once its reading has ended, or as it is after `seconds`."""
         entry = self._find(dataset)
+        self._start_reading(entry)  # another datasplit may have begun it
         if entry.reading:
             await asyncio.wait([entry.reading], timeout=seconds)
-        return entry.record.dataset
+        return self._entries.get(dataset, entry).record.dataset
 
     async def delete(self, dataset: str) -> None:
         entry = self._find(dataset)
@@ -199,14 +245,19 @@ class Catalog:
         entry.stopped = True
         if entry.reading:
             await asyncio.wait([entry.reading])
-        await asyncio.to_thread(self._records.delete, "datasets", dataset)
+        await asyncio.to_thread(self.ledger.change, "datasets", dataset, None, Stage.DELETED)
+        await self._release(entry)
+
+    async def _release(self, entry: _CatalogEntry) -> None:
+        """Remove a deleted data set's cached rows and uploads, unless another data set uses them."""
         shared = {key for other in self._entries.values() for key in other.record.contents.keys}
         await asyncio.to_thread(self._cache.remove, set(entry.record.contents.keys) - shared)
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), entry.record.request.sources)
 
     def all(self) -> list[Dataset]:
         """Return the data sets, newest first."""
-        return [entry.record.dataset for entry in reversed(self._entries.values())]
+        datasets = [entry.record.dataset for entry in self._entries.values()]
+        return sorted(datasets, key=lambda dataset: dataset.created_at)[::-1]  # copies may have come in any order
 
     def ready(self, dataset: str) -> Dataset:
         """Return a data set that has been read. Raise ConflictError if it has failed or is still being read."""
@@ -218,18 +269,66 @@ class Catalog:
         return found
 
     def table(self, dataset: str) -> Table:
-        entry = self._find(dataset)
-        chunks = self.chunks(dataset)
-        entry.table = entry.table or Table(self.ready(dataset), chunks.counts, lambda number: chunks.load(number).rows)
-        return entry.table
+        """Return a data set's rows, wherever they are cached."""
+        if self._peers.roster is None:
+            return self._own_table(dataset)
+        row_map = self.row_map(dataset)
+        counts = self._own_chunks(dataset).counts
+        return SharedTable(self._peers, self.ready(dataset), row_map, self._own_table(dataset), counts)
 
     def chunks(self, dataset: str) -> Chunks:
+        """Return a data set's chunks, wherever they are cached."""
+        if self._peers.roster is None:
+            return self._own_chunks(dataset)
+        fetch = partial(self._peers.fetch_chunk, dataset, self.row_map(dataset))
+        return Chunks(self._own_chunks(dataset).counts, fetch)
+
+    def row_map(self, dataset: str) -> RowMap:
+        """Return which datasplit serves which of a data set's rows."""
         entry = self._find(dataset)
-        entry.chunks = entry.chunks or self._ingester.chunks(self.ready(dataset), entry.record.contents)
-        return entry.chunks
+        entry.row_map = entry.row_map or self._place(dataset).map_rows(entry.record.contents)
+        return entry.row_map
 
     def count_shared_rows(self, dataset: str, other: str) -> int:
-        return self._ingester.count_shared_rows(self._find(dataset).record.contents, self._find(other).record.contents)
+        contents = self._find(dataset).record.contents
+        others = self._find(other).record.contents
+        if self._peers.roster is None:
+            return self._ingester.count_shared_rows(contents, others)
+        return self._peers.count_shared_rows(dataset, contents, self._place(dataset), other)
+
+    def serve_table(self, dataset: str, digest: str) -> Table:
+        """Return the rows that a row map with this digest describes, from this datasplit's own cache."""
+        self._check_digest(dataset, digest)
+        return self._own_table(dataset)
+
+    def serve_chunks(self, dataset: str, digest: str) -> Chunks:
+        """Do as `serve_table` does, for whole chunks."""
+        self._check_digest(dataset, digest)
+        return self._own_chunks(dataset)
+
+    def find_holdings(self, dataset: str) -> Holdings:
+        return self._ingester.find_holdings(self._find_copy(dataset).record.contents)
+
+    def read_share(self, dataset: str, request: FilesRequest) -> FileReports:
+        """Read some of a data set's files for the lead. They must be allowed here, even if they are cached."""
+        entry = self._find_copy(dataset)
+        contents = entry.record.contents.subset(request.positions)
+        for file in contents.files:
+            if not file.location.startswith(SCHEME):
+                self._access.permit(file.location)
+
+        def check_wanted(share: float) -> None:
+            if entry.stopped:
+                raise UnavailableError(f"the reading of data set {dataset} was stopped")
+
+        return self._ingester.report(contents, check_wanted, request.refresh)
+
+    def count_share_of_overlap(self, dataset: str, positions: list[int], other: str) -> int:
+        contents = self._find_copy(dataset).record.contents.subset(positions)
+        return self._ingester.count_shared_rows(contents, self._find_copy(other).record.contents)
+
+    def count_parsed_bytes(self) -> int:
+        return self._ingester.parsed_bytes
 
     def count_cached_bytes(self) -> int:
         return self._cache.count_bytes()
@@ -237,6 +336,18 @@ class Catalog:
     def pin(self, datasets: list[str]) -> None:
         """Keep these data sets' cached rows from being evicted, in place of those that were pinned before."""
         self._pins = set(datasets)
+
+    def check_reachable(self, datasets: list[str]) -> None:
+        """Raise UnavailableError if one of these data sets needs a datasplit that is away."""
+        for dataset in datasets if self._peers.roster else ():
+            self.check_heard_of(dataset)
+            if (entry := self._entries.get(dataset)) and entry.record.placement:
+                self._peers.check_reachable(self.row_map(dataset))
+
+    def check_heard_of(self, dataset: str) -> None:
+        """Raise UnavailableError for a job's data set that was made while this datasplit was away."""
+        if not self.ledger.version("datasets", dataset):
+            raise UnavailableError(f"data set {quoted(dataset)} is known only to a datasplit that is away")
 
     def _pinned_keys(self) -> set[str]:
         records = [entry.record for entry in list(self._entries.values())]
@@ -248,6 +359,51 @@ class Catalog:
         if entry is None:
             raise NotFoundError(f"no such data set as {quoted(dataset)}")
         return entry
+
+    def _find_copy(self, dataset: str) -> _CatalogEntry:
+        """Return a data set that the lead knows, whose record may still be on its way here."""
+        if dataset not in self._entries:
+            raise UnavailableError(f"data set {quoted(dataset)} is not known here yet")
+        return self._entries[dataset]
+
+    def _check_digest(self, dataset: str, digest: str) -> None:
+        if not self._find_copy(dataset).record.placement:
+            raise UnavailableError(f"data set {dataset} is not ready here yet")
+        if self.row_map(dataset).digest != digest:
+            raise ConflictError(f"two datasplits have read different rows for data set {dataset}: make it again")
+
+    def _own_table(self, dataset: str) -> Table:
+        entry = self._find(dataset)
+        chunks = self._own_chunks(dataset)
+        entry.table = entry.table or Table(self.ready(dataset), chunks.counts, lambda number: chunks.load(number).rows)
+        return entry.table
+
+    def _own_chunks(self, dataset: str) -> Chunks:
+        """Return a data set's chunks from this datasplit's cache, into which it parses those that are lacking."""
+        entry = self._find(dataset)
+        record = entry.record
+        if entry.chunks is None and record.placement:
+            entry.chunks = self._ingester.recorded_chunks(record.contents, record.placement.files)
+        entry.chunks = entry.chunks or self._ingester.chunks(self.ready(dataset), record.contents)
+        return entry.chunks
+
+    def _place(self, dataset: str) -> Placement:
+        """Return a data set's placement. One that a datasplit made alone is given its placement now."""
+        entry = self._find(dataset)
+        schema = self.ready(dataset)
+        if entry.record.placement:
+            return entry.record.placement
+        with entry.placing:
+            if not entry.record.placement:
+                _, placement = self._read_files(entry.record, lambda share: None, refresh=False)
+                if placement is None or entry.stopped:
+                    raise UnavailableError(f"data set {dataset} is not shared out yet")
+                check_row_count(schema, sum(sum(file.selected) for file in placement.files))
+                entry.record = entry.record.model_copy(update={"placement": placement})
+                entry.chunks = None
+                entry.table = None
+                self._save(entry.record, Stage.PLACED)
+        return self._place(dataset)
 
     def _sources_in_use(self) -> set[str]:
         return {source for entry in self._entries.values() for source in entry.record.request.sources}
@@ -268,11 +424,13 @@ class Catalog:
             raise InvalidInputError(f"{HEADER_FILE} holds only the names of columns: add the files of rows")
         return files_with_content(with_headers(files, headers))
 
-    def _save(self, record: _DatasetRecord) -> None:
-        self._records.put([("datasets", record.dataset.id, record)])
+    def _save(self, record: _DatasetRecord, stage: Stage) -> None:
+        self.ledger.change("datasets", record.dataset.id, record, stage)
 
     def _start_reading(self, entry: _CatalogEntry) -> None:
-        entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
+        """Start to read a data set, unless that has begun or is done."""
+        if entry.record.dataset.state == "reading" and not entry.reading:
+            entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
 
     def _read(self, entry: _CatalogEntry) -> None:
         """Parse a data set's files, and store it as ready or failed. This runs in a reader thread."""
@@ -284,21 +442,40 @@ class Catalog:
             record.dataset.progress = share
 
         try:
-            schema, parsed_files = self._ingester.summarize(record.contents, progress, record.request.refresh)
+            reports, placement = self._read_files(record, progress, record.request.refresh)
+            schema = record.contents.unify(reports)
             shard_rows = record.request.shard_rows or default_shard_rows(schema)
             shards = math.ceil(schema.rows / shard_rows)
             outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
-            outcome["parsed_files"] = parsed_files
-        except _ReadingStoppedError:
-            return
+            outcome["parsed_files"] = reports.parsed_files
+            stage = Stage.PLACED if placement else Stage.COMPLETED
         except Exception as error:
+            if entry.stopped:
+                return
+            placement = None
+            stage = Stage.FAILED
             if (known := as_user_error(error)) is None:
                 _log.exception("reading failed", extra={"dataset": record.dataset.id})
             entry.error = known or ShardfitError(f"reading failed: {error}")
             outcome = {"state": "failed", "detail": str(entry.error)}
-        ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome)})
+        ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome), "placement": placement})
         try:
             with suppress(DiskFullError):  # the next start reads it again
-                self._save(ended)
+                if not entry.stopped:
+                    self._save(ended, stage)
         finally:
             entry.record = ended
+
+    def _read_files(
+        self, record: _DatasetRecord, progress: Progress, refresh: bool
+    ) -> tuple[FileReports, Placement | None]:
+        """Read a data set's files, with the other datasplits if there are any."""
+        if self._peers.roster is None:
+            return self._ingester.report(record.contents, progress, refresh), None
+        # A data set that is ready keeps its cached files, since their sources may be gone.
+        may_move = record.dataset.state == "reading"
+        owners, reports = self._peers.read(record.dataset.id, record.contents, progress, refresh, may_move)
+        placement = Placement(owners=owners, files=[report.chunks for report in reports.files])
+        if refresh:
+            self._ingester.drop_outdated(record.contents, placement.files)
+        return reports, placement

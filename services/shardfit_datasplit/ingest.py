@@ -1,7 +1,7 @@
 """Reads a data set's files into the cache, and serves its rows from there."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,18 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.errors import ConflictError, quoted
-from shardfit.formats.chunks import Chunk, PackedChunk, ReadSettings
+from shardfit.errors import ConflictError, NotFoundError, UnavailableError, quoted
+from shardfit.formats.chunks import Chunk, ReadSettings
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.reading import ParsedPart, parse_files
 from shardfit.formats.schema.unify import FileSummary, unify
 from shardfit.formats.where.filter import Where
 from shardfit.messages.codec import Message
-from shardfit.messages.datasets import Kind, ReadOptions, Schema
+from shardfit.messages.datasets import ReadOptions, Schema
 from shardfit.scoring.inputs import InputSchema
+from shardfit.scoring.protocol import ScoringChunk
 from shardfit_datasplit.access import Access
-from shardfit_datasplit.cache import Cache, DamagedCacheError, PinnedKeys, cache_key
+from shardfit_datasplit.cache import CACHE_VERSION, Cache, DamagedCacheError, Manifest, PinnedKeys, cache_key
 from shardfit_datasplit.uploads import SCHEME, Uploads
+from shardfit_service.datasplit_client import UPLOAD_IS_AWAY
 
 Progress = Callable[[float], None]  # may raise, to stop the reading
 
@@ -62,13 +64,46 @@ class Contents(Message):
         """The cache key of each file."""
         return [cache_key(file, self.settings, self.cache_version) for file in self.files]
 
+    def subset(self, positions: Sequence[int]) -> "Contents":
+        """Return the same contents with only the files at these positions."""
+        if max(positions, default=0) >= len(self.files):
+            raise NotFoundError(f"the data set has no file {max(positions)}")
+        fields = {name: getattr(self, name) for name in Contents.model_fields}
+        fields["files"] = [self.files[position] for position in positions]
+        return Contents.model_construct(**fields)
 
-@dataclass(frozen=True)
-class Ingested:
-    """A summary of each file, and the number of files that were not in the cache."""
+    def unify(self, reports: "FileReports") -> Schema:
+        """Return the schema of the selected rows, given a report on each file."""
+        summaries = [report.summary for report in reports.files]
+        return unify(self.files, summaries, self.settings, self.condition, may_be_empty=bool(self.intake))
 
-    summaries: list[FileSummary]
+
+class FileChunks(Message):
+    """For each chunk of a file: its rows, those that the data set's condition selects, and its CRC-32."""
+
+    rows: list[int]
+    selected: list[int]
+    checksums: list[int]
+
+
+class FileReport(Message):
+    """What one file holds. The summary is of the selected rows."""
+
+    summary: FileSummary
+    chunks: FileChunks
+
+
+class FileReports(Message):
+    files: list[FileReport]
     parsed_files: int
+    """The number that were not in the cache."""
+
+
+class Holdings(Message):
+    """Which of a data set's files a datasplit has, by their positions."""
+
+    cached: set[int]
+    uploads: set[int]
 
 
 @dataclass(frozen=True)
@@ -78,22 +113,30 @@ class Chunks:
     counts: list[int]
     load: Callable[[int], Chunk]
 
+    def pack(self, number: int) -> ScoringChunk:
+        """Return a chunk as a message, with the id of its first row."""
+        if number >= len(self.counts):
+            raise NotFoundError(f"the job has no chunk {number}")
+        return ScoringChunk.unchecked(first_row=sum(self.counts[:number]), chunk=self.load(number).pack())
+
 
 class _ChunkAddress(NamedTuple):
-    """Chunk `number` of the file at position `file`, with its rows before any condition."""
+    """Chunk `number` of the file at position `file`, with the rows and the checksum that it must have."""
 
     file: int
     number: int
     rows: int
-    kinds: dict[str, Kind | None]
+    checksum: int | None
 
 
-def _list_chunks(summaries: list[FileSummary]) -> list[_ChunkAddress]:
-    return [
-        _ChunkAddress(file, number, rows, summary.kinds)
-        for file, summary in enumerate(summaries)
-        for number, rows in enumerate(summary.chunk_rows)
-    ]
+def _list_chunks(file: int, rows: list[int], checksums: list[int] | None = None) -> list[_ChunkAddress]:
+    return [_ChunkAddress(file, at, count, checksums[at] if checksums else None) for at, count in enumerate(rows)]
+
+
+def check_row_count(schema: Schema, rows: int) -> None:
+    """Raise ConflictError unless a data set's files still hold as many rows as its schema says."""
+    if rows != schema.rows:
+        raise ConflictError(_CHANGED)
 
 
 class Ingester:
@@ -104,42 +147,90 @@ class Ingester:
         self._uploads = uploads
         self._access = access
         self._pinned = pinned
+        self.parsed_bytes = 0  # of source files, since the start
         self._claimed: set[str] = set()
         self._released = threading.Condition()
 
-    def ingest(self, contents: Contents, progress: Progress = lambda share: None, refresh: bool = False) -> Ingested:
-        """Bring all the files into the cache. Only those that it lacks are parsed, unless `refresh` is set."""
-        summaries = {} if refresh else self._cached(contents.keys)
-        with self._claiming(set(contents.keys) - summaries.keys(), progress) as claimed:
-            if not refresh:
-                summaries |= self._cached(claimed)  # another reader may have just parsed them
-            lacking = [key for key in dict.fromkeys(contents.keys) if key not in summaries]
-            summaries |= self._parse(contents, lacking, progress)
-        return Ingested([summaries[key] for key in contents.keys], len(lacking))
+    def ingest(
+        self, contents: Contents, progress: Progress = lambda share: None, refresh: bool = False
+    ) -> tuple[list[Manifest], int]:
+        """Bring all the files into the cache. Return their manifests, and the number that had to be parsed.
 
-    def summarize(self, contents: Contents, progress: Progress, refresh: bool) -> tuple[Schema, int]:
-        """Ingest the files. Return the schema of the selected rows, and the number of files that had to be parsed."""
-        ingested = self.ingest(contents, progress, refresh)
+        Only those that the cache lacks are parsed, unless `refresh` is set.
+        """
+        manifests = {} if refresh else self._cached(contents.keys)
+        with self._claiming(set(contents.keys) - manifests.keys(), progress) as claimed:
+            if not refresh:
+                manifests |= self._cached(claimed)  # another reader may have just parsed them
+            lacking = [key for key in dict.fromkeys(contents.keys) if key not in manifests]
+            manifests |= self._parse(contents, lacking, progress)
+        return [manifests[key] for key in contents.keys], len(lacking)
+
+    def report(self, contents: Contents, progress: Progress, refresh: bool) -> FileReports:
+        """Ingest the files, and return what each one holds."""
+        manifests, parsed_files = self.ingest(contents, progress, refresh)
         where = contents.condition
-        summaries = ingested.summaries
-        if contents.intake:
-            for file, summary in zip(contents.files, summaries, strict=True):
+        reports = []
+        for position, (file, manifest) in enumerate(zip(contents.files, manifests, strict=True)):
+            summary = manifest.summary
+            rows = summary.chunk_rows
+            if contents.intake:
                 contents.intake.check(file, summary)
-        if where:
-            summaries = [summary.without_rows() for summary in summaries]
-            for address in _list_chunks(ingested.summaries):
-                progress(1.0)
-                summaries[address.file].add(where.select(self._unpack(contents, address)), contents.files[address.file])
-        schema = unify(contents.files, summaries, contents.settings, where, may_be_empty=bool(contents.intake))
-        return schema, ingested.parsed_files
+            if where:
+                summary = summary.without_rows()
+                for address in _list_chunks(position, rows):
+                    progress(1.0)
+                    summary.add(where.select(self._unpack(contents, address)), file)
+            chunks = FileChunks(rows=rows, selected=summary.chunk_rows, checksums=manifest.checksums)
+            reports.append(FileReport(summary=summary, chunks=chunks))
+        return FileReports(files=reports, parsed_files=parsed_files)
 
     def chunks(self, schema: Schema, contents: Contents) -> Chunks:
         """Return a data set's chunks. Raise ConflictError if they do not hold as many rows as `schema` says."""
-        addresses = _list_chunks(self.ingest(contents).summaries)
+        addresses = [address for file in self._list_files_chunks(contents) for address in file]
         where = contents.condition
         counts = [int(where.meets(self._unpack(contents, one)).sum()) if where else one.rows for one in addresses]
-        if sum(counts) != schema.rows:
-            raise ConflictError(_CHANGED)
+        check_row_count(schema, sum(counts))
+        return self._make_chunks(contents, addresses, counts)
+
+    def recorded_chunks(self, contents: Contents, files: Sequence[FileChunks]) -> Chunks:
+        """Return the chunks that `files` describes. A file is parsed only once it is needed, and must then match."""
+        has_checksums = contents.cache_version == CACHE_VERSION  # another version has the same rows in other bytes
+        addresses = [
+            address
+            for position, file in enumerate(files)
+            for address in _list_chunks(position, file.rows, file.checksums if has_checksums else None)
+        ]
+        return self._make_chunks(contents, addresses, [count for file in files for count in file.selected])
+
+    def find_holdings(self, contents: Contents) -> Holdings:
+        cached = {position for position, key in enumerate(contents.keys) if self._cache.has(key)}
+        uploads = {position for position, file in enumerate(contents.files) if self._uploads.has(file.location)}
+        return Holdings(cached=cached, uploads=uploads)
+
+    def drop_outdated(self, contents: Contents, files: Sequence[FileChunks]) -> None:
+        """Remove the cache's entries that differ from these, as they do once another datasplit has refreshed them."""
+        checksums = {key: file.checksums for key, file in zip(contents.keys, files, strict=True)}
+        self._cache.remove([key for key, one in self._cached(checksums).items() if one.checksums != checksums[key]])
+
+    def count_shared_rows(self, one: Contents, other: Contents) -> int:
+        """Return how many rows two data sets both select from the same files."""
+        ours = {(file.location, file.stamp): position for position, file in enumerate(one.files)}
+        theirs = {(file.location, file.stamp): position for position, file in enumerate(other.files)}
+        shared = 0
+        for file in ours.keys() & theirs.keys():
+            first = self._selected_rows(one.subset([ours[file]]))
+            second = self._selected_rows(other.subset([theirs[file]]))
+            shared += int(np.count_nonzero(first[: len(second)] & second[: len(first)]))
+        return shared
+
+    def _list_files_chunks(self, contents: Contents) -> list[list[_ChunkAddress]]:
+        """Ingest the files, and return the chunks of each."""
+        manifests, _ = self.ingest(contents)
+        return [_list_chunks(position, one.summary.chunk_rows) for position, one in enumerate(manifests)]
+
+    def _make_chunks(self, contents: Contents, addresses: list[_ChunkAddress], counts: list[int]) -> Chunks:
+        where = contents.condition
 
         def load(number: int) -> Chunk:
             chunk = self._unpack(contents, addresses[number])
@@ -147,39 +238,29 @@ class Ingester:
 
         return Chunks(counts, load)
 
-    def count_shared_rows(self, one: Contents, other: Contents) -> int:
-        """Return how many rows two data sets both select from the same files."""
-        ours = self._chunks_by_file(one)
-        theirs = self._chunks_by_file(other)
-        shared = 0
-        for file in ours.keys() & theirs.keys():
-            first = self._selected_rows(one, ours[file])
-            second = self._selected_rows(other, theirs[file])
-            shared += int(np.count_nonzero(first[: len(second)] & second[: len(first)]))
-        return shared
-
-    def _chunks_by_file(self, contents: Contents) -> dict[tuple[str, str], list[_ChunkAddress]]:
-        """Return each file's chunks, by the file's location and stamp."""
-        by_position = groupby(_list_chunks(self.ingest(contents).summaries), lambda address: address.file)
-        files = contents.files
-        return {(files[at].location, files[at].stamp): list(addresses) for at, addresses in by_position}
-
-    def _selected_rows(self, contents: Contents, addresses: list[_ChunkAddress]) -> Array:
-        """Return bool[rows]: whether the data set's condition selects each row of these chunks."""
+    def _selected_rows(self, contents: Contents) -> Array:
+        """Return bool[rows]: whether the condition selects each row of the contents' only file."""
         where = contents.condition
+        (addresses,) = self._list_files_chunks(contents)
         return np.concatenate(
             [where.meets(self._unpack(contents, one)) if where else np.ones(one.rows, np.bool_) for one in addresses]
         )
 
     def _unpack(self, contents: Contents, address: _ChunkAddress) -> Chunk:
+        """Return a chunk from the cache, parsing its file again if the entry is gone, damaged or not as recorded."""
+        key = contents.keys[address.file]
         with suppress(DamagedCacheError):
-            packed = self._load(contents, contents.keys[address.file], address.number)
-            if packed.count == address.rows:
-                return packed.unpack(address.kinds)
+            return self._load(key, address)
+        with self._claiming({key}):
+            with suppress(DamagedCacheError):
+                return self._load(key, address)  # another reader may have just repaired it
+            self._parse(contents.subset([address.file]), [key], lambda share: None)
+            with suppress(DamagedCacheError):
+                return self._load(key, address)
         raise ConflictError(_CHANGED)
 
-    def _cached(self, keys: Iterable[str]) -> dict[str, FileSummary]:
-        return {key: manifest.summary for key in keys if (manifest := self._cache.manifest(key))}
+    def _cached(self, keys: Iterable[str]) -> dict[str, Manifest]:
+        return {key: manifest for key in keys if (manifest := self._cache.manifest(key))}
 
     @contextmanager
     def _claiming(self, keys: set[str], progress: Progress = lambda share: None) -> Iterator[set[str]]:
@@ -195,21 +276,17 @@ class Ingester:
                 self._claimed -= keys
                 self._released.notify_all()
 
-    def _load(self, contents: Contents, key: str, number: int) -> PackedChunk:
-        """Return a chunk from the cache, parsing its file again if the entry is gone or damaged."""
-        with suppress(DamagedCacheError):
-            return self._cache.load(key, number)
-        with self._claiming({key}):
-            with suppress(DamagedCacheError):
-                return self._cache.load(key, number)  # another reader may have just repaired it
-            self._parse(contents, [key], lambda share: None)
-            return self._cache.load(key, number)
+    def _load(self, key: str, address: _ChunkAddress) -> Chunk:
+        packed, manifest = self._cache.load(key, address.number)
+        if packed.count != address.rows or address.checksum not in (None, manifest.checksums[address.number]):
+            raise DamagedCacheError
+        return packed.unpack(manifest.summary.kinds)
 
-    def _parse(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, FileSummary]:
-        """Parse the files with these keys into the cache, and return their summaries by key."""
+    def _parse(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, Manifest]:
+        """Parse the files with these keys into the cache, and return their manifests by key."""
         files = dict(zip(contents.keys, contents.files, strict=True))
         readable = [self._readable(files[key]) for key in keys]
-        summaries = {}
+        manifests = {}
 
         def watched(chunks: Iterable[ParsedPart], key: str) -> Iterator[ParsedPart]:
             for parsed in chunks:
@@ -224,12 +301,15 @@ class Ingester:
             for position, chunks in groupby(parsing, lambda parsed: parsed.position):
                 key = keys[position]
                 file = readable[position]
-                summaries[key] = self._cache.write(key, file, watched(chunks, key), pinned).summary
-        return summaries
+                manifests[key] = self._cache.write(key, file, watched(chunks, key), pinned)
+                self.parsed_bytes += file.size
+        return manifests
 
     def _readable(self, file: SourceFile) -> SourceFile:
         """Return a file that can be opened, after checking that it is still allowed and has not changed."""
         if file.location.startswith(SCHEME):
+            if not self._uploads.has(file.location):
+                raise UnavailableError(UPLOAD_IS_AWAY)
             return self._uploads.locate(file)
         self._access.permit(file.location)
         if not file.is_unchanged():

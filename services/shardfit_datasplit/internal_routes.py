@@ -19,8 +19,12 @@ ScoringsDependency = Annotated[ScoringIO, from_state("scorings")]
 
 @router.put("/pins", status_code=204)
 async def pin_datasets(catalog: CatalogDependency, pins: Pins) -> None:
-    """Keep these data sets' rows in the cache, in place of those that were pinned before."""
+    """Keep these data sets' rows in the cache, in place of those that were pinned before.
+
+    The answer is a 503 if one of them needs another datasplit that is away.
+    """
     catalog.pin(pins.datasets)
+    catalog.check_reachable(pins.datasets)
 
 
 @router.get("/datasets/{dataset}/profile")

@@ -15,14 +15,15 @@ from typing import IO
 from shardfit.errors import ConflictError, NotFoundError, quoted
 from shardfit.formats.io.destinations import Folder, writing
 from shardfit.formats.io.locations import as_path_or_uri
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, decode
+from shardfit.messages.datasplits import RecordCopy
 from shardfit.messages.jobs import TableFormat
 from shardfit.scoring.protocol import ScoringChunk, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
 from shardfit.util.files import is_draft
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.catalog import Catalog
+from shardfit_datasplit.ledger import Stage
 from shardfit_service.settings import DatasplitSettings
-from shardfit_service.storage.documents import Records
 
 _SUCCESS = "_SUCCESS"
 
@@ -37,12 +38,12 @@ class _ScoringRecord(Message):
 
 
 class ScoringIO:
-    def __init__(self, settings: DatasplitSettings, records: Records, catalog: Catalog) -> None:
-        self._records = records
+    def __init__(self, settings: DatasplitSettings, catalog: Catalog) -> None:
+        self._ledger = catalog.ledger
         self._catalog = catalog
         self._access = Access(settings.allow_write, writes=True)
         self._results = settings.state / "results"
-        self._scorings = {one.job: one for one in records.all("scorings", _ScoringRecord)}
+        self._scorings = {one.job: one for one in self._ledger.load("scorings", _ScoringRecord, lambda one: one.job)}
         self._changing = asyncio.Lock()
 
     async def open(self, job: str, spec: ScoringSpec) -> None:
@@ -50,7 +51,7 @@ class ScoringIO:
         async with self._changing:
             if job not in self._scorings:
                 out = spec.request.out and await asyncio.to_thread(self._claim, spec.request.out)
-                await self._save(_ScoringRecord(job=job, out=out, format=spec.request.format))
+                await self._save(_ScoringRecord(job=job, out=out, format=spec.request.format), Stage.ADDED)
             if self._scorings[job].parts is None:
                 await self._catalog.register_for_scoring(dataset_of(job), spec.request, spec.intake)
 
@@ -63,10 +64,7 @@ class ScoringIO:
         return ScoringRows(dataset=dataset, chunk_rows=chunks.counts)
 
     def read(self, job: str, chunk: int) -> ScoringChunk:
-        chunks = self._catalog.chunks(dataset_of(job))
-        if chunk >= len(chunks.counts):
-            raise NotFoundError(f"the job has no chunk {chunk}")
-        return ScoringChunk.unchecked(first_row=sum(chunks.counts[:chunk]), chunk=chunks.load(chunk).pack())
+        return self._catalog.chunks(dataset_of(job)).pack(chunk)
 
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None:
         """Store one part of a job's result, unless the job has already finished."""
@@ -89,7 +87,7 @@ class ScoringIO:
             scoring = self._find(job)
             if scoring.parts is None:
                 names = await asyncio.to_thread(self._mark_complete, scoring)
-                await self._save(scoring.model_copy(update={"parts": names}))
+                await self._save(scoring.model_copy(update={"parts": names}), Stage.COMPLETED)
             await self._forget_rows(job)
 
     async def delete(self, job: str) -> None:
@@ -99,8 +97,17 @@ class ScoringIO:
                 try:
                     await asyncio.to_thread(self._erase, scoring)
                 finally:
-                    await asyncio.to_thread(self._records.delete, "scorings", job)
+                    await asyncio.to_thread(self._ledger.change, "scorings", job, None, Stage.DELETED)
             await self._forget_rows(job)
+
+    async def adopt(self, job: str, copy: RecordCopy) -> None:
+        """Take another datasplit's record of a job, if it is newer than this one's."""
+        scoring = None if copy.document is None else decode(_ScoringRecord, copy.document.encode())
+        if await asyncio.to_thread(self._ledger.adopt, "scorings", job, scoring, copy.version):
+            if scoring:
+                self._scorings[job] = scoring
+            elif self._scorings.pop(job, None):
+                await asyncio.to_thread(shutil.rmtree, self._results / job, ignore_errors=True)
 
     def locate(self, job: str, name: str) -> Path:
         """Return the path of a finished job's part in the state folder."""
@@ -111,7 +118,10 @@ class ScoringIO:
             raise ConflictError(f"job {job} has not finished")
         if name not in scoring.parts:
             raise NotFoundError(f"job {job} has no part {quoted(name)}: its `output` lists them")
-        return self._results / job / name
+        path = self._results / job / name
+        if not path.is_file():
+            raise NotFoundError(f"the parts of job {job} are gone, or are on a datasplit that is away")
+        return path
 
     def _find(self, job: str) -> _ScoringRecord:
         if job not in self._scorings:
@@ -151,9 +161,10 @@ class ScoringIO:
         """Check that every part is there, write the `_SUCCESS` file, and return the parts' names."""
         folder = self._folder(scoring)
         names = self._name_parts(scoring)
+        folder.make()  # another datasplit may have taken all the parts
         present = set(folder.names())
-        if lacking := [name for name in names if name not in present]:
-            raise ConflictError(f"{lacking[0]} was deleted while the job ran")
+        if lacking := [part for part, name in enumerate(names) if name not in present]:
+            raise ConflictError(f"{names[lacking[0]]} was deleted while the job ran", wanted=lacking)
         folder.remove([name for name in present if is_draft(name)])  # which a crash left
         with writing(folder.locate(_SUCCESS)):
             return names
@@ -166,8 +177,8 @@ class ScoringIO:
             own = re.compile(rf"part-\d+\.{scoring.format}|{_SUCCESS}")
             folder.remove([name for name in folder.names() if own.fullmatch(name) or is_draft(name)])
 
-    async def _save(self, scoring: _ScoringRecord) -> None:
-        await asyncio.to_thread(self._records.put, [("scorings", scoring.job, scoring)])
+    async def _save(self, scoring: _ScoringRecord, stage: Stage) -> None:
+        await asyncio.to_thread(self._ledger.change, "scorings", scoring.job, scoring, stage)
         self._scorings[scoring.job] = scoring
 
     async def _forget_rows(self, job: str) -> None:

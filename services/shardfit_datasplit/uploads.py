@@ -69,6 +69,9 @@ class Uploads:
             folder_kinds={**stored.folder_kinds},
         )
 
+    def has(self, source: str) -> bool:
+        return source.removeprefix(SCHEME) in self._stored
+
     def locate(self, file: SourceFile) -> SourceFile:
         """Return an upload with its path as its location.
 

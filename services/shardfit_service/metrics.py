@@ -48,6 +48,22 @@ class ServiceMetrics:
         self.registry.register(_Gauge(f"shardfit_{name}", description, read, label))
 
 
+class ServedBytesMiddleware:
+    """Counts the bytes of every response's body, as the gauge `served_bytes`."""
+
+    def __init__(self, app: ASGIApp, metrics: ServiceMetrics) -> None:
+        self._app = app
+        self._bytes = 0
+        metrics.gauge("served_bytes", "Of responses, since the start", lambda: self._bytes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def counting(message: Message) -> None:
+            self._bytes += len(message.get("body", b""))
+            await send(message)
+
+        await self._app(scope, receive, counting)
+
+
 class TimingMiddleware:
     """Times every request. It labels them by operation id and not by path, so no user's text becomes a label."""
 

@@ -8,8 +8,10 @@ from pydantic import DirectoryPath, Field, FilePath, SecretStr, field_validator,
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from shardfit.messages.codec import ARROW, JSON
-from shardfit.transport.address import DEFAULT_PORT, DEFAULT_URL, check_token, is_loopback
+from shardfit.transport.address import DEFAULT_PORT, DEFAULT_URL, check_token, is_loopback, parse_url
 from shardfit.util.resources import count_cores, count_memory_bytes
+
+DNS_PREFIX = "dns+"
 
 
 class ServiceSettings(BaseSettings):
@@ -65,6 +67,8 @@ class DatasplitSettings(ServiceSettings):
     """Folders and URI prefixes under which scoring jobs may write."""
     max_upload_bytes: int = Field(64 << 30, ge=0)
     max_cache_bytes: int = Field(64 << 30, ge=0)
+    share_state: bool = False
+    """Whether to use a folder inside `state` if another datasplit has that, as Compose's replicas of a volume do."""
 
     @field_validator("allow", "allow_write", mode="before")
     @classmethod
@@ -75,12 +79,26 @@ class DatasplitSettings(ServiceSettings):
 class AggregatorSettings(ServiceSettings):
     port: int = Field(DEFAULT_PORT, ge=0, le=65535)
     state: Path = Path("shardfit-state/aggregator")
-    datasplit: str = f"http://127.0.0.1:{DEFAULT_PORT + 1}"
+    datasplit: Annotated[list[str], NoDecode] = Field([f"http://127.0.0.1:{DEFAULT_PORT + 1}"], min_length=1)
+    """URLs, which commas may separate. One that begins with `dns+` stands for every address of its host."""
     lease_seconds: float = Field(5.0, gt=0)
     max_running_jobs: int | None = Field(None, ge=1)
     checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
     stream_log_bytes: int = Field(64 << 20, ge=0)
+
+    @field_validator("datasplit", mode="before")
+    @classmethod
+    def _split(cls, given: str | list[str]) -> list[str]:
+        urls = [url.strip() for url in (given if isinstance(given, str) else ",".join(given)).split(",")]
+        return list(dict.fromkeys(filter(None, urls)))
+
+    @field_validator("datasplit")
+    @classmethod
+    def _check_reach(cls, urls: list[str]) -> list[str]:
+        if len({is_loopback(parse_url(url.removeprefix(DNS_PREFIX)).host) for url in urls}) > 1:
+            raise ValueError("datasplits call each other at these URLs, so either all or none must be on loopback")
+        return urls
 
 
 class ServeSettings(ServiceSettings):

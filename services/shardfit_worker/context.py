@@ -4,10 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shardfit.errors import ShardfitError
+from shardfit.messages.datasplits import Roster
 from shardfit.transport.address import is_loopback, parse_url
 from shardfit_service.settings import WorkerSettings
 from shardfit_service.storage.documents import new_id
 from shardfit_worker.shard_storage import SpillBuffer
+
+
+@dataclass(frozen=True)
+class DatasplitAddresses:
+    """Where a worker fetches rows."""
+
+    url: str = ""
+    """Of the only datasplit, of the lead, or of the aggregator that passes calls on. Empty while none is known."""
+    roster: Roster | None = None
+    """Set if there are several datasplits, and the worker can call each of them."""
 
 
 @dataclass
@@ -20,8 +31,7 @@ class WorkerContext:
     """Stops the worker with this error."""
     id: str = field(default_factory=lambda: new_id("worker"))
     spread_threads: int = 1
-    datasplit: str = ""
-    """Its URL, once a heartbeat has been answered."""
+    datasplit: DatasplitAddresses = DatasplitAddresses()
 
     def is_hidden(self, url: str) -> bool:
         """Return whether a URL from the aggregator is on the loopback of what may be another machine."""

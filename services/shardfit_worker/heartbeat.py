@@ -18,7 +18,7 @@ from shardfit.transport.retry import retry_async
 from shardfit.util.resources import machine_cores, machine_id, machine_memory_bytes
 from shardfit_service.addresses import http_url
 from shardfit_service.settings import WorkerSettings, default_memory_budget
-from shardfit_worker.context import WorkerContext
+from shardfit_worker.context import DatasplitAddresses, WorkerContext
 from shardfit_worker.streams import HostedStreams
 from shardfit_worker.training import JobThread
 
@@ -98,7 +98,7 @@ class HeartbeatLoop:
         for job in self._jobs.keys() - set(assignments.jobs):
             self._jobs.pop(job).stop()
         context = self._context
-        context.datasplit = self._datasplit_url(assignments.datasplit)
+        context.datasplit = self._locate_datasplit(assignments)
         context.spread_threads = assignments.share.spread_threads
         context.shards.memory_bytes = assignments.share.memory_bytes
         for job in assignments.jobs:
@@ -106,9 +106,11 @@ class HeartbeatLoop:
                 self._jobs[job] = JobThread(context, job)
                 self._jobs[job].start()
 
-    def _datasplit_url(self, datasplit: str) -> str:
+    def _locate_datasplit(self, assignments: Assignments) -> DatasplitAddresses:
         """Return where to call datasplit. One on another machine's loopback is reached through the aggregator."""
-        return self._settings.aggregator if self._context.is_hidden(datasplit) else datasplit
+        if assignments.datasplit and self._context.is_hidden(assignments.datasplit):
+            return DatasplitAddresses(self._settings.aggregator)
+        return DatasplitAddresses(assignments.datasplit, assignments.roster)
 
     def _describe(self) -> WorkerInfo:
         from llvmlite.binding import get_host_cpu_name  # slow to load

@@ -11,9 +11,10 @@ from shardfit.formats.chunks import Chunk
 from shardfit.messages.codec import ARROW
 from shardfit.messages.common import Id
 from shardfit.messages.jobs import Scored
-from shardfit.scoring.protocol import ScorePartRequest, ScoringChunk
+from shardfit.scoring.protocol import ScorePartRequest, ScoringChunk, dataset_of
 from shardfit.scoring.writers import write_tables
 from shardfit.transport.connection import Connection
+from shardfit_service.datasplit_client import DatasplitClient
 from shardfit_service.http.routing import from_state, make_router
 from shardfit_service.model_cache import ScorerCache
 from shardfit_worker.context import WorkerContext
@@ -31,24 +32,35 @@ class PartScorer:
         """Fetch the part's rows from datasplit, score them, send it the finished file, and return a summary."""
         from shardfit.scoring.tables import Tabulator  # loads numba
 
-        url = self._context.datasplit
-        if not url:
-            raise UnavailableError("the worker is still joining")
+        addresses = self._context.datasplit
+        if not addresses.url:
+            raise UnavailableError("the worker knows of no datasplit yet")
         tabulator = Tabulator(self._scorers.load(request.model).scorer, request.layout)
         path = f"/internal/scorings/{job}"
+        token = self._settings.bearer
         with (
-            closing(Connection(url, self._settings.bearer, ARROW)) as datasplit,
+            closing(Connection(addresses.url, token, ARROW)) as lead,
+            closing(DatasplitClient(token, ARROW, lambda: self._context.datasplit.roster)) as several,
             TemporaryFile(dir=self._settings.scratch) as part,
         ):
+            row_map = several.fetch_row_map(dataset_of(job)) if addresses.roster else None
 
             def chunks() -> Iterator[tuple[int, Chunk]]:
                 for chunk in request.chunks:
-                    fetched = datasplit.call(ScoringChunk, "GET", f"{path}/chunks/{chunk}")
+                    if row_map:
+                        fetched = several.fetch_chunk(dataset_of(job), row_map, chunk)
+                    else:
+                        fetched = lead.call(ScoringChunk, "GET", f"{path}/chunks/{chunk}")
                     yield fetched.first_row, fetched.chunk.unpack({})
 
             write_tables(tabulator.tables(chunks()), part, request.layout.format)
             part.seek(0)
-            datasplit.send("PUT", f"{path}/parts/{request.part}", content=iter(partial(part.read, _SEND_BYTES), b""))
+            content = iter(partial(part.read, _SEND_BYTES), b"")
+            send = partial(lead.send, "PUT", f"{path}/parts/{request.part}", content=content)
+            if addresses.roster:
+                several.while_alive(addresses.roster.lead, lambda url: send())
+            else:
+                send()
         return tabulator.scored
 
 

@@ -1,6 +1,7 @@
 """The three services on loopback ports, and short ways to call them."""
 
 import os
+import re
 import socket
 import threading
 import time
@@ -82,6 +83,8 @@ class Cluster:
         self.writable = [self.results]
         self.url, self.datasplit_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.datasplit_urls = [self.datasplit_url]
+        self.datasplits = {}  # by position in that list
         self.workers = []
         self._running = []
 
@@ -106,21 +109,45 @@ class Cluster:
         self.http.get(f"http://127.0.0.1:{settings.port}/no-such-route")
         return self._running[-1]
 
-    def start(self, workers, env=None):
-        self.start_datasplit(env)
+    def start(self, workers, env=None, datasplits=1):
+        self.datasplit_urls += [f"http://127.0.0.1:{free_port()}" for _ in range(datasplits - len(self.datasplit_urls))]
+        for number in range(datasplits):
+            self.start_datasplit(env, number)
         self.start_aggregator(env)
         self.add_workers(workers, env)
         wait_for(lambda: self.http.get("/v1/datasets").is_success, "datasplit")
+        if datasplits > 1:
+            self.await_datasplits()
 
-    def start_datasplit(self, env=None):
-        port = httpx.URL(self.datasplit_url).port
+    def start_datasplit(self, env=None, number=0):
+        port = httpx.URL(self.datasplit_urls[number]).port
         places = {"allow": list(map(str, self.allowed)), "allow_write": list(map(str, self.writable))}
-        self.datasplit = self._launch("datasplit", env, port=port, state=self.folder / "datasplit", **places)
+        state = self.folder / (f"datasplit-{number}" if number else "datasplit")
+        self.datasplits[number] = self._launch("datasplit", env, port=port, state=state, **places)
+
+    @property
+    def datasplit(self):
+        return self.datasplits[0]
+
+    def live_datasplits(self):
+        """Return the positions of the datasplits that the aggregator uses, with the lead's first."""
+        described = self.http.get("/v1/cluster").json()["datasplits"]
+        return [self.datasplit_urls.index(one["url"]) for one in described if one["is_live"]]
+
+    def await_datasplits(self):
+        running = {number for number, datasplit in self.datasplits.items() if datasplit.poll() is None}
+        wait_for(lambda: set(self.live_datasplits()) == running, "the datasplits")
+
+    def measure_datasplits(self, gauge):
+        """Return a gauge of each running datasplit, by its position."""
+        running = [number for number, datasplit in self.datasplits.items() if datasplit.poll() is None]
+        texts = {number: self.http.get(f"{self.datasplit_urls[number]}/metrics").text for number in running}
+        return {number: float(re.search(rf"^shardfit_{gauge} (.+)", text, re.M)[1]) for number, text in texts.items()}
 
     def start_aggregator(self, env=None):
         port = httpx.URL(self.url).port
         state = self.folder / "aggregator"
-        self.aggregator = self._launch("aggregator", env, port=port, state=state, datasplit=self.datasplit_url)
+        self.aggregator = self._launch("aggregator", env, port=port, state=state, datasplit=self.datasplit_urls)
 
     def start_worker(self, env=None):
         self.workers.append(self._launch("worker", env, aggregator=self.url))

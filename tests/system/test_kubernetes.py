@@ -23,7 +23,7 @@ def resources(tmp_path_factory):
 
 
 def test_every_resource_fits_its_schema(resources):
-    assert sorted(one["kind"] for one in resources) == ["Deployment", "Secret", *["Service"] * 2, *["StatefulSet"] * 2]
+    assert sorted(one["kind"] for one in resources) == ["Deployment", "Secret", *["Service"] * 3, *["StatefulSet"] * 2]
     for resource in resources:
         kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
 
@@ -47,8 +47,14 @@ def test_every_pod_has_the_token_probes_and_limits_and_runs_a_real_command(resou
         assert {one["name"].removeprefix("SHARDFIT_").lower() for one in container.get("env", [])} <= set(
             WorkerSettings.model_fields
         )
-        for other in {"aggregator", "datasplit"} & set(given):
-            assert given[other] == f"http://shardfit-{other}:{services[f'shardfit-{other}']['ports'][0]['port']}"
+        if command == "worker":
+            port = services["shardfit-aggregator"]["ports"][0]["port"]
+            assert given["aggregator"] == f"http://shardfit-aggregator:{port}"
+        if command == "aggregator":  # a headless service's name leads straight to the pods' own port
+            headless = services["shardfit-datasplits"]
+            assert (headless["clusterIP"], headless["selector"]) == ("None", services["shardfit-datasplit"]["selector"])
+            port = pods["shardfit-datasplit"]["spec"]["containers"][0]["ports"][0]["containerPort"]
+            assert list(given["datasplit"]) == [f"dns+http://shardfit-datasplits:{port}"]
         if name in services:
             assert [
                 one for one in pods if services[name]["selector"].items() <= pods[one]["metadata"]["labels"].items()

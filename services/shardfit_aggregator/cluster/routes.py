@@ -20,8 +20,8 @@ AllWorkers = Annotated[Workers, from_state("workers")]
 
 
 @public.get("/cluster")
-async def get_cluster(workers: AllWorkers) -> Cluster:
-    return Cluster(workers=workers.live())
+async def get_cluster(context: Annotated[JobContext, from_state("job_context")]) -> Cluster:
+    return Cluster(workers=context.workers.live(), datasplits=context.datasplit.describe())
 
 
 @internal.post("/heartbeats")
@@ -43,7 +43,8 @@ async def send_heartbeat(
         watching.cancel()
     fenced = streams.hosts.fenced(heartbeat.streams)
     share = workers.share_of(heartbeat.worker)
-    return Assignments(jobs=assigned(), share=share, datasplit=context.datasplit.url, fenced=fenced)
+    datasplit = context.datasplit
+    return Assignments(jobs=assigned(), share=share, datasplit=datasplit.url, roster=datasplit.roster(), fenced=fenced)
 
 
 @internal.delete("/workers/{worker}", status_code=204)

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from shardfit.transport.connection import AsyncConnection
 from shardfit.transport.retry import retry_async
+from shardfit_aggregator.cluster.datasplits import Datasplits
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.jobs.journal import Journal
@@ -20,7 +20,7 @@ class JobContext:
     """The services that jobs use, and what is known of the cluster."""
 
     records: Records
-    datasplit: AsyncConnection
+    datasplit: Datasplits
     workers: Workers
     models: Models
     checkpoint_seconds: float

@@ -6,7 +6,6 @@ from shardfit_aggregator.jobs.context import JobContext
 from shardfit_aggregator.jobs.service import Jobs
 
 _REPEAT_SECONDS = 1  # datasplit forgets them when it restarts
-_TIMEOUT_SECONDS = 10
 
 
 async def keep_pinned(jobs: Jobs, context: JobContext) -> None:
@@ -21,7 +20,7 @@ async def keep_pinned(jobs: Jobs, context: JobContext) -> None:
         in_use = list(jobs.datasets_in_use())
         if in_use or in_use != sent:
             try:
-                await context.datasplit.send("PUT", "/internal/pins", Pins(datasets=in_use), timeout=_TIMEOUT_SECONDS)
+                await context.datasplit.pin(Pins(datasets=in_use))
                 sent = in_use
                 context.datasplit_fault = None
             except ShardfitError as error:

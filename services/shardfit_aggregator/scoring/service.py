@@ -5,7 +5,7 @@ import logging
 import time
 from functools import partial, reduce
 
-from shardfit.errors import InvalidInputError, ShardfitError
+from shardfit.errors import ConflictError, InvalidInputError, ShardfitError
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import DataUsed, Job, Layout, Output, Scored, ScoringRequest, WorkerShare
 from shardfit.scoring.inputs import InputSchema
@@ -20,6 +20,7 @@ from shardfit_aggregator.scoring.dispatcher import PartDispatcher
 _log = logging.getLogger("shardfit.aggregator")
 
 _SLOTS = 2  # whatever training jobs run beside them
+_ATTEMPTS = 5  # to have one datasplit hold all the parts
 _ABORT_TIMEOUT_SECONDS = 30
 
 
@@ -62,13 +63,23 @@ class ScoringJobs(JobKind[None]):
         written = await asyncio.to_thread(self._records.all, _collection(job), _WrittenPart)
         if job.state == "running":
             journal.record("resumed", f"resumed with {len(written)} part(s) written, since the aggregator restarted")
-        if not written or len(written) < written[0].of:
-            await wait_for_datasplit(journal, partial(self.open, job))  # again, since datasplit may have restarted
-            parts = cut_parts(await self._await_rows(journal))
-            job.seconds.prepare += time.monotonic() - started
-            async with self._queue.slot(job.id, lambda: _SLOTS, journal.set_wait_reason):
-                await self._score(journal, parts, written)
-        await wait_for_datasplit(journal, partial(self._datasplit.send, "POST", f"{_path(job)}/finish"))
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            if not written or len(written) < written[0].of:
+                await wait_for_datasplit(journal, partial(self.open, job))  # again, since datasplit may have restarted
+                parts = cut_parts(await self._await_rows(journal))
+                job.seconds.prepare += time.monotonic() - started
+                async with self._queue.slot(job.id, lambda: _SLOTS, journal.set_wait_reason):
+                    await self._score(journal, parts, written)
+            try:
+                await wait_for_datasplit(journal, partial(self._datasplit.send, "POST", f"{_path(job)}/finish"))
+                break
+            except ConflictError as error:
+                # Without `out`, parts are kept by the lead, so those that a lost lead had must be scored again.
+                was_kept_by_lead = self._datasplit.roster() is not None and not _request_of(job).out
+                if not (error.wanted and was_kept_by_lead and attempts_left):
+                    raise
+                written = [record for record in written if record.part not in error.wanted]
+                started = time.monotonic()
         scored = reduce(Scored.plus, (part.scored for part in written), Scored(remarks=job.notes))
         names = [name_part(part, len(written), _request_of(job).format) for part in range(len(written))]
         job.rows = scored.rows

@@ -5,12 +5,12 @@ from shardfit.learners.plan import Plan
 from shardfit.messages.datasets import Dataset, Overlap, Profile
 from shardfit.messages.jobs import DataUsed, Job, JobRequest
 from shardfit.training.planning.plan import check_disjoint, find_label, make_plan
-from shardfit.transport.connection import AsyncConnection
+from shardfit_aggregator.cluster.datasplits import Datasplits
 from shardfit_aggregator.models.registry import Models
 
 
 class Planner:
-    def __init__(self, datasplit: AsyncConnection, models: Models) -> None:
+    def __init__(self, datasplit: Datasplits, models: Models) -> None:
         self._datasplit = datasplit
         self._models = models
 

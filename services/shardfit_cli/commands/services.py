@@ -78,6 +78,9 @@ def datasplit(
     state: State = None,
     allow: Allow = None,
     allow_write: AllowWrite = None,
+    share_state: Annotated[
+        bool, Option("--share-state", help="If another datasplit uses the state folder, use one inside it.")
+    ] = False,
     tls_cert: Certificate = None,
     tls_key: CertificateKey = None,
 ) -> None:
@@ -87,14 +90,17 @@ def datasplit(
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
     places = {"state": state, "allow": allow or None, "allow_write": allow_write or None}
-    serve(create_app, read_settings(DatasplitSettings, **listening, **places))
+    serve(create_app, read_settings(DatasplitSettings, **listening, **places, share_state=share_state or None))
 
 
 def aggregator(
     port: Annotated[int | None, port_option("8700")] = None,
     host: Host = None,
     state: State = None,
-    datasplit: Annotated[str | None, Option(metavar="URL", help="By default, http://127.0.0.1:8701.")] = None,
+    datasplit: Annotated[
+        list[str] | None,
+        Option(metavar="URL", help="By default, http://127.0.0.1:8701. Repeatable. dns+URL is each address of a name."),
+    ] = None,
     tls_cert: Certificate = None,
     tls_key: CertificateKey = None,
 ) -> None:
@@ -103,7 +109,7 @@ def aggregator(
     from shardfit_service.server import serve
 
     listening = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
-    serve(create_app, read_settings(AggregatorSettings, **listening, state=state, datasplit=datasplit))
+    serve(create_app, read_settings(AggregatorSettings, **listening, state=state, datasplit=datasplit or None))
 
 
 def worker(

@@ -17,6 +17,10 @@ _KEPT_JOURNAL_BYTES = 16 << 20
 Entry = tuple[str, str, Message]  # collection, id, document
 
 
+class FolderInUseError(ConflictError):
+    """Another process has the state folder open."""
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}-{secrets.token_hex(6)}"
 
@@ -32,7 +36,7 @@ class Records:
             self._open(folder)
         except (OSError, sqlite3.Error) as error:
             if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
-                raise ConflictError(f"another {service} is using the state folder {str(folder)!r}") from None
+                raise FolderInUseError(f"another {service} is using the state folder {str(folder)!r}") from None
             raise InvalidInputError(f"cannot use the state folder {str(folder)!r}: {error}") from None
 
     def _open(self, folder: Path) -> None:

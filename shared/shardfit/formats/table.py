@@ -79,14 +79,14 @@ class Table:
             columns[FEATURES] = sparse.model_copy(update={"names": []})
         return SampleBatch(count=count, columns=columns, row_ids=row_ids)
 
-    def chunks(self) -> Iterator[tuple[int, Rows]]:
-        """Yield the id of each chunk's first row, and the chunk."""
+    def chunks(self, columns: list[str]) -> Iterator[tuple[int, Rows]]:
+        """Yield the id of each chunk's first row, and the chunk with at least these columns."""
         return ((start, self._load(number)) for number, start in enumerate(self._starts[:-1]))
 
     def count_values(self, name: str) -> ValueCounts:
         self._check_name(name)
         counter = ValueCounter()
-        for _, chunk in self.chunks():
+        for _, chunk in self.chunks([name]):
             counter.add(chunk.column(name))
             if counter.overflowed:
                 break

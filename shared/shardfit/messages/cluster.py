@@ -2,8 +2,9 @@
 
 from pydantic import Field
 
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, omitted
 from shardfit.messages.common import Id
+from shardfit.messages.datasplits import Roster
 
 
 class WorkerInfo(Message):
@@ -19,10 +20,21 @@ class WorkerInfo(Message):
     """The threads that the worker uses for a job that it runs alone."""
 
 
+class DatasplitInfo(Message):
+    """One of several datasplits."""
+
+    url: str
+    is_live: bool
+    detail: str | None = None
+    """Why it is not used."""
+
+
 class Cluster(Message):
-    """The workers that are alive."""
+    """The workers that are alive, and the datasplits."""
 
     workers: list[WorkerInfo]
+    datasplits: list[DatasplitInfo] = omitted([])
+    """Left out if `--datasplit` is a single URL."""
 
 
 class Machine(Message):
@@ -60,7 +72,9 @@ class Assignments(Message):
     jobs: list[str]
     share: MachineShare
     datasplit: str
-    """The URL at which the aggregator reaches datasplit."""
+    """The URL at which the aggregator reaches datasplit, or the lead of several. It is empty if none is alive."""
+    roster: Roster | None = None
+    """Null if `--datasplit` is a single URL."""
     fenced: list[str] = []
     """The leases of streams that have been taken from the worker, which must stop hosting them."""
 

@@ -30,7 +30,7 @@ def profile_columns(table: Table, label: str) -> Profile:
     """Return the label's counts, the columns of ids, those that give the label away, and the categories' spellings."""
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
-    profile.spellings = collect_spellings((chunk for _, chunk in table.chunks()), names)
+    profile.spellings = collect_spellings((chunk for _, chunk in table.chunks(names)), names)
     profile.lookalikes = _find_lookalikes(table, names)
     return profile
 
@@ -38,7 +38,7 @@ def profile_columns(table: Table, label: str) -> Profile:
 def _find_lookalikes(table: Table, names: list[str]) -> dict[str, list[str]]:
     """Return, for each column that has any, the first two categories that look like spellings of one another."""
     levels: dict[str, set[str]] = {name: set() for name in names}
-    for _, chunk in table.chunks() if names else ():
+    for _, chunk in table.chunks(names) if names else ():
         for name, seen in levels.items():
             if len(seen) <= _MOST_COMPARED_CATEGORIES:
                 seen.update(as_text(chunk.column(name)).present_levels())
@@ -90,7 +90,7 @@ def _draw_by_class(table: Table, label: str, counts: dict[str, int], size: int) 
     kind = next(one.kind for one in table.schema.columns if one.name == label)
     rates = {name: size / len(counts) / count for name, count in counts.items() if count >= _LEAST_CLASS_ROWS}
     drawn = []
-    for first, chunk in table.chunks():
+    for first, chunk in table.chunks([label]):
         if isinstance(column := chunk.column(label), TextColumn):
             names = column.levels
             codes = column.codes
@@ -140,7 +140,7 @@ def _find_ids(table: Table, columns: list[ColumnInfo]) -> list[str]:
         if _ID_NAME.search(info.name) or are_unique_by_design:
             sampled[info.name] = numbers
     rows_allowed = {name: len(values) * (1 + _REPEATS) for name, values in sampled.items()}
-    for _, chunk in table.chunks():
+    for _, chunk in table.chunks(list(rows_allowed)):
         for name in list(rows_allowed):
             rows_allowed[name] -= _count(chunk.column(name), sampled[name])
             if rows_allowed[name] < 0:
