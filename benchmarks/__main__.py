@@ -6,7 +6,21 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import batch, faults, ingest, linear, quality, sampling, scoring, start, store, svm, traffic, trees
+from benchmarks import (
+    batch,
+    datasplits,
+    faults,
+    ingest,
+    linear,
+    quality,
+    sampling,
+    scoring,
+    start,
+    store,
+    svm,
+    traffic,
+    trees,
+)
 from benchmarks.harness import Options
 from benchmarks.peers import PEERS
 from shardfit.util.resources import count_cores
@@ -25,6 +39,7 @@ BENCHMARKS = {
     "forest-quality": quality.run_forests,
     "ingest": ingest.run_ingest,
     "memory": ingest.run_memory,
+    "datasplits": datasplits.run,
     "linear": linear.run_speed,
     "agreement": linear.run_agreement,
     "svm": svm.run_speed,

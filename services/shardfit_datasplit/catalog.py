@@ -1,83 +1,34 @@
 """Keeps the data sets that datasplit knows, from registering to deleting."""
 
 import asyncio
-import logging
-import math
-import threading
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import PurePath
 
-from shardfit.errors import (
-    ConflictError,
-    DiskFullError,
-    InvalidInputError,
-    NotFoundError,
-    ShardfitError,
-    UnavailableError,
-    as_user_error,
-    quoted,
-)
+from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, UnavailableError, quoted
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.sources import HEADER_FILE, SourceFile, list_files, with_headers
 from shardfit.formats.reading import files_with_content
-from shardfit.formats.table import Table, default_shard_rows
+from shardfit.formats.table import Table
 from shardfit.formats.where.filter import read_where, skip_folders
-from shardfit.messages.codec import Message, decode, omitted, validate
+from shardfit.messages.codec import decode, validate
 from shardfit.messages.datasets import DATASET_SCHEME, Dataset, DatasetRequest, ReadOptions, Upload
-from shardfit.messages.datasplits import RecordCopy, Roster, RowMap
+from shardfit.messages.datasplits import RecordCopy, Roster
 from shardfit.messages.jobs import ScoringRequest
 from shardfit.scoring.inputs import InputSchema
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.cache import CACHE_VERSION, Cache
-from shardfit_datasplit.ingest import Chunks, Contents, FileReports, Holdings, Ingester, Progress, check_row_count
+from shardfit_datasplit.entry import CatalogEntry, DatasetRecord
+from shardfit_datasplit.ingest import Contents, Holdings, Ingester
 from shardfit_datasplit.ledger import Ledger, Stage
-from shardfit_datasplit.peers import FilesRequest, Peers, SharedTable
-from shardfit_datasplit.placement import Placement
+from shardfit_datasplit.peers import Peers
 from shardfit_datasplit.upgrade import upgrade_dataset
 from shardfit_datasplit.uploads import SCHEME, Uploads
 from shardfit_service.settings import DatasplitSettings
 from shardfit_service.storage.documents import Records, new_id
 
-_log = logging.getLogger("shardfit.datasplit")
-
 _READ_AT_ONCE = 2  # data sets; each one's parts already use every core
-
-
-class _DatasetRecord(Message):
-    """What is stored of a data set."""
-
-    dataset: Dataset
-    request: DatasetRequest
-    contents: Contents
-    is_shared: bool = omitted(False)
-    """Whether it was made among several datasplits, so that another may have finished reading it."""
-    placement: Placement | None = omitted(None)
-    """Set once several datasplits have shared out its files."""
-
-
-@dataclass
-class _CatalogEntry:
-    """A data set's record, and what is kept of it only in memory."""
-
-    record: _DatasetRecord
-    reading: asyncio.Future[None] | None = None
-    stopped: bool = False
-    error: ShardfitError | None = None
-    chunks: Chunks | None = None
-    table: Table | None = None
-    row_map: RowMap | None = None
-    placing: threading.Lock = field(default_factory=threading.Lock)
-
-
-class _ReadingStoppedError(Exception):
-    """Ends the reading of a data set that is deleted, or whose service stops."""
-
-    pass
 
 
 class Catalog:
@@ -96,8 +47,8 @@ class Catalog:
         self._peers = Peers(self.ledger.id, settings.bearer, self._ingester)
         self._pins: set[str] = set()
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
-        stored = self.ledger.load("datasets", _DatasetRecord, lambda record: record.dataset.id)
-        self._entries = {record.dataset.id: _CatalogEntry(record) for record in stored}
+        stored = self.ledger.load("datasets", DatasetRecord, lambda record: record.dataset.id)
+        self._entries = {record.dataset.id: self._make_entry(record) for record in stored}
         for entry in self._entries.values():
             entry.record.dataset.sources = entry.record.request.sources  # the earliest records have them only there
             upgrade_dataset(entry.record.dataset, entry.record.contents)
@@ -121,16 +72,16 @@ class Catalog:
         """Take another datasplit's record of a data set, if it is newer than this one's."""
         if copy.version <= self.ledger.version("datasets", dataset):
             return
-        record = None if copy.document is None else decode(_DatasetRecord, copy.document.encode())
+        record = None if copy.document is None else decode(DatasetRecord, copy.document.encode())
         earlier = self._entries.get(dataset)
         if earlier:
-            earlier.stopped = True  # and it stores nothing more
+            earlier.stopped = True
         if not await asyncio.to_thread(self.ledger.adopt, "datasets", dataset, record, copy.version):
             return
         if record:
             if record.request.refresh and record.placement:
                 await asyncio.to_thread(self._ingester.drop_outdated, record.contents, record.placement.files)
-            self._entries[dataset] = _CatalogEntry(record)
+            self._entries[dataset] = self._make_entry(record)
         elif earlier:
             self._entries.pop(dataset, None)
             await self._release(earlier)
@@ -149,7 +100,7 @@ class Catalog:
             settings.also = sorted({*request.columns, *(where.columns if where else ())})
         if request.like is not None:
             other = self.ready(request.like)
-            record = self._find(request.like).record
+            record = self.find(request.like).record
             # Other rows of the same files share their cache, so a day is not parsed again when it changes sides.
             made_as = record.request.sources, record.contents.settings, record.contents.cache_version
             if (request.sources, settings, CACHE_VERSION) != made_as:
@@ -173,7 +124,7 @@ class Catalog:
             return request, await asyncio.to_thread(self._list_files, request.sources)
         if len(request.sources) > 1:
             raise InvalidInputError(f"a source of the form {DATASET_SCHEME}ID must be the only one")
-        base = self._find(request.sources[0].removeprefix(DATASET_SCHEME)).record
+        base = self.find(request.sources[0].removeprefix(DATASET_SCHEME)).record
         conditions = [where.text for where in map(read_where, (base.request.where, request.where)) if where]
         options = base.request.options.model_copy(update=request.options.model_dump(exclude_defaults=True))
         options.kinds = base.request.options.kinds | request.options.kinds
@@ -212,8 +163,8 @@ class Catalog:
             about | {"id": dataset, "created_at": datetime.now(UTC), "state": "reading", "rows": 0, "columns": []}
         )
         is_shared = self._peers.roster is not None
-        entry = _CatalogEntry(_DatasetRecord(dataset=added, request=request, contents=contents, is_shared=is_shared))
-        await asyncio.to_thread(self._save, entry.record, Stage.ADDED)
+        entry = self._make_entry(DatasetRecord(dataset=added, request=request, contents=contents, is_shared=is_shared))
+        await asyncio.to_thread(self.ledger.change, "datasets", dataset, entry.record, Stage.ADDED)
         self._entries[dataset] = entry
         self._start_reading(entry)
         return added
@@ -221,7 +172,7 @@ class Catalog:
     async def register_and_read(self, request: DatasetRequest) -> Dataset:
         """Add a data set, and return it once it is read. If that fails, nothing is kept, not even its uploads."""
         try:
-            entry = self._find((await self.register(request)).id)
+            entry = self.find((await self.register(request)).id)
             dataset = await self.wait(entry.record.dataset.id, None)
             if entry.error:
                 await self.delete(dataset.id)
@@ -233,14 +184,14 @@ class Catalog:
 
     async def wait(self, dataset: str, seconds: float | None) -> Dataset:
         """Return a data set once its reading has ended, or as it is after `seconds`."""
-        entry = self._find(dataset)
+        entry = self.find(dataset)
         self._start_reading(entry)  # another datasplit may have begun it
         if entry.reading:
             await asyncio.wait([entry.reading], timeout=seconds)
         return self._entries.get(dataset, entry).record.dataset
 
     async def delete(self, dataset: str) -> None:
-        entry = self._find(dataset)
+        entry = self.find(dataset)
         del self._entries[dataset]
         entry.stopped = True
         if entry.reading:
@@ -248,7 +199,7 @@ class Catalog:
         await asyncio.to_thread(self.ledger.change, "datasets", dataset, None, Stage.DELETED)
         await self._release(entry)
 
-    async def _release(self, entry: _CatalogEntry) -> None:
+    async def _release(self, entry: CatalogEntry) -> None:
         """Remove a deleted data set's cached rows and uploads, unless another data set uses them."""
         shared = {key for other in self._entries.values() for key in other.record.contents.keys}
         await asyncio.to_thread(self._cache.remove, set(entry.record.contents.keys) - shared)
@@ -260,72 +211,21 @@ class Catalog:
         return sorted(datasets, key=lambda dataset: dataset.created_at)[::-1]  # copies may have come in any order
 
     def ready(self, dataset: str) -> Dataset:
-        """Return a data set that has been read. Raise ConflictError if it has failed or is still being read."""
-        found = self._find(dataset).record.dataset
-        if found.state != "ready":
-            raise ConflictError(
-                f"data set {dataset} " + (f"failed: {found.detail}" if found.detail else "is still being read")
-            )
-        return found
+        return self.find(dataset).ready()
 
     def table(self, dataset: str) -> Table:
-        """Return a data set's rows, wherever they are cached."""
-        if self._peers.roster is None:
-            return self._own_table(dataset)
-        row_map = self.row_map(dataset)
-        counts = self._own_chunks(dataset).counts
-        return SharedTable(self._peers, self.ready(dataset), row_map, self._own_table(dataset), counts)
-
-    def chunks(self, dataset: str) -> Chunks:
-        """Return a data set's chunks, wherever they are cached."""
-        if self._peers.roster is None:
-            return self._own_chunks(dataset)
-        fetch = partial(self._peers.fetch_chunk, dataset, self.row_map(dataset))
-        return Chunks(self._own_chunks(dataset).counts, fetch)
-
-    def row_map(self, dataset: str) -> RowMap:
-        """Return which datasplit serves which of a data set's rows."""
-        entry = self._find(dataset)
-        entry.row_map = entry.row_map or self._place(dataset).map_rows(entry.record.contents)
-        return entry.row_map
+        return self.find(dataset).table()
 
     def count_shared_rows(self, dataset: str, other: str) -> int:
-        contents = self._find(dataset).record.contents
-        others = self._find(other).record.contents
-        if self._peers.roster is None:
-            return self._ingester.count_shared_rows(contents, others)
-        return self._peers.count_shared_rows(dataset, contents, self._place(dataset), other)
-
-    def serve_table(self, dataset: str, digest: str) -> Table:
-        """Return the rows that a row map with this digest describes, from this datasplit's own cache."""
-        self._check_digest(dataset, digest)
-        return self._own_table(dataset)
-
-    def serve_chunks(self, dataset: str, digest: str) -> Chunks:
-        """Do as `serve_table` does, for whole chunks."""
-        self._check_digest(dataset, digest)
-        return self._own_chunks(dataset)
+        return self.find(dataset).count_shared_rows(self.find(other).record)
 
     def find_holdings(self, dataset: str) -> Holdings:
-        return self._ingester.find_holdings(self._find_copy(dataset).record.contents)
-
-    def read_share(self, dataset: str, request: FilesRequest) -> FileReports:
-        """Read some of a data set's files for the lead. They must be allowed here, even if they are cached."""
-        entry = self._find_copy(dataset)
-        contents = entry.record.contents.subset(request.positions)
-        for file in contents.files:
-            if not file.location.startswith(SCHEME):
-                self._access.permit(file.location)
-
-        def check_wanted(share: float) -> None:
-            if entry.stopped:
-                raise UnavailableError(f"the reading of data set {dataset} was stopped")
-
-        return self._ingester.report(contents, check_wanted, request.refresh)
+        return self._ingester.find_holdings(self.find_copy(dataset).record.contents)
 
     def count_share_of_overlap(self, dataset: str, positions: list[int], other: str) -> int:
-        contents = self._find_copy(dataset).record.contents.subset(positions)
-        return self._ingester.count_shared_rows(contents, self._find_copy(other).record.contents)
+        """Do as `count_shared_rows` does, in the first data set's files at these positions."""
+        contents = self.find_copy(dataset).record.contents.subset(positions)
+        return self._ingester.count_shared_rows(contents, self.find_copy(other).record.contents)
 
     def count_parsed_bytes(self) -> int:
         return self._ingester.parsed_bytes
@@ -340,70 +240,25 @@ class Catalog:
     def check_reachable(self, datasets: list[str]) -> None:
         """Raise UnavailableError if one of these data sets needs a datasplit that is away."""
         for dataset in datasets if self._peers.roster else ():
-            self.check_heard_of(dataset)
-            if (entry := self._entries.get(dataset)) and entry.record.placement:
-                self._peers.check_reachable(self.row_map(dataset))
+            if not self.ledger.is_deleted("datasets", dataset) and (entry := self.find_copy(dataset)).record.placement:
+                self._peers.check_reachable(entry.row_map())
 
-    def check_heard_of(self, dataset: str) -> None:
-        """Raise UnavailableError for a job's data set that was made while this datasplit was away."""
-        if not self.ledger.version("datasets", dataset):
-            raise UnavailableError(f"data set {quoted(dataset)} is known only to a datasplit that is away")
-
-    def _pinned_keys(self) -> set[str]:
-        records = [entry.record for entry in list(self._entries.values())]
-        in_use = [one for one in records if one.dataset.id in self._pins or one.dataset.state == "reading"]
-        return {key for record in in_use for key in record.contents.keys}
-
-    def _find(self, dataset: str) -> _CatalogEntry:
+    def find(self, dataset: str) -> CatalogEntry:
         entry = self._entries.get(dataset)
         if entry is None:
             raise NotFoundError(f"no such data set as {quoted(dataset)}")
         return entry
 
-    def _find_copy(self, dataset: str) -> _CatalogEntry:
-        """Return a data set that the lead knows, whose record may still be on its way here."""
+    def find_copy(self, dataset: str) -> CatalogEntry:
+        """Return a data set that another service knows of. Raise UnavailableError if its record has yet to come."""
         if dataset not in self._entries:
-            raise UnavailableError(f"data set {quoted(dataset)} is not known here yet")
+            raise UnavailableError(f"data set {quoted(dataset)} is known only to another datasplit")
         return self._entries[dataset]
 
-    def _check_digest(self, dataset: str, digest: str) -> None:
-        if not self._find_copy(dataset).record.placement:
-            raise UnavailableError(f"data set {dataset} is not ready here yet")
-        if self.row_map(dataset).digest != digest:
-            raise ConflictError(f"two datasplits have read different rows for data set {dataset}: make it again")
-
-    def _own_table(self, dataset: str) -> Table:
-        entry = self._find(dataset)
-        chunks = self._own_chunks(dataset)
-        entry.table = entry.table or Table(self.ready(dataset), chunks.counts, lambda number: chunks.load(number).rows)
-        return entry.table
-
-    def _own_chunks(self, dataset: str) -> Chunks:
-        """Return a data set's chunks from this datasplit's cache, into which it parses those that are lacking."""
-        entry = self._find(dataset)
-        record = entry.record
-        if entry.chunks is None and record.placement:
-            entry.chunks = self._ingester.recorded_chunks(record.contents, record.placement.files)
-        entry.chunks = entry.chunks or self._ingester.chunks(self.ready(dataset), record.contents)
-        return entry.chunks
-
-    def _place(self, dataset: str) -> Placement:
-        """Return a data set's placement. One that a datasplit made alone is given its placement now."""
-        entry = self._find(dataset)
-        schema = self.ready(dataset)
-        if entry.record.placement:
-            return entry.record.placement
-        with entry.placing:
-            if not entry.record.placement:
-                _, placement = self._read_files(entry.record, lambda share: None, refresh=False)
-                if placement is None or entry.stopped:
-                    raise UnavailableError(f"data set {dataset} is not shared out yet")
-                check_row_count(schema, sum(sum(file.selected) for file in placement.files))
-                entry.record = entry.record.model_copy(update={"placement": placement})
-                entry.chunks = None
-                entry.table = None
-                self._save(entry.record, Stage.PLACED)
-        return self._place(dataset)
+    def _pinned_keys(self) -> set[str]:
+        records = [entry.record for entry in list(self._entries.values())]
+        in_use = [one for one in records if one.dataset.id in self._pins or one.dataset.state == "reading"]
+        return {key for record in in_use for key in record.contents.keys}
 
     def _sources_in_use(self) -> set[str]:
         return {source for entry in self._entries.values() for source in entry.record.request.sources}
@@ -424,58 +279,10 @@ class Catalog:
             raise InvalidInputError(f"{HEADER_FILE} holds only the names of columns: add the files of rows")
         return files_with_content(with_headers(files, headers))
 
-    def _save(self, record: _DatasetRecord, stage: Stage) -> None:
-        self.ledger.change("datasets", record.dataset.id, record, stage)
+    def _make_entry(self, record: DatasetRecord) -> CatalogEntry:
+        return CatalogEntry(record, self.ledger, self._ingester, self._peers)
 
-    def _start_reading(self, entry: _CatalogEntry) -> None:
-        """Start to read a data set, unless that has begun or is done."""
+    def _start_reading(self, entry: CatalogEntry) -> None:
+        """Start to read a data set in a reader thread, unless that has begun or is done."""
         if entry.record.dataset.state == "reading" and not entry.reading:
-            entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
-
-    def _read(self, entry: _CatalogEntry) -> None:
-        """Parse a data set's files, and store it as ready or failed. This runs in a reader thread."""
-        record = entry.record
-
-        def progress(share: float) -> None:
-            if entry.stopped:
-                raise _ReadingStoppedError
-            record.dataset.progress = share
-
-        try:
-            reports, placement = self._read_files(record, progress, record.request.refresh)
-            schema = record.contents.unify(reports)
-            shard_rows = record.request.shard_rows or default_shard_rows(schema)
-            shards = math.ceil(schema.rows / shard_rows)
-            outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
-            outcome["parsed_files"] = reports.parsed_files
-            stage = Stage.PLACED if placement else Stage.COMPLETED
-        except Exception as error:
-            if entry.stopped:
-                return
-            placement = None
-            stage = Stage.FAILED
-            if (known := as_user_error(error)) is None:
-                _log.exception("reading failed", extra={"dataset": record.dataset.id})
-            entry.error = known or ShardfitError(f"reading failed: {error}")
-            outcome = {"state": "failed", "detail": str(entry.error)}
-        ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome), "placement": placement})
-        try:
-            with suppress(DiskFullError):  # the next start reads it again
-                if not entry.stopped:
-                    self._save(ended, stage)
-        finally:
-            entry.record = ended
-
-    def _read_files(
-        self, record: _DatasetRecord, progress: Progress, refresh: bool
-    ) -> tuple[FileReports, Placement | None]:
-        """Read a data set's files, with the other datasplits if there are any."""
-        if self._peers.roster is None:
-            return self._ingester.report(record.contents, progress, refresh), None
-        # A data set that is ready keeps its cached files, since their sources may be gone.
-        may_move = record.dataset.state == "reading"
-        owners, reports = self._peers.read(record.dataset.id, record.contents, progress, refresh, may_move)
-        placement = Placement(owners=owners, files=[report.chunks for report in reports.files])
-        if refresh:
-            self._ingester.drop_outdated(record.contents, placement.files)
-        return reports, placement
+            entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, entry.read)

@@ -195,13 +195,19 @@ class Ingester:
 
     def recorded_chunks(self, contents: Contents, files: Sequence[FileChunks]) -> Chunks:
         """Return the chunks that `files` describes. A file is parsed only once it is needed, and must then match."""
-        has_checksums = contents.cache_version == CACHE_VERSION  # another version has the same rows in other bytes
+        # Equal rows may have other bytes in another version, and in the slots of kept cells that are null.
+        has_checksums = contents.cache_version == CACHE_VERSION and not contents.settings.keep
         addresses = [
             address
             for position, file in enumerate(files)
             for address in _list_chunks(position, file.rows, file.checksums if has_checksums else None)
         ]
         return self._make_chunks(contents, addresses, [count for file in files for count in file.selected])
+
+    def check_allowed(self, contents: Contents) -> None:
+        for file in contents.files:
+            if not file.location.startswith(SCHEME):
+                self._access.permit(file.location)
 
     def find_holdings(self, contents: Contents) -> Holdings:
         cached = {position for position, key in enumerate(contents.keys) if self._cache.has(key)}

@@ -93,6 +93,10 @@ class Ledger:
         version = self._versions.get(f"{collection}/{id}")
         return version.number if version else 0
 
+    def is_deleted(self, collection: Collection, id: str) -> bool:
+        version = self._versions.get(f"{collection}/{id}")
+        return version is not None and version.is_deleted
+
     def versions(self) -> dict[str, int]:
         with self._lock:
             return {key: version.number for key, version in self._versions.items()}

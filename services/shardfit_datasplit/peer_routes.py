@@ -52,7 +52,7 @@ def get_holdings(catalog: CatalogDependency, dataset: str) -> Holdings:
 @router.post("/datasets/{dataset}/files")
 def read_files(catalog: CatalogDependency, dataset: str, files: FilesRequest) -> FileReports:
     """Read some of a data set's files into this datasplit's cache, and return what they hold."""
-    return catalog.read_share(dataset, files)
+    return catalog.find_copy(dataset).read_share(files)
 
 
 @router.post("/datasets/{dataset}/overlap")
@@ -64,17 +64,18 @@ def count_overlap_in_files(catalog: CatalogDependency, dataset: str, other: str,
 @router.get("/datasets/{dataset}/row-map")
 def get_row_map(catalog: CatalogDependency, dataset: str) -> RowMap:
     """Return which datasplit serves which of a data set's rows."""
-    catalog.check_heard_of(dataset)
-    return catalog.row_map(dataset)
+    return catalog.find_copy(dataset).row_map()
 
 
 @router.post("/datasets/{dataset}/rows", response_model=SampleBatch, responses={200: ARROW_CONTENT})
 def serve_rows(request: Request, catalog: CatalogDependency, dataset: str, digest: str, rows: BatchRequest) -> Response:
     """Return rows from this datasplit's own cache. It parses the files that it lacks."""
-    return respond(request, catalog.serve_table(dataset, digest).read(rows))
+    _, table = catalog.find_copy(dataset).own_rows(digest)
+    return respond(request, table.read(rows))
 
 
 @router.get("/datasets/{dataset}/chunks/{chunk}", response_model=ScoringChunk, responses={200: ARROW_CONTENT})
 def serve_chunk(request: Request, catalog: CatalogDependency, dataset: str, chunk: Position, digest: str) -> Response:
     """Return a whole chunk from this datasplit's own cache. It parses the file if it lacks it."""
-    return respond(request, catalog.serve_chunks(dataset, digest).pack(chunk))
+    chunks, _ = catalog.find_copy(dataset).own_rows(digest)
+    return respond(request, chunks.pack(chunk))

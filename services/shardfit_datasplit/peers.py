@@ -1,7 +1,6 @@
 """Shares the work on a data set with the other datasplits: reading its files, and fetching its rows."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
@@ -26,6 +25,7 @@ from shardfit_service.datasplit_client import DatasplitClient, split_by_run
 T = TypeVar("T")
 
 _RETRY_SECONDS = 60  # far longer than the aggregator takes to notice a loss
+_TIMEOUT_SECONDS = 24 * 3600  # parsing may take hours: the roster says whether the datasplit is still there
 _STOP_SECONDS = 0.2  # between chances to stop while waiting
 
 
@@ -47,7 +47,7 @@ class Peers:
         self.roster: Roster | None = None
         self._id = own_id
         self._ingester = ingester
-        self._client = DatasplitClient(token, ARROW, lambda: self.roster)
+        self._client = DatasplitClient(token, ARROW, lambda: self.roster, _TIMEOUT_SECONDS)
 
     @property
     def is_lead(self) -> bool:
@@ -93,12 +93,8 @@ class Peers:
             attempts = [partial(read_block, owner, turn, block) for turn, block in enumerate(blocks)]
             return sum(retry(attempt, _RETRY_SECONDS, sleep=pause) for attempt in attempts)
 
-        def pause_before_reading(seconds: float) -> None:
-            progress(0.0)
-            time.sleep(seconds)
-
         assign = partial(self._assign, dataset, contents, may_move)
-        shares = retry(assign, _RETRY_SECONDS, sleep=pause_before_reading)
+        shares = retry(assign, _RETRY_SECONDS, on_retry=lambda error: progress(0.0))
         total_bytes = sum(file.size for file in contents.files)
         with ThreadPoolExecutor(len(shares), "share") as pool:
             reading = [pool.submit(read_share, owner, blocks) for owner, blocks in shares.items()]

@@ -60,11 +60,11 @@ class ScoringIO:
         dataset = await self._catalog.wait(dataset_of(job), seconds)
         if dataset.state != "ready":
             return ScoringRows(dataset=dataset, chunk_rows=[])
-        chunks = await asyncio.to_thread(self._catalog.chunks, dataset.id)
+        chunks = await asyncio.to_thread(self._catalog.find(dataset.id).chunks)
         return ScoringRows(dataset=dataset, chunk_rows=chunks.counts)
 
     def read(self, job: str, chunk: int) -> ScoringChunk:
-        return self._catalog.chunks(dataset_of(job)).pack(chunk)
+        return self._catalog.find(dataset_of(job)).chunks().pack(chunk)
 
     async def write(self, job: str, part: int, content: AsyncIterator[bytes]) -> None:
         """Store one part of a job's result, unless the job has already finished."""
@@ -147,7 +147,7 @@ class ScoringIO:
         return Folder(scoring.out or str(self._results / scoring.job))
 
     def _name_parts(self, scoring: _ScoringRecord) -> list[str]:
-        parts = len(cut_parts(self._catalog.chunks(dataset_of(scoring.job)).counts))
+        parts = len(cut_parts(self._catalog.find(dataset_of(scoring.job)).chunks().counts))
         return [name_part(part, parts, scoring.format) for part in range(parts)]
 
     def _put(self, scoring: _ScoringRecord, name: str, content: IO[bytes]) -> None:

@@ -22,7 +22,6 @@ T = TypeVar("T")
 UPLOAD_IS_AWAY = "an uploaded file is on a datasplit that is away: start that one, or upload the file again"
 
 _POLL_SECONDS = 0.1
-_TIMEOUT_SECONDS = 24 * 3600  # parsing may take hours: the roster says whether the datasplit is still there
 
 
 class DatasplitClient:
@@ -31,8 +30,11 @@ class DatasplitClient:
     Each call is one attempt. It raises UnavailableError if its datasplit is lost, and a repeat then goes to another.
     """
 
-    def __init__(self, token: str | None, media_type: str, get_roster: Callable[[], Roster | None]) -> None:
-        self._connect = partial(KeepAliveClient, token=token, media_type=media_type, timeout=_TIMEOUT_SECONDS)
+    def __init__(
+        self, token: str | None, media_type: str, get_roster: Callable[[], Roster | None], timeout: float = 300
+    ) -> None:
+        """`timeout` is the seconds for which a datasplit that stays in the roster may be silent."""
+        self._connect = partial(KeepAliveClient, token=token, media_type=media_type, timeout=timeout)
         self._get_roster = get_roster
         self._clients: dict[str, KeepAliveClient] = {}  # by URL
 

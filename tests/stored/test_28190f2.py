@@ -44,12 +44,12 @@ def test_a_pickled_estimator_predicts_as_it_did(name):
     assert estimator.metrics_.train["auc"] == expected["auc"]
 
 
-@pytest.mark.parametrize("cache", ["kept", "evicted"])
-def test_a_state_folder_keeps_its_finished_job_and_resumes_its_running_one(processes, cache):
+@pytest.mark.parametrize(("cache", "datasplits"), [("kept", 1), ("evicted", 1), ("kept", 3)])
+def test_a_state_folder_keeps_its_finished_job_and_resumes_its_running_one(processes, cache, datasplits):
     shutil.copytree(STORED / "state", processes.folder, dirs_exist_ok=True)
     if cache == "evicted":
         shutil.rmtree(processes.folder / "datasplit" / "cache")
-    processes.start(workers=1)
+    processes.start(workers=1, datasplits=datasplits)
     running, finished = processes.http.get("/v1/jobs").json()["items"]
     for role, job in (("running", running), ("finished", finished)):
         chances = shardfit.Model(processes.model_of(job["id"])).predict_proba(NEW_ROWS)[:, 1]

@@ -106,7 +106,7 @@ class Cluster:
         self._running.append(ServiceThread(create_app, settings))
         # FastAPI builds routes as calls first reach them, and meanwhile changes the whole process's warning filters.
         # A call that passes every route gets that over with before any other thread could be disturbed.
-        self.http.get(f"http://127.0.0.1:{settings.port}/no-such-route")
+        self.http.get(f"http://{settings.host}:{settings.port}/no-such-route")
         return self._running[-1]
 
     def start(self, workers, env=None, datasplits=1):
@@ -131,7 +131,7 @@ class Cluster:
 
     def live_datasplits(self):
         """Return the positions of the datasplits that the aggregator uses, with the lead's first."""
-        described = self.http.get("/v1/cluster").json()["datasplits"]
+        described = self.http.get("/v1/cluster").json().get("datasplits", [])
         return [self.datasplit_urls.index(one["url"]) for one in described if one["is_live"]]
 
     def await_datasplits(self):

@@ -142,3 +142,11 @@ def predict(model, columns):
     if scores.probabilities is None:
         return scores.predictions
     return scores.probabilities[:, 1] if len(model.task.classes) == 2 else scores.probabilities
+
+
+def write_days(folder, files=24, rows=150):
+    """Write a folder of `customers_for("churn")` in CSV files of about this many rows, and return it."""
+    folder.mkdir(parents=True)
+    for day in range(files):
+        write_csv(folder / f"{day:02}.csv", customers_for("churn", rows + 7 * (day % 5), seed=day, finite=True))
+    return folder

@@ -58,6 +58,7 @@ class Processes(Cluster):
     def __init__(self, folder):
         super().__init__(folder)
         self.worker_module = "shardfit_cli"
+        self.datasplit_module = "shardfit_cli"
 
     def __exit__(self, *error):
         self.http.close()
@@ -85,5 +86,5 @@ class Processes(Cluster):
         for flag, values in flags.items():
             for value in values if isinstance(values, list) else [values]:
                 arguments.append(f"--{flag.replace('_', '-')}={value}")
-        module = self.worker_module if name == "worker" else "shardfit_cli"
+        module = {"worker": self.worker_module, "datasplit": self.datasplit_module}.get(name, "shardfit_cli")
         return self.start_command(*arguments, env=env, module=module)

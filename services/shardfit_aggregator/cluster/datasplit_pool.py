@@ -156,8 +156,8 @@ class DatasplitPool(Datasplits):
                 self._addresses[given] = [given]
                 continue
             url = parse_url(given.removeprefix(DNS_PREFIX))
-            with suppress(OSError):
-                found = await asyncio.get_running_loop().getaddrinfo(url.host, None, type=socket.SOCK_STREAM)
+            with suppress(OSError, UnicodeError):
+                found = await asyncio.to_thread(socket.getaddrinfo, url.host, None, type=socket.SOCK_STREAM)
                 self._addresses[given] = sorted({str(url.copy_with(host=address[0])) for *_, address in found})
         return self._listed()
 
@@ -208,7 +208,7 @@ class DatasplitPool(Datasplits):
 
     def _lose(self, member: _Member, error: ShardfitError) -> None:
         if member.detail != str(error):
-            _log.warning("a datasplit is not used: %s", error)
+            _log.warning("the datasplit at %s is not used: %s", member.connection.url, error)
         member.status = None
         member.copied_change = None
         member.detail = str(error)

@@ -34,7 +34,7 @@ class Cluster(Message):
 
     workers: list[WorkerInfo]
     datasplits: list[DatasplitInfo] = omitted([])
-    """Left out if `--datasplit` is a single URL."""
+    """The lead comes first. Left out if `--datasplit` is a single URL, or if none has been found."""
 
 
 class Machine(Message):
