@@ -10,12 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
+import numpy as np
 import psutil
+import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
 
 from benchmarks.harness import Figures, Options, medians, print_markdown, timing
-from benchmarks.sources import ROWS, generate, write
+from benchmarks.sources import ROWS, generate
 from shardfit.client.rest import ClusterClient, check_success
 from shardfit.errors import UnavailableError
 from shardfit.messages.datasets import Dataset, DatasetRequest
@@ -32,10 +33,30 @@ MEASURES = {
 
 
 def run(options: Options) -> None:
-    (folder := options.scratch / "days").mkdir()
-    for day in range(FILES):
-        write(generate(int(ROWS * options.scale) // FILES, seed=day), piece := options.scratch / "day.parquet")
-        pyarrow.csv.write_csv(pq.read_table(piece), folder / f"{day:02}.csv")
+    for name, make_table in {"numbers": _numbers, "categories": _categories}.items():
+        (folder := options.scratch / name).mkdir()
+        for day in range(FILES):
+            pyarrow.csv.write_csv(make_table(int(ROWS * options.scale) // FILES, day), folder / f"{day:02}.csv")
+        print(f"\nFiles of {name}:\n")
+        _compare(folder, options)
+
+
+def _numbers(rows: int, seed: int) -> pa.Table:
+    x, y = generate(rows, seed)
+    return pa.table({f"x{feature}": values for feature, values in enumerate(x.T)} | {"label": y})
+
+
+def _categories(rows: int, seed: int) -> pa.Table:
+    """Return five columns of numbers and ten of categories, which the lead must see in order to plan a job."""
+    table = _numbers(rows, seed).select(["x0", "x1", "x2", "x3", "x4", "label"])
+    random = np.random.default_rng([seed, 1])
+    for levels in (5, 10, 20, 30, 50, 100, 200, 500, 1000, 1500):
+        names = pa.array([f"v{level}" for level in range(levels)])
+        table = table.append_column(f"c{levels}", names.take(random.integers(0, levels, rows)))
+    return table
+
+
+def _compare(folder: Path, options: Options) -> None:
     models: set[str] = set()
     results = medians({str(count): partial(_measure, folder, count, models) for count in (1, 3)}, options.repeats)
     assert len(models) == 1, "the models differ"
@@ -103,6 +124,6 @@ def _cluster(folder: Path, count: int) -> Iterator[tuple[ClusterClient, dict[str
                 if described.workers and all(one.is_live for one in described.datasplits):
                     break
             time.sleep(0.1)
-        client.list_all(Dataset, "/v1/datasets")  # waits for a single datasplit
+        client.list_all(Dataset, "datasets")  # waits for a single datasplit
         lead_first = [one.url for one in described.datasplits] or list(datasplits)
         yield client, {one: datasplits[one] for one in lead_first}

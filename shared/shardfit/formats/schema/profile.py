@@ -4,6 +4,7 @@ Rows are drawn by their position, so the answers do not depend on files, formats
 """
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,18 +31,23 @@ def profile_columns(table: Table, label: str) -> Profile:
     """Return the label's counts, the columns of ids, those that give the label away, and the categories' spellings."""
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
-    profile.spellings = collect_spellings((chunk for _, chunk in table.chunks(names)), names)
-    profile.lookalikes = _find_lookalikes(table, names)
+    levels: dict[str, set[str]] = {name: set() for name in names}
+
+    def chunks() -> Iterator[Rows]:
+        """Yield the chunks and note their levels. One pass serves both, since the rows may come from other machines."""
+        for _, chunk in table.chunks(names):
+            for name, seen in levels.items():
+                if len(seen) <= _MOST_COMPARED_CATEGORIES:
+                    seen.update(as_text(chunk.column(name)).present_levels())
+            yield chunk
+
+    profile.spellings = collect_spellings(chunks(), names)
+    profile.lookalikes = _find_lookalikes(levels)
     return profile
 
 
-def _find_lookalikes(table: Table, names: list[str]) -> dict[str, list[str]]:
+def _find_lookalikes(levels: dict[str, set[str]]) -> dict[str, list[str]]:
     """Return, for each column that has any, the first two categories that look like spellings of one another."""
-    levels: dict[str, set[str]] = {name: set() for name in names}
-    for _, chunk in table.chunks(names) if names else ():
-        for name, seen in levels.items():
-            if len(seen) <= _MOST_COMPARED_CATEGORIES:
-                seen.update(as_text(chunk.column(name)).present_levels())
     lookalikes: dict[str, list[str]] = {}
     for name, seen in levels.items():
         by_key: dict[str, str] = {}
