@@ -61,7 +61,7 @@ class Catalog:
         self._peers.close()
         await asyncio.to_thread(self._readers.shutdown)
 
-    def follow(self, roster: Roster) -> None:
+    def follow(self, roster: Roster | None) -> None:
         """Take note of which datasplits are alive. The lead goes on reading what a lost one had begun."""
         self._peers.roster = roster
         if self._peers.is_lead:

@@ -23,6 +23,8 @@ async def pin_datasets(catalog: CatalogDependency, pins: Pins) -> None:
 
     The answer is a 503 if one of them needs another datasplit that is away.
     """
+    if pins.is_alone:
+        catalog.follow(None)
     catalog.pin(pins.datasets)
     catalog.check_reachable(pins.datasets)
 

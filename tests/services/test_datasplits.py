@@ -271,6 +271,31 @@ def test_a_datasplit_that_was_away_learns_of_deletions_and_refreshes(own_cluster
     assert fetch_rows(cluster, stale).status_code == 409
 
 
+def test_data_sets_outlast_going_from_one_datasplit_to_two_and_back(own_cluster):
+    cluster = own_cluster
+    cluster.start(workers=1)
+    days = write_days(cluster.data / "days", files=4)
+    datasets = [cluster.register(days)]
+
+    def restart_aggregator(urls):
+        cluster.aggregator.terminate()
+        cluster.aggregator.wait()
+        cluster.datasplit_urls = urls
+        cluster.start_aggregator()
+
+    restart_aggregator([cluster.datasplit_url, f"http://127.0.0.1:{free_port()}"])
+    cluster.start_datasplit(number=1)
+    cluster.await_datasplits()
+    assert cluster.model_of(train(cluster, datasets[0])) == expected_model(read_table(days))
+    assert cluster.measure_datasplits("parsed_bytes")[1] == 0  # its files stay where they are cached
+    datasets.append(cluster.register(days))
+    assert cluster.measure_datasplits("parsed_bytes")[1] > 0
+    restart_aggregator([cluster.datasplit_url])
+    stop(cluster, 1)
+    for dataset in datasets:
+        assert cluster.model_of(train(cluster, dataset)) == expected_model(read_table(days))
+
+
 def test_an_upload_waits_for_the_datasplit_that_has_it(own_cluster, tmp_path):
     cluster = own_cluster
     cluster.start(workers=0, datasplits=2)

@@ -128,7 +128,8 @@ class DatasplitPool(Datasplits):
             if lead.status or not can_repeat:
                 return result
 
-    async def pin(self, pins: Pins) -> None:
+    async def pin(self, datasets: list[str]) -> None:
+        pins = Pins(datasets=datasets)
         await self.live_urls()
         sending = [
             self._while_answering(member, partial(member.connection.send, "PUT", "/internal/pins", pins))

@@ -55,9 +55,9 @@ class Datasplits:
         """Do as `send` does, and decode the response as a `reply`."""
         return read_reply(reply, await self.send(method, path, message, **options))
 
-    async def pin(self, pins: Pins) -> None:
+    async def pin(self, datasets: list[str]) -> None:
         """Tell every live datasplit which data sets to keep cached. Raise an error if their rows cannot be served."""
-        await self.send("PUT", "/internal/pins", pins, timeout=_PINS_TIMEOUT_SECONDS)
+        await self.send("PUT", "/internal/pins", Pins(datasets=datasets, is_alone=True), timeout=_PINS_TIMEOUT_SECONDS)
 
     async def close(self) -> None:
         await self._connection.close()

@@ -1,7 +1,6 @@
 """Tells datasplit which data sets the unfinished jobs use, so that their rows stay in its cache."""
 
 from shardfit.errors import ShardfitError
-from shardfit.messages.cluster import Pins
 from shardfit_aggregator.jobs.context import JobContext
 from shardfit_aggregator.jobs.service import Jobs
 
@@ -20,7 +19,7 @@ async def keep_pinned(jobs: Jobs, context: JobContext) -> None:
         in_use = list(jobs.datasets_in_use())
         if in_use or in_use != sent:
             try:
-                await context.datasplit.pin(Pins(datasets=in_use))
+                await context.datasplit.pin(in_use)
                 sent = in_use
                 context.datasplit_fault = None
             except ShardfitError as error:

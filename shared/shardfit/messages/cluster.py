@@ -82,3 +82,5 @@ class Assignments(Message):
 class Pins(Message):
     datasets: list[str]
     """The data sets of unfinished jobs, whose cached rows must not be evicted."""
+    is_alone: bool = omitted(False)
+    """Whether the aggregator uses no other datasplit, so that an earlier roster no longer holds."""
