@@ -56,7 +56,7 @@ def read_files(catalog: CatalogDependency, dataset: str, files: FilesRequest) ->
 
 
 @router.post("/datasets/{dataset}/overlap")
-def count_overlap_in_files(catalog: CatalogDependency, dataset: str, other: str, files: FilesRequest) -> Overlap:
+def count_files_overlap(catalog: CatalogDependency, dataset: str, other: str, files: FilesRequest) -> Overlap:
     """Count the rows that two data sets share, in some of the first one's files."""
     return Overlap(rows=catalog.count_share_of_overlap(dataset, files.positions, other))
 
