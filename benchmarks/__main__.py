@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import (
     batch,
+    datasplits,
     faults,
     ingest,
     length,
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "forest-quality": quality.run_forests,
     "ingest": ingest.run_ingest,
     "memory": ingest.run_memory,
+    "datasplits": datasplits.run,
     "linear": linear.run_speed,
     "agreement": linear.run_agreement,
     "svm": svm.run_speed,

@@ -1,95 +1,90 @@
 """Keeps the data sets that datasplit knows, from registering to deleting."""
 
 import asyncio
-import logging
-import math
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from shardfit.errors import (
-    ConflictError,
-    DiskFullError,
-    InvalidInputError,
-    NotFoundError,
-    ShardfitError,
-    as_user_error,
-    quoted,
-)
+from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, UnavailableError, quoted
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.sources import HEADER_FILE, SourceFile, list_files, with_headers
 from shardfit.formats.reading import files_with_content
-from shardfit.formats.table import Table, default_shard_rows
+from shardfit.formats.table import Table
 from shardfit.formats.where.filter import read_where, skip_folders
-from shardfit.messages.codec import Message, validate
+from shardfit.messages.codec import decode, validate
 from shardfit.messages.datasets import DATASET_SCHEME, Dataset, DatasetRequest, ReadOptions, Upload
+from shardfit.messages.datasplits import RecordCopy, Roster
 from shardfit.messages.jobs import ScoringRequest
 from shardfit.scoring.inputs import InputSchema
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.cache import CACHE_VERSION, Cache
-from shardfit_datasplit.ingest import Chunks, Contents, Ingester
+from shardfit_datasplit.entry import CatalogEntry, DatasetRecord
+from shardfit_datasplit.ingest import Contents, Holdings, Ingester
+from shardfit_datasplit.ledger import Ledger, Stage
+from shardfit_datasplit.peers import Peers
 from shardfit_datasplit.upgrade import upgrade_dataset
 from shardfit_datasplit.uploads import SCHEME, Uploads
 from shardfit_service.settings import DatasplitSettings
 from shardfit_service.storage.documents import Records, new_id
 
-_log = logging.getLogger("shardfit.datasplit")
-
 _READ_AT_ONCE = 2  # data sets; each one's parts already use every core
 
 
-class _DatasetRecord(Message):
-    """What is stored of a data set."""
-
-    dataset: Dataset
-    request: DatasetRequest
-    contents: Contents
-
-
-@dataclass
-class _CatalogEntry:
-    """A data set's record, and what is kept of it only in memory."""
-
-    record: _DatasetRecord
-    reading: asyncio.Future[None] | None = None
-    stopped: bool = False
-    error: ShardfitError | None = None
-    chunks: Chunks | None = None
-    table: Table | None = None
-
-
-class _ReadingStoppedError(Exception):
-    """Ends the reading of a data set that is deleted, or whose service stops."""
-
-    pass
-
-
 class Catalog:
-    """All data sets by id. Each is read in a background thread, and again after a restart that cut that short."""
+    """All data sets by id. Each is read in a background thread, and again after a restart that cut that short.
+
+    Among several datasplits, each has the whole catalog, and the lead has the others read their shares of the files.
+    """
 
     def __init__(self, settings: DatasplitSettings, records: Records) -> None:
         self.max_upload_bytes = settings.max_upload_bytes
-        self._records = records
+        self.ledger = Ledger(records)
         self._access = Access(settings.allow)
         self._uploads = Uploads(settings.state / "uploads", records)
         self._cache = Cache(settings.state / "cache", settings.max_cache_bytes)
         self._ingester = Ingester(self._cache, self._uploads, self._access, self._pinned_keys)
+        self._peers = Peers(self.ledger.id, settings.bearer, self._ingester)
         self._pins: set[str] = set()
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE, "ingest")
-        self._entries = {record.dataset.id: _CatalogEntry(record) for record in records.all("datasets", _DatasetRecord)}
+        stored = self.ledger.load("datasets", DatasetRecord, lambda record: record.dataset.id)
+        self._entries = {record.dataset.id: self._make_entry(record) for record in stored}
         for entry in self._entries.values():
             entry.record.dataset.sources = entry.record.request.sources  # the earliest records have them only there
             upgrade_dataset(entry.record.dataset, entry.record.contents)
-            if entry.record.dataset.state == "reading":
+            if not entry.record.is_shared:
                 self._start_reading(entry)
 
     async def close(self) -> None:
         for entry in self._entries.values():
             entry.stopped = True
+        self._peers.close()
         await asyncio.to_thread(self._readers.shutdown)
+
+    def follow(self, roster: Roster | None) -> None:
+        """Take note of which datasplits are alive. The lead goes on reading what a lost one had begun."""
+        self._peers.roster = roster
+        if self._peers.is_lead:
+            for entry in self._entries.values():
+                self._start_reading(entry)
+
+    async def adopt(self, dataset: str, copy: RecordCopy) -> None:
+        """Take another datasplit's record of a data set, if it is newer than this one's."""
+        if copy.version <= self.ledger.version("datasets", dataset):
+            return
+        record = None if copy.document is None else decode(DatasetRecord, copy.document.encode())
+        earlier = self._entries.get(dataset)
+        if earlier:
+            earlier.stopped = True
+        if not await asyncio.to_thread(self.ledger.adopt, "datasets", dataset, record, copy.version):
+            return
+        if record:
+            if record.request.refresh and record.placement:
+                await asyncio.to_thread(self._ingester.drop_outdated, record.contents, record.placement.files)
+            self._entries[dataset] = self._make_entry(record)
+        elif earlier:
+            self._entries.pop(dataset, None)
+            await self._release(earlier)
 
     async def upload(self, name: str, content: AsyncIterator[bytes], folder_kinds: Sequence[str] = ()) -> Upload:
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), ())
@@ -105,7 +100,7 @@ class Catalog:
             settings.also = sorted({*request.columns, *(where.columns if where else ())})
         if request.like is not None:
             other = self.ready(request.like)
-            record = self._find(request.like).record
+            record = self.find(request.like).record
             # Other rows of the same files share their cache, so a day is not parsed again when it changes sides.
             made_as = record.request.sources, record.contents.settings, record.contents.cache_version
             if (request.sources, settings, CACHE_VERSION) != made_as:
@@ -129,7 +124,7 @@ class Catalog:
             return request, await asyncio.to_thread(self._list_files, request.sources)
         if len(request.sources) > 1:
             raise InvalidInputError(f"a source of the form {DATASET_SCHEME}ID must be the only one")
-        base = self._find(request.sources[0].removeprefix(DATASET_SCHEME)).record
+        base = self.find(request.sources[0].removeprefix(DATASET_SCHEME)).record
         conditions = [where.text for where in map(read_where, (base.request.where, request.where)) if where]
         options = base.request.options.model_copy(update=request.options.model_dump(exclude_defaults=True))
         options.kinds = base.request.options.kinds | request.options.kinds
@@ -167,8 +162,9 @@ class Catalog:
         added = Dataset.model_validate(
             about | {"id": dataset, "created_at": datetime.now(UTC), "state": "reading", "rows": 0, "columns": []}
         )
-        entry = _CatalogEntry(_DatasetRecord(dataset=added, request=request, contents=contents))
-        await asyncio.to_thread(self._save, entry.record)
+        is_shared = self._peers.roster is not None
+        entry = self._make_entry(DatasetRecord(dataset=added, request=request, contents=contents, is_shared=is_shared))
+        await asyncio.to_thread(self.ledger.change, "datasets", dataset, entry.record, Stage.ADDED)
         self._entries[dataset] = entry
         self._start_reading(entry)
         return added
@@ -176,7 +172,7 @@ class Catalog:
     async def register_and_read(self, request: DatasetRequest) -> Dataset:
         """Add a data set, and return it once it is read. If that fails, nothing is kept, not even its uploads."""
         try:
-            entry = self._find((await self.register(request)).id)
+            entry = self.find((await self.register(request)).id)
             dataset = await self.wait(entry.record.dataset.id, None)
             if entry.error:
                 await self.delete(dataset.id)
@@ -188,48 +184,51 @@ class Catalog:
 
     async def wait(self, dataset: str, seconds: float | None) -> Dataset:
         """Return a data set once its reading has ended, or as it is after `seconds`."""
-        entry = self._find(dataset)
+        entry = self.find(dataset)
+        self._start_reading(entry)  # another datasplit may have begun it
         if entry.reading:
             await asyncio.wait([entry.reading], timeout=seconds)
-        return entry.record.dataset
+        return self._entries.get(dataset, entry).record.dataset
 
     async def delete(self, dataset: str) -> None:
-        entry = self._find(dataset)
+        entry = self.find(dataset)
         del self._entries[dataset]
         entry.stopped = True
         if entry.reading:
             await asyncio.wait([entry.reading])
-        await asyncio.to_thread(self._records.delete, "datasets", dataset)
+        await asyncio.to_thread(self.ledger.change, "datasets", dataset, None, Stage.DELETED)
+        await self._release(entry)
+
+    async def _release(self, entry: CatalogEntry) -> None:
+        """Remove a deleted data set's cached rows and uploads, unless another data set uses them."""
         shared = {key for other in self._entries.values() for key in other.record.contents.keys}
         await asyncio.to_thread(self._cache.remove, set(entry.record.contents.keys) - shared)
         await asyncio.to_thread(self._uploads.sweep, self._sources_in_use(), entry.record.request.sources)
 
     def all(self) -> list[Dataset]:
         """Return the data sets, newest first."""
-        return [entry.record.dataset for entry in reversed(self._entries.values())]
+        datasets = [entry.record.dataset for entry in self._entries.values()]
+        return sorted(datasets, key=lambda dataset: dataset.created_at)[::-1]  # copies may have come in any order
 
     def ready(self, dataset: str) -> Dataset:
-        """Return a data set that has been read. Raise ConflictError if it has failed or is still being read."""
-        found = self._find(dataset).record.dataset
-        if found.state != "ready":
-            raise ConflictError(
-                f"data set {dataset} " + (f"failed: {found.detail}" if found.detail else "is still being read")
-            )
-        return found
+        return self.find(dataset).ready()
 
     def table(self, dataset: str) -> Table:
-        entry = self._find(dataset)
-        chunks = self.chunks(dataset)
-        entry.table = entry.table or Table(self.ready(dataset), chunks.counts, lambda number: chunks.load(number).rows)
-        return entry.table
-
-    def chunks(self, dataset: str) -> Chunks:
-        entry = self._find(dataset)
-        entry.chunks = entry.chunks or self._ingester.chunks(self.ready(dataset), entry.record.contents)
-        return entry.chunks
+        return self.find(dataset).table()
 
     def count_shared_rows(self, dataset: str, other: str) -> int:
-        return self._ingester.count_shared_rows(self._find(dataset).record.contents, self._find(other).record.contents)
+        return self.find(dataset).count_shared_rows(self.find(other).record)
+
+    def find_holdings(self, dataset: str) -> Holdings:
+        return self._ingester.find_holdings(self.find_copy(dataset).record.contents)
+
+    def count_share_of_overlap(self, dataset: str, positions: list[int], other: str) -> int:
+        """Do as `count_shared_rows` does, in the first data set's files at these positions."""
+        contents = self.find_copy(dataset).record.contents.subset(positions)
+        return self._ingester.count_shared_rows(contents, self.find_copy(other).record.contents)
+
+    def count_parsed_bytes(self) -> int:
+        return self._ingester.parsed_bytes
 
     def count_cached_bytes(self) -> int:
         return self._cache.count_bytes()
@@ -238,16 +237,28 @@ class Catalog:
         """Keep these data sets' cached rows from being evicted, in place of those that were pinned before."""
         self._pins = set(datasets)
 
-    def _pinned_keys(self) -> set[str]:
-        records = [entry.record for entry in list(self._entries.values())]
-        in_use = [one for one in records if one.dataset.id in self._pins or one.dataset.state == "reading"]
-        return {key for record in in_use for key in record.contents.keys}
+    def check_reachable(self, datasets: list[str]) -> None:
+        """Raise UnavailableError if one of these data sets needs a datasplit that is away."""
+        for dataset in datasets if self._peers.roster else ():
+            if not self.ledger.is_deleted("datasets", dataset) and (entry := self.find_copy(dataset)).record.placement:
+                self._peers.check_reachable(entry.row_map())
 
-    def _find(self, dataset: str) -> _CatalogEntry:
+    def find(self, dataset: str) -> CatalogEntry:
         entry = self._entries.get(dataset)
         if entry is None:
             raise NotFoundError(f"no such data set as {quoted(dataset)}")
         return entry
+
+    def find_copy(self, dataset: str) -> CatalogEntry:
+        """Return a data set that another service knows of. Raise UnavailableError if its record has yet to come."""
+        if dataset not in self._entries:
+            raise UnavailableError(f"data set {quoted(dataset)} is known only to another datasplit")
+        return self._entries[dataset]
+
+    def _pinned_keys(self) -> set[str]:
+        records = [entry.record for entry in list(self._entries.values())]
+        in_use = [one for one in records if one.dataset.id in self._pins or one.dataset.state == "reading"]
+        return {key for record in in_use for key in record.contents.keys}
 
     def _sources_in_use(self) -> set[str]:
         return {source for entry in self._entries.values() for source in entry.record.request.sources}
@@ -268,37 +279,10 @@ class Catalog:
             raise InvalidInputError(f"{HEADER_FILE} holds only the names of columns: add the files of rows")
         return files_with_content(with_headers(files, headers))
 
-    def _save(self, record: _DatasetRecord) -> None:
-        self._records.put([("datasets", record.dataset.id, record)])
+    def _make_entry(self, record: DatasetRecord) -> CatalogEntry:
+        return CatalogEntry(record, self.ledger, self._ingester, self._peers)
 
-    def _start_reading(self, entry: _CatalogEntry) -> None:
-        entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, self._read, entry)
-
-    def _read(self, entry: _CatalogEntry) -> None:
-        """Parse a data set's files, and store it as ready or failed. This runs in a reader thread."""
-        record = entry.record
-
-        def progress(share: float) -> None:
-            if entry.stopped:
-                raise _ReadingStoppedError
-            record.dataset.progress = share
-
-        try:
-            schema, parsed_files = self._ingester.summarize(record.contents, progress, record.request.refresh)
-            shard_rows = record.request.shard_rows or default_shard_rows(schema)
-            shards = math.ceil(schema.rows / shard_rows)
-            outcome = dict(schema) | {"state": "ready", "progress": 1.0, "shard_rows": shard_rows, "shards": shards}
-            outcome["parsed_files"] = parsed_files
-        except _ReadingStoppedError:
-            return
-        except Exception as error:
-            if (known := as_user_error(error)) is None:
-                _log.exception("reading failed", extra={"dataset": record.dataset.id})
-            entry.error = known or ShardfitError(f"reading failed: {error}")
-            outcome = {"state": "failed", "detail": str(entry.error)}
-        ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome)})
-        try:
-            with suppress(DiskFullError):  # the next start reads it again
-                self._save(ended)
-        finally:
-            entry.record = ended
+    def _start_reading(self, entry: CatalogEntry) -> None:
+        """Start to read a data set in a reader thread, unless that has begun or is done."""
+        if entry.record.dataset.state == "reading" and not entry.reading:
+            entry.reading = asyncio.get_running_loop().run_in_executor(self._readers, entry.read)

@@ -4,6 +4,7 @@ Rows are drawn by their position, so the answers do not depend on files, formats
 """
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,18 +31,23 @@ def profile_columns(table: Table, label: str) -> Profile:
     """Return the label's counts, the columns of ids, those that give the label away, and the categories' spellings."""
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
-    profile.spellings = collect_spellings((chunk for _, chunk in table.chunks()), names)
-    profile.lookalikes = _find_lookalikes(table, names)
+    levels: dict[str, set[str]] = {name: set() for name in names}
+
+    def chunks() -> Iterator[Rows]:
+        """Yield the chunks and note their levels. One pass serves both, since the rows may come from other machines."""
+        for _, chunk in table.chunks(names):
+            for name, seen in levels.items():
+                if len(seen) <= _MOST_COMPARED_CATEGORIES:
+                    seen.update(as_text(chunk.column(name)).present_levels())
+            yield chunk
+
+    profile.spellings = collect_spellings(chunks(), names)
+    profile.lookalikes = _find_lookalikes(levels)
     return profile
 
 
-def _find_lookalikes(table: Table, names: list[str]) -> dict[str, list[str]]:
+def _find_lookalikes(levels: dict[str, set[str]]) -> dict[str, list[str]]:
     """Return, for each column that has any, the first two categories that look like spellings of one another."""
-    levels: dict[str, set[str]] = {name: set() for name in names}
-    for _, chunk in table.chunks() if names else ():
-        for name, seen in levels.items():
-            if len(seen) <= _MOST_COMPARED_CATEGORIES:
-                seen.update(as_text(chunk.column(name)).present_levels())
     lookalikes: dict[str, list[str]] = {}
     for name, seen in levels.items():
         by_key: dict[str, str] = {}
@@ -90,7 +96,7 @@ def _draw_by_class(table: Table, label: str, counts: dict[str, int], size: int) 
     kind = next(one.kind for one in table.schema.columns if one.name == label)
     rates = {name: size / len(counts) / count for name, count in counts.items() if count >= _LEAST_CLASS_ROWS}
     drawn = []
-    for first, chunk in table.chunks():
+    for first, chunk in table.chunks([label]):
         if isinstance(column := chunk.column(label), TextColumn):
             names = column.levels
             codes = column.codes
@@ -140,7 +146,7 @@ def _find_ids(table: Table, columns: list[ColumnInfo]) -> list[str]:
         if _ID_NAME.search(info.name) or are_unique_by_design:
             sampled[info.name] = numbers
     rows_allowed = {name: len(values) * (1 + _REPEATS) for name, values in sampled.items()}
-    for _, chunk in table.chunks():
+    for _, chunk in table.chunks(list(rows_allowed)):
         for name in list(rows_allowed):
             rows_allowed[name] -= _count(chunk.column(name), sampled[name])
             if rows_allowed[name] < 0:
