@@ -19,7 +19,10 @@ from shardfit.transport.keepalive import KeepAliveClient
 
 T = TypeVar("T")
 
-UPLOAD_IS_AWAY = "an uploaded file is on a datasplit that is away: start that one, or upload the file again"
+UPLOAD_IS_AWAY = (
+    "an uploaded file is on a datasplit that is away: "
+    "start those that /v1/cluster lists as not live, or upload it again"
+)
 
 _POLL_SECONDS = 0.1
 

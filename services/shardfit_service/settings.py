@@ -73,7 +73,7 @@ class DatasplitSettings(ServiceSettings):
     @field_validator("allow", "allow_write", mode="before")
     @classmethod
     def _split(cls, allow: str | list[str]) -> list[str]:
-        return [root for root in (allow.split(",") if isinstance(allow, str) else allow) if root]
+        return [root for root in (map(str.strip, allow.split(",")) if isinstance(allow, str) else allow) if root]
 
 
 class AggregatorSettings(ServiceSettings):

@@ -103,3 +103,8 @@ async def test_the_predict_token_may_do_nothing_else(service, tmp_path):
 def test_a_predict_token_needs_another_beside_it(token):
     with pytest.raises(ValidationError, match="SHARDFIT_TOKEN is set to another secret"):
         AggregatorSettings(token=token, predict_token="score")
+
+
+def test_spaces_around_the_allowed_places_are_no_part_of_them(monkeypatch):
+    monkeypatch.setenv("SHARDFIT_ALLOW", "/data/in, s3://sales/2026 ,")
+    assert DatasplitSettings().allow == ["/data/in", "s3://sales/2026"]

@@ -77,6 +77,7 @@ def test_a_loss_during_a_job_changes_no_byte(cluster, position, fault):
     victim.send_signal(fault)
     assert cluster.model_of(job) == expected_model(days)
     assert cluster.job(job)["notes"] == []  # no worker was left out
+    assert sum("the datasplit at" in event["message"] for event in cluster.events(job, "note")) == 1
 
 
 @pytest.mark.system

@@ -48,6 +48,7 @@ class TrainingRun(ABC, Generic[Record]):
         self._holders_before_restart = self._holders
         self._excluded: dict[str, str] = {}  # workers that may not take part, with the reason
         self._shares = {share.worker: share for share in journal.draft.workers}
+        self._live_datasplits: set[str] = set()  # their URLs, if there are several
         self._reported_notes = 0
         self._reported_iterations = 0
         self._was_prepared = record.report.prepared
@@ -63,6 +64,7 @@ class TrainingRun(ABC, Generic[Record]):
             while not self._has_ended():
                 lost = self._move_leases()
                 self._count_crashes(lost, crash_limit())
+                self._report_lost_datasplits()
                 checkpoint = self._record.leased_checkpoint()
                 self._ask_for_checkpoint(checkpoint)
                 await self._update_journal()  # first, so that a checkpoint is never ahead of the journal
@@ -149,6 +151,12 @@ class TrainingRun(ABC, Generic[Record]):
         self._journal.draft.detail = self._wait_reason()
         self._changed.notify()
         return lost
+
+    def _report_lost_datasplits(self) -> None:
+        live = {one.url for one in self._context.datasplit.describe() if one.is_live}
+        for url in sorted(self._live_datasplits - live):
+            self._journal.record("note", f"the datasplit at {url} was lost", step=self._record.version)
+        self._live_datasplits = live
 
     def _wait_reason(self) -> str | None:
         if not self._holders:

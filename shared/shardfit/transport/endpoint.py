@@ -53,7 +53,7 @@ def default_ssl_context() -> ssl.SSLContext:
 
 def no_answer_error(url: object, cause: Exception) -> UnavailableError:
     """Return the error for a connection that was refused, broke or timed out."""
-    return UnavailableError(f"no answer from {url}: {cause}")
+    return UnavailableError(f"no answer from {url}: {str(cause) or type(cause).__name__}")  # a timeout has no text
 
 
 def reply_error(url: object, status: int, reason: str, media_type: str | None, body: bytes) -> ShardfitError:
