@@ -69,10 +69,11 @@ class RoundCaller:
 
     def _repeat(self, reply: RoundReply) -> RoundRequest | None:
         """Return the statistics that were computed before, if the reply wants just those."""
-        earlier, now = self._computed, self._runner.pull_request()
-        if not earlier or reply.steps or (earlier.epoch, earlier.version) != (now.epoch, now.version):
+        earlier = self._computed
+        if not earlier or reply.steps or earlier.parts != reply.wanted:
             return None
-        if earlier.parts != reply.wanted:
+        now = self._runner.pull_request()
+        if (earlier.epoch, earlier.version) != (now.epoch, now.version):
             return None
         request = self._runner.run_round(reply.model_copy(update={"wanted": []}))
         request.parts = earlier.parts

@@ -77,7 +77,7 @@ class ShardRunner:
 
     def pull_request(self) -> RoundRequest:
         """Return a request that pushes no statistics, and only asks what to do."""
-        return RoundRequest(
+        return RoundRequest.unchecked(
             worker=self._worker,
             epoch=self._epoch,
             version=len(self._steps) - 1,

@@ -154,6 +154,5 @@ class NodeStats(Statistic):
         from shardfit.learners.trees.kernels.narrowing import Narrowed, widen
 
         if self.narrow:
-            wide = widen(Narrowed(**vars(self.narrow)))
-            return NodeStats.model_validate(vars(self) | wide._asdict() | {"narrow": None}).histograms()
+            return widen(Narrowed(**vars(self.narrow)))
         return Histograms(self.spans, self.bins, self.sums)

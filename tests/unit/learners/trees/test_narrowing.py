@@ -6,7 +6,7 @@ import pytest
 from shardfit.compute.arrays import frozen
 from shardfit.errors import InvalidInputError
 from shardfit.learners.trees.kernels.histograms import Histograms, pack_histograms
-from shardfit.learners.trees.kernels.narrowing import narrow
+from shardfit.learners.trees.kernels.narrowing import Narrowed, narrow, widen
 from shardfit.learners.trees.statistics import NarrowHistograms, NodeStats
 from shardfit.messages.codec import ARROW, JSON, PACKED, decode, encode, validate
 
@@ -66,3 +66,10 @@ def test_sizes_that_would_lead_a_kernel_astray_are_refused(change):
     validate(NarrowHistograms, fields)
     with pytest.raises(InvalidInputError):
         validate(NarrowHistograms, fields | change)
+
+
+@pytest.mark.parametrize(("steps", "shift"), [([3, 0], 0), ([3, 255], 0), ([255, 5], 0), ([1, 1], 30)])
+def test_bins_that_do_not_ascend_within_int32_are_refused(steps, shift):
+    fields = {"sizes": [2], "shifts": [shift, 0, 0], "widths": [1, 1, 1], "content": steps + [0] * 12}
+    with pytest.raises(ValueError, match="do not ascend"):
+        widen(Narrowed(**vars(validate(NarrowHistograms, fields))))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, frozen, offsets_of
+from shardfit.compute.arrays import Array, frozen, offsets_of, require
 from shardfit.compute.jit import inlined, lean_kernel, signed, store_word, unsigned, word_at
 from shardfit.learners.trees.kernels.histograms import Histograms, spans_of
 from shardfit.learners.trees.steps import NARROW_PADDING
@@ -41,12 +41,12 @@ def narrow(histograms: Histograms) -> Narrowed:
 
 
 def widen(narrowed: Narrowed) -> Histograms:
-    """Return the histograms that `narrow` was given."""
+    """Return the histograms that `narrow` was given. Raise ValueError if a histogram's bins do not ascend."""
     offsets = offsets_of(narrowed.sizes)
     bins, sums = np.empty(offsets[-1], np.int32), np.empty((offsets[-1], len(narrowed.widths) - 1), np.int64)
     out = Histograms(spans_of(offsets), bins, sums)
-    _read_columns(narrowed.content, narrowed.shifts, narrowed.widths, out)
-    return out
+    require(_read_columns(narrowed.content, narrowed.shifts, narrowed.widths, out), "a node's bins do not ascend")
+    return Histograms(*map(frozen, out))
 
 
 @lean_kernel
@@ -95,18 +95,23 @@ def _read_number(content: Array, position: int, width: int, shift: int) -> int:
 
 
 @lean_kernel
-def _read_columns(content: Array, shifts: Array, widths: Array, out: Histograms) -> None:
+def _read_columns(content: Array, shifts: Array, widths: Array, out: Histograms) -> bool:
+    """Fill the bins and sums of `out`. Return whether each histogram's bins ascend, and fit int32."""
     spans, bins, sums = out
     position = 0
+    ascends = True
     shift, width = signed(shifts[0]), signed(widths[0])
     for k in range(len(spans)):
-        code = 0
+        code, least = 0, 0
         for at in range(unsigned(spans[k, 0]), unsigned(spans[k, 1])):
             code += _read_number(content, position, width, shift)
+            ascends &= (least <= code) & (code < 1 << 31)
             bins[at] = code
+            least = code + 1
             position += width
     for stat in range(sums.shape[1]):
         shift, width = signed(shifts[1 + stat]), signed(widths[1 + stat])
         for entry in range(len(sums)):
             sums[unsigned(entry), unsigned(stat)] = _read_number(content, position, width, shift)
             position += width
+    return ascends
