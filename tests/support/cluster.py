@@ -81,12 +81,15 @@ class Cluster:
         self.allowed = [self.data]
         self.results = folder / "results"  # and write
         self.writable = [self.results]
-        self.url, self.datasplit_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self.url, *self.datasplit_urls = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        self.datasplit_urls = [self.datasplit_url]
         self.datasplits = {}  # by position in that list
         self.workers = []
         self._running = []
+
+    @property
+    def datasplit_url(self):
+        return self.datasplit_urls[0]
 
     def __enter__(self):
         return self

@@ -30,7 +30,7 @@ from shardfit_service.storage.documents import Records
 from tests.support.data import customers_for, fit, read_table, table_of, write_libsvm
 
 FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
-FAULTS += ["freeze", "unreachable", "slow"]
+SPREAD_FAULTS = [*FAULTS, "freeze", "unreachable", "slow"]
 QUICK = {"n_estimators": 4, "max_depth": 3}
 BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.4}
 # A learner, what it learns, and its settings.
@@ -160,6 +160,7 @@ class Simulation:
     """
 
     record_type = Coordinator
+    faults = SPREAD_FAULTS
     most_workers = 9
 
     def __init__(self, case, seed, records, workers=None, shard_rows=None):
@@ -198,7 +199,7 @@ class Simulation:
         for turn in range(200_000):
             if self._job.finished:
                 return outcome(self._job.model(), self._job.report)
-            self._turn(self._draw.choice(FAULTS) if self._draw.random() < fault_rate(turn) else None)
+            self._turn(self._draw.choice(self.faults) if self._draw.random() < fault_rate(turn) else None)
         raise AssertionError("the job is stuck")
 
     def _turn(self, fault):
@@ -364,6 +365,7 @@ class SingleSimulation(Simulation):
     """The same faults, while one worker at a time runs the whole job."""
 
     record_type = SingleJobState
+    faults = FAULTS
     most_workers = 4
 
     def _assign(self, live):

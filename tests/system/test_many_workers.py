@@ -75,7 +75,9 @@ def test_workers_combine_over_tls_with_the_token_for_every_learner(cluster, sour
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "service.pem")
     env = {"SSL_CERT_FILE": str(tmp_path / "authority.pem"), "SHARDFIT_TLS_CERT": str(tmp_path / "service.pem")}
     env |= {"SHARDFIT_TOKEN": "sesame", "SHARDFIT_THREADS": "2"}
-    cluster.url, cluster.datasplit_url = (url.replace("http", "https") for url in (cluster.url, cluster.datasplit_url))
+    cluster.url, *cluster.datasplit_urls = (
+        url.replace("http", "https") for url in (cluster.url, cluster.datasplit_url)
+    )
     cluster.http.close()
     trusted = ssl.create_default_context(cafile=env["SSL_CERT_FILE"])
     cluster.http = httpx.Client(base_url=cluster.url, verify=trusted, headers={"Authorization": "Bearer sesame"})

@@ -198,7 +198,7 @@ def test_workers_outlast_an_aggregator_with_the_wrong_token_and_follow_datasplit
     wait_for(lambda: re.search(r'_count.*status="401"} \d\d', metrics().text), "refused calls")
     for process in (cluster.aggregator, cluster.datasplit, cluster.workers[0]):
         kill(process)
-    cluster.datasplit_url = f"http://127.0.0.1:{free_port()}"
+    cluster.datasplit_urls = [f"http://127.0.0.1:{free_port()}"]
     cluster.start_datasplit()
     cluster.start_aggregator()
     wait_for(lambda: cluster.events(job, "worker_lost"), "the loss")

@@ -5,10 +5,10 @@ import pytest
 
 from shardfit.learners.registry import LEARNERS
 from shardfit_service.storage.documents import Records
-from tests.support.simulation import CASES, FAULTS, Simulation, check, undisturbed
+from tests.support.simulation import CASES, FAULTS, SPREAD_FAULTS, Simulation, check, undisturbed
 
 EVENTS = (*FAULTS, "rewound", "handed over")
-SPREAD_EVENTS = (*EVENTS, "trial", "reply through a parent")
+SPREAD_EVENTS = (*EVENTS, *SPREAD_FAULTS, "trial", "reply through a parent")
 SPREAD_EVENTS += tuple(f"{fault}, of a parent" for fault in ("kill", "freeze", "cut off", "unreachable"))
 SEEDS = range(15)
 
@@ -28,8 +28,13 @@ def test_no_fault_changes_the_model(case, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("placement", ["spread", "single"])
 def test_no_fault_changes_the_model_under_any_seed_or_placement(case, placement, tmp_path):
+    """A short job meets few faults, so more seeds follow until every kind of event has come up."""
+    events = SPREAD_EVENTS if placement == "spread" else EVENTS
     seen = check(case, placement, SEEDS, tmp_path)
-    assert all(seen[event] for event in EVENTS)
+    for seed in range(len(SEEDS), 100):
+        if not all(seen[event] for event in events):
+            seen += check(case, placement, [seed], tmp_path)
+    assert [event for event in events if not seen[event]] == []
 
 
 def test_among_64_workers_no_process_receives_over_8_pushes_a_round(tmp_path):
