@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, UnavailableError, quoted
+from shardfit.errors import InvalidInputError, NotFoundError, ShardfitError, quoted
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.sources import HEADER_FILE, SourceFile, list_files, with_headers
 from shardfit.formats.reading import files_with_content
@@ -64,6 +64,7 @@ class Catalog:
     def follow(self, roster: Roster | None) -> None:
         """Take note of which datasplits are alive. The lead goes on reading what a lost one had begun."""
         self._peers.roster = roster
+        self._peers.is_alone = roster is None
         if self._peers.is_lead:
             for entry in self._entries.values():
                 self._start_reading(entry)
@@ -252,7 +253,7 @@ class Catalog:
     def find_copy(self, dataset: str) -> CatalogEntry:
         """Return a data set that another service knows of. Raise UnavailableError if its record has yet to come."""
         if dataset not in self._entries:
-            raise UnavailableError(f"data set {quoted(dataset)} is known only to another datasplit")
+            raise self._peers.refuse_early_call(f"data set {quoted(dataset)} is known only to another datasplit")
         return self._entries[dataset]
 
     def _pinned_keys(self) -> set[str]:

@@ -111,7 +111,7 @@ class CatalogEntry:
     def own_rows(self, digest: str) -> tuple[Chunks, Table]:
         """Return the rows that a row map with this digest describes, from this datasplit's own cache."""
         if not self.record.placement:
-            raise UnavailableError(f"data set {self._id} is not ready here yet")
+            raise self._peers.refuse_early_call(f"data set {self._id} is not ready here yet")
         if self.row_map().digest != digest:
             raise ConflictError(f"two datasplits have read different rows for data set {self._id}: make it again")
         return self._load_own_rows()
@@ -153,7 +153,7 @@ class CatalogEntry:
                 return self.record.placement
             _, placement = self._read_files()
             if placement is None:
-                raise UnavailableError("the datasplit knows of no others yet")
+                raise self._peers.refuse_early_call("the datasplit knows of no others yet")
             check_row_count(dataset, sum(sum(file.selected) for file in placement.files))
             self.record = self.record.model_copy(update={"placement": placement})
             self._own_rows = None

@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import NonNegativeInt
 
 from shardfit.compute.arrays import Array
+from shardfit.errors import ConflictError, ShardfitError, UnavailableError
 from shardfit.formats.chunks import Chunk
 from shardfit.formats.table import Table
 from shardfit.messages.codec import ARROW, Message
@@ -45,6 +46,7 @@ class Peers:
 
     def __init__(self, own_id: str, token: str | None, ingester: Ingester) -> None:
         self.roster: Roster | None = None
+        self.is_alone = False  # whether the aggregator has said that there are no others
         self._id = own_id
         self._ingester = ingester
         self._client = DatasplitClient(token, ARROW, lambda: self.roster, _TIMEOUT_SECONDS)
@@ -52,6 +54,10 @@ class Peers:
     @property
     def is_lead(self) -> bool:
         return self.roster is not None and self.roster.lead == self._id
+
+    def refuse_early_call(self, detail: str) -> ShardfitError:
+        """Return the error for a call that needs news of the others. It is worth repeating only if there are any."""
+        return ConflictError("this datasplit works alone") if self.is_alone else UnavailableError(detail)
 
     def close(self) -> None:
         self.roster = Roster(urls={})  # which ends the calls that still wait

@@ -38,13 +38,14 @@ def test_no_answer_is_a_server_error_or_off_its_schema(processes, tmp_path, serv
         "--request-timeout=90",
     ]
     command += ["--suppress-health-check=all", "--generation-database=none"]
-    # Deletions come after all that needs the resources. Heartbeats come last, so that the aggregator never
-    # passes a call on to a generated worker's URL. So do broadcasts, which would each wait for a second rank.
+    # Deletions come after all that needs the resources. Heartbeats and rosters come last, so that no service passes a
+    # call on to a generated URL. So do broadcasts, which would each wait for a second rank.
+    last = ["send_heartbeat", "follow_roster", "broadcast_values"]
     for selection in (
-        ["--exclude-method=DELETE", "--exclude-operation-id=send_heartbeat", "--exclude-operation-id=broadcast_values"],
+        ["--exclude-method=DELETE", *(f"--exclude-operation-id={name}" for name in last)],
         ["--include-method=DELETE"] if service != "worker" else [],
-        ["--include-operation-id-regex=send_heartbeat|broadcast_values"] if service == "aggregator" else [],
+        [f"--include-operation-id-regex={'|'.join(last)}"] if service != "worker" else [],
     ):
         if selection:
             result = subprocess.run([*command, *selection], cwd=tmp_path, capture_output=True, text=True, timeout=900)
-            assert result.returncode == 0, result.stdout[-8000:] + result.stderr
+            assert result.returncode == 0, result.stdout[-16_000:] + result.stderr
