@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from shardfit.errors import ShardfitError
 from shardfit.messages.datasplits import Roster
@@ -37,4 +38,9 @@ class WorkerContext:
 
     def is_hidden(self, url: str) -> bool:
         """Return whether a URL from the aggregator is on the loopback of what may be another machine."""
-        return is_loopback(parse_url(url).host) and not is_loopback(parse_url(self.settings.aggregator).host)
+        return _is_on_loopback(url) and not _is_on_loopback(self.settings.aggregator)
+
+
+@lru_cache(256)  # a parent's URL is looked at in every round
+def _is_on_loopback(url: str) -> bool:
+    return is_loopback(parse_url(url).host)

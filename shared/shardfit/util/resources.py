@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
@@ -29,14 +30,19 @@ def machine_memory_bytes() -> int:
 def count_cores() -> int:
     """Return the number of cores that this process may use. A quota of part of a core counts as a whole one."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine_cores()
-    quotas = [*_read_limits("cpu", "cpu.max"), *_read_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
+    return min([cores, *_read_core_quotas()])
 
 
 def count_memory_bytes() -> int:
     """Return the memory that this process may use."""
     limits = [*_read_limits("memory", "memory.max"), *_read_limits("memory", "memory.limit_in_bytes")]
     return min([machine_memory_bytes(), *(limit for (limit,) in limits)])
+
+
+@cache  # every prediction counts the cores
+def _read_core_quotas() -> list[int]:
+    quotas = [*_read_limits("cpu", "cpu.max"), *_read_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return [math.ceil(quota / period) for quota, period in quotas]
 
 
 def _read_limits(controller: str, *names: str) -> Iterator[list[int]]:

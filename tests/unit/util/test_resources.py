@@ -40,6 +40,7 @@ def test_the_tightest_limit_holds(tmp_path, monkeypatch, groups, files, cores, g
         (tmp_path / name).write_text(f"{content}\n")
     if groups:
         (tmp_path / "own").write_text(groups + "\n")
+    monkeypatch.setattr(resources, "_read_core_quotas", resources._read_core_quotas.__wrapped__)  # without its cache
     monkeypatch.setattr(resources, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(resources, "_GROUPS_ROOT", tmp_path)
     monkeypatch.setattr(resources, "machine_memory_bytes", lambda: 256 * GIB)
