@@ -7,13 +7,13 @@ import httpx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import trustme
 
 from tests.support import faulty, gated_datasplit
 from tests.support.cluster import free_port, wait_for
 from tests.support.commands import SHARDFIT, succeed
 from tests.support.data import fit, payments, read_table, write_days
 from tests.support.processes import kill
+from tests.support.tls import write_certificates
 
 SPEC = {"label": "y", "shard_rows": 400, "params": {"n_estimators": 3}}
 LEAD, FOLLOWER = 0, 2  # positions among the live datasplits
@@ -134,9 +134,7 @@ def test_a_scoring_job_outlasts_the_lead(cluster, tmp_path, has_out, fault):
 
 @pytest.mark.system
 def test_datasplits_call_each_other_over_tls_with_the_token(processes, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "service.pem")
+    write_certificates(tmp_path)
     env = {"SSL_CERT_FILE": str(tmp_path / "authority.pem"), "SHARDFIT_TOKEN": "sesame"}
     port, *ports = (free_port() for _ in range(3))
     url = f"https://127.0.0.1:{port}"

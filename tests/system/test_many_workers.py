@@ -8,13 +8,13 @@ import ssl
 import httpx
 import psutil
 import pytest
-import trustme
 
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.local import train_locally
 from tests.support import faulty
 from tests.support.cluster import free_port, wait_for
 from tests.support.data import customers, read_table, write_csv
+from tests.support.tls import write_certificates
 
 pytestmark = pytest.mark.system
 
@@ -70,9 +70,7 @@ def process_at(cluster, url):
 
 
 def test_workers_combine_over_tls_with_the_token_for_every_learner(cluster, source, tmp_path, patient):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "service.pem")
+    write_certificates(tmp_path)
     env = {"SSL_CERT_FILE": str(tmp_path / "authority.pem"), "SHARDFIT_TLS_CERT": str(tmp_path / "service.pem")}
     env |= {"SHARDFIT_TOKEN": "sesame", "SHARDFIT_THREADS": "2"}
     cluster.url, *cluster.datasplit_urls = (

@@ -4,20 +4,18 @@ import ssl
 
 import httpx
 import pytest
-import trustme
 
 from tests.support.cluster import free_port, wait_for
 from tests.support.commands import SHARDFIT, code_under, run
 from tests.support.data import customers, customers_for, fit, write_csv
+from tests.support.tls import write_certificates
 
 ROW = {"age": 30, "income": None, "city": "Atlantis", "noise": 0}
 
 
 @pytest.mark.system
 def test_a_cluster_over_tls_with_a_token(processes, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "service.pem")
+    write_certificates(tmp_path)
     env = {"SSL_CERT_FILE": str(tmp_path / "authority.pem"), "SHARDFIT_TOKEN": "sesame"}
     url, datasplit = (httpx.URL(one).copy_with(scheme="https") for one in (processes.url, processes.datasplit_url))
     for command in (
