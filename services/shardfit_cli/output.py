@@ -1,7 +1,7 @@
 """Print what commands report, and check where they save. Results go to stdout, and everything else to stderr."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,12 +10,14 @@ import orjson
 
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.messages.datasets import Dataset
-from shardfit.messages.jobs import CONFUSION, Job
+from shardfit.messages.jobs import CONFUSION, Job, TableFormat, confusion_cell, is_confusion_cell
 from shardfit.util.progress import show_metric, tell
 
 if TYPE_CHECKING:
     from shardfit.formats.io.sources import SourceFile
     from shardfit.messages.models import ModelInfo, Task
+
+_MOST_SHOWN_CLASSES = 12  # a wider confusion matrix fits no terminal, and is left to --json
 
 
 class Trained(NamedTuple):
@@ -26,6 +28,7 @@ class Trained(NamedTuple):
     job: Job
     model: "ModelInfo"
     content: bytes  # of the model's file
+    write_held_out: Callable[[TableFormat], bytes]  # returns the file of held-out predictions, if they were asked for
 
 
 def print_json(result: object) -> None:
@@ -42,22 +45,25 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def print_metrics(roles: Mapping[str, Mapping[str, float]], classes: Sequence[str]) -> None:
     """Print a column of metrics for each set of rows, and the confusion matrix of the validation set or the last."""
-    names = dict.fromkeys(name for metrics in roles.values() for name in metrics if name not in CONFUSION)
+    names = dict.fromkeys(name for metrics in roles.values() for name in metrics if not is_confusion_cell(name))
     rows = [[name, *(show_metric(one[name]) if name in one else "-" for one in roles.values())] for name in names]
     print_table([["", *roles], *rows] if any(roles) else rows)
-    role = "validation" if "validation" in roles else list(roles)[-1]
-    matrix = confusion_matrix(roles[role])
-    if matrix:
+    with_matrix = [role for role, metrics in roles.items() if confusion_matrix(metrics, len(classes))]
+    role = "validation" if "validation" in with_matrix else "".join(with_matrix[-1:])
+    if with_matrix and len(classes) <= _MOST_SHOWN_CLASSES:
+        matrix = confusion_matrix(roles[role], len(classes))
         print("\nConfusion matrix" + (f" ({role}):" if role else ":"))
         cells = [[f"{cell:,.1f}".removesuffix(".0") for cell in row] for row in matrix]
         titles = ["", *(f"predicted {name}" for name in classes)]
         print_table([titles, *([f"is {name}", *row] for name, row in zip(classes, cells, strict=True))])
 
 
-def confusion_matrix(metrics: Mapping[str, float]) -> list[list[float]] | None:
-    """Return the counts as [true class][predicted class], or None unless the task has two classes."""
-    cells = [metrics[name] for name in CONFUSION if name in metrics]
-    return [cells[:2], cells[2:]] if cells else None
+def confusion_matrix(metrics: Mapping[str, float], classes: int) -> list[list[float]]:
+    """Return the counts as [true class][predicted class], or no rows if the metrics have none."""
+    if CONFUSION[0] in metrics:
+        return [[metrics[name] for name in row] for row in (CONFUSION[:2], CONFUSION[2:])]
+    listed = range(classes if confusion_cell(0, 0) in metrics else 0)
+    return [[metrics[confusion_cell(true, predicted)] for predicted in listed] for true in listed]
 
 
 def describe_task(task: "Task", params: Mapping[str, object]) -> str:
@@ -66,7 +72,12 @@ def describe_task(task: "Task", params: Mapping[str, object]) -> str:
     if len(task.classes) == 2:
         threshold = f", from a probability of {params['threshold']}" if params.get("threshold") else ""
         classes += f". The positive one is {quoted(task.classes[1])}{threshold}."
-    return f"Task: {task.kind} of {quoted(task.label.name)}{classes}"
+    if task.ranking:
+        return f"Task: ranking by {quoted(task.label.name)}, within each {quoted(task.ranking.group.name)}"
+    details = [f", at the quantiles {', '.join(map(str, task.quantiles))}"] if task.quantiles else []
+    details += [f", with the offset {quoted(task.offset)}"] if task.offset else []
+    details += [f", over the exposure {quoted(task.exposure)}"] if task.exposure else []
+    return f"Task: {task.kind} of {quoted(task.label.name)}{''.join(details)}{classes}"
 
 
 def print_weights(weights: dict[str, list[float]], task: "Task", top: int) -> None:

@@ -7,6 +7,7 @@ from shardfit.messages.cluster import Pins
 from shardfit.messages.common import Id
 from shardfit.messages.datasets import Overlap, Profile
 from shardfit.scoring.protocol import ScoringRows, ScoringSpec
+from shardfit.training.planning.survey import Survey, SurveyRequest
 from shardfit_datasplit.catalog import Catalog
 from shardfit_datasplit.scoring_io import ScoringIO
 from shardfit_service.http.routing import Wait, from_state, make_router
@@ -33,6 +34,14 @@ async def pin_datasets(catalog: CatalogDependency, pins: Pins) -> None:
 def get_profile(catalog: CatalogDependency, dataset: str, label: str) -> Profile:
     """Return what planning needs to know of a data set's columns and its label."""
     return profile_columns(catalog.table(dataset), label)
+
+
+@router.post("/datasets/{dataset}/survey")
+def survey_dataset(catalog: CatalogDependency, dataset: str, request: SurveyRequest) -> Survey:
+    """Choose a job's folds, and check its queries and its times."""
+    from shardfit.training.planning.splits import survey_rows  # loads numba
+
+    return survey_rows(catalog.table(dataset), request)
 
 
 @router.get("/datasets/{dataset}/overlap")

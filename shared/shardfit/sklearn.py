@@ -11,11 +11,14 @@ import numpy as np
 from shardfit.client.estimator import Classifier as _Classifier
 from shardfit.client.estimator import Estimator as _Estimator
 from shardfit.client.estimator import Regressor as _Regressor
+from shardfit.client.frames import with_column as _with_column
 from shardfit.compute.arrays import Array
+from shardfit.learners.trees.model.features import TIME_PARTS as _TIME_PARTS
 from shardfit.messages.sparse import name_of_index as _name_of_index
 
 __all__ = [
     "BoostingClassifier",
+    "BoostingRanker",
     "BoostingRegressor",
     "ForestClassifier",
     "ForestRegressor",
@@ -32,11 +35,11 @@ class _Trees(_Estimator):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each column's share of the gain, as float64[columns]. A time's includes that of its hour and weekday."""
+        """Each column's share of the gain, as float64[columns]. A time's includes that of its parts."""
         gains = self.model_.importances
         names = self._columns or map(_name_of_index, range(self.n_features_in_))
         return np.array(
-            [sum(gains.get(one, 0) for one in (name, f"hour({name})", f"weekday({name})")) for name in names]
+            [sum(gains.get(one, 0) for one in (name, *(f"{part}({name})" for part in _TIME_PARTS))) for name in names]
         )
 
 
@@ -52,6 +55,7 @@ class _Boosting(_Trees):
     reg_lambda: float = 1.0
     gamma: float = 0.0
     min_child_weight: float = 1.0
+    min_samples_leaf: int | None = None
     max_delta_step: float | None = None
     subsample: float | None = None
     sampling_method: str = "auto"
@@ -59,6 +63,7 @@ class _Boosting(_Trees):
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
     monotone_constraints: dict[str, int] | None = None
+    interaction_constraints: list[list[str]] | None = None
     early_stopping_rounds: int | None = None
     eval_metric: str | None = None
 
@@ -68,16 +73,46 @@ class BoostingClassifier(_Classifier, _Boosting):
     """Gradient-boosted trees, with XGBoost's names for their settings."""
 
     scale_pos_weight: float = 1.0
+    loss: Any = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BoostingRegressor(_Regressor, _Boosting):
     """Gradient-boosted trees, with XGBoost's names for their settings."""
 
-    loss: str = "squared"
+    loss: Any = None
+    link: str = "identity"
     huber_slope: float = 1.0
-    quantile_alpha: float = 0.5
+    quantile_alpha: float | list[float] = 0.5
     tweedie_variance_power: float = 1.5
+    calibrate: bool | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BoostingRanker(_Boosting):
+    """LambdaMART. `fit` needs `group`, with the query of each row, and the rows of a query side by side."""
+
+    _task: ClassVar[str] = "regression"
+
+    min_child_weight: float | None = None  # type: ignore[assignment]
+    reg_lambda: float | None = None  # type: ignore[assignment]
+    eval_at: int = 10
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Return a score for each row. Within a query, a higher one ranks first."""
+        rows = self._rows_to_score(X, offset, None)
+        return self.model_.predict(rows)
+
+    def score(self, X: Any, y: Any, group: Any = None) -> float:
+        """Return NDCG at `eval_at`. `group` has the query of each row, unless `X` has that column."""
+        rows = self._rows_to_score(X, None, None)
+        ranking = self.model_._model.task.ranking
+        assert ranking is not None
+        rows, _ = _with_column(rows, group, "group", ranking.group.name)
+        return self.model_.evaluate(rows, y)["ndcg"]
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"loss": "lambdarank"}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -135,9 +170,10 @@ class LinearClassifier(_Classifier, _Linear):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LinearRegressor(_Regressor, _Linear):
-    """Least squares or a quantile, by L-BFGS or by Vowpal Wabbit's online updates."""
+    """Least squares, a quantile or a generalised linear model, by L-BFGS or by Vowpal Wabbit's online updates."""
 
     quantile_alpha: float = 0.5
+    tweedie_variance_power: float = 1.5
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -35,8 +35,10 @@ def files_of_the_manual(tmp_path):
     rows = customers(300)
     x, y = {"price": rows["age"], "city": rows["city"]}, rows["churn"]
     for name, columns in {
-        "rows.csv": x | {"id": range(300), "y": y},
-        "sales.csv": x | {"units": rows["spend"], "region": y},
+        "rows.csv": x | {"id": range(300), "customer": [row // 3 for row in range(300)], "y": y},
+        "policies.csv": x | {"years": rows["age"] / 40, "claims": rows["age"] % 3},
+        "results.csv": x | {"query": [row // 10 for row in range(300)], "relevance": rows["age"] // 30},
+        "sales.csv": x | {"units": rows["spend"], "region": y, "day": [row // 2 for row in range(300)]},
         "reviews.csv": x | {"stars": rows["age"] // 20},
         "sales/1.csv": x | {"churn": y},
         "flights/1.csv": {"month": [1, 11], "origin": ["JFK", "JFK"]},
@@ -55,6 +57,8 @@ def files_of_the_manual(tmp_path):
     [
         ("data", None, "1 rows and 2 columns", None),
         ("training", None, "Saved the model", "second.json"),
+        ("validation", None, "standard deviation", "folds.csv"),
+        ("tasks", None, "ndcg", "band.csv"),
         ("trees", None, "pinball", "forest.json"),
         ("linear", None, "u^ann", None),
         ("svm", None, "prediction,p_no,p_yes,decision", "rows.model"),

@@ -125,11 +125,37 @@ def table_of(columns):
 
 def fit(columns, label="y", *, learner="gbt", validation=None, start=None, **params):
     """Train in this process, and return the model and the report."""
-    of_job = {
-        name: params.pop(name) for name in ("weight", "ignore", "features", "positive", "shard_rows") if name in params
-    }
+    of_job = {name: params.pop(name) for name in TrainingSpec.model_fields if name in params}
     spec = TrainingSpec(learner=learner, label=label, params=params, **of_job)
     return train_locally(spec, table_of(columns), validation and table_of(validation), start)
+
+
+def held_out_folds(columns, **params):
+    """Return each row's fold from 0, or -1 if it is not held out, as a job with these settings reports them."""
+    table = table_of(columns)
+    report = fit(table, held_out_predictions=True, n_estimators=1, max_depth=1, **params)[1]
+    listed = report.held_out_predictions.columns
+    folds = np.full(table.schema.rows, -1)
+    folds[listed["row"].values.astype(int) - 1] = listed["fold"].values - 1
+    return folds
+
+
+def queries(count, seed=0):
+    """Return columns of `count` queries, whose rows are side by side, with relevances y from 0 to 3."""
+    random = np.random.default_rng(seed)
+    ids = np.repeat(np.arange(count), random.integers(1, 25, count))
+    a, b = random.normal(size=(2, len(ids)))
+    merit = a + a * b + random.normal(size=count)[ids] + 0.5 * random.normal(size=len(ids))
+    return {"query": [f"q{one}" for one in ids], "a": a, "b": b, "y": np.digitize(merit, [0, 1, 2]) * 1.0}
+
+
+def reviews(rows, seed=0, words="abcdefghijklmnop", space=" ", length=8):
+    """Return texts of random words, and a y that says whether the first word is followed by the second."""
+    random = np.random.default_rng(seed)
+    drawn = random.integers(0, len(words), (rows, length))
+    drawn[::3, 2:4] = 0, 1
+    y = ((drawn[:, :-1] == 0) & (drawn[:, 1:] == 1)).any(axis=1) * 1.0
+    return {"review": [space.join(words[code] for code in row) for row in drawn], "x": random.normal(size=rows), "y": y}
 
 
 def columns_of(x, y=None):

@@ -27,7 +27,7 @@ from shardfit.training.shard_runner import ShardRunner
 from shardfit.training.single import SingleJobState, SingleWorkerRunner
 from shardfit_aggregator.training.checkpoints import Checkpoints
 from shardfit_service.storage.documents import Records
-from tests.support.data import customers_for, fit, read_table, table_of, write_libsvm
+from tests.support.data import customers_for, fit, queries, read_table, reviews, table_of, write_csv, write_libsvm
 
 FAULTS = ["kill", "join", "cut off", "restart", "drop request", "drop reply", "double", "delay"]
 SPREAD_FAULTS = [*FAULTS, "freeze", "unreachable", "slow"]
@@ -60,6 +60,24 @@ CASES = {
     ),
     "gradient-based, sparse": ("gbt", "sparse", QUICK | BY_GRADIENT),
     "early stopping, many rows": ("gbt", "churn", {"learning_rate": 1, "max_depth": 3, "early_stopping_rounds": 2}),
+    "quantiles, calibrated": (
+        "gbt",
+        "spend",
+        {"n_estimators": 2, "max_depth": 2, "loss": "quantile", "quantile_alpha": [0.2, 0.8], "cv": 2},
+    ),
+    "calibrated, with a threshold": ("gbt", "churn", QUICK | {"calibrate": True, "tune_threshold": "f1"}),
+    "exposure, constrained, in time": (
+        "gbt",
+        "visits",
+        QUICK | {"cv": 2, "min_samples_leaf": 30, "interaction_constraints": [["income", "city"]]},
+    ),
+    "ranking": (
+        "gbt",
+        "ranking",
+        QUICK | {"loss": "lambdarank", "validation_fraction": 0.3, "early_stopping_rounds": 2},
+    ),
+    "text": ("gbt", "text", QUICK),
+    "Poisson, grouped": ("linear", "visits", {"loss": "poisson", "max_iter": 4, "cv": 2}),
     "going on": ("gbt", "churn", QUICK | {"class_weight": "balanced"}),
     "sparse": ("gbt", "sparse", QUICK),
     "forest of three classes": ("forest", "tier", {"n_estimators": 27, "max_depth": 4}),
@@ -71,6 +89,23 @@ CASES = {
     "SVM, three classes": ("svm", "tier", {"rank": 25, "tol": 0.01, "probability": True}),
     "SVM, exact kernel": ("svm", "sparse", {"rank": 5, "kernel": "poly", "coef0": 1, "validation_fraction": 0.2}),
 }
+# The columns that some cases give a role.
+ROLES = {
+    "exposure, constrained, in time": {"exposure": "age", "time": "noise", "held_out_predictions": True},
+    "ranking": {"group": "query", "held_out_predictions": True},
+    "Poisson, grouped": {"offset": "noise", "group": "age"},
+}
+
+
+def rows_of(learner, label, rows, seed):
+    if label == "sparse":
+        return sparse_table(rows, seed)
+    if label == "ranking":
+        return table_of(queries(rows // 12, seed))
+    if label == "text":
+        with TemporaryDirectory() as folder:
+            return read_table(write_csv(Path(folder) / "rows.csv", reviews(rows, seed)))
+    return table_of(customers_for(label, rows, seed, finite=learner in ("linear", "svm")))
 
 
 def sparse_table(rows, seed):
@@ -85,23 +120,30 @@ def job_of(case):
     """Return the case's spec, training rows, validation rows, and the model that it continues training."""
     learner, label, params = CASES[case]
     train, validation = (
-        sparse_table(*size)
-        if label == "sparse"
-        else table_of(customers_for(label, *size, finite=learner in ("linear", "svm")))
-        for size in ((400, 0), (5100 if "many rows" in case else 100, 1))
+        rows_of(learner, label, *size) for size in ((400, 0), (5100 if "many rows" in case else 100, 1))
     )
     spec = TrainingSpec(
         learner=learner,
         label=None if label == "sparse" else "y",
         shard_rows=900 if "many rows" in case else 53,
         params=params,
+        **ROLES.get(case, {}),
     )
     start = fit(validation, n_estimators=2)[0] if case == "going on" else None
     return spec, train, None if {"cv", "validation_fraction"} & set(params) else validation, start
 
 
 def outcome(model, report):
-    return model.to_bytes(), report.metrics, report.folds, report.best_iteration, report.notes, report.warnings
+    held_out = report.held_out_predictions and bytes(encode(report.held_out_predictions))
+    return (
+        model.to_bytes(),
+        report.metrics,
+        report.folds,
+        report.best_iteration,
+        report.notes,
+        report.warnings,
+        held_out,
+    )
 
 
 @cache

@@ -1,15 +1,17 @@
 """The routes under `/v1/jobs`."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Header, Query, Request
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from shardfit.messages.common import Page
-from shardfit.messages.jobs import Job, JobEvent, JobRequest, ScoringRequest
+from shardfit.messages.jobs import Job, JobEvent, JobRequest, ScoringRequest, TableFormat
 from shardfit_aggregator.jobs.journal import Journal
 from shardfit_aggregator.jobs.service import Jobs
+from shardfit_aggregator.training.service import TrainingJobs
 from shardfit_service.http.routing import Paging, Wait, from_state, make_router
 
 router = make_router("/v1/jobs", "jobs")
@@ -18,6 +20,7 @@ AllJobs = Annotated[Jobs, from_state("jobs")]
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 _JSON_LINES = "application/x-ndjson"
+_TABLE_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
 
 @router.post("", status_code=201)
@@ -62,6 +65,21 @@ async def follow_job(
     """Stream a job's events as they happen, one JSON object a line, until it ends."""
     as_text = request.headers.get("accept", "").startswith("text/plain")
     return StreamingResponse(_lines(jobs.find(job), offset), media_type="text/plain" if as_text else _JSON_LINES)
+
+
+@router.get(
+    "/{job}/held-out-predictions",
+    response_class=Response,
+    responses={
+        200: {"content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in _TABLE_TYPES.values()}}
+    },
+)
+async def download_predictions(
+    jobs: AllJobs, training: Annotated[TrainingJobs, from_state("training")], job: str, format: TableFormat = "csv"
+) -> Response:
+    """Download each held-out row's number, fold, label and prediction, if the job was asked to keep them."""
+    content = await asyncio.to_thread(training.held_out.write, jobs.find(job).job.id, format)
+    return Response(content, media_type=_TABLE_TYPES[format])
 
 
 @router.post("/{job}/cancel")

@@ -8,7 +8,7 @@ const MARKS = { worker_lost: "left", worker_joined: "joined" };
 
 export function metricsIn(events) {
   const names = events.flatMap((event) => ROLES.flatMap((role) => Object.keys(event.metrics?.[role] ?? {})));
-  return [...new Set(names)].filter((name) => !/^(true|false)_/.test(name));
+  return [...new Set(names)].filter((name) => !/^(true|false|confusion)_/.test(name));
 }
 
 export function chart(events, metric) {

@@ -2,13 +2,13 @@ import { call, download, get, getAll, remove } from "./api.js";
 import { action, bar, count, facts, field, figure, form, h, link, live, remarks, section, table, when } from "./dom.js";
 
 const SHOWN_FEATURES = 20;
-const ROLES = { train: "Training", validation: "Validation", out_of_bag: "Out of bag", cross_validation: "Mean of folds" };
+const ROLES = { train: "Training", validation: "Validation", out_of_bag: "Out of bag", cross_validation: "Mean of folds", cross_validation_std: "Standard deviation" };
 const TREE_EXPORTS = [["xgboost", "XGBoost", "xgboost.json"], ["onnx", "ONNX", "onnx"], ["text", "Trees as text", "txt"]];
 const EXPORTS = { gbt: TREE_EXPORTS, forest: TREE_EXPORTS, svm: [["libsvm", "LIBSVM", "libsvm"]] };
 
 export function metricsTable(metrics) {
   const roles = Object.keys(ROLES).filter((role) => Object.keys(metrics?.[role] ?? {}).length);
-  const names = [...new Set(roles.toReversed().flatMap((role) => Object.keys(metrics[role])))];
+  const names = [...new Set(roles.toReversed().flatMap((role) => Object.keys(metrics[role])))].filter((name) => !name.startsWith("confusion_"));
   return table(["Metric", ...roles.map((role) => ROLES[role])], names.map((name) => [name, ...roles.map((role) => figure(metrics[role][name]))]));
 }
 

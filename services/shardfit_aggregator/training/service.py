@@ -20,6 +20,7 @@ from shardfit_aggregator.jobs.context import JobContext, wait_for_datasplit
 from shardfit_aggregator.jobs.journal import Journal
 from shardfit_aggregator.jobs.kind import JobKind
 from shardfit_aggregator.training.checkpoints import Checkpoints
+from shardfit_aggregator.training.held_out import HeldOutPredictions
 from shardfit_aggregator.training.placements import SingleTraining, SpreadTraining
 from shardfit_aggregator.training.planner import Planner
 from shardfit_aggregator.training.run import TrainingRun
@@ -42,6 +43,7 @@ class TrainingJobs(JobKind[Plan]):
     """The kind of job that trains a model."""
 
     def __init__(self, context: JobContext, max_running: int | None) -> None:
+        self.held_out = HeldOutPredictions(context.records)
         self._context = context
         self._max_running = max_running
         self._planner = Planner(context.datasplit, context.models)
@@ -77,6 +79,9 @@ class TrainingJobs(JobKind[Plan]):
 
     async def cleanup(self, job: Job) -> None:
         await asyncio.to_thread(Checkpoints(job.id, self._context.records).erase)
+
+    async def delete(self, job: Job) -> None:
+        await asyncio.to_thread(self.held_out.erase, job.id)
 
     def datasets(self, job: Job) -> list[str]:
         request = _request_of(job)
@@ -124,7 +129,10 @@ class TrainingJobs(JobKind[Plan]):
             run_type = _RUN_TYPES[job.placement]
             record = await asyncio.to_thread(run_type.make_record, plan, saved, self._epoch)
             run = run_type(journal, record, checkpoints, self._context, started)
-            return await self._offer_to_workers(job.id, run)
+            model = await self._offer_to_workers(job.id, run)
+        if rows := record.report.held_out_predictions:
+            await asyncio.to_thread(self.held_out.save, job.id, plan.task, rows)
+        return model
 
     async def _await_plan(self, journal: Journal) -> Plan:
         while True:

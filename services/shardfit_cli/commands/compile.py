@@ -15,6 +15,7 @@ _TREE_RUNS: list[tuple[str, str, dict[str, Any]]] = [  # the learner, the label 
     ("gbt", "label", {"max_leaves": 5, "scale_pos_weight": 2}),
     ("gbt", "label", {"sampling_method": "gradient_based", "subsample": 0.5, "colsample_bytree": 0.5}),
     ("gbt", "label", {"gamma": 1e9}),  # has no split, and looks for the cause
+    ("gbt", "category", {"calibrate": True, "cv": 2}),
 ]
 _LINEAR_RUNS: list[dict[str, Any]] = [
     {},
@@ -30,14 +31,16 @@ def compile_kernels() -> None:
     from shardfit.learners.trees.kernels.narrowing import narrow, widen
     from shardfit.learners.trees.losses import LOSSES
 
-    rows = [(int(row % 5 > 2), row % 800, "abc"[row % 3], f"shop{row % 300}", row % 7) for row in range(900)]
+    rows = [(int(row % 5 > 2), row * 8 // 9, "abc"[row % 3], f"shop{row % 300}", 1 + row % 7) for row in range(900)]
     table = _read("rows.csv", ["label,number,category,shop,amount", *(",".join(map(str, row)) for row in rows)])
     for learner, label, params in _TREE_RUNS:
         _train_and_score(table, TrainingSpec(label=label, learner=learner, params=params | {"n_estimators": 2}))
     for name, loss in LOSSES.items():
         if loss.task == "regression":
+            group = "number" if name == "lambdarank" else None
             _train_and_score(
-                table, TrainingSpec(label="amount", params={"loss": name, "subsample": 0.9, "n_estimators": 2})
+                table,
+                TrainingSpec(label="amount", group=group, params={"loss": name, "subsample": 0.9, "n_estimators": 2}),
             )
     widen(narrow(add_histograms(Histograms.none(2), Histograms.none(2))))  # which only a spread job does
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
@@ -67,7 +70,7 @@ def _train_and_score(table: "Table", spec: TrainingSpec) -> None:
     from shardfit.learners.scorer import Scorer
     from shardfit.training.local import train_locally
 
-    model, _ = train_locally(spec, table, table)
+    model, _ = train_locally(spec, table, None if "cv" in spec.params else table)
     scorer = Scorer(model)
     rows = table.read(BatchRequest(start=0, stop=table.schema.rows))
     scorer.score(rows)

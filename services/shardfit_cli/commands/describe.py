@@ -43,6 +43,7 @@ def _description_json(model: "Model") -> dict[str, object]:
         "splits": {name: one.splits for name, one in importances.items()},
         "weights": model.parameters.top_weights(),
         "facts": model.parameters.facts(),
+        "calibration": model.calibration and model.calibration.model_dump(),
     }
 
 
@@ -53,6 +54,9 @@ def _print_description(model: "Model", top: int) -> None:
     if facts := model.parameters.facts():
         print("\nAs trained:")
         print_table([[name, f"{value:g}"] for name, value in facts.items()])
+    if calibration := model.calibration:
+        shifts = ", ".join(f"{shift:.4g}" for shift in calibration.shifts)
+        print(f"\nCalibration multiplies the margins by {calibration.slope:.4g}, and adds {shifts}.")
     print_weights(model.parameters.top_weights(), model.task, top)
     if importances := model.parameters.importances():
         print("\nFeatures that it uses:")

@@ -43,8 +43,11 @@ def evaluate(
     classes = loaded.task.classes
     if as_json:
         result: dict[str, object] = {"rows": evaluation.rows, "metrics": evaluation.metrics}
-        if matrix := confusion_matrix(evaluation.metrics):
-            result |= {"positive": classes[1], "threshold": loaded.threshold, "confusion_matrix": matrix}
+        if matrix := confusion_matrix(evaluation.metrics, len(classes)):
+            about = (
+                {"positive": classes[1], "threshold": loaded.threshold} if len(classes) == 2 else {"classes": classes}
+            )
+            result |= {**about, "confusion_matrix": matrix}
         print_json(result)
     else:
         at = "" if loaded.threshold is None else f", at a threshold of {loaded.threshold}"

@@ -87,7 +87,7 @@ def predict_here(args: PredictArgs, layout: Layout, out: str | None) -> None:
     _check_out(out, [args.model, *files])
     tabulator = Tabulator(scorer, layout)
     input_schema = InputSchema(task=scorer.task, inputs=scorer.inputs, keep=layout.keep)
-    with _open_out(out) as file, thread_pool(count_cores()):
+    with open_out(out) as file, thread_pool(count_cores()):
         write_tables(tabulator.tables(input_schema.read(files, args.options, args.where)), file, layout.format)
     for note in tabulator.scored.notes():
         tell(f"note: {note}")
@@ -143,7 +143,7 @@ def save_scores(client: "ClusterClient", job: Job, out: str | None) -> None:
     from shardfit.scoring.writers import join_parts
 
     assert isinstance(job.request, ScoringRequest)
-    with _open_out(out) as file:
+    with open_out(out) as file:
         join_parts(client.download_parts(job), file, job.request.format)
 
 
@@ -155,11 +155,11 @@ def print_scored(job: Job) -> None:
     print(f"Scored {job.rows:,} rows with {job.model}, into {parts:,} part(s) {place}")
 
 
-def format_of(out: str | None) -> TableFormat:
+def format_of(out: str | None, flag: str = "--out") -> TableFormat:
     """Return the format that a file's name asks for, and refuse one that cannot be written."""
     name = (out or "").lower().rstrip("/")
     if re.search(r"\.(jsonl?|ndjson|tsv|xlsx?|arrow|feather|zip|bz2|zst|xz|(parquet|pq|jsonl?|tsv)\.gz)$", name):
-        raise InvalidInputError(f"--out {quoted(out, 200)}: predictions are written as .csv, .csv.gz or .parquet")
+        raise InvalidInputError(f"{flag} {quoted(out, 200)}: predictions are written as .csv, .csv.gz or .parquet")
     return "parquet" if name.endswith((".parquet", ".pq")) else "csv"
 
 
@@ -179,7 +179,7 @@ def _check_out(out: str | None, inputs: "Sequence[SourceFile | Path]") -> None:
 
 
 @contextmanager
-def _open_out(out: str | None) -> Iterator[IO[bytes]]:
+def open_out(out: str | None) -> Iterator[IO[bytes]]:
     """Open a file or a URI, or else standard output, for writing. A name that ends in .gz is compressed."""
     from shardfit.formats.io.destinations import writing
     from shardfit.formats.io.locations import as_path_or_uri

@@ -1,8 +1,9 @@
 """`shardfit train`: in this process, on a running cluster, or on one that lasts as long as the command."""
 
-import time
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
@@ -14,6 +15,7 @@ from shardfit.messages.jobs import Job, JobRequest
 from shardfit.transport.address import configured_url
 from shardfit.util.files import replacing
 from shardfit.util.progress import tell
+from shardfit_cli.commands.predict import format_of, open_out
 from shardfit_cli.flags import AsJson, Condition, Data, Detach, Ignore, InitModel, Label, Params, Weight, parse_params
 from shardfit_cli.output import (
     Trained,
@@ -54,6 +56,13 @@ def train(
     ] = None,
     positive: Annotated[str | None, Option(metavar="CLASS", help="Which of two classes is the positive one.")] = None,
     weight: Weight = None,
+    offset: Annotated[str | None, Option(metavar="COL", help="A column to add to the margin.")] = None,
+    exposure: Annotated[str | None, Option(metavar="COL", help="A column whose logarithm is added to it.")] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="Rows that stay in one fold, or are one query.")] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="Validate only on rows that are later by it.")] = None,
+    held_out_predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to save the held-out rows' predictions, as CSV or Parquet.")
+    ] = None,
     ignore: Ignore = None,
     init_model: InitModel = None,
     shard_rows: Annotated[int | None, Option(metavar="N", help="Rows in a shard.")] = None,
@@ -76,6 +85,8 @@ def train(
         raise InvalidInputError(
             "--detach takes no --out or --workers: the job runs on a cluster, which keeps its model"
         )
+    if detach and held_out_predictions:
+        raise InvalidInputError("--detach takes no --held-out-predictions, which are saved once the job ends")
     if not (out or detach):
         raise BadParameter("say where to save the model", param_hint="'--out'")
     if url and workers:
@@ -86,6 +97,11 @@ def train(
         "learner": learner,
         "params": parse_params(param or []),
         "weight": weight,
+        "offset": offset,
+        "exposure": exposure,
+        "group": group,
+        "time": time,
+        "held_out_predictions": held_out_predictions is not None,
         "ignore": ignore or [],
         "features": split_names(",".join(features)) if features else None,
         "positive": positive,
@@ -97,16 +113,26 @@ def train(
     start = find_model(init_model, url) if init_model else None
     training = TrainRequest(data, validation, options, request, start, refresh, where, validation_where)
     if out:
-        run_training(training, out, url, workers, as_json)
+        run_training(training, out, url, workers, as_json, held_out_predictions)
     else:
         _submit_detached(training, url, as_json)
 
 
-def run_training(training: "TrainRequest", out: Path, url: str | None, workers: int | None, as_json: bool) -> None:
+def run_training(
+    training: "TrainRequest",
+    out: Path,
+    url: str | None,
+    workers: int | None,
+    as_json: bool,
+    held_out: Path | None = None,
+) -> None:
     """Train on the cluster at `url`, on a temporary one, or in this process. Save the model, and print the outcome."""
     files = training.list_files(with_uris=not url)
     every_file = [file for of_source in files for file in of_source]
     check_destination(out, every_file)
+    if held_out:
+        check_destination(held_out, [*every_file, out], "--held-out-predictions")
+    held_out_format = format_of(str(held_out or ""), "--held-out-predictions")
     with ExitStack() as stack:
         if url:
             from shardfit.client.session import Session, connect
@@ -120,10 +146,13 @@ def run_training(training: "TrainRequest", out: Path, url: str | None, workers: 
                 from shardfit_cli.launchers.in_process import train_in_process
 
                 trained = train_in_process(training, readable)
-        datasets, ingest_seconds, job, model, content = trained
+        datasets, ingest_seconds, job, model, content, write_held_out = trained
         tell_remarks(job, datasets[0].notes)
         with replacing(out) as file:
             file.write(content)
+        if held_out:
+            with open_out(str(held_out)) as table:
+                table.write(write_held_out(held_out_format))
 
     file_count = sum(dataset.files for dataset in datasets)
     parsed_count = sum(dataset.parsed_files for dataset in datasets)
@@ -138,14 +167,15 @@ def run_training(training: "TrainRequest", out: Path, url: str | None, workers: 
 
 
 def _train_on_cluster(training: "TrainRequest", files: "list[list[SourceFile]]", session: "Session") -> Trained:
-    started = time.monotonic()
+    started = monotonic()
     datasets = training.ingest(session, files)
-    ingest_seconds = time.monotonic() - started
+    ingest_seconds = monotonic() - started
     job = training.submit(session, datasets)
     session.on_exit(session.client.cancel, job.id)
     job = session.follow(job)
     model = session.client.describe_model(job.model or "")
-    return Trained(datasets, ingest_seconds, job, model, session.client.download_model(model.id))
+    content = session.client.download_model(model.id)
+    return Trained(datasets, ingest_seconds, job, model, content, partial(session.client.download_held_out, job.id))
 
 
 def _submit_detached(training: "TrainRequest", url: str | None, as_json: bool) -> None:
@@ -215,6 +245,7 @@ def print_outcome(job: Job, model: "ModelInfo") -> None:
     if job.best_iteration is not None:
         print(f"Early stopping kept {job.best_iteration} iteration(s).\n")
     titles = {"train": "training", "out_of_bag": "out of bag", "cross_validation": f"mean of {len(job.folds)} folds"}
+    titles["cross_validation_std"] = "standard deviation"
     print_metrics({titles.get(role, role): metrics for role, metrics in job.metrics if metrics}, model.task.classes)
     print_weights(model.weights, model.task, _TOP_FEATURES)
     if model.importances:

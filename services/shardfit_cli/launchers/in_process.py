@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,6 +29,8 @@ from shardfit.learners.model import Model
 from shardfit.learners.report import Report
 from shardfit.messages.datasets import Dataset, DatasetRequest
 from shardfit.messages.jobs import Job, JobRequest, WorkerShare
+from shardfit.messages.rows import Rows
+from shardfit.scoring.held_out import write_held_out
 from shardfit.training.local import plan_locally, run_locally
 from shardfit.training.planning.plan import check_disjoint, find_label
 from shardfit.util.progress import progress_bar
@@ -56,9 +59,10 @@ def train_in_process(training: TrainRequest, allow: Sequence[str]) -> Trained:
         if len(datasets) > 1 and any(dataset.where for dataset in datasets):
             check_disjoint(reader.catalog.count_shared_rows(datasets[0].id, datasets[1].id))
         tables = [reader.catalog.table(dataset.id) for dataset in datasets]
-        job, model = _train(executor, request, training.init_model, *tables)
+        job, model, report = _train(executor, request, training.init_model, *tables)
     content = model.to_bytes()
-    return Trained(datasets, ingest_seconds, job, model.describe("local", content), content)
+    write = partial(write_held_out, report.held_out_predictions or Rows(count=0, columns={}), model.task)
+    return Trained(datasets, ingest_seconds, job, model.describe("local", content), content, write)
 
 
 class _Reader:
@@ -93,8 +97,8 @@ def _train(
     start: Model | None,
     train: Table,
     validation: Table | None = None,
-) -> tuple[Job, Model]:
-    """Train in the executor's thread with a progress bar. Return the job as a cluster describes it, and its model."""
+) -> tuple[Job, Model, Report]:
+    """Train in the executor's thread with a progress bar. Return the job as a cluster would, and its outcome."""
     plan = plan_locally(request, train, validation, start)
     job = Job(
         id="local",
@@ -141,7 +145,7 @@ def _train(
         model, report = running.result()
         _finish(job, report)
         show(job)
-    return job, model
+    return job, model, report
 
 
 def _finish(job: Job, report: Report) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from shardfit.errors import ConflictError, DiskFullError, InvalidInputError, TooLargeError
 from shardfit.messages.codec import JSON, M, Message, decode, encode
 
-STATE_VERSION = 2  # version 1 lacks only fields that have defaults, such as reading rules
+STATE_VERSION = 3  # earlier versions lack only fields that have defaults, such as reading rules and groups
 
 _KEPT_JOURNAL_BYTES = 16 << 20
 

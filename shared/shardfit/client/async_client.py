@@ -54,6 +54,7 @@ class AsyncJob:
 
     refresh = _in_thread(Job.refresh)
     events = _in_thread(Job.events)
+    held_out_predictions = _in_thread(Job.held_out_predictions)
     cancel = _in_thread(Job.cancel)
 
     async def wait(self, timeout: float | None = None, progress: bool = True) -> Model:

@@ -2,10 +2,10 @@
 
 import math
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from time import monotonic
 from typing import Any, Self
 
 import pyarrow as pa
@@ -27,6 +27,7 @@ from shardfit.messages.datasets import DATASET_SCHEME, Cell, Dataset, DatasetReq
 from shardfit.messages.jobs import Job as JobInfo
 from shardfit.messages.jobs import JobEvent, JobRequest, Placement, ScoringRequest, TableFormat
 from shardfit.messages.models import Alias, ModelInfo, PredictReply, PredictRequest
+from shardfit.scoring.held_out import read_held_out
 from shardfit.transport.address import resolve_token, resolve_url
 
 
@@ -59,6 +60,11 @@ class Job:
         """Return the job's history, oldest first: its changes of state, its iterations and so on."""
         return self._cluster.list_all(JobEvent, f"jobs/{self.id}/events")
 
+    def held_out_predictions(self) -> pa.Table:
+        """Return each held-out row's number, fold, label and prediction, if the job was asked to keep them."""
+        check_success(self.refresh())
+        return read_held_out(self._cluster.download_held_out(self.id, "parquet"))
+
     def cancel(self) -> None:
         self._update(self._cluster.cancel(self.id))
 
@@ -77,7 +83,7 @@ class Job:
 
     def _poll(self, deadline: float) -> JobInfo:
         self._update(self._cluster.describe_job(self.id, long_poll=True))
-        if not self.info.ended and time.monotonic() >= deadline:
+        if not self.info.ended and monotonic() >= deadline:
             raise TimeoutError(f"job {self.id} is still {self.info.state}")
         return self.info
 
@@ -129,6 +135,11 @@ class Client:
         learner: str = "gbt",
         validation: Data = None,
         weight: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        group: Any = None,
+        time: Any = None,
+        held_out_predictions: bool = False,
         features: Iterable[str] | None = None,
         ignore: Iterable[str] = (),
         positive: Cell = None,
@@ -144,21 +155,28 @@ class Client:
         """Upload the data, and submit a training job. Other keywords are the learner's settings.
 
         `label` and `weight` are columns' names, or have a value for each row. `validation` is then `(data, label)`
-        or `(data, label, weight)`. What was uploaded is deleted once the job is seen to have ended.
+        or `(data, label, weight)`. So may `offset`, `exposure`, `group` and `time`, whose columns validation data must
+        have under the same names. What was uploaded is deleted once the job is seen to have ended.
         """
+        if callable(params.get("loss")):
+            raise InvalidInputError(
+                "code never travels to a cluster: install the loss on the workers as an entry point in the group "
+                "shardfit.losses, and set loss='custom:NAME'"
+            )
         features = None if features is None else _names(features)
         ignore = _names(ignore)
-        used = _columns_used(features, [where, validation_where], [label, weight])
+        roles = {"label": label, "weight": weight, "offset": offset, "exposure": exposure, "group": group, "time": time}
+        used = _columns_used(features, [where, validation_where], list(roles.values()))
         to_table = partial(as_training_table, used=used, ignored=ignore)
-        source, label_name, weight_name = _as_source(data, to_table, label, weight)
+        source, names = _as_source(data, to_table, roles)
         validation_source = None
         if validation is not None:
             rows, labels, weights = _split_validation(validation)
-            validation_source, _, _ = _as_source(rows, to_table, labels, weights, label_name, weight_name)
+            validation_source, _ = _as_source(rows, to_table, {"label": labels, "weight": weights}, names)
         fields = {
             "dataset": "pending",
-            "label": label_name,
-            "weight": weight_name,
+            **names,
+            "held_out_predictions": held_out_predictions,
             "learner": learner,
             "features": features,
             "ignore": ignore,
@@ -199,7 +217,7 @@ class Client:
 
         If `data` is a data set itself, `where` and `options` are added to its own.
         """
-        source, _, _ = _as_source(data, as_training_table)
+        source, _ = _as_source(data, as_training_table)
         fields = {"name": name, "where": where, "like": like and like.id, "options": options or {}}
         request = validate(DatasetRequest, fields | {"sources": ["pending"], "refresh": refresh})
         with ExitStack() as cleanup:
@@ -227,7 +245,7 @@ class Client:
         name = self._model_name(model)
         keep = _names(keep)
         also = [*keep, *(Where(where).columns if where else ())]
-        source, _, _ = _as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))
+        source, _ = _as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))
         fields: dict[str, Any] = {
             "model": name,
             "out": out,
@@ -316,26 +334,26 @@ def _split_validation(validation: Any) -> tuple[Data, Any, Any]:
 def _as_source(
     data: Data,
     to_table: Callable[[Data], pa.Table],
-    label: Any = None,
-    weight: Any = None,
-    label_name: str | None = None,
-    weight_name: str | None = None,
-) -> tuple[Source, str | None, str | None]:
-    """Return the data as a source, and the names of its label and weight columns.
+    roles: Mapping[str, Any] = {},
+    known_names: Mapping[str, str | None] = {},
+) -> tuple[Source, dict[str, str | None]]:
+    """Return the data as a source, and the name of the column of each role, such as the label.
 
-    A `label` or a `weight` that has a value for each row becomes a column, called `label_name` or `weight_name` if
-    that is given. Rows that lack the column `weight_name` get a weight of 1.
+    A role that has a value for each row becomes a column, under its name in `known_names` if it has one there. Rows
+    that lack the known column of weights get a weight of 1.
     """
     if is_place(data) or isinstance(data, Dataset):
-        if not (isinstance(label, str | None) and isinstance(weight, str | None)):
-            raise InvalidInputError("for a file or a data set, give the names of the label's and the weight's columns")
-        source = data if isinstance(data, Dataset) else os.fspath(data)
-        return source, label, weight
-    table, label_name = with_column(to_table(data), label, "label", label_name)
-    if weight is None and weight_name and weight_name not in table.column_names:
-        weight = [1.0] * table.num_rows
-    table, weight_name = with_column(table, weight, "weight", weight_name)
-    return InMemoryTable.of(table), label_name, weight_name
+        if given := [role for role, column in roles.items() if not isinstance(column, str | None)]:
+            raise InvalidInputError(f"for a file or a data set, give the names of columns, and no values of {given[0]}")
+        return data if isinstance(data, Dataset) else os.fspath(data), dict(roles)
+    table = to_table(data)
+    names = {}
+    for role, column in roles.items():
+        name = known_names.get(role)
+        if role == "weight" and column is None and name and name not in table.column_names:
+            column = [1.0] * table.num_rows
+        table, names[role] = with_column(table, column, role, name)
+    return InMemoryTable.of(table), names
 
 
 def _upload_source(session: Session, source: Source) -> list[str]:
@@ -353,7 +371,7 @@ def _fetch_model(cluster: ClusterClient, name: str) -> Model:
 
 def deadline_after(timeout: float | None) -> float:
     """Return the time on the monotonic clock at which `timeout` seconds will have passed."""
-    return float("inf") if timeout is None else time.monotonic() + timeout
+    return float("inf") if timeout is None else monotonic() + timeout
 
 
 def _as_json_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Cell]]:

@@ -1,8 +1,8 @@
 """What the scikit-learn estimators share: checking input as scikit-learn does, and training here or on a cluster."""
 
 import unicodedata
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,9 +24,11 @@ from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.readers.record_batches import is_sparse
 from shardfit.formats.table import Table
+from shardfit.learners.trees.custom_losses import lend_loss, name_of_lent
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
-from shardfit.messages.jobs import Metrics, TrainingSpec
+from shardfit.messages.jobs import ROLE_COLUMNS, Metrics, TrainingSpec
+from shardfit.scoring.held_out import read_held_out, write_held_out
 from shardfit.training.local import train_locally
 from shardfit.util.resources import count_cores
 
@@ -43,6 +45,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     url: str | None = None
     random_state: Any = None
     validation_fraction: float | None = None
+    cv: int | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -67,8 +70,25 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(state.get("metrics_"), dict):  # an older pickle holds the object itself
             self.metrics_: Metrics | None = Metrics.model_validate(state["metrics_"])
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:
-        """Train a model, and keep it as `model_`. `eval_set` is validation rows: `(X, y)`, or XGBoost's `[(X, y)]`."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        group: Any = None,
+        time: Any = None,
+        held_out_predictions: bool = False,
+    ) -> Self:
+        """Train a model, and keep it as `model_`.
+
+        `offset`, `exposure`, `group` and `time` each name a column of a frame, or have a value for each row.
+        `eval_set` is validation rows: `(X, y)` or XGBoost's `[(X, y)]`. A third item gives such values, as in
+        `(X, y, {"group": ids})`. With `held_out_predictions`, those are kept as `held_out_predictions_`.
+        """
         self.__dict__.pop("model_", None)
         if y is None:
             raise InvalidInputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
@@ -81,23 +101,33 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self._learn_labels(y)
         table, label = with_column(table, self._encode(y), "label")
         table, weight = with_column(table, _check_weights(sample_weight), "weight")
-        validation = None if eval_set is None else self._validation_table(eval_set, label, weight)
+        roles = {"offset": offset, "exposure": exposure, "group": group, "time": time}
+        names = {}
+        for role, column in roles.items():
+            table, names[role] = with_column(table, column, role)
+        validation = None if eval_set is None else self._validation_table(eval_set, label, weight, names)
+        not_features = {names[role] for role in ("offset", "exposure", "group")}
         spec = {
             "learner": self._learner,
             "label": label,
             "weight": weight,
-            "features": self._columns,
+            "features": self._columns and [name for name in self._columns if name not in not_features],
+            "held_out_predictions": held_out_predictions,
             "params": self._settings(),
+            **names,
         }
         options = ReadOptions(kinds={label: "categorical"} if label and pa.types.is_string(table[label].type) else {})
         train = self._train_on_cluster if self.url else self._train_locally
         self.model_ = train(validate(TrainingSpec, spec), table, validation, options)
         return self
 
-    def _validation_table(self, eval_set: Any, label: str | None, weight: str | None) -> pa.Table:
+    def _validation_table(
+        self, eval_set: Any, label: str | None, weight: str | None, names: dict[str, str | None]
+    ) -> pa.Table:
         """Return the last of `eval_set` with the same columns as the training table. Each row has a weight of 1."""
-        rows, labels = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
+        rows, labels, *more = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
         table, _ = with_column(self._as_fitted_table(rows), self._encode(column_or_1d(labels)), "label", label)
+        table = _with_roles(table, dict(*more), names)
         return table.append_column(weight, [np.ones(len(table))]) if weight else table
 
     def _learn_labels(self, y: Array) -> None:
@@ -146,8 +176,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if validation is not None:
             like = ReadSettings(options=ReadOptions(), expected=train.schema.known_kinds(), rules=train.schema.rules)
             held_out = Table.in_memory([InMemoryTable.of(validation)], like)
-        with thread_pool(count_cores()):
+        with ExitStack() as stack:
+            stack.enter_context(thread_pool(count_cores()))
+            if callable(loss := spec.params.get("loss")):
+                spec.params["loss"] = stack.enter_context(lend_loss(loss))
             model, report = train_locally(spec, train, held_out)
+        if callable(loss):
+            model = replace(model, params=model.params | {"loss": name_of_lent(spec.params["loss"])})
+        if rows := report.held_out_predictions:
+            self.held_out_predictions_ = read_held_out(write_held_out(rows, model.task, "parquet"))
         self.metrics_ = report.metrics
         self.best_iteration_ = report.best_iteration
         warn_all([*report.notes, *report.warnings], stacklevel=3)
@@ -159,11 +196,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Model:
         """Train, and then delete the job and its model from the cluster, since a search would leave hundreds."""
         with Client(self.url) as client:
-            named = spec.model_dump(include={"learner", "label", "weight", "features"})
+            named = spec.model_dump(include={"learner", "label", "features", "held_out_predictions", *ROLE_COLUMNS})
             job = client.train(table, validation=validation, options=options.model_dump(), **named, **spec.params)
             try:
                 model = job.wait(progress=False)
                 self.n_iter_ = max(event.iteration or 0 for event in job.events())
+                if spec.held_out_predictions:
+                    self.held_out_predictions_ = job.held_out_predictions()
             finally:
                 with suppress(ShardfitError):
                     job.cancel()
@@ -173,16 +212,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.best_iteration_ = job.info.best_iteration
         return Model(model.to_bytes())
 
-    def _rows_to_score(self, X: Any) -> pa.Table:
+    def _rows_to_score(self, X: Any, offset: Any, exposure: Any) -> pa.Table:
         check_is_fitted(self)
-        return self._as_fitted_table(X)
+        task = self.model_._model.task
+        names = {"offset": task.offset, "exposure": task.exposure}
+        table = _with_roles(self._as_fitted_table(X), {"offset": offset, "exposure": exposure}, names)
+        for role, name in names.items():
+            if name and name not in table.column_names:
+                raise InvalidInputError(f"the model was fitted with an {role}, so it needs one: give {role}=")
+        return table
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     _task = "regression"
 
-    def predict(self, X: Any) -> Array:
-        rows = self._rows_to_score(X)
+    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+        rows = self._rows_to_score(X, offset, exposure)
         return self.model_.predict(rows)
 
 
@@ -192,6 +237,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     class_weight: Any = None
     threshold: float | None = None
+    calibrate: bool | None = None
+    tune_threshold: str | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Pass a new threshold on to the fitted model. It changes nothing that is learned, so it needs no new fit."""
@@ -199,19 +246,19 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             self.model_.threshold = value
         super().__setattr__(name, value)
 
-    def predict(self, X: Any) -> Array:
-        rows = self._rows_to_score(X)
+    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+        rows = self._rows_to_score(X, offset, exposure)
         predictions = self.model_.predict(rows)
         return np.asarray(self.classes_[np.searchsorted(self.model_.classes, predictions)])
 
-    @available_if(lambda self: self._has_probabilities())  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
-        rows = self._rows_to_score(X)
+    @available_if(lambda self: self.calibrate or self._has_probabilities())  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+        rows = self._rows_to_score(X, offset, exposure)
         return self.model_.predict_proba(rows)
 
     @available_if(lambda self: self._learner != "forest")  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Any) -> Array:
-        rows = self._rows_to_score(X)
+    def decision_function(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+        rows = self._rows_to_score(X, offset, exposure)
         return self.model_.decision_function(rows)
 
     def _has_probabilities(self) -> bool:
@@ -237,6 +284,15 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 spell_key(names.get(key, key)): float(factor) for key, factor in self.class_weight.items()
             }
         return settings
+
+
+def _with_roles(table: pa.Table, values: dict[str, Any], names: dict[str, str | None]) -> pa.Table:
+    """Return the table with the values of each role, such as the offset, in the column that the role had in `fit`."""
+    for role, column in values.items():
+        if column is not None and not names.get(role):
+            raise InvalidInputError(f"{role} was not given to fit, so it cannot be given here")
+        table, _ = with_column(table, column, role, names.get(role))
+    return table
 
 
 def _check_weights(sample_weight: Any) -> Array | None:

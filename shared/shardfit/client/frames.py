@@ -41,6 +41,7 @@ def as_table(
     """
     if task and task.is_table:
         known = [*(one.name for one in (*task.features, task.label) if one.name not in unused), *also]
+        known += [one.name for one in (*task.offset_columns, *([task.ranking.group] if task.ranking else []))]
         return _as_table(data, task, lambda names: match_names(known, names).values(), is_for_training=False)
     return _as_table(data, task, lambda names: names, is_for_training=False)
 
@@ -56,7 +57,7 @@ def as_training_table(data: Data, used: Collection[str] | None = None, ignored: 
 
 
 def with_column(table: pa.Table, values: Any, role: str, name: str | None = None) -> tuple[pa.Table, str | None]:
-    """Return the table with the label's or the weight's column, and that column's name.
+    """Return the table with a column such as the label or the weight, and that column's name.
 
     `values` has one for each row, or names a column that the table has. `role` is what an error calls them.
     """

@@ -129,12 +129,22 @@ class Model:
     @property
     def classes(self) -> list[str | bool | int | float]:
         """The classes, in the order of `predict_proba`'s columns."""
-        return self._scorer.typed_classes()
+        return self._model.task.typed_classes()
 
     @property
     def importances(self) -> dict[str, float]:
         """For a model of trees, each used feature's share of the gain, largest first."""
         return {name: one.gain for name, one in self._model.parameters.importances().items()}
+
+    @property
+    def weights(self) -> dict[str, float | list[float]]:
+        """For a linear model, its 1,000 largest coefficients by name. With over two classes, each class has one."""
+        return {name: own if len(own) > 1 else own[0] for name, own in self._model.parameters.top_weights().items()}
+
+    @property
+    def quantiles(self) -> list[float]:
+        """For a model of several quantiles, their levels, in the order of `predict`'s columns."""
+        return list(self._model.task.quantiles)
 
     @property
     def coding(self) -> dict[str, Any]:
@@ -143,7 +153,12 @@ class Model:
         return coding
 
     def predict(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
-        """Return a class or a number for each row, or for each that meets the condition `where`."""
+        """Return a class or a number for each row, or for each that meets the condition `where`.
+
+        A model of several quantiles returns float64[rows, quantiles].
+        """
+        if self.quantiles:
+            return self._map_batches(lambda batch: self._scorer.score(batch).margins.T, data, options, where)
         predictions = self._map_batches(lambda batch: self._scorer.score(batch).predictions, data, options, where)
         return np.array(self.classes)[predictions] if self._model.task.classes else predictions
 

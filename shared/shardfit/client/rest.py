@@ -17,7 +17,7 @@ from shardfit.messages.cluster import Cluster
 from shardfit.messages.codec import M, Message
 from shardfit.messages.common import MODEL_NAME, Page
 from shardfit.messages.datasets import Dataset, DatasetRequest, Upload
-from shardfit.messages.jobs import Job, JobRequest, ScoringRequest
+from shardfit.messages.jobs import Job, JobRequest, ScoringRequest, TableFormat
 from shardfit.messages.models import Alias, AliasRequest, ModelInfo, PredictReply, PredictRequest
 from shardfit.transport.connection import Connection
 from shardfit.transport.retry import T, retry
@@ -142,6 +142,10 @@ class ClusterClient:
                 self._retry(partial(self._connection.download, f"/v1/jobs/{job.id}/parts/{name}", file))
                 file.seek(0)
                 yield file
+
+    def download_held_out(self, job: str, format: TableFormat) -> bytes:
+        path = f"/v1/jobs/{_checked(job)}/held-out-predictions"
+        return self._retry(partial(self._connection.send, "GET", path, params={"format": format})).content
 
     def describe_model(self, model: str) -> ModelInfo:
         return self._call_retrying(ModelInfo, "GET", f"/v1/models/{_checked(model)}")

@@ -16,8 +16,8 @@ from shardfit.formats.reading import files_with_content
 from shardfit.formats.where.filter import Where, read_where, skip_folders
 from shardfit.learners.model import Model
 from shardfit.messages.datasets import Dataset, DatasetRequest, ReadOptions
-from shardfit.messages.jobs import Job, JobRequest
-from shardfit.training.planning.plan import read_settings
+from shardfit.messages.jobs import ROLE_COLUMNS, Job, JobRequest
+from shardfit.training.planning.plan import inherit_roles, read_settings
 
 if TYPE_CHECKING:
     from shardfit.client.session import Session
@@ -155,13 +155,14 @@ class TrainRequest:
         """Return the kinds to read columns as.
 
         A warm start keeps its model's. An ignored column is read as text, so that nothing in it can be a fault, unless
-        a condition needs it. The user's own kinds come before both.
+        a condition or a role needs it. The user's own kinds come before both.
         """
         kinds: dict[str, str] = {}
         if self.init_model and self.init_model.task.is_table:
             kinds |= {column.name: column.kind for column in self.init_model.inputs()}
         in_conditions = self._columns_in_conditions(0) + self._columns_in_conditions(1)
-        kinds |= {name: "text" for name in self.request.ignore if not match_names([name], in_conditions)}
+        in_use = in_conditions + self._columns_with_roles()
+        kinds |= {name: "text" for name in self.request.ignore if not match_names([name], in_use)}
         return kinds | self.options.kinds
 
     def _columns_to_read(self, position: int) -> list[str] | None:
@@ -169,8 +170,12 @@ class TrainRequest:
         request = self.request
         if not request.features:
             return request.features
-        weight = [request.weight] if request.weight else []
-        return [*request.features, self._label(), *weight, *request.ignore, *self._columns_in_conditions(position)]
+        others = [self._label(), *self._columns_with_roles(), *request.ignore, *self._columns_in_conditions(position)]
+        return [*request.features, *others]
+
+    def _columns_with_roles(self) -> list[str]:
+        request = inherit_roles(self.request, self.init_model)
+        return [name for role in ROLE_COLUMNS if (name := getattr(request, role))]
 
 
 def find_files(source: Source, with_uris: bool = False) -> list[SourceFile]:

@@ -11,7 +11,8 @@ plan           all that is decided before a job's first round
 examples       labels and weights, as arrays
 features       feature values, from tables or sparse rows
 label_stats    the first round's counts of rows and classes
-metrics        metrics from sums that add exactly across shards
+metrics/       metrics from sums that add exactly across shards
+validation/    folds, held-out predictions and calibration
 report         what a running job tells its user
 parameters     the learned part of a model, and the interface of its predictor
 model          the model file
@@ -32,6 +33,6 @@ The routes and the command line then accept it by name. These do not follow from
 - a small job in `shardfit compile`, so that its kernels are compiled ahead of use;
 - the regenerated OpenAPI files (`make openapi`), and a page of the manual;
 - its line in the dashboard's list of learners (static/datasets.js), and of exports (static/models.js);
-- the name of any metric of its own, in `metrics._MEANS`;
+- the name of any metric of its own, in `metrics/summary.py`;
 - an estimator in `shardfit.sklearn`, if it is to have one.
 """

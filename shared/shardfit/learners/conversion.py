@@ -35,7 +35,9 @@ def read_settings_for(task: Task, columns: Sequence[NamedColumn], options: ReadO
         only_expected=True,
         verbatim=[] if task.rules else [column.name for column in columns if column.name != task.label.name],
         rules=task.rules,
-        known_numbers=[column.name for column in (task.label, *task.features) if column.kind == "numeric"],
+        known_numbers=[
+            column.name for column in (task.label, *task.features, *task.offset_columns) if column.kind == "numeric"
+        ],
     )
 
 
@@ -49,7 +51,7 @@ class Conversion:
         self._task = task
         self._parameters = parameters
         self._rules = task.rules or ReadRules()
-        self._kinds = {column.name: column.kind for column in (*task.features, task.label)}
+        self._kinds = {column.name: column.kind for column in (*task.features, *task.offset_columns, task.label)}
         self._weight = weight
         self._matchers: dict[str, CategoryMatcher | None] = {}
 

@@ -8,8 +8,10 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import derive_seed, hash_to_unit, unit_weights
 from shardfit.errors import RowError, listing, quoted
 from shardfit.formats.cells.casting import spell_value
-from shardfit.learners.features import row_number
+from shardfit.learners.features import read_offsets, refuse_rows, row_number
+from shardfit.learners.parameters import LabelLimits
 from shardfit.learners.plan import Plan
+from shardfit.learners.validation.keys import read_group_keys
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, SampleBatch, as_numbers, as_text, positions_of
@@ -17,6 +19,8 @@ from shardfit.messages.rows import Rows, SampleBatch, as_numbers, as_text, posit
 # Beyond these, weighted squares overflow float64.
 MAX_LABEL = 1e100
 MAX_WEIGHT = 1e30
+
+MAX_QUERY_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Examples:
     targets: Array  # float64: the label, or the position of its class
     weights: Array  # float64
     unlabelled: int
+    offsets: Array | None = None  # float64, if the task has an offset or an exposure
+    queries: Array | None = None  # in ranking, int64: equal for the rows of one query
 
 
 def read_examples(
@@ -45,13 +51,18 @@ def read_examples(
         usable &= weights > 0
     kept = slice(None) if usable.all() else np.flatnonzero(usable)
     targets = targets[kept]
-    return Examples(kept, targets, unit_weights(len(targets)) if weights is None else weights[kept], unlabelled)
+    weights = unit_weights(len(targets)) if weights is None else weights[kept]
+    offsets = read_offsets(batch.take(kept), task) if task.offset_columns else None
+    queries = read_group_keys(batch.take(kept), task.ranking.group.name) if task.ranking else None
+    return Examples(kept, targets, weights, unlabelled, offsets, queries)
 
 
 def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = MAX_LABEL) -> Examples:
     """Return the batch's examples for one role, following the plan's holdout and class weights."""
     among = None
-    if plan.holdout:
+    if plan.split:
+        among = plan.split.select(batch, read_targets(batch, plan.task, largest), plan.fold, role == "validation")
+    elif plan.holdout:
         hashes = hash_to_unit(derive_seed(plan.params["seed"], "holdout"), batch.row_ids)
         held_out = (plan.holdout[0] <= hashes) & (hashes < plan.holdout[1])
         among = held_out if role == "validation" else ~held_out
@@ -61,10 +72,10 @@ def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = 
     return replace(examples, weights=examples.weights * np.take(plan.class_weights, examples.targets.astype(np.intp)))
 
 
-def refuse_negative_labels(batch: SampleBatch, name: str, rule: str) -> None:
-    """Raise a RowError that states `rule` for the first negative value in the named column."""
-    labels = as_numbers(batch.columns[name])
-    _refuse(batch, name, labels, labels < 0, rule)
+def check_labels(batch: SampleBatch, name: str, limits: LabelLimits, loss: str) -> None:
+    """Raise a RowError for the first value in the named column that is outside a loss's limits."""
+    labels = as_numbers(batch.columns[name]).astype(np.float64)
+    refuse_rows(batch, name, labels, limits.exclude(labels), f"loss={loss!r} needs labels {limits.words}")
 
 
 def read_targets(rows: Rows, task: Task, largest: float) -> Array:
@@ -72,7 +83,7 @@ def read_targets(rows: Rows, task: Task, largest: float) -> Array:
     if task.classes:
         return _read_classes(rows, task)
     labels = as_numbers(rows.column(task.label.name)).astype(np.float64)
-    _refuse(rows, task.label.name, labels, np.abs(labels) > largest, f"a label must be within ±{largest:g}")
+    refuse_rows(rows, task.label.name, labels, np.abs(labels) > largest, f"a label must be within ±{largest:g}")
     return labels
 
 
@@ -103,15 +114,7 @@ def _read_classes(rows: Rows, task: Task) -> Array:
 def read_weights(batch: Rows, name: str, labelled: Array) -> Array:
     """Return float64[rows] of checked weights. Only a row that is not `labelled` may lack one."""
     weights = as_numbers(batch.columns[name]).astype(np.float64)
-    _refuse(batch, name, weights, weights < 0, "a weight cannot be negative")
-    _refuse(batch, name, weights, weights > MAX_WEIGHT, f"a weight can be at most {MAX_WEIGHT:g}")
-    _refuse(batch, name, weights, np.isnan(weights) & labelled, "a row with a label needs a weight")
+    refuse_rows(batch, name, weights, weights < 0, "a weight cannot be negative")
+    refuse_rows(batch, name, weights, weights > MAX_WEIGHT, f"a weight can be at most {MAX_WEIGHT:g}")
+    refuse_rows(batch, name, weights, np.isnan(weights) & labelled, "a row with a label needs a weight")
     return weights
-
-
-def _refuse(batch: Rows, name: str, values: Array, wrong: Array, rule: str) -> None:
-    """Raise a RowError for the first row at which `wrong` is true, if there is one."""
-    if wrong.any():
-        row = int(wrong.argmax())
-        value = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
-        raise RowError(row_number(batch, row), f"column {quoted(name)} is {value}: {rule}")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardfit.errors import listing
+from shardfit.errors import listing, quoted
 from shardfit.learners.model import Model
 from shardfit.learners.parameters import Export, zones_of
 from shardfit.learners.registry import find_learner
@@ -12,10 +12,21 @@ from shardfit.util.files import replacing
 
 def export_model(model: Model, to: ExportFormat) -> Export:
     """Return the model in this format, with notes on what the format cannot hold."""
-    export = find_learner(model.learner).export(model.parameters, model.task, to)
+    task = model.task
+    calibrated = model.calibration and model.parameters.calibrated(model.calibration)
+    export = find_learner(model.learner).export(calibrated or model.parameters, task, to)
     if to in ("text", "coding"):
         return export
     notes = list(export.notes)
+    if model.calibration and not calibrated:
+        notes.append("This export cannot hold the calibration, so it gives the uncalibrated probabilities.")
+    if task.offset_columns:
+        terms = [quoted(task.offset)] if task.offset else []
+        terms += [f"the logarithm of {quoted(task.exposure)}"] if task.exposure else []
+        way = "as XGBoost's base_margin" if to == "xgboost" else "as the input `offset`"
+        notes.append(f"Give {' plus '.join(terms)} {way}.")
+    if task.quantiles:
+        notes.append("An export gives each quantile by itself, so they may cross: sort each row's, as shardfit does.")
     if model.threshold is not None:
         notes.append(f"An export holds no threshold: compare its probabilities with {model.threshold}.")
     if zoned := [column.name for column in model.inputs() if column.name in zones_of(model.task)]:

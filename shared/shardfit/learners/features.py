@@ -11,6 +11,7 @@ from shardfit.messages.rows import Column, NumberColumn, Rows, SampleBatch, as_n
 from shardfit.messages.sparse import BASE, FEATURES, SparseColumn, index_of_name, name_of_index
 
 MAX_VALUE = 1e30  # for learners that multiply values, whose products must stay finite
+_LEAST_EXPOSURE = 1e-30
 
 
 def holds_feature(rows: Rows, name: str) -> bool:
@@ -81,11 +82,32 @@ def checked_numbers(rows: Rows, name: str) -> Array:
     return values
 
 
-def read_bases(rows: Rows, task: Task) -> Array:
-    """Return float64[rows]: the base margin that a row of Vowpal Wabbit's format may give, or else 0."""
-    if task.is_table or BASE not in rows.columns:
-        return np.zeros(rows.count)
-    return np.nan_to_num(checked_numbers(rows, BASE))
+def read_offsets(rows: Rows, task: Task) -> Array:
+    """Return float64[rows]: what each row adds to its margins.
+
+    That is its offset plus the logarithm of its exposure, or the base that a row of Vowpal Wabbit's format may give.
+    """
+    has_bases = not task.is_table and BASE in rows.columns
+    offsets = np.nan_to_num(checked_numbers(rows, BASE)) if has_bases else np.zeros(rows.count)
+    if task.offset:
+        values = checked_numbers(rows, task.offset)
+        refuse_rows(rows, task.offset, values, np.isnan(values), "a row needs an offset")
+        offsets += values
+    if task.exposure:
+        from shardfit.compute.numerics import logarithms  # loads numba
+
+        values = checked_numbers(rows, task.exposure)
+        refuse_rows(rows, task.exposure, values, ~(values >= _LEAST_EXPOSURE), "an exposure must be above 0")
+        offsets += logarithms(values)
+    return offsets
+
+
+def refuse_rows(rows: Rows, name: str, values: Array, wrong: Array, rule: str) -> None:
+    """Raise a RowError that states `rule` for the first row at which `wrong` is true, if there is one."""
+    if wrong.any():
+        row = int(wrong.argmax())
+        value = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+        raise RowError(row_number(rows, row), f"column {quoted(name)} is {value}: {rule}")
 
 
 def row_number(rows: Rows, position: int) -> int:

@@ -1,12 +1,15 @@
 """The first round of every learner: counting the rows and their classes, and sampling some of them."""
 
+import math
+
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.numerics import derive_seed, hash_to_unit
+from shardfit.compute.numerics import derive_seed, exponentials, hash_to_unit
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.examples import Examples
-from shardfit.learners.metrics import sum_metric_terms
+from shardfit.learners.metrics.evaluator import sum_metric_terms
+from shardfit.learners.parameters import Link
 from shardfit.learners.plan import Plan
 from shardfit.stats.results import MetricSums, WorkerResult
 
@@ -30,12 +33,15 @@ def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:
 
 
 def count_examples(examples: Examples, plan: Plan) -> MetricSums:
-    """Return the sums that `LabelStats` reads: the rows, the weighted label, and the weight of each class."""
+    """Return the sums that `LabelStats` reads: the rows, the weighted label and offset, and each class's weight."""
     targets = examples.targets
     weights = examples.weights
     classes = np.unique(targets).astype(int) if plan.task.classes else ()
     by_class = {str(k): weights[targets == k] for k in classes}
-    metric_sums = sum_metric_terms(weights, {"label": weights * targets} | by_class)
+    terms = {"label": weights * targets} | by_class
+    if examples.offsets is not None:
+        terms |= {"offset": weights * examples.offsets, "exp_offset": weights * exponentials(examples.offsets)}
+    metric_sums = sum_metric_terms(weights, terms)
     metric_sums.unlabelled = examples.unlabelled
     return metric_sums
 
@@ -61,6 +67,7 @@ class LabelStats:
         classes = range(len(plan.task.classes))
         self.class_shares = np.array([float(sums[str(k)]) / weight if str(k) in sums else 0.0 for k in classes])
         self.mean_label = float(sums["label"]) / weight
+        self._offsets = {name: float(sums[name]) / weight for name in ("offset", "exp_offset") if name in sums}
         by_role = {"train": result.train, "validation": result.validation}
         self.total_weights = {role: float(metric_sums.weight) for role, metric_sums in by_role.items() if metric_sums}
         for role, metric_sums in (("training", result.train), ("validation", result.validation)):
@@ -72,3 +79,9 @@ class LabelStats:
             name = quoted(plan.task.classes[self.class_shares.argmin()])
             fate = "was held out, or has weight 0" if plan.holdout else "has weight 0"
             raise InvalidInputError(f"every row of class {name} {fate}, which leaves one class")
+
+    def typical_offset(self, link: Link) -> float:
+        """Return how far the rows' offsets move a model that has no features, for its first margin to undo."""
+        if not self._offsets:
+            return 0.0
+        return math.log(self._offsets["exp_offset"]) if link == "exp" else self._offsets["offset"]

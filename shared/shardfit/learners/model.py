@@ -9,14 +9,16 @@ from typing import Any, Literal
 import orjson
 from pydantic import SerializeAsAny
 
+from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError
-from shardfit.learners.parameters import Parameters
+from shardfit.learners.parameters import Calibration, Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.settings import Settings
-from shardfit.messages.codec import Message, encode, validate
+from shardfit.messages.codec import Message, encode, omitted, validate
 from shardfit.messages.models import ModelInfo, NamedColumn, Task
 
-FORMAT_VERSION = 2  # version 1 has no reading rules
+# Version 1 has no reading rules. Version 2 has no offsets, rankings, lists of quantiles, parts or calibration.
+FORMAT_VERSION = 3
 
 
 class _ModelFile(Message):
@@ -26,6 +28,7 @@ class _ModelFile(Message):
     params: dict[str, Any]
     task: Task
     parameters: SerializeAsAny[Any]
+    calibration: Calibration | None = omitted(None)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Model:
     params: dict[str, Any]
     task: Task
     parameters: Parameters
+    calibration: Calibration | None = None
+    version: int = FORMAT_VERSION  # a model that was read from a file keeps that file's
 
     @property
     def threshold(self) -> float | None:
@@ -43,12 +48,12 @@ class Model:
 
     def inputs(self) -> list[NamedColumn]:
         """Return the columns that predictions depend on."""
-        return self.parameters.inputs(self.task)
+        features = self.parameters.inputs(self.task)
+        return features + [column for column in self.task.offset_columns if column not in features]
 
     def to_bytes(self) -> bytes:
-        """Return the model's file, in the oldest format version that can hold it."""
-        file = _ModelFile(format="shardfit-model", version=FORMAT_VERSION if self.task.rules else 1, **vars(self))
-        return bytes(encode(file)) + b"\n"
+        """Return the model's file."""
+        return bytes(encode(_ModelFile(format="shardfit-model", **vars(self)))) + b"\n"
 
     def describe(self, model_id: str, content: bytes) -> ModelInfo:
         """Return the description of the model whose file is `content`, without what only its job knows."""
@@ -85,10 +90,12 @@ def read_model(content: bytes, parameters_type: Callable[[str], type[Parameters]
         file = validate(_ModelFile, fields)
         parameters = validate(parameters_type(file.learner), file.parameters)
         parameters.check_task(file.task)
+        if file.calibration:
+            require(len(file.calibration.shifts) == file.task.margins, "the calibration does not fit the margins")
         validate(Settings, {"threshold": file.params.get("threshold")}).check_threshold(file.task)
     except ValueError as error:
         raise InvalidInputError(f"the model is damaged: {error}") from None
-    return Model(file.learner, file.params, file.task, parameters)
+    return Model(file.learner, file.params, file.task, parameters, file.calibration, file.version)
 
 
 def read_start(plan: Plan, parameters_type: type[Parameters]) -> Model | None:

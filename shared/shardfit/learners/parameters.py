@@ -1,9 +1,10 @@
 """The learned part of a model, and what predicts with it and exports it."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn, Protocol
+from typing import Literal, NamedTuple, NoReturn, Protocol, Self
 
 import orjson
 
@@ -13,13 +14,30 @@ from shardfit.messages.codec import Message
 from shardfit.messages.models import ExportFormat, NamedColumn, Task
 from shardfit.messages.rows import Rows
 
-CODING_VERSION = 2  # a coding with no time zones is still written as version 1
+# A coding is written in the oldest version that holds it: 2 added time zones, and 3 offsets, quantiles and more parts.
+CODING_VERSION = 3
 
 
 # How margins, the model's raw outputs, become predictions. With two classes there is one margin: the second class's.
 # With `decision` there are no probabilities: the highest margin wins, or with two classes one above 0.
 Link = Literal["identity", "exp", "sigmoid", "logistic", "softmax", "probability", "one_against_all", "decision"]
 REGRESSION_LINKS = ("identity", "exp", "sigmoid")
+
+
+class LabelLimits(NamedTuple):
+    """The labels that a loss can take."""
+
+    lowest: float = -math.inf
+    highest: float = math.inf
+    words: str = ""  # the same, as an error says it
+
+    def exclude(self, labels: Array) -> Array:
+        """Return bool[rows]: whether each label is outside the limits."""
+        return (labels < self.lowest) | (labels > self.highest)
+
+
+NOT_NEGATIVE = LabelLimits(0.0, words="of 0 or more")
+POSITIVE = LabelLimits(1e-100, words="above 0")
 
 
 class Predictor(Protocol):
@@ -37,6 +55,16 @@ class Predictor(Protocol):
 
     def explain(self, rows: Rows) -> Array:
         """Return float64[rows, margins, explained + 1]: each feature's contribution, then the bias."""
+
+
+class Calibration(Message):
+    """A correction that held-out predictions called for: margin k becomes `slope * margin + shifts[k]`.
+
+    With classes the results are log-odds, or the inputs of a softmax. A forest's probabilities are first made those.
+    """
+
+    slope: float
+    shifts: list[float]
 
 
 @dataclass(frozen=True)
@@ -62,8 +90,10 @@ def zones_of(task: Task) -> dict[str, str | list[int]]:
 def describe_input(task: Task, columns: Sequence[object], **more: object) -> Export:
     """Return the coding: a JSON file that tells another program how to prepare rows for an export."""
     zones = zones_of(task)
-    about: dict[str, object] = {"format": "shardfit-coding", "version": CODING_VERSION if zones else 1}
-    about |= {"classes": task.classes, "columns": columns}
+    added = task.model_dump(include={"offset", "exposure", "quantiles"})
+    has_more_parts = any(parts != ["hour", "weekday"] for parts in task.parts.values())
+    version = CODING_VERSION if added or has_more_parts else 2 if zones else 1
+    about = {"format": "shardfit-coding", "version": version, "classes": task.classes, "columns": columns} | added
     if zones:
         about["time_zones"] = zones
     about |= {"indices": task.indices and task.indices.model_dump(), "missing_numbers": task.missing_numbers}
@@ -93,6 +123,10 @@ class Parameters(Message):
     def importances(self) -> dict[str, Importance]:
         """Return each feature's importance, largest first, if the model has any."""
         return {}
+
+    def calibrated(self, calibration: Calibration) -> Self | None:
+        """Return parameters whose own margins are the calibrated ones, or None if this kind cannot have such."""
+        return None
 
     def facts(self) -> dict[str, float]:
         """Return numbers that training chose and that the settings do not show, such as an SVM's gamma."""

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
+from shardfit.learners.validation.folds import Split
 from shardfit.messages.codec import Message
-from shardfit.messages.models import Task
-from shardfit.messages.sparse import FEATURES
+from shardfit.messages.models import NamedColumn, Task
+from shardfit.messages.sparse import BASE, FEATURES
 
 
 class ShardRange(Message):
@@ -30,11 +31,18 @@ class Plan(Message):
     ignored_indices: list[int] = []
     class_weights: list[float] = []
     holdout: tuple[float, float] | None = None
-    """The range of row hashes, within 0 to 1, that is held out for validation.
+    """A range within 0 to 1, as wide as the share of the rows that is held out for validation.
 
     When it is set, the shards of both roles read the training data.
     """
+    split: Split | None = None
+    """Which rows are in which fold. A plan that an earlier release stored has none, and holds out a range of hashes."""
+    fold: int = 0
+    """The one that is held out."""
     folds: int = 0
+    """How many runs with a fold held out come before the run on all rows."""
+    keeps_predictions: bool = False
+    """Whether the user has asked for those of the held-out rows."""
     start: str | None = None
     """The file of a model from which training continues."""
     notes: list[str] = []
@@ -60,9 +68,25 @@ class Plan(Message):
 
     @property
     def example_columns(self) -> list[str]:
-        """The columns of the label and the weight."""
-        return [self.task.label.name, *([self.weight] if self.weight else [])]
+        """The columns that make rows into examples: the label, and any weight, offsets, group and time."""
+        task = self.task
+        columns = [task.label, *task.offset_columns, *([task.ranking.group] if task.ranking else [])]
+        names = [*(column.name for column in columns), self.weight]
+        if self.split:
+            names += [self.split.group, self.split.time]
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def adjusts_model(self) -> bool:
+        """Whether held-out predictions calibrate the model or choose its threshold."""
+        return bool(self.params.get("calibrate") or self.params.get("tune_threshold"))
 
     def columns_with(self, features: list[str]) -> list[str]:
         """Return the columns to read in order to get these features."""
         return [FEATURES] if self.task.indices else list(dict.fromkeys(features))
+
+    def input_columns(self, inputs: list[NamedColumn]) -> list[str]:
+        """Return the columns to read in order to predict from these features, with whatever is added to the margin."""
+        bases = [BASE] if self.task.features[0].kind == "hashed" else []
+        offsets = [column.name for column in self.task.offset_columns]
+        return list(dict.fromkeys([*self.columns_with([column.name for column in inputs]), *offsets, *bases]))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from shardfit.learners.parameters import Calibration
 from shardfit.messages.jobs import Metrics
+from shardfit.messages.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,6 @@ class Report:
     metrics: Metrics | None = None
     best_iteration: int | None = None
     folds: list[Metrics] = field(default_factory=list)
+    calibration: Calibration | None = None
+    threshold: float | None = None  # if the job chose one
+    held_out_predictions: Rows | None = None  # if the user asked for them

@@ -12,9 +12,12 @@ from shardfit.formats.chunks import Chunk
 from shardfit.formats.readers.json_rows import FieldReader, Records, read_hashed, read_indexed, with_known_keys
 from shardfit.learners.conversion import Conversion, read_settings_for
 from shardfit.learners.examples import read_examples
-from shardfit.learners.metrics import MetricEvaluator, inverse_link, pick_classes, summarize
+from shardfit.learners.metrics.evaluator import MetricEvaluator, inverse_link, pick_classes
+from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.model import Model
 from shardfit.learners.registry import find_learner
+from shardfit.learners.validation.calibration import CalibratedPredictor
+from shardfit.learners.validation.keys import run_starts
 from shardfit.messages.datasets import Cell, ReadOptions
 from shardfit.messages.jobs import Gaps, Scored
 from shardfit.messages.models import Contributions, NamedColumn, Prediction
@@ -29,7 +32,7 @@ _BASE = NamedColumn(name=BASE, kind="numeric")
 class Scores:
     predictions: Array  # float64 values, or positions of classes
     probabilities: Array | None  # float64[rows, classes]
-    margins: Array  # float64[margins, rows]
+    margins: Array  # float64[margins, rows]; for a model of several quantiles, those
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,15 @@ class Scorer:
     def __init__(self, model: Model) -> None:
         self.task = model.task
         self._predictor = find_learner(model.learner).predictor(model.parameters, model.task)
+        if model.calibration:
+            self._predictor = CalibratedPredictor(self._predictor, model.calibration, model.task)
         self.inputs = model.inputs()
         self.threshold = model.threshold
         if self.threshold is not None and not self.has_probabilities:
             raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
         self._conversion = Conversion(model.task, model.parameters)
-        self._field_reader = FieldReader(
-            read_settings_for(model.task, self.inputs if model.task.is_table else [_BASE], ReadOptions())
-        )
+        fields = self.inputs if model.task.is_table else [_BASE, *model.task.offset_columns]
+        self._field_reader = FieldReader(read_settings_for(model.task, fields, ReadOptions()))
         categorical = [one.name for one in self.inputs if one.kind == "categorical"]
         self._category_tests = {name: model.parameters.category_test(name) for name in categorical}
 
@@ -67,18 +71,24 @@ class Scorer:
 
     @property
     def margin_classes(self) -> list[str | None]:
-        """The class that each margin stands for, or a single None for regression."""
+        """The class that each margin stands for, or None for each of a regression's."""
         classes = self.task.classes
         if not classes:
-            return [None]
+            return [None] * self.task.margins
         return [classes[1]] if len(classes) == 2 else [*classes]
 
     def score(self, rows: Rows) -> Scores:
-        margins = self._predictor.margins(self._conversion.apply(rows))
+        return self.score_margins(self._predictor.margins(self._conversion.apply(rows)))
+
+    def calibrated(self, margins: Array) -> Array:
+        """Return the model's margins, given those of its parameters alone."""
+        return self._predictor.correct(margins) if isinstance(self._predictor, CalibratedPredictor) else margins
+
+    def score_margins(self, margins: Array) -> Scores:
         link = self._predictor.link
         calibrate = self._predictor.calibrate
         if not self.task.classes:
-            return Scores(inverse_link(link, margins), None, margins)
+            return Scores(inverse_link(link, margins[self.task.middle_margin :]), None, margins)
         probabilities = (calibrate(margins) if calibrate else inverse_link(link, margins)).T
         picked = pick_classes(link, margins, self.threshold, calibrate)
         return Scores(picked, probabilities if self.has_probabilities else None, margins)
@@ -134,7 +144,7 @@ class Scorer:
             scores = self.score(chunk.rows)
         except RowError as error:
             raise InvalidInputError(f"rows.{error.row}: {error.cause}") from None
-        labels = self.typed_classes()
+        labels = self.task.typed_classes()
         names = self.task.classes
         answers = [
             Prediction(prediction=labels[one], label=names[one]) if names else Prediction(prediction=one, value=one)
@@ -143,6 +153,9 @@ class Scorer:
         if scores.probabilities is not None:
             for answer, probabilities in zip(answers, scores.probabilities.tolist(), strict=True):
                 answer.probabilities = dict(zip(names, probabilities, strict=True))
+        if levels := [*map(str, self.task.quantiles)]:
+            for answer, quantiles in zip(answers, scores.margins.T.tolist(), strict=True):
+                answer.quantiles = dict(zip(levels, quantiles, strict=True))
         if decision:
             for answer, margins in zip(answers, scores.margins.T.tolist(), strict=True):
                 answer.decision = margins
@@ -168,23 +181,38 @@ class Scorer:
         margins = np.ascontiguousarray(np.concatenate(scored, axis=1))
         targets = np.concatenate([examples.targets for examples in read])
         weights = np.concatenate([examples.weights for examples in read])
+        queries = [examples.queries for examples in read if examples.queries is not None]
+        metrics = self.measure(margins, targets, weights, np.concatenate(queries) if queries else None)
+        return Evaluation(len(targets), sum(examples.unlabelled for examples in read), metrics)
+
+    def measure(self, margins: Array, targets: Array, weights: Array, queries: Array | None = None) -> dict[str, float]:
+        """Return the metrics of rows with these margins. In ranking, rows with equal `queries` are one query."""
+        starts = None
+        if queries is not None:
+            order = np.argsort(queries, kind="stable")
+            margins, targets, weights = margins[:, order], targets[order], weights[order]
+            starts = run_starts(queries[order])
         losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
         centre = float(np.average(targets, weights=weights))
         predictor = self._predictor
-        evaluator = MetricEvaluator(predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate)
-        metric_sums = evaluator.measure(margins, targets, weights, losses)
+        evaluator = MetricEvaluator(
+            predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate, task=self.task
+        )
+        metric_sums = evaluator.measure(margins, targets, weights, losses, starts)
         own_metrics = {name: float(metric_sums.errors[name]) / float(metric_sums.weight) for name in losses}
-        unlabelled = sum(examples.unlabelled for examples in read)
-        return Evaluation(metric_sums.rows, unlabelled, summarize(metric_sums) | own_metrics)
+        return summarize(metric_sums) | own_metrics
 
     def _read_records(self, records: Records) -> Chunk:
+        offsets = {column.name for column in self.task.offset_columns}
         if self.task.indices:
-            chunk = Chunk.begin(len(records), [FEATURES])
+            chunk = self._field_reader.read(records) if offsets else Chunk.begin(len(records), [FEATURES])
+            if offsets:
+                records = [{key: cell for key, cell in record.items() if key not in offsets} for record in records]
             chunk.put(FEATURES, read_indexed(records), "sparse")
             return chunk
         if not self.task.is_table:
             chunk = self._field_reader.read(records)
-            chunk.put(FEATURES, read_hashed(records, {self.task.label.name, "weight", BASE, TAG}), "hashed")
+            chunk.put(FEATURES, read_hashed(records, {self.task.label.name, "weight", BASE, TAG, *offsets}), "hashed")
             return chunk
         records = with_known_keys(records, [feature.name for feature in self.inputs])
         for feature in self.inputs:
@@ -194,12 +222,3 @@ class Scorer:
                         row, f"{quoted(feature.name)} is absent, and the model uses it: send null if it is missing"
                     )
         return self._field_reader.read(records)
-
-    def typed_classes(self) -> list[str | bool | int | float]:
-        """Return the classes as the label column held them: as text, booleans or numbers."""
-        if self.task.label.kind == "boolean":
-            return [bool(number) for number in self.task.class_numbers()]
-        if self.task.label.kind == "numeric":
-            numbers = self.task.class_numbers()
-            return [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
-        return list(self.task.classes)

@@ -7,10 +7,10 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 
 from shardfit.errors import InvalidInputError
 from shardfit.learners.parameters import Parameters
-from shardfit.messages.codec import TypedMessage
+from shardfit.messages.codec import TypedMessage, omitted
 from shardfit.messages.datasets import Kind
 from shardfit.messages.jobs import TaskKind
-from shardfit.messages.models import Task
+from shardfit.messages.models import NamedColumn, Task
 
 ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
 
@@ -44,6 +44,10 @@ class Settings(TypedMessage):
     """Folds to cross-validate on, before the model is trained on all rows."""
     threshold: float | None = Field(None, gt=0, lt=1)
     """The least probability at which the positive class is predicted. By default, the likelier class is."""
+    calibrate: bool | None = omitted(None)
+    """Whether held-out predictions correct the probabilities or the quantiles. By default, only a list of quantiles."""
+    tune_threshold: Literal["f1", "accuracy", "balanced_accuracy"] | None = omitted(None)
+    """Chooses the `threshold` at which the held-out predictions are best by this metric."""
 
     @field_validator("class_weight", mode="wrap")
     @classmethod
@@ -64,6 +68,10 @@ class Settings(TypedMessage):
         """Return a warm start's settings, from those of the model to go on from and those that the user gives."""
         return inherited | given
 
+    def for_exposure(self) -> Self:
+        """Return the settings with the defaults that follow from an exposure."""
+        return self
+
     def for_input(self, kind: Kind) -> Self:
         """Return the settings with the defaults that follow from the kind of the first feature column."""
         return self
@@ -71,6 +79,20 @@ class Settings(TypedMessage):
     def asked_task(self) -> AskedTask | None:
         """Return the kind of task that the settings imply, or None to let the label decide."""
         return AskedTask(self.task, f"task={self.task!r}") if self.task else None
+
+    def complete_task(self, task: Task, group: NamedColumn | None, time_spans: dict[str, float]) -> Task:
+        """Return the task with what the learner adds to it, such as quantiles. `time_spans` are in seconds."""
+        return task
+
+    def check_offsets(self, task: Task) -> None:
+        """Refuse the task's offset or exposure, unless the learner can use it."""
+        raise InvalidInputError("only boosted trees and linear models take an offset or an exposure")
+
+    def calibrates(self, task: Task, rows: int) -> bool:
+        """Return whether the model is calibrated. Refuse to calibrate one that has no probabilities or quantiles."""
+        if self.calibrate and not task.classes:
+            raise InvalidInputError("calibrate needs classes, or boosting with loss=quantile")
+        return bool(self.calibrate)
 
     def factors_on(self, classes: int) -> list[float]:
         """Return a factor for each class's weight, which multiplies any from `class_weight`."""
@@ -86,10 +108,11 @@ class Settings(TypedMessage):
 
     def check_threshold(self, task: Task) -> None:
         """Refuse a threshold unless the model has two classes and gives probabilities."""
-        if self.threshold is not None and len(task.classes) != 2:
-            raise InvalidInputError(f"threshold needs two classes, and the task has {len(task.classes) or 'none'}")
-        if self.threshold is not None and not self.gives_probabilities():
-            raise InvalidInputError("threshold needs probabilities: use loss=logistic, or for an SVM probability=true")
+        name = "tune_threshold" if self.tune_threshold else None if self.threshold is None else "threshold"
+        if name and len(task.classes) != 2:
+            raise InvalidInputError(f"{name} needs two classes, and the task has {len(task.classes) or 'none'}")
+        if name and not (self.gives_probabilities() or self.calibrate):
+            raise InvalidInputError(f"{name} needs probabilities: use loss=logistic, or for an SVM probability=true")
 
     def check_task(self, task: Task, validates: bool) -> None:
         """Refuse a task that the learner cannot do with these settings."""

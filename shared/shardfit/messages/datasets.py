@@ -247,6 +247,10 @@ class Profile(Message):
     """Of categorical columns, as in `ColumnRules`."""
     lookalikes: dict[str, list[str]] = {}
     """By column, two categories that look like spellings of one another."""
+    texts: list[str] = []
+    """Categorical columns that hold free text in a script without spaces."""
+    time_spans: dict[str, float] = {}
+    """For each column of timestamps, the seconds from its first to its last."""
 
 
 class Overlap(Message):

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import quoted
-from shardfit.messages.codec import Message, TypedMessage
+from shardfit.messages.codec import Message, TypedMessage, omitted
 from shardfit.messages.common import Id, ModelName
 from shardfit.messages.datasets import MAX_COLUMNS, ColumnNames, ConditionText, Dataset, ReadOptions, ShardRows
 
@@ -20,8 +20,18 @@ EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost"
 TableFormat = Literal["csv", "parquet"]
 
 CONFUSION = ("true_negatives", "false_positives", "false_negatives", "true_positives")
+ROLE_COLUMNS = ("weight", "offset", "exposure", "group", "time")  # the fields of a `TrainingSpec` that name one column
 
 _LISTED_COLUMNS = 8
+
+
+def confusion_cell(true_class: int, predicted_class: int) -> str:
+    """Return the name among the metrics of a cell of the confusion matrix, for over two classes."""
+    return f"confusion_{true_class}_{predicted_class}"
+
+
+def is_confusion_cell(metric: str) -> bool:
+    return metric in CONFUSION or metric.startswith("confusion_")
 
 
 class TrainingSpec(TypedMessage):
@@ -34,6 +44,16 @@ class TrainingSpec(TypedMessage):
     """The learner's settings, such as `n_estimators`."""
     weight: str | None = None
     """A column of row weights."""
+    offset: str | None = omitted(None)
+    """A column that is added to the margin. Predictions need it too."""
+    exposure: str | None = omitted(None)
+    """A column whose logarithm is added to the margin, such as the years insured. Predictions need it too."""
+    group: str | None = omitted(None)
+    """A column whose equal rows stay together in folds and holdouts. In ranking, they are one query."""
+    time: str | None = omitted(None)
+    """A column of times or numbers. Rows are validated only by models of earlier rows."""
+    held_out_predictions: bool = omitted(False)
+    """Whether to keep the prediction of each held-out row, for `/v1/jobs/{job}/held-out-predictions`."""
     ignore: list[str] = []
     """Columns that are not features."""
     features: ColumnNames | None = None
@@ -170,6 +190,8 @@ class Metrics(Message):
     """A forest's, on training rows, each predicted by the trees that did not draw it."""
     cross_validation: dict[str, float] = {}
     """Means over the folds."""
+    cross_validation_std: dict[str, float] = omitted({})
+    """Standard deviations over the folds."""
 
 
 class Seconds(Message):

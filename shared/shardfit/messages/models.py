@@ -21,6 +21,15 @@ class NamedColumn(Message):
     kind: Kind
 
 
+class Ranking(Message):
+    """What makes a task one of ordering the rows of each query."""
+
+    group: NamedColumn
+    """The column whose equal rows are one query. Predictions do not need it."""
+    eval_at: int = Field(ge=1)
+    """How many of a query's first rows NDCG and MAP look at."""
+
+
 class Task(Message):
     """What a model predicts, and from which columns."""
 
@@ -35,6 +44,15 @@ class Task(Message):
     """Numbers that meant a missing value in the training data, and do so in rows to score."""
     rules: ReadRules | None = omitted(None)
     """How the training data's cells were read. A model of format version 1 has none."""
+    offset: str | None = omitted(None)
+    """The column that is added to the margin."""
+    exposure: str | None = omitted(None)
+    """The column whose logarithm is added to the margin."""
+    ranking: Ranking | None = omitted(None)
+    quantiles: list[float] = omitted([])
+    """The levels of a model of several quantiles, ascending. Each has a margin."""
+    parts: dict[str, list[str]] = omitted({})
+    """What trees take from each column of timestamps or text. Unlisted timestamps give an hour and a weekday."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -44,6 +62,7 @@ class Task(Message):
         require(len(self.classes) >= 2 if classifies else not self.classes, "the classes do not fit the task")
         if self.label.kind not in TEXT_KINDS:
             self.class_numbers()
+        require(not classifies or not (self.ranking or self.quantiles), "a ranking or a quantile has no classes")
         return self
 
     @property
@@ -53,12 +72,30 @@ class Task(Message):
 
     @property
     def margins(self) -> int:
-        """The number of margins: one for each class if there are over two, and otherwise one."""
-        return len(self.classes) if len(self.classes) > 2 else 1
+        """The number of margins: one for each quantile, or for each class if there are over two, and otherwise one."""
+        return len(self.classes) if len(self.classes) > 2 else len(self.quantiles) or 1
+
+    @property
+    def middle_margin(self) -> int:
+        """The margin that gives a regression's one prediction: of several quantiles, that nearest the median."""
+        return min(range(len(self.quantiles)), key=lambda at: round(abs(self.quantiles[at] - 0.5), 12), default=0)
+
+    @property
+    def offset_columns(self) -> list[NamedColumn]:
+        """The columns of the offset and the exposure, if there are any."""
+        return [NamedColumn(name=name, kind="numeric") for name in dict.fromkeys((self.offset, self.exposure)) if name]
 
     def class_numbers(self) -> list[float]:
         """Return the classes as a label column of numbers or booleans holds them."""
         return [float({"false": "0", "true": "1"}.get(name, name)) for name in self.classes]
+
+    def typed_classes(self) -> list[str | bool | int | float]:
+        """Return the classes as the label column held them: as text, booleans or numbers."""
+        if self.label.kind == "boolean":
+            return [bool(number) for number in self.class_numbers()]
+        if self.label.kind == "numeric":
+            return [int(one) if one.is_integer() and abs(one) < 2**53 else one for one in self.class_numbers()]
+        return list(self.classes)
 
 
 class ModelInfo(Message):
@@ -151,7 +188,7 @@ class Contributions(Message):
     """SHAP values. With `bias` they add up to the margin."""
 
     of_class: str | None
-    """The class whose margin it is. Null for regression."""
+    """The class whose margin it is. Null for regression. Those of several quantiles are in order of level."""
     bias: float
     features: dict[str, float]
 
@@ -169,7 +206,9 @@ class Prediction(Message):
     """By class. Null for regression, and for a model that only ranks its classes."""
     contributions: list[Contributions] | None = None
     decision: list[float] | None = None
-    """The margin, or with over two classes that of each."""
+    """The margin, or that of each quantile or of each of over two classes."""
+    quantiles: dict[str, float] | None = omitted(None)
+    """By level, for a model of several. `value` is then the one nearest the median."""
 
 
 class PredictReply(Gaps):

@@ -25,6 +25,7 @@ FEATURES = "features"  # the name of the sparse column
 # The names of two columns that Vowpal Wabbit's data has beside it.
 BASE = "base"
 TAG = "tag"
+QID = "qid"  # LIBSVM's column of queries
 
 
 class HashNames(Message):

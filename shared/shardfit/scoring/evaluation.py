@@ -23,6 +23,7 @@ def evaluate_files(
     if weight and (weight == task.label.name or kinds.get(weight, "numeric") != "numeric"):
         raise InvalidInputError(f"weight {quoted(weight)}: use a numeric column other than the label")
     needed = [task.label, *([NamedColumn(name=weight, kind="numeric")] if weight else [])]
+    needed += [task.ranking.group] if task.ranking else []
     intake = InputSchema(task=task, inputs=scorer.inputs, also=needed)
 
     def batches() -> Iterator[SampleBatch]:

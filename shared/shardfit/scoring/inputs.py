@@ -109,13 +109,15 @@ def describe_schema(model: Model, name: str, sha256: str) -> ModelSchema:
     """Return what a model takes and answers, for its route `schema`."""
     task = model.task
     categories = model.parameters.categories_by_column()
-    required = {one.name for one in model.inputs()} if task.is_table else set()
+    required = {one.name for one in model.inputs()} if task.is_table else {task.offset, task.exposure}
+    inputs = model.inputs()
+    if task.is_table:
+        inputs = task.features + [one for one in task.offset_columns if one not in task.features]
     return ModelSchema(
         model=name,
         sha256=sha256,
         inputs=[
-            Input(**dict(one), required=one.name in required, categories=categories.get(one.name))
-            for one in (task.features if task.is_table else model.inputs())
+            Input(**dict(one), required=one.name in required, categories=categories.get(one.name)) for one in inputs
         ],
         task=task.kind,
         positive=task.classes[1] if len(task.classes) == 2 else None,

@@ -1,6 +1,5 @@
 """From rows to the table of their predictions."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -15,10 +14,9 @@ from shardfit.learners.scorer import Scorer
 from shardfit.messages.jobs import Layout, Scored
 from shardfit.messages.rows import SampleBatch
 from shardfit.scoring.inputs import as_batch
+from shardfit.scoring.writers import FORMULA, SIGNED_NUMBER, class_cells
 
 _CONTRIBUTIONS_AT_ONCE = 1 << 22
-_FORMULA = r"(?s)^[=+\-@\t\r]."
-_SIGNED_NUMBER = r"^[-+][\d.e+-]+$"
 
 
 class Tabulator:
@@ -29,10 +27,11 @@ class Tabulator:
         self._scorer = scorer
         self._layout = layout
         classes = scorer.task.classes
-        is_csv = layout.format == "csv"
-        self._classes = pa.array([*map(_as_text_in_a_spreadsheet, classes)] if is_csv else scorer.typed_classes())
-        suffixes = [f"_{name}" for name in classes] if len(scorer.margin_classes) > 1 else [""]
+        self._classes = class_cells(scorer.task, layout.format)
+        quantiles = [f"q_{level}" for level in scorer.task.quantiles]
+        suffixes = [f"_{name}" for name in classes or quantiles] if scorer.task.margins > 1 else [""]
         self._titles = [*layout.keep, "prediction", *(f"p_{name}" for name in classes if scorer.has_probabilities)]
+        self._titles += quantiles
         self._titles += [f"decision{suffix}" for suffix in suffixes if layout.decision]
         if layout.explain:
             scorer.explain(SampleBatch(count=0, columns={}, row_ids=np.arange(0)))  # a refusal comes before any output
@@ -62,6 +61,7 @@ class Tabulator:
         formulas = sum(map(_count_formulas, columns)) if layout.format == "csv" else 0
         columns.append(self._classes.take(scores.predictions) if scorer.task.classes else scores.predictions)
         columns += [] if scores.probabilities is None else [*scores.probabilities.T]
+        columns += [*scores.margins] if scorer.task.quantiles else []
         columns += [*scores.margins] if layout.decision else []
         if layout.explain:
             columns += [*scorer.explain(batch).reshape(batch.count, scorer.explanation_size).T]
@@ -74,10 +74,5 @@ def _count_formulas(cells: pa.Array) -> int:
     if kind_of_type(cells.type) != "categorical":
         return 0
     cells = cells.cast(pa.string())
-    suspects = cells.filter(pc.match_substring_regex(cells, _FORMULA))
-    return len(suspects.filter(pc.invert(pc.match_substring_regex(suspects, _SIGNED_NUMBER))))
-
-
-def _as_text_in_a_spreadsheet(name: str) -> str:
-    """Return a class's name, with an apostrophe before it if a spreadsheet would run it as a formula."""
-    return f"'{name}" if re.match(_FORMULA, name) and not re.match(_SIGNED_NUMBER, name) else name
+    suspects = cells.filter(pc.match_substring_regex(cells, FORMULA))
+    return len(suspects.filter(pc.invert(pc.match_substring_regex(suspects, SIGNED_NUMBER))))

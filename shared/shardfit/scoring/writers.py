@@ -1,5 +1,6 @@
 """Writing tables as one CSV or Parquet file, a table at a time."""
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,8 +12,21 @@ import pyarrow.compute as pc
 
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.messages.jobs import TableFormat
+from shardfit.messages.models import Task
+
+FORMULA = r"(?s)^[=+\-@\t\r]."  # text that a spreadsheet would run, unless it is a signed number
+SIGNED_NUMBER = r"^[-+][\d.e+-]+$"
 
 _CELLS_AT_ONCE = 1 << 20
+
+
+def class_cells(task: Task, format: TableFormat) -> pa.Array:
+    """Return the classes as a file holds them. In CSV, an apostrophe keeps a spreadsheet from running one."""
+    if format != "csv":
+        return pa.array(task.typed_classes())
+    return pa.array(
+        [f"'{one}" if re.match(FORMULA, one) and not re.match(SIGNED_NUMBER, one) else one for one in task.classes]
+    )
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], format: TableFormat) -> None:

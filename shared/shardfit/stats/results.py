@@ -89,6 +89,18 @@ class Ranked(Message):
         return self
 
 
+class ClassSums(Message):
+    """What the confusion matrix and one-against-rest AUC follow from, for over two classes."""
+
+    confusion: Int64Matrix
+    """int64[true class, predicted class]: the rows' weight, times 2^`exponent`."""
+    exponent: int
+    scores: Int64Matrix | None = None
+    """For each class in turn, the two rows of `MetricSums.scores`."""
+    ranked: list[Ranked] = []
+    """By class. Sent in place of `scores` when the rows are few enough."""
+
+
 class MetricSums(Message):
     """The sums from which metrics follow, over the training rows or over the validation rows."""
 
@@ -102,6 +114,7 @@ class MetricSums(Message):
     """int64[2, bands]: fixed-point weight by class and by band of scores, from which AUC follows."""
     ranked: Ranked | None = None
     """Sent in place of `scores` when the rows are few enough."""
+    classes: ClassSums | None = None
 
 
 class WorkerResult(Message):
@@ -191,6 +204,16 @@ def _add_metric_sums(parts: list[MetricSums]) -> MetricSums:
         errors={name: add_sums(errors[name]) for name in sorted(errors)},
         scores=_merge(add_arrays, [part.scores for part in parts]),
         ranked=_merge(_join_ranked, [part.ranked for part in parts]),
+        classes=_merge(_add_class_sums, [part.classes for part in parts]),
+    )
+
+
+def _add_class_sums(parts: list[ClassSums]) -> ClassSums:
+    return ClassSums.unchecked(
+        confusion=add_arrays([part.confusion for part in parts]),
+        exponent=parts[0].exponent,
+        scores=_merge(add_arrays, [part.scores for part in parts]),
+        ranked=[_join_ranked(list(of_class)) for of_class in zip(*(part.ranked for part in parts), strict=True)],
     )
 
 

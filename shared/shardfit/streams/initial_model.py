@@ -17,7 +17,16 @@ from shardfit.messages.streams import StreamInfo, StreamSettings
 from shardfit.training.planning.plan import read_settings
 
 _HASHED = [NamedColumn(name=FEATURES, kind="hashed")]
-_JOB_ONLY_SETTINGS = ("cv", "validation_fraction", "class_weight", "passes", "replicas", "shard_rows")
+_JOB_ONLY_SETTINGS = (
+    "cv",
+    "validation_fraction",
+    "class_weight",
+    "passes",
+    "replicas",
+    "shard_rows",
+    "calibrate",
+    "tune_threshold",
+)
 
 
 def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str | None]:
@@ -36,6 +45,8 @@ def open_model(asked: StreamSettings, start: Model | None) -> tuple[Model, str |
         raise InvalidInputError("a stream takes no threshold: set threshold=null")
     if settings.class_weight:
         raise InvalidInputError("the model has class weights, and a stream has none: set class_weight=null")
+    if start and (start.task.offset_columns or start.calibration):
+        raise InvalidInputError("a stream cannot go on from a model with an offset, an exposure or a calibration")
     task = _task_of(start) if start else _choose_task(asked, settings)
     weight = asked.weight or (None if task.is_table else "weight")
     keys = [task.label.name, *([weight] if weight else []), *(feature.name for feature in task.features)]

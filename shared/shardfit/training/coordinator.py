@@ -18,7 +18,7 @@ from shardfit.learners.report import Report
 from shardfit.messages.codec import Message
 from shardfit.stats.results import WorkerResult, combine
 from shardfit.store.rounds import Push, VersionedStore
-from shardfit.training.cross_validation import CrossValidation
+from shardfit.training.cross_validation import CrossValidation, needs_runs
 from shardfit.training.leases import Leases
 from shardfit.training.missing_metrics import note_missing_in_validation
 from shardfit.training.protocol import DROPPED, Checkpoint, RoundReply, RoundRequest, extend_log
@@ -86,7 +86,8 @@ class JobRecord(ABC):
 
     def model(self) -> Model:
         assert self.parameters is not None
-        return Model(self.plan.learner, self.plan.params, self.plan.task, self.parameters)
+        params = self.plan.params | ({"threshold": self.report.threshold} if self.report.threshold else {})
+        return Model(self.plan.learner, params, self.plan.task, self.parameters, self.report.calibration)
 
     def leased_checkpoint(self) -> SavedJob | None:
         """Return the latest checkpoint with the present leases, so that workers keep their shards over a restart."""
@@ -104,7 +105,7 @@ class Coordinator(JobRecord):
 
     def __init__(self, plan: Plan, epoch: int) -> None:
         self._update_half: UpdateHalf
-        if plan.folds:
+        if needs_runs(plan):
             self._update_half = CrossValidation(plan)
         else:
             self._update_half = find_learner(plan.learner).update_half(plan)

@@ -1,24 +1,42 @@
-"""Cross-validation of any learner: one run for each fold, and then one on all rows."""
+"""Cross-validation of any learner: one run for each fold, and then one on all rows.
+
+A job that needs held-out predictions runs here too, even if it has no folds. Each run then ends with a round in which
+the shards predict their rows.
+"""
 
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, stdev
 
 from shardfit.learners.interfaces import LoadShards, UsesLocalShards
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.learners.report import Report
+from shardfit.learners.validation.predictions import RowPredictions
 from shardfit.messages.codec import Message
-from shardfit.messages.jobs import Metrics
+from shardfit.messages.jobs import Metrics, is_confusion_cell
 from shardfit.stats.results import WorkerResult
 from shardfit.training.missing_metrics import name_folds, note_missing_in_folds
-from shardfit.training.protocol import NextRun, SavedFolds
+from shardfit.training.protocol import EndedRun, NextRun, PredictRows, SavedFolds
 
 
 def plan_of_run(plan: Plan, run: NextRun) -> Plan:
     """Return the plan for one run, which holds out that run's fold."""
+    if not plan.folds:
+        return plan
     holdout = (run.fold / plan.folds, (run.fold + 1) / plan.folds)  # past the last fold, it holds no row
-    return plan.model_copy(update={"holdout": holdout, "params": plan.params | run.params, "folds": 0})
+    return plan.model_copy(
+        update={"holdout": holdout, "fold": run.fold, "params": plan.params | run.params, "folds": 0}
+    )
+
+
+def needs_runs(plan: Plan) -> bool:
+    """Return whether the job's update half is a `CrossValidation`, and not the learner's own."""
+    return bool(plan.folds) or _needs_predictions(plan)
+
+
+def _needs_predictions(plan: Plan) -> bool:
+    return plan.keeps_predictions or plan.adjusts_model
 
 
 class CrossValidation:
@@ -33,6 +51,8 @@ class CrossValidation:
         self._folds: list[Metrics] = []
         self._best_iterations: list[int] = []
         self._folds_by_warning: dict[str, list[int]] = {}
+        self._ended: EndedRun | None = None
+        self._predictions: list[RowPredictions] = []
         self._load_shards: LoadShards | None = None
         self._begin_run()
 
@@ -45,6 +65,10 @@ class CrossValidation:
         return self._run
 
     def update(self, result: WorkerResult) -> Message:
+        if ended := self._ended:
+            self._ended = None
+            self._predictions = [*self._predictions, result.get(RowPredictions)]
+            return self._end_run(ended)
         if not self._has_begun:
             self._has_begun = True
             return self._half.first_step()
@@ -53,38 +77,56 @@ class CrossValidation:
         self._copy_progress(run)
         if not isinstance(next_step, Parameters):
             return next_step
-        if len(self._folds) == self._plan.folds:
-            self._finish_report(run)
-            return next_step
-        self._end_fold(run)
-        self._begin_run()
-        return self._run
+        assert run.metrics is not None
+        self._keep_warnings(run.warnings)
+        best_iteration = run.best_iteration
+        if self._is_last_run and self._best_iterations:
+            best_iteration = run.iterations[-1].number
+        ended = EndedRun.unchecked(parameters=next_step, metrics=run.metrics, best_iteration=best_iteration)
+        if roles := self._roles_to_predict():
+            self._ended = ended
+            return PredictRows.unchecked(parameters=next_step, roles=roles)
+        return self._end_run(ended)
 
     def save(self) -> SavedFolds:
-        run = self._half.save() if self._has_begun else None
+        run = self._half.save() if self._has_begun and not self._ended else None
         return SavedFolds(
             folds=list(self._folds),
             best_iterations=list(self._best_iterations),
             run=run,
             folds_by_warning=dict(self._folds_by_warning),
+            ended=self._ended,
+            predictions=self._predictions,
         )
 
     def count_saved_bytes(self) -> int:
-        return self._half.count_saved_bytes()
+        return self._half.count_saved_bytes() + sum(one.count_array_bytes() for one in self._predictions)
 
     def restore(self, saved: SavedFolds) -> None:
         self._folds = list(saved.folds)
         self._best_iterations = list(saved.best_iterations)
         self._folds_by_warning = dict(saved.folds_by_warning)
+        self._ended = saved.ended
+        self._predictions = saved.predictions
         self._begin_run()
         if saved.run:
             self._has_begun = True
             self._half.restore(saved.run)
 
+    @property
+    def _is_last_run(self) -> bool:
+        return len(self._folds) == self._plan.folds
+
+    def _roles_to_predict(self) -> list[str]:
+        """Return the rows to predict after this run. The training rows' metrics change if the model is adjusted."""
+        has_held_out_rows = not (self._plan.folds and self._is_last_run)
+        roles = ["validation"] if has_held_out_rows and _needs_predictions(self._plan) else []
+        return roles + (["train"] if self._is_last_run and self._plan.adjusts_model else [])
+
     def _begin_run(self) -> None:
         """Make the update half of the next run. After early stopping, the folds decide the last run's settings."""
         self._run = NextRun(fold=len(self._folds))
-        if len(self._best_iterations) == self._plan.folds:
+        if self._is_last_run and self._best_iterations:
             self._run.params = self._learner.settings(**self._plan.params).after_folds(self._best_iterations)
         self._half = self._learner.update_half(plan_of_run(self._plan, self._run))
         if self._load_shards:
@@ -92,22 +134,36 @@ class CrossValidation:
         self._has_begun = False
         self._copied_iterations = 0
 
-    def _end_fold(self, run: Report) -> None:
-        assert run.metrics is not None
-        self._folds.append(run.metrics)
-        for warning in run.warnings:  # into a new list, since a checkpoint may share the old one
-            self._folds_by_warning[warning] = [*self._folds_by_warning.get(warning, []), len(self._folds)]
-        if run.best_iteration is not None:
-            self._best_iterations.append(run.best_iteration)
+    def _keep_warnings(self, warnings: list[str]) -> None:
+        if self._is_last_run:
+            self.report.warnings += warnings + self._warnings_of_folds_alone(warnings)
+            return
+        for warning in warnings:  # into a new list, since a checkpoint may share the old one
+            self._folds_by_warning[warning] = [*self._folds_by_warning.get(warning, []), len(self._folds) + 1]
 
-    def _finish_report(self, run: Report) -> None:
-        """Complete the job's report from that of the last run, which is the one on all rows."""
-        assert run.metrics is not None
-        self.report.metrics = run.metrics.model_copy(update={"cross_validation": _means(self._folds)})
-        self.report.folds = self._folds
-        self.report.best_iteration = run.iterations[-1].number if self._best_iterations else None
-        self.report.warnings += run.warnings + self._warnings_of_folds_alone(run.warnings)
-        self.report.notes += note_missing_in_folds(self._plan.task, self._folds)
+    def _end_run(self, ended: EndedRun) -> Message:
+        """Return the step that announces the next run, or after the last the model's parameters."""
+        if self._is_last_run:
+            self._finish_report(ended)
+            return ended.parameters
+        self._folds.append(ended.metrics)
+        if ended.best_iteration is not None:
+            self._best_iterations.append(ended.best_iteration)
+        self._begin_run()
+        return self._run
+
+    def _finish_report(self, last: EndedRun) -> None:
+        """Complete the job's report from the last run, which is the one that gives the model."""
+        from shardfit.training.held_out import use_predictions  # loads numba
+
+        report = self.report
+        report.metrics = last.metrics
+        report.folds = self._folds
+        report.best_iteration = last.best_iteration
+        if self._predictions:
+            use_predictions(self._plan, last.parameters, RowPredictions.combine(self._predictions), report)
+        report.metrics = with_fold_summary(report.metrics, report.folds)
+        report.notes += note_missing_in_folds(self._plan.task, report.folds)
 
     def _warnings_of_folds_alone(self, of_all_rows: list[str]) -> list[str]:
         """Return the warnings that some folds' models have, and the model of all rows has not."""
@@ -132,7 +188,12 @@ class CrossValidation:
         self._copied_iterations = len(run.iterations)
 
 
-def _means(folds: list[Metrics]) -> dict[str, float]:
-    """Return each validation metric's mean over the folds that have it."""
+def with_fold_summary(metrics: Metrics, folds: list[Metrics]) -> Metrics:
+    """Return the metrics with each validation metric's mean and standard deviation, over the folds that have it."""
     names = dict.fromkeys(name for fold in folds for name in fold.validation)
-    return {name: fmean(fold.validation[name] for fold in folds if name in fold.validation) for name in names}
+    by_name = {name: [fold.validation[name] for fold in folds if name in fold.validation] for name in names}
+    means = {name: fmean(values) for name, values in by_name.items()}
+    spreads = {
+        name: stdev(values) for name, values in by_name.items() if len(values) > 1 and not is_confusion_cell(name)
+    }
+    return metrics.model_copy(update={"cross_validation": means, "cross_validation_std": spreads})

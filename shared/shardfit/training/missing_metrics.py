@@ -37,7 +37,7 @@ def name_folds(numbers: list[int]) -> str:
 
 def _missing_metrics(task: Task, metrics: Mapping[str, float]) -> list[str]:
     if not task.classes:
-        return [] if "r2" in metrics else ["r2"]
+        return [] if task.ranking or "r2" in metrics else ["r2"]
     return [name for name in _OF_TWO_CLASSES if name not in metrics] if CONFUSION[0] in metrics else []
 
 

@@ -17,6 +17,7 @@ from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import LEARNERS
 from shardfit.learners.report import Report
+from shardfit.learners.validation.predictions import RowPredictions
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Metrics, Placed
 from shardfit.stats.results import WorkerResult
@@ -60,15 +61,35 @@ def _drop_superseded(log: list[Message], step: Superseding) -> None:
         log[number] = DROPPED
 
 
-# The unions of every learner's steps, saved states and parameters, which pydantic tells apart by their `type` tags.
+# The unions of every learner's saved states and parameters, which pydantic tells apart by their `type` tags.
 if TYPE_CHECKING:
-    Step = Message
     Saved = Message
     Learned = Parameters
 else:
-    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun | DroppedStep)
     Saved = reduce(operator.or_, (learner.saved for learner in LEARNERS.values()))
     Learned = reduce(operator.or_, (learner.parameters for learner in LEARNERS.values()))
+
+
+class PredictRows(Transient):
+    """A step after a run has ended: shards of these roles answer with its model's `RowPredictions`."""
+
+    type: Literal["predict_rows"] = "predict_rows"
+    parameters: Learned
+    roles: list[str]
+
+
+if TYPE_CHECKING:
+    Step = Message
+else:
+    Step = reduce(operator.or_, (learner.step for learner in LEARNERS.values()), NextRun | DroppedStep | PredictRows)
+
+
+class EndedRun(Message):
+    """A run whose rows are being predicted."""
+
+    parameters: Learned
+    metrics: Metrics
+    best_iteration: int | None
 
 
 class SavedFolds(Message):
@@ -80,6 +101,8 @@ class SavedFolds(Message):
     run: Saved | None
     """The state of the present run's update half, once that has begun."""
     folds_by_warning: dict[str, list[int]] = {}
+    ended: EndedRun | None = None
+    predictions: list[RowPredictions] = []
 
 
 class JobSpec(Message):

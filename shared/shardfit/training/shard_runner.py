@@ -8,15 +8,16 @@ from functools import partial
 from shardfit.compute.arrays import Array
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.conversion import Conversion
-from shardfit.learners.interfaces import Shard, StoreArrays, keep_in_memory
+from shardfit.learners.interfaces import Shard, ShardReader, StoreArrays, keep_in_memory
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.registry import find_learner
+from shardfit.learners.validation.predictions import predict_rows
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import BatchRequest
 from shardfit.messages.rows import SampleBatch
-from shardfit.stats.results import WorkerResult
+from shardfit.stats.results import WorkerResult, combine
 from shardfit.training.cross_validation import plan_of_run
-from shardfit.training.protocol import DROPPED, Lease, NextRun, RoundReply, RoundRequest, extend_log
+from shardfit.training.protocol import DROPPED, Lease, NextRun, PredictRows, RoundReply, RoundRequest, extend_log
 
 BatchSource = Callable[[str, BatchRequest], SampleBatch]  # takes a role: train or validation
 
@@ -44,6 +45,7 @@ class ShardRunner:
         self._plan = plan
         self._fetch = partial(_fetch_converted, fetch, Conversion(plan.task, weight=plan.weight))
         self._keep = keep
+        self._run_plan = plan
         self._shard_half = find_learner(plan.learner).shard_half(plan)
         self._run_start = 0
         self._steps: list[Message] = []  # the replay log, whose latest step is whole
@@ -123,32 +125,46 @@ class ShardRunner:
             step = self._steps[number]
             if isinstance(step, NextRun):
                 self._run_start = number + 1
-                self._shard_half = find_learner(self._plan.learner).shard_half(plan_of_run(self._plan, step))
+                self._run_plan = plan_of_run(self._plan, step)
+                self._shard_half = find_learner(self._plan.learner).shard_half(self._run_plan)
                 return
 
     def _statistics(self, numbers: list[int]) -> WorkerResult:
         step = self._steps[-1]
         if isinstance(step, NextRun):
             return WorkerResult()
+        if isinstance(step, PredictRows):
+            return self._predict_rows(step, [self._plan.shards[number] for number in numbers])
         started = time.perf_counter()
         result = self._shard_half.statistics(step, [partial(self._catch_up, number) for number in numbers])
         self._seconds += time.perf_counter() - started
         self._rows += sum(self._plan.shards[number].stop - self._plan.shards[number].start for number in numbers)
         return result
 
+    def _predict_rows(self, step: PredictRows, shards: list[ShardRange]) -> WorkerResult:
+        predictor = find_learner(self._plan.learner).predictor(step.parameters, self._plan.task)
+        predictions = [
+            predict_rows(self._run_plan, shard.role, self._reader(shard), step.parameters, predictor)
+            for shard in shards
+            if shard.role in step.roles
+        ]
+        return combine([*map(WorkerResult.of, predictions)])
+
+    def _reader(self, shard: ShardRange) -> ShardReader:
+        role = "train" if self._plan.holdout else shard.role  # held-out rows come from the training data
+        return partial(_read, self._fetch, role, shard)
+
     def _catch_up(self, number: int) -> Shard:
         """Return the shard with every step applied, building it from its rows if this worker does not have it."""
         if number not in self._held or self._held[number].run_start != self._run_start:
             self._held.pop(number, None)  # first, so that the old and the new are never held at once
             shard = self._plan.shards[number]
-            role = "train" if self._plan.holdout else shard.role  # held-out rows come from the training data
-            read = partial(_read, self._fetch, role, shard)
-            opened = self._shard_half.open(shard, read, self._keep)
+            opened = self._shard_half.open(shard, self._reader(shard), self._keep)
             self._held[number] = _HeldShard(opened, run_start=self._run_start, next_step=self._run_start)
             self._built += 1
         held = self._held[number]
         for step in self._steps[held.next_step :]:
-            if step is not DROPPED:
+            if step is not DROPPED and not isinstance(step, PredictRows):
                 held.shard.apply(step)
             held.next_step += 1
             held.is_ahead = False
@@ -171,6 +187,8 @@ def _read(
 
     It is not a method, since a shard that referred to its runner would outlive the job until a garbage collection.
     """
-    span = rows if isinstance(rows, range) else shard
+    span = rows if isinstance(rows, range) else range(shard.start, shard.stop)
     row_ids = None if isinstance(rows, range) else rows
+    if row_ids is not None and len(row_ids):  # they may lie past the shard's end, as those of its last query do
+        span = range(span.start, max(span.stop, int(row_ids[-1]) + 1))
     return fetch(role, BatchRequest(start=span.start, stop=span.stop, columns=columns, row_ids=row_ids, names=names))

@@ -117,6 +117,9 @@ class SingleJobState(JobRecord):
         report.metrics = news.metrics
         report.best_iteration = news.best_iteration
         report.folds = news.folds
+        report.calibration = news.calibration
+        report.threshold = news.threshold
+        report.held_out_predictions = news.held_out_predictions
 
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self._version = checkpoint.version

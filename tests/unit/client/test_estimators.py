@@ -17,7 +17,7 @@ from shardfit.sklearn import BoostingClassifier, LinearClassifier
 from tests.support.commands import ROOT
 from tests.support.data import customers_for
 
-each_estimator = pytest.mark.parametrize("name", shardfit.sklearn.__all__)
+each_estimator = pytest.mark.parametrize("name", [name for name in shardfit.sklearn.__all__ if "Ranker" not in name])
 
 
 def small(name, **settings):
@@ -48,10 +48,10 @@ def test_a_cluster_gives_the_same_model_and_keeps_nothing(shared_cluster, name):
     assert [shared_cluster.http.get(f"/v1/{kind}").json() for kind in ("datasets", "jobs", "models")] == before
 
 
-@each_estimator
+@pytest.mark.parametrize("name", shardfit.sklearn.__all__)
 def test_its_defaults_are_the_learners(name):
     estimator = getattr(shardfit.sklearn, name)()
-    settings, given = LEARNERS[estimator._learner].settings().model_dump(), estimator.get_params()
+    settings, given = dict(LEARNERS[estimator._learner].settings()), estimator.get_params()
     assert set(given) - set(settings) == {"url", "random_state"}
     assert {key for key in settings.keys() & given.keys() if given[key] not in (None, settings[key])} <= {
         "loss",

@@ -120,7 +120,7 @@ def test_a_jobs_notes_and_warnings_reach_python(shared_cluster, client, tmp_path
         for url in (None, shared_cluster.url)
     )
     assert here == there == notes_of(lambda: client.train(X, list(FRAME["y"]), n_estimators=2).wait(progress=False))
-    assert [note[:27] for note in here] == ["Not used, being free text: ", "'later' alone nearly determ"]
+    assert [note[:27] for note in here] == ["Learned as free text, from ", "'later' alone nearly determ"]
 
 
 def test_every_way_of_scoring_says_the_same_notes(shared_cluster, client, tmp_path):

@@ -38,7 +38,7 @@ def test_a_model_keeps_its_bytes_and_what_the_registry_said():
 def test_a_fitted_estimator_keeps_its_predictions_and_metrics(name):
     estimator = getattr(shardfit.sklearn, name)()
     assert round_trip(estimator).get_params() == estimator.get_params()
-    estimator.fit(ROWS, [0] * 20 + [1] * 20)
+    estimator.fit(ROWS, [0] * 20 + [1] * 20, group=[0] * 40 if "Ranker" in name else None)
     copy = round_trip(estimator)
     assert copy.predict(ROWS).tolist() == estimator.predict(ROWS).tolist()
     assert isinstance(estimator.metrics_, shardfit.Metrics)

@@ -5,10 +5,13 @@ import pytest
 from scipy import special
 from sklearn import metrics as slow
 
-from shardfit.learners import metrics
-from shardfit.learners.metrics import MetricEvaluator, log_losses, summarize
+from shardfit.compute.numerics import softmax
+from shardfit.learners.metrics import evaluator as metrics
+from shardfit.learners.metrics.evaluator import MetricEvaluator, log_losses
+from shardfit.learners.metrics.summary import summarize
 from shardfit.messages.jobs import CONFUSION
 from shardfit.stats.results import WorkerResult, combine
+from tests.support.oracles import metrics_of_classes
 
 ROWS = 2500
 
@@ -65,11 +68,10 @@ def test_metrics_of_two_classes_match_scikit_learn(is_weighted, ranks_exactly, t
 @weighted_or_not
 def test_metrics_of_more_classes_match_scikit_learn_and_ties_go_to_the_first(is_weighted):
     margins, targets, weights = draw("softmax", 4, is_weighted)
-    expected = {
-        "logloss": slow.log_loss(targets, special.softmax(margins, axis=0).T, sample_weight=weights),
-        "accuracy": slow.accuracy_score(targets, margins.argmax(axis=0), sample_weight=weights),
-    }
+    expected = metrics_of_classes(targets, softmax(margins).T, weights)  # the same bits, and so the same ties
     assert summarize(measure("softmax", margins, targets, weights)) == pytest.approx(expected, rel=1e-12)
+    banded = MetricEvaluator("softmax", 0.0, weights.sum(), None, ranks_exactly=False)
+    assert summarize(banded.measure(margins, targets, weights, {})) == pytest.approx(expected, rel=1e-4)
 
 
 @weighted_or_not

@@ -40,7 +40,7 @@ def test_the_metrics_at_the_models_threshold_are_scikit_learns(settings):
 
 
 def test_the_bands_that_rank_many_rows_come_close(monkeypatch):
-    monkeypatch.setattr("shardfit.learners.metrics.MOST_RANKED_ROWS", 0)
+    monkeypatch.setattr("shardfit.learners.metrics.evaluator.MOST_RANKED_ROWS", 0)
     held_out = customers_for("churn", 2000, 1)
     model, report = fit(customers_for("churn", 2000), validation=held_out, n_estimators=20, shard_rows=700)
     ranked = oracle(np.array(held_out["y"]) == "yes", predict(model, held_out), 0.5)[0]

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from shardfit.compute.numerics import derive_seed, hash_to_unit
 from shardfit.errors import InvalidInputError
 from shardfit.learners.registry import load_model
-from tests.support.data import customers_for, fit, predict
+from tests.support.data import customers_for, fit, held_out_folds, predict
 
 both_learners = pytest.mark.parametrize("learner", ["gbt", "forest"])
 
@@ -42,10 +41,11 @@ def without(rows, held_out):
 
 @both_learners
 def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
-    rows, held_out = customers_for("spend", 1000), hash_to_unit(derive_seed(5, "holdout"), np.arange(1000)) < 0.25
+    rows = customers_for("spend", 1000)
+    held_out = held_out_folds(rows, validation_fraction=0.25, seed=5) == 0
     settings = {"learner": learner, "n_estimators": 4, "seed": 5}
     model, report = fit(rows, validation_fraction=0.25, shard_rows=300, **settings)
-    assert report.rows == (~held_out).sum() == pytest.approx(750, abs=40)
+    assert report.rows == (~held_out).sum() == 750
     assert same_trees(model, fit(without(rows, held_out), **settings)[0])
     assert report.metrics.validation["mae"] == pytest.approx(abs(predict(model, rows) - rows["y"])[held_out].mean())
     assert report.notes == []
@@ -53,7 +53,8 @@ def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
 
 @both_learners
 def test_cross_validation_scores_each_fold_and_then_learns_from_all_rows(learner):
-    rows, folds = customers_for("spend", 600), (hash_to_unit(derive_seed(0, "holdout"), np.arange(600)) * 3).astype(int)
+    rows = customers_for("spend", 600)
+    folds = held_out_folds(rows, cv=3)
     settings = {"learner": learner, "n_estimators": 3}
     model, report = fit(rows, cv=3, shard_rows=250, **settings)
     errors = [
@@ -62,6 +63,7 @@ def test_cross_validation_scores_each_fold_and_then_learns_from_all_rows(learner
     ]
     assert [fold.validation["mae"] for fold in report.folds] == pytest.approx(errors)
     assert report.metrics.cross_validation["mae"] == pytest.approx(np.mean(errors))
+    assert report.metrics.cross_validation_std["mae"] == pytest.approx(np.std(errors, ddof=1))
     assert same_trees(model, fit(rows, **settings)[0])
     assert report.rows == 600
     assert list(dict.fromkeys(one.fold for one in report.iterations)) == [1, 2, 3, None]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from shardfit.compute.numerics import derive_seed, hash_to_unit
 from tests.support.data import fit, predict
 
 X = np.arange(400.0)
@@ -107,10 +106,8 @@ def test_a_linear_model_or_an_svm_that_learned_something_does_not_warn(learner):
 
 
 def test_a_note_names_the_folds_that_a_mean_leaves_out():
-    folds = (hash_to_unit(derive_seed(0, "holdout"), np.arange(608)) * 5).astype(int)
-    y = np.zeros(608)
-    y[np.concatenate([np.flatnonzero(folds == fold)[:2] for fold in (0, 1, 3, 4)])] = 1
-    report = fit({"x": y + np.arange(608) % 2 / 9, "y": y}, cv=5, n_estimators=30, min_child_weight=0)[1]
+    y = np.repeat([0.0, 1.0], [603, 4])
+    report = fit({"x": y + np.arange(607) % 2 / 9, "y": y}, cv=5, n_estimators=30, min_child_weight=0)[1]
     assert ["auc" in fold.validation for fold in report.folds] == [True, True, False, True, True]
     assert report.notes[-1] == (
         "The cross-validation means of auc, average_precision, precision, recall, f1 leave out fold 3 of 5, "

@@ -63,8 +63,6 @@ def spellings_among(levels: Iterable[str]) -> list[str]:
 
 def collect_spellings(chunks: Iterable[Rows], names: Sequence[str]) -> dict[str, list[str]]:
     """Return `spellings_among` each of these categorical columns, apart from those that have too many."""
-    if not names:
-        return {}
     collectors = {name: SpellingCollector() for name in names}
     for chunk in chunks:
         for name, collector in collectors.items():

@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from shardfit.compute.arrays import Array
+from shardfit.formats.cells.arrow_helpers import matches
 from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.cells.categories import collect_spellings, comparison_key
+from shardfit.formats.cells.words import UNSPACED_LETTER
 from shardfit.formats.table import Table
 from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, BatchRequest, ColumnInfo, Profile
 from shardfit.messages.rows import Column, Rows, TextColumn, as_numbers, as_text
@@ -25,24 +28,31 @@ _CHANCE_REPEATS = 250  # numbers that chance would repeat this often are unique 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index|rowid|rownum)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
 _LEAKING_SKILL = 0.9
 _MOST_COMPARED_CATEGORIES = 2000  # of one column
+_UNSPACED_TEXT = f"(?s)(?:.*?{UNSPACED_LETTER}){{8}}.*"
 
 
 def profile_columns(table: Table, label: str) -> Profile:
-    """Return the label's counts, the columns of ids, those that give the label away, and the categories' spellings."""
+    """Return the label's counts, the columns of ids, those that give the label away, and what others hold."""
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
     levels: dict[str, set[str]] = {name: set() for name in names}
+    ranges = {one.name: (np.inf, -np.inf) for one in table.schema.columns if one.kind == "timestamp"}
 
     def chunks() -> Iterator[Rows]:
-        """Yield the chunks and note their levels. One pass serves both, since the rows may come from other machines."""
-        for _, chunk in table.chunks(names):
+        """Yield the chunks and note their levels and times. One pass serves all, as rows may come from afar."""
+        for _, chunk in table.chunks([*names, *ranges]):
+            for name, (first, last) in ranges.items():
+                times = as_numbers(chunk.column(name))
+                times = times[np.isfinite(times)]
+                ranges[name] = float(times.min(initial=first)), float(times.max(initial=last))
             for name, seen in levels.items():
                 if len(seen) <= _MOST_COMPARED_CATEGORIES:
                     seen.update(as_text(chunk.column(name)).present_levels())
             yield chunk
 
-    profile.spellings = collect_spellings(chunks(), names)
+    profile.spellings = collect_spellings(chunks() if names or ranges else (), names)
     profile.lookalikes = _find_lookalikes(levels)
+    profile.time_spans = {name: max(last - first, 0.0) for name, (first, last) in ranges.items()}
     return profile
 
 
@@ -68,7 +78,9 @@ def _find_ids_and_leaks(table: Table, label: str) -> Profile:
     size = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // len(kinds), 5 * _LEAST_ROWS))
     drawn = _draw_by_class(table, label, counts, size) if counts and are_classes else _draw(table.schema.rows, size)
     sample = _read(table, [label, *(one.name for one in columns)], drawn)
-    profile.ids = _find_ids(table, [one for one in columns if _may_be_id(one, sample.column(one.name))])
+    distinct = [one for one in columns if _may_be_id(one, sample.column(one.name))]
+    profile.texts = [one.name for one in distinct if _is_unspaced_text(sample.column(one.name))]
+    profile.ids = _find_ids(table, [one for one in distinct if one.name not in profile.texts])
     labels = _as_values(sample.column(label))
     if (
         len(labelled := np.flatnonzero(~np.isnan(labels))) >= _LEAST_ROWS
@@ -123,6 +135,12 @@ def _may_be_id(info: ColumnInfo, sample: Column) -> bool:
     values = values[~np.isnan(values)]
     are_whole = bool(np.isfinite(values).all() and (values == np.floor(values)).all())
     return info.kind in ("numeric", "categorical") and are_whole and len(np.unique(values)) >= 0.9 * len(values)
+
+
+def _is_unspaced_text(sample: Column) -> bool:
+    """Return whether most cells are sentences in a script such as Chinese, which a reader takes for single words."""
+    levels = sample.present_levels() if isinstance(sample, TextColumn) else []
+    return bool(levels and matches(pa.array(levels, pa.string()), _UNSPACED_TEXT).mean() > 0.5)
 
 
 def _find_ids(table: Table, columns: list[ColumnInfo]) -> list[str]:

@@ -10,7 +10,7 @@ from shardfit.compute.numerics import exp, exp_neg, log, log_loss
 from shardfit.learners.linear.model.weights import LossName
 
 LOSS_CODES = {name: code for code, name in enumerate(get_args(LossName))}
-SQUARED, LOGISTIC, HINGE, QUANTILE = LOSS_CODES.values()
+SQUARED, LOGISTIC, HINGE, QUANTILE, POISSON, GAMMA, TWEEDIE = LOSS_CODES.values()
 
 _SMALL_STEP = 1e-6
 
@@ -26,9 +26,25 @@ def label_for(target: float, margin: int, margins: int, classifies: bool) -> flo
     return 1.0 if target == (margin if margins > 1 else 1) else -1.0
 
 
+@inlined
+def _half_deviance(loss: int, power: float, margin: float, label: float) -> float:
+    log_label = log(max(label, 1e-300))
+    if loss == POISSON:
+        return label * (log_label - margin - 1.0) + exp(margin)
+    if loss == GAMMA:
+        return label * exp(-margin) - 1.0 - log_label + margin
+    a, b = 1.0 - power, 2.0 - power
+    return (exp(b * log_label) / (a * b) if label else 0.0) - label * exp(a * margin) / a + exp(b * margin) / b
+
+
 @kernel
 def loss_value(loss: int, alpha: float, prediction: float, label: float) -> float:
-    """Return the loss of a prediction. `loss` is one of LOSS_CODES, and `alpha` is the quantile."""
+    """Return the loss of a prediction. `loss` is one of LOSS_CODES, and `alpha` the quantile or the variance power.
+
+    That of a generalised linear model is its deviance, and `prediction` is then the logarithm of the mean.
+    """
+    if loss >= POISSON:
+        return 2.0 * _half_deviance(loss, alpha, prediction, label)
     if loss == SQUARED:
         return (prediction - label) * (prediction - label)
     if loss == LOGISTIC:
@@ -41,6 +57,8 @@ def loss_value(loss: int, alpha: float, prediction: float, label: float) -> floa
 @kernel
 def loss_derivative(loss: int, alpha: float, prediction: float, label: float) -> float:
     """Return the derivative of `loss_value` with respect to the prediction."""
+    if loss >= POISSON:
+        return 2.0 * (exp((2.0 - alpha) * prediction) - label * exp((1.0 - alpha) * prediction))
     if loss == SQUARED:
         return 2.0 * (prediction - label)
     if loss == LOGISTIC:

@@ -8,9 +8,10 @@ from pydantic import Field, field_validator, model_validator
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.linear.features.interactions import read_interactions
-from shardfit.learners.linear.model.weights import LinearParameters, LossName, Solver
+from shardfit.learners.linear.model.weights import LOG_LOSSES, LinearParameters, LossName, Solver
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.settings import AskedTask, Settings, advise
+from shardfit.messages.codec import omitted
 from shardfit.messages.datasets import Kind, ShardRows
 from shardfit.messages.models import Task
 
@@ -35,6 +36,7 @@ class LinearSettings(Settings):
             "use bits": "b bit_precision",
             "use interactions, such as interactions=ab,abc": "q quadratic cubic",
             "use loss": "loss_function",
+            "use tweedie_variance_power": "power var_power",
             "use quantile_alpha": "quantile_tau quantile",
             "use learning_rate": "l ftrl_alpha eta0",
             "use beta": "ftrl_beta",
@@ -51,6 +53,7 @@ class LinearSettings(Settings):
     loss: LossName | None = None
     link: Literal["identity", "logistic"] = "identity"
     quantile_alpha: float = Field(0.5, gt=0, lt=1)
+    tweedie_variance_power: float = omitted(1.5, gt=1, lt=2)
     bits: int | None = Field(None, ge=1, le=32)
     interactions: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=1000)
     fit_intercept: bool = True
@@ -82,6 +85,10 @@ class LinearSettings(Settings):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         require(self.quantile_alpha == 0.5 or self.loss == "quantile", "quantile_alpha needs loss=quantile")
+        require(
+            self.tweedie_variance_power == 1.5 or self.loss == "tweedie", "tweedie_variance_power needs loss=tweedie"
+        )
+        require(self.link == "identity" or self.loss not in LOG_LOSSES, f"loss={self.loss} has a link of its own")
         by_ratio = self.C is not None or self.l1_ratio is not None
         require(not by_ratio or (self.l1, self.l2) == (None, None), "give C and l1_ratio, or l1 and l2, but not both")
         if self.solver:
@@ -97,11 +104,20 @@ class LinearSettings(Settings):
                 raise InvalidInputError(f"{name} needs solver={others}, not {solver}{why}")
         if solver == "lbfgs" and self.loss in ("hinge", "quantile"):
             raise InvalidInputError(f"solver=lbfgs needs a smooth loss: for loss={self.loss} use solver=sgd or ftrl")
+        if solver != "lbfgs" and self.loss in LOG_LOSSES:
+            raise InvalidInputError(f"loss={self.loss} needs solver=lbfgs, not {solver}")
         if solver != "lbfgs" and (self.bits or 0) > MAX_ONLINE_BITS:
             raise InvalidInputError(f"bits={self.bits}: with solver={solver} use at most {MAX_ONLINE_BITS}")
 
+    def for_exposure(self) -> Self:
+        return self.model_copy(update={"loss": self.loss or "poisson"})
+
+    def check_offsets(self, task: Task) -> None:
+        if task.exposure and self.loss not in LOG_LOSSES:
+            raise InvalidInputError(f"an exposure needs loss=poisson, gamma or tweedie, and not {self.loss}")
+
     def for_input(self, kind: Kind) -> Self:
-        online = kind == "hashed" or self.loss in ("hinge", "quantile")
+        online = (kind == "hashed" and self.loss not in LOG_LOSSES) or self.loss in ("hinge", "quantile")
         solver = self.solver or ("sgd" if online else "lbfgs")
         self._check_solver(solver, ", which is the default here")
         return self.model_copy(

@@ -10,9 +10,8 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.threads import in_parallel
-from shardfit.learners import metrics
-from shardfit.learners.examples import Examples, select_examples
-from shardfit.learners.features import MAX_VALUE, checked_numbers, read_bases
+from shardfit.learners.examples import Examples, check_labels, select_examples
+from shardfit.learners.features import MAX_VALUE, checked_numbers, read_offsets
 from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.category_hash import hash_levels
@@ -22,7 +21,7 @@ from shardfit.learners.linear.features.terms import HashedRows
 from shardfit.learners.linear.lbfgs.gradients import find_moments, loss_and_gradient
 from shardfit.learners.linear.losses import LOSS_CODES
 from shardfit.learners.linear.model.predictor import LinearPredictor
-from shardfit.learners.linear.model.weights import STATE_SIZE, LinearParameters
+from shardfit.learners.linear.model.weights import LOG_LOSSES, STATE_SIZE, LinearParameters
 from shardfit.learners.linear.online.learner import OnlineLearner, weigh_for_averaging
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import (
@@ -36,6 +35,7 @@ from shardfit.learners.linear.steps import (
     SlotName,
     SlotNames,
 )
+from shardfit.learners.metrics.evaluator import MetricEvaluator
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import NamedColumn
@@ -80,8 +80,10 @@ class LinearShard:
         sums = np.zeros((len(features), 3))
         results = []
         for span in self._spans:
-            batch = self._read([*plan.example_columns, *(feature.name for feature in features)], span)
+            batch = self._read(list(dict.fromkeys([*plan.example_columns, *(one.name for one in features)])), span)
             examples = select_examples(batch, plan, role, MAX_VALUE)
+            if (limits := LOG_LOSSES.get(plan.params["loss"])) is not None:
+                check_labels(batch.take(examples.kept), plan.task.label.name, limits, plan.params["loss"])
             result = in_role(role, count_examples(examples, plan))
             batch = batch.take(examples.kept)
             bounds = [_bounds(examples.targets)]
@@ -120,13 +122,13 @@ class LinearShard:
     def _hash(self, hasher: FeatureHasher, span: range) -> _HashedBatch:
         plan = self._plan
         bases = [BASE] if plan.task.features[0].kind == "hashed" else []
-        batch = self._read([*plan.example_columns, *self._columns(hasher), *bases], span)
+        batch = self._read(list(dict.fromkeys([*plan.example_columns, *self._columns(hasher), *bases])), span)
         examples = select_examples(batch, plan, self.range.role)
         batch = batch.take(examples.kept)
         rows = hasher.hash(batch)
         rows = HashedRows._make((*self._keep(rows[:5]), *rows[5:]))  # the first five are the large arrays
         examples = replace(examples, targets=frozen(examples.targets), weights=frozen(examples.weights))
-        return _HashedBatch(span, examples, rows, frozen(read_bases(batch, plan.task)))
+        return _HashedBatch(span, examples, rows, frozen(read_offsets(batch, plan.task)))
 
     def _reread(self, hasher: FeatureHasher, hashed: _HashedBatch, rows: Array) -> SampleBatch:
         row_ids = np.arange(hashed.span.start, hashed.span.stop)[hashed.examples.kept][rows]
@@ -249,9 +251,10 @@ class LinearShardHalf:
         losses = {
             name: one * examples.weights for name, one in (predictor.losses(margins, examples.targets) | more).items()
         }
-        evaluator = metrics.MetricEvaluator.of(
+        evaluator = MetricEvaluator.of(
             self._plan, role, predictor.link, step.labels.mean, step.labels.total_weights[role]
         )
+        evaluator = replace(evaluator, is_brief=step.asks == "gradient")
         return in_role(role, evaluator.measure(margins, examples.targets, examples.weights, losses))
 
     def _learn(
@@ -273,7 +276,14 @@ class LinearShardHalf:
             return WorkerResult.of(SlotMoments.of_shard(number, sums, keys=slots))
         by_row = hashed.examples.targets, hashed.examples.weights, hashed.bases
         model = predictor.lookup, frozen(weights.matrix()), frozen(weights.intercepts)
-        sums = loss_and_gradient(hashed.rows, *by_row, *model, LOSS_CODES[weights.loss], bool(self._plan.task.classes))
+        sums = loss_and_gradient(
+            hashed.rows,
+            *by_row,
+            *model,
+            LOSS_CODES[weights.loss],
+            weights.loss_parameter,
+            bool(self._plan.task.classes),
+        )
         return WorkerResult.of(LossGradient.of_shard(number, sums))
 
     def _run_pass(

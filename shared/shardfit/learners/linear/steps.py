@@ -25,6 +25,7 @@ class LabelSummary(Message):
 
     rows: int
     mean: float
+    typical_offset: float = 0.0
     lowest: float
     highest: float
     shares: list[float]

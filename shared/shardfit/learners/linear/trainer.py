@@ -7,10 +7,10 @@ from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.learners.label_stats import LabelStats
 from shardfit.learners.linear.features.coding import UsedColumn
 from shardfit.learners.linear.model.initial_weights import initial_weights
-from shardfit.learners.linear.model.weights import LinearParameters
+from shardfit.learners.linear.model.weights import LOG_LOSSES, LinearParameters
 from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import ColumnBounds, ColumnSums, LabelSummary, LinearStep, SavedLinear, SlotNames
-from shardfit.learners.metrics import summarize
+from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
 from shardfit.learners.report import Report
@@ -96,11 +96,14 @@ class LinearTrainer(ABC):
         labels = LabelSummary(
             rows=label_stats.rows,
             mean=label_stats.mean_label,
+            typical_offset=label_stats.typical_offset("exp" if self._settings.loss in LOG_LOSSES else "identity"),
             lowest=bounds[0, 0],
             highest=bounds[0, 1],
             shares=label_stats.class_shares.tolist(),
             total_weights=label_stats.total_weights,
         )
+        if self._settings.loss in LOG_LOSSES and not labels.mean:
+            raise InvalidInputError(f"label {quoted(plan.task.label.name)} is 0 in every training row")
         self._saved = SavedLinear(step=LinearStep(asks="survey", labels=labels))
         self.report.prepared = True
         self.report.rows = label_stats.rows

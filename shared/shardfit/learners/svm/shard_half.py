@@ -9,10 +9,10 @@ from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import derive_seed, hash_to_unit, logarithms
 from shardfit.compute.threads import in_parallel
 from shardfit.errors import RowError
-from shardfit.learners import metrics
 from shardfit.learners.examples import select_examples
 from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample, in_role
+from shardfit.learners.metrics.evaluator import MetricEvaluator
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, diagonal, kernel_matrix, weighted_kernel_sums
@@ -163,9 +163,7 @@ class SvmShard:
         targets = self._examples.targets
         weights = self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
-        evaluator = metrics.MetricEvaluator.of(
-            self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate
-        )
+        evaluator = MetricEvaluator.of(self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate)
         return in_role(self.role, evaluator.measure(margins, targets, weights, losses))
 
     def _code(self, coding: SvmCoding, rates: list[float]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
 from shardfit.learners.label_stats import LabelStats, sample_rate
-from shardfit.learners.metrics import summarize
+from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.plan import Plan
 from shardfit.learners.report import Iteration, Report
 from shardfit.learners.svm.features import choose_columns

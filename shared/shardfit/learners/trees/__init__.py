@@ -4,7 +4,7 @@ Start with `aggregator/trainer.py`, whose docstring follows a job round by round
 
   learner       the two learners, as the registry lists them
   settings      their settings; `foreign_settings` has advice for other libraries' names
-  losses        one class for each loss of boosting: the one place to add another
+  losses        one class for each loss of boosting: the one place to add another. `custom_losses` has the user's.
   steps         what the aggregator tells the shards in each round
   statistics    what the shards answer
   binning/      choosing bins from a sample, and putting rows in them

@@ -77,7 +77,17 @@ def round_in_place(grad_hess: Array, scales: Scales) -> Array:
     """Scale and round gradients and hessians, float64[trees, rows, 2]. Return them as int64[trees, 2 * rows]."""
     fixed = grad_hess.view(np.int64).reshape(len(grad_hess), -1)
     _round_to_integers(fixed.reshape(-1), *scales.factors)
+    add_counts(fixed, scales.count_bits)
     return fixed
+
+
+def add_counts(fixed: Array, count_bits: int) -> None:
+    """Round away the low bits of the hessians in int64[trees, 2 * rows], and set them to the number 1.
+
+    Those bits of any sum then count its rows, so that histograms need no third number.
+    """
+    if count_bits:
+        fixed[:, 1::2] = (fixed[:, 1::2] + (1 << count_bits - 1) >> count_bits << count_bits) + 1
 
 
 @inlined

@@ -26,9 +26,10 @@ FOR_BOOSTING = advise(
         "use sampling_method=gradient_based, and subsample for its share": "data_sample_strategy top_rate other_rate",
         "use colsample_bytree": "feature_fraction",
         "use colsample_bynode": "feature_fraction_bynode max_features",
-        "use min_child_weight, which sums hessians": (
-            "min_sum_hessian_in_leaf min_data_in_leaf min_child_samples min_samples_leaf min_samples_split"
-        ),
+        "use min_child_weight, which sums hessians": "min_sum_hessian_in_leaf",
+        "use min_samples_leaf": "min_data_in_leaf min_child_samples min_samples_split",
+        "use interaction_constraints": "interaction_cst",
+        "use eval_at": "ndcg_eval_at ndcg_at",
     }
 )
 

@@ -18,7 +18,7 @@ from shardfit.compute.arrays import Array, offsets_of, ranges
 from shardfit.compute.jit import copy_bytes, find_bytes, inlined, lean_kernel, lowest_bit, prefetch, signed, unsigned
 from shardfit.compute.numerics import derive_seed
 from shardfit.learners.trees.binning.bin_rows import ROW_PADDING, BinnedRows, blank_row_major
-from shardfit.learners.trees.fixed_point import round_gradient, round_hessian, sizes_of_tree
+from shardfit.learners.trees.fixed_point import add_counts, round_gradient, round_hessian, sizes_of_tree
 from shardfit.learners.trees.kernels.partition import GrowingRows, Partition
 from shardfit.learners.trees.kernels.shard_pointers import GradientPairs
 from shardfit.learners.trees.statistics import GradientSizes
@@ -94,6 +94,7 @@ def draw_sample(
     offsets = offsets_of([*map(len, by_tree)])
     weighted = np.empty((1, 2 * len(kept)), np.int64)
     _weigh(pairs, kept, offsets, inverses, scales.factors, scales.sample.dropped_bits, weighted[0])
+    add_counts(weighted, scales.count_bits)
     partition = Partition(np.arange(len(kept), dtype=np.uint32), offsets)
     return GrowingRows(_copy_bins(binned, kept), partition, GradientPairs(weighted))
 

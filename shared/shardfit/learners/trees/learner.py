@@ -16,6 +16,7 @@ from shardfit.messages.models import ExportFormat, Task
 # Rows for each leaf, level and thread. With fewer, sending histograms costs a third as much as building them.
 _SPREAD_ROWS = 45_000
 _MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
+_TEXT_BYTES = 200  # of a row's terms in one column, at about 50 of them
 
 
 def _is_worth_spreading(plan: Plan, threads: int) -> bool:
@@ -26,6 +27,7 @@ def _is_worth_spreading(plan: Plan, threads: int) -> bool:
 
 def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
     """Return the memory that all shards take, given the bytes for a dense cell, a row's margin, and a row."""
+    row += _TEXT_BYTES * sum(feature.kind == "text" for feature in plan.task.features)
     return int(
         plan.held_rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + plan.task.margins * margin + row)
     )

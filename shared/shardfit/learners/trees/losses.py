@@ -12,18 +12,17 @@ that is compiled on first use, and whatever needs numba is imported inside the m
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import Field
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, quoted
-from shardfit.learners.parameters import Link
+from shardfit.learners.parameters import NOT_NEGATIVE, POSITIVE, LabelLimits, Link
 from shardfit.messages.jobs import TaskKind
 
 GradientKernel = Callable[[Array, Array, Array, float, Array, Array], None]
@@ -38,6 +37,7 @@ class LossParameter(NamedTuple):
 
     setting: str
     field: Any  # pydantic's `Field`, with the default and the range
+    annotation: Any = float
 
 
 class TrainingLabels(NamedTuple):
@@ -50,7 +50,7 @@ class TrainingLabels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BoostingLoss(ABC):
+class BoostingLoss:
     """A loss with its settings. A subclass needs `name`, `metric` and `define_kernel`; the rest has defaults."""
 
     name: ClassVar[str]
@@ -64,8 +64,8 @@ class BoostingLoss(ABC):
     metric: ClassVar[str]
     """The name under which the loss is summed and reported. Early stopping goes by it."""
     is_standard_metric: ClassVar[bool] = False
-    """Whether `learners/metrics.py` computes `metric` for every model of this task anyway."""
-    needs_nonnegative_labels: ClassVar[bool] = False
+    """Whether `learners/metrics/` computes `metric` for every model of this task anyway."""
+    label_limits: ClassVar[LabelLimits] = LabelLimits()
     parameter_setting: ClassVar[LossParameter | None] = None
     default_max_delta_step: ClassVar[float] = 0.0
 
@@ -73,9 +73,12 @@ class BoostingLoss(ABC):
     """The value of `parameter_setting`."""
     max_delta_step: float = 0.0
     """The largest leaf value before the learning rate, or 0 for no limit."""
+    levels: tuple[float, ...] = ()
+    """The task's quantiles, if it has a list of them."""
+    query_starts: Array | None = None
+    """In ranking, where each query begins among the rows, and then where the last ends."""
 
     @staticmethod
-    @abstractmethod
     def define_kernel() -> GradientKernel:
         """Return a function for numba to compile: `(margins, targets, weights, parameter, grad_hess, losses)`.
 
@@ -86,6 +89,7 @@ class BoostingLoss(ABC):
         For gradients, use `exp` and `log` from `shardfit.compute.numerics`, since those of `math` vary by platform.
         A hessian may be 0: rounding raises it to the least positive amount.
         """
+        raise NotImplementedError("a loss needs define_kernel, or a compute_gradients of its own")
 
     @classmethod
     def fits_classes(cls, n_classes: int) -> bool:
@@ -94,8 +98,8 @@ class BoostingLoss(ABC):
 
     def base_margins(self, labels: TrainingLabels) -> list[float]:
         """Return the margins before any tree. Each iteration grows one tree for each."""
-        if self.leaf_quantile is not None:
-            return [labels.quantile(self.leaf_quantile)]
+        if self.leaf_quantiles:
+            return [*map(labels.quantile, self.leaf_quantiles)]
         if self.link != "exp":
             return [labels.mean]
         if not labels.mean:
@@ -103,9 +107,9 @@ class BoostingLoss(ABC):
         return [math.log(labels.mean)]
 
     @property
-    def leaf_quantile(self) -> float | None:
-        """The quantile of its rows' residuals that a leaf takes, or None if it takes Newton's step."""
-        return None
+    def leaf_quantiles(self) -> tuple[float, ...]:
+        """For each margin, the quantile of its rows' residuals that a leaf takes. With none, it takes Newton's step."""
+        return ()
 
     @property
     def residual_clip(self) -> float:
@@ -131,6 +135,10 @@ class BoostingLoss(ABC):
         if self.is_standard_metric:
             return {}
         return {self.metric: self.compute_gradients(margins, targets, weights, np.empty((*margins.shape, 2)))}
+
+    def for_queries(self, starts: Array) -> Self:
+        """Return the loss for rows in which queries begin at these positions."""
+        return replace(self, query_starts=starts)
 
     def _kernel_margins(self, margins: Array) -> Array:
         return np.asarray(margins[0])
@@ -275,8 +283,8 @@ class AbsoluteError(BoostingLoss):
     is_standard_metric = True
 
     @property
-    def leaf_quantile(self) -> float:
-        return 0.5
+    def leaf_quantiles(self) -> tuple[float, ...]:
+        return (0.5,)
 
     @staticmethod
     def define_kernel() -> GradientKernel:
@@ -300,8 +308,8 @@ class HuberLoss(BoostingLoss):
     parameter_setting = LossParameter("huber_slope", Field(1.0, gt=0, le=1e100))
 
     @property
-    def leaf_quantile(self) -> float:
-        return 0.5
+    def leaf_quantiles(self) -> tuple[float, ...]:
+        return (0.5,)
 
     @property
     def residual_clip(self) -> float:
@@ -325,13 +333,27 @@ class HuberLoss(BoostingLoss):
 
 @register
 class QuantileLoss(BoostingLoss):
+    """The pinball loss of one quantile, or of several with a margin each."""
+
     name = "quantile"
     metric = "pinball"
-    parameter_setting = LossParameter("quantile_alpha", Field(0.5, gt=0, lt=1))
+    parameter_setting = LossParameter("quantile_alpha", Field(0.5), float | list[float])
 
     @property
-    def leaf_quantile(self) -> float:
-        return self.parameter
+    def leaf_quantiles(self) -> tuple[float, ...]:
+        return self.levels or (self.parameter,)
+
+    def compute_gradients(self, margins: Array, targets: Array, weights: Array, grad_hess: Array) -> Array:
+        """Give each quantile's margin its own gradients, and return the mean of their losses."""
+        total = np.zeros(len(targets))
+        for at, level in enumerate(self.leaf_quantiles):
+            own = slice(at, at + 1)
+            alone = replace(self, parameter=level)
+            total += BoostingLoss.compute_gradients(alone, margins[own], targets, weights, grad_hess[own])
+        return total / len(margins)
+
+    def row_metrics(self, margins: Array, targets: Array, weights: Array) -> dict[str, Array]:
+        return super().row_metrics(np.sort(margins, axis=0), targets, weights)  # as predictions are
 
     @staticmethod
     def define_kernel() -> GradientKernel:
@@ -355,7 +377,7 @@ class PoissonDeviance(BoostingLoss):
     name = "poisson"
     link = "exp"
     metric = "deviance"
-    needs_nonnegative_labels = True
+    label_limits = NOT_NEGATIVE
     default_max_delta_step = 0.7  # XGBoost's and LightGBM's guard against overshooting
 
     def check_steps(self, total_learning_rate: float) -> list[str]:
@@ -395,7 +417,7 @@ class TweedieDeviance(BoostingLoss):
     name = "tweedie"
     link = "exp"
     metric = "deviance"
-    needs_nonnegative_labels = True
+    label_limits = NOT_NEGATIVE
     parameter_setting = LossParameter("tweedie_variance_power", Field(1.5, gt=1, lt=2))
 
     @staticmethod
@@ -415,3 +437,46 @@ class TweedieDeviance(BoostingLoss):
                 losses[row] = weight * 2 * (target**b / (a * b) - target_term / a + mean_term / b)
 
         return tweedie
+
+
+@register
+class GammaDeviance(BoostingLoss):
+    name = "gamma"
+    link = "exp"
+    metric = "deviance"
+    label_limits = POSITIVE
+
+    @staticmethod
+    def define_kernel() -> GradientKernel:
+        from shardfit.compute.numerics import exp
+
+        def gamma(margins: Array, targets: Array, weights: Array, _: float, grad_hess: Array, losses: Array) -> None:
+            for row in range(margins.size):
+                weight = weights[row]
+                ratio = min(targets[row] * exp(-margins[row]), 1e105)  # of the label to the prediction
+                grad_hess[2 * row] = weight * (1.0 - ratio)
+                grad_hess[2 * row + 1] = weight * ratio
+                losses[row] = weight * 2 * (ratio - 1.0 - math.log(targets[row]) + margins[row])
+
+        return gamma
+
+
+@register
+class LambdaRank(BoostingLoss):
+    """LambdaMART's gradients of NDCG. They depend on a row's whole query, so their kernel is `kernels/lambdas.py`."""
+
+    name = "lambdarank"
+    synonyms = ("rank:ndcg", "lambdamart")
+    metric = "ndcg"
+    is_standard_metric = True
+    label_limits = LabelLimits(0.0, 31.0, "from 0 to 31")
+    parameter_setting = LossParameter("eval_at", Field(10, ge=1, le=10_000), int)
+
+    def base_margins(self, labels: TrainingLabels) -> list[float]:
+        return [0.0]
+
+    def compute_gradients(self, margins: Array, targets: Array, weights: Array, grad_hess: Array) -> Array:
+        from shardfit.learners.trees.kernels.lambdas import compute_lambdas
+
+        assert self.query_starts is not None
+        return compute_lambdas(margins[0], targets, weights, self.query_starts, int(self.parameter), grad_hess[0])

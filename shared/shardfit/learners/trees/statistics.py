@@ -145,6 +145,18 @@ class NodeStats(Statistic):
         totals = add_arrays([part.totals for part in parts])
         return cls.of_histograms(first.trees, first.nodes, rows, reduce(add_histograms, filled), totals)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Return the histograms of the parts' nodes, one part after another."""
+        from shardfit.learners.trees.kernels.histograms import pack_histograms  # loads numba
+
+        if len(parts) == 1:
+            return parts[0]
+        trees, nodes, rows, totals = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("trees", "nodes", "rows", "totals")
+        )
+        return cls.of_histograms(trees, nodes, rows, pack_histograms(*(part.histograms() for part in parts)), totals)
+
     def histograms(self) -> "Histograms":
         """Return the histograms, after widening and checking any that came narrowed.
 

@@ -22,12 +22,15 @@ from shardfit.compute.arrays import (
     within,
 )
 from shardfit.learners.interfaces import Superseding
+from shardfit.learners.trees.model.features import TreeFeature, table_features, term_features
 from shardfit.messages.codec import Message
+from shardfit.messages.models import Task
 
 NARROW_BINS = 256  # the most that fit a byte
 MAX_BINS = 1 << 16
 NARROW_PADDING = 8  # bytes after the last number of narrowed histograms, which is written and read as a whole word
 MISSING_BIN = 0
+ABSENT_BIN, PRESENT_BIN = 1, 2  # of a term
 DENSE = -1  # in place of a default bin, for a feature that is stored for every row
 
 Bits = Annotated[int, Field(ge=0, le=62)]
@@ -80,6 +83,8 @@ class Binning(AliasedMessage):
     """For each edge, whether rounding to float32 could take a training value across it."""
     levels: dict[str, list[str]]
     """The categories of each categorical feature, by its position here."""
+    terms: dict[str, list[str]] = {}
+    """By column of free text. They follow the table's features, and have one bin for absent and one for present."""
     default_bin: Int32s = stored_as("implied")
     """-1 for a feature that shards keep as a byte a row. Otherwise they keep only the rows that are not in this bin."""
     base_margins: list[float] = stored_as("centre")
@@ -104,6 +109,10 @@ class Binning(AliasedMessage):
             all(len(names) + 1 == sizes[int(at)] for at, names in self.levels.items()), "levels do not fit their bins"
         )
         return self
+
+    def table_features(self, task: Task) -> list[TreeFeature]:
+        """Return the features that `feature_indices` count in, or none for LIBSVM's indices."""
+        return table_features(task) + term_features(self.terms)
 
     @cached_property
     def layout(self) -> Layout:
@@ -134,6 +143,8 @@ class Scales(Message):
     hessian: int
     sample: SampleThresholds | None = None
     """Set if splits are chosen from a gradient-based sample."""
+    count_bits: Bits = 0
+    """So many low bits of each row's hessian are set to the number 1, so that those of a sum count its rows."""
 
     @property
     def factors(self) -> tuple[float, float]:

@@ -1,23 +1,31 @@
 """Chooses the columns that a job learns from, and notes what its user should know about that choice."""
 
 from dataclasses import dataclass, field
+from typing import get_args
 
 from shardfit.errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats.cells.names import find_column, match_names
-from shardfit.messages.datasets import SPARSE_KINDS, ColumnInfo, Profile, Schema
+from shardfit.messages.datasets import SPARSE_KINDS, CellKind, ColumnInfo, Profile, Schema
 from shardfit.messages.jobs import TrainingSpec
-from shardfit.messages.sparse import index_of_name
+from shardfit.messages.sparse import QID, index_of_name
 
 _MOST_LEFT_OUT = 1_000_000  # LIBSVM indices, since the plan lists them
+_KINDS_BY_ROLE = {
+    "offset": (("numeric",), "a numeric column"),
+    "exposure": (("numeric",), "a numeric column"),
+    "group": (get_args(CellKind), "a column of single values"),
+    "time": (("timestamp", "numeric"), "a column of timestamps or numbers"),
+}
 
 
 @dataclass
 class ChosenColumns:
-    """A job's features and weight. With LIBSVM or Vowpal Wabbit data, `sparse` is the only feature."""
+    """A job's features, and its columns of other roles. In sparse data, `sparse` is the only feature."""
 
     features: list[ColumnInfo]
     weight: ColumnInfo | None
     sparse: ColumnInfo | None
+    roles: dict[str, ColumnInfo] = field(default_factory=dict)  # the offset, exposure, group and time, if any
     ignored_indices: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -39,6 +47,10 @@ def choose_columns(
     weight = None if weight_name is None else _find_weight(weight_name, train, label)
     candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
     chosen = ChosenColumns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)
+    chosen.roles = find_roles(spec, train, label)
+    chosen.features = [
+        one.model_copy(update={"kind": "text"}) if one.name in profile.texts else one for one in chosen.features
+    ]
     if sparse:
         chosen.ignored_indices = sorted({*indices.values(), *_unchosen_indices(spec.features, sparse)})
     elif spec.features:
@@ -47,6 +59,8 @@ def choose_columns(
             raise InvalidInputError(f"feature {quoted(min(taken))} is the label or the weight")
         chosen.features = [one for one in chosen.features if one.name in named]
     else:
+        taken = {column.name for role, column in chosen.roles.items() if role != "time"}
+        chosen.features = [one for one in chosen.features if one.name not in taken.difference(needed)]
         _leave_out_ids(chosen, set(profile.ids).difference(match_names(needed, profile.ids).values()))
     if not chosen.features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
@@ -62,6 +76,23 @@ def choose_columns(
         )
         chosen.notes.append(f"Some categories look like spellings of one another, and are learned apart: {shown}.")
     return chosen
+
+
+def find_roles(spec: TrainingSpec, train: Schema, label: ColumnInfo) -> dict[str, ColumnInfo]:
+    """Return the columns of the offset, the exposure, the group and the time, where the request names them.
+
+    LIBSVM's `qid` is the group unless it is ignored.
+    """
+    names = {role: getattr(spec, role) for role in _KINDS_BY_ROLE}
+    kinds = {column.name: column.kind for column in train.columns}
+    if not spec.group and "sparse" in kinds.values() and QID in kinds and QID not in spec.ignore:
+        names["group"] = QID
+    roles = {role: _find(name, train, role) for role, name in names.items() if name is not None}
+    for role, column in roles.items():
+        allowed, words = _KINDS_BY_ROLE[role]
+        if column.name == label.name or (column.kind not in allowed and column.missing < train.rows):
+            raise InvalidInputError(f"{role} {quoted(column.name)}: use {words} other than the label")
+    return roles
 
 
 def _find_weight(name: str, train: Schema, label: ColumnInfo) -> ColumnInfo:

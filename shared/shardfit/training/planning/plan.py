@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, TypeVar
 
 from shardfit.errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats.cells.names import find_label_name
@@ -11,11 +11,14 @@ from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.registry import find_learner
 from shardfit.learners.settings import AskedTask, Settings
+from shardfit.learners.validation.folds import SplitKeys
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, IndexRange, Profile, Schema, ValueCounts
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.messages.models import NamedColumn, Task
-from shardfit.training.planning.columns import choose_columns
+from shardfit.messages.sparse import QID
+from shardfit.training.planning.columns import choose_columns, find_roles
+from shardfit.training.planning.holdout import check_holdout, choose_holdout
 from shardfit.training.planning.labels import (
     as_declared_numbers,
     choose_task,
@@ -29,6 +32,8 @@ from shardfit.training.planning.rules import check_decimal_mark, choose_rules
 
 MAX_SHARDS = 100_000
 
+SomeSpec = TypeVar("SomeSpec", bound=TrainingSpec)
+
 # These describe one job and not its model, so a warm start does not take them over.
 _NOT_INHERITED = ("n_estimators", "cv", "early_stopping_rounds", "passes", "replicas", "shard_rows")
 
@@ -40,9 +45,22 @@ def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
             f"the model to go on from is of learner {quoted(start.learner)}, not {quoted(spec.learner)}"
         )
     inherited = {name: value for name, value in start.params.items() if name not in _NOT_INHERITED} if start else {}
+    if spec.params.get("threshold") is not None and spec.params.get("tune_threshold"):
+        raise InvalidInputError("give threshold or tune_threshold, not both")
+    if inherited.get("tune_threshold") or spec.params.get("tune_threshold"):
+        inherited.pop("tune_threshold" if spec.params.get("threshold") else "threshold", None)
     task = {"task": start.task.kind} if start else {}
     settings = find_learner(spec.learner).settings
     return validate(settings, settings.inherit(inherited | task, spec.params))
+
+
+def inherit_roles(spec: SomeSpec, start: Model | None) -> SomeSpec:
+    """Return the request with the offset, the exposure and the queries of the model that it continues."""
+    if start is None:
+        return spec
+    task = start.task
+    inherited = {"offset": task.offset, "exposure": task.exposure, "group": task.ranking and task.ranking.group.name}
+    return spec.model_copy(update={role: name for role, name in inherited.items() if not getattr(spec, role)})
 
 
 def find_label(name: str | None, schema: Schema) -> ColumnInfo:
@@ -73,18 +91,19 @@ def make_plan(
     """Return a job's plan, or refuse a request that does not fit its data.
 
     `shard_rows` is the data set's own, which the request or the learner may override. `start` is a model to continue
-    training.
+    training. A plan that holds rows out still lacks its split, which `survey.py` adds.
     """
+    spec = inherit_roles(spec, start)
     settings = read_settings(spec, start)
     label = find_label(spec.label, train)
     labels = profile.labels
-    needed = [*settings.named_features(), *(one.name for one in (start.inputs() if start else ()))]
+    needed = [*settings.named_features(), *(one.name for one in (start.parameters.inputs(start.task) if start else ()))]
     columns = choose_columns(spec, train, label, profile, needed)
     features = columns.features
     weight = columns.weight
     sparse = columns.sparse
 
-    settings = settings.for_input(features[0].kind)
+    settings = (settings.for_exposure() if spec.exposure else settings).for_input(features[0].kind)
     asked = settings.asked_task()
     if declared := as_declared_numbers(label, labels, train):
         label, labels = declared
@@ -101,8 +120,15 @@ def make_plan(
     task.rules = choose_rules(task.features, label.name, classes, train, profile.spellings, start)
     check_decimal_mark(train, task.rules, "training")
 
-    holdout = _choose_holdout(settings, validation, spec)
-    settings.check_task(task, validates=bool(validation or holdout))
+    group = columns.roles.get("group")
+    task = settings.complete_task(
+        task, NamedColumn(name=group.name, kind=group.kind) if group else None, profile.time_spans
+    )
+    task = _add_offsets(task, columns.roles, settings)
+    if settings.calibrates(task, train.rows):
+        settings = settings.model_copy(update={"calibrate": True})
+    holdout = choose_holdout(settings, spec, train.rows, validation is not None)
+    settings.check_task(task, validates=bool(validation or holdout.share))
     shard_rows = spec.shard_rows or settings.default_shard_rows(train.rows, shard_rows)
     settings = settings.settled(task, train.rows, shard_rows)
     settings.check_threshold(task)
@@ -114,21 +140,24 @@ def make_plan(
     shard_rows = params.get("shard_rows") or shard_rows
     shards = cut_shards("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
     if validation is not None:
-        _check_validation(validation, [label, *features, *([weight] if weight else [])], train)
+        by_role = [column for role, column in columns.roles.items() if role != "group" or task.ranking]
+        _check_validation(validation, [label, *features, *([weight] if weight else []), *by_role], train)
         check_decimal_mark(validation, task.rules, "validation")
-    if validation or holdout:
+    if validation or holdout.share:
         rows = (validation or train).rows
         shards += cut_shards("validation", rows, range(0, rows, shard_rows))
 
     class_weights = _weigh_classes(settings, task, labels)
     notes = [*dict.fromkeys([*train.notes, *(validation.notes if validation else ())]), *columns.notes]
+    if group and group.name == QID and not (spec.group or task.ranking):
+        notes.append("The rows have a qid, and are learned one by one. To rank each query's, set loss=lambdarank.")
     if not asked:
         notes += note_possible_classes(task, labels)
     if not (spec.positive or start):
         notes += note_common_positive(task, labels)
-    if len(set(class_weights)) > 1 and settings.gives_probabilities():
+    if len(set(class_weights)) > 1 and settings.gives_probabilities() and not settings.calibrate:
         notes.append("Class weights make the probabilities uncalibrated: they overstate the classes that weigh more.")
-    return Plan(
+    plan = Plan(
         learner=spec.learner,
         params=params,
         task=task,
@@ -137,22 +166,32 @@ def make_plan(
         row_cells=(sparse.entries or 0) / train.rows if sparse else len(features),
         ignored_indices=columns.ignored_indices,
         class_weights=class_weights,
-        holdout=holdout,
-        folds=settings.cv or 0,
+        holdout=(0.0, holdout.share) if holdout.share else None,
+        folds=holdout.folds,
+        keeps_predictions=spec.held_out_predictions,
         start=start.to_bytes().decode() if start else None,
         notes=notes,
         warnings=columns.warnings + find_alike_classes(task, labels),
     )
+    plan.notes += check_holdout(plan, spec)
+    return plan
 
 
-def _choose_holdout(settings: Settings, validation: Schema | None, spec: TrainingSpec) -> tuple[float, float] | None:
-    """Return the interval of [0, 1) whose training rows are held out for validation, or None if none are."""
-    if sum(map(bool, (validation, settings.validation_fraction, settings.cv))) > 1:
-        inherited = settings.validation_fraction and "validation_fraction" not in spec.params
-        advice = ": the model to go on from has a fraction, so set validation_fraction=null" if inherited else ""
-        raise InvalidInputError(f"give only one of validation data, validation_fraction and cv{advice}")
-    share = 1 / settings.cv if settings.cv else settings.validation_fraction
-    return (0.0, share) if share else None
+def split_keys(spec: TrainingSpec, train: Schema, plan: Plan) -> SplitKeys:
+    """Return what the plan's rows are split by."""
+    roles = find_roles(spec, train, find_label(spec.label, train))
+    return SplitKeys(
+        seed=plan.params["seed"], **{role: roles[role].name for role in ("group", "time") if role in roles}
+    )
+
+
+def _add_offsets(task: Task, roles: dict[str, ColumnInfo], settings: Settings) -> Task:
+    task = task.model_copy(update={role: roles[role].name for role in ("offset", "exposure") if role in roles})
+    if task.offset_columns and len(task.classes) > 2:
+        raise InvalidInputError("an offset would move all classes alike: it needs two classes, or regression")
+    if task.offset_columns:
+        settings.check_offsets(task)
+    return task
 
 
 def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[float]:
@@ -172,17 +211,24 @@ def _weigh_classes(settings: Settings, task: Task, labels: ValueCounts) -> list[
 
 def _fit_to_start(start: Model, task: Task) -> Task:
     """Check that the task has all that the model to continue needs. Return it with LIBSVM indices that cover both."""
+    if (task.offset, task.exposure) != (start.task.offset, start.task.exposure):
+        raise InvalidInputError("the offset and the exposure must be those of the model to go on from")
+    if (task.quantiles, task.ranking is None) != (start.task.quantiles, start.task.ranking is None):
+        raise InvalidInputError("the model to go on from predicts something else: keep its loss and its quantiles")
     if task.indices and (old := start.task.indices):
         base = min(old.base, task.indices.base)
         stop = max(one.base + one.width for one in (old, task.indices))
         return task.model_copy(update={"indices": IndexRange(base=base, width=stop - base)})
     if task.indices and not start.task.is_table:  # a stream's, to which LIBSVM's indices were their own hashes
         return task
-    if lacking := [f"{one.name} ({one.kind})" for one in start.inputs() if one not in task.features]:
+    if lacking := [
+        f"{one.name} ({one.kind})" for one in start.parameters.inputs(start.task) if one not in task.features
+    ]:
         raise InvalidInputError(f"the model to go on from needs the features {listing(lacking)}")
     if task.missing_numbers != start.task.missing_numbers:
         raise InvalidInputError(f"the model to go on from takes {start.task.missing_numbers} for missing numbers")
-    return task
+    parts = {name: list(dict.fromkeys([*start.task.parts.get(name, ()), *own])) for name, own in task.parts.items()}
+    return task.model_copy(update={"parts": parts})
 
 
 def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: Schema) -> None:

@@ -193,7 +193,7 @@ def test_the_manuals_example_codes_every_kind_of_column(tmp_path, monkeypatch):
         "a.csv", index=False
     )
     model, _ = fit(table := read_table(tmp_path / "a.csv"), n_estimators=10)
-    assert len(model.parameters.features) == 6
+    assert len(model.parameters.features) == 7
     for to, name in {"xgboost": "xgboost.json", "coding": "xgboost.json.coding.json", "onnx": "model.onnx"}.items():
         Path(name).write_bytes(exported(model, to))
 

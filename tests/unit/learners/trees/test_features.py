@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from shardfit.errors import InvalidInputError
 from tests.support.data import fit, predict, read_table, write_csv, write_libsvm
 
 
@@ -55,12 +54,3 @@ def test_a_timestamp_also_gives_its_hour_and_weekday(tmp_path):
     model, (later, busy) = fit(rows(1969)[0], n_estimators=20)[0], rows(2031)
     assert (predict(model, later) > 0.5).tolist() == busy
     assert set(model.parameters.importances()) == {"hour(at)", "weekday(at)"}
-
-
-def test_free_text_is_left_out_with_a_hint(tmp_path):
-    reviews = [f"review number {row} says that it was good enough for the price" for row in range(400)]
-    table = read_table(write_csv(tmp_path / "rows.csv", {"review": reviews, "x": range(400), "y": [0, 1] * 200}))
-    (note,) = fit(table, n_estimators=2)[1].notes
-    assert note.startswith("Not used, being free text: 'review'. --learner linear")
-    with pytest.raises(InvalidInputError, match="cannot split on free text"):
-        fit(table, ignore=["x"])

@@ -137,10 +137,12 @@ def test_monotone_constraints_hold_for_the_refitted_leaves(loss):
         assert name == "noise" or (curves[-1] > curves[0]).any()
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [name for name in LOSSES if name != "lambdarank"])
 def test_every_loss_learns_about_as_well_as_from_every_row(name):
     label = {"logistic": "churn", "softmax": "tier"}.get(name, "visits")
     rows, held_out = customers_for(label, 20_000), customers_for(label, 5000, seed=1)
+    if name == "gamma":
+        rows["y"], held_out["y"] = rows["y"] + 1, held_out["y"] + 1
     loss = log_loss if LOSSES[name].task == "classification" else mean_squared_error
     every_row, sampled = (
         loss(held_out["y"], predict(fit(rows, loss=name, n_estimators=25, max_depth=4, **options)[0], held_out))

@@ -9,6 +9,7 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.scorer import Scorer
 from shardfit.learners.trees.losses import LOSSES
 from tests.support.data import all_rows, columns_of, fit, predict, table_of
+from tests.support.oracles import metrics_of_classes
 
 # Each loss of margins and targets, as a formula.
 FORMULAS = {
@@ -20,8 +21,9 @@ FORMULAS = {
     ("softmax", 0): lambda m, y: special.logsumexp(m, axis=0) - np.choose(y.astype(int), m),
     ("poisson", 0): lambda m, y: 2 * special.kl_div(y, np.exp(m[0])),
     ("tweedie", 1.5): lambda m, y: 4 * (y**0.5 - np.exp(m[0] / 2)) ** 2 / np.exp(m[0] / 2),
+    ("gamma", 0): lambda m, y: 2 * (m[0] - np.log(y) + y / np.exp(m[0]) - 1),
 }
-HALVED = ("squared", "poisson", "tweedie")
+HALVED = ("squared", "poisson", "tweedie", "gamma")
 HESSIAN_FACTORS = {"softmax": 3 / 2, "poisson": np.exp(0.7)}
 
 
@@ -30,6 +32,7 @@ def test_gradients_and_hessians_are_the_derivatives_of_the_loss(name, shape):
     random, count = np.random.default_rng(0), 3 if name == "softmax" else 1
     margins, weights = random.normal(0, 2, (count, 1300)), random.random(1300)
     targets, pairs = random.integers(0, 2 if name == "logistic" else 3, 1300) * 1.0, np.empty((count, 1300, 2))
+    targets += 0.5 * (name == "gamma")
     loss = LOSSES[name](shape, LOSSES[name].default_max_delta_step)
     losses = loss.compute_gradients(margins, targets, weights, pairs)
     np.testing.assert_allclose(losses, weights * FORMULAS[name, shape](margins, targets), rtol=1e-9, atol=1e-12)
@@ -95,10 +98,7 @@ def test_multiclass_trees_are_xgboosts_on_the_same_gradients():
     np.testing.assert_allclose(
         probabilities, special.softmax(peer.predict(rows, output_margin=True), axis=1), atol=1e-5
     )
-    expected = {
-        "logloss": metrics.log_loss(y, probabilities),
-        "accuracy": metrics.accuracy_score(y, probabilities.argmax(axis=1)),
-    }
+    expected = metrics_of_classes(y, probabilities)
     assert report.metrics.train == pytest.approx(expected)
     assert Scorer(model).evaluate([all_rows(table_of(columns_of(x, y)))]).metrics == pytest.approx(expected)
 

@@ -7,7 +7,7 @@ from shardfit.compute.jit import kernel, unsigned
 from shardfit.compute.lookup import ABSENT, empty_lookup, place_of
 from shardfit.errors import TooLargeError
 from shardfit.learners.linear.features.terms import HashedRows, expand, make_scratch
-from shardfit.learners.linear.losses import SQUARED, label_for, loss_derivative, loss_value
+from shardfit.learners.linear.losses import LOGISTIC, label_for, loss_derivative, loss_value
 from shardfit.learners.linear.model.predictor import expand_to_positions, weighted_sum
 
 MAX_WEIGHTS = 1 << 24
@@ -65,25 +65,26 @@ def loss_and_gradient(
     weights: Array,
     intercepts: Array,
     loss: int,
+    alpha: float,
     classifies: bool,
 ) -> Array:
     """Return float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss.
 
-    `weights` is float64[slots, margins], and `lookup` finds a slot's row of it. The squared loss is halved.
+    `weights` is float64[slots, margins], and `lookup` finds a slot's row of it. Squares and deviances are halved.
     """
     sums = np.zeros((len(weights) + 2, intercepts.size))
     scratch = make_scratch(rows)
     for row in range(targets.size):
         count = expand_to_positions(rows, row, scratch, lookup)
-        importance = importances[row] * (0.5 if loss == SQUARED else 1.0)
+        importance = importances[row] * (1.0 if loss == LOGISTIC else 0.5)
         for margin in range(intercepts.size):
             prediction = weighted_sum(scratch, count, weights, margin) + intercepts[margin] + bases[row]
             label = label_for(targets[row], margin, intercepts.size, classifies)
-            slope = importance * loss_derivative(loss, 0.5, prediction, label)
+            slope = importance * loss_derivative(loss, alpha, prediction, label)
             for term in range(count):
                 sums[unsigned(scratch.slots[unsigned(term)]), unsigned(margin)] += (
                     slope * scratch.values[unsigned(term)]
                 )
             sums[-2, margin] += slope
-            sums[-1, margin] += importance * loss_value(loss, 0.5, prediction, label)
+            sums[-1, margin] += importance * loss_value(loss, alpha, prediction, label)
     return sums

@@ -12,10 +12,10 @@ from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError
 from shardfit.learners.linear.lbfgs import solver as lbfgs
 from shardfit.learners.linear.lbfgs.gradients import check_size
-from shardfit.learners.linear.model.weights import LinearParameters
+from shardfit.learners.linear.model.weights import LOG_LOSSES, LinearParameters
 from shardfit.learners.linear.steps import LabelSummary, LbfgsState, LossGradient, SlotMoments
 from shardfit.learners.linear.trainer import LinearTrainer
-from shardfit.learners.metrics import summarize
+from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult
@@ -48,10 +48,14 @@ class LbfgsTrainer(LinearTrainer):
         centres = means * self._settings.fit_intercept
         spreads = np.maximum(squares - centres * centres, 1e-12 * squares)
         curvature = 0.25 if weights.loss == "logistic" else 1.0
+        if weights.loss in LOG_LOSSES:
+            curvature = math.pow(labels.mean, 2 - weights.loss_parameter)
         scales = np.sqrt(np.append(curvature * spreads + self._settings.penalties()[1] / weight, curvature))
         scales[scales == 0] = 1  # where squares underflow
         point = np.zeros((len(scales), weights.margins))
-        point[-1] = scales[-1] * _best_intercepts(weights, labels) * self._settings.fit_intercept
+        point[-1] = (
+            scales[-1] * (_best_intercepts(weights, labels) - labels.typical_offset) * self._settings.fit_intercept
+        )
         self._saved = self._saved.model_copy(update={"centres": centres, "scales": scales})
         self._evaluate(weights.model_copy(update={"slots": moments.keys}), lbfgs.begin(point.ravel()))
 
@@ -67,8 +71,8 @@ class LbfgsTrainer(LinearTrainer):
         descent, accepted = lbfgs.advance(descent, loss, gradient, l1)
 
         assert descent.objective is not None
-        # The gradient of squares has the label's unit, so it is measured against the error that is left.
-        unit = math.sqrt(2 * descent.objective) if weights.loss == "squared" else 1.0
+        # The gradient of squares or a deviance has the label's unit, so it is measured against the error that is left.
+        unit = 1.0 if weights.loss == "logistic" else math.sqrt(2 * max(descent.objective, 0))
         gradient_norm = float(np.abs(lbfgs.pseudo_gradient(descent, l1)).max()) / max(unit, 1e-300)
         iteration = saved.iteration + 1 if accepted else saved.iteration
         closeness = max(saved.closeness, min(math.log(max(gradient_norm, 1e-300)) / math.log(settings.tol), 1) * 0.99)
@@ -122,7 +126,7 @@ class LbfgsTrainer(LinearTrainer):
 def _best_intercepts(weights: LinearParameters, labels: LabelSummary) -> Array:
     """Return float64[margins]: the optimal intercepts of a model with no features."""
     if not labels.shares:
-        return np.array([labels.mean])
+        return np.array([math.log(labels.mean) if weights.loss in LOG_LOSSES else labels.mean])
     shares = np.clip(labels.shares[-weights.margins :], _MIN_CLASS_SHARE, 1 - _MIN_CLASS_SHARE)
     if weights.loss == "squared":
         return np.asarray(2 * shares - 1)

@@ -21,7 +21,7 @@ def initial_weights(
     """
     assert settings.solver
     assert settings.loss
-    link = link_for(task, "logistic" in (settings.loss, settings.link))
+    link = link_for(task, settings.loss, "logistic" in (settings.loss, settings.link))
     if start:
         known = {column.name for column in start.coding.columns}
         columns = [*start.coding.columns, *(column for column in columns if column.name not in known)]
@@ -41,6 +41,7 @@ def initial_weights(
         solver=settings.solver,
         loss=settings.loss,
         quantile_alpha=settings.quantile_alpha,
+        tweedie_variance_power=settings.tweedie_variance_power,
         link=link,
         coding=coding,
         slots=np.empty(0, np.int64),

@@ -8,15 +8,15 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import inlined, kernel, unsigned
 from shardfit.compute.lookup import ABSENT, lookup_of, position_of
 from shardfit.errors import InvalidInputError
-from shardfit.learners.features import read_bases
+from shardfit.learners.features import read_offsets
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows, Scratch, expand, make_scratch
 from shardfit.learners.linear.losses import LOSS_CODES, row_losses
-from shardfit.learners.linear.model.weights import LinearParameters
+from shardfit.learners.linear.model.weights import LOG_LOSSES, LinearParameters
 from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows
 
-_OWN_METRICS = {"hinge": "hinge", "quantile": "pinball"}
+_OWN_METRICS = {"hinge": "hinge", "quantile": "pinball"} | dict.fromkeys(LOG_LOSSES, "deviance")
 
 
 class LinearPredictor:
@@ -31,7 +31,7 @@ class LinearPredictor:
         self._hasher = FeatureHasher(weights.coding, task)
 
     def margins(self, rows: Rows) -> Array:
-        return self.margins_of(self._hasher.hash(rows), read_bases(rows, self._task))
+        return self.margins_of(self._hasher.hash(rows), read_offsets(rows, self._task))
 
     def margins_of(self, rows: HashedRows, bases: Array) -> Array:
         """Return float64[margins, rows] for rows that are already hashed."""
@@ -43,9 +43,9 @@ class LinearPredictor:
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
         loss = self._weights.loss
-        if loss not in _OWN_METRICS:
+        if loss not in _OWN_METRICS or (loss in LOG_LOSSES and LOG_LOSSES[loss].exclude(targets).any()):
             return {}
-        alpha = self._weights.quantile_alpha
+        alpha = self._weights.loss_parameter
         classifies = bool(self._task.classes)
         return {_OWN_METRICS[loss]: row_losses(LOSS_CODES[loss], alpha, margins, frozen(targets), classifies)}
 

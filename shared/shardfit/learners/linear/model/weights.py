@@ -9,14 +9,17 @@ from pydantic import Field, model_validator
 from shardfit.compute.arrays import Array, Float64s, Int64s, require, within
 from shardfit.learners.linear.features.coding import LinearCoding
 from shardfit.learners.linear.features.interactions import read_interactions
-from shardfit.learners.parameters import Link, Parameters
-from shardfit.messages.codec import Message
+from shardfit.learners.parameters import NOT_NEGATIVE, POSITIVE, Link, Parameters
+from shardfit.messages.codec import Message, omitted
 from shardfit.messages.datasets import MAX_COLUMNS
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import name_of_index
 
 Solver = Literal["sgd", "ftrl", "lbfgs"]
-LossName = Literal["squared", "logistic", "hinge", "quantile"]
+LossName = Literal["squared", "logistic", "hinge", "quantile", "poisson", "gamma", "tweedie"]
+
+# The generalised linear models, whose margin is the logarithm of the prediction, with the labels that each can take.
+LOG_LOSSES = {"poisson": NOT_NEGATIVE, "gamma": POSITIVE, "tweedie": NOT_NEGATIVE}
 
 STATE_SIZE = 3  # numbers that an online solver keeps for each weight
 NAMED_WEIGHTS = 1000  # a model keeps the feature names of this many of its largest weights
@@ -48,6 +51,7 @@ class LinearParameters(Parameters):
     solver: Solver
     loss: LossName
     quantile_alpha: float = Field(0.5, gt=0, lt=1)
+    tweedie_variance_power: float = omitted(1.5, gt=1, lt=2)
     link: Link
     coding: LinearCoding
     slots: Int64s
@@ -76,13 +80,21 @@ class LinearParameters(Parameters):
     def margins(self) -> int:
         return len(self.intercepts)
 
+    @property
+    def loss_parameter(self) -> float:
+        """What the loss's kernels take beside the prediction: the quantile, or the variance's power."""
+        return {"poisson": 1.0, "gamma": 2.0, "tweedie": self.tweedie_variance_power}.get(
+            self.loss, self.quantile_alpha
+        )
+
     def matrix(self) -> Array:
         """Return the weights as float64[slots, margins]."""
         return self.values.reshape(-1, self.margins)
 
     def check_task(self, task: Task) -> None:
         require(task.features and self.margins == task.margins, "the margins do not fit the classes")
-        require(self.link in (link_for(task, True), link_for(task, False)), "the link does not fit the classes")
+        links = link_for(task, self.loss, True), link_for(task, self.loss, False)
+        require(self.link in links, "the link does not fit the classes")
         known = {(feature.name, feature.kind) for feature in task.features}
         require(all((one.name, one.kind) in known for one in self.coding.columns), "a column is not one of the task's")
         read_interactions(self.coding.interactions, task)
@@ -140,9 +152,9 @@ class LinearParameters(Parameters):
         return dict(sorted(listed.items(), key=lambda entry: -max(map(abs, entry[1]))))
 
 
-def link_for(task: Task, is_logistic: bool) -> Link:
+def link_for(task: Task, loss: LossName, is_logistic: bool) -> Link:
     if not task.classes:
-        return "sigmoid" if is_logistic else "identity"
+        return "exp" if loss in LOG_LOSSES else "sigmoid" if is_logistic else "identity"
     if not is_logistic:
         return "decision"
     return "logistic" if len(task.classes) == 2 else "one_against_all"

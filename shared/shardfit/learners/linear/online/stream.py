@@ -8,7 +8,7 @@ from shardfit.compute.arrays import Array
 from shardfit.errors import RowError
 from shardfit.learners.conversion import Conversion
 from shardfit.learners.examples import read_targets, read_weights
-from shardfit.learners.features import MAX_VALUE, read_bases
+from shardfit.learners.features import MAX_VALUE, read_offsets
 from shardfit.learners.interfaces import Reread
 from shardfit.learners.linear.features.feature_names import find_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
@@ -16,7 +16,7 @@ from shardfit.learners.linear.features.terms import HashedRows
 from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.learners.linear.online.learner import OnlineLearner
 from shardfit.learners.linear.settings import LinearSettings
-from shardfit.learners.metrics import inverse_link
+from shardfit.learners.metrics.evaluator import inverse_link
 from shardfit.learners.parameters import Parameters
 from shardfit.messages.datasets import TEXT_KINDS
 from shardfit.messages.models import Task
@@ -50,7 +50,7 @@ class LiveLinearLearner:
         labelled = ~np.isnan(targets)
         importances = read_weights(rows, weight, labelled) if weight in rows.columns else np.ones(rows.count)
         hashed = self._hasher.hash(rows)
-        bases = read_bases(rows, task)
+        bases = read_offsets(rows, task)
 
         margins = self._learner.learn(hashed, targets if learn else np.full(rows.count, np.nan), importances, bases)
         if learn:

@@ -4,7 +4,7 @@ from shardfit.learners.linear.model.weights import LinearParameters, OnlineState
 from shardfit.learners.linear.online.learner import average, update_rule, with_state
 from shardfit.learners.linear.steps import LabelSummary, ReplicaStates, ReplicaTotals
 from shardfit.learners.linear.trainer import LinearTrainer
-from shardfit.learners.metrics import summarize
+from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.report import Iteration
 from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult

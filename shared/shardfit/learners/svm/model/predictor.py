@@ -7,7 +7,7 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import unit_weights
 from shardfit.errors import InvalidInputError
-from shardfit.learners.metrics import inverse_link, log_losses
+from shardfit.learners.metrics.evaluator import inverse_link, log_losses
 from shardfit.learners.parameters import Link
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, weighted_kernel_sums

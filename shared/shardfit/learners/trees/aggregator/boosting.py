@@ -8,13 +8,14 @@ from shardfit.compute.arrays import Array, require
 from shardfit.errors import InvalidInputError
 from shardfit.learners.examples import select_examples
 from shardfit.learners.interfaces import LoadShards
-from shardfit.learners.metrics import MOST_RANKED_ROWS
+from shardfit.learners.metrics.evaluator import MOST_RANKED_ROWS, weighted_quantile
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees import gradient_sampling
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
 from shardfit.learners.trees.aggregator.growth import GrowerParams
+from shardfit.learners.trees.aggregator.interactions import Interactions
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
@@ -29,7 +30,7 @@ from shardfit.learners.trees.statistics import GradientSizes, LeafSums, NodeStat
 from shardfit.learners.trees.steps import HistogramRequest, Nodes, QuantileQuery, Scales, Splits, TreeBatch, TreeStep
 from shardfit.learners.trees.worker.boosting import make_histogram_builder
 from shardfit.messages.jobs import Metrics
-from shardfit.messages.sparse import index_of_name
+from shardfit.messages.sparse import index_of_name, name_of_index
 from shardfit.stats.results import MetricSums, WorkerResult
 
 _LOWER_IS_BETTER = ("logloss", "rmse", "mae")
@@ -77,11 +78,16 @@ class Booster(TreeTrainer):
 
         def quantile(level: float) -> float:
             examples = select_examples(bin_finder.sample, self._plan, "train")
-            return quantiles.weighted_quantile(examples.targets, examples.weights, level)
+            residuals = examples.targets if examples.offsets is None else examples.targets - examples.offsets
+            return weighted_quantile(residuals, examples.weights, level)
 
         task = self._plan.task
         class_shares = bin_finder.class_shares.tolist() if task.classes else []
-        return self._loss.base_margins(TrainingLabels(task.label.name, bin_finder.mean_label, class_shares, quantile))
+        margins = self._loss.base_margins(
+            TrainingLabels(task.label.name, bin_finder.mean_label, class_shares, quantile)
+        )
+        offset = 0.0 if self._loss.leaf_quantiles else bin_finder.typical_offset(self._loss.link)
+        return [margin - offset for margin in margins]
 
     def _summarize(self, sums: MetricSums | None) -> dict[str, float]:
         """Add the mean loss to the standard metrics, whatever its name."""
@@ -106,11 +112,18 @@ class Booster(TreeTrainer):
             max_depth=settings.max_depth,
             root_cells=float(self._plan.train_rows * self._plan.row_cells),
             monotone=monotone,
+            interactions=self._make_interactions(),
             max_leaves=settings.max_leaves,
             depthwise=settings.grow_policy == "depthwise",
             max_leaf_value=self._loss.max_delta_step or np.inf,
             feature_shares=shares,
         )
+
+    def _make_interactions(self) -> Interactions:
+        sets = self._settings.interaction_constraints
+        table = self._binning.table_features(self._plan.task)
+        indices = self._binning.feature_indices.tolist() if sets else []
+        return Interactions.of([table[index].column if table else name_of_index(index) for index in indices], sets)
 
     def _next_tree_batch(self) -> TreeBatch:
         return TreeBatch(first_tree=self._iteration * self._n_margins, trees=self._n_margins)
@@ -126,7 +139,15 @@ class Booster(TreeTrainer):
         """Return how splits are scored on all rows."""
         settings = self._settings
         penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
-        return SplitParams(NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise)
+        counting = settings.min_samples_leaf or 0, (1 << self._count_bits) - 1
+        return SplitParams(
+            NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise, *counting
+        )
+
+    @property
+    def _count_bits(self) -> int:
+        """The low bits of a hessian that count rows for `min_samples_leaf`."""
+        return self._progress.rows.bit_length() if self._settings.min_samples_leaf else 0
 
     @property
     def _sampled_share(self) -> float:
@@ -148,8 +169,11 @@ class Booster(TreeTrainer):
 
     def _choose_scales(self, sizes: GradientSizes) -> tuple[Scales, float]:
         if self._sampled_share == 1:
-            return super()._choose_scales(sizes)
+            scales, noise = super()._choose_scales(sizes)
+            scales.count_bits = self._count_bits
+            return scales, noise
         scales = SizeBounds.of(sizes).choose_scales(gradient_sampling.HEADROOM)
+        scales.count_bits = self._count_bits
         rows = self._sampled_share * self._progress.rows
         scales.sample = gradient_sampling.choose_thresholds(sizes, self._n_margins, rows, scales)
         return scales, gradient_sampling.estimate_sample_noise(sizes, scales.sample)
@@ -188,14 +212,14 @@ class Booster(TreeTrainer):
     def _value_leaves(self) -> TreeStep:
         """Give each leaf Newton's step, or begin the search for the leaves' quantiles."""
         sums = self._grower.sums
-        quantile = self._loss.leaf_quantile
-        has_rows = sums[0, 1] > 0  # with `subsample`, a tree may draw none
-        if quantile is None or not has_rows:
+        levels = self._loss.leaf_quantiles
+        has_rows = sums[: self._n_margins, 1].all()  # with `subsample`, a tree may draw none
+        if not (levels and has_rows):
             return self._keep_boosted_trees(self._newton_steps())
         leaves = self._grower.leaves()
         weights = sums[leaves.nodes, 1]
         query = QuantileQuery(nodes=leaves.nodes, trees=leaves.trees, digit=0, prefixes=np.zeros_like(weights))
-        self._progress.ranks = np.clip(np.ceil(quantile * weights).astype(np.int64), 1, weights)
+        self._progress.ranks = np.clip(np.ceil(np.take(levels, leaves.trees) * weights).astype(np.int64), 1, weights)
         self._progress.quantile_query = query
         return TreeStep.unchecked(all_splits=self._progress.all_splits, quantile_query=query)
 
@@ -273,7 +297,7 @@ class Booster(TreeTrainer):
         patience = self._settings.early_stopping_rounds
         if not patience or result.validation is None:
             return False
-        name = self._settings.eval_metric
+        name = self._settings.eval_metric or ("ndcg" if self._plan.task.ranking else None)
         if name is None:
             loss = float(result.validation.errors[self._loss.metric])
         elif name in metrics.validation:
@@ -288,7 +312,9 @@ class Booster(TreeTrainer):
         return self._iteration >= best.iteration + patience
 
     def _has_rough_ranks(self, validation: MetricSums) -> bool:
-        """Return whether AUC came from bands of margins, though the finished model's would be exact."""
+        """Return whether AUC was left out or came from bands of margins, though the finished model's would not."""
+        if len(self._plan.task.classes) > 2:
+            return validation.classes is None
         return validation.scores is not None and self._plan.count_rows("validation") <= MOST_RANKED_ROWS
 
     def _finish_model(self) -> TreeStep | Ensemble:

@@ -11,7 +11,7 @@ from shardfit.learners.trees.aggregator.checkpoint import SavedAssembly
 from shardfit.learners.trees.aggregator.grower import Grower
 from shardfit.learners.trees.aggregator.nodes import copy_split
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
-from shardfit.learners.trees.model.features import TreeFeature, indexed_feature, table_features
+from shardfit.learners.trees.model.features import TreeFeature, indexed_feature
 from shardfit.learners.trees.steps import Binning
 from shardfit.messages.models import Task
 from shardfit.messages.rows import positions_of
@@ -68,7 +68,7 @@ class EnsembleBuilder:
         nodes = nodes[:n_nodes]
         cuts, grown_features = nodes["cut"].copy(), nodes["feature"].copy()  # contiguous, as each is read several times
         used = np.flatnonzero(np.bincount(grown_features + 1)[1:])
-        table = table_features(task)
+        table = binning.table_features(task)
         features = [
             (table[index] if table else indexed_feature(index)).model_copy(
                 update={"levels": binning.levels.get(str(at), [])}

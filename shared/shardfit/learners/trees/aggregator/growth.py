@@ -6,6 +6,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import allocating_kernel, inner_kernel, kernel, read_only, signed
+from shardfit.learners.trees.aggregator.interactions import Interactions, restrict_features
 from shardfit.learners.trees.aggregator.node_queue import QueuedNodes
 from shardfit.learners.trees.aggregator.nodes import add_children, bound_children, choose_best_first, copy_split
 from shardfit.learners.trees.kernels.histograms import Histograms, count_entries, subtract_histograms
@@ -28,6 +29,7 @@ class GrowerParams(NamedTuple):
     max_depth: int
     root_cells: float  # values in all training rows, which bounds the entries of a histogram
     monotone: Array  # int8[features]: -1, 0 or 1
+    interactions: Interactions = Interactions.of([], [])
     max_leaves: int = 0
     depthwise: bool = False  # under `max_leaves`, whether shallow splits come before those that gain most
     max_leaf_value: float = np.inf
@@ -144,6 +146,7 @@ def describe_candidates(trees: GrowingTrees, node_ids: Array, params: GrowerPara
         bounds[at, 0], bounds[at, 1] = node["bounds"][0], node["bounds"][1]
         tie_break_feature[at] = node["key"] % n_features if params.breaks_ties_randomly else 0
     allowed = allow_features(trees.nodes, node_ids, n_features, params.feature_shares)
+    allowed = restrict_features(trees.nodes, node_ids, allowed, params.interactions)
     return SplitCandidates(totals, bounds, allowed, params.monotone, tie_break_feature)
 
 

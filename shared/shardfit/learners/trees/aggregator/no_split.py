@@ -14,7 +14,17 @@ from shardfit.learners.trees.kernels.splitting import FEW_CATEGORIES, SplitCandi
 from shardfit.learners.trees.steps import Layout
 
 # What can forbid a split, with the least likely cause first. Each is a field of SplitParams or of SplitCandidates.
-_CONSTRAINTS = ("reg_lambda", "noise", "bounds", "allowed", "monotone", "reg_alpha", "min_gain", "min_child_weight")
+_CONSTRAINTS = (
+    "reg_lambda",
+    "noise",
+    "bounds",
+    "allowed",
+    "monotone",
+    "reg_alpha",
+    "min_gain",
+    "min_child_rows",
+    "min_child_weight",
+)
 
 _SETTINGS_BY_CONSTRAINT = {
     "reg_lambda": ("reg_lambda",),
@@ -23,6 +33,7 @@ _SETTINGS_BY_CONSTRAINT = {
     "monotone": ("monotone_constraints",),
     "reg_alpha": ("reg_alpha",),
     "min_gain": ("gamma",),
+    "min_child_rows": ("min_samples_leaf",),
     "min_child_weight": ("min_child_weight", "min_samples_leaf"),
 }
 
@@ -54,8 +65,8 @@ def find_blocking_constraints(
 
     def splits_without(lifted: Collection[str]) -> bool:
         freer = candidates._replace(**{name: value for name, value in lifted_candidates.items() if name in lifted})
-        zeros = {name: 0.0 for name in lifted if name in SplitParams._fields}
-        params = split_params._replace(**zeros)  # type: ignore[arg-type]
+        zeros = {name: 0 * getattr(split_params, name) for name in lifted if name in SplitParams._fields}
+        params = split_params._replace(**zeros)
         with open_team(cost=0) as team:
             found = _find_splits(team, histograms, Histograms.none(histograms.sums.shape[1]), freer, layout, params)
         return bool((found.splits["feature"] >= 0).any())
@@ -93,6 +104,8 @@ def explain_no_split(plan: Plan, blocking: list[str], has_constant_label: bool) 
 
 def _settings_behind(constraint: str, plan: Plan) -> list[str]:
     names = [name for name in _SETTINGS_BY_CONSTRAINT.get(constraint, ()) if name in plan.params]
+    if constraint == "min_child_weight":  # a forest's min_samples_leaf is a weight too
+        return names[:1]
     return [name for name in names if constraint != "allowed" or plan.params[name] < 1]
 
 

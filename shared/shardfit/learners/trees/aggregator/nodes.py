@@ -24,6 +24,7 @@ NODE = np.dtype(
         ("n_categories", np.int32),
         ("missing_left", np.uint8),
         ("draws", np.uint8),  # how often its features have been drawn again
+        ("parent", np.int32),  # not set for a root
     ],
     align=True,
 )
@@ -47,6 +48,7 @@ def add_children(nodes: Array, sums: Array, parent_id: int, left: int, left_sums
     for side in range(2):
         child = nodes[left + side]
         child["left"] = LEAF
+        child["parent"] = parent_id
         child["tree"] = parent["tree"]
         child["depth"] = parent["depth"] + 1
         child["key"] = mix_one(parent["key"], -2 - side)

@@ -37,7 +37,7 @@ from typing import Any
 
 from shardfit.compute.arrays import Array
 from shardfit.learners.label_stats import sample_rate
-from shardfit.learners.metrics import summarize
+from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.plan import Plan
 from shardfit.learners.report import Iteration, Report
 from shardfit.learners.trees.aggregator.checkpoint import Progress, SavedTrees

@@ -8,7 +8,8 @@ import numpy as np
 from shardfit.compute.arrays import Array, address_of, offsets_of
 from shardfit.compute.jit import kernel
 from shardfit.learners.trees.model.features import TreeFeature, read_features
-from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS, Binning
+from shardfit.learners.trees.model.terms import find_terms
+from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS, PRESENT_BIN, Binning
 from shardfit.messages.rows import Rows, as_numbers, as_text, positions_of
 from shardfit.messages.sparse import SparseColumn
 
@@ -60,9 +61,9 @@ def bin_table(
 ) -> BinnedRows:
     """Bin the `n_rows` rows of a table that `kept` selects. `features` are those of `binning`, in its order."""
     layout = binning.layout
-    sparse_bins = []
+    holders, bins = [], []  # of the sparse features' entries
     columns = np.empty((np.count_nonzero(layout.default_bin == DENSE), n_rows), np.uint8)
-    for feature, column in enumerate(read_features(rows, features)):
+    for feature, column in enumerate(read_features(rows, [one for one in features if one.term is None])):
         first, stop = binning.offsets[feature : feature + 2]
         if not layout.categorical[feature]:
             padded = np.full(NARROW_BINS, np.inf)
@@ -73,11 +74,18 @@ def bin_table(
         if layout.default_bin[feature] == DENSE:
             columns[layout.column[feature]] = codes
         else:
-            sparse_bins.append(np.where(codes == MISSING_BIN, -1, codes + first))
-    if not sparse_bins:
+            holders.append(np.flatnonzero(codes != MISSING_BIN))
+            bins.append(codes[holders[-1]] + first)
+    first_term = len(features) - sum(map(len, binning.terms.values()))
+    for name, terms in binning.terms.items():
+        own_rows, found = find_terms(as_text(rows.column(name)).take(kept), terms)
+        holders.append(own_rows)
+        bins.append(binning.offsets[first_term + found] + PRESENT_BIN)
+        first_term += len(terms)
+    if not holders:
         return BinnedRows(columns, np.empty(0, np.int64), np.empty(0, np.int32))
-    bins = np.column_stack(sparse_bins)
-    return BinnedRows(columns, offsets_of(np.count_nonzero(bins >= 0, axis=1)), bins[bins >= 0].astype(np.int32))
+    entries = np.sort(np.concatenate(holders) << 32 | np.concatenate(bins))  # by row, and then by bin
+    return BinnedRows(columns, offsets_of(np.bincount(entries >> 32, minlength=n_rows)), entries.astype(np.int32))
 
 
 def bin_sparse(rows: SparseColumn, binning: Binning) -> BinnedRows:

@@ -10,8 +10,9 @@ from shardfit.learners.label_stats import LabelStats, sample_rate
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees.binning import edges as binning
 from shardfit.learners.trees.model.features import read_features, table_features
+from shardfit.learners.trees.model.terms import choose_terms
 from shardfit.learners.trees.statistics import LabelRange
-from shardfit.learners.trees.steps import DENSE, MISSING_BIN, NARROW_BINS
+from shardfit.learners.trees.steps import ABSENT_BIN, DENSE, MISSING_BIN, NARROW_BINS
 from shardfit.messages.rows import SampleBatch, as_numbers, as_text
 from shardfit.messages.sparse import FEATURES, SparseColumn
 from shardfit.stats.results import WorkerResult
@@ -52,20 +53,23 @@ class BinFinder(LabelStats):
         with_rare_levels = []
         for index, (feature, column) in enumerate(zip(features, read_features(sample, features), strict=True)):
             has_missing = column.count_missing() > 0
-            if feature.kind == "categorical":
+            if feature.is_categorical:
                 levels[index] = binning.choose_levels(as_text(column))
                 if len(as_text(column).present_levels()) > len(levels[index]):
-                    with_rare_levels.append(feature.name)
+                    with_rare_levels += [] if feature.part else [feature.name]
                     has_missing = True
                 distinct.append(binning.distinct_in_column(np.empty(0)))
                 n_values.append(len(levels[index]) + has_missing)
             else:
                 distinct.append(binning.distinct_in_column(as_numbers(column)))
                 n_values.append(len(distinct[-1].values) + has_missing)
-        usable = np.array(n_values) > 1
+        terms = self._choose_terms(sample)
+        n_terms = sum(map(len, terms.values()))
+        distinct += [binning.distinct_in_column(np.arange(2.0))] * n_terms
+        usable = np.array(n_values + [2] * n_terms) > 1
         constant = [
             one.name
-            for one, is_usable in zip(features, usable, strict=True)
+            for one, is_usable in zip(features, usable, strict=False)
             if not (is_usable or one.part or one.name in with_rare_levels)
         ]
         self._note_unused(constant, with_rare_levels)
@@ -74,20 +78,24 @@ class BinFinder(LabelStats):
         sizes = edges.counts + 2  # one bin above the last edge, and one for missing values
         sizes[list(levels)] = [len(names) + 1 for names in levels.values()]
         feature_indices = np.flatnonzero(usable)
+        default_bin = np.where(sizes > NARROW_BINS, MISSING_BIN, DENSE).astype(np.int32)
+        default_bin[len(features) :] = ABSENT_BIN
         return _lay_out(sizes[usable], edges, usable) | {
             "feature_indices": feature_indices,
             "levels": {str(at): levels[index] for at, index in enumerate(feature_indices.tolist()) if index in levels},
-            "default_bin": np.where(sizes[usable] > NARROW_BINS, MISSING_BIN, DENSE).astype(np.int32),
+            "terms": terms,
+            "default_bin": default_bin[usable],
         }
+
+    def _choose_terms(self, sample: SampleBatch) -> dict[str, list[str]]:
+        task = self._plan.task
+        texts = [one.name for one in task.features if one.kind == "text" and one.name in task.parts]
+        if texts:
+            self._notes.append(f"Learned as free text, from its words and its length: {listing(texts)}.")
+        return {name: choose_terms(as_text(sample.column(name))) for name in texts}
 
     def _note_unused(self, constant: list[str], with_rare_levels: list[str]) -> None:
         """Tell the user which columns and categories the trees will not split on."""
-        texts = [one.name for one in self._plan.task.features if one.kind == "text"]
-        if texts:
-            self._notes.append(
-                f"Not used, being free text: {listing(texts)}. --learner linear can learn from its words, and "
-                "--kind COLUMN=categorical takes each text as a category."
-            )
         if constant:
             self._notes.append(f"Not used, being constant or empty{self._where}: {listing(constant)}.")
         if with_rare_levels:

@@ -18,7 +18,11 @@ def to_onnx(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes
     link = ensemble.link(task)
     margins = len(ensemble.base_margins)
     constants = {"base": np.array(ensemble.base_margins) / ensemble.divisor()}
-    nodes = [_tree_ensemble(ensemble, columns), helper.make_node("Add", ["sums", "base"], ["margins"])]
+    inputs = {"features": width} | ({"offset": 1} if task.offset_columns else {})
+    nodes = [
+        _tree_ensemble(ensemble, columns),
+        helper.make_node("Sum", ["sums", "base", *list(inputs)[1:]], ["margins"]),
+    ]
     scores = "margins"
     output = "probabilities" if task.classes else "prediction"
     if len(task.classes) == 2:  # the first class's score is 0, or its probability is what the second leaves
@@ -30,12 +34,12 @@ def to_onnx(ensemble: Ensemble, task: Task, columns: Array, width: int) -> bytes
     response = {"exp": "Exp", "logistic": "Softmax", "softmax": "Softmax"}.get(link, "Identity")
     nodes.append(helper.make_node(response, [scores], [output]))
 
-    shapes = {"features": width, output: len(task.classes) or 1, "margins": margins}
-    matrix, *outputs = (
-        helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows", size]) for name, size in shapes.items()
+    matrices, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows", size]) for name, size in shapes.items()]
+        for shapes in (inputs, {output: len(task.classes) or margins, "margins": margins})
     )
     tensors = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph(nodes, "shardfit", [matrix], outputs, tensors)
+    graph = helper.make_graph(nodes, "shardfit", matrices, outputs, tensors)
     opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
     model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=opsets, producer_name="shardfit")
     return bytes(model.SerializeToString())

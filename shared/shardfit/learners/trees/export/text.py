@@ -30,8 +30,13 @@ def _lines(ensemble: Ensemble, task: Task) -> Iterator[str]:
     }[ensemble.link(task)]
     base = ", ".join(f"{margin:.6g}" for margin in ensemble.base_margins)
     yield f"{meaning} is {f'{base} plus the sum' if ensemble.loss else 'the mean'} of one leaf in each tree."
+    if task.offset:
+        yield f"The offset {quoted(task.offset)} is added to it."
+    if task.exposure:
+        yield f"The logarithm of the exposure {quoted(task.exposure)} is added to it."
     for tree, (root, margin) in enumerate(zip(ensemble.tree_offsets.tolist(), ensemble.first_margins(), strict=False)):
-        yield f"\ntree {tree}" + (f", class {quoted(task.classes[margin])}" if ensemble.link(task) == "softmax" else "")
+        owner = f", class {quoted(task.classes[margin])}" if ensemble.link(task) == "softmax" else ""
+        yield f"\ntree {tree}" + (f", quantile {task.quantiles[margin]}" if task.quantiles else owner)
         pending = [(root, "  ", "")]
         while pending:
             node, indent, answer = pending.pop()
@@ -50,9 +55,11 @@ def _question(ensemble: Ensemble, node: int) -> tuple[str, int]:
     threshold = float(ensemble.threshold[node])
     name = feature.name if feature.name.isprintable() else repr(feature.name)
     missing_left = ensemble.missing_left[node]
-    if feature.kind == "categorical":
+    if feature.is_categorical:
         levels = [feature.levels[code] for code in ensemble.categories_of(node)]
         return f"{name} is one of {listing(levels, _SHOWN_CATEGORIES)}", int(missing_left)
+    if feature.term is not None:
+        return f"{quoted(feature.column)} has {quoted(feature.term)}", 1
     if threshold == float("inf") and not missing_left:
         return f"{name} is missing", 1
     threshold = threshold if ensemble.too_fine[node] else _shorten(threshold)

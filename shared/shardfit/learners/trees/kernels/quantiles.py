@@ -46,39 +46,39 @@ def smooth_gradients(
             grad_hess[2 * row] *= distance / width
 
 
-def weighted_quantile(values: Array, weights: Array, level: float) -> float:
-    """Return the lowest value at which the cumulative weight reaches the share `level`."""
-    order = np.lexsort((weights, values))
-    reached = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(reached, level * reached[-1])]])
+def digit_input(
+    query: QuantileQuery, shard: GrowingRows, residuals: Array, weights: Array, clip: float
+) -> list[GrowingRows]:
+    """Return for each tree the shard with one feature, the queried digit of each residual.
 
-
-def digit_input(query: QuantileQuery, shard: GrowingRows, residuals: Array, weights: Array, clip: float) -> GrowingRows:
-    """Return the shard with one feature, the queried digit of each residual, so that histograms answer the query.
-
-    After the last digit, all rows are in one bin, and a row's gradient is its clipped residual about the quantile.
-    `residuals` and `weights` are float64[rows], and the weights are scaled as gradients are.
+    Their histograms answer the query for that tree's leaves. After the last digit, all rows are in one bin, and a row's
+    gradient is its clipped residual about the quantile. `residuals` is float64[trees, rows]. `weights` is
+    float64[rows], scaled as gradients are.
     """
-    n_rows = len(residuals)
-    spans = shard.partition.spans(query.nodes).astype(np.int64)
-    prefixes = np.full(n_rows, _ZERO)  # for the rows that the tree did not draw
-    prefixes[shard.partition.rows[ranges(*spans.T)]] = np.repeat(query.prefixes, spans[:, 1] - spans[:, 0])
+    n_rows = residuals.shape[1]
     grad_hess = shard.gradients.grad_hess.copy()
-    if query.digit < DIGITS:
-        bits = (residuals + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
-        keys = np.where(bits >= _SIGN, ~bits, bits | _SIGN)  # sort as the residuals do
-        leading = (keys >> np.uint64(64 - _BITS * (query.digit + 1))).view(np.int64)
-        digits = np.where(leading >> _BITS == prefixes, leading % _ELSEWHERE, _ELSEWHERE).astype(np.int32)
-    else:
-        digits = np.zeros(n_rows, np.int32)
-        grad_hess[0, ::2] = np.rint(weights * np.clip(residuals - number_of(prefixes), -clip, clip))
-    binned = BinnedRows(frozen(np.empty((0, n_rows), np.uint8)), frozen(np.arange(n_rows + 1)), frozen(digits))
-    return GrowingRows(binned, shard.partition, GradientPairs(grad_hess))
+    by_tree = []
+    for tree, own in enumerate(residuals):
+        is_own = query.trees == tree
+        spans = shard.partition.spans(query.nodes[is_own]).astype(np.int64)
+        prefixes = np.full(n_rows, _ZERO)  # for the rows that the tree did not draw
+        prefixes[shard.partition.rows[ranges(*spans.T)]] = np.repeat(query.prefixes[is_own], spans[:, 1] - spans[:, 0])
+        if query.digit < DIGITS:
+            bits = (own + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
+            keys = np.where(bits >= _SIGN, ~bits, bits | _SIGN)  # sort as the residuals do
+            leading = (keys >> np.uint64(64 - _BITS * (query.digit + 1))).view(np.int64)
+            digits = np.where(leading >> _BITS == prefixes, leading % _ELSEWHERE, _ELSEWHERE).astype(np.int32)
+        else:
+            digits = np.zeros(n_rows, np.int32)
+            grad_hess[tree, ::2] = np.rint(weights * np.clip(own - number_of(prefixes), -clip, clip))
+        binned = BinnedRows(frozen(np.empty((0, n_rows), np.uint8)), frozen(np.arange(n_rows + 1)), frozen(digits))
+        by_tree.append(GrowingRows(binned, shard.partition, GradientPairs(grad_hess)))
+    return by_tree
 
 
 def next_digits(stats: Histograms, ranks: Array) -> tuple[Array, Array]:
     """Return the digit at which each leaf's weight reaches `ranks`, and the rank that is left within that digit."""
-    reached = np.cumsum(stats.sums[:, 1])
+    reached = np.cumsum(stats.sums[:, 1])  # which fits, since a scale bounds the sum over all trees
     before = np.append(0, reached)
     goals = before[stats.spans[:, 0]] + ranks
     entries = np.searchsorted(reached, goals)

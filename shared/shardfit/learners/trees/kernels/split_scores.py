@@ -22,6 +22,8 @@ class SplitParams(NamedTuple):
     reg_alpha: float = 0.0
     min_gain: float = 0.0
     noise: float = 0.0  # what a split gains on average by chance
+    min_child_rows: int = 0
+    count_mask: int = 0  # the bits of a hessian that count rows
 
 
 @kernel

@@ -24,7 +24,8 @@ NO_GAIN = -1  # no split helps
 NO_CANDIDATE = -2  # each feature has one value in the node, or only splits that chance explains
 
 # The best subset of k categories that mean nothing gains about 2k/pi times the noise, give or take sqrt(k) times.
-# On a feature with more than a few, a split must gain that much more than its rivals.
+# On a feature with more than a few, a split must gain that much more than its rivals, less an allowance: what a few
+# categories gain by chance unchecked. The allowance fades as the categories grow in number, so there is no cliff.
 FEW_CATEGORIES = 12
 _CHANCE_GAIN = 2 / math.pi
 _CHANCE_SPREAD = 2.0
@@ -49,7 +50,7 @@ class SplitCandidates(NamedTuple):
 
     totals: Array  # int64[nodes, n_stats]
     bounds: Array  # float64[nodes, 2]: the least and the most that a leaf below it may be
-    allowed: Array  # int32[nodes, features of each]; or empty, for all
+    allowed: Array  # int32[nodes, features of each], in which -1 names none; or empty, for all
     monotone: Array  # int8[features]
     tie_break_feature: Array  # int64[nodes]: a tie goes to the first feature from this one on, wrapping round
 
@@ -177,6 +178,7 @@ def _scan_newton(
         right_score, right_value = newton_leaf(right_gradient, right_hessian, node.low, node.high, params)
         score = left_score + right_score
         is_heavy = min(left_hessian, right_hessian) * params.hessian_unit >= params.min_child_weight
+        is_heavy &= min(left_hessian & params.count_mask, right_hessian & params.count_mask) >= params.min_child_rows
         if score > to_beat and is_heavy and direction * (right_value - left_value) >= 0 and position + 1 >= min_left:
             to_beat = score
             n_left = position + 1
@@ -269,6 +271,12 @@ def _search_numeric(node: _Node, feature: int, n_bins: int, best: _Best, search:
 
 
 @inlined
+def _gain_by_chance(n_categories: int) -> float:
+    """Return what the best subset of meaningless categories gains at most, nearly always, in units of the noise."""
+    return _CHANCE_GAIN * (n_categories - 2) + _CHANCE_SPREAD * math.sqrt(n_categories - 2)
+
+
+@inlined
 def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, search: _Search) -> _Best:
     """Try subsets of a gathered feature's categories: the prefixes of one order, or of one order for each class.
 
@@ -278,12 +286,13 @@ def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, sea
     offsets = search.layout.offsets
     n_stats = scratch.sums.shape[1]
     has_many = offsets[feature + 1] - offsets[feature] > FEW_CATEGORIES + 1
+    allowance = _gain_by_chance(FEW_CATEGORIES) * (FEW_CATEGORIES + 1) / (offsets[feature + 1] - offsets[feature])
     if not has_many:
         best = _with_candidate(best)
     while n_bins >= 2:
         chance_gain = 0.0
         if has_many:
-            chance_gain = search.params.noise * (_CHANCE_GAIN * (n_bins - 2) + _CHANCE_SPREAD * math.sqrt(n_bins - 2))
+            chance_gain = search.params.noise * max(_gain_by_chance(n_bins) - allowance, 0.0)
         for stat in range(n_stats if n_stats > 2 else 1):
             order_categories(scratch.sums, n_bins, stat, scratch.keys, scratch.orders)
             best = _scan_order(node, feature, n_bins, signed(1), chance_gain, best, search)
@@ -302,7 +311,8 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
     params = search.params
     scratch = search.scratch
     for pick in range(candidates.allowed.shape[1] if candidates.allowed.size else 0):
-        scratch.allowed_for[candidates.allowed[node.number, pick]] = node.number + 1
+        if candidates.allowed[node.number, pick] >= 0:
+            scratch.allowed_for[candidates.allowed[node.number, pick]] = node.number + 1
     min_gain = max(abs(node.score) * 1e-12, params.min_gain)  # a smaller gain is rounding error
     best = _Best(NO_CANDIDATE, node.score + min_gain, 0.0, 0, 0)
 

@@ -6,11 +6,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int32s, Int64s, UInt8s, are_offsets, require, within
-from shardfit.learners.parameters import Importance, Link, Parameters
+from shardfit.learners.parameters import Calibration, Importance, Link, Parameters
 from shardfit.learners.trees.losses import LOSSES, BoostingLoss
 from shardfit.learners.trees.model.features import TreeFeature, table_features
 from shardfit.messages.codec import Message
 from shardfit.messages.models import NamedColumn, Task
+from shardfit.messages.rows import positions_of
 from shardfit.messages.sparse import index_of_name
 
 LEAF = -1
@@ -28,8 +29,8 @@ class Loss(Message):
     shape: float = 0.0
     """The value of the loss's own setting, such as `huber_slope`, or 0 if it has none."""
 
-    def load(self) -> BoostingLoss:
-        return LOSSES[self.name](self.shape)
+    def load(self, task: Task) -> BoostingLoss:
+        return LOSSES[self.name](self.shape, levels=tuple(task.quantiles))
 
 
 class Ensemble(Parameters):
@@ -115,7 +116,7 @@ class Ensemble(Parameters):
 
     def link(self, task: Task) -> Link:
         if self.loss:
-            return self.loss.load().link
+            return self.loss.load(task).link
         return "probability" if task.classes else "identity"
 
     def lefts(self) -> Array:
@@ -137,7 +138,7 @@ class Ensemble(Parameters):
 
     def is_categorical(self) -> Array:
         """Return bool[nodes]: whether each node splits on categories."""
-        chosen: Array = np.array([*(feature.kind == "categorical" for feature in self.features), False])[self.feature]
+        chosen: Array = np.array([*(feature.is_categorical for feature in self.features), False])[self.feature]
         return chosen
 
     def categories_of(self, node: int) -> Array:
@@ -145,15 +146,17 @@ class Ensemble(Parameters):
 
     def check_task(self, task: Task) -> None:
         classes = len(task.classes)
-        require(len(self.base_margins) == (classes if classes > 2 else 1), "the margins do not fit the classes")
-        require(not self.loss or self.loss.load().fits_classes(classes), "the loss does not fit the classes")
+        require(len(self.base_margins) == task.margins, "the margins do not fit the classes")
+        require(not task.quantiles or (self.loss and self.loss.name == "quantile"), "the loss has no quantiles")
+        require(not self.loss or self.loss.load(task).fits_classes(classes), "the loss does not fit the classes")
         known = {(one.column, one.kind, one.part) for one in table_features(task)}
         indices = range(task.indices.base, task.indices.base + task.indices.width) if task.indices else range(0)
         for one in self.features:
             index = index_of_name(one.name) if one.kind == "numeric" else None
             is_known = (one.column, one.kind, one.part) in known or (index is not None and index in indices)
+            is_known |= one.term is not None and one.column in task.parts and one.kind == "text"
             require(is_known, "a feature is not one of the task's")
-            require(one.kind == "categorical" or not one.levels, "a feature of numbers has levels")
+            require(one.is_categorical or not one.levels, "a feature of numbers has levels")
 
     def inputs(self, task: Task) -> list[NamedColumn]:
         used = {feature.column: NamedColumn(name=feature.column, kind=feature.kind) for feature in self.features}
@@ -163,13 +166,19 @@ class Ensemble(Parameters):
         return {feature.column: feature.levels for feature in self.features if feature.kind == "categorical"}
 
     def importances(self) -> dict[str, Importance]:
-        gains = np.bincount(self.feature + 1, np.abs(self.gain), len(self.features) + 1)[1:]
-        splits = np.bincount(self.feature + 1, minlength=len(self.features) + 1)[1:]
+        positions = positions_of(list(dict.fromkeys(feature.title for feature in self.features)))
+        of_node = np.array([*(positions[feature.title] + 1 for feature in self.features), 0])[self.feature]
+        gains = np.bincount(of_node, np.abs(self.gain), len(positions) + 1)[1:]
+        splits = np.bincount(of_node, minlength=len(positions) + 1)[1:]
         shares = gains / (gains.sum() or 1.0)
-        return {
-            self.features[one].name: Importance(float(shares[one]), int(splits[one]))
-            for one in np.argsort(-gains, kind="stable")
-        }
+        titles = list(positions)
+        return {titles[at]: Importance(float(shares[at]), int(splits[at])) for at in np.argsort(-gains, kind="stable")}
+
+    def calibrated(self, calibration: Calibration) -> Self | None:
+        if self.loss is None:
+            return None
+        base_margins = (calibration.slope * np.array(self.base_margins) + calibration.shifts).tolist()
+        return self.model_copy(update={"base_margins": base_margins, "value": calibration.slope * self.value})
 
 
 def breadth_first(lefts: Array, rights: Array, roots: Array) -> list[Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.compute.numerics import unit_weights
 from shardfit.compute.threads import in_parallel
+from shardfit.learners.features import read_offsets
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.features import read_features, table_features
 from shardfit.learners.trees.model.predict_kernels import PackedTrees, add_leaves
@@ -26,17 +27,25 @@ class TreePredictor:
     def __init__(self, ensemble: Ensemble, task: Task) -> None:
         self.link = ensemble.link(task)
         used = sorted((feature.name for feature in ensemble.features), key=lambda name: index_of_name(name) or 0)
-        self.explained = used if task.indices else [feature.name for feature in table_features(task)]
+        self.explained = used if task.indices else [feature.title for feature in table_features(task)]
         self._ensemble = ensemble
+        self._task = task
         self._trees = PackedTrees.of(ensemble)
         self._base_margins = np.array(ensemble.base_margins)[:, None]
         self._positions = [positions_of(feature.levels) for feature in ensemble.features]
 
     def margins(self, rows: Rows) -> Array:
-        """Return float64[margins, rows]."""
+        """Return float64[margins, rows]. Each row's quantiles are sorted, so that they never cross."""
+        margins = self.sum_trees(rows)
+        return np.sort(margins, axis=0) if self._task.quantiles else margins
+
+    def sum_trees(self, rows: Rows) -> Array:
+        """Return float64[margins, rows], as training has them."""
 
         def score(piece: Rows) -> Array:
             margins = np.repeat(self._base_margins, piece.count, axis=1)
+            if self._task.offset_columns:
+                margins += read_offsets(piece, self._task)
             add_leaves(self._trees, self._cells(piece), margins)
             return margins
 
@@ -48,19 +57,26 @@ class TreePredictor:
         """Return each row's loss by name, unless it is a standard metric or the labels are outside its range."""
         if self._ensemble.loss is None:
             return {}
-        loss = self._ensemble.loss.load()
-        if loss.needs_nonnegative_labels and (targets < 0).any():
+        loss = self._ensemble.loss.load(self._task)
+        if loss.label_limits.exclude(targets).any():
             return {}
         return loss.row_metrics(margins, targets, unit_weights(len(targets)))
 
     def explain(self, rows: Rows) -> Array:
-        """Return float64[rows, margins, explained + 1]: each feature's SHAP value, and then the bias."""
+        """Return float64[rows, margins, explained + 1]: each feature's SHAP value, then the bias with any offset."""
+        explanations = np.concatenate([*map(self._explain_piece, self._pieces(rows))])
+        if self._task.offset_columns:
+            explanations[:, :, -1] += read_offsets(rows, self._task)[:, None]
+        if self._task.quantiles:
+            order = self.sum_trees(rows).T.argsort(axis=1, kind="stable")
+            return np.take_along_axis(explanations, order[:, :, None], axis=1)
+        return explanations
+
+    def _explain_piece(self, rows: Rows) -> Array:
         positions = positions_of(self.explained)
-        columns = [*(positions[feature.name] for feature in self._ensemble.features), len(positions)]
-        explanations = np.zeros((rows.count, len(self._ensemble.base_margins), len(positions) + 1))
-        explanations[:, :, columns] = np.concatenate(
-            [self._explainer.explain(self._cells(piece)) for piece in self._pieces(rows)]
-        )
+        columns = [*(positions[feature.title] for feature in self._ensemble.features), len(positions)]
+        explanations = np.zeros((rows.count, self._task.margins, len(positions) + 1))
+        np.add.at(explanations.T, columns, self._explainer.explain(self._cells(rows)).T)
         return explanations
 
     @cached_property
@@ -80,5 +96,5 @@ class TreePredictor:
         cells = np.empty((len(features), rows.count))
         columns = read_features(rows, features)
         for out, column, feature, positions in zip(cells, columns, features, self._positions, strict=True):
-            out[:] = as_text(column).recode(positions) if feature.kind == "categorical" else as_numbers(column)
+            out[:] = as_text(column).recode(positions) if feature.is_categorical else as_numbers(column)
         return cells

@@ -11,7 +11,7 @@ from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.sampling import draw_tree_features, tree_keys
 from shardfit.learners.trees.statistics import NodeStats
-from shardfit.learners.trees.steps import TreeStep
+from shardfit.learners.trees.steps import Nodes, TreeStep
 from shardfit.learners.trees.worker.boosting_shard import BoostingShard
 from shardfit.learners.trees.worker.build_histograms import HistogramBuilder
 from shardfit.learners.trees.worker.shard_half import TreeShardHalf
@@ -40,8 +40,13 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
 
     def _build_histograms(self, step: TreeStep, shards: list[BoostingShard]) -> NodeStats:
         if query := step.quantile_query:
-            rows = in_parallel(lambda shard: shard.quantile_input(query), shards)
-            return HistogramBuilder(rows, shards[0].tree_batch, DIGIT_LAYOUT, n_stats=2).build(query)
+            by_tree = []
+            for tree, rows in enumerate(zip(*in_parallel(lambda one: one.quantile_input(query), shards), strict=True)):
+                leaves = Nodes.of_arrays(query.nodes[query.trees == tree], query.trees[query.trees == tree])
+                by_tree.append(
+                    HistogramBuilder(list(rows), shards[0].tree_batch, DIGIT_LAYOUT, n_stats=2).build(leaves)
+                )
+            return NodeStats.concatenate(by_tree)
         assert step.histogram_request is not None
         return make_histogram_builder(self._plan, shards).build(step.histogram_request)
 

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from shardfit.compute.arrays import Array, require
-from shardfit.learners.examples import refuse_negative_labels
+from shardfit.learners.examples import check_labels
 from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
+from shardfit.learners.metrics.ranking import sum_queries
 from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.fixed_point import count_sizes, round_in_place
@@ -23,6 +24,7 @@ from shardfit.learners.trees.settings import BoostingSettings
 from shardfit.learners.trees.statistics import LeafSums
 from shardfit.learners.trees.steps import Leaves, Nodes, QuantileQuery, Splits, TreeStep
 from shardfit.learners.trees.worker.shard import TreeShard
+from shardfit.learners.validation.keys import run_starts
 from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.results import MetricSums, WorkerResult
 
@@ -51,19 +53,25 @@ class BoostingShard(TreeShard):
         self._loss = self._settings.loss_for(plan.task)
         self._start = start
         self._link = self._loss.link
-        if self._loss.needs_nonnegative_labels and (self._examples.targets < 0).any():
+        if self._loss.label_limits.exclude(self._compact_examples.targets).any():
             label = plan.task.label.name
-            refuse_negative_labels(read([label]), label, f"loss={self._loss.name!r} needs labels of 0 or more")
+            check_labels(self._read([label]), label, self._loss.label_limits, self._loss.name)
+        if self._compact_examples.queries is not None:
+            self._loss = self._loss.for_queries(run_starts(self._compact_examples.queries))
 
     def measure(self, ranks_exactly: bool = True) -> WorkerResult:
         targets, weights = self._compact_examples.targets, self._compact_examples.weights
-        evaluator = self._evaluator() if ranks_exactly else replace(self._evaluator(), ranks_exactly=False)
+        evaluator = (
+            self._evaluator() if ranks_exactly else replace(self._evaluator(), ranks_exactly=False, is_brief=True)
+        )
         losses = self._loss.row_metrics(self._margins, targets, weights)
-        return in_role(self.role, evaluator.measure(self._margins, targets, weights, losses))
+        return in_role(self.role, evaluator.measure(self._margins, targets, weights, losses, self._loss.query_starts))
 
     def gradient_stats(self) -> WorkerResult:
         if self.role == "validation":
-            return self.measure(self._settings.ranks_every_iteration(self._plan.count_rows("validation")))
+            return self.measure(
+                self._settings.ranks_every_iteration(self._plan.count_rows("validation"), self._plan.task)
+            )
         return (self._gradient_stats or self._compute_gradients()).model_copy()
 
     def growing_rows(self) -> GrowingRows:
@@ -89,9 +97,9 @@ class BoostingShard(TreeShard):
         self._sample = None
         return LeafSums.of_arrays(self._route(leaves).sum_gradients(self._floats(), self._scales))
 
-    def quantile_input(self, query: QuantileQuery) -> GrowingRows:
-        """Return the rows whose histograms answer the query."""
-        residuals = self._examples.targets - self._margins[0]
+    def quantile_input(self, query: QuantileQuery) -> list[GrowingRows]:
+        """Return for each tree the rows whose histograms answer the query."""
+        residuals = self._examples.targets - self._margins
         scaled_weights = self._compact_examples.weights * self._scales.factors[0]
         self.follow_splits([rows := self._rows_in_bag()])
         return digit_input(query, rows, residuals, scaled_weights, self._loss.residual_clip)
@@ -106,9 +114,13 @@ class BoostingShard(TreeShard):
         self._margins = np.repeat(np.array(self.binning.base_margins)[:, None], self._n_rows, axis=1)
         self._grad_hess = np.empty((len(self._margins), self._n_rows if self.role == "train" else 0, 2))
         if start := self._start:
-            rows = self._read(self._plan.columns_with([column.name for column in start.inputs()]))
             assert isinstance(start.parameters, Ensemble)
-            self._margins[:] = TreePredictor(start.parameters, start.task).margins(rows)[:, self._compact_examples.kept]
+            rows = self._read(self._plan.input_columns(start.parameters.inputs(start.task)))
+            self._margins[:] = TreePredictor(start.parameters, start.task).sum_trees(
+                rows.take(self._compact_examples.kept)
+            )
+        elif self._compact_examples.offsets is not None:
+            self._margins += self._compact_examples.offsets
 
     def _start_trees(self) -> None:
         require(self.tree_batch.trees == len(self._margins), "each margin needs one tree")
@@ -135,12 +147,17 @@ class BoostingShard(TreeShard):
         """Fill `_grad_hess` with floats, and return their sizes and the training loss."""
         targets, weights = self._compact_examples.targets, self._compact_examples.weights
         losses = self._loss.compute_gradients(self._margins, targets, weights, self._grad_hess)
-        if self._loss.leaf_quantile is not None:
-            base_margin, clip = self.binning.base_margins[0], self._loss.residual_clip
-            smooth_gradients(self._margins[0], targets, base_margin, clip, self._grad_hess.reshape(-1))
+        if self._loss.leaf_quantiles:
+            for margins, base_margin, own in zip(
+                self._margins, self.binning.base_margins, self._grad_hess, strict=True
+            ):
+                smooth_gradients(margins, targets, base_margin, self._loss.residual_clip, own.reshape(-1))
         self._is_rounded = False
-        # Only users see the training loss, so it need not be exact within a shard.
-        errors = {self._loss.metric: exact_sum(losses.sum(keepdims=True))}
+        # The training loss need not be exact within a shard, unless early stopping may make it the job's result.
+        terms = losses if self._settings.early_stopping_rounds else losses.sum(keepdims=True)
+        errors = {self._loss.metric: exact_sum(terms)}
+        if (starts := self._loss.query_starts) is not None:
+            errors = sum_queries(self._margins[0], targets, weights, starts, int(self._loss.parameter))
         self._gradient_stats = WorkerResult(train=MetricSums(rows=self._n_rows, weight=self._weight, errors=errors))
         self._gradient_stats.add(count_sizes(self._grad_hess))
         return self._gradient_stats

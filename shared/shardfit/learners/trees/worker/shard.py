@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.learners import metrics
 from shardfit.learners.examples import Examples, select_examples
 from shardfit.learners.interfaces import ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample
+from shardfit.learners.metrics.evaluator import MetricEvaluator
 from shardfit.learners.parameters import Link
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.binning.bin_rows import BinnedRows, bin_sparse, bin_table, copy_to_row_major
@@ -17,6 +17,7 @@ from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.sampling import draw_rows
 from shardfit.learners.trees.statistics import LabelRange
 from shardfit.learners.trees.steps import Binning, Scales, TreeBatch, TreeStep
+from shardfit.learners.trees.worker.queries import fit_to_queries
 from shardfit.messages.sparse import FEATURES, SparseColumn
 from shardfit.stats.exact_sums import exact_sum
 from shardfit.stats.results import WorkerResult
@@ -35,6 +36,8 @@ class TreeShard(ABC):
     def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
         self.role = shard.role
         self._plan = plan
+        if plan.task.ranking:
+            shard, read = fit_to_queries(plan, shard, read, plan.task.ranking.group.name)
         self._range = shard
         self._read = read
         self._keep = keep
@@ -79,6 +82,7 @@ class TreeShard(ABC):
             return WorkerResult(validation=counts)
         drawn = draw_sample(plan, self._row_ids(), sample_rate)
         columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
+        columns = list(dict.fromkeys(columns))
         result = WorkerResult(train=counts, sample=self._read(columns, drawn) if len(drawn) else None)
         targets = self._examples.targets
         if len(targets):
@@ -109,9 +113,9 @@ class TreeShard(ABC):
     def _forget_rounding(self) -> None:
         """Drop whatever was computed at the earlier scales."""
 
-    def _evaluator(self) -> metrics.MetricEvaluator:
+    def _evaluator(self) -> MetricEvaluator:
         total = self.binning.total_weights[self.role]
-        return metrics.MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
+        return MetricEvaluator.of(self._plan, self.role, self._link, self.binning.mean_label, total)
 
     def _draw_rows(self, sample_count_cdf: Array) -> Array:
         """Return uint8[trees, rows]: how often each of the current trees draws each row."""
@@ -124,10 +128,10 @@ class TreeShard(ABC):
 
     def _bin_rows(self) -> BinnedRows:
         """Read the features and bin them. The worker may keep the arrays on disk."""
-        table = table_features(self._plan.task)
+        table = self.binning.table_features(self._plan.task)
         kept = self._compact_examples.kept
         features = [table[index] for index in self.binning.feature_indices] if table else []
-        rows = self._read(self._plan.columns_with([feature.column for feature in features]))
+        rows = self._read(self._plan.columns_with([*(feature.column for feature in features), *self.binning.terms]))
         sparse = rows.columns.get(FEATURES)
         if isinstance(sparse, SparseColumn):
             binned = bin_sparse(sparse.take(kept), self.binning)

@@ -1,4 +1,4 @@
-"""Metrics from sums that add exactly across shards."""
+"""The sums behind the metrics of some rows, which add exactly across shards."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,9 +10,12 @@ import numpy as np
 from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import lean_kernel, unsigned
 from shardfit.compute.numerics import exp_neg, exponentials, fixed_point_exponent, log_loss, softmax
+from shardfit.learners.metrics.many_classes import sum_classes
+from shardfit.learners.metrics.ranking import sum_queries
 from shardfit.learners.parameters import REGRESSION_LINKS, Link
 from shardfit.learners.plan import Plan
 from shardfit.messages.jobs import CONFUSION
+from shardfit.messages.models import Task
 from shardfit.stats.exact_sums import exact_limbs, exact_sum
 from shardfit.stats.results import SUM_LIMBS, ExactSum, MetricSums, Ranked, add_sums
 
@@ -24,7 +27,6 @@ _BANDED_ROWS = 1024  # whose bands are found at once
 _MIN_PROBABILITY = 1e-15  # a forest may give a class none, which would make the log loss infinite
 _BLOCK_ROWS = 1 << 15  # few enough for their terms to stay in the cache, and enough to seldom need the GIL
 _REGRESSION_SUMS = ("squared", "mae", "offset", "squared_offset")
-_MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "deviance", "hinge", "progressive")
 
 Calibrate = Callable[[Array], Array]
 
@@ -106,28 +108,42 @@ class MetricEvaluator:
     threshold: float | None
     calibrate: Calibrate | None = None
     ranks_exactly: bool = True
+    task: Task | None = None  # needed for a ranking, and for several quantiles
+    is_brief: bool = False  # whether to leave out the costly metrics of over two classes
 
     @classmethod
     def of(
         cls, plan: Plan, role: str, link: Link, centre: float, total_weight: float, calibrate: Calibrate | None = None
     ) -> "MetricEvaluator":
         """Make the evaluator for a job's rows of this role."""
-        return cls(link, centre, total_weight, plan.threshold, calibrate, plan.count_rows(role) <= MOST_RANKED_ROWS)
+        ranks_exactly = plan.count_rows(role) * plan.task.margins <= MOST_RANKED_ROWS
+        return cls(link, centre, total_weight, plan.threshold, calibrate, ranks_exactly, plan.task)
 
-    def measure(self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array]) -> MetricSums:
+    def measure(
+        self, margins: Array, targets: Array, weights: Array, losses: dict[str, Array], starts: Array | None = None
+    ) -> MetricSums:
         """Return the sums behind every metric for some of the rows.
 
         `margins` is float64[margins, rows]. `targets` is float64[rows], or with classes may have any integer type.
-        `losses` has the weighted terms of the model's own metrics, by name.
+        `losses` has the weighted terms of the model's own metrics, by name. In ranking, query q is the rows from
+        `starts[q]` up to `starts[q + 1]`.
         """
         n_rows = len(targets)
         is_unweighted = bool((weights == 1).all())
         weight = ExactSum.of_count(n_rows) if is_unweighted else exact_sum(weights)
         errors = {name: exact_sum(terms) for name, terms in losses.items()}
         metric_sums = MetricSums.unchecked(rows=n_rows, weight=weight, errors=errors)
+        if self.task and self.task.ranking and starts is not None:
+            errors |= sum_queries(margins[0], targets, weights, starts, self.task.ranking.eval_at)
+            return metric_sums
         logits = log_odds(self.link, margins)
         if logits is None:
             errors |= self._sum_errors(margins, targets, weights)
+            if self.link not in REGRESSION_LINKS and not self.is_brief:
+                scores, exponent = inverse_link(self.link, margins), fixed_point_exponent(self.total_weight)
+                metric_sums.classes = sum_classes(
+                    scores, self.link != "decision", targets, weights, exponent, self.ranks_exactly
+                )
             return metric_sums
         targets = _two_classes(targets)
         picked = _picks_second(self.link, margins, self.threshold, self.calibrate).view(np.uint8)
@@ -148,6 +164,13 @@ class MetricEvaluator:
 
     def _sum_errors(self, margins: Array, targets: Array, weights: Array) -> dict[str, ExactSum]:
         """Return the sums behind the metrics of regression, or of classes that have a margin each."""
+        if self.task and self.task.quantiles:
+            margins = np.sort(margins, axis=0)
+            sums = _sum_blocks(
+                _REGRESSION_SUMS, self._regression_terms, margins[[self.task.middle_margin]], targets, weights
+            )
+            is_covered = (margins[0] <= targets) & (targets <= margins[-1])
+            return sums | ({"coverage": exact_sum(weights * is_covered)} if len(margins) > 1 else {})
         if self.link in REGRESSION_LINKS:
             return _sum_blocks(_REGRESSION_SUMS, self._regression_terms, margins, targets, weights)
         if self.link == "decision":
@@ -212,64 +235,11 @@ def _weights_by_band(logits: Array, targets: Array, weights: Array, scale: float
     return scores.reshape(2, _BANDS)
 
 
-def _weights_by_margin(ranked: Ranked) -> Array:
-    """Return int64[2, distinct margins]: each class's weight at each margin, in ascending order."""
-    order = np.argsort(ranked.margins)
-    margins, weights = ranked.margins[order], ranked.weights[order]
-    firsts = np.flatnonzero(np.r_[True, margins[1:] != margins[:-1]])
-    return np.add.reduceat(np.maximum([-weights, weights], 0), firsts, axis=1)
-
-
-def summarize(sums: MetricSums | None) -> dict[str, float]:
-    """Return the metrics that the sums allow. One that is undefined, like AUC for one class, is left out."""
-    if sums is None or not float(sums.weight):
-        return {}
-    weight = float(sums.weight)
-    means = {name: float(total) / weight for name, total in sums.errors.items()}
-    metrics: dict[str, float] = {}
-    scores = _weights_by_margin(sums.ranked) if sums.ranked else sums.scores
-    if scores is not None:
-        metrics |= _ranking_metrics(scores)
-    if "squared" in means:
-        metrics["rmse"] = math.sqrt(means["squared"])
-    metrics |= {name: means[name] for name in _MEANS if name in means}
-    if "offset" in means:
-        variance = means["squared_offset"] - means["offset"] ** 2
-        if variance > 1e-12 * means["squared_offset"]:
-            metrics["r2"] = 1 - means["squared"] / variance
-    if CONFUSION[0] in means:
-        cells = {name: float(sums.errors[name]) for name in CONFUSION}
-        metrics |= _precision_and_recall(cells) | cells
-    return metrics
-
-
-def _precision_and_recall(cells: dict[str, float]) -> dict[str, float]:
-    """Return those of precision, recall and F1 that the confusion matrix defines."""
-    _, false_positives, false_negatives, true_positives = cells.values()
-    denominators = {
-        "precision": true_positives + false_positives,
-        "recall": true_positives + false_negatives,
-        "f1": true_positives + (false_positives + false_negatives) / 2,
-    }
-    return {name: true_positives / denominator for name, denominator in denominators.items() if denominator}
-
-
-def _ranking_metrics(scores: Array) -> dict[str, float]:
-    """Return AUC and average precision from int64[2, ascending scores] of weights, or nothing if a class has none."""
-    total_negative, total_positive = scores.sum(axis=1)
-    if not total_negative or not total_positive:
-        return {}
-    occupied = np.flatnonzero((scores[0] | scores[1]) != 0)  # most bands are empty
-    negatives, positives = scores.take(occupied, axis=1)
-    negative_shares = negatives / total_negative
-    positive_shares = positives / total_positive
-    hits = np.cumsum(positives[::-1])
-    precisions = hits / (hits + np.cumsum(negatives[::-1]))
-    # Each term stays at its score's place, because the places decide how NumPy groups a sum, and so its last bits.
-    terms = np.zeros((2, scores.shape[1]))
-    terms[0][occupied] = positive_shares * (np.cumsum(negative_shares) - negative_shares / 2)
-    terms[1][::-1][occupied] = positive_shares * precisions[::-1]
-    return {"auc": min(float(terms[0].sum()), 1.0), "average_precision": min(float(terms[1].sum()), 1.0)}
+def weighted_quantile(values: Array, weights: Array, level: float) -> float:
+    """Return the lowest value at which the cumulative weight reaches the share `level`."""
+    order = np.lexsort((weights, values))
+    reached = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(reached, level * reached[-1])]])
 
 
 @lean_kernel
