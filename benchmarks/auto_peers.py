@@ -31,6 +31,8 @@ def _autogluon(kind: str, train: pd.DataFrame, test: pd.DataFrame) -> Any:
 
     defaults = get_hyperparameter_config("default")
     models = {name: defaults[name] for name in ("GBM", "CAT", "XGB", "RF", "XT")} | {"LR": {}}
+    if kind == "multiclass" and train[LABEL].nunique() > 10:  # where CatBoost's five folds would take hours
+        models["CAT"] = {"ag_args_fit": {"max_time_limit": 300}}
     metric = "rmse" if kind == "regression" else "log_loss"
     with TemporaryDirectory() as folder:
         predictor = TabularPredictor(LABEL, problem_type=kind, eval_metric=metric, path=folder, verbosity=0)

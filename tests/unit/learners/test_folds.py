@@ -141,6 +141,12 @@ def test_a_group_or_a_time_that_has_no_effect_gets_a_note():
     assert [note[:24] for note in notes] == ["The time has no effect w", "The group has no effect "]
 
 
+def test_plans_with_splits_can_be_compared():
+    table = table_of({"x": X, "y": CLASSES})
+    plans = [plan_locally(TrainingSpec(label="y", params={"cv": 3, "seed": seed}), table) for seed in (0, 0, 1)]
+    assert plans[0] == plans[1] != plans[2]
+
+
 def test_a_plan_that_an_earlier_release_stored_still_holds_out_its_own_rows():
     table = table_of({"x": X, "y": CLASSES})
     plan = plan_locally(TrainingSpec(label="y", params={"validation_fraction": 0.3}), table)

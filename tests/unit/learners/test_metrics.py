@@ -69,9 +69,8 @@ def test_metrics_of_two_classes_match_scikit_learn(is_weighted, ranks_exactly, t
 def test_metrics_of_more_classes_match_scikit_learn_and_ties_go_to_the_first(is_weighted):
     margins, targets, weights = draw("softmax", 4, is_weighted)
     expected = metrics_of_classes(targets, softmax(margins).T, weights)  # the same bits, and so the same ties
-    assert summarize(measure("softmax", margins, targets, weights)) == pytest.approx(expected, rel=1e-12)
-    banded = MetricEvaluator("softmax", 0.0, weights.sum(), None, ranks_exactly=False)
-    assert summarize(banded.measure(margins, targets, weights, {})) == pytest.approx(expected, rel=1e-4)
+    assert summarize(measure("softmax", margins, targets, weights, None, True)) == pytest.approx(expected, rel=1e-12)
+    assert summarize(measure("softmax", margins, targets, weights)) == pytest.approx(expected, rel=1e-4)  # in bands
 
 
 @weighted_or_not

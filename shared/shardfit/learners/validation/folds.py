@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64Matrix, Float64s, Int32s, require
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, encode
 from shardfit.messages.rows import SampleBatch
 
 NO_FOLD = -1  # of a row that is never held out
@@ -48,6 +48,10 @@ class Split(SplitKeys):
     def _check_shapes(self) -> Self:
         require(self.cuts.size and len(self.listed_hashes) == len(self.listed_folds), "an array has the wrong shape")
         return self
+
+    def __eq__(self, other: object) -> bool:
+        """Compare by content, which arrays by themselves refuse. A worker compares plans after a restart."""
+        return isinstance(other, Split) and encode(self) == encode(other)
 
     def select(self, batch: SampleBatch, targets: Array, fold: int, is_held_out: bool) -> Array:
         """Return bool[rows]: those that a fold's run validates on, or else those that it learns from.
