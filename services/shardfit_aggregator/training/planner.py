@@ -4,7 +4,7 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.plan import Plan
 from shardfit.messages.datasets import Dataset, Overlap, Profile
 from shardfit.messages.jobs import DataUsed, Job, JobRequest
-from shardfit.training.planning.plan import check_disjoint, find_label, inherit_roles, make_plan, split_keys
+from shardfit.training.planning.plan import check_disjoint, find_label, make_plan, split_keys
 from shardfit.training.planning.survey import Survey, apply_surveys, survey_requests
 from shardfit_aggregator.cluster.datasplits import Datasplits
 from shardfit_aggregator.models.registry import Models
@@ -34,7 +34,7 @@ class Planner:
         init_model = job.init_model or request.init_model
         start = await self._models.load(init_model) if init_model else None
         plan = make_plan(request, train, profile, validation, train.shard_rows, start)
-        keys = split_keys(inherit_roles(request, start), train, plan)
+        keys = split_keys(request, train, plan)
         ids = {"train": train.id, "validation": request.validation}
         surveys = {
             role: await self._datasplit.call(Survey, "POST", f"/internal/datasets/{ids[role]}/survey", asked)

@@ -54,9 +54,8 @@ def _print_description(model: "Model", top: int) -> None:
     if facts := model.parameters.facts():
         print("\nAs trained:")
         print_table([[name, f"{value:g}"] for name, value in facts.items()])
-    if calibration := model.calibration:
-        shifts = ", ".join(f"{shift:.4g}" for shift in calibration.shifts)
-        print(f"\nCalibration multiplies the margins by {calibration.slope:.4g}, and adds {shifts}.")
+    if model.calibration:
+        print(f"\n{model.calibration.describe()}")
     print_weights(model.parameters.top_weights(), model.task, top)
     if importances := model.parameters.importances():
         print("\nFeatures that it uses:")

@@ -55,7 +55,8 @@ def create_app(path: Path, settings: ServeSettings) -> "FastAPI":
     content = path.read_bytes()
     model = parse_model(path, content)
     loaded = LoadedModel.of(path.stem.encode(errors="replace").decode(), content)
-    loaded.predict(PredictRequest(rows=[{column.name: None for column in model.inputs()}]))  # which loads its kernels
+    blank = {column.name: 1.0 if column in model.task.offset_columns else None for column in model.inputs()}
+    loaded.predict(PredictRequest.model_validate({"rows": [blank]}))  # which loads its kernels
     schema = describe_schema(model, loaded.name, loaded.sha256)
     router = scoring_routes(MessageRoute)
 

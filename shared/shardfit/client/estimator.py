@@ -3,11 +3,13 @@
 import unicodedata
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
@@ -19,7 +21,7 @@ from shardfit.client.model import Model
 from shardfit.compute.arrays import Array
 from shardfit.compute.threads import thread_pool
 from shardfit.errors import InvalidInputError, ShardfitError, warn_all
-from shardfit.formats.cells.names import tidy_names
+from shardfit.formats.cells.names import find_column, tidy_names
 from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.readers.record_batches import is_sparse
@@ -89,7 +91,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         `eval_set` is validation rows: `(X, y)` or XGBoost's `[(X, y)]`. A third item gives such values, as in
         `(X, y, {"group": ids})`. With `held_out_predictions`, those are kept as `held_out_predictions_`.
         """
-        self.__dict__.pop("model_", None)
+        for learned in ("model_", "held_out_predictions_"):
+            self.__dict__.pop(learned, None)
         if y is None:
             raise InvalidInputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         table = as_training_table(self._check_rows(X, reset=True))
@@ -104,7 +107,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         roles = {"offset": offset, "exposure": exposure, "group": group, "time": time}
         names = {}
         for role, column in roles.items():
-            table, names[role] = with_column(table, column, role)
+            table, name = with_column(table, column, role)
+            names[role] = name and find_column(name, tidy_names(table.column_names), role, [])
         validation = None if eval_set is None else self._validation_table(eval_set, label, weight, names)
         not_features = {names[role] for role in ("offset", "exposure", "group")}
         spec = {
@@ -126,6 +130,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> pa.Table:
         """Return the last of `eval_set` with the same columns as the training table. Each row has a weight of 1."""
         rows, labels, *more = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
+        if not all(isinstance(roles, dict) for roles in more):
+            raise InvalidInputError('a third item of eval_set must be a dict, such as {"group": ids}')
         table, _ = with_column(self._as_fitted_table(rows), self._encode(column_or_1d(labels)), "label", label)
         table = _with_roles(table, dict(*more), names)
         return table.append_column(weight, [np.ones(len(table))]) if weight else table
@@ -230,6 +236,13 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         rows = self._rows_to_score(X, offset, exposure)
         return self.model_.predict(rows)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, exposure: Any = None) -> float:
+        """Return R². Of several quantiles, it is that of the one nearest the median."""
+        predictions = self.predict(X, offset=offset, exposure=exposure)
+        if predictions.ndim == 2:
+            predictions = predictions[:, self.model_._model.task.middle_margin]
+        return float(r2_score(y, predictions, sample_weight=sample_weight))
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -242,7 +255,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Pass a new threshold on to the fitted model. It changes nothing that is learned, so it needs no new fit."""
-        if name == "threshold" and "model_" in vars(self):
+        if name == "threshold" and "model_" in vars(self) and value != self.threshold:
             self.model_.threshold = value
         super().__setattr__(name, value)
 
@@ -260,6 +273,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def decision_function(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
         rows = self._rows_to_score(X, offset, exposure)
         return self.model_.decision_function(rows)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return the accuracy."""
+        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
 
     def _has_probabilities(self) -> bool:
         return True
@@ -287,11 +304,18 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 
 def _with_roles(table: pa.Table, values: dict[str, Any], names: dict[str, str | None]) -> pa.Table:
-    """Return the table with the values of each role, such as the offset, in the column that the role had in `fit`."""
+    """Return the table with the values of each role, such as the offset, in the column that the role had in `fit`.
+
+    They replace any that the table has there. One number stands for every row's.
+    """
     for role, column in values.items():
-        if column is not None and not names.get(role):
+        name = names.get(role)
+        if column is not None and not name:
             raise InvalidInputError(f"{role} was not given to fit, so it cannot be given here")
-        table, _ = with_column(table, column, role, names.get(role))
+        if column is None or isinstance(column, str):
+            continue
+        column = np.full(len(table), column) if isinstance(column, Real) else column
+        table, _ = with_column(table.drop_columns([name] * (name in table.column_names)), column, role, name)
     return table
 
 

@@ -24,6 +24,7 @@ Data = Any
 """A path or URI, a pandas or Polars frame, an Arrow table, a NumPy array, a SciPy sparse matrix, or dicts."""
 
 _Chooser = Callable[[list[str]], Collection[str]]  # from the names of all columns to those that are needed
+_OWN_COLUMN_ROLES = ("offset", "exposure", "group", "time")  # for which `frame.q` means the column q
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -63,6 +64,8 @@ def with_column(table: pa.Table, values: Any, role: str, name: str | None = None
     """
     if values is None or isinstance(values, str | int):
         return table, name_of_index(values) if isinstance(values, int) else values
+    if name is None and role in _OWN_COLUMN_ROLES and _is_column_of(table, values):
+        return table, values.name
     if name is None:
         name = own if isinstance(own := getattr(values, "name", None), str) and own.strip() else role
         while name.casefold() in map(str.casefold, table.column_names):
@@ -80,6 +83,14 @@ def with_column(table: pa.Table, values: Any, role: str, name: str | None = None
     if name in table.column_names:
         raise InvalidInputError(f"the data has a column {quoted(name)} already, so {role} needs no values")
     return table.append_column(name, column), name
+
+
+def _is_column_of(table: pa.Table, values: Any) -> bool:
+    """Return whether the values are a series with the name and the content of one of the table's columns."""
+    name = getattr(values, "name", None)
+    with suppress(*_CONVERSION_ERRORS):
+        return name in table.column_names and table[name].equals(pa.table({name: _as_column(values)})[name])
+    return False
 
 
 def _as_table(data: Data, task: Task | None, needed: _Chooser, is_for_training: bool) -> pa.Table:

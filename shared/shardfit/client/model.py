@@ -142,6 +142,11 @@ class Model:
         return {name: own if len(own) > 1 else own[0] for name, own in self._model.parameters.top_weights().items()}
 
     @property
+    def calibration(self) -> dict[str, Any] | None:
+        """If the model is calibrated, the `slope` and the `shifts` that correct its margins."""
+        return self._model.calibration.model_dump() if self._model.calibration else None
+
+    @property
     def quantiles(self) -> list[float]:
         """For a model of several quantiles, their levels, in the order of `predict`'s columns."""
         return list(self._model.task.quantiles)

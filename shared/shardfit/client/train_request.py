@@ -174,7 +174,8 @@ class TrainRequest:
         return [*request.features, *others]
 
     def _columns_with_roles(self) -> list[str]:
-        request = inherit_roles(self.request, self.init_model)
+        task = self.init_model.task if self.init_model else None
+        request = inherit_roles(self.request, self.init_model, [*filter(None, (task.group, task.time))] if task else [])
         return [name for role in ROLE_COLUMNS if (name := getattr(request, role))]
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from shardfit.errors import listing, quoted
 from shardfit.learners.model import Model
-from shardfit.learners.parameters import Export, zones_of
+from shardfit.learners.parameters import Calibration, Export, zones_of
 from shardfit.learners.registry import find_learner
 from shardfit.messages.models import ExportFormat
 from shardfit.util.files import replacing
@@ -15,6 +15,10 @@ def export_model(model: Model, to: ExportFormat) -> Export:
     task = model.task
     calibrated = model.calibration and model.parameters.calibrated(model.calibration)
     export = find_learner(model.learner).export(calibrated or model.parameters, task, to)
+    if to == "text" and model.calibration and (task.offset_columns or not calibrated):
+        return Export(
+            _with_calibration(find_learner(model.learner).export(model.parameters, task, to), model.calibration)
+        )
     if to in ("text", "coding"):
         return export
     notes = list(export.notes)
@@ -24,7 +28,12 @@ def export_model(model: Model, to: ExportFormat) -> Export:
         terms = [quoted(task.offset)] if task.offset else []
         terms += [f"the logarithm of {quoted(task.exposure)}"] if task.exposure else []
         way = "as XGBoost's base_margin" if to == "xgboost" else "as the input `offset`"
-        notes.append(f"Give {' plus '.join(terms)} {way}.")
+        factor = (
+            f", times the calibration's slope of {model.calibration.slope!r},"
+            if calibrated and model.calibration
+            else ""
+        )
+        notes.append(f"Give {' plus '.join(terms)}{factor} {way}.")
     if task.quantiles:
         notes.append("An export gives each quantile by itself, so they may cross: sort each row's, as shardfit does.")
     if model.threshold is not None:
@@ -32,6 +41,11 @@ def export_model(model: Model, to: ExportFormat) -> Export:
     if zoned := [column.name for column in model.inputs() if column.name in zones_of(model.task)]:
         notes.append(f"The times of {listing(zoned)} are not in UTC: the coding's time_zones says how to take them.")
     return Export(export.content, notes)
+
+
+def _with_calibration(text: Export, calibration: Calibration) -> bytes:
+    """Return the listing of uncalibrated trees, after a sentence that says what calibration then does."""
+    return f"{calibration.describe()} What follows is before calibration.\n".encode() + text.content
 
 
 def export_paths(to: ExportFormat, path: Path) -> dict[Path, ExportFormat]:

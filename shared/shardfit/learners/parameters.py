@@ -66,6 +66,10 @@ class Calibration(Message):
     slope: float
     shifts: list[float]
 
+    def describe(self) -> str:
+        shifts = ", ".join(f"{shift:.4g}" for shift in self.shifts)
+        return f"Calibration multiplies the margins by {self.slope:.4g}, and adds {shifts}."
+
 
 @dataclass(frozen=True)
 class Importance:

@@ -48,6 +48,10 @@ class Task(Message):
     """The column that is added to the margin."""
     exposure: str | None = omitted(None)
     """The column whose logarithm is added to the margin."""
+    group: str | None = omitted(None)
+    """The column whose equal rows were kept together in validation. A job that goes on from the model uses it too."""
+    time: str | None = omitted(None)
+    """The column by which validation rows were later than training rows. It is inherited as `group` is."""
     ranking: Ranking | None = omitted(None)
     quantiles: list[float] = omitted([])
     """The levels of a model of several quantiles, ascending. Each has a margin."""

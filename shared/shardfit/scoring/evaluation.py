@@ -23,7 +23,11 @@ def evaluate_files(
     if weight and (weight == task.label.name or kinds.get(weight, "numeric") != "numeric"):
         raise InvalidInputError(f"weight {quoted(weight)}: use a numeric column other than the label")
     needed = [task.label, *([NamedColumn(name=weight, kind="numeric")] if weight else [])]
-    needed += [task.ranking.group] if task.ranking else []
+    if task.ranking:  # read as text if it can be, since these queries' ids need not be of the training data's kind
+        group = task.ranking.group
+        needed.append(
+            NamedColumn(name=group.name, kind=kinds.get(group.name, "categorical")) if task.is_table else group
+        )
     intake = InputSchema(task=task, inputs=scorer.inputs, also=needed)
 
     def batches() -> Iterator[SampleBatch]:

@@ -12,7 +12,7 @@ from shardfit.learners.report import Report
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.training.coordinator import Coordinator
 from shardfit.training.planning.placement import cut_for_threads
-from shardfit.training.planning.plan import find_label, inherit_roles, make_plan, split_keys
+from shardfit.training.planning.plan import find_label, make_plan, split_keys
 from shardfit.training.planning.splits import survey_rows
 from shardfit.training.planning.survey import apply_surveys, survey_requests
 from shardfit.training.shard_runner import ShardRunner
@@ -24,7 +24,7 @@ def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = No
     profile = profile_columns(train, find_label(spec.label, train.schema).name)
     shard_rows = default_shard_rows(train.schema)
     plan = make_plan(spec, train.schema, profile, validation.schema if validation else None, shard_rows, start)
-    keys = split_keys(inherit_roles(spec, start), train.schema, plan)
+    keys = split_keys(spec, train.schema, plan)
     tables = {"train": train, "validation": validation or train}
     surveys = {role: survey_rows(tables[role], request) for role, request in survey_requests(plan, keys).items()}
     return apply_surveys(plan, keys, surveys)

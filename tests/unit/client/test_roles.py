@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from fastapi.testclient import TestClient
 
 import shardfit
 from shardfit.sklearn import BoostingClassifier, BoostingRanker, BoostingRegressor, LinearRegressor
+from shardfit_cli.commands.serve import ServeSettings, create_app
 from tests.support.commands import run
 from tests.support.data import customers_for, queries, reviews
 
@@ -133,3 +135,81 @@ def test_a_custom_loss_reaches_a_cluster_only_as_an_installed_entry_point(shared
     assert on_cluster.fit(x, y).model_.to_bytes() == here.model_.to_bytes()
     with pytest.raises(shardfit.InvalidInputError, match="code never travels to a cluster"):
         here.set_params(url=shared_cluster.url).fit(x, y)
+
+
+def test_a_model_with_an_exposure_is_served(tmp_path):
+    fitted = BoostingRegressor(n_estimators=2).fit(FRAME[["age", "years"]], FRAME.y, exposure="years")
+    fitted.model_.save(path := tmp_path / "model.json")
+    with TestClient(create_app(path, ServeSettings()), base_url="http://localhost") as http:
+        reply = http.post("/v1/models/model/predict", json={"rows": [{"age": 30, "years": 2}]}).json()
+    assert reply["predictions"][0]["value"] == fitted.predict(pd.DataFrame({"age": [30.0], "years": [2.0]}))[0]
+
+
+def test_the_export_of_a_calibrated_model_says_how_to_scale_its_offset(tmp_path):
+    import xgboost
+
+    rows = FRAME[["age", "years"]]
+    model = BoostingClassifier(n_estimators=4, calibrate=True).fit(rows, FRAME.y > 1, offset="years").model_
+    slope = model.calibration["slope"]
+    with pytest.warns(shardfit.ShardfitWarning, match=f"times the calibration's slope of {slope}"):
+        model.export("xgboost", path := tmp_path / "model.json")
+    matrix = xgboost.DMatrix(rows[["age"]], base_margin=slope * rows.years)
+    margins = xgboost.Booster(model_file=path).predict(matrix, output_margin=True)
+    np.testing.assert_allclose(margins, model.decision_function(rows), atol=1e-5)
+
+
+def test_queries_to_evaluate_may_have_ids_of_another_kind():
+    frame = pd.DataFrame(queries(40))
+    ranker = BoostingRanker(n_estimators=3).fit(frame.drop(columns="y"), frame.y, group="query")
+    numbers = pd.factorize(frame["query"])[0]
+    for ids in (numbers + 2**60, [f"q{number}" for number in numbers]):
+        assert ranker.model_.evaluate(frame.assign(query=ids).drop(columns="y"), frame.y) == ranker.model_.evaluate(
+            frame.drop(columns="y"), frame.y
+        )
+
+
+def test_validation_queries_too_large_to_tell_apart_are_refused():
+    frame = pd.DataFrame(queries(40))
+    rows, ids = frame.drop(columns=["y", "query"]), pd.factorize(frame["query"])[0]
+    with pytest.raises(shardfit.InvalidInputError, match="categorical"):
+        BoostingRanker(n_estimators=3).fit(rows, frame.y, group=ids, eval_set=(rows, frame.y, {"group": ids + 2**60}))
+
+
+def test_a_job_that_goes_on_keeps_the_group_and_the_time_of_its_holdout(tmp_path):
+    FRAME.assign(day=np.arange(400))[["age", "who", "day", "y"]].to_csv(path := tmp_path / "rows.csv", index=False)
+    common = ["train", path, "--label", "y", "--param", "n_estimators=2", "--held-out-predictions"]
+    roles = ["--group", "who", "--time", "day", "--param", "validation_fraction=0.2", "--param", "task=regression"]
+    run(*common, tmp_path / "first.csv", *roles, "--out", tmp_path / "first.json")
+    run(*common, tmp_path / "second.csv", "--init-model", tmp_path / "first.json", "--out", tmp_path / "second.json")
+    assert pd.read_csv(tmp_path / "second.csv").row.tolist() == list(range(321, 401))
+    assert shardfit.load(tmp_path / "second.json").features == ["age", "day"]
+
+
+@pytest.mark.parametrize("exposure", ["years", "YEARS", FRAME.years])
+def test_a_frames_own_column_in_a_role_is_no_feature_however_it_is_named(exposure):
+    rows = FRAME[["age", "years"]]
+    fitted = BoostingRegressor(n_estimators=2).fit(rows, FRAME.y, exposure=exposure)
+    assert fitted.model_.features == ["age"]
+    np.testing.assert_allclose(fitted.predict(rows, exposure=1) * rows.years, fitted.predict(rows))
+
+
+def test_models_with_exposures_or_quantiles_can_be_scored():
+    rows, years = FRAME[["age"]], FRAME.years.to_numpy()
+    assert 0 < BoostingRegressor().fit(rows, FRAME.y).score(rows, FRAME.y) < 1
+    assert BoostingRegressor().fit(rows, FRAME.y, exposure=years).score(rows, FRAME.y, exposure=years) < 1
+    band = BoostingRegressor(n_estimators=3, loss="quantile", quantile_alpha=[0.1, 0.5], calibrate=False)
+    errors = band.fit(rows, FRAME.y).predict(rows)[:, 1] - FRAME.y
+    assert band.score(rows, FRAME.y) == pytest.approx(1 - np.square(errors).mean() / FRAME.y.var(ddof=0))
+
+
+def test_a_fit_replaces_all_that_was_learned_and_unchanged_settings_replace_nothing():
+    rows, labels = FRAME[["age"]], FRAME.y > 1
+    fitted = BoostingClassifier(n_estimators=2, cv=2, tune_threshold="f1").fit(rows, labels, held_out_predictions=True)
+    assert fitted.set_params(**fitted.get_params()).model_.threshold
+    assert not hasattr(fitted.fit(rows, labels), "held_out_predictions_")
+
+
+@pytest.mark.parametrize("qids", [["qid:1"], ["qid:1", ""]])
+def test_a_qid_that_cannot_make_folds_is_passed_over_unless_it_is_asked_for(qids, tmp_path):
+    (path := tmp_path / "rows.svm").write_text("".join(f"{i % 2} {qids[i % len(qids)]} 1:{i}\n" for i in range(40)))
+    assert "folds" in run("train", path, "--param", "cv=2", "--out", tmp_path / "model.json").stdout

@@ -114,8 +114,8 @@ def test_with_a_group_and_a_time_only_later_rows_of_new_groups_are_validated_on(
     [
         ({"cv": 5, "group": "few"}, "only 3 groups in 'few', and 5 folds need at least 5"),
         ({"cv": 3, "time": "few"}, "only 3 different times in 'few', and 3 folds need at least 4"),
-        ({"cv": 2, "group": "gap"}, "row 8: column 'gap' is missing: a row with a label needs a group"),
-        ({"cv": 2, "time": "gap"}, "row 8: column 'gap' is missing: a row with a label needs a time"),
+        ({"cv": 2, "group": "gap"}, "row 8: column 'gap' is missing: the row needs a group"),
+        ({"cv": 2, "time": "gap"}, "row 8: column 'gap' is missing: the row needs a time"),
         ({"cv": 2, "time": "word"}, "time 'word': use a column of timestamps or numbers"),
         ({"cv": 2, "group": "y"}, "group 'y': use a column of single values other than the label"),
         ({"cv": 2, "group": "fwe"}, "group 'fwe' is not a column"),

@@ -104,6 +104,10 @@ class BoostingLoss:
             return [labels.mean]
         if not labels.mean:
             raise InvalidInputError(f"label {quoted(labels.name)} is 0 in every training row")
+        if labels.mean < 0:
+            raise InvalidInputError(
+                f"label {quoted(labels.name)} is below 0 on average, and a log link predicts only more"
+            )
         return [math.log(labels.mean)]
 
     @property

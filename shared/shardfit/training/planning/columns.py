@@ -47,7 +47,7 @@ def choose_columns(
     weight = None if weight_name is None else _find_weight(weight_name, train, label)
     candidates = [sparse] if sparse else [column for column in train.columns if column is not label]
     chosen = ChosenColumns([one for one in candidates if one is not weight and one.name not in ignored], weight, sparse)
-    chosen.roles = find_roles(spec, train, label)
+    chosen.roles = _find_roles(spec, train, label)
     chosen.features = [
         one.model_copy(update={"kind": "text"}) if one.name in profile.texts else one for one in chosen.features
     ]
@@ -61,6 +61,7 @@ def choose_columns(
     else:
         taken = {column.name for role, column in chosen.roles.items() if role != "time"}
         chosen.features = [one for one in chosen.features if one.name not in taken.difference(needed)]
+        needed = [*needed, *(column.name for role, column in chosen.roles.items() if role == "time")]
         _leave_out_ids(chosen, set(profile.ids).difference(match_names(needed, profile.ids).values()))
     if not chosen.features:
         raise InvalidInputError(f"nothing to learn from: no column is left beside the label {quoted(label.name)}")
@@ -78,15 +79,16 @@ def choose_columns(
     return chosen
 
 
-def find_roles(spec: TrainingSpec, train: Schema, label: ColumnInfo) -> dict[str, ColumnInfo]:
-    """Return the columns of the offset, the exposure, the group and the time, where the request names them.
+def implied_group(spec: TrainingSpec, train: Schema) -> str | None:
+    """Return the name of LIBSVM's `qid`, which is the group unless it is ignored or some rows lack one."""
+    is_libsvm = any(column.kind == "sparse" for column in train.columns)
+    has_qids = any(column.name == QID and not column.missing for column in train.columns)
+    return QID if is_libsvm and has_qids and QID not in spec.ignore else None
 
-    LIBSVM's `qid` is the group unless it is ignored.
-    """
-    names = {role: getattr(spec, role) for role in _KINDS_BY_ROLE}
-    kinds = {column.name: column.kind for column in train.columns}
-    if not spec.group and "sparse" in kinds.values() and QID in kinds and QID not in spec.ignore:
-        names["group"] = QID
+
+def _find_roles(spec: TrainingSpec, train: Schema, label: ColumnInfo) -> dict[str, ColumnInfo]:
+    """Return the columns of the offset, the exposure, the group and the time, where the job has them."""
+    names = {role: getattr(spec, role) for role in _KINDS_BY_ROLE} | {"group": spec.group or implied_group(spec, train)}
     roles = {role: _find(name, train, role) for role, name in names.items() if name is not None}
     for role, column in roles.items():
         allowed, words = _KINDS_BY_ROLE[role]

@@ -1,7 +1,7 @@
 """Turns a user's request into a plan: the columns, task, classes and shards, decided once for all workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Literal, TypeVar
 
@@ -17,7 +17,7 @@ from shardfit.messages.datasets import TEXT_KINDS, ColumnInfo, IndexRange, Profi
 from shardfit.messages.jobs import TrainingSpec
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import QID
-from shardfit.training.planning.columns import choose_columns, find_roles
+from shardfit.training.planning.columns import choose_columns, implied_group
 from shardfit.training.planning.holdout import check_holdout, choose_holdout
 from shardfit.training.planning.labels import (
     as_declared_numbers,
@@ -54,12 +54,17 @@ def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
     return validate(settings, settings.inherit(inherited | task, spec.params))
 
 
-def inherit_roles(spec: SomeSpec, start: Model | None) -> SomeSpec:
-    """Return the request with the offset, the exposure and the queries of the model that it continues."""
+def inherit_roles(spec: SomeSpec, start: Model | None, columns: Collection[str]) -> SomeSpec:
+    """Return the request with the offset, the exposure, the group and the time of the model that it continues.
+
+    A group or a time that only served validation is left out if it is not among the data's `columns`.
+    """
     if start is None:
         return spec
     task = start.task
-    inherited = {"offset": task.offset, "exposure": task.exposure, "group": task.ranking and task.ranking.group.name}
+    inherited = {role: name for role, name in (("group", task.group), ("time", task.time)) if name in columns}
+    inherited |= {"offset": task.offset, "exposure": task.exposure}
+    inherited |= {"group": task.ranking.group.name} if task.ranking else {}
     return spec.model_copy(update={role: name for role, name in inherited.items() if not getattr(spec, role)})
 
 
@@ -93,7 +98,7 @@ def make_plan(
     `shard_rows` is the data set's own, which the request or the learner may override. `start` is a model to continue
     training. A plan that holds rows out still lacks its split, which `survey.py` adds.
     """
-    spec = inherit_roles(spec, start)
+    spec = inherit_roles(spec, start, train.known_kinds())
     settings = read_settings(spec, start)
     label = find_label(spec.label, train)
     labels = profile.labels
@@ -125,6 +130,8 @@ def make_plan(
         task, NamedColumn(name=group.name, kind=group.kind) if group else None, profile.time_spans
     )
     task = _add_offsets(task, columns.roles, settings)
+    task.group = group.name if group and spec.group and not task.ranking else None
+    task.time = columns.roles["time"].name if spec.time else None
     if settings.calibrates(task, train.rows):
         settings = settings.model_copy(update={"calibrate": True})
     holdout = choose_holdout(settings, spec, train.rows, validation is not None)
@@ -179,10 +186,9 @@ def make_plan(
 
 def split_keys(spec: TrainingSpec, train: Schema, plan: Plan) -> SplitKeys:
     """Return what the plan's rows are split by."""
-    roles = find_roles(spec, train, find_label(spec.label, train))
-    return SplitKeys(
-        seed=plan.params["seed"], **{role: roles[role].name for role in ("group", "time") if role in roles}
-    )
+    task = plan.task
+    group = task.ranking.group.name if task.ranking else task.group or implied_group(spec, train)
+    return SplitKeys(seed=plan.params["seed"], group=group, time=task.time)
 
 
 def _add_offsets(task: Task, roles: dict[str, ColumnInfo], settings: Settings) -> Task:

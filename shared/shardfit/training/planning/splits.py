@@ -26,6 +26,10 @@ _MOST_LISTED_GROUPS = 20_000
 _MOST_LASTING_GROUPS = 500_000  # with rows in more than one period
 
 
+class _TooFewError(InvalidInputError):
+    """There are fewer rows, groups or times than the folds need."""
+
+
 class _Units(NamedTuple):
     """What is dealt to the folds: rows, or the rows that one group has of one class."""
 
@@ -48,7 +52,12 @@ def survey_rows(table: Table, request: SurveyRequest) -> Survey:
         return _survey_times(table, request, request.time)
     if not request.shares:
         return Survey()
-    units = _count_units(table, request)
+    try:
+        units = _count_units(table, request)
+    except _TooFewError:
+        if not request.group or request.task.group or request.task.ranking:
+            raise
+        return survey_rows(table, request.model_copy(update={"group": None}))  # a qid that nobody asked to go by
     return Survey(split=_split_groups(units, request) if request.group else _split_rows(units, request))
 
 
@@ -123,7 +132,7 @@ def _check_enough(count: int, units: str, request: SurveyRequest) -> None:
     if count < needed:
         column = f" in {quoted(request.time or request.group)}" if request.time or request.group else ""
         purpose = "a holdout needs" if folds == 1 else f"{folds} folds need"
-        raise InvalidInputError(f"there are only {count} {units}{column}, and {purpose} at least {needed}")
+        raise _TooFewError(f"there are only {count} {units}{column}, and {purpose} at least {needed}{request.advice}")
 
 
 def _merge(pieces: list[_Units]) -> _Units:

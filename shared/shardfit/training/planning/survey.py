@@ -17,6 +17,8 @@ class SurveyRequest(SplitKeys):
     task: Task
     shares: list[Annotated[float, Field(gt=0, lt=1)]] = Field([], max_length=100)
     """Of the rows, for each fold. There are none if nothing is held out."""
+    advice: str = Field("", max_length=1000)
+    """Ends the error for data that is too small to split."""
 
     @property
     def columns(self) -> list[str]:
@@ -34,6 +36,9 @@ def survey_requests(plan: Plan, keys: SplitKeys) -> dict[str, SurveyRequest]:
     """Return what to ask of the training data and of the validation data, by role."""
     request = SurveyRequest(**dict(keys), task=plan.task)
     if plan.holdout:
+        if plan.adjusts_model and not (plan.params["cv"] or plan.params["validation_fraction"]):
+            undo = "set calibrate=false" if plan.params.get("calibrate") else "leave out tune_threshold"
+            request.advice = f": they are for adjusting the model, so set cv lower, or {undo}"
         return {"train": request.model_copy(update={"shares": [plan.holdout[1]] * max(plan.folds, 1)})}
     roles = {shard.role for shard in plan.shards}
     compares_times = keys.time and "validation" in roles
