@@ -15,7 +15,7 @@ from shardfit.util.progress import show_metric, tell
 
 if TYPE_CHECKING:
     from shardfit.formats.io.sources import SourceFile
-    from shardfit.messages.models import ModelInfo, Task
+    from shardfit.messages.models import Leaderboard, ModelInfo, Task
 
 _MOST_SHOWN_CLASSES = 12  # a wider confusion matrix fits no terminal, and is left to --json
 
@@ -86,6 +86,31 @@ def print_weights(weights: dict[str, list[float]], task: "Task", top: int) -> No
     if rows:
         print("\nLargest weights:")
         print_table([["", *task.classes], *rows] if len(task.classes) > 2 else rows)
+
+
+def print_leaderboard(leaderboard: "Leaderboard", top: int | None = None) -> None:
+    """Print the first `top` trials of a search, or all, and always those that the model is made of."""
+    shown = [one for at, one in enumerate(leaderboard.trials) if top is None or at < top or one.weight]
+    rows = [["trial", "learner", leaderboard.metric, "weight", "iterations", "settings"]]
+    for trial in shown:
+        settings = " ".join(f"{name}={orjson.dumps(value).decode()}" for name, value in trial.params.items())
+        score = "-" if trial.score is None else show_metric(trial.score)
+        shares = [f"{trial.weight:.0%}" if trial.weight else "-", str(trial.iterations or "-")]
+        rows.append(
+            [
+                str(trial.number),
+                trial.learner,
+                score,
+                *shares,
+                f"{settings} ({trial.detail})" if trial.detail else settings,
+            ]
+        )
+    print("\nTrials, best first:")
+    print_table(rows)
+    if hidden := len(leaderboard.trials) - len(shown):
+        print(f"  and {hidden} more, which `shardfit describe` lists")
+    if leaderboard.estimate is not None:
+        print(f"\nExpected {leaderboard.metric} on new rows: {show_metric(leaderboard.estimate)}")
 
 
 def tell_remarks(job: Job, earlier_notes: Sequence[str] = ()) -> None:

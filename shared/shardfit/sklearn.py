@@ -17,6 +17,8 @@ from shardfit.learners.trees.model.features import TIME_PARTS as _TIME_PARTS
 from shardfit.messages.sparse import name_of_index as _name_of_index
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "BoostingClassifier",
     "BoostingRanker",
     "BoostingRegressor",
@@ -25,14 +27,12 @@ __all__ = [
     "LinearClassifier",
     "LinearRegressor",
     "SVMClassifier",
+    "SVMRegressor",
 ]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Trees(_Estimator):
-    n_estimators: int = 100
-    max_bin: int = 256
-
+class _Importances(_Estimator):
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the gain, as float64[columns]. A time's includes that of its parts."""
@@ -41,6 +41,13 @@ class _Trees(_Estimator):
         return np.array(
             [sum(gains.get(one, 0) for one in (name, *(f"{part}({name})" for part in _TIME_PARTS))) for name in names]
         )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Trees(_Importances):
+    n_estimators: int = 100
+    max_bin: int = 256
+    extra_trees: bool = False
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -146,6 +153,7 @@ class _Linear(_Estimator):
     loss: str | None = None
     C: float | None = None
     l1_ratio: float | None = None
+    standardize: bool | None = None
     l1: float | None = None
     l2: float | None = None
     fit_intercept: bool = True
@@ -177,14 +185,13 @@ class LinearRegressor(_Regressor, _Linear):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVMClassifier(_Classifier):
-    """A kernel SVM, on a low-rank factor of the kernel matrix."""
-
+class _Svm(_Estimator):
     _learner: ClassVar[str] = "svm"
 
     kernel: str = "rbf"
-    C: float = 1.0
+    C: float | None = None
     gamma: float | str = "scale"
+    gamma_factor: float = 1.0
     degree: int = 3
     coef0: float = 0.0
     normalize: bool = False
@@ -193,9 +200,56 @@ class SVMClassifier(_Classifier):
     factor_tol: float = 0.0
     tol: float = 1e-6
     max_iter: int = 200
-    probability: bool = False
     standardize: bool = True
     shard_rows: int | None = None
 
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVMClassifier(_Classifier, _Svm):
+    """A kernel SVM, on a low-rank factor of the kernel matrix."""
+
+    loss: str = "hinge"
+    C: float | None = 1.0
+    probability: bool = False
+
     def _has_probabilities(self) -> bool:
         return self.probability
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"C": self.C}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVMRegressor(_Regressor, _Svm):
+    """A least-squares SVM, or kernel ridge regression, on a low-rank factor of the kernel matrix."""
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"loss": "squared"}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Auto(_Importances):
+    _learner: ClassVar[str] = "auto"
+
+    effort: str = "standard"
+    time_limit: float | None = None
+    keep: str = "blend"
+    eval_metric: str | None = None
+    monotone_constraints: dict[str, int] | None = None
+
+    @property
+    def leaderboard_(self) -> dict[str, Any] | None:
+        """The `metric`, an `estimate` of it on new rows, and the `trials`, best first."""
+        return self.model_.leaderboard
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AutoClassifier(_Classifier, _Auto):
+    """The best blend of boosted trees, forests, linear models and SVMs, with nothing to tune."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AutoRegressor(_Regressor, _Auto):
+    """The best blend of boosted trees, forests, linear models and SVMs, with nothing to tune."""
+
+    loss: str | None = None

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
+from shardfit.errors import ConflictError
 from shardfit.messages.jobs import Job
 from shardfit_aggregator.jobs.journal import Journal
 
@@ -32,6 +33,10 @@ class JobKind(ABC, Generic[Checked]):
 
         `checked` is what `check` returned, or None after a restart.
         """
+
+    async def stop_early(self, job: Job) -> None:
+        """Make `run` return soon with the best outcome so far, or raise ConflictError if there is none."""
+        raise ConflictError("only a search has a best model so far: cancel without keeping it")
 
     async def abort(self, job: Job) -> None:
         """Remove the partial output of a job that did not succeed, before users learn that it has ended."""

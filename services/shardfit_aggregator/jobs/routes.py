@@ -83,8 +83,9 @@ async def download_predictions(
 
 
 @router.post("/{job}/cancel")
-async def cancel_job(jobs: AllJobs, job: str) -> Job:
-    return await jobs.cancel(job)
+async def cancel_job(jobs: AllJobs, job: str, keep_best: bool = False) -> Job:
+    """Stop a job. With `keep_best`, a search succeeds with a model of the trials that have finished."""
+    return await jobs.cancel(job, keep_best)
 
 
 @router.delete("/{job}", status_code=204)

@@ -71,11 +71,17 @@ class Jobs:
             raise NotFoundError(f"no such job as {quoted(job)}")
         return self._journals[job]
 
-    async def cancel(self, job: str) -> Job:
-        """Stop the job and return it. One that has already ended stays as it is."""
+    async def cancel(self, job: str, keep_best: bool = False) -> Job:
+        """Stop the job and return it. One that has already ended stays as it is.
+
+        With `keep_best`, a search succeeds with the trials that have finished.
+        """
         journal = self.find(job)
         if task := self._tasks.get(job):
-            task.cancel()
+            if keep_best:
+                await self._kinds[journal.job.kind].stop_early(journal.job)
+            else:
+                task.cancel()
             await asyncio.wait([task])
         if not journal.draft.ended:
             journal.enter("cancelled")

@@ -1,7 +1,10 @@
 import { call, get, getAll, remove, upload } from "./api.js";
 import { action, count, facts, field, form, h, link, live, remarks, section, select, state, table, when } from "./dom.js";
 
-const LEARNERS = [["gbt", "Boosted trees"], ["forest", "Random forest"], ["linear", "Linear model"], ["svm", "Kernel SVM"]];
+const LEARNERS = [
+  ["gbt", "Boosted trees"], ["auto", "Automatic: the best blend"], ["forest", "Random forest"],
+  ["linear", "Linear model"], ["svm", "Kernel SVM"],
+];
 
 export async function datasetsPage() {
   const file = h("input", { type: "file", required: true });

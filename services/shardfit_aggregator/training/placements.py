@@ -121,7 +121,8 @@ class SingleTraining(TrainingRun[SingleJobState]):
         return state
 
     def on_progress(self, progress: ProgressReport) -> ProgressReply:
-        self._record.on_progress(progress)
+        if not self._early_model:  # whose report must stand
+            self._record.on_progress(progress)
         self._count_push(progress)
         self.crashes.note_work(progress.worker)
         self._changed.notify()

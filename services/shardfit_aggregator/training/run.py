@@ -41,6 +41,7 @@ class TrainingRun(ABC, Generic[Record]):
         self._changed = Signal()
         self._failure: BaseException | None = None
         self._stopped = False
+        self._early_model: Model | None = None
         self._timed_until = started
         self._checkpointed_at = started
         self._saved_checkpoint: Checkpoint | None = None
@@ -76,7 +77,15 @@ class TrainingRun(ABC, Generic[Record]):
             self._changed.notify()
         if self._failure:
             raise self._failure
-        return self._record.model()
+        return self._early_model or self._record.model()
+
+    async def stop_early(self) -> None:
+        """End a search with the trials that have finished. Raise ConflictError if that gives no model."""
+        model, report = await asyncio.to_thread(self._record.stop_early)
+        if not self._has_ended():
+            self._early_model = model
+            self._record.report.merge(report)
+            self._changed.notify()
 
     def spec(self) -> JobSpec:
         """Return what a worker needs in order to take part."""
@@ -123,7 +132,7 @@ class TrainingRun(ABC, Generic[Record]):
         self._add_note(reason)
 
     def _has_ended(self) -> bool:
-        return self._record.finished or self._failure is not None
+        return self._record.finished or self._early_model is not None or self._failure is not None
 
     def _has_news(self) -> bool:
         return self._has_ended() or self._record.report.prepared != self._was_prepared
@@ -207,7 +216,7 @@ class TrainingRun(ABC, Generic[Record]):
             self._add_note(note)
         job.warnings = list(dict.fromkeys([*job.warnings, *report.warnings]))
         self._record_iterations()
-        if self._record.finished and report.metrics:
+        if (self._record.finished or self._early_model) and report.metrics:
             job.metrics = report.metrics
             job.folds = report.folds
             job.best_iteration = report.best_iteration
@@ -229,6 +238,8 @@ class TrainingRun(ABC, Generic[Record]):
             job.progress = iteration.progress
             job.metrics = iteration.metrics
             message = f"iteration {iteration.number}"
+            if self._record.plan.trials:
+                message = f"{iteration.number} trial(s) have ended"
             if iteration.fold:
                 message += f" of fold {iteration.fold}"
             self._journal.record(

@@ -5,14 +5,14 @@ import time
 from functools import partial
 from typing import Any, TypeVar
 
-from shardfit.errors import NotFoundError, quoted
+from shardfit.errors import ConflictError, NotFoundError, quoted
 from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import Job, JobRequest, Placed
 from shardfit.training.planning.placement import choose_placement, cut_for_threads, cut_for_workers
-from shardfit.training.planning.plan import read_settings
+from shardfit.training.planning.plan import check_settings
 from shardfit.util.resources import count_cores
 from shardfit_aggregator.cluster.crash_counter import MAX_CRASHES
 from shardfit_aggregator.jobs.admission import AdmissionQueue
@@ -59,7 +59,7 @@ class TrainingJobs(JobKind[Plan]):
         if request.init_model:
             job.init_model = self._context.models.find(request.init_model).id
         else:
-            read_settings(request)
+            check_settings(request, None)
         return await self._planner.plan(job, wait=0)
 
     async def run(self, journal: Journal, checked: Plan | None) -> None:
@@ -76,6 +76,11 @@ class TrainingJobs(JobKind[Plan]):
             self._queue.release(job.id)
             self._resuming.discard(job.id)
         job.model = (await self._context.models.add(model, job)).id
+
+    async def stop_early(self, job: Job) -> None:
+        if job.id not in self._running:
+            raise ConflictError("the job is not running, so it has no best model: cancel without keeping it")
+        await self._running[job.id].stop_early()
 
     async def cleanup(self, job: Job) -> None:
         await asyncio.to_thread(Checkpoints(job.id, self._context.records).erase)

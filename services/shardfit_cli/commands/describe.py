@@ -7,7 +7,7 @@ import orjson
 from typer import Option
 
 from shardfit_cli.flags import AsJson, ModelPath, ModelUrl
-from shardfit_cli.output import describe_task, print_json, print_table, print_weights
+from shardfit_cli.output import describe_task, print_json, print_leaderboard, print_table, print_weights
 
 if TYPE_CHECKING:
     from shardfit.learners.model import Model
@@ -44,6 +44,7 @@ def _description_json(model: "Model") -> dict[str, object]:
         "weights": model.parameters.top_weights(),
         "facts": model.parameters.facts(),
         "calibration": model.calibration and model.calibration.model_dump(),
+        "leaderboard": model.leaderboard and model.leaderboard.model_dump(),
     }
 
 
@@ -56,6 +57,8 @@ def _print_description(model: "Model", top: int) -> None:
         print_table([[name, f"{value:g}"] for name, value in facts.items()])
     if model.calibration:
         print(f"\n{model.calibration.describe()}")
+    if model.leaderboard:
+        print_leaderboard(model.leaderboard)
     print_weights(model.parameters.top_weights(), model.task, top)
     if importances := model.parameters.importances():
         print("\nFeatures that it uses:")

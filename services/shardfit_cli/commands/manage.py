@@ -42,10 +42,15 @@ def watch(job: JobId, url: Url = None, as_json: AsJson = False) -> None:
             print(f"\nOn the cluster the model is {ended.model}.")
 
 
-def cancel(job: JobId, url: Url = None) -> None:
+def cancel(
+    job: JobId,
+    keep_best: Annotated[bool, Option("--keep-best", help="Keep a search's best model so far.")] = False,
+    url: Url = None,
+) -> None:
     """Cancel a job. One that has ended stays as it is."""
     with _connect(url) as client:
-        print(f"{job}: {client.cancel(job).state}")
+        ended = client.cancel(job, keep_best)
+    print(f"{job}: {ended.state}" + (f", with the model {ended.model}" if keep_best and ended.model else ""))
 
 
 def download(

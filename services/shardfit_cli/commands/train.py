@@ -6,6 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated
 
+import orjson
 from typer import BadParameter, Option
 
 from shardfit.errors import InvalidInputError
@@ -23,6 +24,7 @@ from shardfit_cli.output import (
     describe_task,
     print_detached,
     print_json,
+    print_leaderboard,
     print_metrics,
     print_table,
     print_weights,
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from shardfit.messages.models import ModelInfo
 
 _TOP_FEATURES = 8
+_TOP_TRIALS = 8
 
 
 @with_read_flags
@@ -44,8 +47,13 @@ def train(
     data: Data,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
     label: Label = None,
-    learner: Annotated[str, Option(metavar="NAME", help="gbt (boosted trees), forest, linear or svm.")] = "gbt",
+    learner: Annotated[
+        str, Option(metavar="NAME", help="auto (the best blend), gbt (boosted trees), forest, linear or svm.")
+    ] = "gbt",
     param: Params = None,
+    search: Annotated[
+        str | None, Option(metavar="JSON", help='Settings to try, such as {"max_depth": [3, 6]}. The best is kept.')
+    ] = None,
     validation: Annotated[str | None, Option(metavar="DATA", help="Rows to score, and not learn from.")] = None,
     where: Condition = None,
     validation_where: Annotated[
@@ -96,6 +104,7 @@ def train(
         "label": label,
         "learner": learner,
         "params": parse_params(param or []),
+        "search": _parse_search(search),
         "weight": weight,
         "offset": offset,
         "exposure": exposure,
@@ -116,6 +125,13 @@ def train(
         run_training(training, out, url, workers, as_json, held_out_predictions)
     else:
         _submit_detached(training, url, as_json)
+
+
+def _parse_search(text: str | None) -> object:
+    try:
+        return None if text is None else orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InvalidInputError(f"""--search is not JSON ({error}): write '{{"max_depth": [3, 6]}}'""") from None
 
 
 def run_training(
@@ -158,7 +174,8 @@ def run_training(
     parsed_count = sum(dataset.parsed_files for dataset in datasets)
     if as_json:
         tell(describe_task(model.task, model.params))
-        print_json(_outcome_json(job, ingest_seconds, file_count, parsed_count, with_model_id=bool(url)))
+        outcome = _outcome_json(job, ingest_seconds, file_count, parsed_count, with_model_id=bool(url))
+        print_json(outcome | model.model_dump(include={"leaderboard"}))
         return
     print_outcome(job, model)
     print(f"\nSaved the model to {out}")
@@ -245,8 +262,12 @@ def print_outcome(job: Job, model: "ModelInfo") -> None:
     if job.best_iteration is not None:
         print(f"Early stopping kept {job.best_iteration} iteration(s).\n")
     titles = {"train": "training", "out_of_bag": "out of bag", "cross_validation": f"mean of {len(job.folds)} folds"}
+    if len(job.folds) == 1:
+        titles["cross_validation"] = "held out"
     titles["cross_validation_std"] = "standard deviation"
     print_metrics({titles.get(role, role): metrics for role, metrics in job.metrics if metrics}, model.task.classes)
+    if model.leaderboard:
+        print_leaderboard(model.leaderboard, _TOP_TRIALS)
     print_weights(model.weights, model.task, _TOP_FEATURES)
     if model.importances:
         print("\nTop features, by share of gain:")

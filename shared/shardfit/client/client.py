@@ -65,8 +65,9 @@ class Job:
         check_success(self.refresh())
         return read_held_out(self._cluster.download_held_out(self.id, "parquet"))
 
-    def cancel(self) -> None:
-        self._update(self._cluster.cancel(self.id))
+    def cancel(self, keep_best: bool = False) -> None:
+        """Stop the job. With `keep_best`, a search succeeds with the trials that have finished."""
+        self._update(self._cluster.cancel(self.id, keep_best))
 
     def wait(self, timeout: float | None = None, progress: bool = True) -> Model:
         """Wait for the job to end, and return the model that it trained or scored with.
@@ -133,6 +134,7 @@ class Client:
         label: Any = None,
         *,
         learner: str = "gbt",
+        search: Mapping[str, Any] | None = None,
         validation: Data = None,
         weight: Any = None,
         offset: Any = None,
@@ -178,6 +180,7 @@ class Client:
             **names,
             "held_out_predictions": held_out_predictions,
             "learner": learner,
+            "search": as_plain(search),
             "features": features,
             "ignore": ignore,
             "positive": as_plain(positive),

@@ -142,6 +142,11 @@ class Model:
         return {name: own if len(own) > 1 else own[0] for name, own in self._model.parameters.top_weights().items()}
 
     @property
+    def leaderboard(self) -> dict[str, Any] | None:
+        """For a model that a search chose: the `metric`, an `estimate` of it, and the `trials`, best first."""
+        return self._model.leaderboard.model_dump() if self._model.leaderboard else None
+
+    @property
     def calibration(self) -> dict[str, Any] | None:
         """If the model is calibrated, the `slope` and the `shifts` that correct its margins."""
         return self._model.calibration.model_dump() if self._model.calibration else None

@@ -106,8 +106,9 @@ class ClusterClient:
             on_poll(job)
         return job
 
-    def cancel(self, job: str) -> Job:
-        return self._connection.call(Job, "POST", f"/v1/jobs/{_checked(job)}/cancel")
+    def cancel(self, job: str, keep_best: bool = False) -> Job:
+        params = {"keep_best": "true"} if keep_best else None
+        return self._connection.call(Job, "POST", f"/v1/jobs/{_checked(job)}/cancel", params=params)
 
     def describe_job(self, job: str, long_poll: bool = False) -> Job:
         """Return a job's state. With `long_poll`, the cluster first waits a moment for the job to end."""

@@ -17,7 +17,7 @@ from shardfit.formats.where.filter import Where, read_where, skip_folders
 from shardfit.learners.model import Model
 from shardfit.messages.datasets import Dataset, DatasetRequest, ReadOptions
 from shardfit.messages.jobs import ROLE_COLUMNS, Job, JobRequest
-from shardfit.training.planning.plan import inherit_roles, read_settings
+from shardfit.training.planning.plan import check_settings, inherit_roles
 
 if TYPE_CHECKING:
     from shardfit.client.session import Session
@@ -57,7 +57,7 @@ class TrainRequest:
 
         Without `with_uris` a URI has no files here, since a running cluster lists and reads it with its own keys.
         """
-        read_settings(self.request, self.init_model)
+        check_settings(self.request, self.init_model)
         self._check_options()
         return [self._files_of(position, with_uris) for position in range(len(self.sources))]
 

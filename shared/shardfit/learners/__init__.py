@@ -25,7 +25,7 @@ trees/, linear/ and svm/ are the learners. The SVM is the smallest, and the one 
 1. A subclass of `Settings`, and one of `Parameters` with its `Predictor`.
 2. A step message and a saved-state message, each with a `type` tag of its own, and any `Statistic` classes.
 3. The two halves.
-4. A `Learner` that names all these, in a module that imports without numba, and its entry in `registry.LEARNERS`.
+4. A `Learner` that names all these, in a module that imports without numba, and its entry in `auto.members.MEMBERS`.
 
 The routes and the command line then accept it by name. These do not follow from the registry, and need adding too:
 

@@ -34,6 +34,12 @@ class Examples:
     offsets: Array | None = None  # float64, if the task has an offset or an exposure
     queries: Array | None = None  # in ranking, int64: equal for the rows of one query
 
+    def take(self, chosen: Array) -> "Examples":
+        """Return the examples at these positions."""
+        kept = chosen if isinstance(self.kept, slice) else self.kept[chosen]
+        offsets, queries = (None if values is None else values[chosen] for values in (self.offsets, self.queries))
+        return Examples(kept, self.targets[chosen], self.weights[chosen], 0, offsets, queries)
+
 
 def read_examples(
     batch: SampleBatch, task: Task, weight: str | None, among: Array | None = None, largest: float = MAX_LABEL
@@ -60,7 +66,7 @@ def read_examples(
 def select_examples(batch: SampleBatch, plan: Plan, role: str, largest: float = MAX_LABEL) -> Examples:
     """Return the batch's examples for one role, following the plan's holdout and class weights."""
     among = None
-    if plan.split:
+    if plan.split and plan.holdout:
         among = plan.split.select(batch, read_targets(batch, plan.task, largest), plan.fold, role == "validation")
     elif plan.holdout:
         hashes = hash_to_unit(derive_seed(plan.params["seed"], "holdout"), batch.row_ids)

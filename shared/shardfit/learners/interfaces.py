@@ -1,8 +1,9 @@
 """What a learner is: two halves that know nothing of HTTP, asyncio or files, and the model that they make."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from threading import Lock
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 from shardfit.compute.arrays import Array, frozen
 from shardfit.learners.parameters import Export, Parameters, Predictor, refuse_export
@@ -14,6 +15,8 @@ from shardfit.messages.models import ExportFormat, Task
 from shardfit.messages.rows import Rows, SampleBatch
 from shardfit.messages.streams import Answers
 from shardfit.stats.results import WorkerResult
+
+T = TypeVar("T")
 
 
 class ShardReader(Protocol):
@@ -28,6 +31,11 @@ class ShardReader(Protocol):
 
 class Transient(Message):
     """A step that no shard needs once there is a later one, so a job keeps only the latest."""
+
+    @property
+    def needs_checkpoint(self) -> bool:
+        """Whether the update that made this step took in work that a restart must not lose."""
+        return False
 
 
 class Superseding(Message):
@@ -47,6 +55,25 @@ def keep_in_memory(arrays: Sequence[Array]) -> list[Array]:
     return [frozen(array) for array in arrays]
 
 
+class Memo:
+    """Holds what is costly to make from a job's rows, for the later runs on the same worker. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._held: dict[object, tuple[object, Any]] = {}
+        self._locks: dict[object, Lock] = {}
+
+    def get(self, place: object, version: object, make: Callable[[], T]) -> T:
+        """Return what is held in a place, after making it if the place is empty or holds another version."""
+        with self._locks.setdefault(place, Lock()):
+            if place not in self._held or self._held[place][0] != version:
+                self._held.pop(place, None)  # first, so that two versions are never held at once
+                self._held[place] = version, make()
+            return cast(T, self._held[place][1])
+
+    def keep_only(self, places: Container[object]) -> None:
+        self._held = {place: held for place, held in self._held.items() if place in places}
+
+
 class Shard(Protocol):
     """One shard's state. Applying a job's steps in order to a new one rebuilds it."""
 
@@ -60,7 +87,7 @@ class Shard(Protocol):
 class ShardHalf(Protocol):
     """The half of a learner that runs in a worker."""
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> Shard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> Shard:
         """Return a shard to which no step has been applied."""
 
     def statistics(self, step: Any, loaders: Sequence[Callable[[], Any]]) -> WorkerResult:
@@ -102,6 +129,14 @@ class UsesLocalShards(Protocol):
 
     def use_local_shards(self, load_shards: LoadShards) -> None:
         """Keep the means to reach the shards. An update's step must still rebuild what it did to them."""
+
+
+@runtime_checkable
+class StopsEarly(Protocol):
+    """An update half that can make a model of what it has so far."""
+
+    def stop_early(self) -> Parameters | None:
+        """Complete the report and return the parameters, or return None if there is nothing to make them of yet."""
 
 
 Reread = Callable[[Array], Rows]

@@ -73,7 +73,7 @@ class LabelStats:
         for role, metric_sums in (("training", result.train), ("validation", result.validation)):
             if metric_sums and metric_sums.unlabelled:
                 notes.append(f"Left out for lack of a label: {metric_sums.unlabelled:,} {role} rows.")
-        if plan.holdout and plan.holdout[0] < 1 and not self.total_weights["validation"]:
+        if plan.holdout and plan.holdout[0] < 1 and self.total_weights.get("validation") == 0:
             raise InvalidInputError("no row was drawn for validation: raise validation_fraction, or lower cv")
         if np.count_nonzero(self.class_shares) == 1 and not plan.start:
             name = quoted(plan.task.classes[self.class_shares.argmin()])

@@ -15,9 +15,9 @@ from shardfit.learners.parameters import Calibration, Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.settings import Settings
 from shardfit.messages.codec import Message, encode, omitted, validate
-from shardfit.messages.models import ModelInfo, NamedColumn, Task
+from shardfit.messages.models import Leaderboard, ModelInfo, NamedColumn, Task
 
-# Version 1 has no reading rules. Version 2 has no offsets, rankings, lists of quantiles, parts or calibration.
+# Version 1 has no reading rules. Version 2 has no offsets, rankings, quantiles, parts, calibration or blends.
 FORMAT_VERSION = 3
 
 
@@ -29,6 +29,7 @@ class _ModelFile(Message):
     task: Task
     parameters: SerializeAsAny[Any]
     calibration: Calibration | None = omitted(None)
+    leaderboard: Leaderboard | None = omitted(None)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Model:
     task: Task
     parameters: Parameters
     calibration: Calibration | None = None
+    leaderboard: Leaderboard | None = None
     version: int = FORMAT_VERSION  # a model that was read from a file keeps that file's
 
     @property
@@ -68,6 +70,7 @@ class Model:
             importances={name: one.gain for name, one in importances.items()},
             splits={name: one.splits for name, one in importances.items()},
             weights=self.parameters.top_weights(),
+            leaderboard=self.leaderboard,
             bytes=len(content),
             sha256=hashlib.sha256(content).hexdigest(),
         )
@@ -95,7 +98,7 @@ def read_model(content: bytes, parameters_type: Callable[[str], type[Parameters]
         validate(Settings, {"threshold": file.params.get("threshold")}).check_threshold(file.task)
     except ValueError as error:
         raise InvalidInputError(f"the model is damaged: {error}") from None
-    return Model(file.learner, file.params, file.task, parameters, file.calibration, file.version)
+    return Model(file.learner, file.params, file.task, parameters, file.calibration, file.leaderboard, file.version)
 
 
 def read_start(plan: Plan, parameters_type: type[Parameters]) -> Model | None:

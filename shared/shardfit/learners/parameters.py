@@ -66,6 +66,13 @@ class Calibration(Message):
     slope: float
     shifts: list[float]
 
+    def after(self, first: "Calibration | None") -> "Calibration":
+        """Return the one correction that does what `first`, if there is one, and then this one do."""
+        if first is None:
+            return self
+        shifts = [self.slope * earlier + own for earlier, own in zip(first.shifts, self.shifts, strict=True)]
+        return Calibration(slope=self.slope * first.slope, shifts=shifts)
+
     def describe(self) -> str:
         shifts = ", ".join(f"{shift:.4g}" for shift in self.shifts)
         return f"Calibration multiplies the margins by {self.slope:.4g}, and adds {shifts}."

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from shardfit.learners.validation.folds import Split
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, omitted
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import BASE, FEATURES
 
@@ -14,6 +14,21 @@ class ShardRange(Message):
     role: Literal["train", "validation"]
     start: int
     stop: int
+    slot: int = omitted(0)
+    """In a search, each training shard has all the rows, and is only a slot in which a trial can run."""
+
+
+class Trial(Message):
+    """One of the trainings that a search compares. `params`, `class_weights` and `shards` are as in its own plan."""
+
+    learner: str
+    settings: dict[str, Any]
+    """Those that the search chose."""
+    params: dict[str, Any]
+    class_weights: list[float]
+    shards: list[ShardRange]
+    follows: int | None
+    """An earlier trial, which must do well for this one to run."""
 
 
 class Plan(Message):
@@ -41,10 +56,16 @@ class Plan(Message):
     """The one that is held out."""
     folds: int = 0
     """How many runs with a fold held out come before the run on all rows."""
+    shares_bins: bool = False
+    """Whether this is one of several runs on the same rows, in which trees choose their bins from all of them."""
     keeps_predictions: bool = False
     """Whether the user has asked for those of the held-out rows."""
     start: str | None = None
     """The file of a model from which training continues."""
+    trials: list[Trial] = []
+    """Those of a search. Its `learner` is auto, and its validation shard reads the validation data."""
+    searched: bool = False
+    """Whether they come from `--search`. The model is then that of the best trial."""
     notes: list[str] = []
     warnings: list[str] = []
 
@@ -54,7 +75,7 @@ class Plan(Message):
 
     @property
     def train_rows(self) -> int:
-        return sum(shard.stop - shard.start for shard in self.shards if shard.role == "train")
+        return max((shard.stop for shard in self.shards if shard.role == "train"), default=0)
 
     def count_rows(self, role: str) -> float:
         """Return the number of rows in a role's shards. For held-out validation rows it is an estimate."""
@@ -67,14 +88,22 @@ class Plan(Message):
         return self.train_rows if self.holdout else sum(shard.stop - shard.start for shard in self.shards)
 
     @property
-    def example_columns(self) -> list[str]:
-        """The columns that make rows into examples: the label, and any weight, offsets, group and time."""
+    def label_columns(self) -> list[str]:
+        """The columns that make rows into examples: the label, and any weight, offsets and queries."""
         task = self.task
         columns = [task.label, *task.offset_columns, *([task.ranking.group] if task.ranking else [])]
-        names = [*(column.name for column in columns), self.weight]
-        if self.split:
-            names += [self.split.group, self.split.time]
-        return list(dict.fromkeys(filter(None, names)))
+        return list(dict.fromkeys(filter(None, [*(column.name for column in columns), self.weight])))
+
+    @property
+    def example_columns(self) -> list[str]:
+        """Those, and any group and time that decide each example's fold."""
+        keys = [self.split.group, self.split.time] if self.split else []
+        return list(dict.fromkeys(filter(None, [*self.label_columns, *keys])))
+
+    @property
+    def needs_predictions(self) -> bool:
+        """Whether the held-out rows' predictions are gathered: for the user, to adjust the model, or to blend."""
+        return self.keeps_predictions or self.adjusts_model or bool(self.trials and not self.searched)
 
     @property
     def adjusts_model(self) -> bool:

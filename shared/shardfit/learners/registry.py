@@ -3,15 +3,14 @@
 from dataclasses import replace
 
 from shardfit.errors import InvalidInputError, quoted, suggestion
+from shardfit.learners.auto.learner import AUTO
+from shardfit.learners.auto.members import MEMBERS
 from shardfit.learners.interfaces import Learner
-from shardfit.learners.linear.learner import LINEAR
 from shardfit.learners.model import Model, read_model
 from shardfit.learners.settings import Settings
-from shardfit.learners.svm.learner import SVM
-from shardfit.learners.trees.learner import BOOSTED_TREES, RANDOM_FOREST
 from shardfit.messages.codec import validate
 
-LEARNERS: dict[str, Learner] = {"gbt": BOOSTED_TREES, "forest": RANDOM_FOREST, "linear": LINEAR, "svm": SVM}
+LEARNERS: dict[str, Learner] = {**MEMBERS, "auto": AUTO}
 
 
 def find_learner(name: str) -> Learner:

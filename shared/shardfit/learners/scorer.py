@@ -1,9 +1,6 @@
 """Predictions and metrics from a model, for any learner."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
@@ -11,13 +8,10 @@ from shardfit.formats.cells.casting import MISSING_MARKERS
 from shardfit.formats.chunks import Chunk
 from shardfit.formats.readers.json_rows import FieldReader, Records, read_hashed, read_indexed, with_known_keys
 from shardfit.learners.conversion import Conversion, read_settings_for
-from shardfit.learners.examples import read_examples
-from shardfit.learners.metrics.evaluator import MetricEvaluator, inverse_link, pick_classes
-from shardfit.learners.metrics.summary import summarize
+from shardfit.learners.margins import Evaluation, MarginScorer, Scores
 from shardfit.learners.model import Model
 from shardfit.learners.registry import find_learner
 from shardfit.learners.validation.calibration import CalibratedPredictor
-from shardfit.learners.validation.keys import run_starts
 from shardfit.messages.datasets import Cell, ReadOptions
 from shardfit.messages.jobs import Gaps, Scored
 from shardfit.messages.models import Contributions, NamedColumn, Prediction
@@ -28,30 +22,15 @@ _MAX_CONTRIBUTIONS = 2_000_000  # in one reply
 _BASE = NamedColumn(name=BASE, kind="numeric")
 
 
-@dataclass(frozen=True)
-class Scores:
-    predictions: Array  # float64 values, or positions of classes
-    probabilities: Array | None  # float64[rows, classes]
-    margins: Array  # float64[margins, rows]; for a model of several quantiles, those
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    rows: int  # with a label
-    unlabelled: int
-    metrics: dict[str, float]
-
-
-class Scorer:
+class Scorer(MarginScorer):
     """Applies a model to rows: converts them as in training, and predicts, explains or evaluates."""
 
     def __init__(self, model: Model) -> None:
-        self.task = model.task
-        self._predictor = find_learner(model.learner).predictor(model.parameters, model.task)
+        predictor = find_learner(model.learner).predictor(model.parameters, model.task)
         if model.calibration:
-            self._predictor = CalibratedPredictor(self._predictor, model.calibration, model.task)
+            predictor = CalibratedPredictor(predictor, model.calibration, model.task)
+        super().__init__(predictor, model.task, model.threshold)
         self.inputs = model.inputs()
-        self.threshold = model.threshold
         if self.threshold is not None and not self.has_probabilities:
             raise InvalidInputError("threshold needs probabilities, and this model only ranks its classes")
         self._conversion = Conversion(model.task, model.parameters)
@@ -66,10 +45,6 @@ class Scorer:
         return self._predictor.explained
 
     @property
-    def has_probabilities(self) -> bool:
-        return bool(self.task.classes) and (self._predictor.link != "decision" or bool(self._predictor.calibrate))
-
-    @property
     def margin_classes(self) -> list[str | None]:
         """The class that each margin stands for, or None for each of a regression's."""
         classes = self.task.classes
@@ -79,19 +54,6 @@ class Scorer:
 
     def score(self, rows: Rows) -> Scores:
         return self.score_margins(self._predictor.margins(self._conversion.apply(rows)))
-
-    def calibrated(self, margins: Array) -> Array:
-        """Return the model's margins, given those of its parameters alone."""
-        return self._predictor.correct(margins) if isinstance(self._predictor, CalibratedPredictor) else margins
-
-    def score_margins(self, margins: Array) -> Scores:
-        link = self._predictor.link
-        calibrate = self._predictor.calibrate
-        if not self.task.classes:
-            return Scores(inverse_link(link, margins[self.task.middle_margin :]), None, margins)
-        probabilities = (calibrate(margins) if calibrate else inverse_link(link, margins)).T
-        picked = pick_classes(link, margins, self.threshold, calibrate)
-        return Scores(picked, probabilities if self.has_probabilities else None, margins)
 
     def explain(self, rows: Rows) -> Array:
         """Return float64[rows, margins, explained + 1]: each feature's contribution, then the bias."""
@@ -168,39 +130,7 @@ class Scorer:
         return answers, self.review(chunk.rows, chunk.notes)
 
     def evaluate(self, batches: Iterable[SampleBatch], weight: str | None = None) -> Evaluation:
-        """Measure the model on the rows that have a label, weighted by the column `weight` if there is one."""
-        scored = []
-        read = []
-        for batch in map(self._conversion.apply, batches):
-            examples = read_examples(batch, self.task, weight)
-            read.append(examples)
-            scored.append(self._predictor.margins(batch)[:, examples.kept])
-        if not sum(len(examples.targets) for examples in read):
-            weighing = " and a weight above 0" if weight else ""
-            raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}{weighing}")
-        margins = np.ascontiguousarray(np.concatenate(scored, axis=1))
-        targets = np.concatenate([examples.targets for examples in read])
-        weights = np.concatenate([examples.weights for examples in read])
-        queries = [examples.queries for examples in read if examples.queries is not None]
-        metrics = self.measure(margins, targets, weights, np.concatenate(queries) if queries else None)
-        return Evaluation(len(targets), sum(examples.unlabelled for examples in read), metrics)
-
-    def measure(self, margins: Array, targets: Array, weights: Array, queries: Array | None = None) -> dict[str, float]:
-        """Return the metrics of rows with these margins. In ranking, rows with equal `queries` are one query."""
-        starts = None
-        if queries is not None:
-            order = np.argsort(queries, kind="stable")
-            margins, targets, weights = margins[:, order], targets[order], weights[order]
-            starts = run_starts(queries[order])
-        losses = {name: weights * loss for name, loss in self._predictor.losses(margins, targets).items()}
-        centre = float(np.average(targets, weights=weights))
-        predictor = self._predictor
-        evaluator = MetricEvaluator(
-            predictor.link, centre, float(weights.sum()), self.threshold, predictor.calibrate, task=self.task
-        )
-        metric_sums = evaluator.measure(margins, targets, weights, losses, starts)
-        own_metrics = {name: float(metric_sums.errors[name]) / float(metric_sums.weight) for name in losses}
-        return summarize(metric_sums) | own_metrics
+        return super().evaluate(map(self._conversion.apply, batches), weight)
 
     def _read_records(self, records: Records) -> Chunk:
         offsets = {column.name for column in self.task.offset_columns}

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import quoted
@@ -21,6 +21,7 @@ TableFormat = Literal["csv", "parquet"]
 
 CONFUSION = ("true_negatives", "false_positives", "false_negatives", "true_positives")
 ROLE_COLUMNS = ("weight", "offset", "exposure", "group", "time")  # the fields of a `TrainingSpec` that name one column
+MAX_TRIALS = 256  # of a search
 
 _LISTED_COLUMNS = 8
 
@@ -34,6 +35,35 @@ def is_confusion_cell(metric: str) -> bool:
     return metric in CONFUSION or metric.startswith("confusion_")
 
 
+class SearchRange(TypedMessage):
+    """The numbers that a search draws a setting from. They are whole if both ends are."""
+
+    low: int | float = Field(ge=-1e30, le=1e30)
+    high: int | float = Field(ge=-1e30, le=1e30)
+    log: bool = False
+    """Whether their logarithms are evenly spread."""
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        require(self.low <= self.high, "low is above high")
+        require(self.low > 0 or not self.log, "log needs a low above 0")
+        return self
+
+
+def _kind_of_values(values: object) -> str:
+    return "range" if isinstance(values, dict | SearchRange) else "list"
+
+
+SearchSpace = dict[
+    str,
+    Annotated[
+        Annotated[list[Any], Field(min_length=1, max_length=MAX_TRIALS), Tag("list")]
+        | Annotated[SearchRange, Tag("range")],
+        Discriminator(_kind_of_values),
+    ],
+]
+
+
 class TrainingSpec(TypedMessage):
     """What to learn, apart from where the rows are."""
 
@@ -42,6 +72,8 @@ class TrainingSpec(TypedMessage):
     learner: str = "gbt"
     params: dict[str, Any] = {}
     """The learner's settings, such as `n_estimators`."""
+    search: SearchSpace | None = omitted(None, min_length=1, max_length=100)
+    """For each setting to search over, a list of its values, or a range. The model is that of the best trial."""
     weight: str | None = None
     """A column of row weights."""
     offset: str | None = omitted(None)

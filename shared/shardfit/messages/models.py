@@ -102,6 +102,33 @@ class Task(Message):
         return list(self.classes)
 
 
+class TrialInfo(Message):
+    """One line of a leaderboard."""
+
+    number: int
+    learner: str
+    params: dict[str, Any]
+    """The settings that the search chose."""
+    score: float | None = None
+    """The mean of the leaderboard's metric over the folds."""
+    weight: float = 0.0
+    """Its share of the model."""
+    iterations: int | None = None
+    """If early stopping chose them."""
+    detail: str | None = None
+    """Why it has no score."""
+
+
+class Leaderboard(Message):
+    """What a search tried."""
+
+    metric: str
+    estimate: float | None
+    """The metric that the model can be expected to have. No fold had a say in the choice that was measured on it."""
+    trials: list[TrialInfo]
+    """Best first."""
+
+
 class ModelInfo(Message):
     """A model in the registry."""
 
@@ -118,6 +145,8 @@ class ModelInfo(Message):
     """How many splits each of them has."""
     weights: dict[str, list[float]] = {}
     """A linear model's largest, by feature, largest first. With over two classes each has its own."""
+    leaderboard: Leaderboard | None = omitted(None)
+    """Of a model that a search chose."""
     bytes: int
     sha256: str
     aliases: list[str] = []

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.where.filter import Where
-from shardfit.learners.scorer import Evaluation, Scorer
+from shardfit.learners.margins import Evaluation
+from shardfit.learners.scorer import Scorer
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Scored
 from shardfit.messages.models import NamedColumn

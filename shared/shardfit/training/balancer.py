@@ -50,6 +50,7 @@ class Balancer:
         self._patience_seconds = patience_seconds
         self._clock = clock
         self._started_at = clock()
+        self._is_search = bool(plan.trials)  # whose workers take the next trial when they are ready for it
         self._job_bytes = max(find_learner(plan.learner).count_bytes(plan), 1)
         self._workers: Mapping[str, Capacity] = {}
         self._factors: dict[str, float] = {}  # a worker's speed for each thread, over the usual. It is 1 by default.
@@ -73,7 +74,7 @@ class Balancer:
         self._assign()
         if not had_holders:
             meter.note_step()
-        if is_stalled or meter.window_leases != self._leases.version:
+        if is_stalled or self._is_search or meter.window_leases != self._leases.version:
             meter.begin_window()
             return []
         return self._shed_overdue() or self._end_window() or self._end_trial()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from shardfit.errors import ConflictError
-from shardfit.learners.interfaces import LoadShards, Transient, UpdateHalf, UsesLocalShards
+from shardfit.learners.interfaces import LoadShards, StopsEarly, Transient, UpdateHalf, UsesLocalShards
 from shardfit.learners.model import Model
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
@@ -33,6 +33,15 @@ class SavedJob(NamedTuple):
 
     checkpoint: Checkpoint
     steps: list[Message]
+
+
+def _make_model(plan: Plan, parameters: Parameters, report: Report) -> Model:
+    learner, params = plan.learner, plan.params
+    if plan.searched and report.leaderboard:
+        best = next(plan.trials[one.number - 1] for one in report.leaderboard.trials if one.weight)
+        learner, params = best.learner, best.params
+    params = params | ({"threshold": report.threshold} if report.threshold else {})
+    return Model(learner, params, plan.task, parameters, report.calibration, report.leaderboard)
 
 
 class JobRecord(ABC):
@@ -86,8 +95,18 @@ class JobRecord(ABC):
 
     def model(self) -> Model:
         assert self.parameters is not None
-        params = self.plan.params | ({"threshold": self.report.threshold} if self.report.threshold else {})
-        return Model(self.plan.learner, params, self.plan.task, self.parameters, self.report.calibration)
+        return _make_model(self.plan, self.parameters, self.report)
+
+    def stop_early(self) -> tuple[Model, Report]:
+        """Return the model that the latest checkpoint gives, and its report. Raise ConflictError if it gives none."""
+        half = find_learner(self.plan.learner).update_half(self.plan)
+        if not isinstance(half, StopsEarly):
+            raise ConflictError("only a search has a best model so far: cancel without keeping it")
+        if self.saved:
+            half.restore(self.saved.checkpoint.saved)
+        if (parameters := half.stop_early()) is None:
+            raise ConflictError("no trial has finished yet: wait for one, or cancel without keeping the best")
+        return _make_model(self.plan, parameters, half.report), half.report
 
     def leased_checkpoint(self) -> SavedJob | None:
         """Return the latest checkpoint with the present leases, so that workers keep their shards over a restart."""
@@ -222,7 +241,10 @@ class Coordinator(JobRecord):
         if isinstance(next_step, Parameters) and self.report.metrics:
             self.report.notes += note_missing_in_validation(self.plan, self.report.metrics)
         wants_checkpoint = self.checkpoint_budget_bytes and not isinstance(next_step, Parameters)
-        if wants_checkpoint and self._update_half.count_saved_bytes() < self.checkpoint_budget_bytes:
+        needs_checkpoint = isinstance(next_step, Transient) and next_step.needs_checkpoint
+        if needs_checkpoint or (
+            wants_checkpoint and self._update_half.count_saved_bytes() < self.checkpoint_budget_bytes
+        ):
             self.saved = self._take_checkpoint(next_step)
             self.checkpoint_budget_bytes = 0
         return next_step

@@ -5,16 +5,16 @@ the shards predict their rows.
 """
 
 from dataclasses import replace
-from statistics import fmean, stdev
 
 from shardfit.learners.interfaces import LoadShards, UsesLocalShards
+from shardfit.learners.metrics.summary import with_fold_summary
 from shardfit.learners.parameters import Parameters
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.learners.report import Report
 from shardfit.learners.validation.predictions import RowPredictions
 from shardfit.messages.codec import Message
-from shardfit.messages.jobs import Metrics, is_confusion_cell
+from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult
 from shardfit.training.missing_metrics import name_folds, note_missing_in_folds
 from shardfit.training.protocol import EndedRun, NextRun, PredictRows, SavedFolds
@@ -32,11 +32,7 @@ def plan_of_run(plan: Plan, run: NextRun) -> Plan:
 
 def needs_runs(plan: Plan) -> bool:
     """Return whether the job's update half is a `CrossValidation`, and not the learner's own."""
-    return bool(plan.folds) or _needs_predictions(plan)
-
-
-def _needs_predictions(plan: Plan) -> bool:
-    return plan.keeps_predictions or plan.adjusts_model
+    return not plan.trials and (bool(plan.folds) or plan.needs_predictions)
 
 
 class CrossValidation:
@@ -120,7 +116,7 @@ class CrossValidation:
     def _roles_to_predict(self) -> list[str]:
         """Return the rows to predict after this run. The training rows' metrics change if the model is adjusted."""
         has_held_out_rows = not (self._plan.folds and self._is_last_run)
-        roles = ["validation"] if has_held_out_rows and _needs_predictions(self._plan) else []
+        roles = ["validation"] if has_held_out_rows and self._plan.needs_predictions else []
         return roles + (["train"] if self._is_last_run and self._plan.adjusts_model else [])
 
     def _begin_run(self) -> None:
@@ -154,14 +150,15 @@ class CrossValidation:
 
     def _finish_report(self, last: EndedRun) -> None:
         """Complete the job's report from the last run, which is the one that gives the model."""
-        from shardfit.training.held_out import use_predictions  # loads numba
+        from shardfit.learners.validation.held_out import use_predictions  # loads numba
 
         report = self.report
         report.metrics = last.metrics
         report.folds = self._folds
         report.best_iteration = last.best_iteration
         if self._predictions:
-            use_predictions(self._plan, last.parameters, RowPredictions.combine(self._predictions), report)
+            predictor = self._learner.predictor(last.parameters, self._plan.task)
+            use_predictions(self._plan, predictor, RowPredictions.combine(self._predictions), report)
         report.metrics = with_fold_summary(report.metrics, report.folds)
         report.notes += note_missing_in_folds(self._plan.task, report.folds)
 
@@ -186,14 +183,3 @@ class CrossValidation:
             progress = (done + iteration.progress) / (folds + 1)
             report.iterations.append(replace(iteration, progress=progress, fold=done + 1 if done < folds else None))
         self._copied_iterations = len(run.iterations)
-
-
-def with_fold_summary(metrics: Metrics, folds: list[Metrics]) -> Metrics:
-    """Return the metrics with each validation metric's mean and standard deviation, over the folds that have it."""
-    names = dict.fromkeys(name for fold in folds for name in fold.validation)
-    by_name = {name: [fold.validation[name] for fold in folds if name in fold.validation] for name in names}
-    means = {name: fmean(values) for name, values in by_name.items()}
-    spreads = {
-        name: stdev(values) for name, values in by_name.items() if len(values) > 1 and not is_confusion_cell(name)
-    }
-    return metrics.model_copy(update={"cross_validation": means, "cross_validation_std": spreads})

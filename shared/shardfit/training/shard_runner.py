@@ -8,7 +8,7 @@ from functools import partial
 from shardfit.compute.arrays import Array
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.conversion import Conversion
-from shardfit.learners.interfaces import Shard, ShardReader, StoreArrays, keep_in_memory
+from shardfit.learners.interfaces import Memo, Shard, ShardReader, StoreArrays, keep_in_memory
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.registry import find_learner
 from shardfit.learners.validation.predictions import predict_rows
@@ -51,6 +51,7 @@ class ShardRunner:
         self._steps: list[Message] = []  # the replay log, whose latest step is whole
         self._prepared: list[int] = []
         self._held: dict[int, _HeldShard] = {}
+        self._memo = Memo()  # by the first row of a shard
         self._built = 0
         self._rewound = 0
         self._rows = 0
@@ -99,6 +100,7 @@ class ShardRunner:
         self._prepared = []
         for number in self._held.keys() - {*lease.shards, *lease.prepare}:
             del self._held[number]
+            self._memo.keep_only({self._plan.shards[held].start for held in self._held})
         started, built = time.perf_counter(), self._built
         result = self._statistics(wanted) if wanted else None
         if lease.is_trial:
@@ -151,7 +153,8 @@ class ShardRunner:
         return combine([*map(WorkerResult.of, predictions)])
 
     def _reader(self, shard: ShardRange) -> ShardReader:
-        role = "train" if self._plan.holdout else shard.role  # held-out rows come from the training data
+        # Held-out rows come from the training data.
+        role = "train" if self._plan.holdout and not self._plan.trials else shard.role
         return partial(_read, self._fetch, role, shard)
 
     def _catch_up(self, number: int) -> Shard:
@@ -159,7 +162,7 @@ class ShardRunner:
         if number not in self._held or self._held[number].run_start != self._run_start:
             self._held.pop(number, None)  # first, so that the old and the new are never held at once
             shard = self._plan.shards[number]
-            opened = self._shard_half.open(shard, self._reader(shard), self._keep)
+            opened = self._shard_half.open(shard, self._reader(shard), self._keep, self._memo)
             self._held[number] = _HeldShard(opened, run_start=self._run_start, next_step=self._run_start)
             self._built += 1
         held = self._held[number]

@@ -90,7 +90,7 @@ class SingleJobState(JobRecord):
         if self.finished:
             return
         self._keep_checkpoint(progress.resume_state)
-        self._merge_report(progress.report)
+        self.report.merge(progress.report)
         self._version = max(self._version, progress.version)
         self._parameters = progress.parameters
 
@@ -106,20 +106,6 @@ class SingleJobState(JobRecord):
         extend_log(self._steps, state.steps[-new_steps:])
         self.saved = SavedJob(state.checkpoint, list(self._steps))
         self.checkpoint_budget_bytes = 0
-
-    def _merge_report(self, news: Report) -> None:
-        report = self.report
-        report.prepared = report.prepared or news.prepared
-        report.rows = news.rows or report.rows
-        report.notes += [note for note in news.notes if note not in report.notes]
-        report.warnings += [warning for warning in news.warnings if warning not in report.warnings]
-        report.iterations += news.iterations
-        report.metrics = news.metrics
-        report.best_iteration = news.best_iteration
-        report.folds = news.folds
-        report.calibration = news.calibration
-        report.threshold = news.threshold
-        report.held_out_predictions = news.held_out_predictions
 
     def _restore(self, checkpoint: Checkpoint, steps: Sequence[Message]) -> None:
         self._version = checkpoint.version

@@ -24,7 +24,7 @@ _SYNONYMS = {"squared_error": "squared", "log_loss": "logistic"}
 _DEFAULTS: dict[Solver, dict[str, Any]] = {  # of the settings that only some solvers have
     "sgd": {"learning_rate": 0.5, "passes": 1, "replicas": 1},
     "ftrl": {"learning_rate": 0.5, "beta": 1.0, "passes": 1, "replicas": 1},
-    "lbfgs": {"C": None, "l1_ratio": None, "max_iter": 1000, "tol": 1e-6},
+    "lbfgs": {"standardize": None, "C": None, "l1_ratio": None, "max_iter": 1000, "tol": 1e-6},
 }
 _FIXED_BY_START_MODEL = ("solver", "loss", "bits", "interactions", "fit_intercept")
 
@@ -61,6 +61,8 @@ class LinearSettings(Settings):
     l2: Penalty | None = None
     C: float | None = Field(None, ge=1e-30, le=1e30)
     l1_ratio: float | None = Field(None, ge=0, le=1)
+    standardize: bool | None = omitted(None)
+    """Whether each weight is penalised as if its feature had a variance of 1. Those of 0 and 1 stay as they are."""
     max_iter: int | None = Field(None, ge=1, le=100_000)
     tol: float | None = Field(None, gt=0, lt=1)
     learning_rate: float | None = Field(None, ge=1e-12, le=1e6)

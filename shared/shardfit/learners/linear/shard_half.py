@@ -12,7 +12,7 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.examples import Examples, check_labels, select_examples
 from shardfit.learners.features import MAX_VALUE, checked_numbers, read_offsets
-from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.category_hash import hash_levels
 from shardfit.learners.linear.features.feature_names import FirstTerm, find_first_terms, read_names
@@ -146,7 +146,7 @@ class LinearShardHalf:
         self._numbers = {shard.start: number for number, shard in enumerate(plan.shards) if shard.role == "train"}
         self._shard_cost = _estimate_shard_cost(plan)
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> LinearShard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> LinearShard:
         return LinearShard(self._plan, shard, read, keep)
 
     def statistics(self, step: LinearStep, loaders: Sequence[Callable[[], LinearShard]]) -> WorkerResult:

@@ -116,4 +116,6 @@ class SavedLinear(Message):
     """How near L-BFGS has come to its tolerance, from 0 to 1, for reporting progress."""
     centres: Float64s | None = None
     scales: Float64s | None = None
+    variances: Float64s | None = None
+    """With `standardize`, the factor on each slot's L2 penalty."""
     descent: LbfgsState | None = None

@@ -1,15 +1,16 @@
 """The metrics that follow from the sums over all rows."""
 
 import math
-from statistics import fmean
+from statistics import fmean, stdev
 
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.messages.jobs import CONFUSION, confusion_cell
+from shardfit.messages.jobs import CONFUSION, Metrics, confusion_cell, is_confusion_cell
 from shardfit.stats.results import ClassSums, MetricSums, Ranked
 
 _MEANS = ("logloss", "accuracy", "mae", "huber", "pinball", "coverage", "deviance", "hinge", "progressive")
+_HIGHER_IS_BETTER = ("accuracy", "auc", "average_precision", "f1", "r2", "ndcg", "map")
 _MOST_LISTED_CLASSES = 100  # with more, the metrics leave out the confusion matrix
 
 
@@ -92,3 +93,19 @@ def _ranking_metrics(scores: Array) -> dict[str, float]:
     terms[0][occupied] = positive_shares * (np.cumsum(negative_shares) - negative_shares / 2)
     terms[1][::-1][occupied] = positive_shares * precisions[::-1]
     return {"auc": min(float(terms[0].sum()), 1.0), "average_precision": min(float(terms[1].sum()), 1.0)}
+
+
+def with_fold_summary(metrics: Metrics, folds: list[Metrics]) -> Metrics:
+    """Return the metrics with each validation metric's mean and standard deviation, over the folds that have it."""
+    names = dict.fromkeys(name for fold in folds for name in fold.validation)
+    by_name = {name: [fold.validation[name] for fold in folds if name in fold.validation] for name in names}
+    means = {name: fmean(values) for name, values in by_name.items()}
+    spreads = {
+        name: stdev(values) for name, values in by_name.items() if len(values) > 1 and not is_confusion_cell(name)
+    }
+    return metrics.model_copy(update={"cross_validation": means, "cross_validation_std": spreads})
+
+
+def as_loss(metric: str, value: float) -> float:
+    """Return a metric's value, negated if higher is better."""
+    return -value if metric in _HIGHER_IS_BETTER else value

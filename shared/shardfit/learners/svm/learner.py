@@ -32,7 +32,7 @@ def _update_half(plan: Plan) -> UpdateHalf:
 def _predictor(parameters: SvmParameters, task: Task) -> Predictor:
     from shardfit.learners.svm.model.predictor import SvmPredictor
 
-    return SvmPredictor(parameters)
+    return SvmPredictor(parameters, task)
 
 
 def _export(parameters: SvmParameters, task: Task, to: ExportFormat) -> Export:

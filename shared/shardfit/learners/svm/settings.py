@@ -9,6 +9,7 @@ from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError
 from shardfit.learners.settings import AskedTask, Settings, advise
 from shardfit.learners.svm.model.parameters import KernelName
+from shardfit.messages.codec import omitted
 from shardfit.messages.datasets import ShardRows
 from shardfit.messages.models import Task
 
@@ -25,7 +26,7 @@ class SvmSettings(Settings):
     advice_by_name = advise(
         {
             "use seed": "random_state",
-            "the SVM is C-SVC, with one class against the rest": "nu epsilon svm_type decision_function_shape",
+            "the SVM is C-SVC or least squares, one against the rest": "nu epsilon svm_type decision_function_shape",
             "use C": "c cost hyper_parm",
             "use kernel": "kernel_type t",
             "use gamma": "g poly_coef",
@@ -43,8 +44,13 @@ class SvmSettings(Settings):
     )
 
     kernel: KernelName = "rbf"
-    C: float = Field(1.0, ge=1e-12, le=1e12)
+    loss: Literal["hinge", "squared"] = omitted("hinge")
+    """`squared` gives a least-squares SVM, or kernel ridge regression."""
+    C: float | None = Field(None, ge=1e-12, le=1e12)
+    """By default 1, or with `loss=squared` whichever is best by generalised cross-validation."""
     gamma: Annotated[float, Field(gt=0, le=1e30)] | Literal["scale", "auto"] = "scale"
+    gamma_factor: float = omitted(1.0, ge=1e-12, le=1e12)
+    """Multiplies `gamma`, so that one can be given in proportion to `scale`."""
     degree: int = Field(3, ge=1, le=20)
     coef0: float = Field(0.0, ge=0, le=1e12)
     """A negative one would make no kernel."""
@@ -75,10 +81,13 @@ class SvmSettings(Settings):
     def _check_combinations(self) -> Self:
         require(not self.normalize or self.kernel in ("poly", "linear"), "normalize needs kernel=poly or linear")
         require((self.degree, self.coef0) == (3, 0) or self.kernel == "poly", "degree and coef0 need kernel=poly")
+        require(self.loss == "hinge" or not self.probability, "probability needs loss=hinge: use calibrate")
+        if self.loss == "hinge" and self.C is None:
+            self.C = 1.0
         return self
 
-    def asked_task(self) -> AskedTask:
-        return AskedTask("classification", "learner 'svm'")
+    def asked_task(self) -> AskedTask | None:
+        return AskedTask("classification", "learner 'svm'") if self.loss == "hinge" else super().asked_task()
 
     def gives_probabilities(self) -> bool:
         return self.probability

@@ -10,7 +10,7 @@ from shardfit.compute.numerics import derive_seed, hash_to_unit, logarithms
 from shardfit.compute.threads import in_parallel
 from shardfit.errors import RowError
 from shardfit.learners.examples import select_examples
-from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample, in_role
 from shardfit.learners.metrics.evaluator import MetricEvaluator
 from shardfit.learners.plan import Plan, ShardRange
@@ -20,7 +20,7 @@ from shardfit.learners.svm.model.parameters import Kernel, SvmCoding
 from shardfit.learners.svm.model.predictor import SvmPredictor, signs_for
 from shardfit.learners.svm.solver.cholesky import ROUNDING, first_drawn
 from shardfit.learners.svm.solver.ipm_rows import InteriorPointRows
-from shardfit.learners.svm.solver.linalg import one_blas_thread, solve_lower
+from shardfit.learners.svm.solver.linalg import one_blas_thread, solve_lower, weighted_gram
 from shardfit.learners.svm.steps import (
     KEY,
     TARGET,
@@ -62,6 +62,7 @@ class SvmShard:
         self._keep = keep
         self._examples = select_examples(read(plan.example_columns), plan, shard.role)
         self._row_ids = np.arange(shard.start, shard.stop)[self._examples.kept]
+        self._strata = (self._examples.targets * bool(plan.task.classes)).astype(np.intp)
         self._rows: SparseColumn | None = None
         self.rewind()
 
@@ -95,7 +96,7 @@ class SvmShard:
         plan = self._plan
         result = in_role(self.role, count_examples(self._examples, self._plan))
         if self.role == "train":
-            classes = np.bincount(self._examples.targets.astype(np.intp), minlength=len(plan.task.classes))
+            classes = np.bincount(self._strata, minlength=len(plan.task.classes) or 1)
             result.add(ClassCounts.of_shard(self._number, classes))
             if step.rates:
                 drawn = draw_sample(plan, self._row_ids, step.rates[0])
@@ -127,6 +128,15 @@ class SvmShard:
         )
         return result
 
+    def normal(self, step: SvmStep) -> WorkerResult:
+        """Return the Gram matrix with a right-hand side for each margin, and the sum of the squared targets."""
+        task, weights = self._plan.task, self._examples.weights
+        labels = self._examples.targets
+        targets = signs_for(labels, task.margins) if task.classes else labels[None] - step.centre
+        gram = weighted_gram(self._factor[:, : 1 + self._rank], weights, [*(weights * targets)])
+        squares = (weights * targets * targets).sum()
+        return WorkerResult.of(Gram.of_shard(self._number, gram), SolverTerms.of_shard(self._number, [squares]))
+
     def system(self, step: SvmStep) -> WorkerResult:
         gram, terms = self._solver.system()
         return WorkerResult.of(Gram.of_shard(self._number, gram), SolverTerms.of_shard(self._number, terms))
@@ -157,13 +167,13 @@ class SvmShard:
         by_margin = {str(margin): own for margin, own in enumerate(self._coefficients)}
         return WorkerResult(sample=self._rows_to_send(self._support(), by_margin))
 
-    def finish(self, predictor: SvmPredictor, total_weight: float) -> WorkerResult:
+    def finish(self, predictor: SvmPredictor, centre: float, total_weight: float) -> WorkerResult:
         assert self._rows is not None
         margins = predictor.margins_of(self._rows)
         targets = self._examples.targets
         weights = self._examples.weights
         losses = {name: weights * own for name, own in predictor.losses(margins, targets).items()}
-        evaluator = MetricEvaluator.of(self._plan, self.role, predictor.link, 0.0, total_weight, predictor.calibrate)
+        evaluator = MetricEvaluator.of(self._plan, self.role, predictor.link, centre, total_weight, predictor.calibrate)
         return in_role(self.role, evaluator.measure(margins, targets, weights, losses))
 
     def _code(self, coding: SvmCoding, rates: list[float]) -> None:
@@ -174,7 +184,7 @@ class SvmShard:
             offsets, indices, values = self._keep([rows.offsets, rows.indices, rows.values])
             self._rows = rows.model_copy(update={"offsets": offsets, "indices": indices, "values": values})
         draws = hash_to_unit(derive_seed(self._plan.params["seed"], "judges"), self._row_ids)
-        self._sampled = np.flatnonzero(draws < np.take(rates, self._examples.targets.astype(np.intp)))
+        self._sampled = np.flatnonzero(draws < np.take(rates, self._strata))
 
     def _begin_factor(self, kernel_spec: Kernel) -> None:
         assert self._rows is not None
@@ -230,12 +240,12 @@ class SvmShardHalf:
         # In nanoseconds, about what a shard's kernels with the pivots take. It keeps tiny jobs on one thread.
         self._shard_cost = plan.held_rows / len(plan.shards) * plan.row_cells * plan.params["rank"]
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> SvmShard:
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> SvmShard:
         return SvmShard(self._plan, shard.start // self._plan.params["shard_rows"], shard, read, keep)
 
     def statistics(self, step: SvmStep, loaders: Sequence[Callable[[], SvmShard]]) -> WorkerResult:
         """Return what the step asks of the shards. Each thread loads and answers one shard at a time."""
-        predictor = SvmPredictor(step.machine) if step.machine else None
+        predictor = SvmPredictor(step.machine, self._plan.task) if step.machine else None
         sums = WorkerResult()
         lock = Lock()
 
@@ -260,7 +270,7 @@ class SvmShardHalf:
 def _answer(step: SvmStep, predictor: SvmPredictor | None, shard: SvmShard) -> WorkerResult:
     """Return what the step asks of one shard. `predictor` is that of the finished model, in the last step."""
     if predictor:
-        return shard.finish(predictor, step.total_weights[shard.role])
+        return shard.finish(predictor, step.centre, step.total_weights[shard.role])
     if shard.role == "validation" and step.asks != "survey":
         return WorkerResult()
     result: WorkerResult = getattr(shard, step.asks)(step)

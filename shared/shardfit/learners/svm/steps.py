@@ -6,6 +6,7 @@ pivots      with the kernel, and then with each block of the factor: rows that m
 system      for each margin in turn, these three make an iteration: the Newton system,
 predict     how far the affine direction gets, and what corrects it,
 correct     and how far the corrected one may go
+normal      with `loss=squared`, in place of those three and the next three: the normal equations
 curvature   once a margin is solved: what estimates its leave-one-out values
 exact       the sample's decision values by the exact kernel
 vectors     the support vectors, if the model needs them
@@ -23,7 +24,7 @@ from shardfit.stats.float_sums import FloatSum
 from shardfit.stats.statistic import Maximum
 
 StepKind = Literal[
-    "survey", "sizes", "pivots", "system", "predict", "correct", "curvature", "exact", "vectors", "finish"
+    "survey", "sizes", "pivots", "normal", "system", "predict", "correct", "curvature", "exact", "vectors", "finish"
 ]
 
 # Columns of the rows that shards send, beside their features.
@@ -62,6 +63,8 @@ class SvmStep(Message):
     machine: SvmParameters | None = None
     """The finished parameters, for the final round's metrics."""
     total_weights: dict[str, float] = {}
+    centre: float = 0.0
+    """In regression, the mean label."""
 
 
 class ClassCounts(FloatSum):
@@ -132,6 +135,7 @@ class SavedSvm(Message):
     type: Literal["svm"] = "svm"
     step: SvmStep
     rows: int = 0
+    centre: float = 0.0
     total_weights: dict[str, float] = {}
     coding: SvmCoding | None = None
     kernel: Kernel | None = None

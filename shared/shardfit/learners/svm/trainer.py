@@ -16,9 +16,9 @@ from shardfit.learners.svm.features import choose_columns
 from shardfit.learners.svm.model.builder import SvmBuilder
 from shardfit.learners.svm.model.parameters import Kernel, SvmCoding, SvmParameters
 from shardfit.learners.svm.settings import SvmSettings
-from shardfit.learners.svm.solver import ipm_newton
-from shardfit.learners.svm.solver.cholesky import choose_block, first_drawn
-from shardfit.learners.svm.solver.linalg import one_blas_thread
+from shardfit.learners.svm.solver import ipm_newton, least_squares
+from shardfit.learners.svm.solver.cholesky import all_pivots, choose_block, first_drawn
+from shardfit.learners.svm.solver.linalg import one_blas_thread, solve_upper
 from shardfit.learners.svm.steps import (
     KEY,
     ClassCounts,
@@ -55,6 +55,7 @@ class SvmTrainer:
         self.report = Report()
         self._plan = plan
         self._settings = SvmSettings(**plan.params)
+        self._c = self._settings.C or least_squares.LARGEST_C
         self._max_rank: int = plan.params["rank"]
         rates = [sample_rate(plan)] if plan.task.is_table else []
         self._saved = SavedSvm(step=SvmStep(asks="survey", rates=rates))
@@ -115,6 +116,9 @@ class SvmTrainer:
         # A rare class gets its share of the sample, and others what it leaves.
         quota = _SAMPLE_ROWS if label_stats.rows <= _SAMPLE_ROWS else max(_SAMPLE_ROWS // classes.size, 20)
         rates = np.maximum(quota / classes[0], _SAMPLE_ROWS / 2 / label_stats.rows).clip(max=1).tolist()
+        if self._settings.loss == "squared":  # which judges nothing on a sample
+            rates = [0.0] * len(rates)
+        self._update_saved(centre=0.0 if plan.task.classes else label_stats.mean_label)
         self._update_saved(rows=label_stats.rows, total_weights=label_stats.total_weights, coding=coding, rates=rates)
         self._set_step("sizes", coding=coding, rates=rates)
 
@@ -136,10 +140,10 @@ class SvmTrainer:
         mean, square = sizes[0] / (saved.rows * width)
         variance = square - mean * mean
         gammas = {"auto": 1 / width, "scale": 1 / (width * variance) if variance > 1e-12 * square else 1.0}
-        gamma = gammas[settings.gamma] if isinstance(settings.gamma, str) else settings.gamma
+        gamma = settings.gamma_factor * (gammas[settings.gamma] if isinstance(settings.gamma, str) else settings.gamma)
         is_plain_product = settings.kernel == "linear" and not settings.normalize
         if (settings.kernel == "rbf" or is_plain_product) and (
-            square * width * (settings.C if is_plain_product else gamma) > _ROUNDED_AWAY
+            square * width * (self._c if is_plain_product else gamma) > _ROUNDED_AWAY
         ):
             self.report.notes.append("Some features are so large that rounding may hide others: centre and scale them.")
         shape = settings.model_dump(include={"degree", "coef0", "normalize"})
@@ -160,7 +164,7 @@ class SvmTrainer:
         if saved.blocks:
             self._report_progress(_FACTOR_PROGRESS * self._rank / self._max_rank)
         # One large row or column can be nearly all of the trace. What is left matters through α, which C bounds.
-        bound = self._settings.C * saved.total_weights["train"] / saved.rows
+        bound = self._c * saved.total_weights["train"] / saved.rows
         is_negligible = saved.residual < 1e-8 and saved.residual * trace * bound < 1e-4
         if result.sample and columns_left and saved.residual > self._settings.factor_tol and not is_negligible:
             candidates = first_drawn(result.sample, saved.step.candidates)
@@ -179,7 +183,30 @@ class SvmTrainer:
                 f"At rank {self._rank:,} the factor lacks {saved.residual:.0%} of the kernel matrix's trace, which may "
                 "cost accuracy: raise rank, or lower gamma."
             )
-        self._begin_margin()
+        if self._settings.loss == "squared":
+            self._set_step("normal", centre=saved.centre)
+        else:
+            self._begin_margin()
+
+    def _normal(self, result: WorkerResult) -> None:
+        """Solve for every margin of a least-squares SVM, and ask for the model's metrics."""
+        saved = self._saved
+        squares = float(result.get(SolverTerms).total().values[0, 0])
+        points, c = least_squares.solve(result.get(Gram).total().values, squares, saved.rows, self._settings.C)
+        pivots, lower = all_pivots(saved.blocks)
+        assert saved.kernel
+        assert saved.coding
+        machine = SvmParameters(
+            kernel=saved.kernel,
+            coding=saved.coding,
+            vectors=pivots,
+            coefficients=solve_upper(lower, points[1:]).ravel(),
+            intercepts=points[0] + saved.centre,
+            rank=len(pivots),
+            exact_share=0.0,
+            chosen_c=None if self._settings.C else c,
+        )
+        self._set_step("finish", machine=machine, total_weights=saved.total_weights, centre=saved.centre)
 
     def _begin_margin(self) -> None:
         self._update_saved(newton=NewtonState(point=np.zeros(1 + self._rank)))
@@ -292,7 +319,7 @@ class SvmTrainer:
         if self._builder.is_constant(self._saved):
             self.report.warnings.append(
                 "The decision values are all but equal, so every row gets the same prediction: no feature helps with "
-                f"kernel={self._settings.kernel} and C={self._settings.C:g}."
+                f"kernel={self._settings.kernel} and C={self._c:g}."
             )
         self._set_step("finish", machine=machine, total_weights=self._saved.total_weights)
 

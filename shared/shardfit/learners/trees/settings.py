@@ -72,6 +72,10 @@ _METRICS_BY_CLASSES = {
 }
 
 
+def read_metric_synonym(metric: object) -> object:
+    return _METRIC_SYNONYMS.get(metric, metric) if isinstance(metric, str) else metric
+
+
 def trees_at_once(rows: int) -> int:
     """Return how many of a forest's trees grow side by side.
 
@@ -92,6 +96,8 @@ class TreeSettings(Settings):
     """0 sets no limit."""
     max_bin: int = Field(256, ge=3, le=256)
     """Bins of a feature of numbers, one of which is for missing values."""
+    extra_trees: bool = omitted(False)
+    """Whether a node tries only one cut of each feature, drawn at random, as in extremely randomised trees."""
 
     @field_validator("max_depth", mode="before")
     @classmethod
@@ -192,10 +198,7 @@ class BoostingSettings(_LossSettings):
         )
         return numbers if levels is given else numbers[0]
 
-    @field_validator("eval_metric", mode="before")
-    @classmethod
-    def _read_metric_synonym(cls, metric: object) -> object:
-        return _METRIC_SYNONYMS.get(metric, metric) if isinstance(metric, str) else metric
+    _read_metric = field_validator("eval_metric", mode="before")(read_metric_synonym)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

@@ -1,5 +1,6 @@
 """What the update half tells the shards. `aggregator/trainer.py` gives the order of the rounds."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -113,6 +114,12 @@ class Binning(AliasedMessage):
     def table_features(self, task: Task) -> list[TreeFeature]:
         """Return the features that `feature_indices` count in, or none for LIBSVM's indices."""
         return table_features(task) + term_features(self.terms)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """A digest of all that decides which bins a row falls in."""
+        arrays = self.feature_indices, self.offsets, self.edges, self.default_bin
+        return hashlib.blake2b(repr(([array.tobytes() for array in arrays], self.levels, self.terms)).encode()).digest()
 
     @cached_property
     def layout(self) -> Layout:

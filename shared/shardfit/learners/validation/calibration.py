@@ -57,7 +57,7 @@ class CalibratedPredictor:
 
     def _correct_each(self, margins: Array) -> Array:
         shifts = np.array(self._calibration.shifts)[:, None]
-        return np.asarray(self._calibration.slope * _as_logits(self._inner.link, margins) + shifts)
+        return np.asarray(self._calibration.slope * as_logits(self._inner.link, margins) + shifts)
 
 
 def calibrate_quantiles(held_out: RowPredictions, levels: list[float]) -> Calibration:
@@ -72,7 +72,7 @@ def calibrate_classes(held_out: RowPredictions, link: Link) -> Calibration:
 
     A weak prior on no change keeps them finite where the classes do not overlap.
     """
-    logits = _as_logits(link, held_out.by_margin)
+    logits = as_logits(link, held_out.by_margin)
     n_margins = len(logits)
     if n_margins == 1:
         logits = np.vstack([np.zeros_like(logits), logits])
@@ -100,7 +100,8 @@ def choose_threshold(probabilities: Array, targets: Array, weights: Array, metri
     return float(np.clip((bounds[best] + bounds[best + 1]) / 2, 1e-300, np.nextafter(1, 0)))
 
 
-def _as_logits(link: Link, margins: Array) -> Array:
+def as_logits(link: Link, margins: Array) -> Array:
+    """Return the margins as they are, except that a forest's probabilities become log-odds or logarithms."""
     if link != "probability":
         return margins
 

@@ -37,8 +37,12 @@ class RowPredictions(Statistic):
         joined = cls.of_arrays(*map(np.concatenate, by_field))
         return joined.take(np.lexsort((joined.row_ids, joined.folds)))
 
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array | slice) -> Self:
         return self.of_arrays(*(array[rows] for array in vars(self).values()))
+
+    def with_margins(self, by_margin: Array) -> Self:
+        """Return the same rows with other margins, which are float64[margins, rows]."""
+        return self.model_copy(update={"margins": by_margin.T})
 
     @property
     def by_margin(self) -> Array:
@@ -48,7 +52,7 @@ class RowPredictions(Statistic):
 
 def share_predicted(plan: Plan, role: str) -> float:
     """Return the share of a role's rows that are predicted, which is 1 unless they would be too many."""
-    rows = plan.train_rows if plan.holdout else plan.count_rows(role)
+    rows = plan.train_rows if plan.holdout and (plan.folds or role == "train") else plan.count_rows(role)
     return min(1.0, MOST_PREDICTIONS / max(rows * plan.task.margins, 1))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Literal, TypeVar
 
@@ -29,6 +30,7 @@ from shardfit.training.planning.labels import (
     put_positive_second,
 )
 from shardfit.training.planning.rules import check_decimal_mark, choose_rules
+from shardfit.training.planning.search import plan_search, settings_of_trials
 
 MAX_SHARDS = 100_000
 
@@ -52,6 +54,20 @@ def read_settings(spec: TrainingSpec, start: Model | None = None) -> Settings:
     task = {"task": start.task.kind} if start else {}
     settings = find_learner(spec.learner).settings
     return validate(settings, settings.inherit(inherited | task, spec.params))
+
+
+def check_settings(spec: TrainingSpec, start: Model | None) -> None:
+    """Refuse what is wrong with a request's settings, whatever its data."""
+    if start and (spec.search or spec.learner == "auto"):
+        raise InvalidInputError("a search cannot go on from a saved model")
+    if not spec.search:
+        read_settings(spec, start)
+    elif spec.learner == "auto":
+        raise InvalidInputError("auto has its own trials: to search over settings, name another learner")
+    else:
+        given, points = settings_of_trials(spec)
+        for point in points:
+            read_settings(spec.model_copy(update={"params": given | point}))
 
 
 def inherit_roles(spec: SomeSpec, start: Model | None, columns: Collection[str]) -> SomeSpec:
@@ -98,6 +114,20 @@ def make_plan(
     `shard_rows` is the data set's own, which the request or the learner may override. `start` is a model to continue
     training. A plan that holds rows out still lacks its split, which `survey.py` adds.
     """
+    if not (spec.search or spec.learner == "auto"):
+        return _plan_job(spec, train, profile, validation, shard_rows, start)
+    check_settings(spec, start)
+    plan_job = partial(_plan_job, train=train, profile=profile, validation=None, shard_rows=shard_rows, start=None)
+    plan = plan_search(spec, train.rows, validation.rows if validation else 0, plan_job)
+    if validation:
+        _check_validation(validation, plan, train)
+    return plan
+
+
+def _plan_job(
+    spec: TrainingSpec, train: Schema, profile: Profile, validation: Schema | None, shard_rows: int, start: Model | None
+) -> Plan:
+    """Return the plan of a job that trains one learner with one set of settings."""
     spec = inherit_roles(spec, start, train.known_kinds())
     settings = read_settings(spec, start)
     label = find_label(spec.label, train)
@@ -146,10 +176,6 @@ def make_plan(
 
     shard_rows = params.get("shard_rows") or shard_rows
     shards = cut_shards("train", train.rows, settings.cut_training_rows(train.rows, shard_rows))
-    if validation is not None:
-        by_role = [column for role, column in columns.roles.items() if role != "group" or task.ranking]
-        _check_validation(validation, [label, *features, *([weight] if weight else []), *by_role], train)
-        check_decimal_mark(validation, task.rules, "validation")
     if validation or holdout.share:
         rows = (validation or train).rows
         shards += cut_shards("validation", rows, range(0, rows, shard_rows))
@@ -175,11 +201,14 @@ def make_plan(
         class_weights=class_weights,
         holdout=(0.0, holdout.share) if holdout.share else None,
         folds=holdout.folds,
+        shares_bins=bool(holdout.folds),
         keeps_predictions=spec.held_out_predictions,
         start=start.to_bytes().decode() if start else None,
         notes=notes,
         warnings=columns.warnings + find_alike_classes(task, labels),
     )
+    if validation:
+        _check_validation(validation, plan, train)
     plan.notes += check_holdout(plan, spec)
     return plan
 
@@ -237,8 +266,13 @@ def _fit_to_start(start: Model, task: Task) -> Task:
     return task.model_copy(update={"parts": parts})
 
 
-def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: Schema) -> None:
-    """Refuse validation data that lacks a needed column, or has it as another kind. `needed[0]` is the label."""
+def _check_validation(validation: Schema, plan: Plan, train: Schema) -> None:
+    """Refuse validation data that lacks a column that the plan needs, or has it as another kind."""
+    task = plan.task
+    of_training = {column.name: column for column in train.columns}
+    names = [task.label.name, *(feature.name for feature in task.features), *plan.label_columns, task.time]
+    needed = [of_training[name] for name in dict.fromkeys(names) if name]
+    needed[0] = needed[0].model_copy(update={"kind": task.label.kind})
     as_read = train.known_kinds()  # a label or a weight of numbers may have been declared a category
     columns = {column.name: column for column in validation.columns}
     if absent := [column.name for column in needed if column.name not in columns]:
@@ -254,6 +288,7 @@ def _check_validation(validation: Schema, needed: Sequence[ColumnInfo], train: S
                 f"column {quoted(column.name)} is {column.kind} in the training data but {other.kind} in the "
                 "validation data: settle it with --kind, or give that data set the training data's id as `like`"
             )
+    check_decimal_mark(validation, task.rules, "validation")
 
 
 def cut_shards(role: Literal["train", "validation"], rows: int, starts: Sequence[int]) -> list[ShardRange]:

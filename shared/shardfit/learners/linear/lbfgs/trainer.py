@@ -50,13 +50,15 @@ class LbfgsTrainer(LinearTrainer):
         curvature = 0.25 if weights.loss == "logistic" else 1.0
         if weights.loss in LOG_LOSSES:
             curvature = math.pow(labels.mean, 2 - weights.loss_parameter)
-        scales = np.sqrt(np.append(curvature * spreads + self._settings.penalties()[1] / weight, curvature))
+        variances = np.where(means == squares, 1.0, spreads) if self._settings.standardize else None
+        l2 = self._settings.penalties()[1] * (1.0 if variances is None else variances)
+        scales = np.sqrt(np.append(curvature * spreads + l2 / weight, curvature))
         scales[scales == 0] = 1  # where squares underflow
         point = np.zeros((len(scales), weights.margins))
         point[-1] = (
             scales[-1] * (_best_intercepts(weights, labels) - labels.typical_offset) * self._settings.fit_intercept
         )
-        self._saved = self._saved.model_copy(update={"centres": centres, "scales": scales})
+        self._saved = self._saved.model_copy(update={"centres": centres, "scales": scales, "variances": variances})
         self._evaluate(weights.model_copy(update={"slots": moments.keys}), lbfgs.begin(point.ravel()))
 
     def _take_step(
@@ -103,11 +105,15 @@ class LbfgsTrainer(LinearTrainer):
         assert scales is not None
         total_weight = labels.total_weights["train"]
         l1, l2 = self._settings.penalties()
+        variances = np.ones(len(centres)) if self._saved.variances is None else self._saved.variances
+        penalised = variances[:, None] * weights.matrix()
         by_intercept = sums[-2] * self._settings.fit_intercept
-        by_weight = sums[:-2] + l2 * weights.matrix() - centres[:, None] * by_intercept
+        by_weight = sums[:-2] + l2 * penalised - centres[:, None] * by_intercept
         gradient = (np.vstack([by_weight, by_intercept]) / scales[:, None] / total_weight).ravel()
-        l1_by_coordinate = np.repeat(np.append(l1 / total_weight / scales[:-1], 0), weights.margins)
-        loss = (float(sums[-1].sum()) + l2 / 2 * float(np.square(weights.values).sum())) / total_weight
+        l1_by_coordinate = np.repeat(
+            np.append(l1 * np.sqrt(variances) / total_weight / scales[:-1], 0), weights.margins
+        )
+        loss = (float(sums[-1].sum()) + l2 / 2 * float((penalised.ravel() * weights.values).sum())) / total_weight
         return loss, gradient, l1_by_coordinate
 
     def _evaluate(self, weights: LinearParameters, descent: LbfgsState) -> None:

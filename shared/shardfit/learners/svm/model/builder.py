@@ -35,7 +35,7 @@ class SvmBuilder:
         self._residuals = diagonal(vectors, saved.kernel) - np.square(factor).sum(axis=1)
         self._signs = signs_for(targets, plan.task.margins)
         weights = as_numbers(saved.sample.columns[WEIGHT])
-        self._bounds = settings.C * weights
+        self._bounds = plan.params["C"] * weights
         self._weights = weights / np.take(saved.rates, classes)
         self._class_weights = np.take(plan.class_weights, classes) if plan.class_weights else 1.0
 

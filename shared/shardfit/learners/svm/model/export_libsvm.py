@@ -21,6 +21,8 @@ _KERNELS = {"rbf": "rbf", "poly": "polynomial", "linear": "linear"}
 def to_libsvm(parameters: SvmParameters, task: Task) -> Export:
     """Return the text of a LIBSVM model file, with notes on what it cannot hold."""
     kernel = parameters.kernel
+    if not task.classes:
+        raise InvalidInputError("only an SVM of classes can be exported to libsvm")
     if kernel.name not in _KERNELS or kernel.normalize:
         raise InvalidInputError(f"LIBSVM has no {'normalised' if kernel.normalize else 'Laplacian'} kernel")
     vectors = parameters.vectors

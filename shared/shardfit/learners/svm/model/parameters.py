@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, require
 from shardfit.learners.parameters import Parameters
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, omitted
 from shardfit.messages.datasets import MAX_COLUMNS, CellKind
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.sparse import SparseColumn, name_of_index
@@ -59,6 +59,8 @@ class SvmParameters(Parameters):
     rank: int
     exact_share: float
     """0 where the vectors are the pivots, and 1 where they are the support vectors. Between, they are both."""
+    chosen_c: float | None = omitted(None)
+    """If training chose C."""
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -80,10 +82,10 @@ class SvmParameters(Parameters):
             "rank": self.rank,
             "vectors": len(self.vectors),
             "exact_share": self.exact_share,
-        }
+        } | ({"C": self.chosen_c} if self.chosen_c else {})
 
     def check_task(self, task: Task) -> None:
-        require(task.classes and len(self.intercepts) == task.margins, "the margins do not fit the classes")
+        require(len(self.intercepts) == task.margins, "the margins do not fit the classes")
         known = {(feature.name, feature.kind) for feature in task.features if feature.kind != "text"}
         require(all((one.name, one.kind) in known for one in self.coding.columns), "a column is not one of the task's")
         require(self.coding.columns or task.indices, "it has no features")

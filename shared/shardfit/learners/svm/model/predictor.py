@@ -12,14 +12,14 @@ from shardfit.learners.parameters import Link
 from shardfit.learners.svm.features import code_rows
 from shardfit.learners.svm.kernels import Vectors, blocks_of, weighted_kernel_sums
 from shardfit.learners.svm.model.parameters import SvmParameters
+from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows
 from shardfit.messages.sparse import SparseColumn
 
 
 class SvmPredictor:
-    link: Link = "decision"
-
-    def __init__(self, parameters: SvmParameters) -> None:
+    def __init__(self, parameters: SvmParameters, task: Task) -> None:
+        self.link: Link = "decision" if task.classes else "identity"
         self.explained: list[str] = []
         self.calibrate: Callable[[Array], Array] | None = self._calibrate if parameters.calibration else None
         self._parameters = parameters
@@ -40,6 +40,8 @@ class SvmPredictor:
         return np.asarray(sums + parameters.intercepts[:, None])
 
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
+        if self.link != "decision":
+            return {}
         losses = {"hinge": np.maximum(1 - signs_for(targets, len(margins)) * margins, 0).sum(axis=0)}
         if self.calibrate:
             weights = unit_weights(len(targets))

@@ -9,31 +9,28 @@ from shardfit.errors import InvalidInputError
 from shardfit.learners.examples import select_examples
 from shardfit.learners.interfaces import LoadShards
 from shardfit.learners.metrics.evaluator import MOST_RANKED_ROWS, weighted_quantile
+from shardfit.learners.metrics.summary import as_loss
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees import gradient_sampling
+from shardfit.learners.trees.aggregator.boosting_params import make_grower_params, make_split_params
 from shardfit.learners.trees.aggregator.checkpoint import Best
 from shardfit.learners.trees.aggregator.ensemble_builder import join_ensembles
 from shardfit.learners.trees.aggregator.growth import GrowerParams
-from shardfit.learners.trees.aggregator.interactions import Interactions
 from shardfit.learners.trees.aggregator.trainer import TreeTrainer
 from shardfit.learners.trees.binning.choose_features import BinFinder
 from shardfit.learners.trees.fixed_point import SizeBounds
 from shardfit.learners.trees.kernels import quantiles
 from shardfit.learners.trees.kernels.histograms import pack_histograms
-from shardfit.learners.trees.kernels.split_scores import NEWTON, SplitParams, leaf_values
+from shardfit.learners.trees.kernels.split_scores import SplitParams, leaf_values
 from shardfit.learners.trees.losses import TrainingLabels
 from shardfit.learners.trees.model.ensemble import LEAF, Ensemble, Loss
-from shardfit.learners.trees.model.features import table_features
 from shardfit.learners.trees.settings import BoostingSettings
 from shardfit.learners.trees.statistics import GradientSizes, LeafSums, NodeStats
 from shardfit.learners.trees.steps import HistogramRequest, Nodes, QuantileQuery, Scales, Splits, TreeBatch, TreeStep
 from shardfit.learners.trees.worker.boosting import make_histogram_builder
 from shardfit.messages.jobs import Metrics
-from shardfit.messages.sparse import index_of_name, name_of_index
 from shardfit.stats.results import MetricSums, WorkerResult
-
-_LOWER_IS_BETTER = ("logloss", "rmse", "mae")
 
 
 class Booster(TreeTrainer):
@@ -98,32 +95,7 @@ class Booster(TreeTrainer):
         return metrics
 
     def _make_grower_params(self) -> GrowerParams:
-        settings = self._settings
-        feature_indices = self._binning.feature_indices
-        positions = {feature.name: at for at, feature in enumerate(table_features(self._plan.task))}
-        monotone = np.zeros(len(feature_indices), np.int8)
-        for name, direction in settings.monotone_constraints.items():
-            monotone[feature_indices == positions.get(name, index_of_name(name))] = direction
-        shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
-        return GrowerParams(
-            seed=settings.seed,
-            layout=self._binning.layout,
-            n_stats=2,
-            max_depth=settings.max_depth,
-            root_cells=float(self._plan.train_rows * self._plan.row_cells),
-            monotone=monotone,
-            interactions=self._make_interactions(),
-            max_leaves=settings.max_leaves,
-            depthwise=settings.grow_policy == "depthwise",
-            max_leaf_value=self._loss.max_delta_step or np.inf,
-            feature_shares=shares,
-        )
-
-    def _make_interactions(self) -> Interactions:
-        sets = self._settings.interaction_constraints
-        table = self._binning.table_features(self._plan.task)
-        indices = self._binning.feature_indices.tolist() if sets else []
-        return Interactions.of([table[index].column if table else name_of_index(index) for index in indices], sets)
+        return make_grower_params(self._plan, self._settings, self._binning)
 
     def _next_tree_batch(self) -> TreeBatch:
         return TreeBatch(first_tree=self._iteration * self._n_margins, trees=self._n_margins)
@@ -137,12 +109,8 @@ class Booster(TreeTrainer):
 
     def _exact_split_params(self) -> SplitParams:
         """Return how splits are scored on all rows."""
-        settings = self._settings
-        penalties = settings.reg_lambda, settings.reg_alpha, settings.gamma
-        counting = settings.min_samples_leaf or 0, (1 << self._count_bits) - 1
-        return SplitParams(
-            NEWTON, *self._units(), settings.min_child_weight, *penalties, self._progress.noise, *counting
-        )
+        assert self._progress.scales is not None
+        return make_split_params(self._settings, self._progress.scales, self._progress.noise)
 
     @property
     def _count_bits(self) -> int:
@@ -301,7 +269,7 @@ class Booster(TreeTrainer):
         if name is None:
             loss = float(result.validation.errors[self._loss.metric])
         elif name in metrics.validation:
-            loss = metrics.validation[name] if name in _LOWER_IS_BETTER else -metrics.validation[name]
+            loss = as_loss(name, metrics.validation[name])
         else:
             raise InvalidInputError(f"eval_metric={name!r} is undefined, since all validation rows have one label")
         best = self._progress.best

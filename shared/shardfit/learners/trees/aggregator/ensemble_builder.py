@@ -39,10 +39,10 @@ class EnsembleBuilder:
             (np.empty(0, np.int64), np.empty(0, _NODE), np.empty(0), np.empty(0, np.int32))
         ]
 
-    def add(self, grower: Grower, values: Array, hessian_unit: float) -> None:
-        """Append the grower's finished trees. `values` is float64[the grower's nodes, leaf width]."""
-        order = grower.model_order()
-        sizes, nodes = np.zeros(grower.tree_batch.trees, np.int64), np.zeros(len(order), _NODE)
+    def add(self, grower: Grower, values: Array, hessian_unit: float, trees: int | None = None) -> None:
+        """Append the grower's finished trees, or its first few. `values` is float64[the grower's nodes, leaf width]."""
+        order = grower.model_order(trees)
+        sizes, nodes = np.zeros(trees or grower.tree_batch.trees, np.int64), np.zeros(len(order), _NODE)
         _copy_nodes(grower.nodes, grower.sums, order, hessian_unit, sizes, nodes)
         categorical = order[nodes["n_categories"] > 0]
         categories = grower.splits_of(categorical).split_categories if len(categorical) else np.empty(0, np.int32)

@@ -68,7 +68,9 @@ class Forest(TreeTrainer):
             noise = self._progress.noise
         if settings.bootstrap:
             noise *= 1 + settings.max_samples  # drawing a row twice doubles its part in chance gains
-        return SplitParams(criterion, *self._units(), min_child_weight, noise=noise)
+        return SplitParams(
+            criterion, *self._units(), min_child_weight, noise=noise, has_random_cuts=self._settings.extra_trees
+        )
 
     def _finish_trees(self, splits: Splits | None) -> TreeStep:
         """Give each node its rows' mean label, or their classes' shares."""

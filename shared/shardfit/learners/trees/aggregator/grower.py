@@ -128,10 +128,10 @@ class Grower:
         too_light, too_weak = refit_nodes(self.nodes, self.sums, split_params)
         return ["min_gain"] * bool(too_weak and split_params.min_gain) + ["min_child_weight"] * too_light
 
-    def model_order(self) -> Array:
-        """Return the ids of the finished trees' nodes as a model has them: tree by tree, and level by level."""
+    def model_order(self, trees: int | None = None) -> Array:
+        """Return the ids of the nodes of all finished trees, or of the first few: tree by tree, and level by level."""
         order = np.empty(self._trees.n_nodes, np.int64)
-        return order[: list_by_depth(self._trees.nodes, self.tree_batch.trees, order)]
+        return order[: list_by_depth(self._trees.nodes, trees or self.tree_batch.trees, order)]
 
     def leaves(self) -> Nodes:
         """Return the finished trees' leaves in the model's order, in which a forest's must be added up."""

@@ -137,17 +137,18 @@ def grow_rounds(
 def describe_candidates(trees: GrowingTrees, node_ids: Array, params: GrowerParams) -> SplitCandidates:
     """Return what the search for these nodes' splits needs, apart from their histograms."""
     totals, bounds = np.empty((node_ids.size, params.n_stats), np.int64), np.empty((node_ids.size, 2), np.float64)
-    tie_break_feature = np.empty(node_ids.size, np.int64)
+    tie_break_feature, keys = np.empty(node_ids.size, np.int64), np.empty(node_ids.size, np.int64)
     n_features = params.monotone.size
     for at in range(node_ids.size):
         node = trees.nodes[node_ids[at]]
         for stat in range(params.n_stats):
             totals[at, stat] = trees.sums[node_ids[at], stat]
         bounds[at, 0], bounds[at, 1] = node["bounds"][0], node["bounds"][1]
+        keys[at] = node["key"]
         tie_break_feature[at] = node["key"] % n_features if params.breaks_ties_randomly else 0
     allowed = allow_features(trees.nodes, node_ids, n_features, params.feature_shares)
     allowed = restrict_features(trees.nodes, node_ids, allowed, params.interactions)
-    return SplitCandidates(totals, bounds, allowed, params.monotone, tie_break_feature)
+    return SplitCandidates(totals, bounds, allowed, params.monotone, tie_break_feature, keys)
 
 
 @allocating_kernel

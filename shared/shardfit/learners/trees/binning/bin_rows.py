@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, address_of, offsets_of
+from shardfit.compute.arrays import Array, address_of, offsets_of, ranges
 from shardfit.compute.jit import kernel
 from shardfit.learners.trees.model.features import TreeFeature, read_features
 from shardfit.learners.trees.model.terms import find_terms
@@ -30,6 +30,16 @@ class BinnedRows:
     entries: Array  # int32: bins as a histogram counts them, ascending in each row
     # uint8[rows * dense features], padded; or empty
     row_major: Array = field(default_factory=lambda: np.empty(0, np.uint8))
+
+    def take(self, rows: Array | slice) -> "BinnedRows":
+        """Return the bins of these rows, without a row-major copy. A slice must be of all rows."""
+        if isinstance(rows, slice):
+            return self
+        columns = self.columns.take(rows, axis=1)
+        if not len(self.starts):
+            return BinnedRows(columns, self.starts, self.entries)
+        starts, stops = self.starts[rows], self.starts[rows + 1]
+        return BinnedRows(columns, offsets_of(stops - starts), self.entries[ranges(starts, stops)])
 
     @cached_property
     def most_entries(self) -> int:

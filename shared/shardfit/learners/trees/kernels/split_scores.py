@@ -24,6 +24,7 @@ class SplitParams(NamedTuple):
     noise: float = 0.0  # what a split gains on average by chance
     min_child_rows: int = 0
     count_mask: int = 0  # the bits of a hessian that count rows
+    has_random_cuts: bool = False  # whether a node tries one cut of each feature, drawn at random
 
 
 @kernel

@@ -13,6 +13,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.compute.jit import allocating_kernel, inlined, inner_kernel, signed, unsigned
+from shardfit.compute.numerics import mix_one, unit_of
 from shardfit.compute.team import for_each, team_size
 from shardfit.learners.trees.kernels.feature_bins import gather_bins, order_categories, pool_rare
 from shardfit.learners.trees.kernels.histograms import Histograms, histogram_in
@@ -31,6 +32,7 @@ _CHANCE_GAIN = 2 / math.pi
 _CHANCE_SPREAD = 2.0
 
 _CACHE_LINE_WORDS = 8
+_CUT_SALT = -100  # less a feature's number, it is mixed into a node's key. Other draws from keys use higher numbers.
 
 SPLIT = np.dtype(
     [
@@ -53,6 +55,7 @@ class SplitCandidates(NamedTuple):
     allowed: Array  # int32[nodes, features of each], in which -1 names none; or empty, for all
     monotone: Array  # int8[features]
     tie_break_feature: Array  # int64[nodes]: a tie goes to the first feature from this one on, wrapping round
+    keys: Array  # int64[nodes]: from which random cuts are drawn
 
 
 class BestSplits(NamedTuple):
@@ -162,7 +165,7 @@ def _skip_if_no_gain(histograms: Histograms, at: int, stop: int, end_bin: int, n
 def _scan_newton(
     node: _Node, direction: int, min_left: int, to_beat: float, params: SplitParams, sums: Array, order: Array
 ) -> tuple[int, float]:
-    """Try each prefix of `order`, which lists the rows of `sums`, as the left child.
+    """Try each prefix of `order`, which lists rows of `sums`, as the left child.
 
     Return the length and score of the best that has at least `min_left` bins, scores over `to_beat` and keeps the
     monotone `direction`. The length is 0 if there is none.
@@ -173,13 +176,15 @@ def _scan_newton(
         entry = unsigned(order[unsigned(position)])
         left_gradient += sums[entry, 0]
         left_hessian += sums[entry, 1]
+        if position + 1 < min_left:
+            continue
         right_gradient, right_hessian = node.gradient - left_gradient, node.hessian - left_hessian
         left_score, left_value = newton_leaf(left_gradient, left_hessian, node.low, node.high, params)
         right_score, right_value = newton_leaf(right_gradient, right_hessian, node.low, node.high, params)
         score = left_score + right_score
         is_heavy = min(left_hessian, right_hessian) * params.hessian_unit >= params.min_child_weight
         is_heavy &= min(left_hessian & params.count_mask, right_hessian & params.count_mask) >= params.min_child_rows
-        if score > to_beat and is_heavy and direction * (right_value - left_value) >= 0 and position + 1 >= min_left:
+        if score > to_beat and is_heavy and direction * (right_value - left_value) >= 0:
             to_beat = score
             n_left = position + 1
     return n_left, to_beat
@@ -201,9 +206,11 @@ def _scan_classes(
         entry = unsigned(order[unsigned(position)])
         for stat in range(totals.size):
             left[stat] += sums[entry, stat]
+        if position + 1 < min_left:
+            continue
         score = purity(left, totals, False, params) + purity(left, totals, True, params)
         is_heavy = min(left[last], totals[last] - left[last]) * params.hessian_unit >= params.min_child_weight
-        if score > to_beat and is_heavy and position + 1 >= min_left:
+        if score > to_beat and is_heavy:
             to_beat = score
             n_left = position + 1
     return n_left, to_beat
@@ -231,17 +238,20 @@ def _scan_order(
     """
     params = search.params
     scratch = search.scratch
-    order = scratch.orders[0, :n_bins]
+    order = tried = scratch.orders[0, :n_bins]
+    if params.has_random_cuts:
+        min_left = 1 + int(unit_of(mix_one(search.candidates.keys[node.number], _CUT_SALT - feature)) * (n_bins - 1))
+        tried = order[: min_left + 1]
     to_beat = best.score + chance_gain
     if 0 <= best.feature < node.tie_break_feature <= feature:  # this feature wins a tie
         to_beat = np.nextafter(to_beat, -np.inf)
     if params.criterion == NEWTON:
         direction = search.candidates.monotone[feature]
-        n_left, score = _scan_newton(node, direction, min_left, to_beat, params, scratch.sums, order)
+        n_left, score = _scan_newton(node, direction, min_left, to_beat, params, scratch.sums, tried)
     else:
         totals = search.candidates.totals[node.number]
         left = scratch.left[: totals.size]
-        n_left, score = _scan_classes(totals, min_left, to_beat, params, scratch.sums, order, left)
+        n_left, score = _scan_classes(totals, min_left, to_beat, params, scratch.sums, tried, left)
     if not n_left:
         return best
     _record_order(order, n_left, scratch.codes, scratch.sums, scratch.best_order, search.out.left_sums[node.number])
@@ -329,7 +339,8 @@ def _search_node(histograms: Histograms, node: _Node, search: _Search) -> _Best:
                 at += 1
             continue
         is_dense_numeric = layout.default_bin[feature] == DENSE and not layout.categorical[feature]
-        if params.criterion == NEWTON and is_dense_numeric and best.feature >= 0 and best.score * score_scale < np.inf:
+        scans_newton = params.criterion == NEWTON and not params.has_random_cuts
+        if scans_newton and is_dense_numeric and best.feature >= 0 and best.score * score_scale < np.inf:
             bar = _Bar(best.score * score_scale, reg_lambda, min_child_weight)
             end_bin = layout.offsets[feature + 1]
             end = _skip_if_no_gain(histograms, at, stop, end_bin, node, bar)

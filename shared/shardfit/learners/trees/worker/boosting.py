@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from shardfit.compute.threads import in_parallel
-from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.model import Model, read_start
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.kernels.quantiles import DIGIT_LAYOUT
@@ -22,8 +22,8 @@ class BoostingShardHalf(TreeShardHalf[BoostingShard]):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> BoostingShard:
-        return BoostingShard(self._plan, shard, read, keep, self._start)
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> BoostingShard:
+        return BoostingShard(self._plan, shard, read, keep, memo, self._start)
 
     @cached_property
     def _start(self) -> Model | None:

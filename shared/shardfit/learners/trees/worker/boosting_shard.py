@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array, require
 from shardfit.learners.examples import check_labels
-from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
 from shardfit.learners.metrics.ranking import sum_queries
 from shardfit.learners.model import Model
@@ -46,9 +46,9 @@ class BoostingShard(TreeShard):
     _routed: RoutedRows | None
 
     def __init__(
-        self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays, start: Model | None
+        self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo, start: Model | None
     ) -> None:
-        super().__init__(plan, shard, read, keep)
+        super().__init__(plan, shard, read, keep, memo)
         self._settings = BoostingSettings(**plan.params)
         self._loss = self._settings.loss_for(plan.task)
         self._start = start

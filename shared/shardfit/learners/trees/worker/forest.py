@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from shardfit.compute.arrays import Array, require
-from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.label_stats import in_role
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.trees.fixed_point import count_sizes, round_in_place
@@ -32,8 +32,8 @@ class ForestShard(TreeShard):
     _out_of_bag: Partition | None
     _gradients: GradientPairs | None
 
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
-        super().__init__(plan, shard, read, keep)
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> None:
+        super().__init__(plan, shard, read, keep, memo)
         settings = ForestSettings(**plan.params)
         self._link = "probability" if plan.task.classes else "identity"
         self._sample_count_cdf = poisson_cdf(settings.max_samples) if settings.bootstrap else None
@@ -130,8 +130,8 @@ class ForestShardHalf(TreeShardHalf[ForestShard]):
         self._plan = plan
         self._settings = ForestSettings(**plan.params)
 
-    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> ForestShard:
-        return ForestShard(self._plan, shard, read, keep)
+    def open(self, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> ForestShard:
+        return ForestShard(self._plan, shard, read, keep, memo)
 
     def _build_histograms(self, step: TreeStep, shards: list[ForestShard]) -> NodeStats:
         request = step.histogram_request

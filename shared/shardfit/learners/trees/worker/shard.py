@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.learners.examples import Examples, select_examples
-from shardfit.learners.interfaces import ShardReader, StoreArrays
+from shardfit.learners.examples import Examples, read_examples, select_examples
+from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, draw_sample
 from shardfit.learners.metrics.evaluator import MetricEvaluator
 from shardfit.learners.parameters import Link
@@ -33,9 +33,11 @@ class TreeShard(ABC):
     _binned: BinnedRows
     _margins: Array  # float64[margins, rows]
 
-    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays) -> None:
+    def __init__(self, plan: Plan, shard: ShardRange, read: ShardReader, keep: StoreArrays, memo: Memo) -> None:
         self.role = shard.role
         self._plan = plan
+        self._memo = memo
+        self._memo_place = shard.start
         if plan.task.ranking:
             shard, read = fit_to_queries(plan, shard, read, plan.task.ranking.group.name)
         self._range = shard
@@ -48,6 +50,11 @@ class TreeShard(ABC):
         self._weight = exact_sum(examples.weights)
         self._has_bins = False
         self.rewind()
+
+    @property
+    def binned(self) -> BinnedRows:
+        """The examples' bins, once a step has brought a `Binning`."""
+        return self._binned
 
     @property
     def _examples(self) -> Examples:
@@ -80,7 +87,11 @@ class TreeShard(ABC):
         counts = count_examples(self._examples, plan)
         if self.role == "validation":
             return WorkerResult(validation=counts)
-        drawn = draw_sample(plan, self._row_ids(), sample_rate)
+        row_ids = self._row_ids()
+        if plan.shares_bins:  # the held-out rows too, so that every run chooses the same bins
+            labelled = self._read(plan.example_columns)
+            row_ids = labelled.row_ids[read_examples(labelled, plan.task, plan.weight).kept]
+        drawn = draw_sample(plan, row_ids, sample_rate)
         columns = [*plan.columns_with([one.column for one in table_features(plan.task)]), *plan.example_columns]
         columns = list(dict.fromkeys(columns))
         result = WorkerResult(train=counts, sample=self._read(columns, drawn) if len(drawn) else None)
@@ -127,16 +138,27 @@ class TreeShard(ABC):
         return np.arange(self._range.start, self._range.stop)[self._compact_examples.kept]
 
     def _bin_rows(self) -> BinnedRows:
-        """Read the features and bin them. The worker may keep the arrays on disk."""
-        table = self.binning.table_features(self._plan.task)
+        """Return the examples' bins. The worker may keep the arrays on disk."""
         kept = self._compact_examples.kept
+        if self._plan.shares_bins:
+            version = self._range.stop, self.binning.fingerprint
+            binned = self._memo.get(self._memo_place, version, self._bin_all_rows).take(kept)
+        else:
+            binned = self._read_bins(kept, self._n_rows)
+        has_copy = self._keeps_row_major and self.role == "train"
+        row_major = copy_to_row_major(binned.columns) if has_copy else binned.row_major
+        return BinnedRows(*self._keep([binned.columns, binned.starts, binned.entries, row_major]))
+
+    def _bin_all_rows(self) -> BinnedRows:
+        binned = self._read_bins(slice(None), self._range.stop - self._range.start)
+        return BinnedRows(*self._keep([binned.columns, binned.starts, binned.entries]))
+
+    def _read_bins(self, kept: Array | slice, n_rows: int) -> BinnedRows:
+        """Read the features, and bin the `n_rows` rows that `kept` selects."""
+        table = self.binning.table_features(self._plan.task)
         features = [table[index] for index in self.binning.feature_indices] if table else []
         rows = self._read(self._plan.columns_with([*(feature.column for feature in features), *self.binning.terms]))
         sparse = rows.columns.get(FEATURES)
         if isinstance(sparse, SparseColumn):
-            binned = bin_sparse(sparse.take(kept), self.binning)
-        else:
-            binned = bin_table(rows, kept, self._n_rows, features, self.binning)
-        has_copy = self._keeps_row_major and self.role == "train"
-        row_major = copy_to_row_major(binned.columns) if has_copy else binned.row_major
-        return BinnedRows(*self._keep([binned.columns, binned.starts, binned.entries, row_major]))
+            return bin_sparse(sparse.take(kept), self.binning)
+        return bin_table(rows, kept, n_rows, features, self.binning)
