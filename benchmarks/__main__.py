@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import (
+    auto,
     batch,
     datasplits,
     faults,
@@ -40,6 +41,9 @@ BENCHMARKS = {
     "sampling": sampling.run,
     "quality": quality.run_boosting,
     "forest-quality": quality.run_forests,
+    "auto": auto.run,
+    "auto-noise": auto.run_noise,
+    "auto-workers": auto.run_workers,
     "amounts": tasks.run_amounts,
     "ranking": tasks.run_ranking,
     "forecasts": tasks.run_forecasts,
@@ -67,6 +71,8 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--cores", type=int, default=count_cores(), help="shardfit's workers, and the peers' threads")
     parser.add_argument("--data", type=Path, help="a folder of public data sets, which is searched by file name")
+    parser.add_argument("--autogluon", metavar="PYTHON", help="an interpreter that has AutoGluon, for `auto`")
+    parser.add_argument("--peer-results", type=Path, metavar="FOLDER", help="where `auto` keeps and reuses its peers'")
     modes = PEERS["gbt"]
     parser.add_argument(
         "--peer-modes",
@@ -86,9 +92,7 @@ def main() -> None:
     for name in arguments.names or BENCHMARKS:
         with TemporaryDirectory(prefix="shardfit-benchmark-") as folder:
             print(f"\n## {name}\n")
-            options = Options(
-                Path(folder), arguments.repeats, arguments.scale, arguments.cores, arguments.data, arguments.peer_modes
-            )
+            options = Options(Path(folder), **{key: value for key, value in vars(arguments).items() if key != "names"})
             BENCHMARKS[name](options)
 
 

@@ -28,6 +28,8 @@ class Options:
     cores: int
     data: Path | None
     peer_modes: Sequence[str]
+    autogluon: str | None = None
+    peer_results: Path | None = None
 
 
 def medians(

@@ -29,8 +29,8 @@ class RealSet:
             frame[name] = name + frame[name].astype(str)
         if self.name == "ames":
             labels = np.log(labels)
-        frame[LABEL] = labels.astype(float) if self.is_regression else pd.factorize(labels, sort=True)[0]
-        return frame
+        values = labels.astype(float) if self.is_regression else pd.factorize(labels, sort=True)[0]
+        return frame.copy().assign(**{LABEL: values})  # the copy joins its columns' blocks, or pandas would warn
 
     def split(self, frame: pd.DataFrame, folds: int = 4) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Yield the training rows and the held-out rows of each fold."""

@@ -87,12 +87,18 @@ CASES = {
     "sgd replicas": ("linear", "spend", {"solver": "sgd", "bits": 10, "replicas": 7, "passes": 12, "l2": 1e-3}),
     "FTRL replicas": ("linear", "sparse", {"solver": "ftrl", "bits": 6, "replicas": 5, "passes": 12, "l1": 0.1}),
     "SVM, three classes": ("svm", "tier", {"rank": 25, "tol": 0.01, "probability": True}),
+    "least-squares SVM": ("svm", "spend", {"loss": "squared", "rank": 25}),
+    "random cuts": ("gbt", "tier", QUICK | {"extra_trees": True}),
+    "auto": ("auto", "churn", {"effort": "quick", "cv": 2, "tune_threshold": "f1"}),
+    "search": ("gbt", "spend", {"n_estimators": 2}),
     "SVM, exact kernel": ("svm", "sparse", {"rank": 5, "kernel": "poly", "coef0": 1, "validation_fraction": 0.2}),
 }
-# The columns that some cases give a role.
+# What some cases ask for besides settings, such as a role for a column.
 ROLES = {
     "exposure, constrained, in time": {"exposure": "age", "time": "noise", "held_out_predictions": True},
     "ranking": {"group": "query", "held_out_predictions": True},
+    "auto": {"held_out_predictions": True},
+    "search": {"search": {"max_depth": [1, 2, 3]}},
     "Poisson, grouped": {"offset": "noise", "group": "age"},
 }
 

@@ -51,6 +51,7 @@ def compile_kernels() -> None:
     for params in _LINEAR_RUNS:
         _train_and_score(table, TrainingSpec(learner="linear", params=params))
     _train_and_score(table, TrainingSpec(learner="svm", params={"rank": 20, "probability": True}))
+    _train_and_score(table, TrainingSpec(learner="auto", params={"effort": "quick", "cv": 2}))
     _train_and_score(_read("rows.vw", ["1 tag|a:2 b:1e-30", "0 | a"]), TrainingSpec(learner="linear"))
     scan_quoted(b'"a"\n', ",")
 

@@ -22,6 +22,7 @@ each_estimator = pytest.mark.parametrize("name", [name for name in shardfit.skle
 
 def small(name, **settings):
     settings |= {"n_estimators": 10} if name.startswith(("Boosting", "Forest")) else {}
+    settings |= {"effort": "quick", "cv": 2} if name.startswith("Auto") else {}
     return getattr(shardfit.sklearn, name)(**settings)
 
 

@@ -10,9 +10,9 @@ import scipy.sparse
 from fastapi.testclient import TestClient
 
 import shardfit
-from shardfit.sklearn import BoostingClassifier, BoostingRanker, BoostingRegressor, LinearRegressor
+from shardfit.sklearn import AutoClassifier, BoostingClassifier, BoostingRanker, BoostingRegressor, LinearRegressor
 from shardfit_cli.commands.serve import ServeSettings, create_app
-from tests.support.commands import run
+from tests.support.commands import run, succeed
 from tests.support.data import customers_for, queries, reviews
 
 WHEN = pd.date_range("2021-01-01", periods=400, freq="3D")
@@ -40,6 +40,12 @@ CASES = {
         FRAME.assign(y=np.where(FRAME.y > 1, "=many", "few")),
         {"group": "who"},
         {"n_estimators": 4, "cv": 2, "calibrate": True, "tune_threshold": "f1"},
+    ),
+    "auto": (
+        AutoClassifier,
+        FRAME.assign(y=np.where(FRAME.y > 1, "many", "few")),
+        {"group": "who"},
+        {"effort": "quick", "cv": 2},
     ),
     "ranking": (BoostingRanker, pd.DataFrame(queries(40)), {"group": "query"}, TREES | {"cv": 2, "eval_at": 3}),
 }
@@ -212,4 +218,4 @@ def test_a_fit_replaces_all_that_was_learned_and_unchanged_settings_replace_noth
 @pytest.mark.parametrize("qids", [["qid:1"], ["qid:1", ""]])
 def test_a_qid_that_cannot_make_folds_is_passed_over_unless_it_is_asked_for(qids, tmp_path):
     (path := tmp_path / "rows.svm").write_text("".join(f"{i % 2} {qids[i % len(qids)]} 1:{i}\n" for i in range(40)))
-    assert "folds" in run("train", path, "--param", "cv=2", "--out", tmp_path / "model.json").stdout
+    assert "mean of 2 folds" in succeed("train", path, "--param", "cv=2", "--out", tmp_path / "model.json")

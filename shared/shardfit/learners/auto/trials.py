@@ -27,7 +27,8 @@ from shardfit.stats.results import combine
 T = TypeVar("T")
 Pausable = Generator[None, None, T]
 
-_LEAST_GAIN = 1e-5  # of the loss, for an iteration to count as better
+# An iteration counts as better only if it gains both these shares, of the best loss so far and of the first.
+_LEAST_GAIN, _LEAST_GAIN_OF_FIRST = 1e-4, 2e-5
 _MORE_ITERATIONS = 1.15  # all rows bear more than the folds did
 
 
@@ -162,6 +163,7 @@ class _EarlyStopping:
         self._booster = booster
         self._held_out = held_out
         self._best_loss = np.inf
+        self._least_gain = _LEAST_GAIN_OF_FIRST * self._fold_losses().sum()
         self._best_of_others = np.full(len(held_out), np.inf)
 
     @property
@@ -169,13 +171,17 @@ class _EarlyStopping:
         """The number for the run on all rows."""
         return max(math.floor(_MORE_ITERATIONS * self.best_iteration), 1)
 
+    def _fold_losses(self) -> Array:
+        by_fold = zip(self._booster.losses[1:], self._held_out, strict=True)
+        return np.array([losses.take(rows).sum() for losses, rows in by_fold])
+
     def note_iteration(self) -> None:
         booster = self._booster
-        losses = np.array([own.take(rows).sum() for own, rows in zip(booster.losses[1:], self._held_out, strict=True)])
+        losses = self._fold_losses()
         total = losses.sum()
         if not np.isfinite(total):
             raise InvalidInputError("the held-out loss is not finite")
-        if total < self._best_loss * (1 - _LEAST_GAIN):
+        if total < self._best_loss * (1 - _LEAST_GAIN) - self._least_gain:
             self._best_loss, self.best_iteration = total, booster.iteration
         of_others = total - losses if len(losses) > 1 else losses
         for fold in np.flatnonzero(of_others < self._best_of_others).tolist():
