@@ -103,6 +103,7 @@ class BoostingRanker(_Boosting):
 
     min_child_weight: float | None = None  # type: ignore[assignment]
     reg_lambda: float | None = None  # type: ignore[assignment]
+    extra_trees: bool | None = None  # type: ignore[assignment]
     eval_at: int = 10
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:

@@ -58,6 +58,7 @@ def files_of_the_manual(tmp_path):
         ("data", None, "1 rows and 2 columns", None),
         ("training", None, "Saved the model", "second.json"),
         ("validation", None, "standard deviation", "folds.csv"),
+        ("auto", None, "Trials, best first", "tuned.json"),
         ("tasks", None, "ndcg", "band.csv"),
         ("trees", None, "pinball", "forest.json"),
         ("linear", None, "u^ann", None),

@@ -24,6 +24,7 @@ from tests.support.commands import succeed
 from tests.support.data import all_rows, customers_for, fit, plain, read_table, write_csv, write_days, write_libsvm
 
 PARAMS = {"gbt": {"n_estimators": 3}, "forest": {"n_estimators": 2, "max_depth": 4}, "linear": {}, "svm": {"rank": 20}}
+PARAMS["auto"] = {"effort": "quick", "cv": 2}
 
 
 @pytest.fixture(scope="module")

@@ -36,7 +36,7 @@ def test_a_model_keeps_its_bytes_and_what_the_registry_said():
 
 @pytest.mark.parametrize("name", shardfit.sklearn.__all__)
 def test_a_fitted_estimator_keeps_its_predictions_and_metrics(name):
-    estimator = getattr(shardfit.sklearn, name)()
+    estimator = getattr(shardfit.sklearn, name)(**({"effort": "quick", "cv": 2} if name.startswith("Auto") else {}))
     assert round_trip(estimator).get_params() == estimator.get_params()
     estimator.fit(ROWS, [0] * 20 + [1] * 20, group=[0] * 40 if "Ranker" in name else None)
     copy = round_trip(estimator)

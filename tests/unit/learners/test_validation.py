@@ -54,6 +54,8 @@ def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
 @both_learners
 def test_cross_validation_scores_each_fold_and_then_learns_from_all_rows(learner):
     rows = customers_for("spend", 600)
+    # The folds share their bins. With few values, a job on one fold's rows chooses the same.
+    rows |= {"age": rows["age"] // 10, "income": (rows["income"] > 2e4) * 1.0, "noise": np.sign(rows["noise"])}
     folds = held_out_folds(rows, cv=3)
     settings = {"learner": learner, "n_estimators": 3}
     model, report = fit(rows, cv=3, shard_rows=250, **settings)

@@ -52,7 +52,7 @@ class CountingHalves:
         self.report = Report()
         self._number = 0
 
-    def open(self, shard, read, keep):
+    def open(self, shard, read, keep, memo):
         return CountingShard()
 
     def statistics(self, step, loaders):

@@ -6,14 +6,13 @@ it, and is run only if that probe did well.
 
 from typing import Any, NamedTuple
 
-from shardfit.learners.auto.settings import AutoSettings
+from shardfit.learners.auto.settings import AutoSettings, Effort
 from shardfit.learners.plan import Plan
 
-_EFFORTS = ("quick", "standard", "thorough")
 MOST_FOLDED_ROWS = 200_000  # with more, a search has one holdout, and boosting samples its splits
 _MOST_KERNEL_WORK = 3e7  # rows times values in a row, for an SVM
 _MOST_FOREST_WORK = 5e4  # rows times margins
-_MOST_ITERATIONS = 5000
+_MOST_ITERATIONS: dict[Effort, int] = {"quick": 1000, "standard": 2000, "thorough": 6000}
 _MOST_TREES = 40_000  # of all margins in one trial
 _LARGE_RATE_FACTOR = 2  # on large data, where lower rates gain little
 
@@ -45,25 +44,63 @@ def _forest(share: float, leaf_rows: int) -> Candidate:
 
 
 _RANDOM: dict[str, Any] = {"extra_trees": True}
-# By name: the least effort that has the trial, and the trial.
-_PORTFOLIO: dict[str, tuple[str, Candidate]] = {
-    "random": ("quick", _boosting(0.1, max_depth=6, colsample_bynode=0.7, **_RANDOM)),
-    "greedy": ("quick", _boosting(0.08, max_depth=6, subsample=0.7, colsample_bynode=0.4)),
-    "shallow": ("quick", _boosting(0.2, max_depth=3, subsample=0.8, **_RANDOM)),
-    "linear": ("quick", _linear(0.2)),
-    "kernel": ("standard", _kernel(0.5, 400)),
-    "forest": ("standard", _forest(0.5, 2)),
-    "slow": ("standard", _boosting(0.04, "random", max_depth=6, colsample_bynode=0.7, **_RANDOM)),
+_LIGHT: dict[str, Any] = {
+    "reg_lambda": 1,
+    "min_samples_leaf": 5,
+}  # small leaves are held back by rows, not by a penalty
+_BARE: dict[str, Any] = {"reg_lambda": 0.1, "min_child_weight": 0.001, "min_samples_leaf": 3}
+_FINE: dict[str, Any] = {"max_bin": 256, "min_samples_leaf": 10}
+_HALF_THE_FEATURES: dict[str, Any] = {"colsample_bytree": 0.5, "colsample_bynode": 0.6}
+
+# By the least effort that has them. Among those that run at one time, the slower come first.
+_PORTFOLIO: dict[Effort, dict[str, Candidate]] = {
+    "quick": {
+        "random": _boosting(0.08, max_leaves=12, **_LIGHT, **_RANDOM),
+        "greedy": _boosting(0.08, max_depth=6, subsample=0.7, colsample_bynode=0.4),
+        "shallow": _boosting(0.2, max_depth=3, subsample=0.8, **_RANDOM),
+        "linear": _linear(0.2),
+    },
+    "standard": {
+        "forest": _forest(0.5, 2),
+        "kernel": _kernel(0.5, 400),
+        "random, deep": _boosting(0.1, "random", max_depth=9, reg_lambda=20, **_RANDOM),
+        "random, wide": _boosting(0.06, "random", max_leaves=32, min_samples_leaf=3, **_RANDOM),
+        "greedy, wide": _boosting(0.05, "greedy", max_leaves=24, subsample=0.8, **_HALF_THE_FEATURES, **_LIGHT),
+        "greedy, fine": _boosting(0.05, "greedy", max_depth=6, subsample=0.8, reg_lambda=1, **_FINE),
+        "random, bare": _boosting(0.06, "random", max_depth=6, **_BARE, **_RANDOM),
+        "shallow, greedy": _boosting(0.06, "shallow", max_depth=4, subsample=0.6, colsample_bynode=0.3, reg_lambda=1),
+        "shallow, pairs": _boosting(0.15, "shallow", max_depth=2, subsample=0.7, colsample_bynode=0.5, **_RANDOM),
+        "kernel, narrow": _kernel(1.5, 400, "kernel"),
+        "linear, free": _linear(3, "linear"),
+        "linear, held": _linear(0.02, "linear"),
+    },
+    "thorough": {
+        "laplacian": _kernel(0.3, 800, kernel="laplacian"),
+        "forest, smooth": _forest(0.3, 5),
+        "random, slow": _boosting(0.03, "random", max_leaves=20, **_LIGHT, **_RANDOM),
+        "random, slow and deep": _boosting(0.03, "random", max_depth=8, colsample_bynode=0.7, **_RANDOM),
+        "random, few features": _boosting(0.04, "random", max_leaves=16, colsample_bynode=0.4, **_BARE, **_RANDOM),
+        "greedy, slow": _boosting(0.02, "greedy", max_leaves=64, subsample=0.8, colsample_bynode=0.3, **_FINE),
+        "greedy, narrow": _boosting(0.03, "greedy", max_leaves=8, subsample=0.7, colsample_bynode=0.3, **_FINE),
+        "greedy, coarse": _boosting(0.04, "greedy", max_depth=6, colsample_bylevel=0.2, max_bin=32),
+        "shallow, slow": _boosting(0.04, "shallow", max_leaves=6, subsample=0.8, **_LIGHT, **_RANDOM),
+        "shallow, stumps": _boosting(0.15, "shallow", max_depth=1, subsample=0.6, colsample_bynode=0.3),
+        "kernel, large": _kernel(0.7, 1500, "kernel"),
+        "kernel, wide": _kernel(0.15, 600, "kernel"),
+        "linear, between": _linear(0.8, "linear"),
+    },
 }
 
 
 def choose_candidates(settings: AutoSettings, plan: Plan) -> dict[str, Candidate]:
     """Return by name the trials that suit the effort, the task and the size of the data. Probes come first."""
     learners = _suitable_learners(settings, plan)
+    efforts = list(_PORTFOLIO)
+    listed = [entry for effort in efforts[: efforts.index(settings.effort) + 1] for entry in _PORTFOLIO[effort].items()]
     return {
         name: _adapt(candidate, settings, plan)
-        for name, (effort, candidate) in sorted(_PORTFOLIO.items(), key=lambda entry: bool(entry[1][1].follows))
-        if _EFFORTS.index(effort) <= _EFFORTS.index(settings.effort) and candidate.learner in learners
+        for name, candidate in sorted(listed, key=lambda entry: bool(entry[1].follows))
+        if candidate.learner in learners
     }
 
 
@@ -90,6 +127,6 @@ def _adapt(candidate: Candidate, settings: AutoSettings, plan: Plan) -> Candidat
         own |= {"sampling_method": "gradient_based", "learning_rate": _LARGE_RATE_FACTOR * own["learning_rate"]}
     if settings.monotone_constraints:
         own["monotone_constraints"] = settings.monotone_constraints
-    own["n_estimators"] = max(min(_MOST_ITERATIONS, _MOST_TREES // plan.task.margins), 100)
+    own["n_estimators"] = max(min(_MOST_ITERATIONS[settings.effort], _MOST_TREES // plan.task.margins), 100)
     own["early_stopping_rounds"] = 5 + round(2 / own["learning_rate"])
     return candidate._replace(settings=own)

@@ -51,7 +51,7 @@ def _plan_of_run(plan: Plan, trial: Trial, fold: int | None, **params: Any) -> P
         "params": trial.params | params,
         "class_weights": trial.class_weights,
     }
-    fields |= {"shards": trial.shards, "trials": [], "folds": 0, "fold": fold or 0, "shares_bins": True}
+    fields |= {"shards": trial.shards, "trials": [], "folds": 0, "fold": fold or 0, "shares_bins": not plan.task.time}
     if fold is None:
         fields |= {"holdout": None, "shards": [shard for shard in trial.shards if shard.role == "train"]}
     return plan.model_copy(update=fields)

@@ -28,8 +28,9 @@ _AUTO_LARGEST_SHARE = 0.25  # a larger sample saves too little
 _ASKED_SHARE = 0.1  # reaches a given loss about soonest
 _ASKED_LEAST_ROWS = 5_000
 
-# A ranking's hessians are small and say little of a leaf's size, so its defaults are LightGBM's.
-_RANKING_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 0.0}
+# A ranking's hessians are small and say little of a leaf's size, so its limits on leaves are LightGBM's.
+# Its gradients are noisy, and random cuts follow that noise less.
+_RANKING_DEFAULTS = {"min_child_weight": 0.001, "reg_lambda": 0.0, "extra_trees": True}
 _RANKING_SHAPE = {"max_leaves": 31, "max_depth": 0}
 _LEAF_ROWS = 20  # the default of a ranking, and of a list of quantiles, which a leaf needs rows to take from
 

@@ -131,6 +131,7 @@ def _minimize_log_loss(logits: Array, classes: Array, weights: Array) -> Array:
         for length in 0.5 ** np.arange(30):
             trial = point - length * step
             trial[0] = max(trial[0], _LEAST_SLOPE)
+            trial[1:] -= trial[1:].mean()  # which changes no probability, and is where the prior wants them
             trial_loss, probabilities = evaluate(trial)
             if trial_loss < loss:
                 break

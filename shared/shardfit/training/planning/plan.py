@@ -201,7 +201,7 @@ def _plan_job(
         class_weights=class_weights,
         holdout=(0.0, holdout.share) if holdout.share else None,
         folds=holdout.folds,
-        shares_bins=bool(holdout.folds),
+        shares_bins=bool(holdout.folds) and not task.time,  # a forecast must know nothing of later rows
         keeps_predictions=spec.held_out_predictions,
         start=start.to_bytes().decode() if start else None,
         notes=notes,
