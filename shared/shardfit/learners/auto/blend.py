@@ -84,11 +84,10 @@ def export_blend(blend: Blend, task: Task, to: ExportFormat) -> Export:
     first, *others = blend.members
     if all(member.learner == "gbt" for member in blend.members):
         return MEMBERS["gbt"].export(_join_boosted(blend.members, task), task, to)
-    if others:
+    if others or first.learner == "linear":
         learners = listing(sorted({member.learner for member in blend.members}))
         raise InvalidInputError(
-            f"this model blends the learners {learners}, which no one format holds: "
-            "train with keep=trees for a blend that can be exported, or with keep=best for one model"
+            f"this model is made of {learners}, which no format holds: to export, train with keep=trees"
         )
     export = MEMBERS[first.learner].export(first.parameters, task, to)
     lost = "This export cannot hold the calibration, so it gives the uncalibrated probabilities."

@@ -16,7 +16,7 @@ from shardfit.learners.parameters import Calibration
 from shardfit.learners.plan import Plan
 from shardfit.learners.trees.settings import BoostingSettings
 from shardfit.learners.validation.calibration import as_logits, calibrate_classes
-from shardfit.learners.validation.predictions import RowPredictions
+from shardfit.learners.validation.predictions import RowPredictions, find_learnable
 
 _STEPS = 25  # of greedy selection, so a weight is a multiple of 4%
 _PARTS = 5  # into which one holdout is cut, to estimate a blend's quality
@@ -45,13 +45,19 @@ class Blender:
             link = predictor_for(plan.trials[result.trial].learner, result.parameters, None, plan.task).link
             self._margins.append(as_logits(link, result.predictions.by_margin))
             self._rows = result.predictions
+        self._is_learnable = find_learnable(plan, self._rows)
         first = self.blend(Mixture([1.0] + [0.0] * (len(results) - 1), [self._no_change()] * len(results)))
         self._scorer = MarginScorer(predictor_for("auto", first, None, plan.task), plan.task, plan.threshold)
 
-    def fit(self, chosen: Array | slice = slice(None)) -> Mixture:
-        """Return the mixture that is best on these of the held-out rows."""
-        rows = self._for_fitting(chosen)
-        calibrations, margins = self._calibrate_each(rows, chosen)
+    def fit(self, among: Array | bool = True) -> Mixture:
+        """Return the mixture that is best on the held-out rows, or on those that the mask `among` selects."""
+        chosen = self._is_learnable & among
+        chosen = chosen if chosen.any() else self._is_learnable
+        rows, calibrations = self._for_fitting(chosen), self._calibrate_each(chosen)
+        margins = [
+            _corrected(own.compress(chosen, axis=1), calibration)
+            for own, calibration in zip(self._margins, calibrations, strict=True)
+        ]
         counts = np.zeros(len(margins))
         total = np.zeros_like(margins[0])
         for step in range(1 if self._plan.params["keep"] == "best" else _STEPS):
@@ -76,9 +82,9 @@ class Blender:
 
     def score_each(self, metric: str) -> list[float | None]:
         """Return each trial's mean over the folds of the metric, once it is calibrated by itself."""
-        _, margins = self._calibrate_each(self._for_fitting(slice(None)), slice(None))
-        folds = self._plan.folds or 1
-        return [mean_of(self._scorer.measure_folds(self._rows.with_margins(own), folds), metric) for own in margins]
+        margins = map(_corrected, self._margins, self._calibrate_each(self._is_learnable))
+        by_trial = (self._rows.with_margins(own).take(self._is_learnable) for own in margins)
+        return [mean_of(self._scorer.measure_folds(rows, self._plan.folds or 1), metric) for rows in by_trial]
 
     def cross_fit(self) -> RowPredictions:
         """Return the held-out predictions, each by a mixture that was chosen without the rows of its fold."""
@@ -86,7 +92,7 @@ class Blender:
         margins = np.zeros_like(self._margins[0])
         for part in np.unique(parts):
             is_own = parts == part
-            mixture = self.fit(np.flatnonzero(~is_own) if not is_own.all() else slice(None))
+            mixture = self.fit(~is_own)
             for own, weight, calibration in zip(self._margins, *mixture, strict=True):
                 margins[:, is_own] += weight * _corrected(own[:, is_own], calibration)
         return self._rows.with_margins(margins)
@@ -94,7 +100,7 @@ class Blender:
     def _no_change(self) -> Calibration | None:
         return Calibration(slope=1.0, shifts=[0.0] * self._plan.task.margins) if self._calibrates else None
 
-    def _for_fitting(self, chosen: Array | slice) -> RowPredictions:
+    def _for_fitting(self, chosen: Array) -> RowPredictions:
         """Return these rows with any class weights, so that calibration does not undo those."""
         rows = self._rows.take(chosen)
         factors = np.take(self._plan.class_weights, rows.targets.astype(np.intp)) if self._plan.class_weights else 1.0
@@ -103,12 +109,9 @@ class Blender:
     def _calibrate(self, margins: Array, rows: RowPredictions) -> Calibration | None:
         return calibrate_classes(rows.with_margins(margins), self._loss.link) if self._calibrates else None
 
-    def _calibrate_each(
-        self, rows: RowPredictions, chosen: Array | slice
-    ) -> tuple[list[Calibration | None], list[Array]]:
-        margins = [np.ascontiguousarray(own[:, chosen]) for own in self._margins]
-        calibrations = [self._calibrate(own, rows) for own in margins]
-        return calibrations, [*map(_corrected, margins, calibrations)]
+    def _calibrate_each(self, chosen: Array) -> list[Calibration | None]:
+        rows = self._for_fitting(chosen)
+        return [self._calibrate(own.compress(chosen, axis=1), rows) for own in self._margins]
 
     def _cost(self, margins: Array, rows: RowPredictions) -> tuple[float, float]:
         """Return the user's metric, if there is one, and then the loss, which breaks ties. Lower is better."""

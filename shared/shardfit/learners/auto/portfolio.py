@@ -128,5 +128,5 @@ def _adapt(candidate: Candidate, settings: AutoSettings, plan: Plan) -> Candidat
     if settings.monotone_constraints:
         own["monotone_constraints"] = settings.monotone_constraints
     own["n_estimators"] = max(min(_MOST_ITERATIONS[settings.effort], _MOST_TREES // plan.task.margins), 100)
-    own["early_stopping_rounds"] = 5 + round(2 / own["learning_rate"])
+    own["early_stopping_rounds"] = 10 + round(3 / own["learning_rate"])
     return candidate._replace(settings=own)

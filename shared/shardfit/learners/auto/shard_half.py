@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from threading import Lock
 
 from shardfit.compute.threads import count_threads, in_parallel
+from shardfit.errors import InvalidInputError
 from shardfit.learners.auto.predictor import predictor_for
 from shardfit.learners.auto.rows import MOST_HELD_CELLS, SharedRows, cut_rows
 from shardfit.learners.auto.steps import FinishedModel, SearchStep, SlotNews, TrialResult
@@ -68,12 +69,17 @@ class ValidationShard:
     def rewind(self) -> None:
         pass
 
-    def measure(self, model: FinishedModel) -> dict[str, float]:
+    def measure(self, model: FinishedModel) -> SlotNews:
+        """Return the model's metrics. A bad row gives only a warning, since an error would lose the search."""
         plan = self._plan
         predictor = predictor_for(model.learner, model.parameters, model.calibration, plan.task)
         columns = list(dict.fromkeys([*plan.input_columns(model.parameters.inputs(plan.task)), *plan.label_columns]))
         batches = (self._read(columns, span) for span in self._spans)
-        return MarginScorer(predictor, plan.task, model.threshold).evaluate(batches, plan.weight).metrics
+        scorer = MarginScorer(predictor, plan.task, model.threshold)
+        try:
+            return SlotNews(validation=scorer.evaluate(batches, plan.weight).metrics)
+        except InvalidInputError as error:
+            return SlotNews(warnings=[f"The validation data could not be measured: {error}."])
 
 
 class SearchShardHalf:
@@ -93,7 +99,7 @@ class SearchShardHalf:
         """Work on the trials that are furthest along. The update half takes any others away, for idle threads."""
         shards = [load() for load in loaders]
         if model := step.model:
-            measured = [SlotNews(validation=one.measure(model)) for one in shards if isinstance(one, ValidationShard)]
+            measured = [one.measure(model) for one in shards if isinstance(one, ValidationShard)]
             return WorkerResult.of(SlotNews.combine(measured))
         slots = [shard for shard in shards if isinstance(shard, Slot)]
         is_large = self._plan.train_rows * self._plan.row_cells > MOST_HELD_CELLS  # one trial then has all threads

@@ -60,6 +60,8 @@ class SlotNews(Statistic):
     results: list[TrialResult] = []
     validation: dict[str, float] = {}
     """The finished model's metrics on the validation data."""
+    warnings: list[str] = []
+    """Why it has none."""
 
     @classmethod
     def combine(cls, parts: Sequence[Self]) -> Self:
@@ -67,6 +69,7 @@ class SlotNews(Statistic):
             open_slots=sorted(slot for part in parts for slot in part.open_slots),
             results=sorted((result for part in parts for result in part.results), key=lambda result: result.trial),
             validation={name: value for part in parts for name, value in part.validation.items()},
+            warnings=[warning for part in parts for warning in part.warnings],
         )
 
 

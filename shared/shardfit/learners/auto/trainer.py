@@ -13,8 +13,8 @@ from shardfit.messages.jobs import Metrics
 from shardfit.stats.results import WorkerResult
 
 # A probe is followed up if it has this weight in a blend of the probes, or a score this near the best one's.
-_PROMISING_WEIGHT = 0.1
-_PROMISING_GAP = 0.005
+_PROMISING_WEIGHT = 0.08
+_PROMISING_GAP = 0.05
 
 
 class SearchTrainer:
@@ -30,7 +30,7 @@ class SearchTrainer:
     def update(self, result: WorkerResult) -> SearchStep | Parameters:
         news = result.get(SlotNews)
         if self._saved.step.model:
-            return self._finish(news.validation)
+            return self._finish(news)
         self._count_seconds()
         self.report.prepared = True
         known = {one.trial for one in self._saved.results}
@@ -43,7 +43,7 @@ class SearchTrainer:
         elif any(shard.role == "validation" for shard in self._plan.shards):
             step = SearchStep.unchecked(model=conclude(self._plan, self._saved, Report()), has_new_result=True)
         else:
-            return self._finish({})
+            return self._finish(news)
         self._saved = self._saved.replacing(step=step)
         return step
 
@@ -126,10 +126,11 @@ class SearchTrainer:
         idle = [slot for slot in slots if slot not in kept]
         return kept | dict(zip(idle, (trial for trial in waiting if trial not in kept.values()), strict=False))
 
-    def _finish(self, validation: dict[str, float]) -> Parameters:
+    def _finish(self, news: SlotNews) -> Parameters:
         model = self._conclude("it reached its time_limit")
         assert self.report.metrics is not None
-        self.report.metrics.validation = validation
+        self.report.metrics.validation = news.validation
+        self.report.warnings += news.warnings
         return model.parameters
 
     def _conclude(self, cause: str) -> FinishedModel:

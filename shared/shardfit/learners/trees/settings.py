@@ -77,6 +77,12 @@ def read_metric_synonym(metric: object) -> object:
     return _METRIC_SYNONYMS.get(metric, metric) if isinstance(metric, str) else metric
 
 
+def check_eval_metric(metric: EvalMetric | None, task: Task) -> None:
+    metrics = ("ndcg", "map") if task.ranking else _METRICS_BY_CLASSES[min(len(task.classes), 3)]
+    if metric not in (None, *metrics):
+        raise InvalidInputError(f"eval_metric={metric!r} does not fit the task: use {listing(metrics)}")
+
+
 def trees_at_once(rows: int) -> int:
     """Return how many of a forest's trees grow side by side.
 
@@ -310,9 +316,7 @@ class BoostingSettings(_LossSettings):
         self.loss_for(task)  # refuses a loss that does not fit the number of classes
         if self.early_stopping_rounds and not validates:
             raise InvalidInputError("early_stopping_rounds needs validation data, validation_fraction or cv")
-        metrics = ("ndcg", "map") if task.ranking else _METRICS_BY_CLASSES[min(len(task.classes), 3)]
-        if self.eval_metric not in (None, *metrics):
-            raise InvalidInputError(f"eval_metric={self.eval_metric!r} does not fit the task: use {listing(metrics)}")
+        check_eval_metric(self.eval_metric, task)
         if self.scale_pos_weight != 1 and len(task.classes) != 2:
             advice = ": for more, use class_weight" if task.classes else ", and the task is regression"
             raise InvalidInputError(f"scale_pos_weight needs two classes{advice}")

@@ -70,16 +70,19 @@ def calibrate_quantiles(held_out: RowPredictions, levels: list[float]) -> Calibr
 def calibrate_classes(held_out: RowPredictions, link: Link) -> Calibration:
     """Return the slope and the shifts that give the held-out rows their lowest log loss, as in Platt's scaling.
 
-    A weak prior on no change keeps them finite where the classes do not overlap.
+    A weak prior on no change keeps them finite where the classes do not overlap. A class with no held-out row is not
+    shifted.
     """
     logits = as_logits(link, held_out.by_margin)
     n_margins = len(logits)
     if n_margins == 1:
         logits = np.vstack([np.zeros_like(logits), logits])
     weights = held_out.weights / held_out.weights.mean()
-    point = _minimize_log_loss(logits, held_out.targets.astype(np.intp), weights)
-    shifts = point[1:] if n_margins > 1 else point[2:] - point[1]
-    return Calibration(slope=float(point[0]), shifts=shifts.tolist())
+    present, classes = np.unique(held_out.targets.astype(np.intp), return_inverse=True)
+    slope, *own_shifts = _minimize_log_loss(logits[present], classes, weights).tolist()
+    shifts = np.zeros(len(logits))
+    shifts[present] = own_shifts
+    return Calibration(slope=slope, shifts=(shifts if n_margins > 1 else shifts[1:] - shifts[0]).tolist())
 
 
 def choose_threshold(probabilities: Array, targets: Array, weights: Array, metric: str) -> float:

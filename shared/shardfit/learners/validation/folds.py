@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64Matrix, Float64s, Int32s, require
-from shardfit.messages.codec import Message, encode
+from shardfit.messages.codec import Message, encode, omitted
 from shardfit.messages.rows import SampleBatch
 
 NO_FOLD = -1  # of a row that is never held out
@@ -43,6 +43,8 @@ class Split(SplitKeys):
     """Of groups, ascending."""
     listed_folds: Int32s
     """Their folds. With a time, the fold of each one's earliest row: its rows in later folds are not validated on."""
+    unlearned: list[tuple[int, int]] = omitted([])
+    """Each fold and class such that the fold holds out rows of the class, and its run has none to learn from."""
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -72,6 +74,13 @@ class Split(SplitKeys):
         selected = np.full(len(targets), not is_held_out)
         selected[labelled] = chosen
         return selected
+
+    def are_learnable(self, folds: Array, targets: Array) -> Array:
+        """Return bool[rows]: false for a held-out row whose class its fold's model has never seen."""
+        learnable = np.ones(len(folds), np.bool_)
+        for fold, absent_class in self.unlearned:
+            learnable &= (folds != fold) | (targets != absent_class)
+        return learnable
 
     def find_folds(self, keys: Array, strata: Array | int = 0) -> Array:
         """Return int32[rows]: each key's fold by the cuts of its stratum."""

@@ -13,7 +13,7 @@ from shardfit.learners.validation.calibration import (
     choose_threshold,
 )
 from shardfit.learners.validation.folds import NO_FOLD
-from shardfit.learners.validation.predictions import RowPredictions, share_predicted
+from shardfit.learners.validation.predictions import RowPredictions, find_learnable, share_predicted
 from shardfit.messages.jobs import Metrics
 from shardfit.messages.rows import Column, NumberColumn, Rows, TextColumn
 
@@ -37,7 +37,7 @@ def adjust_model(plan: Plan, predictor: Predictor, held_out: RowPredictions, rep
     task = plan.task
     if plan.params.get("calibrate"):
         if task.classes:
-            report.calibration = calibrate_classes(held_out, predictor.link)
+            report.calibration = calibrate_classes(held_out.take(find_learnable(plan, held_out)), predictor.link)
         else:
             report.calibration = calibrate_quantiles(held_out, task.quantiles or [plan.params["quantile_alpha"]])
         predictor = CalibratedPredictor(predictor, report.calibration, task)

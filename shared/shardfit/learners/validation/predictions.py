@@ -37,7 +37,7 @@ class RowPredictions(Statistic):
         joined = cls.of_arrays(*map(np.concatenate, by_field))
         return joined.take(np.lexsort((joined.row_ids, joined.folds)))
 
-    def take(self, rows: Array | slice) -> Self:
+    def take(self, rows: Array) -> Self:
         return self.of_arrays(*(array[rows] for array in vars(self).values()))
 
     def with_margins(self, by_margin: Array) -> Self:
@@ -48,6 +48,14 @@ class RowPredictions(Statistic):
     def by_margin(self) -> Array:
         """float64[margins, rows], as predictors give them."""
         return np.ascontiguousarray(self.margins.T)
+
+
+def find_learnable(plan: Plan, held_out: RowPredictions) -> Array:
+    """Return bool[rows]: those whose errors say something of the final model, which has seen every class."""
+    if plan.split is None:
+        return np.ones(len(held_out.folds), np.bool_)
+    learnable = plan.split.are_learnable(held_out.folds, held_out.targets)
+    return learnable if learnable.any() else ~learnable
 
 
 def share_predicted(plan: Plan, role: str) -> float:

@@ -9,6 +9,7 @@ from shardfit.learners.auto.settings import AutoSettings, SearchSettings
 from shardfit.learners.auto.space import list_points
 from shardfit.learners.plan import Plan, ShardRange, Trial
 from shardfit.learners.registry import find_learner
+from shardfit.learners.trees.settings import check_eval_metric
 from shardfit.learners.validation.predictions import MOST_PREDICTIONS
 from shardfit.messages.codec import validate
 from shardfit.messages.jobs import TrainingSpec
@@ -79,7 +80,9 @@ def _plan_space(spec: TrainingSpec, plan_job: PlanJob) -> Plan:
     if any(plan.task != plans[0].task for plan in plans):
         raise InvalidInputError("search: some trials would learn another task than others, so they cannot be compared")
     trials = [_as_trial(Candidate(spec.learner, point), own, None) for point, own in zip(points, plans, strict=True)]
-    params = plans[0].params | _read_search_settings(spec).model_dump()
+    settings = _read_search_settings(spec)
+    check_eval_metric(settings.eval_metric, plans[0].task)
+    params = plans[0].params | settings.model_dump()
     return plans[0].model_copy(update={"learner": "auto", "searched": True, "params": params, "trials": trials})
 
 

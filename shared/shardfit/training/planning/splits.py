@@ -48,6 +48,13 @@ def survey_rows(table: Table, request: SurveyRequest) -> Survey:
         raise InvalidInputError(f"the data has no column {quoted(absent[0])}")
     if request.task.ranking:
         _check_queries(table, request.task.ranking.group.name)
+    survey = _choose_split(table, request)
+    if survey.split and request.task.classes:
+        survey.split.unlearned = _find_unlearned(table, request, survey.split)
+    return survey
+
+
+def _choose_split(table: Table, request: SurveyRequest) -> Survey:
     if request.time:
         return _survey_times(table, request, request.time)
     if not request.shares:
@@ -57,8 +64,18 @@ def survey_rows(table: Table, request: SurveyRequest) -> Survey:
     except _TooFewError:
         if not request.group or request.task.group or request.task.ranking:
             raise
-        return survey_rows(table, request.model_copy(update={"group": None}))  # a qid that nobody asked to go by
+        return _choose_split(table, request.model_copy(update={"group": None}))  # a qid that nobody asked to go by
     return Survey(split=_split_groups(units, request) if request.group else _split_rows(units, request))
+
+
+def _find_unlearned(table: Table, request: SurveyRequest, split: Split) -> list[tuple[int, int]]:
+    """Return each fold and class of which that fold's run would validate on rows, and learn from none."""
+    is_present = np.zeros((2, len(request.shares), len(request.task.classes)), np.bool_)  # learned, and held out
+    for batch, classes in _labelled_batches(table, request):
+        for is_held_out, fold in np.ndindex(is_present.shape[:2]):
+            if not is_present[0, fold].all():  # which is soon so in most data
+                is_present[is_held_out, fold, classes[split.select(batch, classes, fold, bool(is_held_out))]] = True
+    return [(fold, absent) for fold, absent in np.argwhere(is_present[1] & ~is_present[0]).tolist()]
 
 
 def _batches(table: Table, columns: list[str]) -> Iterator[SampleBatch]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shardfit.errors import InvalidInputError, quoted
+from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.learners.plan import Plan
 from shardfit.learners.validation.folds import Split, SplitKeys
 from shardfit.messages.codec import Message
@@ -35,15 +35,17 @@ class Survey(Message):
 def survey_requests(plan: Plan, keys: SplitKeys) -> dict[str, SurveyRequest]:
     """Return what to ask of the training data and of the validation data, by role."""
     request = SurveyRequest(**dict(keys), task=plan.task)
+    has_validation_data = any(shard.role == "validation" for shard in plan.shards) and (plan.trials or not plan.holdout)
+    roles = ["train", "validation"] if has_validation_data else ["train"]
+    checks = request.model_copy(update={"group": None})
+    requests = dict.fromkeys(roles, checks) if plan.task.ranking or (keys.time and has_validation_data) else {}
     if plan.holdout:
+        request.shares = [plan.holdout[1]] * max(plan.folds, 1)
         if plan.adjusts_model and not (plan.params["cv"] or plan.params["validation_fraction"]):
             undo = "set calibrate=false" if plan.params.get("calibrate") else "leave out tune_threshold"
             request.advice = f": they are for adjusting the model, so set cv lower, or {undo}"
-        return {"train": request.model_copy(update={"shares": [plan.holdout[1]] * max(plan.folds, 1)})}
-    roles = {shard.role for shard in plan.shards}
-    compares_times = keys.time and "validation" in roles
-    request.group = None
-    return dict.fromkeys(sorted(roles), request) if plan.task.ranking or compares_times else {}
+        requests["train"] = request
+    return requests
 
 
 def apply_surveys(plan: Plan, keys: SplitKeys, surveys: dict[str, Survey]) -> Plan:
@@ -54,4 +56,9 @@ def apply_surveys(plan: Plan, keys: SplitKeys, surveys: dict[str, Survey]) -> Pl
             f"some validation rows are no later than the last training row, by {quoted(keys.time)}: "
             "choose later ones, or give no time"
         )
-    return plan.model_copy(update={"split": train.split})
+    unlearned = sorted({plan.task.classes[absent] for _, absent in train.split.unlearned}) if train.split else []
+    notes = [
+        f"Some held-out rows of {listing(unlearned)} are predicted by a model that had no row of their class to learn "
+        "from. They worsen the metrics, and have no say in calibration or in a blend."
+    ]
+    return plan.model_copy(update={"split": train.split, "notes": plan.notes + notes * bool(unlearned)})

@@ -108,6 +108,28 @@ def test_groups_are_kept_apart_and_times_move_forward():
     assert table.columns["row"].values.tolist() == list(range(101, 401))
 
 
+@pytest.mark.parametrize("settings", [{"learner": "auto", "effort": "quick"}, {"calibrate": True, "n_estimators": 30}])
+@pytest.mark.parametrize("period", [range(510, 600), range(90)])
+def test_a_class_that_only_one_period_has_is_not_calibrated_out_of_place(settings, period):
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=600), np.isin(np.arange(600), period) * random.integers(0, 2, 600)
+    y = np.where(z, "c", np.where(x + random.normal(size=600) > 0, "a", "b")).tolist()
+    columns = {"x": x, "z": z, "t": np.arange(600), "y": y}
+    model, report = fit(columns, features=["x", "z"], time="t", cv=4, **settings)
+    assert ((predict(model, columns).argmax(axis=1) == 2) == z).mean() > 0.99
+    assert any("rows of 'c' are predicted by a model that had no row" in note for note in report.notes) == bool(
+        period[0]
+    )
+
+
+def test_validation_data_must_be_later_and_a_bad_row_of_it_loses_no_search():
+    columns = {"t": np.arange(100.0), "x": np.arange(100.0) % 7, "y": np.arange(100.0) % 7}
+    with pytest.raises(InvalidInputError, match="no later than the last training row"):
+        auto(columns, time="t", validation=columns)
+    _, report = auto(columns, validation=columns | {"y": np.full(100, np.inf)})
+    assert "The validation data could not be measured: row 1" in report.warnings[-1]
+
+
 def test_monotone_constraints_hold_for_the_whole_blend():
     x = np.linspace(0, 6, 300)
     model, _ = auto({"x": x, "y": x + 2 * np.sin(3 * x)}, monotone_constraints={"x": 1})
@@ -228,12 +250,13 @@ def test_boosting_all_folds_at_once_grows_the_trees_of_a_plain_job():
         ({"eval_metric": "rmse"}, "does not fit the task"),
         ({"search": {"effort": ["quick"]}}, "name another learner"),
         ({"monotone_constraints": {"city": 1}}, "not a feature of numbers"),
+        ({"label": "once"}, "every row of class 'a' was held out"),
         ({"features": ["same"]}, "every trial failed, the first because nothing to learn from"),
     ],
 )
 def test_a_wrong_request_is_refused_with_its_cause(params, message):
     with pytest.raises(InvalidInputError, match=message):
-        auto(customers_for("churn", 50) | {"same": np.ones(50)}, **params)
+        auto(customers_for("churn", 50) | {"same": np.ones(50), "once": ["a", *"b" * 49]}, **params)
 
 
 def test_a_damaged_blend_is_refused():

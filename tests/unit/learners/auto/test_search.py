@@ -58,6 +58,10 @@ def test_ranges_are_covered_evenly_and_by_the_seed_alone():
     assert points == list_points(dict(reversed(space.items())), {}, "quick", 0) != list_points(space, {}, "quick", 1)
 
 
+def test_a_range_from_0_to_1_is_of_shares():
+    assert all(0 < point["a"] < 1 for point in list_points({"a": SearchRange(low=0, high=1)}, {}, "quick", 0))
+
+
 def test_a_grid_too_large_to_list_is_sampled():
     assert len(list_points({name: list(range(100)) for name in "abcdef"}, {}, "standard", 0)) == 24
 
@@ -72,6 +76,8 @@ def test_a_grid_too_large_to_list_is_sampled():
         ({"search": {"max_depth": {"low": 3, "high": 1}}}, "low is above high"),
         ({"search": {"gamma": {"low": 0, "high": 1, "log": True}}}, "log needs a low above 0"),
         ({"search": {"max_depth": {"min": 1, "max": 3}}}, "unknown setting 'min'"),
+        ({"search": {"quantile_alpha": [0.1, 0.5]}}, "must be the same in all trials"),
+        ({"search": {"max_depth": [1]}, "params": {"eval_metric": "mae"}}, "does not fit the task"),
         ({"search": {"seed": [1, 2]}}, "must be the same in all trials"),
         ({"search": {"max_depth": [1]}, "params": {"max_depth": 2}}, "also given as a setting"),
         ({"search": {"loss": ["squared", "log_loss"]}, "label": "age"}, "another task"),

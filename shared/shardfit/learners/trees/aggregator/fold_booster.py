@@ -122,7 +122,8 @@ class FoldBooster:
         examples = self._examples.take(rows)
         if self._class_factors is not None:
             examples = replace(examples, weights=examples.weights * self._class_factors[rows])
-        stats = LabelStats(self._plan, WorkerResult(train=count_examples(examples, self._plan)), [])
+        fold_plan = self._plan.model_copy(update={"holdout": (0.0, 1.0)})  # so that an error speaks of held-out rows
+        stats = LabelStats(fold_plan, WorkerResult(train=count_examples(examples, self._plan)), [])
         labels = TrainingLabels(self._plan.task.label.name, stats.mean_label, stats.class_shares.tolist(), float)
         return [margin - stats.typical_offset(self._loss.link) for margin in self._loss.base_margins(labels)]
 
