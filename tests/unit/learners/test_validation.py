@@ -1,11 +1,14 @@
 """Weights, held-out rows, folds, early stopping, and going on from a model."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from sklearn import metrics
 
 from shardfit.errors import InvalidInputError
 from shardfit.learners.registry import load_model
+from shardfit.learners.trees.binning.bin_rows import bin_table
 from tests.support.data import customers_for, fit, held_out_folds, predict
 
 both_learners = pytest.mark.parametrize("learner", ["gbt", "forest"])
@@ -49,6 +52,13 @@ def test_a_validation_fraction_is_scored_and_never_learned_from(learner):
     assert same_trees(model, fit(without(rows, held_out), **settings)[0])
     assert report.metrics.validation["mae"] == pytest.approx(abs(predict(model, rows) - rows["y"])[held_out].mean())
     assert report.notes == []
+
+
+@both_learners
+def test_cross_validation_bins_each_shard_once(learner):
+    with mock.patch("shardfit.learners.trees.worker.shard.bin_table", wraps=bin_table) as binning:
+        fit(customers_for("spend", 600), learner=learner, cv=3, shard_rows=250, n_estimators=1)
+    assert binning.call_count == 3
 
 
 @both_learners

@@ -15,6 +15,7 @@ _MOST_FOREST_WORK = 5e4  # rows times margins
 _MOST_ITERATIONS: dict[Effort, int] = {"quick": 1000, "standard": 2000, "thorough": 6000}
 _MOST_TREES = 40_000  # of all margins in one trial
 _LARGE_RATE_FACTOR = 2  # on large data, where lower rates gain little
+_MORE_LEVELS = 3  # of a tree on large data
 
 
 class Candidate(NamedTuple):
@@ -125,6 +126,10 @@ def _adapt(candidate: Candidate, settings: AutoSettings, plan: Plan) -> Candidat
     if plan.train_rows > MOST_FOLDED_ROWS:
         own.pop("subsample", None)
         own |= {"sampling_method": "gradient_based", "learning_rate": _LARGE_RATE_FACTOR * own["learning_rate"]}
+        if "max_leaves" in own:
+            own["max_leaves"] <<= _MORE_LEVELS
+        else:
+            own["max_depth"] += _MORE_LEVELS
     if settings.monotone_constraints:
         own["monotone_constraints"] = settings.monotone_constraints
     own["n_estimators"] = max(min(_MOST_ITERATIONS[settings.effort], _MOST_TREES // plan.task.margins), 100)

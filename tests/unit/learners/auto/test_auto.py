@@ -224,6 +224,18 @@ def test_large_data_has_one_holdout_and_sampled_splits():
     assert report.metrics.cross_validation["auc"] > 0.75
 
 
+def test_rows_too_many_to_hold_give_the_same_model_on_a_cluster(shared_cluster):
+    columns = customers_for("tier", 300, finite=True)
+    given = {"label": "y", "search": {"max_depth": [1, 2]}, "n_estimators": 3, "calibrate": True}
+    with (
+        mock.patch("shardfit.learners.auto.rows.MOST_HELD_CELLS", 0),
+        mock.patch("shardfit.learners.auto.shard_half.MOST_HELD_CELLS", 0),
+        shardfit.Client(shared_cluster.url) as client,
+    ):
+        found = client.train(pd.DataFrame(columns), placement="spread", **given).wait(progress=False)
+    assert found.leaderboard == fit(columns, **given)[0].leaderboard.model_dump()
+
+
 def test_boosting_all_folds_at_once_grows_the_trees_of_a_plain_job():
     columns = customers_for("tier", 300)
     plan = plan_locally(TrainingSpec(learner="auto", label="y", params={"effort": "quick"}), table := table_of(columns))
