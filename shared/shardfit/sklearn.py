@@ -13,6 +13,7 @@ from shardfit.client.estimator import Estimator as _Estimator
 from shardfit.client.estimator import Regressor as _Regressor
 from shardfit.client.frames import with_column as _with_column
 from shardfit.compute.arrays import Array
+from shardfit.errors import InvalidInputError as _InvalidInputError
 from shardfit.learners.trees.model.features import TIME_PARTS as _TIME_PARTS
 from shardfit.messages.sparse import name_of_index as _name_of_index
 
@@ -118,6 +119,9 @@ class BoostingRanker(_Boosting):
         assert ranking is not None
         rows, _ = _with_column(rows, group, "group", ranking.group.name)
         return self.model_.evaluate(rows, y)["ndcg"]
+
+    def _number_folds(self, y: Array, groups: Array | None) -> Array:
+        raise _InvalidInputError("a ranker's folds are made of its queries: give cv as a number")
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"loss": "lambdarank"}

@@ -3,13 +3,14 @@
 import unicodedata
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.model_selection import check_cv
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
@@ -35,6 +36,7 @@ from shardfit.training.local import train_locally
 from shardfit.util.resources import count_cores
 
 _NOT_SETTINGS = ("url", "random_state")  # parameters of the estimator that the learner does not take
+_NOT_FOLDS = "cv must hold each row out once, and train on all the others: for folds that move forward, give time="
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -47,7 +49,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     url: str | None = None
     random_state: Any = None
     validation_fraction: float | None = None
-    cv: int | None = None
+    cv: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -111,19 +113,35 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             names[role] = name and find_column(name, tidy_names(table.column_names), role, [])
         validation = None if eval_set is None else self._validation_table(eval_set, label, weight, names)
         not_features = {names[role] for role in ("offset", "exposure", "group")}
+        settings = self._settings()
+        if not isinstance(self.cv, Integral | None):
+            folds = self._number_folds(y, table[names["group"]].to_numpy() if names["group"] else None)
+            table, names["group"] = with_column(table, folds, "fold")  # as many groups as folds
+            settings["cv"] = int(folds.max()) + 1
         spec = {
             "learner": self._learner,
             "label": label,
             "weight": weight,
             "features": self._columns and [name for name in self._columns if name not in not_features],
             "held_out_predictions": held_out_predictions,
-            "params": self._settings(),
+            "params": settings,
             **names,
         }
         options = ReadOptions(kinds={label: "categorical"} if label and pa.types.is_string(table[label].type) else {})
         train = self._train_on_cluster if self.url else self._train_locally
         self.model_ = train(validate(TrainingSpec, spec), table, validation, options)
         return self
+
+    def _number_folds(self, y: Array, groups: Array | None) -> Array:
+        """Return each row's fold, given that `cv` is one of scikit-learn's splitters, or lists their splits."""
+        folds = np.full(len(y), -1)
+        for fold, (train, test) in enumerate(check_cv(self.cv).split(y, y, groups)):
+            if (folds[test] >= 0).any() or len(train) + len(test) != len(y):
+                raise InvalidInputError(_NOT_FOLDS)
+            folds[test] = fold
+        if (folds < 0).any():
+            raise InvalidInputError(_NOT_FOLDS)
+        return folds
 
     def _validation_table(
         self, eval_set: Any, label: str | None, weight: str | None, names: dict[str, str | None]
@@ -147,7 +165,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Return the learner's settings. Those at their defaults are left out, as a default can depend on another."""
         changed = {}
         for field in fields(self):
-            if field.name not in _NOT_SETTINGS:
+            if field.name not in _NOT_SETTINGS and (field.name != "cv" or isinstance(self.cv, Integral)):
                 value = as_plain(getattr(self, field.name))
                 if value != field.default:
                     changed[field.name] = value

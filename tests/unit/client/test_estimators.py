@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -79,3 +79,13 @@ def test_any_labels_come_back_as_they_went_in(labels):
     X, y = np.arange(40.0)[:, None], np.repeat(labels, 20)
     fitted = BoostingClassifier(n_estimators=5, class_weight={labels[0]: 2}).fit(X, y)
     assert (fitted.predict(X).tolist(), fitted.feature_importances_.tolist()) == (y.tolist(), [1.0])
+
+
+def test_cv_can_be_a_splitter_that_holds_each_row_out_once():
+    X, y = load_breast_cancer(return_X_y=True)
+    fitted = BoostingClassifier(n_estimators=2, cv=KFold(3)).fit(X, y, held_out_predictions=True)
+    folds = fitted.held_out_predictions_["fold"].to_numpy()
+    assert sorted(set(folds[test]).pop() for _, test in KFold(3).split(X) if np.ptp(folds[test]) == 0) == [1, 2, 3]
+    assert (fitted.predict_proba(X) == BoostingClassifier(n_estimators=2).fit(X, y).predict_proba(X)).all()
+    with pytest.raises(shardfit.InvalidInputError, match="give time="):
+        BoostingClassifier(cv=TimeSeriesSplit(3)).fit(X, y)
