@@ -1,6 +1,7 @@
 """The update half of a search. Which trials run, and what is made of them, follows from their results alone."""
 
 import time
+from collections import Counter
 
 from shardfit.learners.auto.blending import Blender, best_of, mean_of
 from shardfit.learners.auto.outcome import choose_metric, conclude
@@ -22,6 +23,7 @@ class SearchTrainer:
         self.report = Report()
         self._plan = plan
         self._saved = SavedSearch(step=SearchStep())
+        self._busy_rounds = Counter[str]()  # by slot
         self._timed_until: float | None = None
 
     def first_step(self) -> SearchStep:
@@ -123,7 +125,9 @@ class SearchTrainer:
         slots = [*map(str, open_slots)]
         running = self._saved.step.trials_by_slot
         kept = {slot: running[slot] for slot in slots if running.get(slot) in waiting}
-        idle = [slot for slot in slots if slot not in kept]
+        self._busy_rounds.update(running.keys())
+        # Slower trials come first, and go to the slots that have done least.
+        idle = sorted((slot for slot in slots if slot not in kept), key=self._busy_rounds.__getitem__)
         return kept | dict(zip(idle, (trial for trial in waiting if trial not in kept.values()), strict=False))
 
     def _finish(self, news: SlotNews) -> Parameters:

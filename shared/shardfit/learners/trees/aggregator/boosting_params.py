@@ -51,4 +51,5 @@ def make_split_params(settings: BoostingSettings, scales: Scales, noise: float) 
         min_child_rows=settings.min_samples_leaf or 0,
         count_mask=(1 << scales.count_bits) - 1,
         has_random_cuts=settings.extra_trees,
+        has_allowance=True,
     )

@@ -25,6 +25,7 @@ class SplitParams(NamedTuple):
     min_child_rows: int = 0
     count_mask: int = 0  # the bits of a hessian that count rows
     has_random_cuts: bool = False  # whether a node tries one cut of each feature, drawn at random
+    has_allowance: bool = False  # whether a feature of many categories may keep some of its gain by chance
 
 
 @kernel

@@ -27,6 +27,7 @@ NO_CANDIDATE = -2  # each feature has one value in the node, or only splits that
 # The best subset of k categories that mean nothing gains about 2k/pi times the noise, give or take sqrt(k) times.
 # On a feature with more than a few, a split must gain that much more than its rivals, less an allowance: what a few
 # categories gain by chance unchecked. The allowance fades as the categories grow in number, so there is no cliff.
+# A forest has none, since its trees are deep and nothing shrinks them.
 FEW_CATEGORIES = 12
 _CHANCE_GAIN = 2 / math.pi
 _CHANCE_SPREAD = 2.0
@@ -297,6 +298,7 @@ def _search_categorical(node: _Node, feature: int, n_bins: int, best: _Best, sea
     n_stats = scratch.sums.shape[1]
     has_many = offsets[feature + 1] - offsets[feature] > FEW_CATEGORIES + 1
     allowance = _gain_by_chance(FEW_CATEGORIES) * (FEW_CATEGORIES + 1) / (offsets[feature + 1] - offsets[feature])
+    allowance *= search.params.has_allowance
     if not has_many:
         best = _with_candidate(best)
     while n_bins >= 2:
