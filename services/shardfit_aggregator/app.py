@@ -1,12 +1,13 @@
 """Builds the aggregator: makes its services, and mounts their routes."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from fastapi import FastAPI
 
+from shardfit.errors import DiskFullError
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import DatasetRequest
 from shardfit.messages.streams import ExampleRows
@@ -15,6 +16,7 @@ from shardfit_aggregator import dashboard
 from shardfit_aggregator.cluster import routes as cluster_routes
 from shardfit_aggregator.cluster.datasplit_pool import connect_datasplits
 from shardfit_aggregator.cluster.dispatch import WorkerClient
+from shardfit_aggregator.cluster.memory import WorkerMemory
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.jobs import routes as job_routes
 from shardfit_aggregator.jobs.context import JobContext
@@ -23,6 +25,9 @@ from shardfit_aggregator.jobs.service import Jobs
 from shardfit_aggregator.models import alias_routes
 from shardfit_aggregator.models import routes as model_routes
 from shardfit_aggregator.models.registry import Models
+from shardfit_aggregator.operations import backup
+from shardfit_aggregator.operations.monitoring import QUEUE_WAIT_BUCKETS, add_metrics, list_faults
+from shardfit_aggregator.operations.retention import Retention
 from shardfit_aggregator.proxy import ToDatasplit, ToWorker
 from shardfit_aggregator.scoring.service import ScoringJobs
 from shardfit_aggregator.stores import routes as store_routes
@@ -44,40 +49,50 @@ from shardfit_service.storage.snapshot_log import LogFolder
 
 def create_app(settings: AggregatorSettings) -> FastAPI:
     datasplit = connect_datasplits(settings)
-    records = Records(settings.state, "aggregator")
+    state = backup.find_state_folder(settings.state)
+    records = Records(state, "aggregator")
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         workers = Workers(settings.lease_seconds)
         worker_client = WorkerClient(workers, datasplit.http)  # that client carries the cluster's token
-        models = Models(settings.state / "models", records)
-        context = JobContext(records, datasplit, workers, models, settings.checkpoint_seconds)
+        memory = WorkerMemory(workers)
+        models = Models(state / "models", records)
+        metrics = app.state.metrics
+        queue_wait = metrics.histogram("queue_wait_seconds", "From submitting to starting", QUEUE_WAIT_BUCKETS)
+        context = JobContext(records, datasplit, workers, memory, models, settings.checkpoint_seconds, queue_wait)
         training = TrainingJobs(context, settings.max_running_jobs)
         jobs = Jobs(records, {"training": training, "scoring": ScoringJobs(context, worker_client)})
-        stores = Stores(LogFolder("store", settings.state, records), settings.max_store_bytes)
-        hosts = StreamHosts(workers, worker_client)
-        streams = Streams(LogFolder("stream", settings.state, records), hosts, models, settings.stream_log_bytes)
+        stores = Stores(LogFolder("store", state, records), settings.max_store_bytes)
+        hosts = StreamHosts(workers, memory, worker_client)
+        streams = Streams(LogFolder("stream", state, records), hosts, models, settings.stream_log_bytes)
+        retention = Retention(settings, jobs, context)
+        scorers = ScorerCache(lambda model: models.path(model).read_bytes(), lambda: settings.model_cache_bytes)
 
         app.state.datasplit = datasplit
         app.state.workers = workers
         app.state.models = models
-        app.state.scorers = ScorerCache(lambda model: models.path(model).read_bytes())
+        app.state.scorers = scorers
         app.state.job_context = context
         app.state.training = training
         app.state.jobs = jobs
         app.state.stores = stores
         app.state.streams = streams
-        app.state.metrics.gauge("workers", "Live workers", lambda: len(workers.live()))
-        app.state.metrics.gauge("jobs", "Jobs", lambda: Counter(job.state for job in jobs.all()), "state")
-        app.state.metrics.gauge("stores", "Parameter stores", lambda: len(stores.all()))
-        app.state.metrics.gauge("streams", "Live learners", lambda: len(streams.all()))
+        app.state.retention = retention
+        app.state.backups = backup.Backups(state, records, stores)
+        app.state.list_faults = partial(list_faults, context)
+        add_metrics(metrics, context, jobs, stores, streams)
+        metrics.gauge("model_cache_bytes", "Of loaded models", lambda: scorers.size)
+        metrics.watch_disk(state)
 
-        loops = [datasplit.watch(), keep_pinned(jobs, context), workers.keep_time()]
+        loops = [datasplit.watch(), keep_pinned(jobs, context), workers.keep_time(), retention.run()]
         background = [asyncio.create_task(loop) for loop in loops]
         yield
         for task in background:
             task.cancel()
         await jobs.close()
+        with suppress(DiskFullError):
+            await retention.save()
         await datasplit.close()
         await asyncio.to_thread(records.close)
 
@@ -87,6 +102,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         store_routes.router,
         stream_routes.router,
         cluster_routes.public,
+        backup.router,
         dataset_routes(ToDatasplit),
         job_routes.router,
         model_routes.router,

@@ -1,7 +1,6 @@
 """Routes that the aggregator declares, and streams on to the service that answers them."""
 
 import asyncio
-import random
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
@@ -13,11 +12,14 @@ from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
 from shardfit.errors import NotFoundError, UnavailableError
-from shardfit.messages.codec import JSON, decode, encode
+from shardfit.learners.demand import loading_demand, usable_bytes
+from shardfit.messages.codec import JSON, encode
+from shardfit.messages.limits import MAX_MESSAGE_BYTES, decode_request
 from shardfit.messages.models import ModelInfo, PredictRequest
 from shardfit.transport.connection import map_transport_errors
 from shardfit_aggregator.cluster.datasplits import Datasplits
-from shardfit_service.http.routing import MAX_MESSAGE_BYTES, Handler, media_type_of, read_body, stream_body
+from shardfit_aggregator.cluster.dispatch import ask_any
+from shardfit_service.http.routing import Handler, media_type_of, read_body, stream_body
 
 _PASSED_HEADERS = ("accept", "content-type", "content-length", "content-disposition")
 _DATASPLIT_TIMEOUT = httpx.Timeout(None, connect=5)  # datasplit reads a whole upload before it answers
@@ -25,6 +27,7 @@ _DOWNLOAD_TIMEOUT = httpx.Timeout(60, connect=5)
 _WORKER_TIMEOUT = httpx.Timeout(60, connect=2)
 _SMALL_BODY_BYTES = 16 << 10
 _SMALL_MODEL_BYTES = 16 << 20  # the model's size times the rows: this holds the event loop for milliseconds at most
+_SMALL_REPLY_NUMBERS = 2000
 
 
 class ToDatasplit(APIRoute):
@@ -43,12 +46,15 @@ class ToWorker(APIRoute):
 
 async def _forward_to_datasplit(request: Request) -> Response:
     state = request.app.state
+    dataset = request.path_params.get("dataset")
     if request.method == "DELETE":
-        state.jobs.check_dataset_unused(request.path_params.get("dataset"))
+        state.jobs.check_dataset_unused(dataset)
     datasplits: Datasplits = state.datasplit
     operation = request.scope["route"].name
     if operation == "download_part":
         return await _download(request, datasplits)
+    if dataset and operation != "get_dataset":
+        state.retention.note_use(dataset)
     is_file = operation in ("upload_file", "put_part") or (
         operation == "create_dataset" and media_type_of(request) != JSON
     )
@@ -74,7 +80,10 @@ async def _download(request: Request, datasplits: Datasplits) -> Response:
 
 async def _predict(request: Request) -> Response:
     body = await read_body(request, MAX_MESSAGE_BYTES)
-    with request.app.state.models.in_use(request.path_params["model"]) as model:
+    models = request.app.state.models
+    with models.in_use(request.path_params["model"]) as model:
+        models.predictions[model.id] += 1
+        request.app.state.retention.note_use(model.id)
         return await _score(request, model, body)
 
 
@@ -82,18 +91,19 @@ async def _score(request: Request, model: ModelInfo, body: bytes) -> Response:
     """Pass the rows to a worker. A few rows for a small model are scored here, which is quicker than that."""
     state = request.app.state
     if len(body) <= _SMALL_BODY_BYTES and model.bytes <= _SMALL_MODEL_BYTES:
-        rows = decode(PredictRequest, body, media_type_of(request))
-        if len(rows.rows) * model.bytes <= _SMALL_MODEL_BYTES and not rows.explain:
+        rows = decode_request(PredictRequest, body, media_type_of(request))
+        is_small = len(rows.rows) * model.bytes <= _SMALL_MODEL_BYTES
+        if is_small and len(rows.rows) * model.task.margins <= _SMALL_REPLY_NUMBERS and not rows.explain:
             score = partial(state.scorers.predict, model.id, rows)
             reply = score() if state.scorers.is_ready(model.id) else await asyncio.to_thread(score)
             return Response(encode(reply), media_type=JSON)
-    workers = state.workers.live()
-    for worker in random.sample(workers, len(workers)):
-        try:
-            return await _forward(request, worker.url, body, _WORKER_TIMEOUT, f"/v1/models/{model.id}/predict")
-        except UnavailableError:
-            continue  # it died since its last heartbeat
-    raise UnavailableError("no worker is there to score the rows")
+    demand = loading_demand(model.bytes)
+    state.job_context.memory.check_possible("the model", demand, is_spread=False, may_spread=False)
+    able = [worker for worker in state.workers.live() if usable_bytes(worker.memory_bytes) >= demand.thread_bytes]
+    path = f"/v1/models/{model.id}/predict"
+    return await ask_any(
+        state.workers, able, lambda worker: _forward(request, worker.url, body, _WORKER_TIMEOUT, path, is_held=True)
+    )
 
 
 async def _forward(

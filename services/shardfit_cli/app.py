@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from shardfit._version import __version__
-from shardfit_cli.commands import manage, services
+from shardfit_cli.commands import backup, manage, services
 from shardfit_cli.commands.compile import compile_kernels
 from shardfit_cli.commands.demo import demo
 from shardfit_cli.commands.describe import describe
@@ -37,6 +37,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve_model,
     "up": services.up,
     "scale": services.scale,
+    "backup": backup.backup,
+    "restore": backup.restore,
     "datasplit": services.datasplit,
     "aggregator": services.aggregator,
     "worker": services.worker,

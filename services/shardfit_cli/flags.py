@@ -23,6 +23,8 @@ Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weigh
 Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 InitModel = Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model.")]
 Detach = Annotated[bool, Option("--detach", help="Print the id of the cluster's job, and leave it running.")]
+Priority = Annotated[int, Option(metavar="N", help="On a cluster, jobs with a higher one start first.")]
+TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="Stop the job once it has run for this long.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

@@ -1,8 +1,10 @@
 """Builds datasplit's FastAPI app."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -32,6 +34,8 @@ def create_app(settings: DatasplitSettings) -> FastAPI:
         app.state.metrics.gauge("datasets", "Data sets", lambda: Counter(one.state for one in catalog.all()), "state")
         app.state.metrics.gauge("cache_bytes", "Size of the cache", catalog.count_cached_bytes)
         app.state.metrics.gauge("parsed_bytes", "Of source files, since the start", catalog.count_parsed_bytes)
+        app.state.metrics.watch_disk(folder)
+        app.state.list_faults = partial(asyncio.to_thread, records.list_faults)
         yield
         await catalog.close()
         records.close()

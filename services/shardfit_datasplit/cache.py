@@ -65,7 +65,7 @@ class Cache:
     """Parsed files by key, evicted when they exceed `max_bytes`. Any thread may call it."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
-        self._folder = folder
+        self.folder = folder
         self._max_bytes = max_bytes
         self._lock = threading.RLock()
         self._entries: dict[str, _CacheEntry] = {}
@@ -86,14 +86,14 @@ class Cache:
             entry.used = time.time()
             if entry.manifest is None:
                 with suppress(FileNotFoundError):
-                    checksum, _, content = (self._folder / key / _MANIFEST).read_bytes().partition(b"\n")
+                    checksum, _, content = (self.folder / key / _MANIFEST).read_bytes().partition(b"\n")
                     entry.manifest = decode(Manifest, content) if checksum == b"%08x" % zlib.crc32(content) else None
             return entry.manifest
 
     def write(self, key: str, file: SourceFile, chunks: Iterable[ParsedPart], pinned: PinnedKeys) -> Manifest:
         """Store a file's chunks under `key`, evicting other entries as they come, and return the manifest."""
         entry = _CacheEntry(size=0, used=0)
-        draft = self._folder / new_id("draft")
+        draft = self.folder / new_id("draft")
         draft.mkdir()
         try:
             for number, parsed in enumerate(chunks):
@@ -113,7 +113,7 @@ class Cache:
             entry.size += (draft / _MANIFEST).write_bytes(b"%08x\n%b" % (zlib.crc32(text), text))
             with self._lock:
                 self.remove([key])
-                draft.rename(self._folder / key)
+                draft.rename(self.folder / key)
                 entry.used = time.time()
                 self._entries[key] = entry
         finally:
@@ -131,7 +131,7 @@ class Cache:
                 raise DamagedCacheError
             verified = self._entries[key].verified
             try:
-                with (self._folder / key / f"{number}.arrow").open("rb") as file:
+                with (self.folder / key / f"{number}.arrow").open("rb") as file:
                     stamp = _stamp(os.fstat(file.fileno()))
                     content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             except (FileNotFoundError, ValueError):  # ValueError: it is empty
@@ -152,7 +152,7 @@ class Cache:
         with self._lock:
             for key in keys:
                 self._entries.pop(key, None)
-                shutil.rmtree(self._folder / key, ignore_errors=True)
+                shutil.rmtree(self.folder / key, ignore_errors=True)
 
     def _make_room(self, incoming: int, pinned: PinnedKeys) -> None:
         """Evict the least recently used entries until `incoming` bytes fit. Pinned ones stay, even past the limit."""

@@ -23,12 +23,14 @@ from shardfit.scoring.inputs import InputSchema
 from shardfit.scoring.protocol import ScoringChunk
 from shardfit_datasplit.access import Access
 from shardfit_datasplit.cache import CACHE_VERSION, Cache, DamagedCacheError, Manifest, PinnedKeys, cache_key
+from shardfit_datasplit.crashes import ReadAttempts
 from shardfit_datasplit.uploads import SCHEME, Uploads
 from shardfit_service.datasplit_client import UPLOAD_IS_AWAY
 
 Progress = Callable[[float], None]  # may raise, to stop the reading
 
 _STOP_SECONDS = 0.2  # between chances to stop while waiting
+_SUSPECTS = "suspects"  # claimed as if it were a file's key
 _CHANGED = "the data set's files no longer hold the rows that they did: make it again"
 
 
@@ -163,7 +165,7 @@ class Ingester:
             if not refresh:
                 manifests |= self._cached(claimed)  # another reader may have just parsed them
             lacking = [key for key in dict.fromkeys(contents.keys) if key not in manifests]
-            manifests |= self._parse(contents, lacking, progress)
+            manifests |= self._parse(contents, lacking, progress) if lacking else {}
         return [manifests[key] for key in contents.keys], len(lacking)
 
     def report(self, contents: Contents, progress: Progress, refresh: bool) -> FileReports:
@@ -289,7 +291,15 @@ class Ingester:
         return packed.unpack(manifest.summary.kinds)
 
     def _parse(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, Manifest]:
-        """Parse the files with these keys into the cache, and return their manifests by key."""
+        """Parse the files with these keys into the cache, and return their manifests by key.
+
+        Of the data sets that were being read when datasplit died, one is read at a time, so that only the cause fails.
+        """
+        attempts = ReadAttempts(self._cache.folder, contents.keys)
+        with self._claiming({_SUSPECTS} if attempts.count_crashes() else set(), progress), attempts.attempting():
+            return self._parse_into_cache(contents, keys, progress)
+
+    def _parse_into_cache(self, contents: Contents, keys: list[str], progress: Progress) -> dict[str, Manifest]:
         files = dict(zip(contents.keys, contents.files, strict=True))
         readable = [self._readable(files[key]) for key in keys]
         manifests = {}

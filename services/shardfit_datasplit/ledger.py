@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Literal, TypeVar
 
 from shardfit._version import __version__
+from shardfit.errors import DiskFullError
 from shardfit.messages.codec import Message, encode
 from shardfit.messages.datasplits import DatasplitStatus, RecordCopy
 from shardfit_service.storage.documents import Entry, Records, new_id
@@ -109,7 +110,10 @@ class Ledger:
         version = _Version(key=key, number=number, is_deleted=document is None)
         entries: list[Entry] = [("versions", key, version)]
         if document is None:
-            self._records.put(entries)
+            try:
+                self._records.put(entries)
+            except DiskFullError:
+                self._records.delete("versions", key)  # so that other datasplits' word on it holds after a restart
             self._records.delete(collection, id)
             self._documents.pop(key, None)
         else:

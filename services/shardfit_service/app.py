@@ -1,5 +1,6 @@
 """The FastAPI app that each service starts from."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -9,6 +10,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
 from shardfit._version import __version__
+from shardfit.errors import UnavailableError
 from shardfit.messages.codec import Message
 from shardfit.messages.common import Health
 from shardfit_service.http.auth import AuthMiddleware
@@ -30,6 +32,10 @@ class _ServiceApp(FastAPI):
         return self.openapi_schema
 
 
+async def _no_faults() -> list[str]:
+    return []
+
+
 def make_app(
     name: str,
     settings: ServiceSettings,
@@ -38,10 +44,11 @@ def make_app(
     unrouted_schemas: Sequence[type[Message]] = (),
     shortcut: APIRouter | None = None,
 ) -> FastAPI:
-    """Return an app with these routers, and with authentication, error handling, metrics and a health check.
+    """Return an app with these routers, and with authentication, error handling, metrics and health checks.
 
     `unrouted_schemas` are bodies that a route reads by itself, which FastAPI would leave out of the spec.
-    `shortcut` is one more router, whose routes `ShortcutMiddleware` answers.
+    `shortcut` is one more router, whose routes `ShortcutMiddleware` answers. The lifespan may set
+    `app.state.list_faults` to a coroutine function that returns why the service is not ready.
     """
     app = _ServiceApp(
         title=f"shardfit {name}",
@@ -52,6 +59,8 @@ def make_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.unrouted_schemas = unrouted_schemas
+    app.state.list_faults = _no_faults
+    app.state.large_request_turn = asyncio.Lock()
     app.state.stall_seconds = settings.stall_seconds
     if shortcut:
         app.include_router(shortcut)
@@ -69,8 +78,15 @@ def make_app(
         """Check that the service is up. This needs no token."""
         return Health(service=name, release=__version__)
 
+    @app.get("/readyz", tags=["health"])
+    async def check_readiness() -> Health:
+        """Check that the service can take on new work. If not, the answer is a 503 that says why. It needs no token."""
+        if faults := await app.state.list_faults():
+            raise UnavailableError("; ".join(faults))
+        return Health(service=name, release=__version__)
+
     @app.get("/metrics", tags=["health"], response_class=PlainTextResponse)
-    async def get_metrics() -> PlainTextResponse:
+    def get_metrics() -> PlainTextResponse:
         """Return the service's metrics in Prometheus's text format."""
         return PlainTextResponse(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
 

@@ -1,12 +1,14 @@
 """A service's Prometheus metrics."""
 
+import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -14,17 +16,18 @@ _BUCKETS = (0.001, 0.01, 0.1, 1, 10, 60)
 
 
 @dataclass(eq=False)
-class _Gauge(Collector):
+class _Reading(Collector):
     name: str
     description: str
     read: Callable[[], float | Mapping[Any, float]]
     label: str | None
+    family: type[GaugeMetricFamily | CounterMetricFamily]
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        family = GaugeMetricFamily(self.name, self.description, labels=[self.label] if self.label else [])
+    def collect(self) -> Iterator[GaugeMetricFamily | CounterMetricFamily]:
+        family = self.family(self.name, self.description, labels=[self.label] if self.label else [])
         values = self.read()
         by_label = values if isinstance(values, Mapping) else {None: values}
-        for key, value in by_label.items():
+        for key, value in list(by_label.items()):
             family.add_metric([] if key is None else [key], value)
         yield family
 
@@ -45,7 +48,19 @@ class ServiceMetrics:
         self, name: str, description: str, read: Callable[[], float | Mapping[Any, float]], label: str | None = None
     ) -> None:
         """Add a gauge that calls `read` at each scrape. With a `label`, `read` maps the label's values to numbers."""
-        self.registry.register(_Gauge(f"shardfit_{name}", description, read, label))
+        self.registry.register(_Reading(f"shardfit_{name}", description, read, label, GaugeMetricFamily))
+
+    def counter(
+        self, name: str, description: str, read: Callable[[], float | Mapping[Any, float]], label: str | None = None
+    ) -> None:
+        """Do as `gauge` does, for a number that only rises. Its name gets the ending `_total`."""
+        self.registry.register(_Reading(f"shardfit_{name}", description, read, label, CounterMetricFamily))
+
+    def histogram(self, name: str, description: str, buckets: Sequence[float]) -> Histogram:
+        return Histogram(f"shardfit_{name}", description, registry=self.registry, buckets=buckets)
+
+    def watch_disk(self, folder: Path) -> None:
+        self.gauge("disk_free_bytes", "Of the service's folder", lambda: shutil.disk_usage(folder).free)
 
 
 class ServedBytesMiddleware:

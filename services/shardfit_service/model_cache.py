@@ -1,11 +1,12 @@
 """Scores rows with stored models. A model never changes, so recent ones are kept."""
 
 import hashlib
+import threading
+from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 from shardfit.learners.registry import load_model
 from shardfit.messages.models import PredictReply, PredictRequest
@@ -13,7 +14,9 @@ from shardfit.messages.models import PredictReply, PredictRequest
 if TYPE_CHECKING:
     from shardfit.learners.scorer import Scorer
 
-_KEPT_MODELS = 8
+_MEMORY_FACTOR = 2  # a loaded model's memory, over the size of its file
+_MODEL_BYTES = 100_000  # that any model takes
+_LARGE_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,59 @@ class LoadedModel:
         )
 
 
-class ScorerCache:
-    """The most recently used models. `fetch` returns a model's file by its id."""
+@dataclass
+class _Entry:
+    loaded: LoadedModel
+    size: int
+    has_scored: bool = False
 
-    def __init__(self, fetch: Callable[[str], bytes]) -> None:
-        self.load = lru_cache(_KEPT_MODELS)(lambda model: LoadedModel.of(model, fetch(model)))
-        self._used: WeakValueDictionary[str, LoadedModel] = WeakValueDictionary()
+
+class ScorerCache:
+    """The most recently used models, up to `max_bytes()` of memory, and always the last. Any thread may call it.
+
+    `fetch` returns a model's file by its id.
+    """
+
+    def __init__(self, fetch: Callable[[str], bytes], max_bytes: Callable[[], float]) -> None:
+        self.size = 0  # in bytes
+        self._fetch = fetch
+        self._max_bytes = max_bytes
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._lock = threading.Lock()
+        self._loading_large = threading.Lock()  # since parsing takes several times a model's size
+
+    def load(self, model: str) -> LoadedModel:
+        return self._load(model).loaded
 
     def is_ready(self, model: str) -> bool:
         """Return whether a model is loaded and has scored before, so that its kernels are loaded too."""
-        return model in self._used
+        entry = self._entries.get(model)
+        return entry is not None and entry.has_scored
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:
-        loaded = self.load(model)
-        reply = loaded.predict(request)
-        self._used[model] = loaded
+        entry = self._load(model)
+        reply = entry.loaded.predict(request)
+        entry.has_scored = True
         return reply
+
+    def _load(self, model: str) -> _Entry:
+        if entry := self._find(model):
+            return entry
+        content = self._fetch(model)
+        with self._loading_large if len(content) > _LARGE_FILE_BYTES else nullcontext():
+            return self._find(model) or self._add(model, content)
+
+    def _find(self, model: str) -> _Entry | None:
+        with self._lock:
+            if model in self._entries:
+                self._entries.move_to_end(model)
+            return self._entries.get(model)
+
+    def _add(self, model: str, content: bytes) -> _Entry:
+        entry = _Entry(LoadedModel.of(model, content), _MODEL_BYTES + _MEMORY_FACTOR * len(content))
+        with self._lock:
+            if self._entries.setdefault(model, entry) is entry:
+                self.size += entry.size
+            while self.size > self._max_bytes() and len(self._entries) > 1:
+                self.size -= self._entries.popitem(last=False)[1].size
+        return entry

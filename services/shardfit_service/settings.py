@@ -86,6 +86,10 @@ class AggregatorSettings(ServiceSettings):
     checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
     stream_log_bytes: int = Field(64 << 20, ge=0)
+    model_cache_bytes: int = Field(256 << 20, ge=0)
+    job_retention_days: float | None = Field(None, gt=0, le=36_500)
+    dataset_retention_days: float | None = Field(None, gt=0, le=36_500)
+    model_retention_days: float | None = Field(None, gt=0, le=36_500)
 
     @field_validator("datasplit", mode="before")
     @classmethod
@@ -111,7 +115,7 @@ class ServeSettings(ServiceSettings):
 
 
 def default_memory_budget(memory_bytes: int | None = None) -> int:
-    """Return the budget for shards, given the memory that there is. By default, that is all this process may use."""
+    """Return a worker's budget, given the memory that there is. By default, that is all this process may use."""
     return (memory_bytes or count_memory_bytes()) * 3 // 4
 
 

@@ -45,12 +45,12 @@ class HeartbeatLoop:
         self._info: WorkerInfo | None = None
         self._machine = _describe_machine(settings)
         self._jobs: dict[str, JobThread] = {}
+        self._has_joined = False
         self._failures = 0  # in a row
         self._refusals = 0  # by a proxy, in a row
 
     async def run(self) -> None:
         """Send heartbeats until cancelled. The aggregator paces them, by holding back each answer."""
-        has_joined = False
         while True:
             await retry_async(
                 self._beat,
@@ -59,10 +59,14 @@ class HeartbeatLoop:
                 on_retry=self._on_failure,
                 sleep=lambda pause: asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS)),
             )
-            if self._failures or not has_joined:
+            if self._failures or not self._has_joined:
                 _log.info("%s has joined %s", self._id, self._settings.aggregator)
-            has_joined = True
+            self._has_joined = True
             self._failures = self._refusals = 0
+
+    async def list_faults(self) -> list[str]:
+        """Return why the worker is not ready for work."""
+        return [] if self._has_joined and not self._failures else ["the worker has not joined its aggregator"]
 
     def count_jobs(self) -> int:
         return len(self._jobs)
@@ -103,6 +107,7 @@ class HeartbeatLoop:
         context.datasplit = self._locate_datasplit(assignments)
         context.spread_threads = assignments.share.spread_threads
         context.shards.memory_bytes = assignments.share.memory_bytes
+        context.shards.resident_bytes = assignments.resident_bytes
         for job in assignments.jobs:
             if job not in self._jobs or not self._jobs[job].is_alive():
                 self._jobs[job] = JobThread(context, job)

@@ -12,6 +12,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import DiskFullError, as_user_error
+from shardfit.learners.demand import usable_bytes
 from shardfit.learners.interfaces import keep_in_memory
 from shardfit_service.malloc import return_freed_memory
 
@@ -47,6 +48,7 @@ class SpillBuffer:
 
     def __init__(self, memory_bytes: int, folder: Path | None) -> None:
         self.memory_bytes = memory_bytes  # it falls when other workers start on the same machine
+        self.resident_bytes = 0  # of the budget, for the state of rows and for streams
         self._folder = folder
         self._lock = threading.RLock()  # an array's finalizer may run while this thread holds it
         self._segment: _Segment | None = None
@@ -55,7 +57,8 @@ class SpillBuffer:
     def keep(self, arrays: Sequence[Array]) -> list[Array]:
         """Return read-only arrays of the same content: all in memory if they fit, and otherwise all on disk."""
         kept = keep_in_memory(arrays)
-        budget = self.memory_bytes // 2  # the rest is for what changes with every tree
+        # Half stays free for later jobs, since what is in memory cannot be moved to disk.
+        budget = min(self.memory_bytes // 2, usable_bytes(self.memory_bytes) - self.resident_bytes)
         with self._lock:
             fits = self.bytes_by_place["memory"] + sum(array.nbytes for array in kept) <= budget
             if not fits:

@@ -9,15 +9,9 @@ from fastapi import Request, Response
 from shardfit.errors import NotFoundError, quoted
 from shardfit.learners.registry import load_model
 from shardfit.messages.codec import JSON, encode
+from shardfit.messages.limits import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
 from shardfit.messages.streams import Answers, Batch, Form
-from shardfit_service.http.routing import (
-    FILE_CONTENT,
-    MAX_BULK_BYTES,
-    MAX_MESSAGE_BYTES,
-    from_state,
-    make_router,
-    read_body,
-)
+from shardfit_service.http.routing import FILE_CONTENT, from_state, make_router, read_body
 
 if TYPE_CHECKING:
     from shardfit.streams.host import StreamHost
@@ -56,11 +50,18 @@ Hosted = Annotated[HostedStreams, from_state("streams")]
 
 @router.post("/{lease}/batches", response_model=Answers, openapi_extra={"requestBody": FILE_CONTENT})
 async def answer_batch(
-    request: Request, streams: Hosted, lease: str, form: Form, learn: bool, partial: bool, staged: str | None = None
+    request: Request,
+    streams: Hosted,
+    lease: str,
+    form: Form,
+    learn: bool,
+    partial: bool,
+    replayed: bool = False,
+    staged: str | None = None,
 ) -> Response:
     """Predict a batch, and learn it if `learn`. With `staged`, the batch is the one sent earlier under that key."""
     host = streams.find(lease)
-    batch = Batch(form, await read_body(request, MAX_MESSAGE_BYTES), learn, partial)
+    batch = Batch(form, await read_body(request, MAX_MESSAGE_BYTES), learn, partial, replayed)
     return Response(encode(await asyncio.to_thread(host.answer, batch, staged)), media_type=JSON)
 
 

@@ -123,6 +123,10 @@ def as_user_error(error: BaseException) -> ShardfitError | None:
     return error if isinstance(error, ShardfitError) else None
 
 
+def over_time_limit(seconds: float) -> JobFailedError:
+    return JobFailedError(f"the job reached its time_limit of {seconds:g} s")
+
+
 def error_for_status(status: int) -> type[ShardfitError]:
     """Return the class of error that an HTTP status stands for."""
     return next((kind for kind in ShardfitError.__subclasses__() if kind.status == status), ShardfitError)

@@ -44,7 +44,14 @@ async def send_heartbeat(
     fenced = streams.hosts.fenced(heartbeat.streams)
     share = workers.share_of(heartbeat.worker)
     datasplit = context.datasplit
-    return Assignments(jobs=assigned(), share=share, datasplit=datasplit.url, roster=datasplit.roster(), fenced=fenced)
+    return Assignments(
+        jobs=assigned(),
+        share=share,
+        resident_bytes=context.memory.count_resident_bytes(heartbeat.worker.id),
+        datasplit=datasplit.url,
+        roster=datasplit.roster(),
+        fenced=fenced,
+    )
 
 
 @internal.delete("/workers/{worker}", status_code=204)

@@ -23,31 +23,46 @@ class Workers:
         self._machines: dict[str, Machine] = {}  # by worker
         self._left: deque[str] = deque(maxlen=1000)
         self._hung_up: deque[str] = deque(maxlen=1000)
+        self._observers: list[Callable[[], None]] = []
+        self.lost_count = 0  # of workers that went without a word
+
+    def observe(self, on_change: Callable[[], None]) -> None:
+        """Have a function called whenever a worker joins or goes, or memory is freed on one."""
+        self._observers.append(on_change)
+
+    def notify(self) -> None:
+        for on_change in self._observers:
+            on_change()
 
     async def keep_time(self) -> None:
         """Read the clock until cancelled, so that `_now` does not take a quiet spell for a stall."""
         while True:
             await asyncio.sleep(self.beat_seconds / 2)
-            self._now()
+            self._forget_expired()
 
     def on_heartbeat(self, worker: WorkerInfo, machine: Machine | None = None) -> None:
         """Renew the worker's lease on a heartbeat. A worker of another release is refused."""
         if worker.release != __version__:
             raise ConflictError(f"the aggregator runs shardfit {__version__}, and the worker {worker.release}")
         if not self.has_left(worker.id):
+            is_new = worker.id not in self._heartbeats
             self._heartbeats[worker.id] = worker, self._now()
             if machine:
                 self._machines[worker.id] = machine
+            if is_new:
+                self.notify()
 
     def on_leave(self, worker: str) -> None:
         """Remove a worker that shuts down. Any heartbeat of its that is still on the way is ignored."""
         self._heartbeats.pop(worker, None)
         self._left.append(worker)
+        self.notify()
 
     def on_hang_up(self, worker: str) -> None:
         """Remove a worker whose connection broke. Its next heartbeat brings it back."""
-        self._heartbeats.pop(worker, None)
+        self.lost_count += self._heartbeats.pop(worker, None) is not None
         self._hung_up.append(worker)
+        self.notify()
 
     def has_left(self, worker: str) -> bool:
         """Return whether the worker left of its own accord, which is no crash."""
@@ -65,6 +80,10 @@ class Workers:
             for worker, _ in self._heartbeats.values()
         ]
 
+    def count(self) -> int:
+        """Return the number of live workers. Any thread may call this."""
+        return len(self._heartbeats)
+
     def shares(self) -> dict[str, MachineShare]:
         """Return what each live worker may use of its machine."""
         self._forget_expired()
@@ -80,6 +99,10 @@ class Workers:
         self._forget_expired()
         return worker in self._heartbeats
 
+    def is_responsive(self, worker: str) -> bool:
+        """Return whether the worker has missed no heartbeat. A frozen one shows here well before its lease ends."""
+        return worker in self._heartbeats and self._now() - self._heartbeats[worker][1] < 2 * self.beat_seconds
+
     def awaited(self, earlier: Iterable[str]) -> set[str]:
         """Return those of the workers from before a restart that still have time to send a heartbeat."""
         if self._now() >= self.lease_seconds:
@@ -88,8 +111,13 @@ class Workers:
 
     def _forget_expired(self) -> None:
         oldest = self._now() - self.lease_seconds
-        self._heartbeats = {key: (worker, at) for key, (worker, at) in self._heartbeats.items() if at >= oldest}
+        expired = [key for key, (_, at) in self._heartbeats.items() if at < oldest]
+        for key in expired:
+            del self._heartbeats[key]
         self._machines = {key: machine for key, machine in self._machines.items() if key in self._heartbeats}
+        if expired:
+            self.lost_count += len(expired)
+            self.notify()
 
     def _share_of(self, worker: WorkerInfo, workers_by_machine: Counter[str]) -> MachineShare:
         threads, memory_bytes = worker.threads, worker.memory_bytes

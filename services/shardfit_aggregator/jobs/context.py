@@ -4,8 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from prometheus_client import Histogram
+
 from shardfit.transport.retry import retry_async
 from shardfit_aggregator.cluster.datasplits import Datasplits
+from shardfit_aggregator.cluster.memory import WorkerMemory
 from shardfit_aggregator.cluster.workers import Workers
 from shardfit_aggregator.condition import Signal
 from shardfit_aggregator.jobs.journal import Journal
@@ -22,8 +25,10 @@ class JobContext:
     records: Records
     datasplit: Datasplits
     workers: Workers
+    memory: WorkerMemory
     models: Models
     checkpoint_seconds: float
+    queue_wait: Histogram
     datasplit_fault: str | None = None
     """Why the aggregator cannot reach datasplit, while it cannot."""
     hosts: dict[str, str] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """One job as users see it: its description and its events, kept on disk."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from shardfit_service.storage.documents import Entry, Records
 _log = logging.getLogger("shardfit.aggregator")
 
 _LOG_LEVELS = {"iteration": logging.DEBUG, "part": logging.DEBUG, "worker_lost": logging.WARNING}
+_FOLLOWED_EVENTS = 200  # at a time
 
 
 class Journal:
@@ -24,7 +26,7 @@ class Journal:
 
     def __init__(self, job: Job, records: Records) -> None:
         self.job = job
-        self.draft = job.model_copy(deep=True)
+        self.draft = _copy(job)
         self.changed = Signal()
         self._records = records
         self._collection = f"events/{job.id}"
@@ -33,20 +35,22 @@ class Journal:
         self._saving = asyncio.Lock()
         self._is_erased = False
 
-    async def events(self) -> Sequence[JobEvent]:
-        """Return the events that users may see, oldest first. A later save may add to a live job's."""
+    async def events(self, offset: int, limit: int) -> Sequence[JobEvent]:
+        """Return up to `limit` of the events that users may see, from number `offset` on."""
         if self._events is not None:
-            return self._events + self._numbered_unsaved() if self.job.ended else self._events  # see `show_unsaved`
+            events = self._events + self._numbered_unsaved() if self.job.ended else self._events  # see `show_unsaved`
+            return events[offset : offset + limit]
         async with self._saving:
-            return await self._load_events()
+            return await asyncio.to_thread(self._records.numbered, self._collection, JobEvent, offset, limit)
 
     async def follow(self, offset: int) -> AsyncIterator[JobEvent]:
         """Yield the events from number `offset` on as they are saved, until the job ends."""
         while True:
             seen = self.job
-            for event in (await self.events())[offset:]:
-                offset += 1
-                yield event
+            while events := await self.events(offset, _FOLLOWED_EVENTS):
+                offset += len(events)
+                for event in events:
+                    yield event
             if seen.ended:
                 return
             await self._await_save(seen)
@@ -66,6 +70,8 @@ class Journal:
         """Put the draft in this state, and record that."""
         self.draft.state = state
         self.draft.detail = detail
+        if self.draft.ended:
+            self.draft.ended_at = datetime.now(UTC)
         self.record("state", f"{state}: {detail}" if detail else state)
 
     async def set_wait_reason(self, detail: str | None) -> None:
@@ -75,7 +81,7 @@ class Journal:
 
     def show_unsaved(self) -> None:
         """Show the draft without saving it: when the disk is full, users must still learn how the job ended."""
-        self.job = self.draft.model_copy(deep=True)
+        self.job = _copy(self.draft)
         self.changed.notify()
 
     async def save(self) -> None:
@@ -103,7 +109,7 @@ class Journal:
                 return
             if self._events is None:
                 self._events = await self._load_events()
-            job = self.draft.model_copy(deep=True)
+            job = _copy(self.draft)
             fresh = self._numbered_unsaved()
             entries: list[Entry] = [(self._collection, str(event.number), event) for event in fresh]
             if entries or job != self.job:
@@ -114,3 +120,8 @@ class Journal:
             if job.ended:
                 self._events = None
             self.changed.notify()
+
+
+def _copy(job: Job) -> Job:
+    """Return a deep copy that shares the parts which never change, and may be large."""
+    return copy.deepcopy(job, {id(part): part for part in (job.request, job.dataset, job.validation, job.classes)})

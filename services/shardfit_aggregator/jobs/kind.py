@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from shardfit.errors import ConflictError
 from shardfit.messages.jobs import Job
+from shardfit_aggregator.jobs.admission import Waiting
 from shardfit_aggregator.jobs.journal import Journal
 
 Checked = TypeVar("Checked")
@@ -33,6 +34,10 @@ class JobKind(ABC, Generic[Checked]):
 
         `checked` is what `check` returned, or None after a restart.
         """
+
+    def describe_wait(self, job: str) -> Waiting | None:
+        """Return the job's place in the queue and why it waits, if it is in one."""
+        return None
 
     async def stop_early(self, job: Job) -> None:
         """Make `run` return soon with the best outcome so far, or raise ConflictError if there is none."""

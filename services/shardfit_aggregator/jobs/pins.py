@@ -13,7 +13,7 @@ async def keep_pinned(jobs: Jobs, context: JobContext) -> None:
     sent: list[str] | None = None
 
     def changed() -> bool:
-        return list(jobs.datasets_in_use()) != in_use
+        return len(jobs.datasets_in_use()) != len(in_use)  # any other change waits for the next repeat
 
     while True:
         in_use = list(jobs.datasets_in_use())

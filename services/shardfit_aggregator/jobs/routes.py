@@ -35,23 +35,23 @@ async def submit_scoring_job(jobs: AllJobs, request: ScoringRequest, idempotency
     return await jobs.submit("scoring", request, idempotency_key)
 
 
-@router.get("")
-async def list_jobs(jobs: AllJobs, paging: Paging) -> Page[Job]:
+@router.get("", response_model=Page[Job])
+async def list_jobs(jobs: AllJobs, paging: Paging) -> Response:
     """List the jobs, newest first."""
-    return paging.page(jobs.all())
+    return await paging.respond(jobs.all(), jobs.describe)
 
 
 @router.get("/{job}")
 async def get_job(jobs: AllJobs, job: str, wait: Wait = 0) -> Job:
     journal = jobs.find(job)
     await journal.changed.wait(lambda: journal.job.ended, wait)
-    return journal.job
+    return jobs.describe(journal.job)
 
 
-@router.get("/{job}/events")
-async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Page[JobEvent]:
+@router.get("/{job}/events", response_model=Page[JobEvent])
+async def list_events(jobs: AllJobs, job: str, paging: Paging) -> Response:
     """List a job's events, oldest first. An event's offset is its number."""
-    return paging.page(await jobs.find(job).events())
+    return await paging.respond_from_offset(await jobs.find(job).events(paging.offset, paging.limit + 1))
 
 
 @router.get(

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from typing import Any, Literal
 from shardfit.errors import ConflictError, DiskFullError, NotFoundError, ShardfitError, as_user_error, quoted
 from shardfit.messages.jobs import Job, JobRequest, ScoringRequest
 from shardfit.transport.retry import retry_async
+from shardfit_aggregator.jobs.crashes import AggregatorCrashes
 from shardfit_aggregator.jobs.journal import Journal
 from shardfit_aggregator.jobs.kind import JobKind
 from shardfit_service.storage.documents import Records, new_id
@@ -23,16 +24,22 @@ class Jobs:
     """All of an aggregator's jobs. Each unfinished one runs as a task, and those found on disk resume at once."""
 
     def __init__(self, records: Records, kinds: Mapping[KindName, JobKind[Any]]) -> None:
+        self.used_at: dict[str, datetime] = {}  # by data set or model: when a job last stopped using it
         self._records = records
         self._kinds = kinds
         self._submitting = asyncio.Lock()
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._users: dict[str, dict[str, set[str]]] = {"datasets": {}, "models": {}}  # the unfinished jobs of each
         self._disk_retries: dict[str, asyncio.Task[None]] = {}  # for jobs whose end a full disk has yet to take
-        self._journals = {job.id: Journal(job, records) for job in records.all("jobs", Job)}
-        running_first = sorted(self._journals.values(), key=lambda journal: journal.job.state != "running")
-        for journal in running_first:
-            if not journal.job.ended:
-                self._start(journal, None)
+        stored = records.all("jobs", Job)
+        self._journals = {job.id: Journal(job, records) for job in stored}
+        self._by_key = {job.idempotency_key: job.id for job in stored if job.idempotency_key}
+        self._crashes = AggregatorCrashes(records, stored)
+        for job in sorted(stored, key=lambda job: job.state != "running"):
+            if job.ended:
+                self._note_use(job)
+            else:
+                self._start(self._journals[job.id], None)
 
     async def close(self) -> None:
         """Stop every job without ending it, so that it resumes after a restart."""
@@ -40,6 +47,7 @@ class Jobs:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.to_thread(self._crashes.note_clean_stop)
 
     async def submit(self, kind: KindName, request: JobRequest | ScoringRequest, key: str | None) -> Job:
         """Check and start a job, and return it. An idempotency `key` that was used before returns the earlier job."""
@@ -62,9 +70,20 @@ class Jobs:
             self._start(journal, checked)
         return journal.job
 
-    def all(self) -> list[Job]:
-        """Return the jobs, newest first."""
-        return [journal.job for journal in reversed(self._journals.values())]
+    def all(self) -> Iterator[Job]:
+        """Yield the jobs, newest first."""
+        return (journal.job for journal in reversed(self._journals.values()))
+
+    def copy_all(self) -> list[Job]:
+        """Return all the jobs. Any thread may call this."""
+        return [journal.job for journal in list(self._journals.values())]
+
+    def describe(self, job: Job) -> Job:
+        """Return a job with its present place in the queue, which is never stored."""
+        waiting = self._kinds[job.kind].describe_wait(job.id)
+        if waiting is None:
+            return job
+        return job.model_copy(update={"queue_position": waiting.position, "detail": waiting.reason})
 
     def find(self, job: str) -> Journal:
         if job not in self._journals:
@@ -94,40 +113,59 @@ class Jobs:
         await self._kinds[journal.job.kind].delete(journal.job)
         await journal.erase()
         self._journals.pop(job, None)
+        self._by_key.pop(journal.job.idempotency_key or "", None)
 
-    def datasets_in_use(self) -> dict[str, str]:
-        """Map the id of each data set in use to that of one unfinished job that uses it."""
-        return {dataset: job.id for job in self._unfinished() for dataset in self._kinds[job.kind].datasets(job)}
+    def datasets_in_use(self) -> Collection[str]:
+        """Return a live view of the ids of the data sets that unfinished jobs use."""
+        return self._users["datasets"].keys()
 
     def check_dataset_unused(self, dataset: str) -> None:
-        if job := self.datasets_in_use().get(dataset):
-            raise ConflictError(f"job {job} uses data set {dataset}: cancel it, or let it end")
+        if jobs := self._users["datasets"].get(dataset):
+            raise ConflictError(f"job {next(iter(jobs))} uses data set {dataset}: cancel it, or let it end")
 
     def check_model_unused(self, model: str) -> None:
-        for job in self._unfinished():
-            if model in (job.model, job.init_model):
-                raise ConflictError(f"job {job.id} uses {model}: cancel it, or let it end")
-
-    def _unfinished(self) -> list[Job]:
-        return [self._journals[job].job for job in self._tasks if not self._journals[job].job.ended]
+        if jobs := self._users["models"].get(model):
+            raise ConflictError(f"job {next(iter(jobs))} uses {model}: cancel it, or let it end")
 
     def _submitted_with(self, key: str | None, request: JobRequest | ScoringRequest) -> Job | None:
-        if not key:
+        if key is None or key not in self._by_key:
             return None
-        earlier = next((job for job in self.all() if job.idempotency_key == key), None)
-        if earlier and earlier.request != request:
+        earlier = self._journals[self._by_key[key]].job
+        if earlier.request != request:
             raise ConflictError(f"job {earlier.id} has this Idempotency-Key, and another request")
-        return earlier
+        return self.describe(earlier)
 
     def _start(self, journal: Journal, checked: object) -> None:
-        job = journal.job.id
-        self._journals[job] = journal
-        self._tasks[job] = asyncio.create_task(self._run(journal, checked))
-        self._tasks[job].add_done_callback(lambda _: self._tasks.pop(job))
+        job = journal.job
+        self._journals[job.id] = journal
+        if job.idempotency_key:
+            self._by_key[job.idempotency_key] = job.id
+        for users, name in self._list_inputs(job):
+            users.setdefault(name, set()).add(job.id)
+        self._tasks[job.id] = asyncio.create_task(self._run(journal, checked))
+        self._tasks[job.id].add_done_callback(lambda _: self._tasks.pop(job.id))
+
+    def _stop_using(self, job: Job) -> None:
+        for users, name in self._list_inputs(job):
+            users.get(name, set()).discard(job.id)
+            if not users.get(name):
+                users.pop(name, None)
+        self._note_use(job)
+
+    def _note_use(self, job: Job) -> None:
+        ended_at = job.ended_at or job.created_at
+        for name in {job.request.dataset or "", *(name for _, name in self._list_inputs(job))}:
+            self.used_at[name] = max(ended_at, self.used_at.get(name, ended_at))
+
+    def _list_inputs(self, job: Job) -> list[tuple[dict[str, set[str]], str]]:
+        """Return the id of each data set and model that the job needs, with the map of users that it belongs in."""
+        inputs = [(self._users["datasets"], dataset) for dataset in self._kinds[job.kind].datasets(job)]
+        return inputs + [(self._users["models"], model) for model in (job.model, job.init_model) if model]
 
     async def _run(self, journal: Journal, checked: object) -> None:
         job = journal.draft
         try:
+            self._crashes.check(job.id)
             await self._kinds[job.kind].run(journal, checked)
             job.progress = 1.0
             journal.enter("succeeded")
@@ -141,6 +179,7 @@ class Jobs:
     async def _end(self, journal: Journal) -> None:
         """Record how the job ended. If the disk is full, tell users anyway and keep trying in the background."""
         job = journal.job.id
+        self._stop_using(journal.draft)
         if earlier := self._disk_retries.pop(job, None):
             earlier.cancel()
         try:

@@ -1,5 +1,7 @@
 """The routes under `/v1/aliases`."""
 
+from fastapi import Response
+
 from shardfit.messages.common import ModelName, Page
 from shardfit.messages.models import Alias, AliasRequest
 from shardfit_aggregator.models.routes import AllModels
@@ -18,10 +20,10 @@ async def point_alias(models: AllModels, name: ModelName, target: AliasRequest) 
     return await models.point(name, target.model)
 
 
-@router.get("")
-async def list_aliases(models: AllModels, paging: Paging) -> Page[Alias]:
+@router.get("", response_model=Page[Alias])
+async def list_aliases(models: AllModels, paging: Paging) -> Response:
     """List the aliases, newest first."""
-    return paging.page(models.aliases.all())
+    return await paging.respond(models.aliases.all())
 
 
 @router.get("/{name}")

@@ -12,6 +12,7 @@ from shardfit.learners.model import Model
 from shardfit.learners.parameters import Export
 from shardfit.learners.registry import load_model
 from shardfit.messages.jobs import Job
+from shardfit.messages.limits import MAX_VALUES, check_values, most_values
 from shardfit.messages.models import Alias, ExportFormat, ModelInfo, ModelSchema
 from shardfit.scoring.inputs import describe_schema
 from shardfit.util.files import replacing
@@ -32,7 +33,9 @@ class Models:
         self._folder = folder
         self._records = records
         self._infos = {info.id: info for info in records.all("models", ModelInfo)}
-        self.aliases = Aliases(records)
+        self._by_job = {info.job: info.id for info in self._infos.values() if info.job}
+        self.aliases = Aliases(records, self._infos)
+        self.predictions: Counter[str] = Counter()  # by model: the calls to predict, since the start
         self._alias_lock = asyncio.Lock()  # so that no alias comes to point at a deleted model
         self._alias_calls: Counter[str] = Counter()  # by model: calls in progress that named it by an alias
         self._call_ended = Signal()
@@ -44,12 +47,15 @@ class Models:
         async def write() -> ModelInfo:
             info = await asyncio.to_thread(self._write, model, job)
             self._infos[info.id] = info
+            if job:
+                self._by_job[job.id] = info.id
             return info
 
         return await asyncio.shield(write())  # a model that is on disk must be listed
 
-    def all(self) -> list[ModelInfo]:
-        return [self.describe(model) for model in reversed(self._infos)]
+    def ids(self) -> Iterator[str]:
+        """Yield the models' ids, newest first."""
+        return reversed(self._infos)
 
     def find(self, model: str) -> ModelInfo:
         """Return the model's description, without its aliases."""
@@ -91,7 +97,7 @@ class Models:
 
     def made_by(self, job: str) -> str | None:
         """Return the id of the model that the job trained, if there is one."""
-        return next((info.id for info in self._infos.values() if info.job == job), None)
+        return self._by_job.get(job)
 
     def path(self, model: str) -> Path:
         return self._folder / f"{self.find(model).id}.json"
@@ -102,7 +108,7 @@ class Models:
 
     async def describe_schema(self, model: str) -> ModelSchema:
         info = self.find(model)
-        return describe_schema(await self.load(info.id), info.id, info.sha256)
+        return await asyncio.to_thread(describe_schema, await self.load(info.id), info.id, info.sha256)
 
     async def export(self, model: str, to: ExportFormat) -> Export:
         loaded = await self.load(model)
@@ -114,8 +120,9 @@ class Models:
         await self._call_ended.wait(lambda: not self._alias_calls[model], _DRAIN_SECONDS)
         async with self._alias_lock:
             path = self.path(self._require_no_alias(model))
-            await self.aliases.forget(model)
-            del self._infos[model]
+            self.aliases.forget(model)
+            self._by_job.pop(self._infos.pop(model).job or "", None)
+            del self.predictions[model], self._alias_calls[model]
             await asyncio.to_thread(self._records.delete, "models", model)
         await asyncio.to_thread(path.unlink, missing_ok=True)
 
@@ -127,6 +134,8 @@ class Models:
         return info.id
 
     def _write(self, given: Model | bytes, job: Job | None) -> ModelInfo:
+        if isinstance(given, bytes):  # a model's densest part is a list of zeros, at two bytes each
+            check_values(given, min(MAX_VALUES + len(given) * 2 // 3, most_values(MAX_MODEL_BYTES)), "it is no model")
         model = given if isinstance(given, Model) else load_model(given)
         content = given.to_bytes() if isinstance(given, Model) else given
         info = model.describe(new_id("model"), content)

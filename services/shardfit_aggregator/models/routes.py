@@ -22,10 +22,10 @@ async def upload_model(models: AllModels, request: Request) -> ModelInfo:
     return await models.add(await read_body(request, MAX_MODEL_BYTES))
 
 
-@router.get("")
-async def list_models(models: AllModels, paging: Paging) -> Page[ModelInfo]:
+@router.get("", response_model=Page[ModelInfo])
+async def list_models(models: AllModels, paging: Paging) -> Response:
     """List the models, newest first."""
-    return paging.page(models.all())
+    return await paging.respond(models.ids(), models.describe)
 
 
 @router.get("/{model}")

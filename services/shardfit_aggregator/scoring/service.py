@@ -5,13 +5,14 @@ import logging
 import time
 from functools import partial, reduce
 
-from shardfit.errors import ConflictError, InvalidInputError, ShardfitError
+from shardfit.errors import ConflictError, InvalidInputError, ShardfitError, over_time_limit
+from shardfit.learners.demand import Demand, loading_demand
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import DataUsed, Job, Layout, Output, Scored, ScoringRequest, WorkerShare
 from shardfit.scoring.inputs import InputSchema
 from shardfit.scoring.protocol import ScorePartRequest, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
 from shardfit_aggregator.cluster.dispatch import WorkerClient
-from shardfit_aggregator.jobs.admission import AdmissionQueue
+from shardfit_aggregator.jobs.admission import AdmissionQueue, Slots, Waiting
 from shardfit_aggregator.jobs.context import JobContext, wait_for_datasplit
 from shardfit_aggregator.jobs.journal import Journal
 from shardfit_aggregator.jobs.kind import JobKind
@@ -20,6 +21,7 @@ from shardfit_aggregator.scoring.dispatcher import PartDispatcher
 _log = logging.getLogger("shardfit.aggregator")
 
 _SLOTS = 2  # whatever training jobs run beside them
+_ROW_SECONDS = 5e-6
 _ATTEMPTS = 5  # to have one datasplit hold all the parts
 _ABORT_TIMEOUT_SECONDS = 30
 
@@ -40,13 +42,16 @@ class ScoringJobs(JobKind[None]):
         self._records = context.records
         self._datasplit = context.datasplit
         self._workers = context.workers
+        self._memory = context.memory
         self._models = context.models
         self._client = client
-        self._queue = AdmissionQueue(context.workers, when_full="waiting for earlier scoring jobs")
+        self._queue = AdmissionQueue(context, lambda job: Slots(_SLOTS), when_full="waiting for earlier scoring jobs")
 
     async def check(self, job: Job) -> None:
         """Look the model up, once, so that an alias that moves does not change it."""
-        job.model = self._models.find(_request_of(job).model).id
+        model = self._models.find(_request_of(job).model)
+        self._memory.check_possible("the model", loading_demand(model.bytes), is_spread=False, may_spread=False)
+        job.model = model.id
 
     async def open(self, job: Job) -> None:
         """Have datasplit begin to read the rows. It refuses what it may not read or write."""
@@ -66,10 +71,13 @@ class ScoringJobs(JobKind[None]):
         for attempts_left in reversed(range(_ATTEMPTS)):
             if not written or len(written) < written[0].of:
                 await wait_for_datasplit(journal, partial(self.open, job))  # again, since datasplit may have restarted
-                parts = cut_parts(await self._await_rows(journal))
+                chunk_rows = await self._await_rows(journal)
                 job.seconds.prepare += time.monotonic() - started
-                async with self._queue.slot(job.id, lambda: _SLOTS, journal.set_wait_reason):
-                    await self._score(journal, parts, written)
+                try:
+                    await self._queue.enter(job, Demand(seconds=sum(chunk_rows) * _ROW_SECONDS))
+                    await self._score(journal, cut_parts(chunk_rows), written)
+                finally:
+                    self._queue.release(job.id)
             try:
                 await wait_for_datasplit(journal, partial(self._datasplit.send, "POST", f"{_path(job)}/finish"))
                 break
@@ -85,6 +93,9 @@ class ScoringJobs(JobKind[None]):
         job.rows = scored.rows
         job.notes = scored.notes()
         job.output = Output(parts=names, **dict(scored.gaps))
+
+    def describe_wait(self, job: str) -> Waiting | None:
+        return self._queue.describe(job)
 
     async def abort(self, job: Job) -> None:
         """Have datasplit remove the parts. If it is away, they stay until the job is deleted."""
@@ -138,7 +149,12 @@ class ScoringJobs(JobKind[None]):
             _share_of(job, worker).pushes += 1
             journal.record("part", f"{worker} scored part {part} of {len(parts)}")
 
-        await PartDispatcher(journal, self._workers, self._client, requests).run(on_scored)
+        limit = job.request.time_limit
+        try:
+            async with asyncio.timeout(limit and limit - job.seconds.train):
+                await PartDispatcher(journal, self._workers, self._client, requests).run(on_scored)
+        except TimeoutError:
+            raise over_time_limit(limit or 0) from None
 
 
 def _request_of(job: Job) -> ScoringRequest:

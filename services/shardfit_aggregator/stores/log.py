@@ -26,6 +26,8 @@ class StoreLog(SnapshotLog[StoreRecord]):
         for change in changes:
             store.apply(change)
         self._resume([change.count_bytes() for change in changes])
+        if not store.settings.durable:  # a backup brought its snapshot, which the next push will outdate
+            self._drop(self.record)
         return store
 
     def begin(self, store: TensorStore) -> None:

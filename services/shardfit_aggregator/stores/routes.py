@@ -24,6 +24,7 @@ from shardfit.messages.stores import (
     StoreSummary,
 )
 from shardfit_aggregator.stores.service import Stores
+from shardfit_aggregator.stores.store import UserStore
 from shardfit_service.http.routing import (
     ARROW_CONTENT,
     FILE_CONTENT,
@@ -93,10 +94,10 @@ async def create_store(stores: AllStores, name: NewName, settings: StoreSettings
     return await (await stores.create(name, settings)).describe()
 
 
-@router.get("")
-async def list_stores(stores: AllStores, paging: Paging) -> Page[StoreSummary]:
+@router.get("", response_model=Page[StoreSummary])
+async def list_stores(stores: AllStores, paging: Paging) -> Response:
     """List the stores, newest first."""
-    return paging.page(stores.all())
+    return await paging.respond(stores.all(), UserStore.summarize)
 
 
 @router.get("/{name}")

@@ -3,7 +3,7 @@
 import asyncio
 
 from shardfit.errors import ConflictError, LostError, NotFoundError, ShardfitError, TooLargeError, quoted
-from shardfit.messages.stores import StoreSettings, StoreSummary
+from shardfit.messages.stores import StoreSettings
 from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import TensorStore
 from shardfit_aggregator.stores.log import StoreLog, StoreRecord
@@ -21,8 +21,9 @@ class Stores:
         logs = [StoreLog(place, record) for record in place.find_records(StoreRecord)]
         self._stores = {log.record.name: UserStore(log, self._load(log)) for log in logs}
 
-    def all(self) -> list[StoreSummary]:
-        return [store.summarize() for store in reversed(self._stores.values())]
+    def all(self) -> list[UserStore]:
+        """Return the stores, newest first."""
+        return list(reversed(self._stores.values()))
 
     def find(self, name: str) -> UserStore:
         if name not in self._stores:
@@ -64,10 +65,9 @@ class Stores:
 
     def _load(self, log: StoreLog) -> TensorStore | LostError:
         """Return the store as it was before a restart, or the error that its users are to get."""
-        reason = "it is not durable, and the aggregator restarted"
-        if log.record.settings.durable:
-            try:
-                return log.load(self.max_bytes)
-            except (ShardfitError, FileNotFoundError):
-                reason = "its files are damaged"
+        try:
+            return log.load(self.max_bytes)
+        except (ShardfitError, FileNotFoundError):
+            is_durable = log.record.settings.durable
+            reason = "its files are damaged" if is_durable else "it is not durable, and the aggregator restarted"
         return LostError(f"store {quoted(log.record.name)} is lost, since {reason}: restore a snapshot, or delete it")

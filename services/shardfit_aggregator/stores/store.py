@@ -57,6 +57,11 @@ class UserStore:
     def settings(self) -> StoreSettings:
         return self._log.record.settings
 
+    @property
+    def generation(self) -> str:
+        """The name of the file of its snapshot."""
+        return self._log.record.generation
+
     def summarize(self) -> StoreSummary:
         lost = isinstance(self._store, LostError)
         optimizer = self._store.optimizer if isinstance(self._store, TensorStore) else None

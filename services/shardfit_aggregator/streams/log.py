@@ -68,7 +68,7 @@ class StreamLog(SnapshotLog[StreamRecord]):
             start += change.size
             if zlib.crc32(content) != change.checksum:
                 raise ShardfitError(f"the log of stream {quoted(self.record.name)} is damaged")
-            batches.append(Batch(form=change.form, content=content, partial=change.partial))
+            batches.append(Batch(form=change.form, content=content, partial=change.partial, is_replayed=True))
             dedup.add(change.receipt)
         self._snapshot_bytes = len(snapshot)
         self._content_bytes = start  # set once and not counted up, since `prepare` may be running

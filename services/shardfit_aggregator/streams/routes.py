@@ -12,16 +12,17 @@ from pydantic import Field, model_validator
 from shardfit.compute.arrays import require
 from shardfit.messages.codec import ARROW, JSON, TypedMessage, encode
 from shardfit.messages.common import Page
+from shardfit.messages.limits import MAX_MESSAGE_BYTES
 from shardfit.messages.models import ModelInfo
 from shardfit.messages.stores import NAME_PATTERN
 from shardfit.messages.streams import Answers, Batch, Form, StreamInfo, StreamSettings
 from shardfit.streams.dedup import BatchId
 from shardfit_aggregator.models.registry import Models
 from shardfit_aggregator.streams.service import Streams
+from shardfit_aggregator.streams.stream import LiveStream
 from shardfit_service.http.routing import (
     ARROW_CONTENT,
     FILE_CONTENT,
-    MAX_MESSAGE_BYTES,
     TEXT_CONTENT,
     Paging,
     from_state,
@@ -83,10 +84,10 @@ async def create_stream(
     return info
 
 
-@router.get("")
-async def list_streams(streams: AllStreams, paging: Paging) -> Page[StreamInfo]:
+@router.get("", response_model=Page[StreamInfo])
+async def list_streams(streams: AllStreams, paging: Paging) -> Response:
     """List the streams, newest first."""
-    return paging.page(streams.all())
+    return await paging.respond(streams.all(), LiveStream.describe)
 
 
 @router.get("/{name}")

@@ -34,8 +34,9 @@ class Streams:
                 self._damaged.add(record.name)
             self._streams[record.name] = LiveStream(log, dedup, hosts, log_bytes)
 
-    def all(self) -> list[StreamInfo]:
-        return [stream.describe() for stream in reversed(self._streams.values())]
+    def all(self) -> list[LiveStream]:
+        """Return the streams, newest first."""
+        return list(reversed(self._streams.values()))
 
     def find(self, name: str) -> LiveStream:
         if name in self._damaged:
@@ -57,9 +58,11 @@ class Streams:
                 return stream.describe(), False
             if len(self._streams) >= MAX_STREAMS:
                 raise TooLargeError(f"an aggregator holds at most {MAX_STREAMS:,} streams: delete one")
-            model, weight = open_model(asked, await self._models.load(start.id) if start else None)
+            start_model = await self._models.load(start.id) if start else None
+            model, weight = await asyncio.to_thread(open_model, asked, start_model)
             about = {"learner": model.learner, "params": model.params, "task": model.task, "weight": weight}
             info = StreamInfo.model_validate(about | {"name": name, "created_at": datetime.now(UTC)})
+            self.hosts.check_possible(info)
             log = StreamLog(self._place, StreamRecord(name=name, info=info, origin=origin))
             dedup = DedupLog(SavedDedupLog())
             await asyncio.to_thread(lambda: log.begin(model.to_bytes(), dedup))

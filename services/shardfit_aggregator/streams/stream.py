@@ -128,7 +128,7 @@ class LiveStream:
         lost: list[str] = []
         crashes = CrashCounter()
         while True:
-            lease = self._lease or await self._hosts.lease(lost)
+            lease = self._lease or await self._hosts.lease(self.record.info, lost)
             try:
                 if self._lease is None:
                     await self._rebuild_host(lease)

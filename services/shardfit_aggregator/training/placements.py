@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 from shardfit.learners.plan import Plan
-from shardfit.learners.registry import find_learner
 from shardfit.messages.codec import Message, encode
 from shardfit.training.balancer import Balancer, Capacity
 from shardfit.training.coordinator import STEP_KEY, Coordinator, SavedJob
@@ -72,8 +71,10 @@ class SpreadTraining(TrainingRun[Coordinator]):
         known = {one.id: Capacity(shares[one.id].spread_threads, one.memory_bytes, one.url) for one in workers.live()}
         if not live <= known.keys():
             return  # the checkpoint's leases stand until all its workers are back from a restart, or lost
+        able = self._context.memory.claim_spread(self._journal.job.id, self._demand, live)
+        self._lacks_memory = bool(live) and not able
         is_stalled = bool(self._context.datasplit_fault)
-        for sentence in self._balancer.review({worker: known[worker] for worker in live}, is_stalled):
+        for sentence in self._balancer.review({worker.id: known[worker.id] for worker in able}, is_stalled):
             self._journal.record("note", sentence, step=self._record.version)
 
     def _start_computing(self) -> None:
@@ -140,11 +141,14 @@ class SingleTraining(TrainingRun[SingleJobState]):
             self._context.assignments_changed.notify()
 
     def _find_host(self, live: set[str]) -> str | None:
-        """Return the worker with the fewest single jobs, preferring those whose memory can hold this one."""
-        candidates = [worker for worker in self._context.workers.live() if worker.id in live]
+        """Return the least loaded of the workers that have room, preferring those on which nothing need spill."""
+        memory, job = self._context.memory, self._journal.job.id
+        memory.withdraw(job)
+        candidates = memory.find_room(self._demand, is_spread=False, among=live)
         if not candidates:
+            self._lacks_memory = any(map(self._context.workers.is_live, live))
             return None
-        plan = self._record.plan
-        needed_bytes = find_learner(plan.learner).count_bytes(plan)
-        large_enough = [worker for worker in candidates if worker.memory_bytes >= needed_bytes]
-        return least_loaded(large_enough or candidates, self._context.hosts.values()).id
+        large_enough = [worker for worker in candidates if worker.memory_bytes >= self._demand.shard_bytes]
+        host = least_loaded(large_enough or candidates, self._context.hosts.values())
+        memory.claim(job, self._demand, [host])
+        return host.id

@@ -9,9 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from shardfit.errors import ShardfitError
+from shardfit.errors import ShardfitError, over_time_limit
 from shardfit.learners.model import Model
 from shardfit.learners.plan import Plan
+from shardfit.learners.registry import find_learner
 from shardfit.messages.jobs import JobRequest, WorkerShare
 from shardfit.training.coordinator import JobRecord, SavedJob
 from shardfit.training.protocol import Checkpoint, Failure, JobSpec, ProgressReport, WorkerStatus
@@ -38,6 +39,8 @@ class TrainingRun(ABC, Generic[Record]):
         self._record = record
         self._checkpoints = checkpoints
         self._context = context
+        self._demand = find_learner(record.plan.learner).demand(record.plan)
+        self._lacks_memory = False
         self._changed = Signal()
         self._failure: BaseException | None = None
         self._stopped = False
@@ -70,6 +73,7 @@ class TrainingRun(ABC, Generic[Record]):
                 self._ask_for_checkpoint(checkpoint)
                 await self._update_journal()  # first, so that a checkpoint is never ahead of the journal
                 await self._save_checkpoint(checkpoint)
+                self._check_time_limit()
                 await self._changed.wait(self._has_news, _POLL_SECONDS)
             await self._update_journal()
         finally:
@@ -86,6 +90,13 @@ class TrainingRun(ABC, Generic[Record]):
             self._early_model = model
             self._record.report.merge(report)
             self._changed.notify()
+
+    def _check_time_limit(self) -> None:
+        """Fail the job if its time is up. A search keeps its own time, so that it can end with a model."""
+        job = self._journal.draft
+        limit = job.request.time_limit
+        if limit and job.seconds.total > limit and not (self._record.plan.trials or self._has_ended()):
+            raise over_time_limit(limit)
 
     def spec(self) -> JobSpec:
         """Return what a worker needs in order to take part."""
@@ -125,7 +136,7 @@ class TrainingRun(ABC, Generic[Record]):
 
     @abstractmethod
     def _assign_leases(self, live: set[str]) -> None:
-        """Lease the shards to some or all of these workers."""
+        """Lease the shards to some or all of these workers, and note whether they lack the memory."""
 
     def _exclude(self, worker: str, reason: str) -> None:
         self._excluded[worker] = reason
@@ -145,6 +156,7 @@ class TrainingRun(ABC, Generic[Record]):
         live = (cpus.keys() | workers.awaited(self._holders_before_restart)) - self._excluded.keys()
         if cpus and not live:
             raise ShardfitError(self._excluded[min(cpus)])
+        self._lacks_memory = False
         self._assign_leases(live)
         lost = [worker for worker in self._holders if worker not in live]
         joined = [worker for worker in leases.holders() if worker in live and worker not in self._holders]
@@ -168,6 +180,9 @@ class TrainingRun(ABC, Generic[Record]):
         self._live_datasplits = live
 
     def _wait_reason(self) -> str | None:
+        if self._lacks_memory:
+            need = self._context.memory.describe_need(self._demand, self._journal.draft.placement == "spread")
+            return f"waiting for the workers' memory: it {need}"
         if not self._holders:
             return "waiting for a worker"
         if self._context.datasplit_fault:

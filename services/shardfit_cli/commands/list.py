@@ -27,6 +27,7 @@ _COLUMNS = {
 }
 _DERIVED: dict[str, Callable[[Any], object]] = {
     "progress": lambda job: f"{job.progress:.0%}",
+    "state": lambda one: f"queued ({one.queue_position:,})" if getattr(one, "queue_position", None) else one.state,
     "data": lambda one: one.dataset and one.dataset.name,
     "label": lambda one: one.task.label.name,
     "aliases": lambda model: ", ".join(model.aliases),

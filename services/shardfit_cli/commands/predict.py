@@ -18,7 +18,7 @@ from shardfit.messages.jobs import Job, Layout, ScoringRequest, TableFormat
 from shardfit.transport.address import resolve_url
 from shardfit.util.progress import tell
 from shardfit.util.resources import count_cores
-from shardfit_cli.flags import Condition, Data, Detach, ModelPath
+from shardfit_cli.flags import Condition, Data, Detach, ModelPath, Priority, TimeLimit
 from shardfit_cli.output import check_destination, print_detached, tell_remarks
 from shardfit_cli.read_flags import with_read_flags
 
@@ -56,6 +56,8 @@ def predict(
     explain: Annotated[bool, Option("--explain", help="Add each feature's SHAP contribution.")] = False,
     decision: Annotated[bool, Option("--decision", help="Add the margins, or decision values.")] = False,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Score as a job on this cluster.")] = None,
+    priority: Priority = 0,
+    time_limit: TimeLimit = None,
     detach: Detach = False,
     *,
     options: ReadOptions,
@@ -68,7 +70,9 @@ def predict(
     args = PredictArgs(model, data, options, read_where(where, "--where"))
     url = url or cluster_of(model, None)  # a model's file is scored here, even if SHARDFIT_URL is set
     if url or detach:
-        _predict_on_cluster(args, layout, out, resolve_url(url), detach)
+        _predict_on_cluster(args, layout, out, resolve_url(url), detach, priority=priority, time_limit=time_limit)
+    elif time_limit is not None:
+        raise InvalidInputError("--time-limit is for a scoring job on a cluster: give --url")
     else:
         predict_here(args, layout, out)
 
@@ -93,7 +97,9 @@ def predict_here(args: PredictArgs, layout: Layout, out: str | None) -> None:
         tell(f"note: {note}")
 
 
-def _predict_on_cluster(args: PredictArgs, layout: Layout, out: str | None, url: str, detach: bool) -> None:
+def _predict_on_cluster(
+    args: PredictArgs, layout: Layout, out: str | None, url: str, detach: bool, **scheduling: float | None
+) -> None:
     """Score as a job. If `out` is a URI, the cluster writes parts under it. Otherwise they are fetched and joined."""
     from shardfit.client.session import Session, connect
     from shardfit.client.train_request import find_files
@@ -124,7 +130,7 @@ def _predict_on_cluster(args: PredictArgs, layout: Layout, out: str | None, url:
             "where": args.where.text if args.where else None,
             "out": prefix,
         }
-        job = client.submit(validate(ScoringRequest, dict(layout) | fields))
+        job = client.submit(validate(ScoringRequest, dict(layout) | fields | scheduling))
         if detach:
             print_detached(job, as_json=False)
             cleanup.pop_all()

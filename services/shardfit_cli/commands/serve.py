@@ -48,7 +48,7 @@ def create_app(path: Path, settings: ServeSettings) -> "FastAPI":
     from shardfit.scoring.inputs import describe_schema
     from shardfit_cli.model_files import parse_model
     from shardfit_service.app import make_app
-    from shardfit_service.http.routing import MessageRoute
+    from shardfit_service.http.routing import TurnTakingRoute
     from shardfit_service.model_cache import LoadedModel
     from shardfit_service.routes.predict import scoring_routes
 
@@ -58,7 +58,7 @@ def create_app(path: Path, settings: ServeSettings) -> "FastAPI":
     blank = {column.name: 1.0 if column in model.task.offset_columns else None for column in model.inputs()}
     loaded.predict(PredictRequest.model_validate({"rows": [blank]}))  # which loads its kernels
     schema = describe_schema(model, loaded.name, loaded.sha256)
-    router = scoring_routes(MessageRoute)
+    router = scoring_routes(TurnTakingRoute)
 
     @router.get("/{model}/schema")
     async def get_model_schema(model: str) -> ModelSchema:

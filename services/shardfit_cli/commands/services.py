@@ -120,7 +120,7 @@ def worker(
         str | None, Option(metavar="URL", help="Where the other services reach it, if not at its own address.")
     ] = None,
     memory_bytes: Annotated[
-        int | None, Option(metavar="N", help="Its budget for shards. By default, 3/4 of the memory.")
+        int | None, Option(metavar="N", help="Its budget for jobs, streams and models. By default, 3/4 of the memory.")
     ] = None,
     threads: Annotated[int | None, Option(metavar="N", help="By default, one for each core that it may use.")] = None,
     scratch: Annotated[

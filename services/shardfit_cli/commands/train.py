@@ -17,7 +17,20 @@ from shardfit.transport.address import configured_url
 from shardfit.util.files import replacing
 from shardfit.util.progress import tell
 from shardfit_cli.commands.predict import format_of, open_out
-from shardfit_cli.flags import AsJson, Condition, Data, Detach, Ignore, InitModel, Label, Params, Weight, parse_params
+from shardfit_cli.flags import (
+    AsJson,
+    Condition,
+    Data,
+    Detach,
+    Ignore,
+    InitModel,
+    Label,
+    Params,
+    Priority,
+    TimeLimit,
+    Weight,
+    parse_params,
+)
 from shardfit_cli.output import (
     Trained,
     check_destination,
@@ -80,6 +93,8 @@ def train(
         str, Option(metavar="auto|spread|single", help="Use every live worker, or one. The model is the same.")
     ] = "auto",
     refresh: Annotated[bool, Option("--refresh", help="Make the cluster parse a URI's files again.")] = False,
+    priority: Priority = 0,
+    time_limit: TimeLimit = None,
     detach: Detach = False,
     as_json: AsJson = False,
     *,
@@ -116,6 +131,8 @@ def train(
         "positive": positive,
         "shard_rows": shard_rows,
         "placement": placement,
+        "priority": priority,
+        "time_limit": time_limit,
     }
     request = validate(JobRequest, fields)
     url = None if workers else configured_url(url)

@@ -10,19 +10,22 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import Field, create_model
 from pydantic.json_schema import models_json_schema
 
+from shardfit.compute.arrays import MAX_ITEMS
 from shardfit.learners.registry import LEARNERS
 from shardfit.messages.codec import ARROW, JSON, Message
 from shardfit.messages.common import Problem
 from shardfit.messages.jobs import JobRequest
+from shardfit.messages.limits import BOUND_KEYWORDS
 from shardfit.transport.endpoint import PROBLEM
 from shardfit_service.http.openapi_examples import add_examples
+from shardfit_service.http.protocol import MAX_HEAD_BYTES
 from shardfit_service.http.routing import TEXT_CONTENT
 
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
 _ABOUT = "Errors are RFC 9457 problem documents. Routes under /internal are private, and can change."
-_NOT_HTTP = "Not a whole HTTP request, or one whose URL is over 64 KiB"
+_NOT_HTTP = "Not a whole HTTP request, or one whose URL is over 64 KiB or whose headers are over 128 KiB"
 # The released name of the schema that an operation answers with, by operation id. FastAPI once made this one up from a
 # module's path. Generated clients name a class after it, so it must not follow the names of our classes and modules.
 _RELEASED_REPLY_NAMES = {"push_values": "shardfit__messages___stores__Acknowledgement"}
@@ -48,8 +51,13 @@ def write_spec(app: FastAPI, unrouted: Sequence[type[Message]]) -> Json:
         _describe_errors(operation["responses"])
         for parameter in operation.get("parameters", ()):
             parameter["schema"].pop("title", None)
+            _state_implied_bounds(parameter["schema"], MAX_HEAD_BYTES)
     add_examples(spec)
     request_schemas = _reachable_schemas([one.get("requestBody") for one in operations], schemas)
+    public = [path for name, path in spec["paths"].items() if not name.startswith("/internal/")]
+    public_schemas = _reachable_schemas([one.get("requestBody") for path in public for one in path.values()], schemas)
+    for name in request_schemas - public_schemas:
+        _state_implied_bounds(schemas[name], MAX_ITEMS)
     for name, schema in schemas.items():
         schema["title"] = name
         for field in schema.get("properties", {}).values():
@@ -109,6 +117,25 @@ def _describe_errors(responses: Json) -> None:
     responses.pop("422", None)
     responses["400"] = {"description": _NOT_HTTP, "content": content | TEXT_CONTENT["content"]}
     responses["default"] = {"description": "An error", "content": content}
+
+
+def _state_implied_bounds(schema: Json, limit: int) -> None:
+    """Bound each string, list and map in a schema that has no bound of its own, by what has room in the request.
+
+    That is for parameters, which a short head holds, and for the messages that only the services exchange.
+    """
+    choices = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    if not choices and schema.keys().isdisjoint({"$ref", "enum", "const"}):
+        is_map = schema.get("additionalProperties", True) is not False
+        for kind, keyword in BOUND_KEYWORDS.items():
+            if schema.get("type", kind) == kind and (is_map or kind != "object"):
+                schema.setdefault(keyword, limit)
+        if schema.get("type") == "object" and is_map:
+            schema.setdefault("propertyNames", {}).setdefault("maxLength", limit)
+    items = [schema.get("items"), schema.get("additionalProperties"), *schema.get("prefixItems", ())]
+    for part in (*choices, *items, *schema.get("properties", {}).values()):
+        if isinstance(part, dict):
+            _state_implied_bounds(part, limit)
 
 
 def _mention_default(field: Json) -> None:

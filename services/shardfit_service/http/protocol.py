@@ -11,6 +11,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from shardfit_service.http.routing import RECEIVE_WHOLE
 
+MAX_HEAD_BYTES = 128 << 10  # of the request line and the headers
+
 
 def make_protocol(stall_seconds: float) -> type[HttpToolsProtocol]:
     """Return the protocol of a service that waits this long for a request's headers, or for more of its body."""
@@ -18,20 +20,30 @@ def make_protocol(stall_seconds: float) -> type[HttpToolsProtocol]:
 
 
 class _Protocol(HttpToolsProtocol):
-    """Closes a connection whose request's headers stall, and offers the ASGI extension `RECEIVE_WHOLE`.
+    """Closes a connection whose request's headers stall or never end, and offers the ASGI extension `RECEIVE_WHOLE`.
 
-    uvicorn itself would wait for headers for ever, and copies a body four times on its way to the app.
+    uvicorn itself would take headers for ever, and copies a body four times on its way to the app.
     """
 
     stall_seconds: float
-    _expiry: asyncio.TimerHandle | None = None
+    _expiry: asyncio.TimerHandle | None = None  # set while a head is awaited
+    _head_bytes: int | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._start_timer()
 
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._expiry and not self.transport.is_closing():
+            # The piece in which a head began is not counted, since most of it may be the last request's body.
+            self._head_bytes = 0 if self._head_bytes is None else self._head_bytes + len(data)
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.send_400_response("The request's headers are too long.")
+
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self._head_bytes = None
         self._start_timer()
 
     def on_headers_complete(self) -> None:

@@ -1,25 +1,31 @@
 """Routes whose bodies go through the codec, and the parameters that many routes share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from itertools import islice
+from typing import Annotated, Any, TypeVar
 
+import orjson
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from shardfit.errors import RoundTimeoutError, TooLargeError
-from shardfit.messages.codec import ARROW, JSON, PACKED, M, decode, encode
-from shardfit.messages.common import Item, Page
+from shardfit.messages.codec import ARROW, JSON, PACKED, Message, encode
+from shardfit.messages.common import Item
+from shardfit.messages.limits import MAX_BULK_BYTES, MAX_MESSAGE_BYTES, MAX_VALUES, decode_request, most_values
 
-MAX_MESSAGE_BYTES = 32 << 20
-MAX_BULK_BYTES = 2 << 30
-_MAX_INLINE_JSON_BYTES = 1 << 18  # below this, decoding in a thread would cost more than it saves
+_MAX_INLINE_BYTES = 1 << 15  # below this, decoding in a thread would cost more than it saves
+_LARGE_BYTES = 1 << 20
+_LARGE_DECODER = ThreadPoolExecutor(1, "decode")  # one at a time, since each takes several times its size
 
 # An ASGI extension, whose `receive(content_length)` returns the request's whole body. `protocol.py` provides it.
 RECEIVE_WHOLE = "shardfit.receive_whole"
 
+M = TypeVar("M", bound=Message)
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 # For the OpenAPI entry of a route that also speaks Arrow.
@@ -86,12 +92,19 @@ async def read_message(request: Request, kind: type[M]) -> M:
     path = request.scope["path"]
     media_type = media_type_of(request)
     is_internal = path.startswith("/internal/")
-    bulky = is_internal or (media_type == ARROW and path.startswith("/v1/stores/"))
-    limit = MAX_BULK_BYTES if bulky else MAX_MESSAGE_BYTES
-    if media_type == ARROW or (media_type == PACKED and is_internal):
-        return decode(kind, await _read_in_place(request, limit), media_type)
-    body = await read_body(request, limit)
-    return decode(kind, body) if len(body) < _MAX_INLINE_JSON_BYTES else await asyncio.to_thread(decode, kind, body)
+    has_long_body = (is_internal and kind.is_bulky) or (media_type == ARROW and path.startswith("/v1/stores/"))
+    limit = MAX_BULK_BYTES if has_long_body else MAX_MESSAGE_BYTES
+    values = most_values(limit if is_internal else MAX_MESSAGE_BYTES) if kind.is_bulky else MAX_VALUES
+    if media_type == PACKED and is_internal:  # a round, whose arrays are not copied
+        return decode_request(kind, await _read_in_place(request, limit), PACKED, values)
+    media_type = ARROW if media_type == ARROW else JSON
+    body = await (_read_in_place if media_type == ARROW else read_body)(request, limit)
+    decoding = partial(decode_request, kind, body, media_type, values)
+    if len(body) < _MAX_INLINE_BYTES:
+        return decoding()
+    if len(body) < _LARGE_BYTES:
+        return await asyncio.to_thread(decoding)
+    return await asyncio.get_running_loop().run_in_executor(_LARGE_DECODER, decoding)
 
 
 def accepted_media_type(request: Request) -> str:
@@ -133,6 +146,21 @@ class MessageRoute(APIRoute):
         return decode_then_handle
 
 
+class TurnTakingRoute(MessageRoute):
+    """A route that handles one large request at a time, so that its memory does not grow with their number."""
+
+    def get_route_handler(self) -> Handler:
+        handler = super().get_route_handler()
+
+        async def take_turn(request: Request) -> Response:
+            if int(request.headers.get("content-length", _LARGE_BYTES)) < _LARGE_BYTES:
+                return await handler(request)
+            async with request.app.state.large_request_turn:
+                return await handler(request)
+
+        return take_turn
+
+
 def make_router(prefix: str, tag: str, route_class: type[APIRoute] = MessageRoute) -> APIRouter:
     return APIRouter(prefix=prefix, tags=[tag], route_class=route_class)
 
@@ -151,9 +179,21 @@ class _Paging:
     offset: int
     limit: int
 
-    def page(self, items: Sequence[Item]) -> Page[Item]:
-        end = self.offset + self.limit
-        return Page(items=list(items[self.offset : end]), next_offset=end if end < len(items) else None)
+    async def respond(self, items: Iterable[Item], describe: Callable[[Item], BaseModel] | None = None) -> Response:
+        """Return a page of these items, or of their descriptions. No later item is looked at."""
+        following: list[Any] = list(islice(items, self.offset, self.offset + self.limit + 1))
+        return await self.respond_from_offset([*map(describe, following)] if describe else following)
+
+    async def respond_from_offset(self, items: Sequence[BaseModel]) -> Response:
+        """Return a page, given its items and then any one more."""
+        next_offset = self.offset + self.limit if len(items) > self.limit else None
+
+        def encode_page() -> bytes:
+            # Item by item, since one call for all would keep the event loop from the interpreter's lock.
+            encoded = ",".join(item.model_dump_json() for item in items[: self.limit])
+            return b'{"items":[%b],"next_offset":%b}' % (encoded.encode(), orjson.dumps(next_offset))
+
+        return Response(await asyncio.to_thread(encode_page), media_type=JSON)
 
 
 async def _read_paging(

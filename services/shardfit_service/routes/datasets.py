@@ -19,6 +19,7 @@ from shardfit.messages.datasets import (
     Dataset,
     DatasetRequest,
     FileOptions,
+    Names,
     PartRequest,
     Row,
     ShardRows,
@@ -59,16 +60,16 @@ class DatasetCatalog(Protocol):
 
 CatalogDependency = Annotated[DatasetCatalog, from_state("datasets")]
 ColumnNames = Annotated[
-    list[str] | None, Query(alias="column", description="A column to return; repeat it for more. By default, all.")
+    Names | None, Query(alias="column", description="A column to return; repeat it for more. By default, all.")
 ]
-FolderKinds = Annotated[list[str] | None, Query(description="COLUMN=KIND, for a `key=value` folder in the name.")]
+FolderKinds = Annotated[Names | None, Query(description="COLUMN=KIND, for a `key=value` folder in the name.")]
 
 
 class UploadQuery(FileOptions):
     """The options of a data set whose file is the request's body. They mean what they do in a JSON body."""
 
     name: str = Field("upload", max_length=255)
-    kind: list[str] = []
+    kind: Names = []
     """A column's kind, as COLUMN=KIND. Repeat it for several columns."""
     where: ConditionText | None = None
     like: str | None = None
@@ -87,7 +88,7 @@ def dataset_routes(route_class: type[APIRoute]) -> APIRouter:
     router = make_router("/v1", "datasets", route_class)
     router.post("/uploads", status_code=201, openapi_extra={"requestBody": FILE_CONTENT})(upload_file)
     router.post("/datasets", status_code=201, openapi_extra=_UPLOAD_OR_REGISTER)(create_dataset)
-    router.get("/datasets")(list_datasets)
+    router.get("/datasets", response_model=Page[Dataset])(list_datasets)
     router.get("/datasets/{dataset}")(get_dataset)
     router.delete("/datasets/{dataset}", status_code=204)(delete_dataset)
     router.get("/datasets/{dataset}/values")(count_values)
@@ -139,9 +140,9 @@ async def create_dataset(
     return await catalog.register_and_read(registration)
 
 
-async def list_datasets(catalog: CatalogDependency, paging: Paging) -> Page[Dataset]:
+async def list_datasets(catalog: CatalogDependency, paging: Paging) -> Response:
     """List the data sets, newest first."""
-    return paging.page(catalog.all())
+    return await paging.respond(catalog.all())
 
 
 async def get_dataset(catalog: CatalogDependency, dataset: str, wait: Wait = 0) -> Dataset:

@@ -1,1 +1,6 @@
-"""A service's state folder. `documents` keeps messages in SQLite, and `snapshot_log` keeps what changes often."""
+"""A service's state folder.
+
+- `documents`: keeps messages in SQLite.
+- `full_disk`: lets those be deleted while the disk is full.
+- `snapshot_log`: keeps what changes often.
+"""

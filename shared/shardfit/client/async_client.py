@@ -98,3 +98,4 @@ class AsyncClient:
     models = _in_thread(Client.models)
     aliases = _in_thread(Client.aliases)
     delete = _in_thread(Client.delete)
+    backup = _in_thread(Client.backup)

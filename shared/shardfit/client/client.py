@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
@@ -150,6 +151,8 @@ class Client:
         init_model: Model | str | None = None,
         placement: Placement = "auto",
         shard_rows: int | None = None,
+        priority: int = 0,
+        time_limit: float | None = None,
         refresh: bool = False,
         options: Options = None,
         **params: Any,
@@ -186,6 +189,8 @@ class Client:
             "positive": as_plain(positive),
             "placement": placement,
             "shard_rows": shard_rows,
+            "priority": priority,
+            "time_limit": time_limit,
             "params": as_plain(params),
         }
         if isinstance(init_model, str):
@@ -242,6 +247,8 @@ class Client:
         format: TableFormat = "csv",
         explain: bool = False,
         decision: bool = False,
+        priority: int = 0,
+        time_limit: float | None = None,
         options: Options = None,
     ) -> Job:
         """Submit a job that writes predictions as part files under `out`, a place that the cluster may write to."""
@@ -257,6 +264,8 @@ class Client:
             "decision": decision,
             "where": where,
             "format": format,
+            "priority": priority,
+            "time_limit": time_limit,
             "options": options,
         }
         cleanup = ExitStack()
@@ -312,6 +321,10 @@ class Client:
     def delete(self, id: str | Dataset | Job | Model) -> None:
         """Delete a data set, a job or a model, itself or by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
         self._cluster.delete(id if isinstance(id, str) else id.id or "a model from a file")
+
+    def backup(self, out: str | os.PathLike[str]) -> None:
+        """Save the cluster's models, aliases, jobs, stores and streams in a file, for `shardfit restore`."""
+        self._cluster.save_backup(Path(out))
 
     def _model_name(self, model: Model | str) -> str:
         """Return a model's id or alias. A model that came from no cluster is uploaded first."""

@@ -24,7 +24,7 @@ def job_progress(job: Job, is_shown: bool) -> Iterator[Callable[[Job], None]]:
 def _caption(job: Job) -> str:
     """Return the text beside the bar: what the job waits for, the rows scored, or the latest metric."""
     if job.detail:
-        return job.detail
+        return job.detail + (f" (number {job.queue_position:,} in the queue)" if job.queue_position else "")
     if job.kind == "scoring":
         return f"{job.rows:,} rows"
     metrics = job.metrics.validation or job.metrics.train

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ from shardfit.messages.jobs import Job, JobRequest, ScoringRequest, TableFormat
 from shardfit.messages.models import Alias, AliasRequest, ModelInfo, PredictReply, PredictRequest
 from shardfit.transport.connection import Connection
 from shardfit.transport.retry import T, retry
+from shardfit.util.files import replacing
 
 _LONG_POLL = {"wait": 0.2}  # seconds between reports of progress
 _UPLOAD_BYTES = 1 << 20
@@ -165,6 +167,11 @@ class ClusterClient:
 
     def download_model(self, model: str) -> bytes:
         return self._retry(partial(self._connection.send, "GET", f"/v1/models/{_checked(model)}/file")).content
+
+    def save_backup(self, path: Path) -> None:
+        """Download a backup. The file appears only once it is whole."""
+        with replacing(path) as file:
+            self._connection.download("/v1/backup", file)
 
     def _call_retrying(
         self, reply: type[M], method: str, path: str, message: Message | None = None, **options: Any

@@ -5,6 +5,7 @@ Validated arrays are contiguous and read-only whatever their origin, so each ker
 """
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from pydantic_core import core_schema
 
 Array = NDArray[Any]
+
+MAX_ITEMS = 2**31 - 1  # along one axis. No body has room for more.
 
 _INFINITIES = {np.inf: "Infinity", -np.inf: "-Infinity"}
 
@@ -33,7 +36,7 @@ class _ArrayField:
             infinity = {"type": "string", "enum": list(_INFINITIES.values())}
             items = {"anyOf": [{"type": "number"}, {"type": "null"}, infinity]}
         for _ in range(self.ndim):
-            items = {"type": "array", "items": items}
+            items = {"type": "array", "items": items, "maxItems": MAX_ITEMS}
         return items
 
     def _validate(self, value: Any, info: core_schema.ValidationInfo) -> Array:
@@ -52,6 +55,7 @@ class _ArrayField:
         dtype = np.dtype(self.dtypes[0])
         if not value:
             return np.empty((0,) * self.ndim, dtype)
+        require(dtype.kind == "f" or not _holds_text(value), "expected whole numbers")
         try:
             array = np.array(value, dtype)
         except (TypeError, ValueError, OverflowError):
@@ -69,7 +73,8 @@ class _TensorField(_ArrayField):
     """An array field of any shape."""
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        return {"anyOf": [{"type": "number"}, {"type": "array", "items": {}}], "description": "Nested lists of numbers"}
+        lists = {"type": "array", "items": {"maxItems": MAX_ITEMS}, "maxItems": MAX_ITEMS}
+        return {"anyOf": [{"type": "number"}, lists], "description": "Nested lists of numbers"}
 
     def _validate(self, value: Any, info: core_schema.ValidationInfo) -> Array:
         if isinstance(value, dict) and isinstance(info.context, list):
@@ -84,12 +89,21 @@ def as_tensor(value: Any) -> Array:
     if hasattr(value, "dtype"):
         array: Array = value if isinstance(value, Untyped) else np.asarray(value)
         return array
+    require(not _holds_text(value), "use only finite numbers, and no null or text")
     try:
         tensor = np.array(value)
     except ValueError:
         raise ValueError("its lists differ in length") from None
     require(tensor.dtype.kind in "if", "use only finite numbers, and no null or text")
     return tensor.view(Untyped)
+
+
+def _holds_text(value: Any) -> bool:
+    """Return whether nested lists hold a string. NumPy would make every element as long as the longest."""
+    level = [value]
+    while list in (types := set(map(type, level))) and str not in types:
+        level = [*chain.from_iterable(one for one in level if isinstance(one, list))]
+    return str in types
 
 
 def frozen(array: Array) -> Array:

@@ -14,8 +14,8 @@ from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.schema.unify import summarize
 from shardfit.formats.schema.value_counts import ValueCounter
 from shardfit.formats.where.filter import Where
-from shardfit.messages.datasets import TEXT_KINDS, BatchRequest, Schema, ValueCounts
-from shardfit.messages.rows import Column, Rows, SampleBatch, as_text, join_columns
+from shardfit.messages.datasets import CELL_CHARACTERS, TEXT_KINDS, BatchRequest, Schema, ValueCounts
+from shardfit.messages.rows import Column, Rows, SampleBatch, TextColumn, as_text, join_columns
 from shardfit.messages.sparse import FEATURES, SparseColumn
 
 MAX_BATCH_CELLS = 1 << 27
@@ -32,7 +32,7 @@ def default_shard_rows(schema: Schema) -> int:
     Large data is cut into a multiple of 24 shards, which 2, 3, 4, 6, 8 or 12 workers share evenly.
     """
     row_cells = len(schema.columns) + sum(column.entries or 0 for column in schema.columns) // max(schema.rows, 1)
-    most = max_shard_rows(row_cells)
+    most = max_shard_rows(row_cells + int(schema.count_document_cells()))
     shards = 24 * max(math.ceil(schema.rows / (24 * most)), 1)
     return max(math.ceil(schema.rows / shards), min(1 << 15, most))
 
@@ -43,6 +43,7 @@ class Table:
     def __init__(self, schema: Schema, chunk_rows: Sequence[int], load: Callable[[int], Rows]) -> None:
         self.schema = schema
         self._kinds = {column.name: column.kind for column in schema.columns}
+        self._documents = {column.name for column in schema.columns if column.characters}
         self._starts = [0, *accumulate(chunk_rows)]
         self._load = load
 
@@ -71,6 +72,8 @@ class Table:
                 column.append(piece)
                 if isinstance(piece, SparseColumn):
                     cells += len(piece.indices)
+                elif name in self._documents and isinstance(piece, TextColumn):
+                    cells += sum(map(len, piece.present_levels())) // CELL_CHARACTERS
             _check_size(cells)
         row_ids = np.arange(request.start, request.stop) if request.row_ids is None else request.row_ids
         columns = {name: self._join(name, pieces[name]) for name in names}

@@ -6,6 +6,7 @@ from threading import Lock
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 from shardfit.compute.arrays import Array, frozen
+from shardfit.learners.demand import Demand
 from shardfit.learners.parameters import Export, Parameters, Predictor, refuse_export
 from shardfit.learners.plan import Plan, ShardRange
 from shardfit.learners.report import Report
@@ -161,10 +162,12 @@ class LiveSupport:
     """Returns a new stream's parameters from its settings, task, starting model, and whether classes were named."""
     resume: Callable[[dict[str, Any], Task, Parameters], LiveLearner]
     """Returns a learner that continues from saved parameters."""
+    demand: Callable[[dict[str, Any]], Demand]
+    """Takes the stream's settings."""
 
 
 def _has_more_shards(plan: Plan, threads: int) -> bool:
-    return sum(shard.role == "train" for shard in plan.shards) > threads
+    return plan.train_shards > threads
 
 
 @dataclass(frozen=True)
@@ -177,8 +180,7 @@ class Learner:
     saved: type[Message]
     """The update half's state, as a checkpoint holds it."""
     parameters: type[Parameters]
-    count_bytes: Callable[[Plan], int]
-    """Estimates the memory that all the shards take in workers."""
+    demand: Callable[[Plan], Demand]
     shard_half: Callable[[Plan], ShardHalf]
     update_half: Callable[[Plan], UpdateHalf]
     predictor: Callable[[Any, Task], Predictor]

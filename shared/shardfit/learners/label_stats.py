@@ -23,7 +23,7 @@ def sample_rate(plan: Plan) -> float:
     """Return the share of the training rows from which bins or scales are chosen."""
     indices = plan.task.indices
     cells = indices.width if indices and indices.width <= _SAMPLED_AS_A_TABLE else plan.row_cells
-    return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells, 1)) / plan.train_rows)
+    return min(1.0, min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(cells + plan.document_cells, 1)) / plan.train_rows)
 
 
 def draw_sample(plan: Plan, row_ids: Array, rate: float) -> Array:

@@ -43,6 +43,8 @@ class Plan(Message):
     shards: list[ShardRange]
     row_cells: float
     """The average number of values in a row."""
+    document_cells: float = omitted(0.0)
+    """The number of values that take as much memory as a row's long texts, while they are read."""
     ignored_indices: list[int] = []
     class_weights: list[float] = []
     holdout: tuple[float, float] | None = None
@@ -76,6 +78,15 @@ class Plan(Message):
     @property
     def train_rows(self) -> int:
         return max((shard.stop for shard in self.shards if shard.role == "train"), default=0)
+
+    @property
+    def train_shards(self) -> int:
+        return sum(shard.role == "train" for shard in self.shards)
+
+    @property
+    def runs(self) -> int:
+        """How many models are trained: one for each fold, and one on all rows."""
+        return self.folds + 1
 
     def count_rows(self, role: str) -> float:
         """Return the number of rows in a role's shards. For held-out validation rows it is an estimate."""

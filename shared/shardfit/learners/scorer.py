@@ -18,7 +18,7 @@ from shardfit.messages.models import Contributions, NamedColumn, Prediction
 from shardfit.messages.rows import Rows, SampleBatch, TextColumn, as_text
 from shardfit.messages.sparse import BASE, FEATURES, TAG
 
-_MAX_CONTRIBUTIONS = 2_000_000  # in one reply
+_MAX_NUMBERS = 2_000_000  # contributions or probabilities, in one reply
 _BASE = NamedColumn(name=BASE, kind="numeric")
 
 
@@ -99,8 +99,10 @@ class Scorer(MarginScorer):
         self, records: list[dict[str, Cell]], explain: bool = False, decision: bool = False
     ) -> tuple[list[Prediction], Scored]:
         """Predict rows that came as JSON objects. Return their predictions, and the review of the rows."""
-        if explain and len(records) > (most := max(1, _MAX_CONTRIBUTIONS // self.explanation_size)):
+        if explain and len(records) > (most := max(1, _MAX_NUMBERS // self.explanation_size)):
             raise TooLargeError(f"this model explains at most {most:,} rows in a call")
+        if len(records) > (most := max(1, _MAX_NUMBERS // self.task.margins)):
+            raise TooLargeError(f"with {self.task.margins:,} numbers for each, a call may have {most:,} rows")
         try:
             chunk = self._read_records(records)
             scores = self.score(chunk.rows)

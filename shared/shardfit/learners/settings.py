@@ -8,11 +8,13 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field
 from shardfit.errors import InvalidInputError
 from shardfit.learners.parameters import Parameters
 from shardfit.messages.codec import TypedMessage, omitted
-from shardfit.messages.datasets import Kind
+from shardfit.messages.datasets import MAX_COLUMNS, Kind
 from shardfit.messages.jobs import TaskKind
+from shardfit.messages.limits import AtMost, Name
 from shardfit.messages.models import NamedColumn, Task
 
 ClassWeight = Annotated[float, Field(gt=0, le=1e9)]
+MonotoneConstraints = Annotated[dict[Name, Literal[-1, 0, 1]], AtMost(MAX_COLUMNS)]
 
 
 class AskedTask(NamedTuple):
@@ -36,7 +38,7 @@ class Settings(TypedMessage):
     task: TaskKind | None = None
     """By default, a label of text or with two values means classification."""
     seed: int = Field(0, ge=0, lt=2**63)
-    class_weight: dict[str, ClassWeight] | Literal["balanced"] | None = None
+    class_weight: Annotated[dict[Name, ClassWeight], AtMost(MAX_COLUMNS)] | Literal["balanced"] | None = None
     """Factors on the training rows' weights, by class."""
     validation_fraction: float | None = Field(None, gt=0, lt=1)
     """A share of the rows to validate on, and not learn from."""

@@ -15,7 +15,7 @@ class WorkerInfo(Message):
     release: str = Field(max_length=64)
     cpu: str = Field(max_length=255)
     memory_bytes: int = Field(0, ge=0, le=2**53)
-    """The memory that the worker may use for shards."""
+    """The memory that the worker may use for jobs, streams and cached models."""
     threads: int = Field(1, ge=1, le=4096)
     """The threads that the worker uses for a job that it runs alone."""
 
@@ -71,6 +71,8 @@ class Assignments(Message):
 
     jobs: list[str]
     share: MachineShare
+    resident_bytes: int = 0
+    """What its jobs and streams hold that cannot spill."""
     datasplit: str
     """The URL at which the aggregator reaches datasplit, or the lead of several. It is empty if none is alive."""
     roster: Roster | None = None

@@ -38,8 +38,32 @@ _PACKED_NAMES = {dtype: name for name, dtype in _PACKED_DTYPES.items()}
 _MAX_COPIED_BYTES = 4096  # a smaller array is quicker to copy than to send as a piece of its own
 
 
+def _stop_at_first_errors(schema: object) -> None:
+    """Make each list and map in a core schema give up at its first bad item, since each error takes memory."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict", "set"):
+            if schema.get("fail_fast"):
+                return
+            schema["fail_fast"] = True
+        for key, part in schema.items():
+            if key not in ("default", "metadata"):
+                _stop_at_first_errors(part)
+    elif isinstance(schema, list | tuple):
+        for part in schema:
+            _stop_at_first_errors(part)
+
+
 class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    is_bulky: ClassVar[bool] = False
+    """Whether a request of this kind holds rows or arrays, and so may have many values."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        schema = handler(source)
+        _stop_at_first_errors(schema)
+        return schema
 
     @classmethod
     def of_arrays(cls, *arrays: Array) -> Self:
@@ -143,12 +167,19 @@ def decode(kind: type[M], body: bytes | memoryview, media_type: str = JSON) -> M
         raise InvalidInputError(f"not valid JSON: {error}") from None
 
 
+def read_json_part(body: bytes | memoryview, media_type: str) -> bytes:
+    """Return the JSON in a message of any form."""
+    if media_type == PACKED:
+        return bytes(body[_ALIGNMENT : _ALIGNMENT + int.from_bytes(body[:_ALIGNMENT], "little")])
+    return _read_arrow(body)[0] if media_type == ARROW else bytes(body)
+
+
 def validate(kind: type[M], fields: object, buffers: list[Array] | None = None) -> M:
     """Return a message made from plain fields, or raise InvalidInputError. `buffers` are a binary form's arrays."""
     try:
         return kind.model_validate(fields, context=buffers)
     except ValidationError as error:
-        raise InvalidInputError(describe_errors(error.errors())) from None
+        raise InvalidInputError(describe_errors(error.errors(include_url=False))) from None
 
 
 def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:

@@ -7,9 +7,9 @@ from pydantic import Field
 from shardfit.messages.codec import Message
 
 Item = TypeVar("Item")
-Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$", max_length=64)]
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"  # an id or an alias
-ModelName = Annotated[str, Field(pattern=MODEL_NAME)]
+ModelName = Annotated[str, Field(pattern=MODEL_NAME, max_length=64)]
 
 
 class Page(Message, Generic[Item]):

@@ -1,6 +1,7 @@
 """Data sets: how to read them, what they hold, and asking for their rows."""
 
 import codecs
+from collections.abc import Container
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -9,21 +10,29 @@ from pydantic import Field, field_validator, model_validator
 from shardfit.compute.arrays import Int64s, require
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.messages.codec import Message, TypedMessage, omitted
+from shardfit.messages.limits import MAX_MESSAGE_BYTES, MAX_VALUES, AtMost, Name
 
 CellKind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
 Kind = Literal[CellKind, "sparse", "hashed"]
 Format = Literal["csv", "parquet", "jsonl", "libsvm", "vw", "arrow", "orc", "xlsx"]
-Cell = str | bool | int | float | None
+CellText = Annotated[str, Field(max_length=MAX_MESSAGE_BYTES)]
+Cell = CellText | bool | int | float | None
 
 TEXT_KINDS = ("categorical", "text")
 SPARSE_KINDS = ("sparse", "hashed")
 DATASET_SCHEME = "dataset:"
 
 MAX_COLUMNS = 20_000
+MAX_ROW_KEYS = 1 << 18  # of a row in JSON
 MAX_SHARD_ROWS = 1 << 24
+LONG_TEXT = 256  # characters. Memory follows the number of shorter cells, and the length of longer ones.
+CELL_CHARACTERS = 4  # that take as much memory as a number, on their way to a worker
 
 ConditionText = Annotated[str, Field(max_length=100_000, examples=["month <= 10 and origin = 'JFK'"])]
-ColumnNames = Annotated[list[str], Field(min_length=1, max_length=MAX_COLUMNS)]
+ColumnNames = Annotated[list[Name], Field(min_length=1, max_length=MAX_COLUMNS)]
+Names = Annotated[list[Name], AtMost(MAX_COLUMNS)]
+Sources = Annotated[list[Name], Field(min_length=1, max_length=10_000)]
+JsonRow = Annotated[dict[CellText, Cell], AtMost(MAX_ROW_KEYS)]
 ShardRows = Annotated[int, Field(ge=1, le=MAX_SHARD_ROWS)]
 
 
@@ -31,19 +40,19 @@ class FileOptions(TypedMessage):
     """How to read files. Whatever is left out is worked out from the file."""
 
     format: Format | None = None
-    names: list[str] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
+    names: ColumnNames | None = None
     """Names for all columns of a delimited file. They replace those in its header, if it has one."""
     header: bool | None = None
     """Whether the first row holds the column names."""
     skip_lines: int | None = Field(None, ge=0, le=1000)
     """Lines to pass over at the top of a text file."""
-    separator: str | None = None
+    separator: Name | None = None
     """One character, or `tab`."""
     quotes: bool | None = None
     """Whether a cell may be in double quotes. False makes them ordinary characters."""
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
-    missing: list[str] | None = Field(None, max_length=100)
+    encoding: Name = "utf-8"
+    missing: list[Name] | None = Field(None, max_length=100)
     """Cells that mean a missing value, in place of NA, N/A, null, NaN and ?. An empty cell always does."""
     date_order: Literal["dmy", "mdy"] | None = None
     """How to read a date such as 01/02/2024."""
@@ -73,7 +82,7 @@ class FileOptions(TypedMessage):
 class ReadOptions(FileOptions):
     """How to read files and their columns. Whatever is left out is worked out from the file."""
 
-    kinds: dict[str, CellKind] = {}
+    kinds: Annotated[dict[Name, CellKind], AtMost(MAX_COLUMNS)] = {}
     """Kinds of columns, by name."""
 
 
@@ -104,11 +113,11 @@ class ColumnRules(Message):
     date_order: Literal["dmy", "mdy"] | None = omitted(None)
     time_zone: str | None = omitted(None, max_length=100)
     """Of timestamps that were stored with a named zone, such as `America/New_York`."""
-    utc_offsets: list[Annotated[int, Field(gt=-86400, lt=86400)]] = omitted([])
+    utc_offsets: Annotated[list[Annotated[int, Field(gt=-86400, lt=86400)]], AtMost(2 * 86400)] = omitted([])
     """Of timestamps that have offsets from UTC and no named zone: those offsets in seconds, the commonest first."""
-    kept_markers: list[str] = omitted([])
+    kept_markers: Names = omitted([])
     """Cells such as `NA` that are values of this column, although they usually mean a missing one."""
-    spellings: list[str] | None = omitted(None)
+    spellings: Annotated[list[CellText], AtMost(MAX_VALUES)] | None = omitted(None)
     """In a model: the categories that spell a value in an unusual way, as `00501` and `1.0` do, and any plain ones of
     the same values. Null if they are not known, or are too many to list."""
     drops_zero_fractions: bool = omitted(False)
@@ -125,9 +134,9 @@ class ReadRules(Message):
 
     decimal: Literal[".", ","] | None = omitted(None)
     """Null where numbers were written plainly, or had a type of their own."""
-    missing: list[str] = omitted([], max_length=100)
+    missing: list[Name] = omitted([], max_length=100)
     """The markers of missing values that were stated."""
-    columns: dict[str, ColumnRules] = omitted({})
+    columns: Annotated[dict[Name, ColumnRules], AtMost(MAX_COLUMNS)] = omitted({})
     """By name, for those that have any."""
 
     def of(self, column: str) -> ColumnRules:
@@ -158,6 +167,8 @@ class ColumnInfo(Message):
     """Of a sparse or hashed column, in all rows."""
     indices: IndexRange | None = None
     """Of a sparse column."""
+    characters: int | None = omitted(None)
+    """Of a column of long texts, in all rows."""
 
 
 class Schema(Message):
@@ -176,6 +187,11 @@ class Schema(Message):
     notes: list[str] = []
     """What the reader decided that a user might not expect."""
 
+    def count_document_cells(self, names: Container[str] | None = None) -> float:
+        """Return how many numbers take as much memory as a row's long texts, in these columns or in all."""
+        characters = sum(column.characters or 0 for column in self.columns if names is None or column.name in names)
+        return characters / CELL_CHARACTERS / max(self.rows, 1)
+
     def known_kinds(self) -> dict[str, Kind]:
         """Return the kinds of the columns that hold any value."""
         return {column.name: column.kind for column in self.columns if column.missing < self.rows}
@@ -188,7 +204,7 @@ class Schema(Message):
 class DatasetRequest(TypedMessage):
     """Makes a data set of files that the server can read."""
 
-    sources: list[str] = Field(min_length=1, max_length=10_000)
+    sources: Sources
     """Files, folders, globs or URIs under the operator's allowed roots, or the `source` of uploads.
     `dataset:ID`, by itself, stands for that data set's rows, to which `where` and `options` are then added."""
     name: str | None = Field(None, max_length=255)
@@ -197,7 +213,7 @@ class DatasetRequest(TypedMessage):
     """Only the rows that meet it. `key=value` folders that rule it out are not read."""
     columns: ColumnNames | None = None
     """Only these are read, with those that `where` names."""
-    like: str | None = None
+    like: Name | None = None
     """A data set whose columns' kinds and reading rules this one takes, as validation data should."""
     rules: ReadRules | None = None
     """A model's `task.rules`, for rows from which that model is to go on learning."""
@@ -286,16 +302,18 @@ class PartRequest(Message):
     offset: int = Field(0, ge=0, le=2**62)
     limit: ShardRows | None = None
     """By default, the data set's `shard_rows`."""
-    column: list[str] | None = None
+    column: Names | None = None
     """Repeat it for several. By default, all."""
 
 
-class BatchRequest(Message):
+class BatchRequest(TypedMessage):
     """Rows `start` up to `stop`, or only those of them in `row_ids`."""
+
+    is_bulky = True
 
     start: int = Field(ge=0)
     stop: int = Field(ge=0)
-    columns: list[str] | None = None
+    columns: Names | None = None
     row_ids: Int64s | None = None
     names: bool = False
     """Whether hashed features come with their names."""

@@ -32,6 +32,8 @@ class RecordVersions(Message):
 class RecordCopy(Message):
     """One record of a catalog, on its way to another datasplit."""
 
+    is_bulky = True
+
     version: int
     document: str | None
     """The record as JSON, or null if it is deleted."""

@@ -10,7 +10,17 @@ from shardfit.compute.arrays import require
 from shardfit.errors import quoted
 from shardfit.messages.codec import Message, TypedMessage, omitted
 from shardfit.messages.common import Id, ModelName
-from shardfit.messages.datasets import MAX_COLUMNS, ColumnNames, ConditionText, Dataset, ReadOptions, ShardRows
+from shardfit.messages.datasets import (
+    MAX_COLUMNS,
+    ColumnNames,
+    ConditionText,
+    Dataset,
+    Names,
+    ReadOptions,
+    ShardRows,
+    Sources,
+)
+from shardfit.messages.limits import MAX_NAME, AtMost, Name
 
 TaskKind = Literal["classification", "regression"]
 Placement = Literal["auto", "spread", "single"]
@@ -18,12 +28,18 @@ Placed = Literal["spread", "single"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 EventKind = Literal["state", "note", "iteration", "worker_joined", "worker_lost", "resumed", "part"]
 TableFormat = Literal["csv", "parquet"]
+Priority = Annotated[int, Field(ge=-1000, le=1000)]
+TimeLimit = Annotated[float, Field(gt=0, le=1e9)]
 
 CONFUSION = ("true_negatives", "false_positives", "false_negatives", "true_positives")
 ROLE_COLUMNS = ("weight", "offset", "exposure", "group", "time")  # the fields of a `TrainingSpec` that name one column
 MAX_TRIALS = 256  # of a search
 
 _LISTED_COLUMNS = 8
+_MAX_SETTINGS = 100
+
+Setting = Annotated[Any, AtMost(MAX_COLUMNS)]  # its learner checks the rest
+Params = Annotated[dict[Name, Setting], AtMost(_MAX_SETTINGS)]
 
 
 def confusion_cell(true_class: int, predicted_class: int) -> str:
@@ -55,9 +71,9 @@ def _kind_of_values(values: object) -> str:
 
 
 SearchSpace = dict[
-    str,
+    Name,
     Annotated[
-        Annotated[list[Any], Field(min_length=1, max_length=MAX_TRIALS), Tag("list")]
+        Annotated[list[Setting], Field(min_length=1, max_length=MAX_TRIALS), Tag("list")]
         | Annotated[SearchRange, Tag("range")],
         Discriminator(_kind_of_values),
     ],
@@ -67,32 +83,34 @@ SearchSpace = dict[
 class TrainingSpec(TypedMessage):
     """What to learn, apart from where the rows are."""
 
-    label: str | None = None
+    label: Name | None = None
     """The column to predict. Needed unless one is called `label`."""
-    learner: str = "gbt"
-    params: dict[str, Any] = {}
+    learner: Name = "gbt"
+    params: Params = {}
     """The learner's settings, such as `n_estimators`."""
-    search: SearchSpace | None = omitted(None, min_length=1, max_length=100)
+    search: Annotated[SearchSpace, Field(min_length=1), AtMost(_MAX_SETTINGS)] | None = omitted(None)
     """For each setting to search over, a list of its values, or a range. The model is that of the best trial."""
-    weight: str | None = None
+    weight: Name | None = None
     """A column of row weights."""
-    offset: str | None = omitted(None)
+    offset: Name | None = omitted(None)
     """A column that is added to the margin. Predictions need it too."""
-    exposure: str | None = omitted(None)
+    exposure: Name | None = omitted(None)
     """A column whose logarithm is added to the margin, such as the years insured. Predictions need it too."""
-    group: str | None = omitted(None)
+    group: Name | None = omitted(None)
     """A column whose equal rows stay together in folds and holdouts. In ranking, they are one query."""
-    time: str | None = omitted(None)
+    time: Name | None = omitted(None)
     """A column of times or numbers. Rows are validated only by models of earlier rows."""
     held_out_predictions: bool = omitted(False)
     """Whether to keep the prediction of each held-out row, for `/v1/jobs/{job}/held-out-predictions`."""
-    ignore: list[str] = []
+    ignore: Names = []
     """Columns that are not features."""
     features: ColumnNames | None = None
     """The only columns that are. By default, all but those of unique ids."""
-    positive: str | None = Field(None, coerce_numbers_to_str=True)
+    positive: Annotated[str, Field(coerce_numbers_to_str=True), AtMost(MAX_NAME)] | None = None
     """Which of two classes is the positive one. By default, the second in order of value."""
     shard_rows: ShardRows | None = None
+    time_limit: TimeLimit | None = omitted(None)
+    """The seconds for which the job may run. It then fails, or if it is a search ends with its best model so far."""
 
     @field_validator("positive", mode="before")
     @classmethod
@@ -110,12 +128,14 @@ class JobRequest(TrainingSpec):
     """A model to go on from. Its settings hold unless `params` changes them."""
     placement: Placement = "auto"
     """`spread` uses every live worker, and `single` keeps the job inside one. The model is the same."""
+    priority: Priority = omitted(0)
+    """Jobs with a higher one start first."""
 
 
 class Layout(TypedMessage):
     """The columns and the format of a table of predictions."""
 
-    keep: list[str] = Field([], max_length=MAX_COLUMNS)
+    keep: list[Name] = Field([], max_length=MAX_COLUMNS)
     """Columns to copy through unchanged, such as an id."""
     format: TableFormat = "csv"
     explain: bool = False
@@ -130,13 +150,17 @@ class ScoringRequest(Layout):
     model: ModelName
     """An id, or an alias, which is looked up once."""
     dataset: Id | None = None
-    sources: list[str] | None = Field(None, min_length=1, max_length=10_000)
+    sources: Sources | None = None
     """As for a data set."""
     options: ReadOptions | None = None
     """How to read `sources`."""
     where: ConditionText | None = None
     out: str | None = Field(None, min_length=1, max_length=1000)
     """An empty folder or prefix that the operator has allowed for writing. Without it, the parts can be downloaded."""
+    priority: Priority = omitted(0)
+    """Jobs with a higher one start first."""
+    time_limit: TimeLimit | None = omitted(None)
+    """The seconds for which the job may run. It then fails."""
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
@@ -232,6 +256,10 @@ class Seconds(Message):
     prepare: float = 0.0
     train: float = 0.0
 
+    @property
+    def total(self) -> float:
+        return self.prepare + self.train
+
 
 class WorkerShare(Message):
     """One worker's share of a job."""
@@ -258,7 +286,10 @@ class Job(Message):
     progress: float = Field(0.0, ge=0, le=1)
     detail: str | None = None
     """What the job waits for, or why it failed."""
+    queue_position: int | None = omitted(None)
+    """Its place, from 1, among the jobs that wait for their turn."""
     created_at: datetime
+    ended_at: datetime | None = omitted(None)
     request: JobRequest | ScoringRequest
     idempotency_key: str | None = None
     placement: Placed | None = None

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from shardfit.compute.arrays import require
 from shardfit.messages.codec import Message, TypedMessage, omitted
 from shardfit.messages.common import ModelName
-from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, Cell, IndexRange, Kind, ReadRules
+from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, IndexRange, JsonRow, Kind, ReadRules
 from shardfit.messages.jobs import DataUsed, Gaps, JobRequest, Metrics, TaskKind
 
 MAX_PREDICT_ROWS = 100_000
@@ -209,7 +209,9 @@ class ModelSchema(Message):
 
 
 class PredictRequest(TypedMessage):
-    rows: list[dict[str, Cell]] = Field(max_length=MAX_PREDICT_ROWS)
+    is_bulky = True
+
+    rows: list[JsonRow] = Field(max_length=MAX_PREDICT_ROWS)
     """Values by column name. Null is a missing value."""
     explain: bool = False
     """Whether to give each feature's contribution too."""

@@ -67,6 +67,11 @@ class TextColumn(Message):
         """Return int[levels]: how many rows hold each level."""
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
+    def count_characters(self, over: int) -> int:
+        """Return the total length of the cells that have more than `over` characters."""
+        lengths = np.fromiter(map(len, self.levels), np.int64, len(self.levels))
+        return int((lengths * self.level_counts())[lengths > over].sum()) if lengths.max(initial=0) > over else 0
+
     def present_levels(self) -> list[str]:
         return list(compress(self.levels, self.level_counts().tolist()))
 

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from shardfit.compute.arrays import Int64s, Tensor, require
 from shardfit.messages.codec import Message, TypedMessage
+from shardfit.messages.limits import AtMost
 
 MAX_PARTS = 4096
 MAX_KEYS = 100_000
@@ -19,7 +20,9 @@ Key = Annotated[
 Version = Annotated[int, Field(ge=0, le=2**53)]
 Parts = Annotated[list[int], Field(min_length=1, max_length=MAX_PARTS)]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
-Values = Annotated[dict[KeyName, Tensor], Field(min_length=1, max_length=MAX_KEYS)]
+Values = Annotated[dict[KeyName, Tensor], Field(min_length=1), AtMost(MAX_KEYS)]
+RowsByKey = Annotated[dict[KeyName, Int64s], AtMost(MAX_KEYS)]
+Versions = Annotated[Version | dict[KeyName, Version], AtMost(MAX_KEYS)]
 
 _SHARED_SETTINGS = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None}
 _DEFAULTS = {
@@ -127,6 +130,8 @@ class Waiting(TypedMessage):
 class InitRequest(TypedMessage):
     """Creates keys, and gives each its first value."""
 
+    is_bulky = True
+
     values: Values
     dtype: DType | None = None
     """The type of the values. Values that are sent as JSON are float64 unless this says otherwise."""
@@ -135,7 +140,9 @@ class InitRequest(TypedMessage):
 class BroadcastRequest(Waiting):
     """Gives every rank the same first values. One rank sends `values`, and the others name those `keys`."""
 
-    values: dict[KeyName, Tensor] = Field({}, max_length=MAX_KEYS)
+    is_bulky = True
+
+    values: Annotated[dict[KeyName, Tensor], AtMost(MAX_KEYS)] = {}
     dtype: DType | None = None
     keys: list[Key] = Field([], max_length=MAX_KEYS)
 
@@ -143,14 +150,16 @@ class BroadcastRequest(Waiting):
 class PushRequest(TypedMessage):
     """Sends one value, such as a gradient, for each of some keys."""
 
+    is_bulky = True
+
     values: Values
-    rows: dict[KeyName, Int64s] = {}
+    rows: RowsByKey = {}
     """Row numbers by key. For a key that is named here, `values` holds only these rows."""
     summed: bool = False
     """If true, each entry of `values` is a list of values, and their sum is pushed."""
     parts: Parts | None = None
     """The ranks that this push covers. A dist_sync store with several ranks needs it."""
-    version: Version | dict[KeyName, Version] | None = None
+    version: Versions | None = None
     """The version that the push was computed from. Needed for dist_sync, and with max_staleness."""
     refuse_late: bool = False
     """For dist_sync. Set it on a first attempt, which cannot be a retry, to get a 409 if the version has passed."""
@@ -176,10 +185,12 @@ class PushPullRequest(PushRequest, Waiting):
 class PullRequest(Waiting):
     """Asks for the values of some keys."""
 
+    is_bulky = True
+
     keys: list[Key] = Field(max_length=MAX_KEYS)
-    rows: dict[KeyName, Int64s] = {}
+    rows: RowsByKey = {}
     """Row numbers by key. For a key that is named here, the answer holds only these rows, in this order."""
-    min_version: Version | dict[KeyName, Version] = 0
+    min_version: Versions = 0
     """The version to wait for, for all keys or by key. A map may also name keys to wait for without pulling them."""
 
     @model_validator(mode="after")

@@ -8,7 +8,9 @@ from pydantic import Field
 
 from shardfit.messages.codec import Message, TypedMessage
 from shardfit.messages.common import ModelName
-from shardfit.messages.datasets import MAX_COLUMNS, Cell, CellKind, ReadRules
+from shardfit.messages.datasets import MAX_COLUMNS, CellKind, JsonRow, ReadRules
+from shardfit.messages.jobs import Params
+from shardfit.messages.limits import AtMost
 from shardfit.messages.models import MAX_PREDICT_ROWS, Task
 
 MAX_BATCH_EXAMPLES = MAX_PREDICT_ROWS
@@ -22,15 +24,15 @@ Name = Annotated[str, Field(min_length=1, max_length=255)]
 class StreamSettings(TypedMessage):
     """The settings of a new stream. If the stream already exists, every setting that is given must match it."""
 
-    learner: str = "linear"
-    params: dict[str, Any] = {}
+    learner: Name = "linear"
+    params: Params = {}
     init_model: ModelName | None = None
     """A model to continue training, such as a snapshot. The stream takes its settings, columns and classes."""
     classes: (
         Annotated[int, Field(ge=2, le=1000)] | Annotated[list[Name], Field(min_length=2, max_length=1000)] | None
     ) = None
     """The names of the classes, or K for the numbers 1 to K. Labels of 0 and 1, or of -1 and 1, need neither."""
-    columns: dict[Name, CellKind] | None = Field(None, min_length=1, max_length=MAX_COLUMNS)
+    columns: Annotated[dict[Name, CellKind], Field(min_length=1), AtMost(MAX_COLUMNS)] | None = None
     """The features and their kinds, for a stream of table rows. Without them it takes any feature, as Vowpal Wabbit
     does."""
     rules: ReadRules | None = None
@@ -61,7 +63,7 @@ class StreamInfo(Message):
 class ExampleRows(TypedMessage):
     """A batch of examples, each a JSON object."""
 
-    rows: list[dict[str, Cell]] = Field(max_length=MAX_BATCH_EXAMPLES)
+    rows: list[JsonRow] = Field(max_length=MAX_BATCH_EXAMPLES)
 
 
 class Refusal(Message):
@@ -109,6 +111,7 @@ class Batch:
     content: bytes
     learn: bool = True
     partial: bool = False
+    is_replayed: bool = False  # from a log, so that an earlier release may have taken it past today's limits
 
 
 def _format_prediction(prediction: float | str) -> str:

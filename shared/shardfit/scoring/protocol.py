@@ -17,6 +17,8 @@ _PART_ROWS = 200_000
 class ScoringSpec(Message):
     """What datasplit needs in order to read a scoring job's rows."""
 
+    is_bulky = True
+
     request: ScoringRequest
     intake: InputSchema
 

@@ -38,6 +38,7 @@ BARRIER = "barrier"
 
 Command = InitRequest | PushRequest | BarrierRequest | OptimizerChanges | None  # None removes the optimizer
 Updater = Callable[[str, Array, Array], Any]  # (key, a round's sum, value): changes the value or returns one
+_MAX_REPEATED_BYTES = 128 << 20  # of one pull, beyond the size of its keys
 
 
 class TensorStore:
@@ -111,6 +112,10 @@ class TensorStore:
         values = {key: self.rounds.pull(key).value for key in keys}
         for key, wanted in rows.items():
             self.rounds.pull(key).check_rows(key, wanted)
+            if values[key][:1].nbytes * len(wanted) > values[key].nbytes + _MAX_REPEATED_BYTES // len(rows):
+                raise TooLargeError(
+                    f"key {quoted(key)}: the rows that are repeated take too much memory: pull each once"
+                )
             values[key] = values[key][wanted]
         return Pulled(values=values, versions=self.versions([*values, *waited_for]))
 

@@ -3,24 +3,29 @@
 import codecs
 import re
 from abc import ABC, abstractmethod
+from functools import partial
 
 import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
 from shardfit.formats.chunks import ReadSettings
-from shardfit.formats.io.byte_ranges import LineError, TextPart
+from shardfit.formats.io.byte_ranges import LineError, TextPart, count_line_ends
 from shardfit.formats.readers.json_rows import FieldReader, Records, read_hashed, with_known_keys
 from shardfit.formats.readers.vw import parse_vw
 from shardfit.learners.conversion import read_settings_for
 from shardfit.learners.features import sparse_features
-from shardfit.messages.codec import ARROW, decode
+from shardfit.messages.codec import ARROW, JSON, M, decode
 from shardfit.messages.datasets import TEXT_KINDS, ReadOptions
+from shardfit.messages.limits import MAX_MESSAGE_BYTES, decode_request, most_values
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.rows import Rows, as_numbers
 from shardfit.messages.sparse import BASE, FEATURES, TAG, SparseColumn
 from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
 
+_MAX_CELLS = 1 << 23
+_UNCOUNTED_BYTES = 4 << 20  # of text, whose lines take little memory however short they are
+_LINES_AN_EXAMPLE = 10  # at most, with the blank ones
 _TAG_READER = FieldReader(ReadSettings(options=ReadOptions(), expected={TAG: "text"}))
 
 
@@ -62,17 +67,19 @@ class ExampleBatch(ABC):
 class _VwBatch(ExampleBatch):
     unit = "line"
 
-    def __init__(self, text: bytes, label: str, weight: str) -> None:
-        self._text = text.removeprefix(codecs.BOM_UTF8)
-        self._names = {"label": label, "weight": weight}
+    def __init__(self, batch: Batch, task: Task, weight: str) -> None:
+        self._text = batch.content.removeprefix(codecs.BOM_UTF8)
+        self._names = {"label": task.label.name, "weight": weight}
+        self._check_count = partial(_check_size, task=task, batch=batch)
+        if len(self._text) > _UNCOUNTED_BYTES and not batch.is_replayed:
+            self._check_count(count_line_ends(self._text) // _LINES_AN_EXAMPLE)
 
     def _parse(self) -> Rows:
         try:
             rows = parse_vw(TextPart(0, self._text), named=False).rows
         except LineError as error:
             raise self._line_error(error.line - 1, str(error)) from None
-        if rows.count > MAX_BATCH_EXAMPLES:
-            raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
+        self._check_count(rows.count)
         is_bare = np.isnan(as_numbers(rows.columns["label"])) & (np.diff(sparse_features(rows).offsets) == 0)
         if is_bare.any():  # as a line of CSV would be, all of which is a tag
             lines = self._text.splitlines()
@@ -103,11 +110,12 @@ class _VwBatch(ExampleBatch):
 
 
 class _JsonBatch(ExampleBatch):
-    def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
-        content = content.removeprefix(codecs.BOM_UTF8)
+    def __init__(self, batch: Batch, task: Task, weight: str | None) -> None:
+        content = batch.content.removeprefix(codecs.BOM_UTF8)
         if not re.match(rb'\s*\{\s*"rows"', content):
             raise InvalidInputError('write rows as {"rows": [{"label": 1, "age": 31}, ...]}')
-        self._records: Records = decode(ExampleRows, content).rows
+        self._records: Records = _decode(ExampleRows, content, JSON, batch.is_replayed).rows
+        _check_size(len(self._records), task, batch)
         self._task = task
         self._weight = weight
 
@@ -135,10 +143,9 @@ class _JsonBatch(ExampleBatch):
 
 
 class _ArrowBatch(ExampleBatch):
-    def __init__(self, content: bytes, task: Task, weight: str | None) -> None:
-        self._rows = decode(Rows, content, ARROW)
-        if self._rows.count > MAX_BATCH_EXAMPLES:
-            raise TooLargeError(f"a batch holds at most {MAX_BATCH_EXAMPLES:,} examples")
+    def __init__(self, batch: Batch, task: Task, weight: str | None) -> None:
+        self._rows = _decode(Rows, batch.content, ARROW, batch.is_replayed)
+        _check_size(self._rows.count, task, batch)
         for wanted in (task.label, *_extra_number_columns(task, weight), *task.features):
             column = self._rows.column(wanted.name)
             kind = "sparse" if wanted.kind == "hashed" else "text" if wanted.kind in TEXT_KINDS else "number"
@@ -155,6 +162,21 @@ class _ArrowBatch(ExampleBatch):
         self._rows = self._rows.take(slice(place))
 
 
+def _decode(kind: type[M], content: bytes, media_type: str, is_replayed: bool) -> M:
+    if is_replayed:
+        return decode(kind, content, media_type)
+    return decode_request(kind, content, media_type, most_values(MAX_MESSAGE_BYTES))
+
+
+def _check_size(examples: int, task: Task, batch: Batch) -> None:
+    """Refuse a batch of too many examples. Each takes memory for all columns and classes, however few it names."""
+    most = MAX_BATCH_EXAMPLES
+    if not batch.is_replayed:
+        most = min(most, _MAX_CELLS // (len(task.features) + task.margins))
+    if examples > most:
+        raise TooLargeError(f"a batch holds at most {most:,} examples")
+
+
 def _extra_number_columns(task: Task, weight: str | None) -> list[NamedColumn]:
     """Return the numeric columns that are neither label nor features: the weight, and Vowpal Wabbit's base."""
     return [NamedColumn(name=name, kind="numeric") for name in (weight, None if task.is_table else BASE) if name]
@@ -162,12 +184,11 @@ def _extra_number_columns(task: Task, weight: str | None) -> list[NamedColumn]:
 
 def open_batch(batch: Batch, task: Task, weight: str | None) -> ExampleBatch:
     """Return the reader for a batch's form. `weight` is the key of a row's importance."""
-    content = batch.content
     if batch.form == "json":
-        return _JsonBatch(content, task, weight)
+        return _JsonBatch(batch, task, weight)
     if batch.form == "arrow":
-        return _ArrowBatch(content, task, weight)
+        return _ArrowBatch(batch, task, weight)
     if task.is_table or task.label.kind in TEXT_KINDS:
         has = "columns" if task.is_table else "classes that are not numbers"
         raise InvalidInputError(f"the stream has {has}, so it takes rows, and not Vowpal Wabbit's text")
-    return _VwBatch(content, task.label.name, weight or "weight")
+    return _VwBatch(batch, task, weight or "weight")

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Mapping
 from statistics import median_high
 from typing import NamedTuple
 
+from shardfit.learners.demand import usable_bytes
 from shardfit.learners.plan import Plan
 from shardfit.learners.registry import find_learner
 from shardfit.training.leases import Leases
@@ -51,7 +52,8 @@ class Balancer:
         self._clock = clock
         self._started_at = clock()
         self._is_search = bool(plan.trials)  # whose workers take the next trial when they are ready for it
-        self._job_bytes = max(find_learner(plan.learner).count_bytes(plan), 1)
+        self._demand = find_learner(plan.learner).demand(plan)
+        self._job_bytes = max(self._demand.shard_bytes, 1)
         self._workers: Mapping[str, Capacity] = {}
         self._factors: dict[str, float] = {}  # a worker's speed for each thread, over the usual. It is 1 by default.
         self._straggles: Counter[str] = Counter()
@@ -183,10 +185,13 @@ class Balancer:
     def _cap_by_memory(self, workers: Collection[str]) -> dict[str, float]:
         """Return these workers' speeds, lowered where a share in proportion would exceed the worker's budget.
 
-        A budget counts as at least an equal share of the job, since what exceeds it can spill to disk.
+        A budget counts as at least an equal share of the job, if what exceeds it can spill to disk.
         """
         speeds = {worker: self._speed_of(worker) for worker in sorted(workers)}
         budgets = {worker: max(self._workers[worker].memory_bytes, self._job_bytes / len(speeds)) for worker in speeds}
+        usable = {worker: usable_bytes(self._workers[worker].memory_bytes) for worker in speeds}
+        if any(one * len(speeds) < self._demand.row_bytes for one in usable.values()):
+            budgets = {worker: usable[worker] * max(self._job_bytes / sum(usable.values()), 1) for worker in speeds}
         left_bytes, left_speed = float(self._job_bytes), sum(speeds.values())
         for worker in sorted(speeds, key=lambda one: budgets[one] / speeds[one])[:-1]:
             if left_bytes * speeds[worker] / left_speed <= budgets[worker]:

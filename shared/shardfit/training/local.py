@@ -1,8 +1,10 @@
 """Trains in this process, with the same two halves and the same rounds as a cluster."""
 
+import time
 from collections.abc import Callable
 
 from shardfit.compute.threads import count_threads
+from shardfit.errors import over_time_limit
 from shardfit.formats.schema.profile import profile_columns
 from shardfit.formats.table import Table, default_shard_rows
 from shardfit.learners.interfaces import StoreArrays, keep_in_memory
@@ -45,7 +47,7 @@ def run_locally(
     keep: StoreArrays = keep_in_memory,
     on_round: Callable[[Report], None] = lambda report: None,
 ) -> tuple[Model, Report]:
-    """Run a plan's rounds, and return the model and its report.
+    """Run a plan's rounds within the job's time limit, and return the model and its report.
 
     `keep` holds the shards' arrays. `on_round` is called after each round, and may raise to stop the training.
     """
@@ -55,7 +57,10 @@ def run_locally(
     coordinator = Coordinator(plan, epoch=0)
     runner = ShardRunner("local", 0, plan, lambda role, request: tables[role].read(request), keep)
     single = SingleWorkerRunner(runner, coordinator)
+    started = time.monotonic()
     while not coordinator.finished:
+        if spec.time_limit and not plan.trials and time.monotonic() - started > spec.time_limit:
+            raise over_time_limit(spec.time_limit)
         single.advance()
         on_round(coordinator.report)
     return coordinator.model(), coordinator.report

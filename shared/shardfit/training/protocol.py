@@ -134,6 +134,8 @@ class WorkerStatus(Message):
 class RoundRequest(WorkerStatus):
     """A worker's statistics for the latest step, if it has any, and its request for the next step."""
 
+    is_bulky = True
+
     epoch: int
     version: int = Field(ge=-1)
     """The latest step that the worker has, from which `result` was computed. -1 before the first."""
@@ -224,6 +226,8 @@ class ResumeState(Message):
 
 class ProgressReport(Message):
     """What a worker that runs a job alone tells the aggregator, a few times a second."""
+
+    is_bulky = True
 
     worker: str
     epoch: int

@@ -104,13 +104,19 @@ def cut_parts(
     part_bytes = part_bytes or PART_BYTES
     text = read(part_bytes)
     while following := read(part_bytes):
+        _check_first_record(text, records_end, offset)
         if end := records_end(text):
             yield TextPart(offset, text[:end])
             offset += end
-        if len(text) - end > MAX_RECORD_BYTES:
-            raise RecordTooLongError(offset)
         text = text[end:] + following
+    _check_first_record(text, records_end, offset)
     yield TextPart(offset, text)
+
+
+def _check_first_record(text: bytes, records_end: RecordsEnd, offset: int) -> None:
+    """Refuse a record that is too long, with its line end. Only the first can be, as the rest were read at once."""
+    if len(text) > MAX_RECORD_BYTES and not records_end(text[:MAX_RECORD_BYTES]):
+        raise RecordTooLongError(offset)
 
 
 def decode_part(part: TextPart) -> str:

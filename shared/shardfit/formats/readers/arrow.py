@@ -1,24 +1,34 @@
 """Arrow's own files and streams, of which Feather is one, and ORC."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from shardfit.errors import InvalidInputError
+from shardfit.formats.cells.arrow_types import holds_text
 from shardfit.formats.chunks import Part, ReadSettings
 from shardfit.formats.io.expansion_limit import check_expansion
 from shardfit.formats.io.sources import SourceFile
+from shardfit.formats.readers.batch_sizes import count_long_bytes, resize, rows_for
 from shardfit.formats.readers.record_batches import read_batches
+from shardfit.util.arrow_ipc import list_unpacked_sizes
 
 _ADVICE = "write it as Parquet"
+_FILE_PREFIX_BYTES = 8  # before the stream that a file holds
+_PROBED_ROWS = 16
 _HIVE_ACID_COLUMNS = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
 
 
 def read_arrow(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     with file.open() as raw:
         is_stream = raw.read(6) != b"ARROW1"
+        raw.seek(0 if is_stream else _FILE_PREFIX_BYTES)
+        for unpacked in accumulate(list_unpacked_sizes(raw)):  # first, since a batch is unpacked whole
+            check_expansion(unpacked, file.size, _ADVICE)
         raw.seek(0)
         try:
             reader = pa.ipc.open_stream(raw) if is_stream else pa.ipc.open_file(raw)
@@ -27,7 +37,7 @@ def read_arrow(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
 
         def batches(rows: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
             stored = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
-            return _resize(_checked(stored, columns, file.size), rows)
+            return resize(_checked(stored, columns, file.size), rows)
 
         for part in read_batches("arrow", reader.schema, 0, file.size, settings, batches):
             yield replace(part, consumed=raw.tell())  # the number of rows is known only at the end
@@ -46,10 +56,27 @@ def read_orc(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
         def batches(rows: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
             # By position, since ORC reads a dot in a name as a path into a struct.
             positions = [orc.schema.get_field_index(name) for name in columns] or None
+            if any(holds_text(orc.schema.field(name).type) for name in columns):
+                return resize(_checked(_scan_orc(raw, columns, rows), columns, file.size), rows)
             stripes = (orc.read_stripe(stripe, positions) for stripe in range(orc.nstripes))
-            return _resize(_checked(stripes, columns, file.size), rows)
+            return resize(_checked(stripes, columns, file.size), rows)
 
         yield from read_batches("orc", orc.schema, orc.nrows, file.size, settings, batches)
+
+
+def _scan_orc(raw: BinaryIO, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    """Yield batches of a size that suits the first rows' texts. A whole stripe of texts could be too large."""
+    import pyarrow.dataset
+
+    scan = partial(
+        pyarrow.dataset.OrcFileFormat().make_fragment(pa.PythonFile(raw, "r")).to_batches,
+        columns=None if any("." in name for name in columns) else columns,
+        batch_readahead=0,
+        use_threads=False,
+    )
+    first = next(scan(batch_size=_PROBED_ROWS), None)
+    sizes = None if first is None else count_long_bytes(first)
+    yield from scan(batch_size=min(rows, rows_for(0 if sizes is None else int(sizes.max()))))
 
 
 def _checked(batches: Iterable[pa.RecordBatch], columns: list[str], packed: int) -> Iterator[pa.RecordBatch]:
@@ -65,27 +92,3 @@ def _checked(batches: Iterable[pa.RecordBatch], columns: list[str], packed: int)
         unpacked += max(sum(sizes), batch.num_rows)
         check_expansion(unpacked, packed, _ADVICE)
         yield chosen
-
-
-def _resize(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """Yield the same rows in batches of up to this many, since a writer's batches may be tiny or huge."""
-    pending: list[pa.RecordBatch] = []
-    count = 0
-    for batch in batches:
-        for start in range(0, batch.num_rows, rows):
-            piece = batch.slice(start, rows)
-            if count + piece.num_rows > rows:
-                yield from _join(pending)
-                pending = []
-                count = 0
-            pending.append(piece)
-            count += piece.num_rows
-    yield from _join(pending)
-
-
-def _join(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """Return the batches as one. They stay apart if their dictionaries together overflow the index type."""
-    if len(batches) > 1 and batches[0].num_columns:
-        with suppress(pa.ArrowInvalid):
-            return list(pa.Table.from_batches(batches).combine_chunks().to_batches())
-    return batches

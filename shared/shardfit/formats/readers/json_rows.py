@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,12 @@ from shardfit.formats.schema.column_plan import ColumnPlan
 from shardfit.formats.schema.source_plan import SourcePlan
 from shardfit.messages.datasets import Cell, Kind, ReadOptions
 from shardfit.messages.rows import NumberColumn, as_numbers
-from shardfit.messages.sparse import FEATURES, HashNames, SparseColumn, index_of_name
+from shardfit.messages.sparse import FEATURES, HashNames, SparseColumn, index_of_name, join_sparse
 
 _PLAIN_NUMBERS = frozenset({int, float, type(None)})
 _TEXT = frozenset({str, type(None)})
 _ONE_NUMERIC_COLUMN = ReadSettings(options=ReadOptions(), expected={FEATURES: "numeric"})
+_KEYS_AT_ONCE = 50_000
 
 Records = Sequence[Mapping[str, Cell]]
 
@@ -94,8 +96,13 @@ def with_known_keys(records: Records, names: Sequence[str]) -> Records:
 
 def read_indexed(records: Records) -> SparseColumn:
     """Return the rows as LIBSVM's sparse features, whose 7:0.5 is {"f7": 0.5}. Keys of another form are not read."""
+    return _join([_read_indexed(records, rows) for rows in _cut(records)])
+
+
+def _read_indexed(records: Records, some: range) -> SparseColumn:
     entries = []
-    for row, record in enumerate(records):
+    for row in some:
+        record = records[row]
         indexed = sorted((index, name) for name in record if (index := index_of_name(name)) is not None)
         if record and not indexed:  # an absent feature is zero, so a misnamed one would pass unnoticed
             raise RowError(row, 'it names no feature: LIBSVM\'s 7:0.5 is written {"f7": 0.5}')
@@ -107,7 +114,7 @@ def read_indexed(records: Records) -> SparseColumn:
         .rows.columns[FEATURES]
     )
     rows, indices = np.array([entry[:2] for entry in entries], np.int64).reshape(-1, 2).T
-    offsets = offsets_of(np.bincount(rows, minlength=len(records)))
+    offsets = offsets_of(np.bincount(rows - some.start, minlength=len(some)))
     return SparseColumn(offsets=offsets, indices=indices.astype(np.uint32), values=as_numbers(values))
 
 
@@ -116,6 +123,10 @@ def read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
 
     {"f^a": 2, "color": "red"} has the features of Vowpal Wabbit's `|f a:2 | color:red`.
     """
+    return _join([_read_hashed(records[rows.start : rows.stop], reserved) for rows in _cut(records)])
+
+
+def _read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
     from shardfit.formats.readers.vw_hash import hash_names
 
     rows = [[(key, cell) for key, cell in record.items() if cell and key not in reserved] for record in records]
@@ -133,6 +144,16 @@ def read_hashed(records: Records, reserved: Collection[str]) -> SparseColumn:
         namespaces=np.array([(namespace or " ").encode()[0] for namespace, _, _ in keys], np.uint8),
         names=[HashNames(hashes=hashes, offsets=offsets_of([*map(len, names)]), text=text)],
     )
+
+
+def _cut(records: Records) -> list[range]:
+    """Return runs of rows with about `_KEYS_AT_ONCE` keys each, since a key takes much memory while it is read."""
+    runs = offsets_of([*map(len, records)])[:-1] // _KEYS_AT_ONCE
+    return [range(*ends) for ends in pairwise([0, *(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(records)])]
+
+
+def _join(pieces: list[SparseColumn]) -> SparseColumn:
+    return pieces[0] if len(pieces) == 1 else join_sparse(pieces)
 
 
 def _as_array(cells: list[Cell]) -> pa.Array:

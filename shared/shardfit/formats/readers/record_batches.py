@@ -14,6 +14,7 @@ from shardfit.formats.cells.casting import BadValueError, Spelling
 from shardfit.formats.cells.names import match_names, tidy_names
 from shardfit.formats.cells.python_values import as_cells
 from shardfit.formats.chunks import Chunk, Part, ReadSettings
+from shardfit.formats.readers.batch_sizes import limit_bytes
 from shardfit.formats.schema.column_plan import plan_columns
 from shardfit.formats.schema.source_plan import SourcePlan, add_column
 from shardfit.messages.datasets import Format, Kind, Reading
@@ -30,7 +31,7 @@ Batches = Callable[[int, list[str]], Iterator[pa.RecordBatch]]  # takes the most
 
 def read_table(format: Format, table: pa.Table, size: int, settings: ReadSettings) -> Iterator[Part]:
     """Yield the parts of a table in memory. `size` is the bytes of its file, by which progress is measured."""
-    return read_batches(format, table.schema, len(table), size, settings, partial(_slices, table))
+    return read_batches(format, table.schema, len(table), size, settings, partial(_slices, table), is_packed=False)
 
 
 def sparse_table(offsets: Array, indices: Array, values: Array) -> pa.Table:
@@ -50,7 +51,13 @@ def _slices(table: pa.Table, rows: int, columns: list[str]) -> Iterator[pa.Recor
 
 
 def read_batches(
-    format: Format, schema: pa.Schema, total: int, size: int, settings: ReadSettings, batches: Batches
+    format: Format,
+    schema: pa.Schema,
+    total: int,
+    size: int,
+    settings: ReadSettings,
+    batches: Batches,
+    is_packed: bool = True,
 ) -> Iterator[Part]:
     """Yield a part for each batch, and one even if there is none. The first batch settles how all are read."""
     fields = dict(zip(tidy_names(schema.names), schema, strict=True))
@@ -83,7 +90,9 @@ def read_batches(
         return chunk
 
     wanted_names = set(wanted)
-    following = (batch for batch in batches(max(1, _PART_CELLS // max(len(wanted), 8)), wanted) if batch.num_rows)
+    following: Iterator[pa.RecordBatch] = filter(len, batches(max(1, _PART_CELLS // max(len(wanted), 8)), wanted))
+    if not settings.is_of_version_2:  # such a data set has been read before, and must keep its chunks
+        following = limit_bytes(following, size if is_packed else None)
     first = next(following, None) or pa.RecordBatch.from_pylist([], schema)
     source = SourcePlan(dense, partial(values_in, first), settings, has_types=True)
     reading = Reading(format=format)

@@ -44,6 +44,9 @@ def read_xlsx(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
             check_expansion(sum(member.file_size for member in archive.infolist()), file.size, "save it as CSV")
         with closing(_open_workbook(raw, has_values=True)) as workbook:
             sheet = _read_sheet(_choose_sheet(workbook, settings.options.sheet, notes))
+        # A text is stored once, however many cells have it.
+        characters = sum(len(cell) for row in sheet.rows.values() for cell in row if isinstance(cell, str))
+        check_expansion(characters, file.size, "save it as CSV")
         _refuse_uncalculated_formulas(raw, sheet)
     if sheet.errors:
         notes.append(f"{len(sheet.errors):,} cell(s) with an error are read as missing, such as {sheet.errors[0]}.")

@@ -14,8 +14,9 @@ from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.reading import ParsedPart, files_with_content, parse_files
 from shardfit.formats.schema.rules import FileRules, combine_rules
 from shardfit.formats.where.filter import Where, skip_folders
-from shardfit.messages.codec import Message
+from shardfit.messages.codec import Message, omitted
 from shardfit.messages.datasets import (
+    LONG_TEXT,
     MAX_COLUMNS,
     SPARSE_KINDS,
     TEXT_KINDS,
@@ -25,6 +26,7 @@ from shardfit.messages.datasets import (
     Reading,
     Schema,
 )
+from shardfit.messages.rows import TextColumn
 from shardfit.messages.sparse import FEATURES, SparseColumn
 
 _MAX_NOTES = 50
@@ -41,6 +43,8 @@ class FileSummary(Message):
     kept: list[str] = []
     present: dict[str, int] = {}
     """Values that are not missing, by column."""
+    characters: dict[str, int] = omitted({})
+    """Of the long texts, by column."""
     notes: list[str] = []
     entries: int = 0
     """Of its sparse column, as are the next two."""
@@ -66,6 +70,8 @@ class FileSummary(Message):
                 )
             self.kinds[name] = earlier or kind
             self.present[name] = self.present.get(name, 0) + rows.count - rows.columns[name].count_missing()
+            if isinstance(text := rows.columns[name], TextColumn) and (characters := text.count_characters(LONG_TEXT)):
+                self.characters[name] = self.characters.get(name, 0) + characters
         if len(self.kinds) > MAX_COLUMNS:
             raise TooLargeError(f"{quoted(file.name, 200)} has over {MAX_COLUMNS:,} columns, which is the limit")
         if isinstance(sparse := rows.columns.get(FEATURES), SparseColumn):
@@ -130,6 +136,8 @@ def unify(
         ColumnInfo(name=name, kind=kind or "numeric", missing=rows - sum(one.present.get(name, 0) for one in summaries))
         for name, kind in kinds.items()
     ]
+    for column in columns:
+        column.characters = sum(one.characters.get(column.name, 0) for one in summaries) or None
     if sparse:
         _describe_entries(columns[list(kinds).index(FEATURES)], summaries)
     rules = combine_rules([summary.rules for summary in summaries], settings)

@@ -10,6 +10,7 @@ from shardfit.learners.auto.settings import AutoSettings, Effort
 from shardfit.learners.plan import Plan
 
 MOST_FOLDED_ROWS = 200_000  # with more, a search has one holdout, and boosting samples its splits
+MOST_HELD_CELLS = 1 << 25  # more are held only in their bins, and are fetched again where a trial needs their values
 _MOST_KERNEL_WORK = 3e7  # rows times values in a row, for an SVM
 _MOST_FOREST_WORK = 5e4  # rows times margins
 _MOST_ITERATIONS: dict[Effort, int] = {"quick": 1000, "standard": 2000, "thorough": 6000}

@@ -8,13 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from shardfit.compute.arrays import Array
+from shardfit.learners.auto.portfolio import MOST_HELD_CELLS
 from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.plan import Plan
 from shardfit.messages.rows import SampleBatch, join_batches
 
 T = TypeVar("T")
 
-MOST_HELD_CELLS = 1 << 25  # more are held only in their bins, and are fetched again where a trial needs their values
 _PIECE_CELLS = 1 << 22
 
 

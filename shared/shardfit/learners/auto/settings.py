@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator
 
 from shardfit.errors import InvalidInputError
-from shardfit.learners.settings import AskedTask, Settings, advise
+from shardfit.learners.settings import AskedTask, MonotoneConstraints, Settings, advise
 from shardfit.learners.trees.model.features import choose_parts
 from shardfit.learners.trees.settings import BoostingSettings, EvalMetric, read_metric_synonym
 from shardfit.messages.codec import TypedMessage
@@ -43,7 +43,7 @@ class AutoSettings(SearchSettings, Settings):
     """A blend of the trials, only the best one, or a blend of only boosted trees, which can be exported."""
     loss: Literal["squared", "poisson", "gamma", "tweedie"] | None = None
     """For regression. By default squared, or with an exposure poisson."""
-    monotone_constraints: dict[str, Literal[-1, 0, 1]] = {}
+    monotone_constraints: MonotoneConstraints = {}
     """As in boosting, which is then the only kind of trial."""
 
     def _as_boosting(self) -> BoostingSettings:

@@ -6,8 +6,9 @@ from threading import Lock
 
 from shardfit.compute.threads import count_threads, in_parallel
 from shardfit.errors import InvalidInputError
+from shardfit.learners.auto.portfolio import MOST_HELD_CELLS
 from shardfit.learners.auto.predictor import predictor_for
-from shardfit.learners.auto.rows import MOST_HELD_CELLS, SharedRows, cut_rows
+from shardfit.learners.auto.rows import SharedRows, cut_rows
 from shardfit.learners.auto.steps import FinishedModel, SearchStep, SlotNews, TrialResult
 from shardfit.learners.auto.trials import Pausable, run_trial
 from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays

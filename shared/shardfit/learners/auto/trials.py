@@ -10,8 +10,8 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, TooLargeError
 from shardfit.learners.auto.members import MEMBERS
-from shardfit.learners.auto.portfolio import MOST_FOLDED_ROWS
-from shardfit.learners.auto.rows import MOST_HELD_CELLS, SharedRows
+from shardfit.learners.auto.portfolio import MOST_FOLDED_ROWS, MOST_HELD_CELLS
+from shardfit.learners.auto.rows import SharedRows
 from shardfit.learners.auto.steps import TrialResult
 from shardfit.learners.examples import read_examples, select_examples
 from shardfit.learners.interfaces import Shard, UsesLocalShards

@@ -1,5 +1,6 @@
 """The SVM, as the registry lists it."""
 
+from shardfit.learners.demand import ROUND_SECONDS, Demand
 from shardfit.learners.interfaces import Learner, ShardHalf, UpdateHalf
 from shardfit.learners.parameters import Export, Predictor, refuse_export
 from shardfit.learners.plan import Plan
@@ -10,11 +11,22 @@ from shardfit.messages.models import ExportFormat, Task
 
 _ENTRY_BYTES = 12
 _ROW_NUMBERS = 25
+_MATRICES = 3  # of rank × rank numbers, in each thread
+_USUAL_ITERATIONS = 30  # for one margin
+_PRODUCT_SECONDS = 5e-11
 
 
-def _count_bytes(plan: Plan) -> int:
-    numbers = plan.params["rank"] + plan.task.margins + _ROW_NUMBERS
-    return int(plan.held_rows * plan.row_cells * _ENTRY_BYTES + plan.train_rows * 8 * numbers)
+def _demand(plan: Plan) -> Demand:
+    rank, margins = plan.params["rank"], plan.task.margins
+    iteration_seconds = ROUND_SECONDS + plan.train_rows * rank**2 * _PRODUCT_SECONDS
+    return Demand(
+        spillable_bytes=plan.held_rows * plan.row_cells * _ENTRY_BYTES,
+        row_bytes=plan.train_rows * 8 * (rank + margins + _ROW_NUMBERS),  # the factor can spill only once it is built
+        thread_bytes=8 * (_MATRICES * rank**2 + 4 * margins * min(plan.params["shard_rows"], plan.train_rows)),
+        most_threads=plan.train_shards,
+        seconds=plan.runs * margins * _USUAL_ITERATIONS * iteration_seconds,
+        advice="fewer rows, or a lower rank",
+    )
 
 
 def _shard_half(plan: Plan) -> ShardHalf:
@@ -48,7 +60,7 @@ SVM = Learner(
     step=SvmStep,
     saved=SavedSvm,
     parameters=SvmParameters,
-    count_bytes=_count_bytes,
+    demand=_demand,
     shard_half=_shard_half,
     update_half=_update_half,
     predictor=_predictor,

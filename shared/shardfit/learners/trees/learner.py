@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from shardfit.learners.demand import ROUND_SECONDS, Demand
 from shardfit.learners.interfaces import Learner, ShardHalf, UpdateHalf
 from shardfit.learners.parameters import Export, Predictor, refuse_export
 from shardfit.learners.plan import Plan
@@ -17,6 +18,8 @@ from shardfit.messages.models import ExportFormat, Task
 _SPREAD_ROWS = 45_000
 _MOST_LEAVES = 4096  # in larger trees most bins are empty, and are not sent
 _TEXT_BYTES = 200  # of a row's terms in one column, at about 50 of them
+_CELL_SECONDS = 4e-10  # at each level of a tree
+_ROW_CELLS = 10  # that take as long as a row's gradient and its moves
 
 
 def _is_worth_spreading(plan: Plan, threads: int) -> bool:
@@ -25,23 +28,32 @@ def _is_worth_spreading(plan: Plan, threads: int) -> bool:
     return bool(plan.train_rows * math.log2(leaves) >= _SPREAD_ROWS * threads * max(leaves, 16))
 
 
-def _count_bytes(plan: Plan, dense_cell: int, margin: int, row: int) -> int:
-    """Return the memory that all shards take, given the bytes for a dense cell, a row's margin, and a row."""
-    row += _TEXT_BYTES * sum(feature.kind == "text" for feature in plan.task.features)
-    return int(
-        plan.held_rows * (plan.row_cells * (4 if plan.task.indices else dense_cell) + plan.task.margins * margin + row)
+def _tree_demand(plan: Plan, dense_cell: int, row_bytes: float, trees: int, depth: float) -> Demand:
+    """Return the demand of a tree learner, given the bytes of a dense cell's bins and of all else for a row."""
+    texts = sum(feature.kind == "text" for feature in plan.task.features)
+    bin_bytes = plan.row_cells * (4 if plan.task.indices else dense_cell) + _TEXT_BYTES * texts
+    cells = plan.train_rows * (plan.row_cells + _ROW_CELLS)
+    return Demand(
+        spillable_bytes=plan.held_rows * bin_bytes,
+        row_bytes=plan.held_rows * row_bytes,
+        seconds=plan.runs * trees * (ROUND_SECONDS + cells * depth * _CELL_SECONDS),
+        advice="fewer rows or classes" if plan.task.margins > 1 else "fewer rows",
     )
 
 
-def _boosting_bytes(plan: Plan) -> int:
-    share = BoostingSettings(**plan.params).gradient_based_share(plan.train_rows)
-    sampled_rows = share * plan.train_rows * plan.task.margins if share < 1 else 0
-    sample_bytes = sampled_rows * (plan.row_cells * (4 if plan.task.indices else 1) + 20)
-    return _count_bytes(plan, dense_cell=2, margin=28, row=16) + int(sample_bytes)
+def _boosting_demand(plan: Plan) -> Demand:
+    settings = BoostingSettings(**plan.params)
+    share = settings.gradient_based_share(plan.train_rows)
+    sample_bytes = share * (plan.row_cells * (4 if plan.task.indices else 1) + 20) if share < 1 else 0
+    row_bytes = 16 + plan.task.margins * (28 + sample_bytes)
+    depth = math.log2(min(most_leaves(settings.max_depth, settings.max_leaves), _MOST_LEAVES))
+    return _tree_demand(plan, 2, row_bytes, settings.n_estimators * plan.task.margins, depth * share)
 
 
-def _forest_bytes(plan: Plan) -> int:
-    return _count_bytes(plan, dense_cell=1, margin=16, row=40 + 8 * trees_at_once(plan.train_rows))
+def _forest_demand(plan: Plan) -> Demand:
+    trees = plan.params["n_estimators"]
+    row_bytes = 40 + 16 * plan.task.margins + 8 * min(trees, trees_at_once(plan.train_rows))
+    return _tree_demand(plan, 1, row_bytes, trees, plan.params["max_depth"] or math.log2(plan.train_rows))
 
 
 def _boosting_shards(plan: Plan) -> ShardHalf:
@@ -83,5 +95,5 @@ def _export(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
 _trees = partial(
     Learner, predictor=_predictor, export=_export, is_worth_spreading=_is_worth_spreading, depends_on_shards=False
 )
-BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_bytes, _boosting_shards, _booster)
-RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_bytes, _forest_shards, _forest)
+BOOSTED_TREES = _trees(BoostingSettings, TreeStep, SavedTrees, Ensemble, _boosting_demand, _boosting_shards, _booster)
+RANDOM_FOREST = _trees(ForestSettings, TreeStep, SavedTrees, Ensemble, _forest_demand, _forest_shards, _forest)

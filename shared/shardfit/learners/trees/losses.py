@@ -15,7 +15,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -24,6 +24,7 @@ from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.learners.parameters import NOT_NEGATIVE, POSITIVE, LabelLimits, Link
 from shardfit.messages.jobs import TaskKind
+from shardfit.messages.limits import AtMost
 
 GradientKernel = Callable[[Array, Array, Array, float, Array, Array], None]
 
@@ -341,7 +342,7 @@ class QuantileLoss(BoostingLoss):
 
     name = "quantile"
     metric = "pinball"
-    parameter_setting = LossParameter("quantile_alpha", Field(0.5), float | list[float])
+    parameter_setting = LossParameter("quantile_alpha", Field(0.5), float | Annotated[list[float], AtMost(1000)])
 
     @property
     def leaf_quantiles(self) -> tuple[float, ...]:

@@ -9,13 +9,14 @@ from pydantic import Field, ValidatorFunctionWrapHandler, create_model, field_va
 from shardfit.compute.arrays import require
 from shardfit.errors import InvalidInputError, listing, quoted, suggestion
 from shardfit.learners.parameters import Parameters
-from shardfit.learners.settings import AskedTask, ClassWeight, Settings
+from shardfit.learners.settings import AskedTask, ClassWeight, MonotoneConstraints, Settings
 from shardfit.learners.trees import foreign_settings
 from shardfit.learners.trees.custom_losses import CUSTOM_NAME, make_custom_loss
 from shardfit.learners.trees.losses import LOSSES, BoostingLoss
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.features import choose_parts, table_features
 from shardfit.messages.codec import omitted
+from shardfit.messages.datasets import Names
 from shardfit.messages.models import NamedColumn, Ranking, Task
 from shardfit.messages.sparse import index_of_name
 
@@ -173,9 +174,9 @@ class BoostingSettings(_LossSettings):
     colsample_bytree: Share = 1.0
     colsample_bylevel: Share = 1.0
     colsample_bynode: Share = 1.0
-    monotone_constraints: dict[str, Literal[-1, 0, 1]] = {}
+    monotone_constraints: MonotoneConstraints = {}
     """By feature: 1 if the margin may only rise with it, -1 if it may only fall."""
-    interaction_constraints: list[list[str]] = omitted([], max_length=10_000)
+    interaction_constraints: list[Names] = omitted([], max_length=10_000)
     """Sets of columns. All splits on a path from the root must be within one set, or on one column."""
     link: Literal["identity", "log"] = omitted("identity")
     """For a custom loss in regression: with `log`, a prediction is the exponential of its margin."""

@@ -23,7 +23,7 @@ def choose_placement(asked: Placement, plan: Plan, workers: Sequence[WorkerInfo]
     if asked != "auto":
         return asked
     learner = find_learner(plan.learner)
-    if 2 * learner.count_bytes(plan) > max((one.memory_bytes for one in workers), default=_ASSUMED_BUDGET):
+    if 2 * learner.demand(plan).shard_bytes > max((one.memory_bytes for one in workers), default=_ASSUMED_BUDGET):
         return "spread"
     single_threads = max((one.threads for one in workers), default=1)
     adds_cores = not workers or (len(workers) > 1 and spread_threads > single_threads)
@@ -41,7 +41,7 @@ def cut_for_threads(plan: Plan, threads: int) -> Plan:
     """Return the plan with as few shards as keep all threads busy, unless its shards affect the learner's model."""
     if find_learner(plan.learner).depends_on_shards:
         return plan
-    most = max_shard_rows(math.ceil(plan.row_cells) + 1)
+    most = max_shard_rows(math.ceil(plan.row_cells + plan.document_cells) + 1)
     rows_by_role = {shard.role: shard.stop for shard in plan.shards}
     shards = []
     for role, rows in rows_by_role.items():

@@ -197,6 +197,7 @@ def _plan_job(
         weight=weight.name if weight else None,
         shards=shards,
         row_cells=(sparse.entries or 0) / train.rows if sparse else len(features),
+        document_cells=train.count_document_cells({feature.name for feature in features}),
         ignored_indices=columns.ignored_indices,
         class_weights=class_weights,
         holdout=(0.0, holdout.share) if holdout.share else None,

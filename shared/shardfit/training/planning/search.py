@@ -43,6 +43,8 @@ def _read_search_settings(spec: TrainingSpec) -> SearchSettings:
 def plan_search(spec: TrainingSpec, rows: int, validation_rows: int, plan_job: PlanJob) -> Plan:
     """Return the plan of a job of `--learner auto`, or with `--search`."""
     params = spec.params
+    if limits := [limit for limit in (spec.time_limit, _read_search_settings(spec).time_limit) if limit]:
+        params = params | {"time_limit": min(limits)}
     if not (params.get("cv") or params.get("validation_fraction")):
         is_large = rows > MOST_FOLDED_ROWS
         params = params | ({"validation_fraction": min(0.2, _HELD_OUT_ROWS / rows)} if is_large else {"cv": _FOLDS})

@@ -14,6 +14,8 @@ from shardfit.messages.models import Task
 class SurveyRequest(SplitKeys):
     """Asks for a split of a data set, for the range of its times, and for a check of a ranking's queries."""
 
+    is_bulky = True
+
     task: Task
     shares: list[Annotated[float, Field(gt=0, lt=1)]] = Field([], max_length=100)
     """Of the rows, for each fold. There are none if nothing is held out."""
