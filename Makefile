@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo kernels test test-system check bench openapi constraints
+.PHONY: demo kernels test test-system test-image check bench openapi constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/shardfit demo
@@ -22,6 +22,10 @@ test: $(VENV)/.dev
 # The longer tests. They need PyPI and npm, Docker Compose, kubectl, Chromium, iproute2 and Linux's namespaces.
 test-system: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m system
+
+# Needs root, buildah and debootstrap.
+test-image:
+	scripts/check_image.sh
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

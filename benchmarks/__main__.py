@@ -11,12 +11,13 @@ from benchmarks import (
     batch,
     datasplits,
     faults,
+    growth,
     ingest,
-    length,
     linear,
     quality,
     sampling,
     scoring,
+    soak,
     start,
     store,
     svm,
@@ -37,7 +38,6 @@ BENCHMARKS = {
     "start": start.run,
     "traffic": traffic.run,
     "links": traffic.run_links,
-    "length": length.run,
     "sampling": sampling.run,
     "quality": quality.run_boosting,
     "forest-quality": quality.run_forests,
@@ -60,7 +60,8 @@ BENCHMARKS = {
     "store": store.run,
     "loss": faults.run_loss,
     "straggler": faults.run_straggler,
-    "leaks": faults.run_leaks,
+    "growth": growth.run,
+    "soak": soak.run,
 }
 
 
@@ -96,4 +97,5 @@ def main() -> None:
             BENCHMARKS[name](options)
 
 
-main()
+if __name__ == "__main__":
+    main()

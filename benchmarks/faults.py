@@ -1,4 +1,4 @@
-"""What a lost or slow worker costs a job, and whether many jobs leave anything behind."""
+"""What a lost or slow worker costs a job."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ from shardfit.messages.datasets import DatasetRequest
 from shardfit.messages.jobs import Job, JobRequest
 from shardfit_cli.launchers.local import LocalCluster, temporary_cluster
 
-WORKERS, JOBS = 3, 200
+WORKERS = 3
 _DUTY = 0.1  # the share of the time for which a slow worker runs
 _PERIODS = (0.1, 1.0)  # in seconds: that of a container's CPU quota, and that of long pauses
 
@@ -97,22 +97,6 @@ def _pausing(process: psutil.Process, period: float) -> Iterator[None]:
         thread.join()
 
 
-def run_leaks(options: Options) -> None:
-    write(generate(20_000, seed=1), source := options.scratch / "small.parquet")
-    rows = []
-    with (
-        temporary_cluster(2, [str(options.scratch)]) as cluster,
-        closing(ClusterClient(cluster.url, cluster.token)) as client,
-    ):
-        request = _request(client, source, 3).model_copy(update={"shard_rows": 2500})
-        for number in range(1, JOBS + 1):
-            assert client.await_job(client.submit(request)).model
-            if number in (JOBS // 10, JOBS // 2, JOBS):
-                time.sleep(2)  # for workers to drop the job
-                rows.append([str(number), *map(_footprint, ("aggregator", "datasplit", "worker"))])
-    print_markdown(["After job", "Aggregator: MB / threads / files", "datasplit", "A worker"], rows)
-
-
 def _request(client: ClusterClient, source: Path, trees: int) -> JobRequest:
     dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(source)])))
     return JobRequest(dataset=dataset.id, params=SETTINGS | {"n_estimators": trees}, placement="spread")
@@ -138,8 +122,3 @@ def _train(
         victim.kill()
         time.sleep(1)
     return {"seconds": job.seconds.prepare + job.seconds.train}
-
-
-def _footprint(service: str) -> str:
-    process = find_services(service)[0]
-    return f"{process.memory_info().rss / 1e6:.0f} / {process.num_threads()} / {process.num_fds()}"

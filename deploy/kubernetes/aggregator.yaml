@@ -2,6 +2,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: shardfit-aggregator}
 spec:
+  publishNotReadyAddresses: true  # workers join through it, and predictions go on while it cannot take jobs
   selector: {app.kubernetes.io/component: aggregator}
   ports: [{name: http, port: 8700, targetPort: http}]
 ---

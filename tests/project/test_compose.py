@@ -30,12 +30,13 @@ def test_the_compose_files_services_train_a_model(processes, tmp_path):
             "SHARDFIT_PORT": str(ports.get(name) or free_port()),
             "SHARDFIT_TOKEN": "sesame",
         }
-        env, port = service["environment"] | own, service["environment"]["SHARDFIT_PORT"]
+        env = {name: value for name, value in service["environment"].items() if value and "SHARDFIT_" in name} | own
+        port = service["environment"]["SHARDFIT_PORT"]
         words = [
             re.sub(rf"//(\w+):{port}", lambda found: f"//127.0.0.1:{ports[found[1]]}", word)
             for word in service["command"]
         ]
-        volumes = {volume.split(":")[1]: tmp_path / volume.split(":")[0] for volume in service.get("volumes", [])}
+        volumes = {one.split(":")[1]: tmp_path / one.split(":")[0] for one in service["volumes"] if ":" in one}
         child = processes.start_command(*(volumes.get(word, word) for word in words), env=env)
         processes.workers += [child] * (name == "worker")
         checks.append(([sys.executable, *service["healthcheck"]["test"][2:]], os.environ | env))
@@ -62,6 +63,8 @@ def test_docker_compose_accepts_the_file_and_asks_for_a_token():
         return subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
 
     assert "SHARDFIT_TOKEN is missing a value: set it to a secret" in configure().stderr
-    services = json.loads(configure(SHARDFIT_TOKEN="sesame").stdout)["services"]
+    storage = {"SHARDFIT_ALLOW": "s3://sales", "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
+    services = json.loads(configure(SHARDFIT_TOKEN="sesame", **storage).stdout)["services"]
+    assert [name for name, one in services.items() if storage.items() <= one["environment"].items()] == ["datasplit"]
     assert all(one["restart"] == "unless-stopped" and one["healthcheck"] for one in services.values())
     assert [name for name, one in services.items() if "ports" in one] == ["aggregator"]  # so workers can scale

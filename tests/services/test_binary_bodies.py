@@ -22,7 +22,11 @@ LARGE = NumberColumn(values=np.arange(1_000_001.0))
 BODY = bytes(encode(LARGE, PACKED))
 
 
-async def echo(request: Request, name: str, column: NumberColumn) -> Response:
+class BulkyColumn(NumberColumn):
+    is_bulky = True
+
+
+async def echo(request: Request, name: str, column: BulkyColumn) -> Response:
     if name == "refused":
         raise ConflictError("not now", wanted=[3])
     assert name != "broken"

@@ -17,6 +17,7 @@ SERVICES = {
     "datasplit": lambda state, **more: shardfit_datasplit.app.create_app(DatasplitSettings(state=state, **more)),
     "worker": lambda state, **more: shardfit_worker.app.create_app(WorkerSettings(**more)),
 }
+OPEN_PATHS = ("/healthz", "/readyz")
 each_service = pytest.mark.parametrize("service", SERVICES)
 
 
@@ -32,7 +33,7 @@ async def test_with_a_token_every_route_but_health_needs_it(service, tmp_path):
             for method in operations:
                 for headers in ({}, {"Authorization": "Bearer sesam"}, {"Authorization": "Basic sesame"}):
                     response = await client.request(method, path, headers=headers)
-                    assert response.status_code == (200 if path == "/healthz" else 401), path
+                    assert response.status_code == (200 if path in OPEN_PATHS else 401), path
         assert (await client.get("/openapi.json", headers={"Authorization": "Bearer sesame"})).is_success
 
 
@@ -94,7 +95,7 @@ async def test_the_predict_token_may_do_nothing_else(service, tmp_path):
     app = SERVICES[service](tmp_path, token="sesame", predict_token="score")
     async with client_of(app) as client:
         for path, operations in app.openapi()["paths"].items():
-            for method in operations if path not in ("/healthz", "/v1/models/{model}/predict") else ():
+            for method in operations if path not in (*OPEN_PATHS, "/v1/models/{model}/predict") else ():
                 response = await client.request(method, path, headers={"Authorization": "Bearer score"})
                 assert response.status_code == 403, path
 

@@ -12,6 +12,7 @@ from shardfit_datasplit.entry import CatalogEntry
 # While one of these files is there with a process's id after its name, that process stops at its second file or call.
 PARSING, SERVING = "hold parsing", "hold serving"
 REACHED = "datasplit is held"  # and then makes this file
+POISON = "poison"  # a file with this in its name kills datasplit
 
 _calls = Counter()
 
@@ -28,7 +29,16 @@ def gated(name, method):
     return call
 
 
+def dying_on_poison(write):
+    def call(cache, key, file, *arguments):
+        if POISON in file.name:
+            os._exit(9)
+        return write(cache, key, file, *arguments)
+
+    return call
+
+
 if __name__ == "__main__":
-    Cache.write = gated(PARSING, Cache.write)
+    Cache.write = dying_on_poison(gated(PARSING, Cache.write))
     CatalogEntry.own_rows = gated(SERVING, CatalogEntry.own_rows)
     main()

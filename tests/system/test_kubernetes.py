@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from shardfit_cli.app import app
-from shardfit_service.settings import WorkerSettings
+from shardfit_service.settings import DatasplitSettings
 from tests.support.commands import ROOT
 
 pytestmark = pytest.mark.system
@@ -35,18 +35,16 @@ def test_every_pod_has_the_token_probes_and_limits_and_runs_a_real_command(resou
     for name, pod in pods.items():
         (container,) = pod["spec"]["containers"]
         assert container["envFrom"] == [{"secretRef": {"name": secret}}]
-        assert {container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("startup", "readiness", "liveness")} == {
-            "/healthz"
-        }
+        probes = [container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("startup", "readiness", "liveness")]
+        assert probes == ["/healthz", "/readyz", "/healthz"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
         assert "memory" in container["resources"]["limits"]
         assert (container["image"], pod["spec"]["enableServiceLinks"]) == ("shardfit:local", False)
         command, *flags = container["args"]
         given = typer.main.get_command(app).commands[command].make_context(command, flags).params
         assert given["port"] == container["ports"][0]["containerPort"]
-        assert str(given.get("state") or given["scratch"]) == container["volumeMounts"][0]["mountPath"]
-        assert {one["name"].removeprefix("SHARDFIT_").lower() for one in container.get("env", [])} <= set(
-            WorkerSettings.model_fields
-        )
+        mounts = {one["mountPath"] for one in container["volumeMounts"]}
+        assert mounts == {str(given.get("state") or given["scratch"]), "/tmp"}
         if command == "worker":
             port = services["shardfit-aggregator"]["ports"][0]["port"]
             assert given["aggregator"] == f"http://shardfit-aggregator:{port}"
@@ -59,3 +57,16 @@ def test_every_pod_has_the_token_probes_and_limits_and_runs_a_real_command(resou
             assert [
                 one for one in pods if services[name]["selector"].items() <= pods[one]["metadata"]["labels"].items()
             ] == [name]
+
+
+def test_calls_reach_a_service_that_is_not_ready_for_new_work(resources):
+    assert all(one["spec"]["publishNotReadyAddresses"] for one in resources if one["kind"] == "Service")
+
+
+def test_the_volume_holds_a_full_cache_and_two_of_the_largest_uploads(resources):
+    (spec,) = (one["spec"] for one in resources if one["kind"] == "StatefulSet" and "split" in one["metadata"]["name"])
+    env = {one["name"]: one["value"] for one in spec["template"]["spec"]["containers"][0]["env"]}
+    limits = {name.removeprefix("SHARDFIT_").lower(): value for name, value in env.items() if "SHARDFIT_" in name}
+    settings = DatasplitSettings(**limits)
+    gibibytes = int(spec["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"].removesuffix("Gi"))
+    assert settings.max_cache_bytes + 2 * settings.max_upload_bytes < gibibytes << 30

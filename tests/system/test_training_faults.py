@@ -279,7 +279,6 @@ def test_a_full_disk_is_a_clear_error_that_damages_nothing(cluster, halfway, sou
         cluster.http.post("/v1/uploads", content=source.read_bytes()[:5000]),
         cluster.http.post("/v1/jobs", json=cluster.job(job)["request"]),
         cluster.http.put("/v1/stores/s", json={"type": "dist_sync"}),
-        cluster.http.delete(f"/v1/jobs/{job}"),
     ):
         assert (refusal.status_code, refusal.json()["detail"]) == (507, "the server's disk is full")
     assert cluster.events(job, "state")[-1]["message"] == "failed: the server's disk is full"

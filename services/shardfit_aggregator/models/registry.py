@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from shardfit.errors import ConflictError, DiskFullError, NotFoundError, listing, quoted
+from shardfit.errors import ConflictError, DiskFullError, InvalidInputError, NotFoundError, listing, quoted
 from shardfit.learners.exporting import export_model
 from shardfit.learners.model import Model
 from shardfit.learners.parameters import Export
 from shardfit.learners.registry import load_model
 from shardfit.messages.jobs import Job
-from shardfit.messages.limits import MAX_VALUES, check_values, most_values
+from shardfit.messages.limits import MAX_VALUES, count_values, most_values
 from shardfit.messages.models import Alias, ExportFormat, ModelInfo, ModelSchema
 from shardfit.scoring.inputs import describe_schema
 from shardfit.util.files import replacing
@@ -134,8 +134,8 @@ class Models:
         return info.id
 
     def _write(self, given: Model | bytes, job: Job | None) -> ModelInfo:
-        if isinstance(given, bytes):  # a model's densest part is a list of zeros, at two bytes each
-            check_values(given, min(MAX_VALUES + len(given) * 2 // 3, most_values(MAX_MODEL_BYTES)), "it is no model")
+        if isinstance(given, bytes):
+            _check_density(given)
         model = given if isinstance(given, Model) else load_model(given)
         content = given.to_bytes() if isinstance(given, Model) else given
         info = model.describe(new_id("model"), content)
@@ -149,3 +149,9 @@ class Models:
             (self._folder / f"{info.id}.json").unlink()
             raise
         return info
+
+
+def _check_density(content: bytes) -> None:
+    """Refuse JSON that would take far more memory than any model of its size. Those have lists of zeros at worst."""
+    if count_values(content) > min(MAX_VALUES + len(content) * 2 // 3, most_values(MAX_MODEL_BYTES)):
+        raise InvalidInputError("not a shardfit model, or one with too many values to load")

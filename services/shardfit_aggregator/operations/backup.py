@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
 from fastapi.responses import StreamingResponse
+from pydantic import ConfigDict
 from starlette.concurrency import iterate_in_threadpool
 
 from shardfit._version import __version__
@@ -34,6 +35,8 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Manifest(Message):
+    model_config = ConfigDict(extra="ignore")  # so that a later version's is refused for its version
+
     format: Literal["shardfit-backup"] = "shardfit-backup"
     version: int
     release: str

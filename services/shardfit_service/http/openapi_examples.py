@@ -66,6 +66,7 @@ _BY_NAME: Json = {
     "worker": _IDS["WorkerInfo"],
 }
 _TEXTS = {
+    "download_backup": "(a zip file)",
     "create_dataset": "month,carrier,late\n7,B6,true\n1,AA,false\n",
     "follow_job": '{"number":0,"time":"2026-03-07T02:00:00Z","kind":"state","message":"queued","progress":0.0}\n',
     "get_metrics": "shardfit_workers 2.0\n",

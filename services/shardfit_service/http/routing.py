@@ -17,6 +17,7 @@ from shardfit.errors import RoundTimeoutError, TooLargeError
 from shardfit.messages.codec import ARROW, JSON, PACKED, Message, encode
 from shardfit.messages.common import Item
 from shardfit.messages.limits import MAX_BULK_BYTES, MAX_MESSAGE_BYTES, MAX_VALUES, decode_request, most_values
+from shardfit_service.malloc import return_freed_memory
 
 _MAX_INLINE_BYTES = 1 << 15  # below this, decoding in a thread would cost more than it saves
 _LARGE_BYTES = 1 << 20
@@ -156,7 +157,10 @@ class TurnTakingRoute(MessageRoute):
             if int(request.headers.get("content-length", _LARGE_BYTES)) < _LARGE_BYTES:
                 return await handler(request)
             async with request.app.state.large_request_turn:
-                return await handler(request)
+                try:
+                    return await handler(request)
+                finally:
+                    await asyncio.to_thread(return_freed_memory)
 
         return take_turn
 

@@ -4,6 +4,7 @@ from typing import Annotated, Protocol
 
 from fastapi import APIRouter, Response
 from fastapi.routing import APIRoute
+from pydantic_core import to_json
 
 from shardfit.messages.codec import JSON
 from shardfit.messages.models import PredictReply, PredictRequest
@@ -25,4 +26,4 @@ def predict(scorers: Annotated[Scorers, from_state("scorers")], model: str, rows
 
     Columns are matched by name. A category that the model has not seen counts as missing.
     """
-    return Response(scorers.predict(model, rows).model_dump_json(), media_type=JSON)
+    return Response(to_json(scorers.predict(model, rows)), media_type=JSON)

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
 import pyarrow as pa
 from pydantic_core import core_schema
 
@@ -17,6 +18,7 @@ MAX_BULK_BYTES = 2 << 30
 MAX_NAME = 10_000  # characters of a column's name, a path or the like
 MAX_VALUES = 500_000  # in a request that holds neither rows nor arrays
 
+_COUNTED_BYTES = 1 << 16
 _VALUE_BYTES = 50  # that a number takes once it is parsed
 BOUND_KEYWORDS = {"string": "maxLength", "array": "maxItems", "object": "maxProperties"}
 
@@ -53,17 +55,17 @@ class AtMost:
 Name = Annotated[str, AtMost(MAX_NAME)]
 
 
-def check_values(text: bytes, limit: int, advice: str = "send fewer at a time") -> None:
-    """Refuse JSON that holds over `limit` values, without parsing it.
+def count_values(text: bytes) -> int:
+    """Estimate the values in JSON, without parsing it.
 
     They are weighed by their memory: a number counts as one, a string or a key as two, and a list or a map as three
     more. Punctuation inside strings is counted too, which a scan that skipped it could not do as quickly.
     """
-    if 3 * len(text) <= limit:
-        return
-    count = text.count(b",") + text.count(b":") + text.count(b'"') // 2 + 3 * (text.count(b"[") + text.count(b"{"))
-    if count > limit:
-        raise TooLargeError(f"the JSON holds about {count:,} values, and the limit is {limit:,}: {advice}")
+    counts = np.zeros(256, np.int64)
+    for start in range(0, len(text), _COUNTED_BYTES):  # in pieces, so that other threads run in between
+        counts += np.bincount(np.frombuffer(text[start : start + _COUNTED_BYTES], np.uint8), minlength=256)
+    commas, colons, quotes, lists, maps = counts[list(b',:"[{')].tolist()
+    return int(commas + colons + quotes // 2 + 3 * (lists + maps))
 
 
 def most_values(body_bytes: int) -> int:
@@ -75,8 +77,9 @@ def decode_request(kind: type[M], body: bytes | memoryview, media_type: str = JS
     """Do as `decode` does for a message from outside. It must keep its fields' bounds, and hold `limit` values."""
     if media_type == ARROW:
         _check_unpacked_size(body)
-    if 3 * len(body) > limit:
-        check_values(read_json_part(body, media_type), limit)
+    if 3 * len(body) > limit and (count := count_values(read_json_part(body, media_type))) > limit:
+        error = InvalidInputError if limit == MAX_VALUES else TooLargeError  # no valid settings are that long
+        raise error(f"the JSON holds about {count:,} values, and the limit is {limit:,}: send fewer at a time")
     token = _is_request.set(True)
     try:
         return decode(kind, body, media_type)

@@ -58,7 +58,7 @@ async def test_the_part_of_a_worker_that_falls_silent_goes_to_another(dispatch, 
 
     join(workers, "a", "b")
     assert sorted(await dispatch(2, work)) == [("b", 0), ("b", 1)]
-    assert [event.message for event in await journal.events()] == ["a was lost"]
+    assert [event.message for event in await journal.events(0, 100)] == ["a was lost"]
 
 
 async def test_a_part_that_kills_three_workers_fails_the_job(dispatch, workers):
@@ -81,7 +81,7 @@ async def test_workers_that_leave_are_not_held_against_the_part(dispatch, worker
 
     join(workers, *"abcd")
     assert await dispatch(1, work) == [("d", 0)]
-    assert [event.message for event in await journal.events()] == ["a left", "b left", "c left"]
+    assert [event.message for event in await journal.events(0, 100)] == ["a left", "b left", "c left"]
 
 
 async def test_a_live_worker_that_does_not_answer_is_passed_over_for_a_while(dispatch, workers):

@@ -8,7 +8,7 @@ from shardfit_aggregator.jobs.journal import Journal
 
 
 async def numbered(journal):
-    return [(event.number, event.message) for event in await journal.events()]
+    return [(event.number, event.message) for event in await journal.events(0, 100)]
 
 
 async def test_users_see_a_change_only_once_it_is_saved(journal):

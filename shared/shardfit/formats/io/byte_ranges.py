@@ -114,8 +114,8 @@ def cut_parts(
 
 
 def _check_first_record(text: bytes, records_end: RecordsEnd, offset: int) -> None:
-    """Refuse a record that is too long, with its line end. Only the first can be, as the rest were read at once."""
-    if len(text) > MAX_RECORD_BYTES and not records_end(text[:MAX_RECORD_BYTES]):
+    """Refuse a record that is too long. Only the first can be, as the rest were read at once."""
+    if len(text) > MAX_RECORD_BYTES + 2 and not records_end(text[: MAX_RECORD_BYTES + 2]):  # with a CRLF
         raise RecordTooLongError(offset)
 
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.arrow_types import holds_text
 from shardfit.formats.chunks import Part, ReadSettings
+from shardfit.formats.io.batch_sizes import count_long_bytes, resize, rows_for
 from shardfit.formats.io.expansion_limit import check_expansion
 from shardfit.formats.io.sources import SourceFile
-from shardfit.formats.readers.batch_sizes import count_long_bytes, resize, rows_for
 from shardfit.formats.readers.record_batches import read_batches
 from shardfit.util.arrow_ipc import list_unpacked_sizes
 

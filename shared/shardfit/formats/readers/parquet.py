@@ -13,10 +13,10 @@ import pyarrow as pa
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.arrow_types import holds_text, kind_of_type
 from shardfit.formats.chunks import Part, ReadSettings
+from shardfit.formats.io.batch_sizes import UNPACKING_ADVICE, longest_text, resize, rows_for
 from shardfit.formats.io.expansion_limit import check_expansion
 from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile
-from shardfit.formats.readers.batch_sizes import UNPACKING_ADVICE, longest_text, resize, rows_for
 from shardfit.formats.readers.record_batches import read_batches, read_table
 
 _COPIED_ROWS = 1 << 16  # at a time

@@ -14,7 +14,7 @@ from shardfit.formats.cells.casting import BadValueError, Spelling
 from shardfit.formats.cells.names import match_names, tidy_names
 from shardfit.formats.cells.python_values import as_cells
 from shardfit.formats.chunks import Chunk, Part, ReadSettings
-from shardfit.formats.readers.batch_sizes import limit_bytes
+from shardfit.formats.io.batch_sizes import limit_bytes
 from shardfit.formats.schema.column_plan import plan_columns
 from shardfit.formats.schema.source_plan import SourcePlan, add_column
 from shardfit.messages.datasets import Format, Kind, Reading

@@ -26,6 +26,8 @@ from shardfit.learners.parameters import NOT_NEGATIVE, POSITIVE, LabelLimits, Li
 from shardfit.messages.jobs import TaskKind
 from shardfit.messages.limits import AtMost
 
+MAX_QUANTILES = 99
+
 GradientKernel = Callable[[Array, Array, Array, float, Array, Array], None]
 
 _MIN_HESSIAN = 1e-16
@@ -342,7 +344,9 @@ class QuantileLoss(BoostingLoss):
 
     name = "quantile"
     metric = "pinball"
-    parameter_setting = LossParameter("quantile_alpha", Field(0.5), float | Annotated[list[float], AtMost(1000)])
+    parameter_setting = LossParameter(
+        "quantile_alpha", Field(0.5), float | Annotated[list[float], AtMost(MAX_QUANTILES)]
+    )
 
     @property
     def leaf_quantiles(self) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ from shardfit.learners.parameters import Parameters
 from shardfit.learners.settings import AskedTask, ClassWeight, MonotoneConstraints, Settings
 from shardfit.learners.trees import foreign_settings
 from shardfit.learners.trees.custom_losses import CUSTOM_NAME, make_custom_loss
-from shardfit.learners.trees.losses import LOSSES, BoostingLoss
+from shardfit.learners.trees.losses import LOSSES, MAX_QUANTILES, BoostingLoss
 from shardfit.learners.trees.model.ensemble import Ensemble
 from shardfit.learners.trees.model.features import choose_parts, table_features
 from shardfit.messages.codec import omitted
@@ -36,7 +36,6 @@ _RANKING_SHAPE = {"max_leaves": 31, "max_depth": 0}
 _LEAF_ROWS = 20  # the default of a ranking, and of a list of quantiles, which a leaf needs rows to take from
 
 _CHEAPLY_RANKED_ROWS = 5_000
-_MOST_QUANTILES = 99
 _LEAST_CALIBRATED_ROWS = 100  # with fewer, a list of quantiles is calibrated only on request
 _MOST_COUNTED_ROWS = 1 << 28  # for `min_samples_leaf`, whose counts take bits from the hessians
 
@@ -201,9 +200,7 @@ class BoostingSettings(_LossSettings):
         except (TypeError, ValueError, OverflowError):
             raise ValueError("use a number, or JSON such as [0.1,0.5,0.9]") from None
         require(all(0 < number < 1 for number in numbers), "a quantile must be above 0 and below 1")
-        require(
-            0 < len(numbers) == len(levels) <= _MOST_QUANTILES, f"list from 1 to {_MOST_QUANTILES} different levels"
-        )
+        require(0 < len(numbers) == len(levels) <= MAX_QUANTILES, f"list from 1 to {MAX_QUANTILES} different levels")
         return numbers if levels is given else numbers[0]
 
     _read_metric = field_validator("eval_metric", mode="before")(read_metric_synonym)
