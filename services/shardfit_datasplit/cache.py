@@ -23,6 +23,8 @@ from shardfit.formats.readers.hive_partitions import folder_cells
 from shardfit.formats.reading import ParsedPart
 from shardfit.formats.schema.unify import FileSummary
 from shardfit.messages.codec import ARROW, Message, decode, encode
+from shardfit.messages.rows import TextColumn
+from shardfit.util.lru import SizedCache
 from shardfit_service.storage.documents import new_id
 
 # Part of every key. Raise it when the same file would give other chunks.
@@ -30,6 +32,10 @@ from shardfit_service.storage.documents import new_id
 CACHE_VERSION = 3
 
 _MANIFEST = "manifest"
+# Decoding takes its time for each column, so the latest chunks of many columns are kept. Their numbers stay mapped.
+_WIDE_COLUMNS = 256
+_DECODED_BYTES = 128 << 20
+_COLUMN_BYTES, _LEVEL_BYTES = 2000, 80
 
 PinnedKeys = Callable[[], set[str]]  # returns the keys that must not be evicted
 
@@ -69,6 +75,7 @@ class Cache:
         self._max_bytes = max_bytes
         self._lock = threading.RLock()
         self._entries: dict[str, _CacheEntry] = {}
+        self._decoded = SizedCache[PackedChunk](lambda: _DECODED_BYTES)
         folder.mkdir(exist_ok=True)
         for path in filter(Path.is_dir, folder.iterdir()):
             if path.name.startswith("draft-"):
@@ -140,7 +147,15 @@ class Cache:
             if zlib.crc32(content) != manifest.checksums[number]:
                 raise DamagedCacheError
             verified[number] = stamp
-        return decode(PackedChunk, content, ARROW), manifest
+        chunk = self._decoded.get((key, number, stamp))
+        if chunk is None:
+            chunk = decode(PackedChunk, content, ARROW)
+            if len(chunk.columns) >= _WIDE_COLUMNS:
+                levels = sum(len(column.levels) for column in chunk.columns.values() if isinstance(column, TextColumn))
+                self._decoded.add(
+                    (key, number, stamp), chunk, _COLUMN_BYTES * len(chunk.columns) + _LEVEL_BYTES * levels
+                )
+        return chunk, manifest
 
     def has(self, key: str) -> bool:
         return key in self._entries
@@ -151,7 +166,8 @@ class Cache:
     def remove(self, keys: Collection[str]) -> None:
         with self._lock:
             for key in keys:
-                self._entries.pop(key, None)
+                if self._entries.pop(key, None):
+                    self._decoded.clear()  # whose maps would keep the files' space in use
                 shutil.rmtree(self.folder / key, ignore_errors=True)
 
     def _make_room(self, incoming: int, pinned: PinnedKeys) -> None:

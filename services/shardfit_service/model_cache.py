@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from shardfit.learners.registry import load_model
 from shardfit.messages.models import PredictReply, PredictRequest
+from shardfit.util.lru import SizedCache
 
 if TYPE_CHECKING:
     from shardfit.learners.scorer import Scorer
@@ -43,23 +43,20 @@ class LoadedModel:
 @dataclass
 class _Entry:
     loaded: LoadedModel
-    size: int
     has_scored: bool = False
 
 
 class ScorerCache:
-    """The most recently used models, up to `max_bytes()` of memory, and always the last. Any thread may call it.
-
-    `fetch` returns a model's file by its id.
-    """
+    """The most recently used models, up to `max_bytes()` of memory. `fetch` returns a model's file by its id."""
 
     def __init__(self, fetch: Callable[[str], bytes], max_bytes: Callable[[], float]) -> None:
-        self.size = 0  # in bytes
         self._fetch = fetch
-        self._max_bytes = max_bytes
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
-        self._lock = threading.Lock()
+        self._entries = SizedCache[_Entry](max_bytes)
         self._loading_large = threading.Lock()  # since parsing takes several times a model's size
+
+    @property
+    def size(self) -> int:
+        return self._entries.size
 
     def load(self, model: str) -> LoadedModel:
         return self._load(model).loaded
@@ -76,23 +73,10 @@ class ScorerCache:
         return reply
 
     def _load(self, model: str) -> _Entry:
-        if entry := self._find(model):
+        if entry := self._entries.get(model):
             return entry
         content = self._fetch(model)
         with self._loading_large if len(content) > _LARGE_FILE_BYTES else nullcontext():
-            return self._find(model) or self._add(model, content)
-
-    def _find(self, model: str) -> _Entry | None:
-        with self._lock:
-            if model in self._entries:
-                self._entries.move_to_end(model)
-            return self._entries.get(model)
-
-    def _add(self, model: str, content: bytes) -> _Entry:
-        entry = _Entry(LoadedModel.of(model, content), _MODEL_BYTES + _MEMORY_FACTOR * len(content))
-        with self._lock:
-            if self._entries.setdefault(model, entry) is entry:
-                self.size += entry.size
-            while self.size > self._max_bytes() and len(self._entries) > 1:
-                self.size -= self._entries.popitem(last=False)[1].size
+            entry = self._entries.get(model) or _Entry(LoadedModel.of(model, content))
+            self._entries.add(model, entry, _MODEL_BYTES + _MEMORY_FACTOR * len(content))
         return entry

@@ -91,7 +91,7 @@ def test_streams_share_a_workers_budget(processes):
         return processes.http.post(f"/v1/streams/{name}/examples", content="1 | a")
 
     assert send("first").is_success
-    assert "the stream needs 268.4 MB of memory, and no worker has that free" in send("second").json()["detail"]
+    assert "the stream needs 335.5 MB of memory, and no worker has that free" in send("second").json()["detail"]
     processes.http.delete("/v1/streams/first").raise_for_status()
     assert send("second").is_success
 

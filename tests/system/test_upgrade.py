@@ -54,7 +54,7 @@ def test_all_that_the_release_held_is_there_after_the_upgrade(tmp_path):
     with Processes(tmp_path / "state") as new:
         new.start(workers=1)
         assert new.model_of(finished) == model
-        assert len({new.model_of(job) for job in unfinished}) == 1
+        assert [new.finish(job)["state"] for job in unfinished] == ["succeeded"] * 3
         (now,) = new.http.post("/v1/models/live/predict", json=ROWS).json()["predictions"]
         assert now["probabilities"] == pytest.approx(predicted["probabilities"], rel=1e-12)
         assert new.http.post("/v1/stores/s/pull", json={"keys": ["w"]}).json()["values"] == {"w": [1.5]}

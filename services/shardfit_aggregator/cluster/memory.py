@@ -10,7 +10,7 @@ from shardfit.learners.demand import MODEL_CACHE_SHARE, Demand, usable_bytes
 from shardfit.messages.cluster import WorkerInfo
 from shardfit_aggregator.cluster.workers import Workers
 
-_NEGLIGIBLE_BYTES = 16_000_000  # so that a job which fills the workers keeps out no stream and no small job
+_NEGLIGIBLE_BYTES = 32_000_000  # so that a job which fills the workers keeps out no stream and no small job
 
 
 class _Claim(NamedTuple):

@@ -11,6 +11,9 @@ from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Kind, Reading, ReadOptions, ReadRules
 from shardfit.messages.rows import Column, Rows
 
+_USUAL_COLUMNS = 500  # at most
+_LARGEST_SCALE = 10
+
 
 class ReadSettings(Message):
     """How to read a data set's files: the user's options, and what a model or another data set expects of them."""
@@ -98,3 +101,9 @@ class Part:
     parse: Callable[[], Chunk]  # runs in any thread
     reading: Reading
     consumed: int  # bytes of the file up to its end
+    scale: int = 1  # its size, over that of a usual part
+
+
+def scale_for(columns: int, settings: ReadSettings) -> int:
+    """Return how many times the usual size a table's parts have. A part takes its time for each column."""
+    return 1 if settings.is_of_version_2 else min(max(columns // _USUAL_COLUMNS, 1), _LARGEST_SCALE)

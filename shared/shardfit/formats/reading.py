@@ -62,7 +62,7 @@ def parse_files(files: Sequence[SourceFile], settings: ReadSettings) -> Generato
         for position, file in enumerate(files):
             for part in _parts(file, settings):
                 ahead.append((position, part, pool.submit(_parse, part, file, settings)))
-                if len(ahead) > 2 * threads:
+                while sum(one.scale for _, one, _ in ahead) > 2 * threads:
                     yield oldest()
         while ahead:
             yield oldest()

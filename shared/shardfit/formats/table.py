@@ -20,10 +20,14 @@ from shardfit.messages.sparse import FEATURES, SparseColumn
 
 MAX_BATCH_CELLS = 1 << 27
 
+_LEAST_SHARD_ROWS = 5000  # with fewer, what is done once for each column would take most of the time
+
 
 def max_shard_rows(row_cells: int) -> int:
     """Return the most rows that a shard may have, when each row holds `row_cells` cells."""
-    return max(1, min(1 << 18, (1 << 23) // max(row_cells, 1)))  # a model with no split reads no column
+    row_cells = max(row_cells, 1)  # a model with no split reads no column
+    least = min(_LEAST_SHARD_ROWS, (1 << 25) // row_cells)
+    return max(1, least, min(1 << 18, (1 << 23) // row_cells))
 
 
 def default_shard_rows(schema: Schema) -> int:

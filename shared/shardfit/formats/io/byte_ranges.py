@@ -7,6 +7,7 @@ order, since only the bytes before a line end tell whether it is inside quotes.
 import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from shardfit.errors import InvalidInputError, TooLargeError
 from shardfit.formats.io.decompress import open_stream
@@ -111,6 +112,12 @@ def cut_parts(
         text = text[end:] + following
     _check_first_record(text, records_end, offset)
     yield TextPart(offset, text)
+
+
+def join_parts(parts: Iterator[TextPart], count: int) -> Iterator[TextPart]:
+    """Yield the same text, with `count` parts joined into each."""
+    while some := list(islice(parts, count)):
+        yield TextPart(some[0].offset, b"".join(part.text for part in some))
 
 
 def _check_first_record(text: bytes, records_end: RecordsEnd, offset: int) -> None:

@@ -18,8 +18,16 @@ from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.casting import BadValueError
 from shardfit.formats.cells.inference import SAMPLE_CELLS
 from shardfit.formats.cells.names import match_names
-from shardfit.formats.chunks import Chunk, Part, ReadSettings
-from shardfit.formats.io.byte_ranges import LineError, TextPart, cut_parts, decode_part, lines_end, read_head
+from shardfit.formats.chunks import Chunk, Part, ReadSettings, scale_for
+from shardfit.formats.io.byte_ranges import (
+    LineError,
+    TextPart,
+    cut_parts,
+    decode_part,
+    join_parts,
+    lines_end,
+    read_head,
+)
 from shardfit.formats.io.decompress import open_stream
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.csv_dialect import BLANK_ROWS_NOTE, Dialect, Record, find_dialect, read_records
@@ -58,8 +66,9 @@ def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
             skip_lines=dialect.title_lines,
         )
         stream.read(rows.offset)
-        for part in cut_parts(stream.read, parser.records_end, rows.offset):
-            yield Part(partial(parser.parse, part), reading, stream.consumed())
+        scale = scale_for(len(dialect.names), settings)
+        for part in join_parts(cut_parts(stream.read, parser.records_end, rows.offset), scale):
+            yield Part(partial(parser.parse, part), reading, stream.consumed(), scale)
 
 
 class _Parser:

@@ -21,6 +21,7 @@ from shardfit.formats.readers.record_batches import read_batches, read_table
 
 _COPIED_ROWS = 1 << 16  # at a time
 _SAFE_BYTES = 64 << 20  # of a batch's texts, even if each is the longest
+_BUFFER_BYTES = 256 << 20
 _SHARED_BYTES = 1 << 17
 
 
@@ -34,14 +35,15 @@ class _ParquetReader:
         self._open = partial(
             pyarrow.parquet.ParquetFile,
             raw,
-            buffer_size=1 << 20,
             pre_buffer=False,
             page_checksum_verification=True,
             # In nanoseconds, Spark's dates before 1677 or after 2262 overflow.
             coerce_int96_timestamp_unit="us" if file.revision else None,
         )
+        metadata = self._open().metadata
+        buffer_bytes = min(_BUFFER_BYTES // max(metadata.num_columns, 1), 1 << 20)  # each column has one
+        self._open = partial(self._open, metadata=metadata, buffer_size=buffer_bytes)
         self._parquet = self._open()
-        metadata = self._parquet.metadata
         self.rows: int = sum(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         stored = self._parquet.schema_arrow
         self._stored_names = {name: name for name in stored.names}
@@ -84,7 +86,7 @@ class _ParquetReader:
         """Return the length of each of these columns' longest dictionary values, added up."""
         if not columns:
             return 0
-        coded = self._open(metadata=self._parquet.metadata, read_dictionary=columns)
+        coded = self._open(read_dictionary=columns)
         first_row = next(coded.iter_batches(1, [group], columns, use_threads=False))
         return sum(longest_text(one.dictionary) for one in first_row.columns if pa.types.is_dictionary(one.type))
 

@@ -13,7 +13,7 @@ from shardfit.formats.cells.arrow_types import is_usable
 from shardfit.formats.cells.casting import BadValueError, Spelling
 from shardfit.formats.cells.names import match_names, tidy_names
 from shardfit.formats.cells.python_values import as_cells
-from shardfit.formats.chunks import Chunk, Part, ReadSettings
+from shardfit.formats.chunks import Chunk, Part, ReadSettings, scale_for
 from shardfit.formats.io.batch_sizes import limit_bytes
 from shardfit.formats.schema.column_plan import plan_columns
 from shardfit.formats.schema.source_plan import SourcePlan, add_column
@@ -90,7 +90,9 @@ def read_batches(
         return chunk
 
     wanted_names = set(wanted)
-    following: Iterator[pa.RecordBatch] = filter(len, batches(max(1, _PART_CELLS // max(len(wanted), 8)), wanted))
+    scale = scale_for(len(wanted), settings)
+    most_rows = max(1, scale * _PART_CELLS // max(len(wanted), 8))
+    following: Iterator[pa.RecordBatch] = filter(len, batches(most_rows, wanted))
     if not settings.is_of_version_2:  # such a data set has been read before, and must keep its chunks
         following = limit_bytes(following, size if is_packed else None)
     first = next(following, None) or pa.RecordBatch.from_pylist([], schema)
@@ -100,7 +102,7 @@ def read_batches(
     for batch in chain([first], following):
         parse = partial(convert, batch, done)
         done += batch.num_rows
-        yield Part(parse, reading, size * done // max(total, done) if done else size)
+        yield Part(parse, reading, size * done // max(total, done) if done else size, scale)
 
 
 def unusable_type(name: str, data_type: object) -> InvalidInputError:

@@ -16,7 +16,7 @@ from shardfit.messages.datasets import Kind, ShardRows
 from shardfit.messages.models import Task
 
 DEFAULT_BITS = 18
-MAX_ONLINE_BITS = 28  # an online solver's table takes 32 bytes for each of 2^bits weights
+MAX_ONLINE_BITS = 28
 
 Penalty = Annotated[float, Field(ge=0, le=1e30)]
 
@@ -203,3 +203,13 @@ class LinearSettings(Settings):
 
 def _class_bits(task: Task) -> int:
     return (task.margins - 1).bit_length()
+
+
+def table_bytes(bits: int) -> int:
+    """Return the size of an online solver's table of weights."""
+    return 32 << bits
+
+
+def unnamed_bytes(bits: int) -> int:
+    """Return how much of its latest batches a stream holds, to find features' names in. Doing so scans the table."""
+    return max(16 << 20, table_bytes(bits) // 4)

@@ -15,7 +15,7 @@ from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows
 from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.learners.linear.online.learner import OnlineLearner
-from shardfit.learners.linear.settings import LinearSettings
+from shardfit.learners.linear.settings import LinearSettings, unnamed_bytes
 from shardfit.learners.metrics.evaluator import inverse_link
 from shardfit.learners.parameters import Parameters
 from shardfit.messages.datasets import TEXT_KINDS
@@ -23,6 +23,9 @@ from shardfit.messages.models import Task
 from shardfit.messages.rows import Rows, TextColumn, as_numbers
 from shardfit.messages.sparse import TAG
 from shardfit.messages.streams import Answers
+
+_BATCH_BYTES = 4000
+_ENTRY_BYTES = 32  # of a feature: as it was sent, parsed and hashed
 
 
 class LiveLinearLearner:
@@ -36,8 +39,9 @@ class LiveLinearLearner:
         self._conversion = Conversion(task)
         self._awaits_negative = start.online.awaits_negative
         self._names = start.known_names()
-        # The batches learned since the last save, in which to look for names. The stream's log limits their number.
+        # The batches learned since the last save, in which to look for names.
         self._unnamed: list[tuple[HashedRows, Reread]] = []
+        self._unnamed_bytes = 0
 
     def answer(self, rows: Rows, weight: str | None, learn: bool, reread: Reread) -> Answers:
         rows = self._conversion.apply(rows)
@@ -57,6 +61,9 @@ class LiveLinearLearner:
             self._task = task
             self._awaits_negative = awaits_negative
             self._unnamed.append((hashed, reread))
+            self._unnamed_bytes += _BATCH_BYTES + _ENTRY_BYTES * (hashed.hashes.size + rows.count)
+            if self._unnamed_bytes > unnamed_bytes(self._settings.bits or 0):
+                self.save()
         losses = self._learner.losses(margins, np.nan_to_num(targets)).astype(object)
         losses[~labelled] = None
         return Answers(
@@ -74,6 +81,7 @@ class LiveLinearLearner:
         weights = weights.with_names(self._names | find_names(self._hasher, self._unnamed, wanted))
         self._names = weights.known_names()
         self._unnamed = []
+        self._unnamed_bytes = 0
         return self._task, weights
 
     def _settle_classes(self, rows: Rows) -> tuple[Task, bool]:
