@@ -74,6 +74,7 @@ BOMBS = {
     ),
     "dictionary.arrow": lambda path: write_stream(path, repeated()),
     "packed.arrow": lambda path: write_stream(path, pa.table({"x": np.zeros(10**8)}), compression="zstd"),
+    "packed.feather": lambda path: pyarrow.feather.write_feather(pa.table({"x": np.zeros(10**8)}), path, "zstd", 9),
     "dictionary.orc": lambda path: pyarrow.orc.write_table(
         in_pieces(), path, compression="zstd", dictionary_key_size_threshold=1.0, stripe_size=1 << 32
     ),
@@ -106,6 +107,15 @@ def test_half_a_gigabyte_of_documents_is_read(cluster, write):
     assert dataset["shard_rows"] < 10_000
     last = cluster.http.get(f"/v1/datasets/{dataset['id']}/rows/99999").json()
     assert last["values"]["text"].startswith("99999 ")
+
+
+def test_a_joined_table_may_repeat_its_descriptions(cluster):
+    codes = np.random.default_rng(0).integers(20, size=300_000)
+    texts = pa.array([f"product {number} " * 100 for number in range(20)])
+    table = pa.table({"text": pa.DictionaryArray.from_arrays(codes, texts), "label": codes % 2})
+    pq.write_table(table, path := cluster.data / "joined.parquet", store_schema=False)
+    with capped(CAP, cluster.datasplit):
+        assert cluster.register(path)["rows"] == 300_000
 
 
 def test_a_data_set_that_kills_its_reader_twice_fails_and_others_do_not(processes, monkeypatch):

@@ -68,7 +68,8 @@ CASES = {
     "compressed arrays": ("/v1/stores/s/init", compressed_arrow, 413),
     "many empty examples": ("/v1/streams/hashed/examples", lambda: repeat(ROWS, "{}", "]}"), 413),
     "many short lines": ("/v1/streams/hashed/examples", lambda: b"|\n" * (MAX_MESSAGE_BYTES // 2), 413),
-    "the most features": ("/v1/streams/hashed/examples", lambda: (b"1 |" + b" a" * 200 + b"\n") * 80_000, 200),
+    "many features": ("/v1/streams/hashed/examples", lambda: (b"1 |" + b" a" * 200 + b"\n") * 80_000, 413),
+    "the most features": ("/v1/streams/hashed/examples", lambda: (b"1 |" + b" abcd" * 74 + b"\n") * 80_000, 200),
     "short rows of many columns": ("/v1/streams/wide/examples", lambda: repeat(ROWS, '{"0":1}', "]}", 10**5), 413),
     "a model of empty maps": ("/v1/models", lambda: repeat("[", "{}", "]"), 422),
 }
@@ -108,3 +109,10 @@ def test_a_large_body_is_answered_within_the_cap(cluster, case):
     with capped(CAP, cluster.aggregator, cluster.datasplit, *cluster.workers, before=cluster.idle):
         reply = cluster.http.post(path, content=body, headers={"Content-Type": media_type})
     assert reply.status_code == status, reply.text[:300]
+    if status == 200 and path.endswith("/predict"):
+        assert len(reply.json()["predictions"]) == len(json.loads(body)["rows"])
+
+
+def test_a_query_keeps_its_bounds_too(cluster):
+    reply = cluster.http.post("/v1/datasets", params={"missing": "0" * 10_001}, content=b"x,y\n1,2\n")
+    assert (reply.status_code, "may have at most 10,000" in reply.text) == (422, True)

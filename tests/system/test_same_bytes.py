@@ -60,7 +60,7 @@ def test_floats_add_alike_with_any_workers_threads_wire_or_memory(processes, lea
     data = write_csv(processes.data / "rows.csv", customers_for("tier", 3001, finite=True))
     expected = fit(read_table(data), learner=learner, shard_rows=431, **params)[0].to_bytes()
     processes.start(workers=1, env={"OPENBLAS_NUM_THREADS": "2"})
-    processes.add_workers(2, env={"SHARDFIT_WIRE": "json", "SHARDFIT_MEMORY_BYTES": "0"})
+    processes.add_workers(2, env={"SHARDFIT_WIRE": "json", "SHARDFIT_MEMORY_BYTES": "0", "SHARDFIT_THREADS": "1"})
     job = processes.submit(processes.upload(data), label="y", learner=learner, shard_rows=431, params=params)
     assert processes.model_of(job) == expected
     assert sum(share["pushes"] > 0 for share in processes.job(job)["workers"]) == 3

@@ -1,15 +1,22 @@
 """schemathesis calls every operation of the three specs, on processes of this test's own."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from shardfit.messages.limits import BOUND_KEYWORDS
 from tests.support.commands import ROOT
 from tests.support.data import customers, write_csv
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+def without_large_bounds(schema):
+    """schemathesis takes minutes to build values on either side of those. `test_large_requests` tries them."""
+    return {key: value for key, value in schema.items() if not (key in BOUND_KEYWORDS.values() and value >= 1000)}
 
 
 @pytest.mark.system
@@ -27,8 +34,10 @@ def test_no_answer_is_a_server_error_or_off_its_schema(processes, tmp_path, serv
     real = {"dataset": dataset, "job": job["id"], "model": job["model"], "name": "s"}
     settings = "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in real.items())
     (tmp_path / "schemathesis.toml").write_text(settings + '"query.wait" = 0\n')
+    described = json.loads((ROOT / f"openapi/{service}.json").read_text(), object_hook=without_large_bounds)
+    (spec := tmp_path / "spec.json").write_text(json.dumps(described))
 
-    command = [Path(sys.executable).with_name("schemathesis"), "run", ROOT / f"openapi/{service}.json", "--url", url]
+    command = [Path(sys.executable).with_name("schemathesis"), "run", spec, "--url", url]
     command += [
         "--checks",
         CHECKS,

@@ -96,6 +96,24 @@ def test_streams_share_a_workers_budget(processes):
     assert send("second").is_success
 
 
+@pytest.mark.parametrize("cause", ["worker", "stream"])
+def test_jobs_that_find_no_room_let_others_pass(processes, cause):
+    budget = {"SHARDFIT_MEMORY_BYTES": "100000000"}
+    processes.start(workers=int(cause == "stream"), env=budget)
+    if cause == "stream":
+        processes.http.put("/v1/streams/s", json={"params": {"bits": 21}}).raise_for_status()
+        processes.http.post("/v1/streams/s/examples", content="1 | a").raise_for_status()
+    dataset = register_classes(processes, 30_000, 50 if cause == "stream" else 300)
+    large = [processes.submit(dataset, "auto", params={"n_estimators": 1}) for _ in range(3)]
+    small = processes.submit(register_classes(processes, 3000, 2), "auto", params={"n_estimators": 300})
+    processes.add_workers(int(cause == "worker"), budget)
+    assert processes.model_of(small)
+    reason = "which streams or other jobs hold" if cause == "stream" else "the largest budget is 100.0 MB"
+    assert reason in processes.job(large[0])["detail"]
+    processes.add_workers(1)
+    assert len({processes.model_of(job) for job in large}) == 1
+
+
 def test_another_worker_answers_for_a_frozen_one_before_its_lease_ends(processes):
     processes.start(workers=2, env={"SHARDFIT_LEASE_SECONDS": "50"})
     path = f"/v1/models/{processes.add_model(small_model())}/predict"

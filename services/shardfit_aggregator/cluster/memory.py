@@ -28,15 +28,18 @@ class WorkerMemory:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self._claims: dict[str, _Claim] = {}  # oldest first
+        self._starved: set[str] = set()
 
     def check_possible(self, subject: str, demand: Demand, is_spread: bool, may_spread: bool = True) -> None:
         """Refuse what the live workers could not hold even if they were idle. With no worker, nothing is known."""
-        workers = self._workers.live()
-        idle = {worker.id: usable_bytes(worker.memory_bytes) for worker in workers}
-        if workers and not _choose(demand, is_spread, workers, idle):
-            raise TooLargeError(f"{subject} {self.describe_need(demand, is_spread, may_spread)}")
+        if self._workers.live() and not self._fits_idle_workers(demand, is_spread):
+            raise TooLargeError(f"{subject} {self._describe_need(demand, is_spread, may_spread)}")
 
-    def describe_need(self, demand: Demand, is_spread: bool, may_spread: bool = True) -> str:
+    def _fits_idle_workers(self, demand: Demand, is_spread: bool) -> bool:
+        workers = self._workers.live()
+        return bool(_choose(demand, is_spread, workers, {one.id: usable_bytes(one.memory_bytes) for one in workers}))
+
+    def _describe_need(self, demand: Demand, is_spread: bool, may_spread: bool = True) -> str:
         """Return the end of a sentence on how much memory is needed, and what would make it fit."""
         workers = self._workers.live()
         largest = max(workers, key=lambda worker: worker.memory_bytes)
@@ -67,6 +70,23 @@ class WorkerMemory:
         self.claim(name, demand, workers)
         return workers
 
+    def describe_wait(self, demand: Demand, is_spread: bool) -> str:
+        """Return why a running job finds no room on the live workers."""
+        if self._fits_idle_workers(demand, is_spread):
+            return "waiting for the workers' memory, which streams or other jobs hold"
+        return f"waiting for the workers' memory: it {self._describe_need(demand, is_spread)}"
+
+    def set_starved(self, job: str, is_starved: bool) -> None:
+        """Record whether a running job finds no room. If so, the queue lets others pass."""
+        if not is_starved:
+            self._starved.discard(job)
+        elif job not in self._starved:
+            self._starved.add(job)
+            self._workers.notify()
+
+    def is_starved(self, job: str) -> bool:
+        return job in self._starved
+
     def withdraw(self, name: str) -> None:
         """Empty a claim, which keeps its age."""
         self._claims[name] = _Claim({}, {})
@@ -81,6 +101,7 @@ class WorkerMemory:
         )
 
     def release(self, name: str) -> None:
+        self._starved.discard(name)
         if self._claims.pop(name, None):
             self._workers.notify()
 

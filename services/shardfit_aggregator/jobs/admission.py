@@ -141,22 +141,30 @@ class AdmissionQueue:
     def _may_run_beside(self, ticket: _Ticket) -> bool:
         """Return whether a job may start out of turn, since each running one is much longer or less urgent."""
         slots = self._count_slots(ticket.job)
-        if not (ticket.demand and 0 < len(self._running) < slots.jobs + (0 if slots.is_strict else _EXTRA_SLOTS)):
+        working = self._list_working()
+        if slots.is_strict and len(self._running) >= slots.jobs:
+            return False
+        if not (ticket.demand and 0 < len(working) < slots.jobs + _EXTRA_SLOTS):
             return False
         priority = ticket.job.request.priority
         return self._has_room(ticket) and all(
-            one.seconds >= _MUCH_LONGER * ticket.seconds or one.job.request.priority < priority
-            for one in self._running.values()
+            one.seconds >= _MUCH_LONGER * ticket.seconds or one.job.request.priority < priority for one in working
         )
 
     def _has_slot(self, ticket: _Ticket) -> bool:
-        return len(self._running) < self._count_slots(ticket.job).jobs
+        slots = self._count_slots(ticket.job)
+        return len(self._running if slots.is_strict else self._list_working()) < slots.jobs
+
+    def _list_working(self) -> list[_Ticket]:
+        """Return the running jobs but those that find no room on the workers, which could wait for ever."""
+        return [ticket for job, ticket in self._running.items() if not self._context.memory.is_starved(job)]
 
     def _has_memory(self, ticket: _Ticket) -> bool:
         """Return whether the job fits beside the running ones with nothing spilled. Alone, it may always start."""
-        needed = sum(one.demand.shard_bytes for one in (ticket, *self._running.values()) if one.demand)
+        working = self._list_working()
+        needed = sum(one.demand.shard_bytes for one in (ticket, *working) if one.demand)
         budget = sum(worker.memory_bytes for worker in self._context.workers.live())
-        return not self._running or (needed <= budget and self._has_room(ticket))
+        return not working or (needed <= budget and self._has_room(ticket))
 
     def _has_room(self, ticket: _Ticket) -> bool:
         assert ticket.demand

@@ -158,6 +158,7 @@ class TrainingRun(ABC, Generic[Record]):
             raise ShardfitError(self._excluded[min(cpus)])
         self._lacks_memory = False
         self._assign_leases(live)
+        self._context.memory.set_starved(self._journal.job.id, self._lacks_memory)
         lost = [worker for worker in self._holders if worker not in live]
         joined = [worker for worker in leases.holders() if worker in live and worker not in self._holders]
         self._holders = [worker for worker in self._holders + joined if worker in live and leases.has_work(worker)]
@@ -181,8 +182,7 @@ class TrainingRun(ABC, Generic[Record]):
 
     def _wait_reason(self) -> str | None:
         if self._lacks_memory:
-            need = self._context.memory.describe_need(self._demand, self._journal.draft.placement == "spread")
-            return f"waiting for the workers' memory: it {need}"
+            return self._context.memory.describe_wait(self._demand, self._journal.draft.placement == "spread")
         if not self._holders:
             return "waiting for a worker"
         if self._context.datasplit_fault:

@@ -1,6 +1,7 @@
 """Routes whose bodies go through the codec, and the parameters that many routes share."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from shardfit_service.malloc import return_freed_memory
 
 _MAX_INLINE_BYTES = 1 << 15  # below this, decoding in a thread would cost more than it saves
 _LARGE_BYTES = 1 << 20
+_HUGE_BYTES = 8 << 20
 _LARGE_DECODER = ThreadPoolExecutor(1, "decode")  # one at a time, since each takes several times its size
 
 # An ASGI extension, whose `receive(content_length)` returns the request's whole body. `protocol.py` provides it.
@@ -72,7 +74,10 @@ async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    return b"".join([piece async for piece in stream_body(request, limit)])
+    body = b"".join([piece async for piece in stream_body(request, limit)])
+    if len(body) >= _HUGE_BYTES:
+        await asyncio.to_thread(_make_room)
+    return body
 
 
 async def _read_in_place(request: Request, limit: int) -> bytes | memoryview:
@@ -106,6 +111,16 @@ async def read_message(request: Request, kind: type[M]) -> M:
     if len(body) < _LARGE_BYTES:
         return await asyncio.to_thread(decoding)
     return await asyncio.get_running_loop().run_in_executor(_LARGE_DECODER, decoding)
+
+
+def _make_room() -> None:
+    """Free what is left of earlier large bodies, so that the memory of several requests does not add up.
+
+    Errors and httpx's responses hold them in cycles, and the collector counts objects rather than bytes. It is spared
+    the oldest generation, which grows with the registry.
+    """
+    gc.collect(1)
+    return_freed_memory()
 
 
 def accepted_media_type(request: Request) -> str:
@@ -157,6 +172,7 @@ class TurnTakingRoute(MessageRoute):
             if int(request.headers.get("content-length", _LARGE_BYTES)) < _LARGE_BYTES:
                 return await handler(request)
             async with request.app.state.large_request_turn:
+                await asyncio.to_thread(_make_room)
                 try:
                     return await handler(request)
                 finally:

@@ -27,6 +27,7 @@ from shardfit.messages.datasets import (
     ValueCounts,
     parse_kinds,
 )
+from shardfit.messages.limits import BoundedQuery
 from shardfit.messages.rows import PartBatch, SampleBatch
 from shardfit_service.http.routing import (
     ARROW_CONTENT,
@@ -65,7 +66,7 @@ ColumnNames = Annotated[
 FolderKinds = Annotated[Names | None, Query(description="COLUMN=KIND, for a `key=value` folder in the name.")]
 
 
-class UploadQuery(FileOptions):
+class UploadQuery(FileOptions, BoundedQuery):
     """The options of a data set whose file is the request's body. They mean what they do in a JSON body."""
 
     name: str = Field("upload", max_length=255)

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from shardfit.compute.arrays import Int64s, require
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.messages.codec import Message, TypedMessage, omitted
-from shardfit.messages.limits import MAX_MESSAGE_BYTES, MAX_VALUES, AtMost, Name
+from shardfit.messages.limits import MAX_MESSAGE_BYTES, MAX_VALUES, AtMost, BoundedQuery, Name
 
 CellKind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
 Kind = Literal[CellKind, "sparse", "hashed"]
@@ -292,7 +292,7 @@ class Row(Message):
     values: dict[str, Cell | Entries]
 
 
-class PartRequest(Message):
+class PartRequest(Message, BoundedQuery):
     """Rows `offset` up to `offset + limit` of one part."""
 
     of: int = Field(ge=1, le=2**31)

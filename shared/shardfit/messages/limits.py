@@ -1,12 +1,14 @@
 """Bounds on what a request may hold, so that reading one takes no more than about ten times the largest body."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BaseModel, model_validator
 from pydantic_core import core_schema
 
 from shardfit.errors import InvalidInputError, TooLargeError
@@ -80,16 +82,32 @@ def decode_request(kind: type[M], body: bytes | memoryview, media_type: str = JS
     if 3 * len(body) > limit and (count := count_values(read_json_part(body, media_type))) > limit:
         error = InvalidInputError if limit == MAX_VALUES else TooLargeError  # no valid settings are that long
         raise error(f"the JSON holds about {count:,} values, and the limit is {limit:,}: send fewer at a time")
+    with _keeping_bounds():
+        return decode(kind, body, media_type)
+
+
+class BoundedQuery(BaseModel):
+    """A base of the messages that FastAPI reads from a URL's query, so that they keep their fields' bounds too."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_bounds(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
+        with _keeping_bounds():
+            return validate(fields)
+
+
+@contextmanager
+def _keeping_bounds() -> Iterator[None]:
     token = _is_request.set(True)
     try:
-        return decode(kind, body, media_type)
+        yield
     finally:
         _is_request.reset(token)
 
 
 def _check_unpacked_size(body: bytes | memoryview) -> None:
     try:
-        unpacked = sum(list_unpacked_sizes(pa.py_buffer(body)))
+        unpacked = sum(list_unpacked_sizes(pa.ipc.MessageReader.open_stream(pa.py_buffer(body))))
     except (pa.ArrowException, OSError):
         raise InvalidInputError("not a shardfit message in Arrow IPC form") from None
     if unpacked > max(len(body), MAX_MESSAGE_BYTES):

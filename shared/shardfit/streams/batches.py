@@ -24,6 +24,7 @@ from shardfit.messages.sparse import BASE, FEATURES, TAG, SparseColumn
 from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
 
 _MAX_CELLS = 1 << 23
+_MAX_FEATURES = 6_000_000  # in text
 _UNCOUNTED_BYTES = 4 << 20  # of text, whose lines take little memory however short they are
 _LINES_AN_EXAMPLE = 10  # at most, with the blank ones
 _TAG_READER = FieldReader(ReadSettings(options=ReadOptions(), expected={TAG: "text"}))
@@ -73,6 +74,8 @@ class _VwBatch(ExampleBatch):
         self._check_count = partial(_check_size, task=task, batch=batch)
         if len(self._text) > _UNCOUNTED_BYTES and not batch.is_replayed:
             self._check_count(count_line_ends(self._text) // _LINES_AN_EXAMPLE)
+        if len(self._text) > 2 * _MAX_FEATURES and not batch.is_replayed and _count_gaps(self._text) > _MAX_FEATURES:
+            raise TooLargeError(f"a batch holds at most {_MAX_FEATURES:,} features")
 
     def _parse(self) -> Rows:
         try:
@@ -160,6 +163,11 @@ class _ArrowBatch(ExampleBatch):
 
     def _cut(self, place: int) -> None:
         self._rows = self._rows.take(slice(place))
+
+
+def _count_gaps(text: bytes) -> int:
+    """Return the most features that Vowpal Wabbit's text can have, since each follows a space or a tab."""
+    return text.count(b" ") + text.count(b"\t")
 
 
 def _decode(kind: type[M], content: bytes, media_type: str, is_replayed: bool) -> M:

@@ -1,20 +1,40 @@
-"""Reads from an Arrow IPC stream's metadata how much it unpacks to. pyarrow tells that only by unpacking it."""
+"""Reads from Arrow IPC metadata how much a stream or file unpacks to. pyarrow tells that only by unpacking it."""
 
+import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import BinaryIO
 
 import pyarrow as pa
 
-# From Arrow's Message.fbs: the positions of fields in their tables.
+# From Arrow's Message.fbs and File.fbs: the positions of fields in their tables.
 _MESSAGE_HEADER = 2
 _DICTIONARY_DATA = 1
 _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 3
+_FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
+
+_TRAILER = struct.Struct("<i6s")  # the footer's size, and the file's mark
+_BLOCK = struct.Struct("<q16x")  # the position of a message, and its sizes
 
 
-def list_unpacked_sizes(stream: BinaryIO | pa.Buffer) -> Iterator[int]:
+def list_file_messages(file: BinaryIO) -> Iterator[pa.ipc.Message]:
+    """Yield the dictionaries and batches that a valid file's footer lists, which are those that a reader unpacks."""
+    end = file.seek(-_TRAILER.size, os.SEEK_END)
+    size, _ = _TRAILER.unpack(file.read(_TRAILER.size))
+    file.seek(end - size)
+    footer = memoryview(file.read(size))
+    for field in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
+        if vector := _follow(footer, _follow(footer, 0), field):
+            (count,) = struct.unpack_from("<I", footer, vector)
+            for (position,) in _BLOCK.iter_unpack(footer[vector + 4 : vector + 4 + _BLOCK.size * count]):
+                file.seek(position)
+                yield from islice(pa.ipc.MessageReader.open_stream(file), 1)
+
+
+def list_unpacked_sizes(messages: Iterable[pa.ipc.Message]) -> Iterator[int]:
     """Yield the bytes that each compressed batch or dictionary takes once it is unpacked."""
-    for message in pa.ipc.MessageReader.open_stream(stream):
+    for message in messages:
         if message.type not in ("record batch", "dictionary"):
             continue
         metadata = memoryview(message.metadata)

@@ -45,6 +45,15 @@ def zone_of_type(data_type: pa.DataType) -> str | None:
     return getattr(_value_type(data_type), "tz", None)
 
 
+def without_views(values: pa.Array) -> pa.Array:
+    """Return string views, which Polars writes and few of Arrow's functions take, as plain strings."""
+    if _value_type(values.type) != pa.string_view():
+        return values
+    if _types.is_dictionary(values.type):
+        return pa.DictionaryArray.from_arrays(values.indices, without_views(values.dictionary))
+    return values.cast(pa.large_string())
+
+
 def typed_numbers(values: pa.Array) -> NumberColumn:
     """Convert numbers, booleans or times. Timestamps, times of day and durations become seconds."""
     values = _decoded(values)

@@ -19,6 +19,7 @@ BATCH_TEXT_BYTES = 8 << 20  # of long texts. The number of cells bounds the othe
 UNPACKING_ADVICE = "write it with fewer repeats of long values, or without compression and dictionaries"
 
 _MOST_UNPACKED_ROWS = 2048
+_TEXT_BYTES_A_CELL = 8  # as in a number. Tables that were joined repeat their long texts.
 
 
 def rows_for(row_bytes: float) -> int:
@@ -63,13 +64,14 @@ def limit_bytes(batches: Iterable[pa.RecordBatch], packed: int | None) -> Iterat
     """Yield the same rows, in slices wherever a batch has too much long text.
 
     If they come from a file of `packed` bytes, refuse rows that are too long, and more than it may unpack to. For that,
-    a cell counts as one byte unless it is a long text.
+    a cell counts as one byte, and a long text as an eighth of its size.
     """
     unpacked = 0
     for batch in batches:
         sizes = count_long_bytes(batch)
         if packed is not None:
-            unpacked += batch.num_rows * batch.num_columns + (0 if sizes is None else int(sizes.sum()))
+            unpacked += batch.num_rows * batch.num_columns
+            unpacked += 0 if sizes is None else int(sizes.sum()) // _TEXT_BYTES_A_CELL
             check_expansion(unpacked, packed, UNPACKING_ADVICE)
             if sizes is not None and sizes.max() > MAX_RECORD_BYTES:
                 raise TooLargeError(f"a row has over {MAX_RECORD_BYTES >> 20} MiB of text")

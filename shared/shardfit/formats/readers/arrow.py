@@ -15,10 +15,9 @@ from shardfit.formats.io.batch_sizes import count_long_bytes, resize, rows_for
 from shardfit.formats.io.expansion_limit import check_expansion
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.readers.record_batches import read_batches
-from shardfit.util.arrow_ipc import list_unpacked_sizes
+from shardfit.util.arrow_ipc import list_file_messages, list_unpacked_sizes
 
 _ADVICE = "write it as Parquet"
-_FILE_PREFIX_BYTES = 8  # before the stream that a file holds
 _PROBED_ROWS = 16
 _HIVE_ACID_COLUMNS = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
 
@@ -26,14 +25,16 @@ _HIVE_ACID_COLUMNS = ["operation", "originalTransaction", "bucket", "rowId", "cu
 def read_arrow(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
     with file.open() as raw:
         is_stream = raw.read(6) != b"ARROW1"
-        raw.seek(0 if is_stream else _FILE_PREFIX_BYTES)
-        for unpacked in accumulate(list_unpacked_sizes(raw)):  # first, since a batch is unpacked whole
-            check_expansion(unpacked, file.size, _ADVICE)
         raw.seek(0)
+        if is_stream:
+            _check_messages(pa.ipc.MessageReader.open_stream(raw), file.size)
+            raw.seek(0)
         try:
             reader = pa.ipc.open_stream(raw) if is_stream else pa.ipc.open_file(raw)
         except TypeError as error:  # from pandas' extension types, such as the intervals of pd.cut
             raise InvalidInputError(f"it has a column whose type cannot be read ({error}): save that as text") from None
+        if not is_stream:
+            _check_messages(list_file_messages(raw), file.size)
 
         def batches(rows: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
             stored = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
@@ -41,6 +42,12 @@ def read_arrow(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
 
         for part in read_batches("arrow", reader.schema, 0, file.size, settings, batches):
             yield replace(part, consumed=raw.tell())  # the number of rows is known only at the end
+
+
+def _check_messages(messages: Iterable[pa.ipc.Message], packed: int) -> None:
+    """Refuse a file that would unpack to too much. This comes before reading, since a batch is unpacked whole."""
+    for unpacked in accumulate(list_unpacked_sizes(messages)):
+        check_expansion(unpacked, packed, _ADVICE)
 
 
 def read_orc(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardfit.compute.arrays import Array, offsets_of, require, within
 from shardfit.errors import InvalidInputError, quoted
-from shardfit.formats.cells.arrow_types import is_usable
+from shardfit.formats.cells.arrow_types import is_usable, without_views
 from shardfit.formats.cells.casting import BadValueError, Spelling
 from shardfit.formats.cells.names import match_names, tidy_names
 from shardfit.formats.cells.python_values import as_cells
@@ -75,7 +75,7 @@ def read_batches(
     wanted = [fields[name].name for name in dict.fromkeys([*read, *sparse, *kept.values()])] or schema.names[:1]
 
     def values_in(batch: pa.RecordBatch, name: str) -> pa.Array:
-        return batch.column(fields[name].name) if fields[name].name in wanted_names else pa.nulls(0)
+        return without_views(batch.column(fields[name].name)) if fields[name].name in wanted_names else pa.nulls(0)
 
     def convert(batch: pa.RecordBatch, first_row: int) -> Chunk:
         chunk = source.begin_chunk(batch.num_rows, names, unusable)

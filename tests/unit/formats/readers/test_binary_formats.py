@@ -4,6 +4,7 @@ import lzma
 import tarfile
 import zipfile
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet as pq
@@ -47,6 +48,15 @@ def tarred(files, mode="w"):
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return file.getvalue()
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "lz4"])
+@pytest.mark.parametrize("method", ["write_ipc", "write_ipc_stream", "write_parquet"])
+def test_what_polars_writes_is_read(read, method, compression):
+    columns = COLUMNS | {"kind": ["a long name of a kind", "b", None]}
+    frame = pl.DataFrame(columns, schema_overrides={"kind": pl.Categorical})
+    getattr(frame, method)(file := io.BytesIO(), compression=compression)
+    assert read(file.getvalue(), "upload") == columns
 
 
 @pytest.mark.parametrize("format", ["parquet", "feather", "stream", "orc"])
