@@ -10,8 +10,8 @@ from shardfit_cli.commands import backup, manage, services
 from shardfit_cli.commands.compile import compile_kernels
 from shardfit_cli.commands.demo import demo
 from shardfit_cli.commands.describe import describe
-from shardfit_cli.commands.evaluate import evaluate
-from shardfit_cli.commands.export import export
+from shardfit_cli.commands.evaluate import drift, evaluate
+from shardfit_cli.commands.export import export, import_model
 from shardfit_cli.commands.inspect import inspect
 from shardfit_cli.commands.list import list_items
 from shardfit_cli.commands.predict import predict
@@ -25,8 +25,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "predict": predict,
     "evaluate": evaluate,
+    "drift": drift,
     "describe": describe,
     "export": export,
+    "import": import_model,
     "send": send,
     "list": list_items,
     "watch": manage.watch,

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from shardfit.errors import InvalidInputError, NotFoundError, quoted
 from shardfit.learners.model import Model
-from shardfit.learners.registry import load_model
+from shardfit.learners.registry import OpenedModel, load_model, open_model
 from shardfit.messages.common import MODEL_NAME
 from shardfit.messages.models import ModelInfo
 from shardfit.transport.address import configured_url
+from shardfit.util.progress import tell
 
 if TYPE_CHECKING:
     from shardfit.client.rest import ClusterClient
@@ -20,11 +21,11 @@ def find_model(path: Path, url: str | None = None) -> Model:
     """Read a model from its file, or else download it from the cluster."""
     url = cluster_of(path, url)
     if not url:
-        return parse_model(path, path.read_bytes())
+        return open_file(path).model
     from shardfit.client.session import connect  # loads the readers
 
     with closing(connect(url)) as client:
-        return parse_model(path, client.download_model(describe_model(client, path, url).id))
+        return load_model(client.download_model(describe_model(client, path, url).id))
 
 
 def cluster_of(model: Path, url: str | None) -> str | None:
@@ -43,9 +44,12 @@ def describe_model(client: "ClusterClient", name: Path, url: str) -> ModelInfo:
         raise NotFoundError(f"{quoted(str(name))} is not a file, nor a model or an alias at {url}") from None
 
 
-def parse_model(path: Path, content: bytes) -> Model:
-    """Load a model from its bytes, naming `path` in any error."""
+def open_file(path: Path, label: str | None = None, classes: list[str] | None = None) -> OpenedModel:
+    """Load or import a model's file and print the notes on it, naming `path` in any error."""
     try:
-        return load_model(content)
+        opened = open_model(path.read_bytes(), label, classes)
     except InvalidInputError as error:
         raise InvalidInputError(f"{quoted(str(path), 200)}: {error}") from None
+    for note in opened.notes:
+        tell(f"note: {note}")
+    return opened

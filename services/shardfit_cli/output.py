@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import orjson
 
 from shardfit.errors import InvalidInputError, listing, quoted
+from shardfit.messages.analysis import Analysis, Drift
 from shardfit.messages.datasets import Dataset
 from shardfit.messages.jobs import CONFUSION, Job, TableFormat, confusion_cell, is_confusion_cell
 from shardfit.util.progress import show_metric, tell
@@ -111,6 +112,26 @@ def print_leaderboard(leaderboard: "Leaderboard", top: int | None = None) -> Non
         print(f"  and {hidden} more, which `shardfit describe` lists")
     if leaderboard.estimate is not None:
         print(f"\nExpected {leaderboard.metric} on new rows: {show_metric(leaderboard.estimate)}")
+
+
+def print_segments(by: str, analysis: Analysis) -> None:
+    names = [name for name in analysis.metrics if not is_confusion_cell(name)]
+    rows = [
+        [
+            "(missing)" if one.value is None else one.value,
+            f"{one.rows:,}",
+            *(show_metric(one.metrics[name]) if name in one.metrics else "-" for name in names),
+        ]
+        for one in analysis.segments
+    ]
+    print()
+    print_table([[by, "rows", *names], *rows])
+
+
+def print_drift(drift: Drift, top: int | None = None) -> None:
+    print(f"Shifts since training, in {drift.rows:,} rows. Above 0.25 is large.")
+    rows = [[one.name, f"{one.shift:.3f}", one.largest_change] for one in drift.columns[:top]]
+    print_table([["column", "shift", "largest change"], *rows])
 
 
 def tell_remarks(job: Job, earlier_notes: Sequence[str] = ()) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from shardfit.errors import ConflictError, DiskFullError, ShardfitError, UnavailableError, as_user_error
+from shardfit.formats.remedies import find_remedies
 from shardfit.formats.table import Table, default_shard_rows
 from shardfit.messages.codec import Message, omitted
 from shardfit.messages.datasets import Dataset, DatasetRequest
@@ -65,7 +66,7 @@ class CatalogEntry:
             if (known := as_user_error(error)) is None:
                 _log.exception("reading failed", extra={"dataset": self._id})
             self.error = known or ShardfitError(f"reading failed: {error}")
-            outcome = {"state": "failed", "detail": str(self.error)}
+            outcome = {"state": "failed", "detail": str(self.error), "remedies": find_remedies(str(self.error))}
             placement = None
             stage = Stage.FAILED
         ended = record.model_copy(update={"dataset": record.dataset.model_copy(update=outcome), "placement": placement})

@@ -15,7 +15,7 @@ from typing import IO
 from shardfit.errors import ConflictError, NotFoundError, quoted
 from shardfit.formats.io.destinations import Folder, writing
 from shardfit.formats.io.locations import as_path_or_uri
-from shardfit.messages.codec import Message, decode
+from shardfit.messages.codec import Message, decode, omitted
 from shardfit.messages.datasplits import RecordCopy
 from shardfit.messages.jobs import TableFormat
 from shardfit.scoring.protocol import ScoringChunk, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
@@ -33,6 +33,8 @@ class _ScoringRecord(Message):
     out: str | None
     """The user's folder or prefix for the result. Without it, the parts are in the state folder."""
     format: TableFormat
+    is_whole: bool = omitted(False)
+    """Whether the result has one part."""
     parts: list[str] | None = None
     """The names of the parts, once all are written."""
 
@@ -51,7 +53,10 @@ class ScoringIO:
         async with self._changing:
             if job not in self._scorings:
                 out = spec.request.out and await asyncio.to_thread(self._claim, spec.request.out)
-                await self._save(_ScoringRecord(job=job, out=out, format=spec.request.format), Stage.ADDED)
+                is_whole = spec.request.analyze is not None
+                await self._save(
+                    _ScoringRecord(job=job, out=out, format=spec.request.format, is_whole=is_whole), Stage.ADDED
+                )
             if self._scorings[job].parts is None:
                 await self._catalog.register_for_scoring(dataset_of(job), spec.request, spec.intake)
 
@@ -147,7 +152,7 @@ class ScoringIO:
         return Folder(scoring.out or str(self._results / scoring.job))
 
     def _name_parts(self, scoring: _ScoringRecord) -> list[str]:
-        parts = len(cut_parts(self._catalog.find(dataset_of(scoring.job)).chunks().counts))
+        parts = len(cut_parts(self._catalog.find(dataset_of(scoring.job)).chunks().counts, scoring.is_whole))
         return [name_part(part, parts, scoring.format) for part in range(parts)]
 
     def _put(self, scoring: _ScoringRecord, name: str, content: IO[bytes]) -> None:

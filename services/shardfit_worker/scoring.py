@@ -8,9 +8,12 @@ from typing import Annotated
 
 from shardfit.errors import UnavailableError
 from shardfit.formats.chunks import Chunk
+from shardfit.messages.analysis import add_bin_counts
 from shardfit.messages.codec import ARROW
 from shardfit.messages.common import Id
 from shardfit.messages.jobs import Scored
+from shardfit.scoring.drift import count_summary_bins
+from shardfit.scoring.inputs import as_batch
 from shardfit.scoring.protocol import ScorePartRequest, ScoringChunk, dataset_of
 from shardfit.scoring.writers import write_tables
 from shardfit.transport.connection import Connection
@@ -30,12 +33,16 @@ class PartScorer:
 
     def score(self, job: str, request: ScorePartRequest) -> Scored:
         """Fetch the part's rows from datasplit, score them, send it the finished file, and return a summary."""
-        from shardfit.scoring.tables import Tabulator  # loads numba
+        from shardfit.scoring.evaluation import Analyst  # loads numba
+        from shardfit.scoring.tables import Tabulator
 
         addresses = self._context.datasplit
         if not addresses.url:
             raise UnavailableError("the worker knows of no datasplit yet")
-        tabulator = Tabulator(self._scorers.load(request.model).scorer, request.layout)
+        scorer = self._scorers.load(request.model).scorer
+        tabulator = Tabulator(scorer, request.layout)
+        analyst = Analyst(scorer, request.analyze, request.rows) if request.analyze else None
+        bin_counts: dict[str, list[int]] = {}
         path = f"/internal/scorings/{job}"
         token = self._settings.bearer
         with (
@@ -51,9 +58,19 @@ class PartScorer:
                         fetched = several.fetch_chunk(dataset_of(job), row_map, chunk)
                     else:
                         fetched = lead.call(ScoringChunk, "GET", f"{path}/chunks/{chunk}")
-                    yield fetched.first_row, fetched.chunk.unpack({})
+                    unpacked = fetched.chunk.unpack({})
+                    batch = as_batch(fetched.first_row, unpacked)
+                    bin_counts.update(
+                        add_bin_counts(bin_counts, count_summary_bins(scorer.task, scorer.convert(batch)))
+                    )
+                    if analyst:
+                        analyst.add(batch)
+                    yield fetched.first_row, unpacked
 
             write_tables(tabulator.tables(chunks()), part, request.layout.format)
+            scored = tabulator.scored.plus(analyst.finish() if analyst else Scored()).plus(
+                Scored(bin_counts=bin_counts)
+            )
             part.seek(0)
             content = iter(partial(part.read, _SEND_BYTES), b"")
             send = partial(lead.send, "PUT", f"{path}/parts/{request.part}", content=content)
@@ -61,7 +78,7 @@ class PartScorer:
                 several.while_alive(addresses.roster.lead, lambda url: send())
             else:
                 send()
-        return tabulator.scored
+        return scored
 
 
 router = make_router("/internal/scorings", "internal")

@@ -3,10 +3,12 @@
 Their parameters are the learners' settings, with `random_state` for `seed`. None takes the learner's default.
 """
 
+from collections.abc import Callable as _Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted as _check_is_fitted
 
 from shardfit.client.estimator import Classifier as _Classifier
 from shardfit.client.estimator import Estimator as _Estimator
@@ -49,6 +51,17 @@ class _Trees(_Importances):
     n_estimators: int = 100
     max_bin: int = 256
     extra_trees: bool = False
+    callbacks: Any = None
+
+    def apply(self, X: Any) -> Array:
+        """Return int32[rows, trees]: the leaf that each row reaches in each tree."""
+        _check_is_fitted(self)
+        task = self.model_._model.task
+        rows = self._rows_to_score(X, task.offset and 0.0, task.exposure and 1.0)  # on which no leaf depends
+        return self.model_.apply(rows)
+
+    def _list_callbacks(self) -> list[_Callable[..., object]]:
+        return list(self.callbacks or ())
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -107,10 +120,10 @@ class BoostingRanker(_Boosting):
     extra_trees: bool | None = None  # type: ignore[assignment]
     eval_at: int = 10
 
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
+    def predict(self, X: Any, *, offset: Any = None, iteration_range: Any = None) -> Array:
         """Return a score for each row. Within a query, a higher one ranks first."""
         rows = self._rows_to_score(X, offset, None)
-        return self.model_.predict(rows)
+        return self._limit(iteration_range).predict(rows)
 
     def score(self, X: Any, y: Any, group: Any = None) -> float:
         """Return NDCG at `eval_at`. `group` has the query of each row, unless `X` has that column."""
@@ -118,7 +131,7 @@ class BoostingRanker(_Boosting):
         ranking = self.model_._model.task.ranking
         assert ranking is not None
         rows, _ = _with_column(rows, group, "group", ranking.group.name)
-        return self.model_.evaluate(rows, y)["ndcg"]
+        return float(self.model_.evaluate(rows, y)["ndcg"])
 
     def _number_folds(self, y: Array, groups: Array | None) -> Array:
         raise _InvalidInputError("a ranker's folds are made of its queries: give cv as a number")
@@ -171,6 +184,32 @@ class _Linear(_Estimator):
     bits: int | None = None
     interactions: Any = None
     shard_rows: int | None = None
+
+    @property
+    def coef_(self) -> Array:
+        """Each column's coefficient in its own units: float64[columns], or for classes float64[margins, columns]."""
+        predictor = self._linear_predictor()
+        names = self._columns or [*map(_name_of_index, range(self.n_features_in_))]
+        positions = {name: position for position, name in enumerate(names)}
+        coefficients = np.zeros((self.model_._model.task.margins, len(names)))
+        coefficients[:, [positions[name] for name in predictor.explained]] = predictor.slopes
+        return coefficients if self.model_.classes else coefficients[0]
+
+    @property
+    def intercept_(self) -> Array | float:
+        intercepts = self._linear_predictor().intercepts
+        return intercepts if self.model_.classes else float(intercepts[0])
+
+    def _linear_predictor(self) -> Any:
+        from shardfit.learners.linear.model.predictor import LinearPredictor  # loads numba
+
+        _check_is_fitted(self)
+        model = self.model_._model
+        if self.interactions or any(one.kind in ("categorical", "text") for one in model.inputs()):
+            raise AttributeError(
+                "with categories, text or interactions a column has several weights: see model_.weights"
+            )
+        return LinearPredictor(model.parameters, model.task)  # type: ignore[arg-type]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

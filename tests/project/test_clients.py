@@ -22,8 +22,9 @@ def test_it_is_generated_without_a_warning_and_makes_its_tour(shared_cluster, tm
     assert not re.search("(?i)warn|⚠", printed + capfd.readouterr().err)
     result, model = (
         json.loads(printed.splitlines()[-1]),
-        fit(rows, "churn", learner="forest", n_estimators=3, max_depth=4)[0],
+        fit(rows, "churn", learner="forest", n_estimators=3, max_depth=4, validation_fraction=0.2)[0],
     )
     assert shared_cluster.http.get(f"/v1/models/{result['model']}/file").content == model.to_bytes()
     (expected,) = predict(model, {"age": np.array([30]), "income": np.array([np.nan]), "city": ["city 3"]})
     assert (result["yes"], result["w"]) == (expected, [1, 2])
+    assert result["found"] == ["A copy", 100, 12, 500]

@@ -21,7 +21,9 @@ AllWorkers = Annotated[Workers, from_state("workers")]
 
 @public.get("/cluster")
 async def get_cluster(context: Annotated[JobContext, from_state("job_context")]) -> Cluster:
-    return Cluster(workers=context.workers.live(), datasplits=context.datasplit.describe())
+    return Cluster(
+        workers=context.workers.live(), lost=context.workers.list_lost(), datasplits=context.datasplit.describe()
+    )
 
 
 @internal.post("/heartbeats")

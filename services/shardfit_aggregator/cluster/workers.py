@@ -4,10 +4,13 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 
 from shardfit._version import __version__
 from shardfit.errors import ConflictError
-from shardfit.messages.cluster import Machine, MachineShare, WorkerInfo
+from shardfit.messages.cluster import LostWorker, Machine, MachineShare, WorkerInfo
+
+_LISTED_LOSSES = 20
 
 
 class Workers:
@@ -23,6 +26,7 @@ class Workers:
         self._machines: dict[str, Machine] = {}  # by worker
         self._left: deque[str] = deque(maxlen=1000)
         self._hung_up: deque[str] = deque(maxlen=1000)
+        self._lost: list[LostWorker] = []
         self._observers: list[Callable[[], None]] = []
         self.lost_count = 0  # of workers that went without a word
 
@@ -60,7 +64,8 @@ class Workers:
 
     def on_hang_up(self, worker: str) -> None:
         """Remove a worker whose connection broke. Its next heartbeat brings it back."""
-        self.lost_count += self._heartbeats.pop(worker, None) is not None
+        if worker in self._heartbeats:
+            self._lose(worker)
         self._hung_up.append(worker)
         self.notify()
 
@@ -109,14 +114,22 @@ class Workers:
             return set()
         return set(earlier).difference(self._left, self._hung_up)
 
+    def list_lost(self) -> list[LostWorker]:
+        """Return the workers that were lost most lately and have not come back, newest first."""
+        return [worker for worker in self._lost if worker.id not in self._heartbeats]
+
+    def _lose(self, worker: str) -> None:
+        lost = LostWorker(id=worker, url=self._heartbeats.pop(worker)[0].url, lost_at=datetime.now(UTC))
+        self._lost = [lost, *(one for one in self._lost if one.id != worker)][:_LISTED_LOSSES]
+        self.lost_count += 1
+
     def _forget_expired(self) -> None:
         oldest = self._now() - self.lease_seconds
         expired = [key for key, (_, at) in self._heartbeats.items() if at < oldest]
         for key in expired:
-            del self._heartbeats[key]
+            self._lose(key)
         self._machines = {key: machine for key, machine in self._machines.items() if key in self._heartbeats}
         if expired:
-            self.lost_count += len(expired)
             self.notify()
 
     def _share_of(self, worker: WorkerInfo, workers_by_machine: Counter[str]) -> MachineShare:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from shardfit.formats.remedies import find_remedies
 from shardfit.messages.jobs import EventKind, Job, JobEvent, JobState
 from shardfit_aggregator.condition import Signal
 from shardfit_service.storage.documents import Entry, Records
@@ -72,6 +73,7 @@ class Journal:
         self.draft.detail = detail
         if self.draft.ended:
             self.draft.ended_at = datetime.now(UTC)
+            self.draft.remedies = find_remedies(detail)
         self.record("state", f"{state}: {detail}" if detail else state)
 
     async def set_wait_reason(self, detail: str | None) -> None:

@@ -7,7 +7,8 @@ from typing import Annotated
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from shardfit.messages.common import Page
+from shardfit.messages.analysis import Curves
+from shardfit.messages.common import Page, Renaming
 from shardfit.messages.jobs import Job, JobEvent, JobRequest, ScoringRequest, TableFormat
 from shardfit_aggregator.jobs.journal import Journal
 from shardfit_aggregator.jobs.service import Jobs
@@ -82,10 +83,22 @@ async def download_predictions(
     return Response(content, media_type=_TABLE_TYPES[format])
 
 
+@router.get("/{job}/curves")
+async def get_curves(jobs: AllJobs, training: Annotated[TrainingJobs, from_state("training")], job: str) -> Curves:
+    """Get the ROC curve, the calibration or the residuals of the held-out rows, if the job kept their predictions."""
+    return await asyncio.to_thread(training.held_out.trace_curves, jobs.find(job).job.id)
+
+
 @router.post("/{job}/cancel")
 async def cancel_job(jobs: AllJobs, job: str, keep_best: bool = False) -> Job:
     """Stop a job. With `keep_best`, a search succeeds with a model of the trials that have finished."""
     return await jobs.cancel(job, keep_best)
+
+
+@router.patch("/{job}")
+async def rename_job(jobs: AllJobs, job: str, renaming: Renaming) -> Job:
+    """Change what lists call a job. A model that it has already made keeps its own name."""
+    return await jobs.rename(job, renaming.name)
 
 
 @router.delete("/{job}", status_code=204)

@@ -54,6 +54,7 @@ class Jobs:
         if earlier := self._submitted_with(key, request):
             return earlier
         job = Job(id=new_id("job"), kind=kind, created_at=datetime.now(UTC), request=request, idempotency_key=key)
+        job.name = request.name
         checked = await self._kinds[kind].check(job)
         async with self._submitting:
             if earlier := self._submitted_with(key, request):  # it may have come during the check
@@ -89,6 +90,12 @@ class Jobs:
         if job not in self._journals:
             raise NotFoundError(f"no such job as {quoted(job)}")
         return self._journals[job]
+
+    async def rename(self, job: str, name: str | None) -> Job:
+        journal = self.find(job)
+        journal.draft.name = name
+        await journal.save()
+        return self.describe(journal.job)
 
     async def cancel(self, job: str, keep_best: bool = False) -> Job:
         """Stop the job and return it. One that has already ended stays as it is.

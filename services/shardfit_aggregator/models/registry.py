@@ -10,10 +10,10 @@ from shardfit.errors import ConflictError, DiskFullError, InvalidInputError, Not
 from shardfit.learners.exporting import export_model
 from shardfit.learners.model import Model
 from shardfit.learners.parameters import Export
-from shardfit.learners.registry import load_model
+from shardfit.learners.registry import load_model, open_model
 from shardfit.messages.jobs import Job
 from shardfit.messages.limits import MAX_VALUES, count_values, most_values
-from shardfit.messages.models import Alias, ExportFormat, ModelInfo, ModelSchema
+from shardfit.messages.models import Alias, ExportFormat, ModelInfo, ModelSchema, ModelUpload
 from shardfit.scoring.inputs import describe_schema
 from shardfit.util.files import replacing
 from shardfit_aggregator.condition import Signal
@@ -23,7 +23,7 @@ from shardfit_service.storage.documents import Records, new_id
 MAX_MODEL_BYTES = 1 << 30
 
 _DRAIN_SECONDS = 60
-_JOB_FIELDS = ("request", "dataset", "validation", "metrics", "best_iteration", "notes", "warnings")
+_JOB_FIELDS = ("name", "request", "dataset", "validation", "metrics", "best_iteration", "notes", "warnings")
 
 
 class Models:
@@ -41,11 +41,11 @@ class Models:
         self._call_ended = Signal()
         folder.mkdir(exist_ok=True)
 
-    async def add(self, model: Model | bytes, job: Job | None = None) -> ModelInfo:
-        """Store a model or a model file under a new id, with what is known of the job that trained it."""
+    async def add(self, model: Model | bytes, job: Job | None = None, upload: ModelUpload | None = None) -> ModelInfo:
+        """Store a model or any model's file under a new id, with what is known of the job that trained it."""
 
         async def write() -> ModelInfo:
-            info = await asyncio.to_thread(self._write, model, job)
+            info = await asyncio.to_thread(self._write, model, job, upload or ModelUpload())
             self._infos[info.id] = info
             if job:
                 self._by_job[job.id] = info.id
@@ -82,6 +82,13 @@ class Models:
         finally:
             self._alias_calls[info.id] -= 1
             self._call_ended.notify()
+
+    async def rename(self, model: str, name: str | None) -> ModelInfo:
+        async with self._alias_lock:  # so that no deleted model is written again
+            info = self.find(model).model_copy(update={"name": name})
+            await asyncio.to_thread(self._records.put, [("models", info.id, info)])
+            self._infos[info.id] = info
+        return self.describe(info.id)
 
     async def point(self, alias: str, model: str) -> Alias:
         async with self._alias_lock:
@@ -133,12 +140,13 @@ class Models:
             raise ConflictError(f"{info.id} has the alias {listing(info.aliases)}: point that elsewhere, or delete it")
         return info.id
 
-    def _write(self, given: Model | bytes, job: Job | None) -> ModelInfo:
+    def _write(self, given: Model | bytes, job: Job | None, upload: ModelUpload) -> ModelInfo:
         if isinstance(given, bytes):
             _check_density(given)
-        model = given if isinstance(given, Model) else load_model(given)
-        content = given.to_bytes() if isinstance(given, Model) else given
-        info = model.describe(new_id("model"), content)
+            model, content, notes = open_model(given, upload.label, upload.classes)
+        else:
+            model, content, notes = given, given.to_bytes(), []
+        info = model.describe(new_id("model"), content).model_copy(update={"name": upload.name, "notes": notes})
         if job:
             info = ModelInfo(**dict(info) | {"job": job.id} | {name: getattr(job, name) for name in _JOB_FIELDS})
         with replacing(self._folder / f"{info.id}.json") as file:

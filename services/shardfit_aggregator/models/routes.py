@@ -3,11 +3,11 @@
 import json
 from typing import Annotated
 
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 from fastapi.responses import FileResponse
 
-from shardfit.messages.common import Page
-from shardfit.messages.models import ExportFormat, ModelInfo, ModelSchema
+from shardfit.messages.common import Page, Renaming
+from shardfit.messages.models import ExportFormat, ModelInfo, ModelSchema, ModelUpload
 from shardfit_aggregator.jobs.service import Jobs
 from shardfit_aggregator.models.registry import MAX_MODEL_BYTES, Models
 from shardfit_service.http.routing import FILE_CONTENT, Paging, from_state, make_router, read_body
@@ -18,8 +18,9 @@ AllModels = Annotated[Models, from_state("models")]
 
 
 @router.post("", status_code=201, openapi_extra={"requestBody": FILE_CONTENT})
-async def upload_model(models: AllModels, request: Request) -> ModelInfo:
-    return await models.add(await read_body(request, MAX_MODEL_BYTES))
+async def upload_model(models: AllModels, request: Request, upload: Annotated[ModelUpload, Query()]) -> ModelInfo:
+    """Store a model's file. XGBoost's JSON and UBJSON and LightGBM's text are converted, with `notes` on that."""
+    return await models.add(await read_body(request, MAX_MODEL_BYTES), upload=upload)
 
 
 @router.get("", response_model=Page[ModelInfo])
@@ -55,6 +56,12 @@ async def export_model(models: AllModels, model: str, to: ExportFormat) -> Respo
     export = await models.export(model, to)
     headers = {"Shardfit-Notes": json.dumps(export.notes)} if export.notes else None
     return Response(export.content, headers=headers, media_type="application/octet-stream")
+
+
+@router.patch("/{model}")
+async def rename_model(models: AllModels, model: str, renaming: Renaming) -> ModelInfo:
+    """Change what lists call a model. Calls find a model by its id or an alias, and never by this name."""
+    return await models.rename(model, renaming.name)
 
 
 @router.delete("/{model}", status_code=204)

@@ -5,11 +5,12 @@ import logging
 import time
 from functools import partial, reduce
 
-from shardfit.errors import ConflictError, InvalidInputError, ShardfitError, over_time_limit
+from shardfit.errors import ConflictError, InvalidInputError, ShardfitError, TooLargeError, over_time_limit
 from shardfit.learners.demand import Demand, loading_demand
 from shardfit.messages.codec import Message
 from shardfit.messages.jobs import DataUsed, Job, Layout, Output, Scored, ScoringRequest, WorkerShare
-from shardfit.scoring.inputs import InputSchema
+from shardfit.scoring.drift import measure_drift
+from shardfit.scoring.inputs import schema_for_job
 from shardfit.scoring.protocol import ScorePartRequest, ScoringRows, ScoringSpec, cut_parts, dataset_of, name_part
 from shardfit_aggregator.cluster.dispatch import WorkerClient
 from shardfit_aggregator.jobs.admission import AdmissionQueue, Slots, Waiting
@@ -22,6 +23,7 @@ _log = logging.getLogger("shardfit.aggregator")
 
 _SLOTS = 2  # whatever training jobs run beside them
 _ROW_SECONDS = 5e-6
+_MOST_ANALYSED_MARGINS = 5_000_000  # which one worker holds
 _ATTEMPTS = 5  # to have one datasplit hold all the parts
 _ABORT_TIMEOUT_SECONDS = 30
 
@@ -59,7 +61,7 @@ class ScoringJobs(JobKind[None]):
         model = await self._models.load(job.model or "")
         job.task = model.task.kind
         job.classes = model.task.classes
-        schema = InputSchema(task=model.task, inputs=model.inputs(), keep=request.keep)
+        schema = schema_for_job(model, request)
         await self._datasplit.send("PUT", _path(job), ScoringSpec(request=request, intake=schema))
 
     async def run(self, journal: Journal, checked: None) -> None:
@@ -75,7 +77,7 @@ class ScoringJobs(JobKind[None]):
                 job.seconds.prepare += time.monotonic() - started
                 try:
                     await self._queue.enter(job, Demand(seconds=sum(chunk_rows) * _ROW_SECONDS))
-                    await self._score(journal, cut_parts(chunk_rows), written)
+                    await self._score(journal, chunk_rows, written)
                 finally:
                     self._queue.release(job.id)
             try:
@@ -92,7 +94,10 @@ class ScoringJobs(JobKind[None]):
         names = [name_part(part, len(written), _request_of(job).format) for part in range(len(written))]
         job.rows = scored.rows
         job.notes = scored.notes()
-        job.output = Output(parts=names, **dict(scored.gaps))
+        job.output = Output(parts=names, analysis=scored.analysis, **dict(scored.gaps))
+        if scored.bin_counts:
+            task = self._models.find(job.model or "").task
+            job.output.drift = await asyncio.to_thread(measure_drift, task, scored.rows, scored.bin_counts)
 
     def describe_wait(self, job: str) -> Waiting | None:
         return self._queue.describe(job)
@@ -124,16 +129,20 @@ class ScoringJobs(JobKind[None]):
         journal.draft.notes = rows.dataset.notes
         return rows.chunk_rows
 
-    async def _score(self, journal: Journal, parts: list[list[int]], written: list[_WrittenPart]) -> None:
-        """Score the parts that `written` lacks, and append each to it. `parts` has the chunks of each part."""
+    async def _score(self, journal: Journal, chunk_rows: list[int], written: list[_WrittenPart]) -> None:
+        """Score the parts that `written` lacks, and append each to it."""
         job = journal.draft
+        analyze, rows = _request_of(job).analyze, sum(chunk_rows)
+        if analyze and rows > (most := _MOST_ANALYSED_MARGINS // max(len(job.classes) - 1, 1)):
+            raise TooLargeError(f"an analysis of this model takes at most {most:,} rows: choose fewer, with where")
+        parts = cut_parts(chunk_rows, is_whole=analyze is not None)
         timed_until = time.monotonic()
         if job.state != "running":
             journal.enter("running")
         layout = Layout(**job.request.model_dump(include=set(Layout.model_fields)))
         done = {record.part for record in written}
         requests = [
-            ScorePartRequest(model=job.model or "", layout=layout, part=part, chunks=chunks)
+            ScorePartRequest(model=job.model or "", layout=layout, part=part, chunks=chunks, analyze=analyze, rows=rows)
             for part, chunks in enumerate(parts)
             if part not in done
         ]

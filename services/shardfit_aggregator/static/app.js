@@ -1,27 +1,27 @@
-// Shows the view that the address's fragment names.
+// Shows the page that the address's fragment names.
 
-import { datasetPage, datasetsPage } from "./datasets.js";
-import { h } from "./dom.js";
-import { clusterPage, jobPage, jobsPage } from "./jobs.js";
-import { modelPage, modelsPage } from "./models.js";
+import { Shell } from "./lib/shell.js";
+import { html, render } from "./lib/view.js";
+import { ClusterPage } from "./pages/cluster.js";
+import { ComparisonPage } from "./pages/comparison.js";
+import { DatasetPage, DatasetsPage } from "./pages/datasets.js";
+import { JobPage } from "./pages/job.js";
+import { JobsPage } from "./pages/jobs.js";
+import { ModelPage } from "./pages/model.js";
+import { ModelsPage } from "./pages/models.js";
 
+const LINKS = [["#/", "Cluster"], ["#/datasets", "Data sets"], ["#/jobs", "Jobs"], ["#/models", "Models"], ["docs", "API"]];
 const PAGES = new Map([
-  ["datasets", ["Data sets", datasetsPage, datasetPage]],
-  ["jobs", ["Jobs", jobsPage, jobPage]],
-  ["models", ["Models", modelsPage, modelPage]],
+  ["datasets", [DatasetsPage, DatasetPage]],
+  ["jobs", [JobsPage, JobPage]],
+  ["compare", [JobsPage, ComparisonPage]],
+  ["models", [ModelsPage, ModelPage]],
 ]);
 
-async function show(event) {
-  const hash = location.hash;
-  const [, kind = "", id] = hash.match(/^#\/(\w+)(?:\/([\w][\w.-]*))?$/) ?? [];
-  const [title, list, one] = PAGES.get(kind) ?? ["Cluster", clusterPage, clusterPage];
-  const content = await (id ? one(id) : list()).catch((error) => h("p", { role: "alert" }, error.message));
-  if (hash !== location.hash) return;
-  const heading = h("h1", { tabindex: -1 }, id ?? title);
-  document.title = `${heading.textContent} · shardfit`;
-  document.querySelector("main").replaceChildren(h("div", {}, heading, content));
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#/${kind}` ? "page" : null;
-  if (event) heading.focus();
+function show() {
+  const [, kind = "", id] = location.hash.match(/^#\/(\w+)(?:\/(\w[\w.,-]*))?$/) ?? [];
+  const Page = PAGES.get(kind)?.[id ? 1 : 0] ?? ClusterPage;
+  render(html`<${Shell} links=${LINKS} current="#/${kind}"><${Page} key=${location.hash} id=${id} /><//>`, document.body);
 }
 
 addEventListener("hashchange", show);

@@ -67,6 +67,10 @@ class Planner:
         job.task = plan.task.kind
         job.classes = plan.task.classes
         job.warnings = plan.warnings
+        validation_rows = validation.rows if validation else None
+        job.held_out_rows = surveys["train"].held_out_rows if plan.holdout else validation_rows
+        used = {*plan.example_columns, *(feature.name for feature in plan.task.features)}
+        job.left_out = [column.name for column in train.columns if column.name not in used]
         job.dataset = DataUsed.of(train)
         job.validation = DataUsed.of(validation) if validation else None
         return plan

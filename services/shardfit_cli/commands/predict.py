@@ -19,13 +19,15 @@ from shardfit.transport.address import resolve_url
 from shardfit.util.progress import tell
 from shardfit.util.resources import count_cores
 from shardfit_cli.flags import Condition, Data, Detach, ModelPath, Priority, TimeLimit
-from shardfit_cli.output import check_destination, print_detached, tell_remarks
+from shardfit_cli.output import check_destination, print_detached, print_drift, tell_remarks
 from shardfit_cli.read_flags import with_read_flags
 
 if TYPE_CHECKING:
     from shardfit.client.rest import ClusterClient
     from shardfit.formats.io.sources import SourceFile
     from shardfit.formats.where.filter import Where
+
+_SHOWN_SHIFTS = 5
 
 
 class PredictArgs(NamedTuple):
@@ -159,6 +161,8 @@ def print_scored(job: Job) -> None:
     place = f"under {job.request.out}" if job.request.out else f"that `shardfit download {job.id}` joins"
     parts = len(job.output.parts) if job.output else 0
     print(f"Scored {job.rows:,} rows with {job.model}, into {parts:,} part(s) {place}")
+    if job.output and job.output.drift:
+        print_drift(job.output.drift, _SHOWN_SHIFTS)
 
 
 def format_of(out: str | None, flag: str = "--out") -> TableFormat:

@@ -46,14 +46,13 @@ def create_app(path: Path, settings: ServeSettings) -> "FastAPI":
     """Load the model and its kernels, and return an app with the routes for predictions and for the schema."""
     from shardfit.messages.models import ModelSchema, PredictRequest
     from shardfit.scoring.inputs import describe_schema
-    from shardfit_cli.model_files import parse_model
+    from shardfit_cli.model_files import open_file
     from shardfit_service.app import make_app
     from shardfit_service.http.routing import TurnTakingRoute
     from shardfit_service.model_cache import LoadedModel
     from shardfit_service.routes.predict import scoring_routes
 
-    content = path.read_bytes()
-    model = parse_model(path, content)
+    model, content, _ = open_file(path)
     loaded = LoadedModel.of(path.stem.encode(errors="replace").decode(), content)
     blank = {column.name: 1.0 if column in model.task.offset_columns else None for column in model.inputs()}
     loaded.predict(PredictRequest.model_validate({"rows": [blank]}))  # which loads its kernels

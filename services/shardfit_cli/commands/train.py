@@ -93,6 +93,9 @@ def train(
         str, Option(metavar="auto|spread|single", help="Use every live worker, or one. The model is the same.")
     ] = "auto",
     refresh: Annotated[bool, Option("--refresh", help="Make the cluster parse a URI's files again.")] = False,
+    name: Annotated[
+        str | None, Option(metavar="TEXT", help="What a cluster's lists call the job and its model.")
+    ] = None,
     priority: Priority = 0,
     time_limit: TimeLimit = None,
     detach: Detach = False,
@@ -131,6 +134,7 @@ def train(
         "positive": positive,
         "shard_rows": shard_rows,
         "placement": placement,
+        "name": name,
         "priority": priority,
         "time_limit": time_limit,
     }

@@ -11,7 +11,8 @@ from shardfit.errors import ForbiddenError, ShardfitError, UnauthorizedError
 from shardfit.transport.address import is_loopback
 from shardfit_service.http.problems import error_response
 
-_OPEN_PATH = re.compile(r"/|/healthz|/readyz|/docs|/static/[\w.]+")  # the pages hold no data, and ask for the token
+# The pages hold no data, and ask for the token.
+_OPEN_PATH = re.compile(r"/|/healthz|/readyz|/docs|/static/(\w+/)?\w+\.\w+")
 _PREDICT_PATH = re.compile(r"/v1/models/[^/]+/predict")
 
 

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from shardfit.errors import InvalidInputError, ShardfitError, as_user_error
+from shardfit.formats.remedies import find_remedies
 from shardfit.messages.codec import describe_errors
 from shardfit.messages.common import Problem
 from shardfit.transport.endpoint import PROBLEM
@@ -31,6 +32,7 @@ def problem_response(
     detail = detail.encode(errors="replace").decode()  # a file's name may not be valid Unicode
     title = HTTPStatus(status).phrase
     problem = Problem(type=f"urn:shardfit:{code}", title=title, status=status, detail=detail, wanted=wanted)
+    problem.remedies = find_remedies(detail) or None
     return Response(problem.model_dump_json(exclude_none=True), status, headers, PROBLEM)
 
 

@@ -7,7 +7,9 @@ job_progress.py   A job's progress bar.
 rest.py           `ClusterClient`: one method for each of the aggregator's routes.
 model.py          `Model`, which predicts in this process. _model.py is where old pickles look for it.
 frames.py         Data frames and matrices as Arrow tables.
-estimator.py      The base classes of `shardfit.sklearn`.
+estimator.py      The base classes of `shardfit.sklearn`. fitting.py trains their models, here or on a cluster.
+keywords.py       Errors that name Python's keywords in place of flags.
+shap.py           SHAP values for the `shap` package's plots.
 store/            The clients of parameter stores.
 streams/          The client of live learners.
 """

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardfit.client.frames import Data, as_table, as_training_table, is_place, with_column
 from shardfit.client.job_progress import job_progress
+from shardfit.client.keywords import naming_keywords
 from shardfit.client.model import Model, Options
 from shardfit.client.rest import ClusterClient, check_success
 from shardfit.client.session import Session
@@ -32,6 +33,7 @@ from shardfit.scoring.held_out import read_held_out
 from shardfit.transport.address import resolve_token, resolve_url
 
 
+@naming_keywords
 class Job:
     """A training or scoring job. It runs on the cluster, whether or not this program waits for it."""
 
@@ -57,9 +59,9 @@ class Job:
         """Fetch the job's present state into `info`, and return it."""
         return self._update(self._cluster.describe_job(self.id))
 
-    def events(self) -> list[JobEvent]:
-        """Return the job's history, oldest first: its changes of state, its iterations and so on."""
-        return self._cluster.list_all(JobEvent, f"jobs/{self.id}/events")
+    def events(self, offset: int = 0) -> list[JobEvent]:
+        """Return the job's history from this event on: its changes of state, its iterations and so on."""
+        return self._cluster.list_all(JobEvent, f"jobs/{self.id}/events", offset)
 
     def held_out_predictions(self) -> pa.Table:
         """Return each held-out row's number, fold, label and prediction, if the job was asked to keep them."""
@@ -98,12 +100,13 @@ class Job:
     def _warn_once(self) -> None:
         if self.info.state == "succeeded" and not self._has_warned:
             self._has_warned = True
-            warn_all([*self.info.notes, *self.info.warnings], stacklevel=3)
+            warn_all([*self.info.notes, *self.info.warnings], stacklevel=4)
 
     def _result(self) -> Model:
         return _fetch_model(self._cluster, check_success(self.info).model or "")
 
 
+@naming_keywords
 class Client:
     """A connection to a cluster. `url` and `token` default to SHARDFIT_URL and SHARDFIT_TOKEN.
 
@@ -151,6 +154,7 @@ class Client:
         init_model: Model | str | None = None,
         placement: Placement = "auto",
         shard_rows: int | None = None,
+        name: str | None = None,
         priority: int = 0,
         time_limit: float | None = None,
         refresh: bool = False,
@@ -189,6 +193,7 @@ class Client:
             "positive": as_plain(positive),
             "placement": placement,
             "shard_rows": shard_rows,
+            "name": name,
             "priority": priority,
             "time_limit": time_limit,
             "params": as_plain(params),
@@ -233,28 +238,33 @@ class Client:
             request.sources = _upload_source(session, source)
             dataset = session.create_dataset(request, keep=False)
             cleanup.pop_all()
-        warn_all(dataset.notes, stacklevel=2)
+        warn_all(dataset.notes, stacklevel=3)
         return dataset
 
     def score(
         self,
         model: Model | str,
         data: Data,
-        out: str,
+        out: str | None = None,
         *,
         keep: Iterable[str] = (),
         where: str | None = None,
         format: TableFormat = "csv",
         explain: bool = False,
         decision: bool = False,
+        analyze: Mapping[str, str] | None = None,
         priority: int = 0,
         time_limit: float | None = None,
         options: Options = None,
     ) -> Job:
-        """Submit a job that writes predictions as part files under `out`, a place that the cluster may write to."""
+        """Submit a job that writes predictions as part files under `out`, a place that the cluster may write to.
+
+        Without `out`, the cluster keeps the parts. With `analyze`, such as `{"by": "region"}` or `{}`, the job also
+        measures and explains the model on these rows, in `info.output.analysis`.
+        """
         name = self._model_name(model)
         keep = _names(keep)
-        also = [*keep, *(Where(where).columns if where else ())]
+        also = [*keep, *(analyze or {}).values(), *(Where(where).columns if where else ())]
         source, _ = _as_source(data, lambda rows: as_table(rows, self._cluster.describe_model(name).task, also))
         fields: dict[str, Any] = {
             "model": name,
@@ -264,6 +274,7 @@ class Client:
             "decision": decision,
             "where": where,
             "format": format,
+            "analyze": analyze,
             "priority": priority,
             "time_limit": time_limit,
             "options": options,
@@ -281,7 +292,7 @@ class Client:
         """Score a few rows on the cluster, and return their predictions at once."""
         request = validate(PredictRequest, {"rows": _as_json_rows(rows), "explain": explain, "decision": decision})
         reply = self._cluster.predict(self._model_name(model), request)
-        warn_all(reply.notes, stacklevel=2)
+        warn_all(reply.notes, stacklevel=3)
         return reply
 
     def job(self, id: str) -> Job:
@@ -292,8 +303,8 @@ class Client:
         """Download a model by its id or an alias."""
         return _fetch_model(self._cluster, name)
 
-    def upload_model(self, model: Model) -> ModelInfo:
-        return self._cluster.upload_model(model.to_bytes())
+    def upload_model(self, model: Model, name: str | None = None) -> ModelInfo:
+        return self._cluster.upload_model(model.to_bytes(), name)
 
     def set_alias(self, name: str, model: Model | str) -> Alias:
         """Point the alias `name` at a model, creating the alias if need be."""

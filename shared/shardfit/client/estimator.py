@@ -1,8 +1,9 @@
 """What the scikit-learn estimators share: checking input as scikit-learn does, and training here or on a cluster."""
 
+import sys
 import unicodedata
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -16,27 +17,36 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shardfit.client.client import Client, as_plain, spell_key
-from shardfit.client.frames import as_table, as_training_table, with_column
-from shardfit.client.model import Model
+from shardfit.client.client import as_plain, spell_key
+from shardfit.client.fitting import Fitted, Fitting
+from shardfit.client.frames import as_table, as_training_table, is_place, with_column
+from shardfit.client.model import Model, load
 from shardfit.compute.arrays import Array
-from shardfit.compute.threads import thread_pool
-from shardfit.errors import InvalidInputError, ShardfitError, warn_all
+from shardfit.errors import InvalidInputError, suggestion, warn_all
 from shardfit.formats.cells.names import find_column, tidy_names
-from shardfit.formats.chunks import ReadSettings
-from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.readers.record_batches import is_sparse
-from shardfit.formats.table import Table
-from shardfit.learners.trees.custom_losses import lend_loss, name_of_lent
+from shardfit.learners.registry import find_learner
+from shardfit.learners.report import Iteration
+from shardfit.learners.settings import advise
 from shardfit.messages.codec import validate
 from shardfit.messages.datasets import ReadOptions
-from shardfit.messages.jobs import ROLE_COLUMNS, Metrics, TrainingSpec
-from shardfit.scoring.held_out import read_held_out, write_held_out
-from shardfit.training.local import train_locally
+from shardfit.messages.jobs import Metrics, TrainingSpec
 from shardfit.util.resources import count_cores
 
-_NOT_SETTINGS = ("url", "random_state")  # parameters of the estimator that the learner does not take
+_NOT_SETTINGS = ("url", "random_state", "n_jobs", "verbose", "callbacks")  # which the learner does not take
+_OWN_ADVICE = advise(
+    {
+        "use random_state": "seed random_seed",
+        "use n_jobs": "nthread num_threads thread_count",
+        "use verbose": "verbosity silent logging_level",
+    }
+)
 _NOT_FOLDS = "cv must hold each row out once, and train on all the others: for folds that move forward, give time="
+
+
+class _StoppedError(Exception):
+    def __init__(self, iterations: int) -> None:
+        self.iterations = iterations
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -50,6 +60,26 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any = None
     validation_fraction: float | None = None
     cv: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
+
+    def __new__(cls, *arguments: Any, **params: Any) -> Self:
+        cls._check_names(params, TypeError)
+        return object.__new__(cls)
+
+    def set_params(self, **params: Any) -> Self:
+        self._check_names(params, InvalidInputError)
+        super().set_params(**params)
+        return self
+
+    @classmethod
+    def _check_names(cls, params: dict[str, Any], error: type[Exception]) -> None:
+        """Refuse an unknown parameter with our name for it, if it is another library's, or else with the nearest."""
+        known = [field.name for field in fields(cls)]
+        for name in params:
+            if name not in known:
+                advice = _OWN_ADVICE.get(name) or find_learner(cls._learner).settings.advice_by_name.get(name)
+                raise error(f"{cls.__name__} has no parameter {name!r}: {advice or suggestion(name, known)}")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,13 +116,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         group: Any = None,
         time: Any = None,
         held_out_predictions: bool = False,
+        sample_weight_eval_set: Any = None,
+        init_model: Any = None,
     ) -> Self:
         """Train a model, and keep it as `model_`.
 
         `offset`, `exposure`, `group` and `time` each name a column of a frame, or have a value for each row.
         `eval_set` is validation rows: `(X, y)` or XGBoost's `[(X, y)]`. A third item gives such values, as in
         `(X, y, {"group": ids})`. With `held_out_predictions`, those are kept as `held_out_predictions_`.
+        `sample_weight_eval_set` has the validation rows' weights. `init_model` is a fitted estimator, a `Model` or a
+        model's file, from which training continues.
         """
+        start = _read_start(init_model)
         for learned in ("model_", "held_out_predictions_"):
             self.__dict__.pop(learned, None)
         if y is None:
@@ -105,13 +140,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InvalidInputError("one sample is too few to learn from")
         self._learn_labels(y)
         table, label = with_column(table, self._encode(y), "label")
+        validation_weights = _choose_validation_weights(sample_weight_eval_set, eval_set)
+        if sample_weight is None and validation_weights is not None:
+            sample_weight = np.ones(len(y))
         table, weight = with_column(table, _check_weights(sample_weight), "weight")
         roles = {"offset": offset, "exposure": exposure, "group": group, "time": time}
         names = {}
         for role, column in roles.items():
             table, name = with_column(table, column, role)
             names[role] = name and find_column(name, tidy_names(table.column_names), role, [])
-        validation = None if eval_set is None else self._validation_table(eval_set, label, weight, names)
+        validation = None if eval_set is None else self._validation_table(eval_set, label, names)
+        if validation is not None and weight:
+            validation_weights = np.ones(len(validation)) if validation_weights is None else validation_weights
+            validation, _ = with_column(validation, validation_weights, "sample_weight_eval_set", weight)
         not_features = {names[role] for role in ("offset", "exposure", "group")}
         settings = self._settings()
         if not isinstance(self.cv, Integral | None):
@@ -128,8 +169,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             **names,
         }
         options = ReadOptions(kinds={label: "categorical"} if label and pa.types.is_string(table[label].type) else {})
-        train = self._train_on_cluster if self.url else self._train_locally
-        self.model_ = train(validate(TrainingSpec, spec), table, validation, options)
+        self._train(Fitting(validate(TrainingSpec, spec), table, validation, options, start))
         return self
 
     def _number_folds(self, y: Array, groups: Array | None) -> Array:
@@ -143,16 +183,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InvalidInputError(_NOT_FOLDS)
         return folds
 
-    def _validation_table(
-        self, eval_set: Any, label: str | None, weight: str | None, names: dict[str, str | None]
-    ) -> pa.Table:
-        """Return the last of `eval_set` with the same columns as the training table. Each row has a weight of 1."""
+    def _validation_table(self, eval_set: Any, label: str | None, names: dict[str, str | None]) -> pa.Table:
+        """Return the last of `eval_set` with the same columns as the training table, apart from the weights."""
         rows, labels, *more = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
         if not all(isinstance(roles, dict) for roles in more):
             raise InvalidInputError('a third item of eval_set must be a dict, such as {"group": ids}')
         table, _ = with_column(self._as_fitted_table(rows), self._encode(column_or_1d(labels)), "label", label)
-        table = _with_roles(table, dict(*more), names)
-        return table.append_column(weight, [np.ones(len(table))]) if weight else table
+        return _with_roles(table, dict(*more), names)
 
     def _learn_labels(self, y: Array) -> None:
         """Remember what `_encode` needs to know of the training labels. Regression needs nothing."""
@@ -192,49 +229,65 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         return as_table(X if hasattr(X, "tocsr") else csr_array(np.asarray(X, np.float64)))
 
-    def _train_locally(
-        self, spec: TrainingSpec, table: pa.Table, validation: pa.Table | None, options: ReadOptions
-    ) -> Model:
-        train = Table.in_memory([InMemoryTable.of(table)], ReadSettings(options=options))
-        held_out = None
-        if validation is not None:
-            like = ReadSettings(options=ReadOptions(), expected=train.schema.known_kinds(), rules=train.schema.rules)
-            held_out = Table.in_memory([InMemoryTable.of(validation)], like)
-        with ExitStack() as stack:
-            stack.enter_context(thread_pool(count_cores()))
-            if callable(loss := spec.params.get("loss")):
-                spec.params["loss"] = stack.enter_context(lend_loss(loss))
-            model, report = train_locally(spec, train, held_out)
-        if callable(loss):
-            model = replace(model, params=model.params | {"loss": name_of_lent(spec.params["loss"])})
-        if rows := report.held_out_predictions:
-            self.held_out_predictions_ = read_held_out(write_held_out(rows, model.task, "parquet"))
-        self.metrics_ = report.metrics
-        self.best_iteration_ = report.best_iteration
-        warn_all([*report.notes, *report.warnings], stacklevel=3)
-        self.n_iter_ = max((one.number for one in report.iterations), default=0)
-        return Model(model.to_bytes())
+    def _train(self, fitting: Fitting) -> None:
+        """Set what is learned. If a callback stops the training, the trees up to there are grown again, and kept."""
+        try:
+            fitted = self._run(fitting, is_watched=True)
+        except _StoppedError as stop:
+            fitting.spec.params["n_estimators"] = stop.iterations
+            fitted = self._run(fitting, is_watched=False)
+        self.metrics_ = fitted.metrics
+        self.best_iteration_ = fitted.best_iteration
+        if fitted.held_out_predictions is not None:
+            self.held_out_predictions_ = fitted.held_out_predictions
+        warn_all(fitted.remarks, stacklevel=3)
+        self.model_ = fitted.model
 
-    def _train_on_cluster(
-        self, spec: TrainingSpec, table: pa.Table, validation: pa.Table | None, options: ReadOptions
-    ) -> Model:
-        """Train, and then delete the job and its model from the cluster, since a search would leave hundreds."""
-        with Client(self.url) as client:
-            named = spec.model_dump(include={"learner", "label", "features", "held_out_predictions", *ROLE_COLUMNS})
-            job = client.train(table, validation=validation, options=options.model_dump(), **named, **spec.params)
-            try:
-                model = job.wait(progress=False)
-                self.n_iter_ = max(event.iteration or 0 for event in job.events())
-                if spec.held_out_predictions:
-                    self.held_out_predictions_ = job.held_out_predictions()
-            finally:
-                with suppress(ShardfitError):
-                    job.cancel()
-                    for made in filter(None, (job.id, job.info.model)):
-                        client.delete(made)
-        self.metrics_ = job.info.metrics
-        self.best_iteration_ = job.info.best_iteration
-        return Model(model.to_bytes())
+    def _run(self, fitting: Fitting, is_watched: bool) -> Fitted:
+        self.n_iter_ = 0
+        self.evals_result_: dict[str, dict[str, list[float]]] = {}
+        count = 0  # of the final model's iterations
+
+        def on_iteration(iteration: Iteration) -> None:
+            nonlocal count
+            self.n_iter_ = max(self.n_iter_, iteration.number)
+            if iteration.fold:
+                return
+            count += 1
+            metrics = {role: own for role, own in iteration.metrics if own}
+            for role, own in metrics.items():
+                for name, value in own.items():
+                    self.evals_result_.setdefault(role, {}).setdefault(name, []).append(value)
+            if is_watched and self.verbose and count % int(self.verbose) == 0:
+                firsts = (
+                    f"{role} {name} {value:.6g}" for role, own in metrics.items() for name, value in [*own.items()][:1]
+                )
+                print(f"[{iteration.number}]", *firsts, sep="\t")
+            answers = [call(iteration.number, metrics) for call in self._list_callbacks()] if is_watched else []
+            if any(answers):
+                raise _StoppedError(count)
+
+        if self.url:
+            return fitting.run_on(self.url, on_iteration)
+        if not (self.n_jobs is None or (isinstance(self.n_jobs, Integral) and self.n_jobs)):
+            raise InvalidInputError(f"n_jobs={self.n_jobs!r}: use a number of threads, or None or -1 for all cores")
+        threads = self.n_jobs or -1
+        return fitting.run_here(threads if threads > 0 else max(count_cores() + 1 + threads, 1), on_iteration)
+
+    def _list_callbacks(self) -> list[Callable[..., object]]:
+        return []
+
+    def shap(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Any:
+        """Return the SHAP values of the margins as a `shap.Explanation`, which that package's plots take."""
+        rows = self._rows_to_score(X, offset, exposure)
+        return self.model_.shap(rows)
+
+    def _limit(self, iteration_range: tuple[int, int] | None) -> Model:
+        """Return the model, with only these iterations. As in XGBoost, an end of 0 stands for the last."""
+        if iteration_range is None:
+            return self.model_
+        start, stop = iteration_range
+        return self.model_.take_iterations(start, stop or sys.maxsize)
 
     def _rows_to_score(self, X: Any, offset: Any, exposure: Any) -> pa.Table:
         check_is_fitted(self)
@@ -250,9 +303,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     _task = "regression"
 
-    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None, iteration_range: Any = None) -> Array:
         rows = self._rows_to_score(X, offset, exposure)
-        return self.model_.predict(rows)
+        return self._limit(iteration_range).predict(rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, exposure: Any = None) -> float:
         """Return R². Of several quantiles, it is that of the one nearest the median."""
@@ -277,20 +330,22 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             self.model_.threshold = value
         super().__setattr__(name, value)
 
-    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None, iteration_range: Any = None) -> Array:
         rows = self._rows_to_score(X, offset, exposure)
-        predictions = self.model_.predict(rows)
+        predictions = self._limit(iteration_range).predict(rows)
         return np.asarray(self.classes_[np.searchsorted(self.model_.classes, predictions)])
 
     @available_if(lambda self: self.calibrate or self._has_probabilities())  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None, exposure: Any = None, iteration_range: Any = None) -> Array:
         rows = self._rows_to_score(X, offset, exposure)
-        return self.model_.predict_proba(rows)
+        return self._limit(iteration_range).predict_proba(rows)
 
     @available_if(lambda self: self._learner != "forest")  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Array:
+    def decision_function(
+        self, X: Any, *, offset: Any = None, exposure: Any = None, iteration_range: Any = None
+    ) -> Array:
         rows = self._rows_to_score(X, offset, exposure)
-        return self.model_.decision_function(rows)
+        return self._limit(iteration_range).decision_function(rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
@@ -335,6 +390,25 @@ def _with_roles(table: pa.Table, values: dict[str, Any], names: dict[str, str | 
         column = np.full(len(table), column) if isinstance(column, Real) else column
         table, _ = with_column(table.drop_columns([name] * (name in table.column_names)), column, role, name)
     return table
+
+
+def _read_start(init_model: Any) -> Model | None:
+    if isinstance(init_model, Estimator):
+        check_is_fitted(init_model)
+        return init_model.model_
+    if isinstance(init_model, Model | None):
+        return init_model
+    if not is_place(init_model):
+        raise InvalidInputError("init_model: give a fitted estimator, a Model, or the path of a model's file")
+    return load(init_model)
+
+
+def _choose_validation_weights(weights: Any, eval_set: Any) -> Array | None:
+    """Return the weights of the last of `eval_set`. They come by themselves, or in a list as XGBoost takes them."""
+    if weights is not None and eval_set is None:
+        raise InvalidInputError("sample_weight_eval_set needs an eval_set")
+    is_list = isinstance(weights, list) and weights and not isinstance(weights[-1], Real)
+    return _check_weights(weights[-1] if is_list else weights)
 
 
 def _check_weights(sample_weight: Any) -> Array | None:

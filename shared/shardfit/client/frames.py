@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardfit.compute.arrays import offsets_of
+from shardfit.compute.arrays import Array, offsets_of
 from shardfit.errors import InvalidInputError, ShardfitError, ShardfitWarning, listing, quoted
 from shardfit.formats.cells.arrow_helpers import matches
 from shardfit.formats.cells.arrow_types import is_usable
@@ -34,16 +34,18 @@ def is_place(data: Data) -> bool:
 
 
 def as_table(
-    data: Data, task: Task | None = None, also: Collection[str] = (), unused: Collection[str] = ()
+    data: Data, task: Task | None = None, also: Collection[str] = (), unused: Collection[str] = (), absent: float = 0.0
 ) -> pa.Table:
     """Return rows to score. With a task, only its columns that are not `unused` and those in `also` are converted.
 
-    A matrix's columns are f0, f1 and so on, or else the task's features in order.
+    A matrix's columns are f0, f1 and so on, or else the task's features in order. A sparse one's gaps are `absent`.
     """
     if task and task.is_table:
         known = [*(one.name for one in (*task.features, task.label) if one.name not in unused), *also]
         known += [one.name for one in (*task.offset_columns, *([task.ranking.group] if task.ranking else []))]
-        return _as_table(data, task, lambda names: match_names(known, names).values(), is_for_training=False)
+        return _as_table(
+            data, task, lambda names: match_names(known, names).values(), is_for_training=False, absent=absent
+        )
     return _as_table(data, task, lambda names: names, is_for_training=False)
 
 
@@ -93,7 +95,7 @@ def _is_column_of(table: pa.Table, values: Any) -> bool:
     return False
 
 
-def _as_table(data: Data, task: Task | None, needed: _Chooser, is_for_training: bool) -> pa.Table:
+def _as_table(data: Data, task: Task | None, needed: _Chooser, is_for_training: bool, absent: float = 0.0) -> pa.Table:
     """Return any rows as a table. `needed` chooses the columns whose types must be usable."""
     try:
         if hasattr(data, "tocsr") and not (task and task.is_table):
@@ -101,7 +103,7 @@ def _as_table(data: Data, task: Task | None, needed: _Chooser, is_for_training: 
         if isinstance(data, pa.Table) and is_sparse(data.schema):
             return data
         if (columns := _named_columns(data)) is None:
-            matrix = data.toarray() if hasattr(data, "tocsr") else _as_array(data, keeps_types=task is not None)
+            matrix = to_dense(data, absent) if hasattr(data, "tocsr") else _as_array(data, keeps_types=task is not None)
             names = _name_columns(matrix.shape[1], task)
             if task and task.indices and matrix.dtype.kind in "biuf":
                 return _as_sparse(matrix)
@@ -111,6 +113,15 @@ def _as_table(data: Data, task: Task | None, needed: _Chooser, is_for_training: 
         if isinstance(error, ShardfitError):
             raise
         raise InvalidInputError(f"the rows cannot be read: {'; '.join(map(str, error.args))}") from None
+
+
+def to_dense(matrix: Any, absent: float) -> Array:
+    if not absent:
+        return np.asarray(matrix.toarray())
+    entries = matrix.tocsr().tocoo()
+    dense = np.full(matrix.shape, absent)
+    dense[entries.row, entries.col] = entries.data
+    return dense
 
 
 def _named_columns(data: Data) -> list[tuple[Any, Any]] | None:

@@ -1,8 +1,9 @@
 """`Model`: predict with, evaluate, save and export a trained model, in a Python program."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -11,6 +12,7 @@ import numpy as np
 import orjson
 
 from shardfit.client.frames import Data, as_table, is_place, with_column
+from shardfit.client.keywords import naming_keywords
 from shardfit.compute.arrays import Array
 from shardfit.compute.threads import thread_pool
 from shardfit.errors import InvalidInputError, quoted, warn_all
@@ -18,7 +20,8 @@ from shardfit.formats.io.in_memory import InMemoryTable
 from shardfit.formats.io.sources import SourceFile, list_files
 from shardfit.formats.where.filter import Where, read_where
 from shardfit.learners.exporting import export_model, save_export
-from shardfit.learners.registry import load_model, with_threshold
+from shardfit.learners.registry import load_model, open_model, with_threshold
+from shardfit.messages.analysis import AnalysisRequest
 from shardfit.messages.codec import Message, validate
 from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.jobs import Metrics, Scored, TaskKind
@@ -49,6 +52,7 @@ class _FrozenParams(dict[str, Any]):
         return dict, (dict(self),)
 
 
+@naming_keywords
 class Model:
     """A trained model, which predicts in this process with no cluster.
 
@@ -186,13 +190,38 @@ class Model:
     def explain(
         self, data: Data, options: Options = None, *, where: str | None = None
     ) -> tuple[dict[str, Array], Array]:
-        """Return the SHAP values by feature, and the bias, for a model of trees.
+        """Return the SHAP values by feature, and the bias, for a model of trees or a linear one.
 
         Each array has the shape of the margins, and together they add up to the margins.
         """
         values = self._map_batches(self._scorer.explain, data, options, where)
         *by_feature, bias = np.moveaxis(values[:, 0] if values.shape[1] == 1 else values, -1, 0)
         return dict(zip(self._scorer.explained, by_feature, strict=True)), bias
+
+    def shap(self, data: Data, options: Options = None, *, where: str | None = None) -> Any:
+        """Return the SHAP values as a `shap.Explanation`, which that package's plots take. It must be installed."""
+        from shardfit.client.shap import as_explanation
+
+        scorer = self._scorer
+        return as_explanation(scorer, self._list_results(scorer.convert, data, options, where))
+
+    def apply(self, data: Data, options: Options = None, *, where: str | None = None) -> Array:
+        """Return int32[rows, trees]: the node at which each row ends in each tree, counted from the tree's root."""
+        return self._map_batches(self._scorer.find_leaves, data, options, where)
+
+    def take_iterations(self, start: int, stop: int) -> "Model":
+        """Return a model of the trees of iterations `start` up to `stop`, counted from 0, and of the base margins."""
+        return Model(replace(self._model, parameters=self._model.parameters.take_iterations(start, stop)).to_bytes())
+
+    def drift(self, data: Data, options: Options = None, *, where: str | None = None) -> dict[str, Any]:
+        """Return how each column differs from the training data, as `shardfit drift --json` prints it."""
+        from shardfit.scoring.evaluation import find_drift  # loads numba
+
+        condition = read_where(where)
+        files, _ = self._list_files(data, condition, also=self.features)
+        drift, notes = find_drift(self._scorer, files, validate(ReadOptions, options or {}), condition)
+        warn_all(notes, stacklevel=3)
+        return drift.model_dump()
 
     def evaluate(
         self,
@@ -203,8 +232,9 @@ class Model:
         weight: Any = None,
         threshold: float | None = None,
         where: str | None = None,
-    ) -> dict[str, float]:
-        """Return metrics by name.
+        by: str | None = None,
+    ) -> dict[Any, Any]:
+        """Return metrics by name. With `by`, return those and the `rows` for each of that column's values, as text.
 
         `label` has a value for each row, unless the data has the model's own label column. `weight` is a column's name,
         or has a value for each row. `threshold` stands in for the model's own.
@@ -216,13 +246,12 @@ class Model:
             raise InvalidInputError(f"the model's label is {quoted(self.label)}: rename the column, or give its values")
         scorer = self._scorer if threshold is None else Scorer(with_threshold(self._model, threshold))
         condition = read_where(where)
-        files, weight_name = self._list_files(data, condition, label, weight)
+        files, weight_name = self._list_files(data, condition, label, weight, also=[by] if by else [])
+        asked = validate(AnalysisRequest, {"by": by, "weight": weight_name})
         with thread_pool(count_cores()):
-            evaluation, notes = evaluate_files(
-                scorer, files, validate(ReadOptions, options or {}), condition, weight_name
-            )
-        warn_all(notes, stacklevel=2)
-        return evaluation.metrics
+            analysis, notes = evaluate_files(scorer, files, validate(ReadOptions, options or {}), condition, asked)
+        warn_all(notes, stacklevel=3)
+        return {one.value: {"rows": one.rows, **one.metrics} for one in analysis.segments} if by else analysis.metrics
 
     def to_bytes(self) -> bytes:
         """Return the contents of the model's file."""
@@ -235,7 +264,7 @@ class Model:
     def export(self, to: ExportFormat, path: FilePath) -> list[str]:
         """Write the export, and its `coding` to PATH.coding.json. Return notes on what the format cannot hold."""
         notes = save_export(self._model, validate(_ExportArgs, {"to": to}).to, Path(path))
-        warn_all(notes, stacklevel=2)
+        warn_all(notes, stacklevel=3)
         return notes
 
     @cached_property
@@ -248,6 +277,11 @@ class Model:
         self, work: Callable[[SampleBatch], Any], data: Data, options: Options, where: str | None
     ) -> Array:
         """Apply `work` to each batch of the data, and return the results concatenated by row."""
+        return np.concatenate(self._list_results(work, data, options, where, stacklevel=5))
+
+    def _list_results(
+        self, work: Callable[[SampleBatch], Any], data: Data, options: Options, where: str | None, stacklevel: int = 4
+    ) -> list[Any]:
         condition = read_where(where)
         results = []
         scored = Scored()
@@ -257,20 +291,25 @@ class Model:
             for batch, notes in input_schema.batches(files, validate(ReadOptions, options or {}), condition):
                 results.append(work(batch))
                 scored = scored.plus(self._scorer.review(batch, notes))
-        warn_all(scored.notes(), stacklevel=3)
-        return np.concatenate(results)
+        warn_all(scored.notes(), stacklevel)
+        return results
 
     def _list_files(
-        self, data: Data, where: Where | None, label: Any = None, weight: Any = None
+        self, data: Data, where: Where | None, label: Any = None, weight: Any = None, also: Sequence[str] = ()
     ) -> tuple[list[SourceFile], str | None]:
         """Return the data as files, and the name of its column of weights."""
         if is_place(data):
             if not (isinstance(label, str | None) and isinstance(weight, str | None)):
                 raise InvalidInputError("a file's labels and weights must be in the file")
             return list_files([os.fspath(data)]), weight
-        also = [*(where.columns if where else ()), *([weight] if isinstance(weight, str) else ())]
+        also = [*also, *(where.columns if where else ()), *([weight] if isinstance(weight, str) else ())]
         unused = {one.name for one in self._model.task.features}.difference(one.name for one in self._scorer.inputs)
-        table, _ = with_column(as_table(data, self._model.task, also, unused), label, "label", self.label)
+        table, _ = with_column(
+            as_table(data, self._model.task, also, unused, self._model.parameters.absent_value),
+            label,
+            "label",
+            self.label,
+        )
         table, weight_name = with_column(table, weight, "weight")
         return [InMemoryTable.of(table)], weight_name
 
@@ -281,6 +320,11 @@ class _ExportArgs(Message):
     to: ExportFormat
 
 
-def load(path: FilePath) -> Model:
-    """Read a model's file, however shardfit trained it."""
-    return Model(Path(path).read_bytes())
+def load(path: FilePath, *, label: str | None = None, classes: Sequence[str] | None = None) -> Model:
+    """Read a model's file: one of shardfit's, XGBoost's JSON or UBJSON, or LightGBM's text.
+
+    The last three do not say what their label is called, or their classes 0, 1 and so on. `label` and `classes` do.
+    """
+    opened = open_model(Path(path).read_bytes(), label, None if classes is None else [*map(str, classes)])
+    warn_all(opened.notes, stacklevel=2)
+    return Model(opened.content)

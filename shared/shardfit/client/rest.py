@@ -118,11 +118,11 @@ class ClusterClient:
         self._retry_timeout = _RETRY_SECONDS
         return found
 
-    def list_all(self, kind: type[M], path: str) -> list[M]:
+    def list_all(self, kind: type[M], path: str, start: int = 0) -> list[M]:
         """Return the items on every page of the collection at /v1/`path`."""
         page_type = Page[kind]  # type: ignore[valid-type]
         items: list[M] = []
-        offset: int | None = 0
+        offset: int | None = start
         while offset is not None:
             page = self._call_retrying(page_type, "GET", f"/v1/{path}", params={"offset": offset, "limit": 1000})
             items += page.items
@@ -162,8 +162,9 @@ class ClusterClient:
     def roll_back_alias(self, name: str) -> Alias:
         return self._connection.call(Alias, "POST", f"/v1/aliases/{_checked(name)}/rollback")
 
-    def upload_model(self, content: bytes) -> ModelInfo:
-        return self._connection.call(ModelInfo, "POST", "/v1/models", content=content)
+    def upload_model(self, content: bytes, name: str | None = None) -> ModelInfo:
+        params = {"name": name} if name else None
+        return self._connection.call(ModelInfo, "POST", "/v1/models", content=content, params=params)
 
     def download_model(self, model: str) -> bytes:
         return self._retry(partial(self._connection.send, "GET", f"/v1/models/{_checked(model)}/file")).content

@@ -19,7 +19,7 @@ def holds_feature(rows: Rows, name: str) -> bool:
     return name in rows.columns or (_indexed(rows) is not None and index_of_name(name) is not None)
 
 
-def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
+def feature_columns(rows: Rows, names: Sequence[str], absent: float = 0.0) -> Iterator[Column]:
     """Yield each named feature as a dense column, one at a time, so that sparse rows are never all dense at once."""
     sparse = _indexed(rows)
     if sparse is None:
@@ -33,7 +33,7 @@ def feature_columns(rows: Rows, names: Sequence[str]) -> Iterator[Column]:
             yield rows.column(name)
             continue
         start, stop = np.searchsorted(indices, [index, index + 1])
-        dense = np.zeros(rows.count, np.promote_types(values.dtype, np.float32))
+        dense = np.full(rows.count, absent, np.promote_types(values.dtype, np.float32))
         dense[positions[start:stop]] = values[start:stop]
         yield NumberColumn(values=dense)
 

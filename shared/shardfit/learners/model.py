@@ -83,7 +83,7 @@ def read_model(content: bytes, parameters_type: Callable[[str], type[Parameters]
     except orjson.JSONDecodeError as error:
         raise InvalidInputError(f"not a shardfit model, or one that was cut short: {error.msg}") from None
     if not isinstance(fields, dict) or fields.get("format") != "shardfit-model":
-        raise InvalidInputError("not a shardfit model")
+        raise InvalidInputError("not a shardfit model, nor one of XGBoost's or LightGBM's")
     if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
         raise InvalidInputError(
             f"the model has format version {fields['version']}, and this release reads up to "

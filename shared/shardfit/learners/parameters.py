@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, NoReturn, Protocol, Self
+from typing import Literal, NamedTuple, NoReturn, Protocol, Self, runtime_checkable
 
 import orjson
 
@@ -44,8 +44,11 @@ class Predictor(Protocol):
     """Computes a model's margins, which are its outputs before the link function."""
 
     link: Link
-    explained: list[str]  # the features that get a contribution
     calibrate: Callable[[Array], Array] | None  # from decision values to float64[classes, rows] of probabilities
+
+    @property
+    def explained(self) -> list[str]:
+        """The features that get a contribution."""
 
     def margins(self, rows: Rows) -> Array:
         """Return float64[margins, rows]."""
@@ -55,6 +58,12 @@ class Predictor(Protocol):
 
     def explain(self, rows: Rows) -> Array:
         """Return float64[rows, margins, explained + 1]: each feature's contribution, then the bias."""
+
+
+@runtime_checkable
+class FindsLeaves(Protocol):
+    def find_leaves(self, rows: Rows) -> Array:
+        """Return int32[rows, trees]: the leaf that each row reaches in each tree, counted from its root."""
 
 
 class Calibration(Message):
@@ -138,6 +147,15 @@ class Parameters(Message):
     def calibrated(self, calibration: Calibration) -> Self | None:
         """Return parameters whose own margins are the calibrated ones, or None if this kind cannot have such."""
         return None
+
+    @property
+    def absent_value(self) -> float:
+        """The value of an index that a sparse row leaves out."""
+        return 0.0
+
+    def take_iterations(self, start: int, stop: int) -> Self:
+        """Return the parameters of only these iterations, counted from 0 and without `stop`."""
+        raise InvalidInputError("iteration_range is for boosted trees and forests")
 
     def facts(self) -> dict[str, float]:
         """Return numbers that training chose and that the settings do not show, such as an SVM's gamma."""

@@ -1,21 +1,22 @@
 """Predictions and metrics from a model, for any learner."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, RowError, TooLargeError, quoted
 from shardfit.formats.cells.casting import MISSING_MARKERS
 from shardfit.formats.chunks import Chunk
 from shardfit.formats.readers.json_rows import FieldReader, Records, read_hashed, read_indexed, with_known_keys
-from shardfit.learners.conversion import Conversion, read_settings_for
-from shardfit.learners.margins import Evaluation, MarginScorer, Scores
+from shardfit.learners.conversion import Conversion, SomeRows, read_settings_for
+from shardfit.learners.margins import MarginScorer, Scores
 from shardfit.learners.model import Model
+from shardfit.learners.parameters import FindsLeaves
 from shardfit.learners.registry import find_learner
 from shardfit.learners.validation.calibration import CalibratedPredictor
 from shardfit.messages.datasets import Cell, ReadOptions
 from shardfit.messages.jobs import Gaps, Scored
 from shardfit.messages.models import Contributions, NamedColumn, Prediction
-from shardfit.messages.rows import Rows, SampleBatch, TextColumn, as_text
+from shardfit.messages.rows import Rows, TextColumn, as_text
 from shardfit.messages.sparse import BASE, FEATURES, TAG
 
 _MAX_NUMBERS = 2_000_000  # contributions or probabilities, in one reply
@@ -27,6 +28,7 @@ class Scorer(MarginScorer):
 
     def __init__(self, model: Model) -> None:
         predictor = find_learner(model.learner).predictor(model.parameters, model.task)
+        self._own_predictor = predictor
         if model.calibration:
             predictor = CalibratedPredictor(predictor, model.calibration, model.task)
         super().__init__(predictor, model.task, model.threshold)
@@ -51,6 +53,16 @@ class Scorer(MarginScorer):
         if not classes:
             return [None] * self.task.margins
         return [classes[1]] if len(classes) == 2 else [*classes]
+
+    def convert(self, rows: SomeRows) -> SomeRows:
+        """Return the rows with the model's missing numbers, zones and spellings. Every other method does this too."""
+        return self._conversion.apply(rows)
+
+    def find_leaves(self, rows: Rows) -> Array:
+        """Return int32[rows, trees]: the leaf that each row reaches in each tree."""
+        if not isinstance(self._own_predictor, FindsLeaves):
+            raise InvalidInputError("only boosted trees and forests have leaves")
+        return self._own_predictor.find_leaves(self.convert(rows))
 
     def score(self, rows: Rows) -> Scores:
         return self.score_margins(self._predictor.margins(self._conversion.apply(rows)))
@@ -130,9 +142,6 @@ class Scorer(MarginScorer):
                     for name, (*values, bias) in zip(self.margin_classes, by_margin, strict=True)
                 ]
         return answers, self.review(chunk.rows, chunk.notes)
-
-    def evaluate(self, batches: Iterable[SampleBatch], weight: str | None = None) -> Evaluation:
-        return super().evaluate(map(self._conversion.apply, batches), weight)
 
     def _read_records(self, records: Records) -> Chunk:
         offsets = {column.name for column in self.task.offset_columns}

@@ -38,6 +38,7 @@ class Settings(TypedMessage):
     task: TaskKind | None = None
     """By default, a label of text or with two values means classification."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """Decides every random choice."""
     class_weight: Annotated[dict[Name, ClassWeight], AtMost(MAX_COLUMNS)] | Literal["balanced"] | None = None
     """Factors on the training rows' weights, by class."""
     validation_fraction: float | None = Field(None, gt=0, lt=1)

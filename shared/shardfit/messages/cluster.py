@@ -1,5 +1,7 @@
 """The messages by which workers stay known to the aggregator, and learn what to work on."""
 
+from datetime import datetime
+
 from pydantic import Field
 
 from shardfit.messages.codec import Message, omitted
@@ -29,10 +31,20 @@ class DatasplitInfo(Message):
     """Why it is not used."""
 
 
+class LostWorker(Message):
+    """A worker that died, froze or was cut off."""
+
+    id: str
+    url: str
+    lost_at: datetime
+
+
 class Cluster(Message):
     """The workers that are alive, and the datasplits."""
 
     workers: list[WorkerInfo]
+    lost: list[LostWorker] = omitted([])
+    """The latest 20 that have not come back, newest first."""
     datasplits: list[DatasplitInfo] = omitted([])
     """The lead comes first. Left out if `--datasplit` is a single URL, or if none has been found."""
 

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from shardfit.compute.arrays import Int64s, require
 from shardfit.errors import InvalidInputError, quoted
 from shardfit.messages.codec import Message, TypedMessage, omitted
+from shardfit.messages.common import Remedy
 from shardfit.messages.limits import MAX_MESSAGE_BYTES, MAX_VALUES, AtMost, BoundedQuery, Name
 
 CellKind = Literal["numeric", "categorical", "boolean", "timestamp", "text"]
@@ -240,6 +241,8 @@ class Dataset(Schema):
     progress: float = 0.0
     detail: str | None = None
     """Why reading failed."""
+    remedies: list[Remedy] = omitted([])
+    """The reading options that `detail` advises."""
     shard_rows: int = 0
     shards: int = 0
     parsed_files: int = 0
@@ -249,6 +252,23 @@ class Dataset(Schema):
 class ValueCounts(Message):
     counts: dict[str, int] | None
     """Rows by value, in order of value. Null where a column has more than 1,000 values."""
+
+
+class ColumnSummary(Message):
+    """How a sample of a column's values falls into bins. A text counts by its length."""
+
+    edges: list[float] = omitted([])
+    """For numbers, ascending. Bin i holds those above edge i - 1 and up to edge i."""
+    levels: list[str] = omitted([])
+    """For categories, the commonest ones, which have a bin each."""
+    counts: list[int]
+    """The rows in those bins, then the rows with any other value, and last the missing ones."""
+
+    @model_validator(mode="after")
+    def _check_bins(self) -> Self:
+        require(len(self.counts) == len(self.edges) + len(self.levels) + 2, "a bin has no count")
+        require(min(self.counts) >= 0 and sum(self.counts) and not (self.edges and self.levels), "the bins are wrong")
+        return self
 
 
 class Profile(Message):
@@ -267,6 +287,7 @@ class Profile(Message):
     """Categorical columns that hold free text in a script without spaces."""
     time_spans: dict[str, float] = {}
     """For each column of timestamps, the seconds from its first to its last."""
+    summaries: dict[str, ColumnSummary] = {}
 
 
 class Overlap(Message):

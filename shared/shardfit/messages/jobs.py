@@ -8,8 +8,9 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.errors import quoted
+from shardfit.messages.analysis import Analysis, AnalysisRequest, Drift, add_bin_counts
 from shardfit.messages.codec import Message, TypedMessage, omitted
-from shardfit.messages.common import Id, ModelName
+from shardfit.messages.common import Id, ModelName, Remedy, Title
 from shardfit.messages.datasets import (
     MAX_COLUMNS,
     ColumnNames,
@@ -122,6 +123,8 @@ class JobRequest(TrainingSpec):
     """Train a model on a data set."""
 
     dataset: Id
+    name: Title | None = omitted(None)
+    """What lists call the job and its model."""
     validation: Id | None = None
     """A data set that is scored after every iteration, and never learned from."""
     init_model: ModelName | None = None
@@ -149,6 +152,7 @@ class ScoringRequest(Layout):
 
     model: ModelName
     """An id, or an alias, which is looked up once."""
+    name: Title | None = omitted(None)
     dataset: Id | None = None
     sources: Sources | None = None
     """As for a data set."""
@@ -161,6 +165,8 @@ class ScoringRequest(Layout):
     """Jobs with a higher one start first."""
     time_limit: TimeLimit | None = omitted(None)
     """The seconds for which the job may run. It then fails."""
+    analyze: AnalysisRequest | None = omitted(None)
+    """Also measure and explain the model on these rows, in `output.analysis`. One worker then scores them all."""
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
@@ -191,6 +197,9 @@ class Scored(Message):
     gaps: Gaps = Field(default_factory=Gaps)
     remarks: list[str] = []
     """On how their cells were read."""
+    bin_counts: dict[str, list[int]] = omitted({})
+    """By column, the rows in each bin of its summary."""
+    analysis: Analysis | None = omitted(None)
 
     def plus(self, other: "Scored") -> "Scored":
         return Scored(
@@ -198,6 +207,8 @@ class Scored(Message):
             formulas=self.formulas + other.formulas,
             gaps=self.gaps.plus(other.gaps),
             remarks=sorted({*self.remarks, *other.remarks}),
+            bin_counts=add_bin_counts(self.bin_counts, other.bin_counts),
+            analysis=self.analysis or other.analysis,
         )
 
     def notes(self) -> list[str]:
@@ -218,6 +229,9 @@ class Output(Gaps):
 
     parts: list[str]
     """The names of its files, in the order of the rows."""
+    drift: Drift | None = omitted(None)
+    """How the columns that the model uses differ from its training data, if it keeps their summaries."""
+    analysis: Analysis | None = omitted(None)
 
 
 class DataUsed(Message):
@@ -281,11 +295,14 @@ class Job(Message):
     """A training or scoring job, as it stands."""
 
     id: str
+    name: str | None = omitted(None)
     kind: Literal["training", "scoring"] = "training"
     state: JobState = "queued"
     progress: float = Field(0.0, ge=0, le=1)
     detail: str | None = None
     """What the job waits for, or why it failed."""
+    remedies: list[Remedy] = omitted([])
+    """The reading options that `detail` advises."""
     queue_position: int | None = omitted(None)
     """Its place, from 1, among the jobs that wait for their turn."""
     created_at: datetime
@@ -302,6 +319,10 @@ class Job(Message):
     classes: list[str] = []
     rows: int = 0
     """Training rows with a label and a weight above 0, or the rows scored so far."""
+    held_out_rows: int | None = omitted(None)
+    """The rows that it validates on, in all folds together."""
+    left_out: list[str] = omitted([])
+    """The data set's columns that are neither features nor have another role."""
     metrics: Metrics = Field(default_factory=Metrics)
     folds: list[Metrics] = []
     """Of each model that cross-validation trained."""

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import require
 from shardfit.messages.codec import Message, TypedMessage, omitted
-from shardfit.messages.common import ModelName
-from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, IndexRange, JsonRow, Kind, ReadRules
+from shardfit.messages.common import ModelName, Title
+from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, ColumnSummary, IndexRange, JsonRow, Kind, ReadRules
 from shardfit.messages.jobs import DataUsed, Gaps, JobRequest, Metrics, TaskKind
 
 MAX_PREDICT_ROWS = 100_000
@@ -57,6 +57,8 @@ class Task(Message):
     """The levels of a model of several quantiles, ascending. Each has a margin."""
     parts: dict[str, list[str]] = omitted({})
     """What trees take from each column of timestamps or text. Unlisted timestamps give an hour and a weekday."""
+    summaries: dict[str, ColumnSummary] = omitted({})
+    """Of each feature of a table, as it was in the training data."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -133,6 +135,7 @@ class ModelInfo(Message):
     """A model in the registry."""
 
     id: str
+    name: str | None = omitted(None)
     created_at: datetime
     job: str | None
     """The job that trained it, or null if it was uploaded."""
@@ -159,6 +162,16 @@ class ModelInfo(Message):
     best_iteration: int | None = None
     notes: list[str] = []
     warnings: list[str] = []
+
+
+class ModelUpload(TypedMessage):
+    """What is said of a model's file. Only XGBoost's and LightGBM's take `label` and `classes`."""
+
+    name: Title | None = None
+    label: Title | None = None
+    """What the label is called. By default, `label`."""
+    classes: list[Title] | None = Field(None, max_length=1000)
+    """The names of the classes 0, 1 and so on. Repeat it for each."""
 
 
 class AliasRequest(TypedMessage):

@@ -15,8 +15,10 @@ from shardfit.formats.schema.unify import FileSummary, Kinds
 from shardfit.formats.where.filter import Where, skip_folders
 from shardfit.learners.conversion import read_settings_for
 from shardfit.learners.model import Model
+from shardfit.messages.analysis import AnalysisRequest
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import SPARSE_KINDS, ReadOptions
+from shardfit.messages.jobs import ScoringRequest
 from shardfit.messages.models import Input, ModelSchema, NamedColumn, Task
 from shardfit.messages.rows import SampleBatch
 from shardfit.messages.sparse import FEATURES, index_of_name
@@ -98,6 +100,36 @@ class InputSchema(Message):
             batch = as_batch(first_row, chunk)
             batch.columns = {column.name: batch.column(column.name) for column in self.also} | batch.columns
             yield batch, chunk.notes
+
+
+def list_evaluated_columns(task: Task, inputs: list[NamedColumn], asked: AnalysisRequest) -> list[NamedColumn]:
+    """Return the columns that metrics need beside a model's inputs: the label, any queries, weights and segments."""
+    kinds = {column.name: column.kind for column in (*inputs, task.label)}
+    weight = asked.weight
+    if weight and (weight == task.label.name or kinds.get(weight, "numeric") != "numeric"):
+        raise InvalidInputError(f"weight {quoted(weight)}: use a numeric column other than the label")
+    needed = [task.label]
+    if task.ranking:  # read as text if it can be, since these queries' ids need not be of the training data's kind
+        group = task.ranking.group
+        needed.append(
+            NamedColumn(name=group.name, kind=kinds.get(group.name, "categorical")) if task.is_table else group
+        )
+    needed += [NamedColumn(name=weight, kind="numeric")] if weight else []
+    if asked.by:
+        kinds |= {column.name: column.kind for column in (*task.features, *needed)}
+        if kinds.get(asked.by) in SPARSE_KINDS:
+            raise InvalidInputError(f"by {quoted(asked.by)}: use a column with one value a row")
+        needed.append(NamedColumn(name=asked.by, kind=kinds.get(asked.by, "categorical")))
+    return needed
+
+
+def schema_for_job(model: Model, request: ScoringRequest) -> InputSchema:
+    """Return what a scoring job reads. An analysis does without the label, unless it has weights or segments."""
+    schema = InputSchema(task=model.task, inputs=model.inputs(), keep=request.keep)
+    if asked := request.analyze:
+        columns = list_evaluated_columns(schema.task, schema.inputs, asked)
+        schema.also, schema.optional = (columns, []) if asked.by or asked.weight else ([], columns)
+    return schema
 
 
 def as_batch(first_row: int, chunk: Chunk) -> SampleBatch:

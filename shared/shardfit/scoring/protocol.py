@@ -6,6 +6,7 @@ A part is a run of chunks, and has the same bytes whoever scores it. So writing 
 from collections.abc import Sequence
 
 from shardfit.formats.chunks import PackedChunk
+from shardfit.messages.analysis import AnalysisRequest
 from shardfit.messages.codec import Message
 from shardfit.messages.datasets import Dataset
 from shardfit.messages.jobs import Layout, ScoringRequest, TableFormat
@@ -43,6 +44,9 @@ class ScorePartRequest(Message):
     layout: Layout
     part: int
     chunks: list[int]
+    analyze: AnalysisRequest | None = None
+    rows: int = 0
+    """Of the whole job."""
 
 
 def dataset_of(job: str) -> str:
@@ -50,12 +54,12 @@ def dataset_of(job: str) -> str:
     return f"data-{job.removeprefix('job-')}"
 
 
-def cut_parts(chunk_rows: Sequence[int]) -> list[list[int]]:
-    """Return the chunks of each part, given each chunk's number of rows."""
+def cut_parts(chunk_rows: Sequence[int], is_whole: bool = False) -> list[list[int]]:
+    """Return the chunks of each part, given each chunk's number of rows. If `is_whole`, there is one part."""
     parts: list[list[int]] = []
     rows = _PART_ROWS
     for chunk, count in enumerate(chunk_rows):
-        if count and rows >= _PART_ROWS:
+        if count and rows >= _PART_ROWS and not (is_whole and parts):
             parts.append([])
             rows = 0
         if count:

@@ -71,7 +71,7 @@ class ColumnPlan:
             column = plan._convert(values, plan.kind)
         except BadValueError as error:
             cause = f"column {quoted(self.source)}: {error}"
-            raise BadValueError(cause, error.row, None, self._advice(error)) from None
+            raise BadValueError(cause, error.row, error.flag, self._advice(error)) from None
         if plan.kind == "numeric" and isinstance(column, NumberColumn):
             plan._check_digits(values, column)
             column = without_numbers(column, marker_numbers(plan.spelling.missing, plan.spelling.decimal))

@@ -14,12 +14,15 @@ from shardfit.formats.cells.arrow_helpers import matches
 from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.cells.categories import collect_spellings, comparison_key
 from shardfit.formats.cells.words import UNSPACED_LETTER
+from shardfit.formats.schema.summaries import summarize_column
 from shardfit.formats.table import Table
-from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, BatchRequest, ColumnInfo, Profile
+from shardfit.messages.datasets import SPARSE_KINDS, TEXT_KINDS, BatchRequest, ColumnInfo, ColumnSummary, Profile
 from shardfit.messages.rows import Column, Rows, TextColumn, as_numbers, as_text
 
 _SAMPLE_ROWS = 4000
 _SAMPLE_CELLS = 400_000
+_SUMMARY_CHARACTERS = 1 << 24  # of one column of long texts
+_SUMMARY_COLUMNS = 2000  # at a time
 _LEAST_ROWS = 40
 _LEAST_CLASS_ROWS = 5
 _MOST_NUMBERED_CLASSES = 20
@@ -53,7 +56,26 @@ def profile_columns(table: Table, label: str) -> Profile:
     profile.spellings = collect_spellings(chunks() if names or ranges else (), names)
     profile.lookalikes = _find_lookalikes(levels)
     profile.time_spans = {name: max(last - first, 0.0) for name, (first, last) in ranges.items()}
+    profile.summaries = _summarize_columns(table, label)
     return profile
+
+
+def _summarize_columns(table: Table, label: str) -> dict[str, ColumnSummary]:
+    """Summarise a sample of each column. No column's sample depends on which others there are."""
+    columns = [one for one in table.schema.columns if one.name != label]
+    if any(one.kind in SPARSE_KINDS for one in columns):
+        return {}
+    by_size: dict[int, list[ColumnInfo]] = {}
+    for column in columns:
+        affordable = _SUMMARY_CHARACTERS * table.schema.rows // (column.characters or 1)
+        by_size.setdefault(min(max(affordable, 1), _SAMPLE_ROWS), []).append(column)
+    summaries: dict[str, ColumnSummary] = {}
+    for size, alike in by_size.items():
+        for start in range(0, len(alike), _SUMMARY_COLUMNS):
+            some = alike[start : start + _SUMMARY_COLUMNS]
+            sample = _read(table, [one.name for one in some], _draw(table.schema.rows, size))
+            summaries |= {one.name: summarize_column(sample.column(one.name), one.kind) for one in some}
+    return summaries
 
 
 def _find_lookalikes(levels: dict[str, set[str]]) -> dict[str, list[str]]:

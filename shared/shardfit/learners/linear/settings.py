@@ -50,25 +50,43 @@ class LinearSettings(Settings):
     )
 
     solver: Solver | None = None
+    """lbfgs, which is the default for tables, or Vowpal Wabbit's online sgd or ftrl."""
     loss: LossName | None = None
+    """By default logistic for classes, and otherwise squared."""
     link: Literal["identity", "logistic"] = "identity"
+    """logistic makes predictions probabilities."""
     quantile_alpha: float = Field(0.5, gt=0, lt=1)
+    """The quantile that loss=quantile predicts."""
     tweedie_variance_power: float = omitted(1.5, gt=1, lt=2)
+    """Of loss=tweedie."""
     bits: int | None = Field(None, ge=1, le=32)
+    """Features are hashed into 2^bits weights."""
     interactions: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=1000)
+    """Namespaces or columns whose features are multiplied."""
     fit_intercept: bool = True
+    """Whether the model has a constant term."""
     l1: Penalty | None = None
+    """The L1 penalty."""
     l2: Penalty | None = None
+    """The L2 penalty."""
     C: float | None = Field(None, ge=1e-30, le=1e30)
+    """For lbfgs, the inverse of the penalty's strength, as in scikit-learn."""
     l1_ratio: float | None = Field(None, ge=0, le=1)
+    """With C, the penalty's share that is L1."""
     standardize: bool | None = omitted(None)
     """Whether each weight is penalised as if its feature had a variance of 1. Those of 0 and 1 stay as they are."""
     max_iter: int | None = Field(None, ge=1, le=100_000)
+    """The most iterations of lbfgs."""
     tol: float | None = Field(None, gt=0, lt=1)
+    """The size of the gradient at which lbfgs stops."""
     learning_rate: float | None = Field(None, ge=1e-12, le=1e6)
+    """Of sgd and ftrl."""
     beta: Penalty | None = None
+    """Of ftrl. It damps the first steps."""
     passes: int | None = Field(None, ge=1, le=10_000)
+    """How often an online solver learns each row."""
     replicas: int | None = Field(None, ge=1, le=1024)
+    """Online learners that each take a part of the rows, and are averaged."""
     shard_rows: ShardRows | None = None
     """It decides the order in which floats are added, and so their last digits."""
 

@@ -44,26 +44,37 @@ class SvmSettings(Settings):
     )
 
     kernel: KernelName = "rbf"
+    """How alike two rows are taken to be."""
     loss: Literal["hinge", "squared"] = omitted("hinge")
     """`squared` gives a least-squares SVM, or kernel ridge regression."""
     C: float | None = Field(None, ge=1e-12, le=1e12)
     """By default 1, or with `loss=squared` whichever is best by generalised cross-validation."""
     gamma: Annotated[float, Field(gt=0, le=1e30)] | Literal["scale", "auto"] = "scale"
+    """The kernel's scale, or a rule for choosing it."""
     gamma_factor: float = omitted(1.0, ge=1e-12, le=1e12)
     """Multiplies `gamma`, so that one can be given in proportion to `scale`."""
     degree: int = Field(3, ge=1, le=20)
+    """Of the polynomial kernel."""
     coef0: float = Field(0.0, ge=0, le=1e12)
     """A negative one would make no kernel."""
     normalize: bool = False
+    """Whether the kernel is scaled so that each row's with itself is 1."""
     rank: int | None = Field(None, ge=1, le=MAX_RANK)
+    """The columns of the kernel matrix's factor. More are slower, and closer to the exact SVM."""
     factor_bytes: int = Field(4 << 30, ge=1, le=2**53)
     """The memory of all workers that the default rank may take. Their own budgets would change the model."""
     factor_tol: float = Field(0.0, ge=0, lt=1)
+    """The share of the kernel matrix's trace that the factor may leave out."""
     tol: float = Field(1e-6, ge=1e-12, lt=1)
+    """The duality gap at which the solver stops."""
     max_iter: int = Field(200, ge=1, le=10_000)
+    """The most iterations of the solver."""
     probability: bool = False
+    """Whether the model also gives probabilities."""
     standardize: bool = True
+    """Whether numeric columns are centred and scaled."""
     shard_rows: ShardRows | None = None
+    """The rows in a shard, which decide the order of its sums."""
 
     @field_validator("kernel", mode="before")
     @classmethod

@@ -15,4 +15,5 @@ Start with `aggregator/trainer.py`, whose docstring follows a job round by round
   sampling      the rows and features that each tree draws; `gradient_sampling` draws rows by their gradients
   model/        the saved trees, prediction and SHAP values
   export/       XGBoost, ONNX and text
+  importing/    XGBoost's and LightGBM's models
 """

@@ -312,7 +312,9 @@ class HuberLoss(BoostingLoss):
 
     name = "huber"
     metric = "huber"
-    parameter_setting = LossParameter("huber_slope", Field(1.0, gt=0, le=1e100))
+    parameter_setting = LossParameter(
+        "huber_slope", Field(1.0, gt=0, le=1e100, description="The error at which loss=huber turns linear.")
+    )
 
     @property
     def leaf_quantiles(self) -> tuple[float, ...]:
@@ -345,7 +347,9 @@ class QuantileLoss(BoostingLoss):
     name = "quantile"
     metric = "pinball"
     parameter_setting = LossParameter(
-        "quantile_alpha", Field(0.5), float | Annotated[list[float], AtMost(MAX_QUANTILES)]
+        "quantile_alpha",
+        Field(0.5, description="The quantile that loss=quantile predicts, or a list of them."),
+        float | Annotated[list[float], AtMost(MAX_QUANTILES)],
     )
 
     @property
@@ -427,7 +431,7 @@ class TweedieDeviance(BoostingLoss):
     link = "exp"
     metric = "deviance"
     label_limits = NOT_NEGATIVE
-    parameter_setting = LossParameter("tweedie_variance_power", Field(1.5, gt=1, lt=2))
+    parameter_setting = LossParameter("tweedie_variance_power", Field(1.5, gt=1, lt=2, description="Of loss=tweedie."))
 
     @staticmethod
     def define_kernel() -> GradientKernel:
@@ -479,7 +483,11 @@ class LambdaRank(BoostingLoss):
     metric = "ndcg"
     is_standard_metric = True
     label_limits = LabelLimits(0.0, 31.0, "from 0 to 31")
-    parameter_setting = LossParameter("eval_at", Field(10, ge=1, le=10_000), int)
+    parameter_setting = LossParameter(
+        "eval_at",
+        Field(10, ge=1, le=10_000, description="How many of a query's first rows loss=lambdarank is judged by."),
+        int,
+    )
 
     def base_margins(self, labels: TrainingLabels) -> list[float]:
         return [0.0]

@@ -99,6 +99,7 @@ def most_leaves(max_depth: int, max_leaves: int) -> int:
 
 class TreeSettings(Settings):
     n_estimators: int = Field(100, ge=1, le=MAX_TREES)
+    """The number of iterations of boosting, or of trees in a forest."""
     max_depth: int = Field(ge=0, le=64)
     """0 sets no limit."""
     max_bin: int = Field(256, ge=3, le=256)
@@ -133,6 +134,7 @@ class _LeadingSettings(TreeSettings):
     grow_policy: Literal["lossguide", "depthwise"] = "lossguide"
     """Which splits come first under `max_leaves`: those that gain most, or those nearest the root."""
     learning_rate: Share = 0.1
+    """The factor on each tree's values."""
 
 
 if TYPE_CHECKING:  # a type checker cannot follow fields that are made from `LOSSES`
@@ -146,7 +148,10 @@ else:
     _LossSettings = create_model(
         "_LossSettings",
         __base__=_LeadingSettings,
-        loss=(Literal[*_LOSSES_BY_SETTING] | None, None),
+        loss=(
+            Literal[*_LOSSES_BY_SETTING] | None,
+            Field(None, description="By default log_loss for classes, and otherwise squared."),
+        ),
         **{parameter.setting: (parameter.annotation, parameter.field) for parameter in _LOSS_PARAMETERS.values()},
     )
 
@@ -171,8 +176,11 @@ class BoostingSettings(_LossSettings):
     sampling_method: Literal["auto", "uniform", "gradient_based"] = "auto"
     """auto is uniform if `subsample` is given. Otherwise it is gradient_based, on very large data only."""
     colsample_bytree: Share = 1.0
+    """The share of the features that each tree may split on."""
     colsample_bylevel: Share = 1.0
+    """The share of those for each level."""
     colsample_bynode: Share = 1.0
+    """The share of those for each node."""
     monotone_constraints: MonotoneConstraints = {}
     """By feature: 1 if the margin may only rise with it, -1 if it may only fall."""
     interaction_constraints: list[Names] = omitted([], max_length=10_000)
@@ -180,7 +188,9 @@ class BoostingSettings(_LossSettings):
     link: Literal["identity", "log"] = omitted("identity")
     """For a custom loss in regression: with `log`, a prediction is the exponential of its margin."""
     scale_pos_weight: ClassWeight = 1.0
+    """A factor on the positive class's weight."""
     early_stopping_rounds: int | None = Field(None, ge=1, le=MAX_TREES)
+    """Stop after this many iterations without a better validation metric."""
     eval_metric: EvalMetric | None = None
     """The validation metric that early stopping goes by. By default, the loss."""
 
@@ -333,6 +343,8 @@ class BoostingSettings(_LossSettings):
 
     def continuing(self, start: Parameters, params: dict[str, Any], task: Task) -> dict[str, Any]:
         assert isinstance(start, Ensemble)
+        if start.origin and start.origin.obstacle:
+            raise InvalidInputError(f"the imported model cannot be trained further, since {start.origin.obstacle}")
         for name in (feature.name for feature in start.features):
             if self.monotone_constraints.get(name, 0) not in (0, params.get("monotone_constraints", {}).get(name)):
                 raise InvalidInputError(
@@ -357,11 +369,13 @@ class ForestSettings(TreeSettings):
     max_depth: int = Field(16, ge=0, le=64)
     """0 sets no limit."""
     criterion: Literal["gini", "entropy", "variance"] | None = None
+    """What splits reduce. By default gini for classes, and otherwise variance."""
     max_features: Literal["auto", "all", "sqrt", "log2"] | int | float = "auto"
     """Drawn for each node: a rule, a number, or a share such as 0.5. auto is sqrt for classes, otherwise all."""
     min_samples_leaf: int = Field(1, ge=1, le=2**40)
     """A row counts as often as it was drawn, and by its weight over the mean weight."""
     bootstrap: bool = True
+    """Whether each tree draws its rows with replacement, or else has them all."""
     max_samples: Share = 1.0
     """How often a tree draws each row, on average."""
 

@@ -153,6 +153,7 @@ def _plan_job(
         missing_numbers=[] if sparse else train.missing_numbers,
     )
     task.rules = choose_rules(task.features, label.name, classes, train, profile.spellings, start)
+    task.summaries = {one.name: profile.summaries[one.name] for one in features if one.name in profile.summaries}
     check_decimal_mark(train, task.rules, "training")
 
     group = columns.roles.get("group")

@@ -49,8 +49,8 @@ def survey_rows(table: Table, request: SurveyRequest) -> Survey:
     if request.task.ranking:
         _check_queries(table, request.task.ranking.group.name)
     survey = _choose_split(table, request)
-    if survey.split and request.task.classes:
-        survey.split.unlearned = _find_unlearned(table, request, survey.split)
+    if survey.split:
+        survey.held_out_rows, survey.split.unlearned = _inspect_folds(table, request, survey.split)
     return survey
 
 
@@ -68,14 +68,16 @@ def _choose_split(table: Table, request: SurveyRequest) -> Survey:
     return Survey(split=_split_groups(units, request) if request.group else _split_rows(units, request))
 
 
-def _find_unlearned(table: Table, request: SurveyRequest, split: Split) -> list[tuple[int, int]]:
-    """Return each fold and class of which that fold's run would validate on rows, and learn from none."""
-    is_present = np.zeros((2, len(request.shares), len(request.task.classes)), np.bool_)  # learned, and held out
+def _inspect_folds(table: Table, request: SurveyRequest, split: Split) -> tuple[int, list[tuple[int, int]]]:
+    """Count the held-out rows, and list each fold and class of which the fold's run has only such rows."""
+    counts = np.zeros((2, len(request.shares), len(request.task.classes) or 1), np.int64)  # learned, and held out
     for batch, classes in _labelled_batches(table, request):
-        for is_held_out, fold in np.ndindex(is_present.shape[:2]):
-            if not is_present[0, fold].all():  # which is soon so in most data
-                is_present[is_held_out, fold, classes[split.select(batch, classes, fold, bool(is_held_out))]] = True
-    return [(fold, absent) for fold, absent in np.argwhere(is_present[1] & ~is_present[0]).tolist()]
+        for is_held_out, fold in np.ndindex(counts.shape[:2]):
+            if is_held_out or not counts[0, fold].all():  # which is soon so in most data
+                chosen = classes[split.select(batch, classes, fold, bool(is_held_out))]
+                counts[is_held_out, fold] += np.bincount(chosen, minlength=counts.shape[2])
+    unlearned = np.argwhere((counts[1] > 0) & (counts[0] == 0)).tolist() if request.task.classes else []
+    return int(counts[1].sum()), [(fold, absent) for fold, absent in unlearned]
 
 
 def _batches(table: Table, columns: list[str]) -> Iterator[SampleBatch]:

@@ -30,6 +30,8 @@ class SurveyRequest(SplitKeys):
 
 class Survey(Message):
     split: Split | None = None
+    held_out_rows: int = 0
+    """Those with a label that any fold validates on."""
     times: tuple[float, float] | None = None
     """The first and the last of the rows that have a label."""
 

@@ -149,8 +149,11 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
         codes = [
             np.array([*map(positions_of(merged[one.name].levels).get, one.levels)], np.int32) for one in part.features
         ]
-        firsts = offsets_of([*map(len, codes)])[part.feature[_owners_of(part.category_offsets)]]
-        categories.append(np.concatenate([np.empty(0, np.int32), *codes])[firsts + part.categories])
+        owners = _owners_of(part.category_offsets)
+        firsts = offsets_of([*map(len, codes)])[part.feature[owners]]
+        recoded = np.concatenate([np.empty(0, np.int32), *codes])[firsts + part.categories]
+        # Each node's codes must ascend, and an imported model's levels are in its maker's order.
+        categories.append(recoded[np.lexsort((recoded, owners))] if part.origin else recoded)
     by_node = ("left", "threshold", "too_fine", "missing_left", "value", "gain", "cover")
     return Ensemble(
         loss=parts[-1].loss,

@@ -8,7 +8,7 @@ from shardfit.learners.parameters import Export, describe_input
 from shardfit.learners.trees.export.text import dump_trees
 from shardfit.learners.trees.export.xgboost import float32_notes, to_xgboost
 from shardfit.learners.trees.model.ensemble import Ensemble
-from shardfit.learners.trees.model.features import TIME_PARTS, TreeFeature, table_features
+from shardfit.learners.trees.model.features import OTHER_LEVEL, TIME_PARTS, TreeFeature, table_features
 from shardfit.messages.models import ExportFormat, Task
 from shardfit.messages.rows import positions_of
 from shardfit.messages.sparse import index_of_name
@@ -19,6 +19,10 @@ def export_trees(ensemble: Ensemble, task: Task, to: ExportFormat) -> Export:
         return Export(dump_trees(ensemble, task).encode())
     if to == "coding":
         return _describe_coding(ensemble, task)
+    if any(OTHER_LEVEL in one.levels or one.zero_is_missing for one in ensemble.features):
+        raise InvalidInputError(
+            "an export cannot hold this imported model's rules for zeros or categories: use its file"
+        )
     columns, width = _place_features(ensemble, task)
     if to == "xgboost":
         return Export(to_xgboost(ensemble, task, columns, width), float32_notes(ensemble) + _input_notes(ensemble))

@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from shardfit.compute.arrays import Array, Float64s, Int32s, Int64s, UInt8s, are_offsets, require, within
+from shardfit.errors import InvalidInputError
 from shardfit.learners.parameters import Calibration, Importance, Link, Parameters
 from shardfit.learners.trees.losses import LOSSES, BoostingLoss
-from shardfit.learners.trees.model.features import TreeFeature, table_features
-from shardfit.messages.codec import Message
+from shardfit.learners.trees.model.features import OTHER_LEVEL, TreeFeature, table_features
+from shardfit.messages.codec import Message, omitted
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.rows import positions_of
 from shardfit.messages.sparse import index_of_name
@@ -31,6 +32,17 @@ class Loss(Message):
 
     def load(self, task: Task) -> BoostingLoss:
         return LOSSES[self.name](self.shape, levels=tuple(task.quantiles))
+
+
+class Origin(Message):
+    """Where an imported model comes from."""
+
+    library: str
+    objective: str
+    absent_is_missing: bool = omitted(False)
+    """Whether an index that a sparse row leaves out is a missing value, and not 0."""
+    obstacle: str | None = omitted(None)
+    """Why training cannot continue from it."""
 
 
 class Ensemble(Parameters):
@@ -61,6 +73,7 @@ class Ensemble(Parameters):
     gain: Float64s
     cover: Float64s
     """The sum of the hessians of the node's training rows, or in a forest of their weights."""
+    origin: Origin | None = omitted(None)
 
     @model_validator(mode="after")
     def _check_structure(self) -> Self:
@@ -163,7 +176,29 @@ class Ensemble(Parameters):
         return list(used.values()) if task.indices else [one for one in task.features if one.name in used]
 
     def categories_by_column(self) -> dict[str, list[str]]:
-        return {feature.column: feature.levels for feature in self.features if feature.kind == "categorical"}
+        categorical = (feature for feature in self.features if feature.kind == "categorical")
+        return {one.column: [level for level in one.levels if level != OTHER_LEVEL] for one in categorical}
+
+    @property
+    def absent_value(self) -> float:
+        return np.nan if self.origin and self.origin.absent_is_missing else 0.0
+
+    def take_iterations(self, start: int, stop: int) -> Self:
+        first, last = (min(end, self.iterations) * (self.trees // self.iterations) for end in (start, stop))
+        if not 0 <= first < last:
+            raise InvalidInputError(
+                f"iteration_range=({start}, {stop}): the model has iterations 0 to {self.iterations}"
+            )
+        low, high = self.tree_offsets[[first, last]].tolist()
+        by_node = ("feature", "left", "threshold", "too_fine", "missing_left", "gain", "cover")
+        lists = self.category_offsets[low : high + 1]
+        parts = {name: getattr(self, name)[low:high] for name in by_node} | {
+            "tree_offsets": self.tree_offsets[first : last + 1] - low,
+            "category_offsets": lists - lists[0],
+            "categories": self.categories[lists[0] : lists[-1]],
+            "value": self.values()[low:high].ravel(),
+        }
+        return type(self)(**dict(self) | parts)
 
     def importances(self) -> dict[str, Importance]:
         positions = positions_of(list(dict.fromkeys(feature.title for feature in self.features)))

@@ -17,6 +17,9 @@ from shardfit.messages.sparse import name_of_index
 
 Part = Literal["hour", "weekday", "day", "month", "yearday", "calendarday", "length"]
 
+OTHER_LEVEL = ""  # no category is empty
+NEAR_ZERO = float(np.float32(1e-35))  # up to which LightGBM takes a number for 0
+
 _DAY = 86400
 # The days that a column must span for each part. In a shorter span a part hardly repeats, and is only the time again.
 TIME_PARTS = {"hour": 0, "weekday": 0, "day": 59, "month": 364, "yearday": 364, "calendarday": 729}
@@ -35,9 +38,12 @@ class TreeFeature(Message):
     as `12-25`, by which one split can take all the holidays.
     """
     levels: list[str] = []
-    """Of a categorical feature: the names that a split's `categories` count in."""
+    """Of a categorical feature: the names that a split's `categories` count in. An empty one, which only an
+    imported model has, stands for every category that is not listed."""
     term: str | None = omitted(None)
     """A word, or two with a space between them. The feature is 1 for a text that holds it, and otherwise 0."""
+    zero_is_missing: bool = omitted(False)
+    """As in a LightGBM model with `zero_as_missing`."""
 
     @property
     def name(self) -> str:
@@ -85,9 +91,12 @@ def indexed_feature(index: int) -> TreeFeature:
     return TreeFeature(column=name_of_index(index), kind="numeric")
 
 
-def read_features(rows: Rows, features: Sequence[TreeFeature]) -> Iterator[Column]:
-    """Yield each feature's values in these rows. Terms of one column that are side by side are found in one pass."""
-    columns = feature_columns(rows, [feature.column for feature in features if feature.term is None])
+def read_features(rows: Rows, features: Sequence[TreeFeature], absent: float = 0.0) -> Iterator[Column]:
+    """Yield each feature's values in these rows. Terms of one column that are side by side are found in one pass.
+
+    `absent` is the value of an index that a sparse row leaves out.
+    """
+    columns = feature_columns(rows, [feature.column for feature in features if feature.term is None], absent)
     for text, run in groupby(features, lambda feature: None if feature.term is None else feature.column):
         if text is None:
             yield from (_part_of(next(columns), feature.part) for feature in run)

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from shardfit.compute.arrays import Array
+from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.numerics import unit_weights
 from shardfit.compute.threads import in_parallel
 from shardfit.learners.features import read_offsets
 from shardfit.learners.trees.model.ensemble import Ensemble
-from shardfit.learners.trees.model.features import read_features, table_features
+from shardfit.learners.trees.model.features import NEAR_ZERO, OTHER_LEVEL, read_features, table_features
 from shardfit.learners.trees.model.predict_kernels import PackedTrees, add_leaves
 from shardfit.learners.trees.model.shap import Explainer
 from shardfit.messages.models import Task
@@ -53,6 +53,17 @@ class TreePredictor:
         margins: Array = np.concatenate(in_parallel(score, self._pieces(rows), cost), axis=1) / self._ensemble.divisor()
         return margins
 
+    def find_leaves(self, rows: Rows) -> Array:
+        # Each tree gets a margin of its own, and each node its number as its value.
+        offsets = self._ensemble.tree_offsets
+        numbers = np.arange(offsets[-1], dtype=np.float64) - np.repeat(offsets[:-1], np.diff(offsets))
+        trees = self._trees._replace(first_margins=np.arange(len(offsets) - 1), values=frozen(numbers[:, None]))
+        leaves = []
+        for piece in self._pieces(rows):
+            add_leaves(trees, self._cells(piece), reached := np.zeros((len(trees.roots), piece.count)))
+            leaves.append(reached.T.astype(np.int32))
+        return np.concatenate(leaves)
+
     def losses(self, margins: Array, targets: Array) -> dict[str, Array]:
         """Return each row's loss by name, unless it is a standard metric or the labels are outside its range."""
         if self._ensemble.loss is None:
@@ -94,7 +105,11 @@ class TreePredictor:
         """Return float64[features, rows]: numbers, or the positions of categories among their feature's levels."""
         features = self._ensemble.features
         cells = np.empty((len(features), rows.count))
-        columns = read_features(rows, features)
+        columns = read_features(rows, features, self._ensemble.absent_value)
         for out, column, feature, positions in zip(cells, columns, features, self._positions, strict=True):
             out[:] = as_text(column).recode(positions) if feature.is_categorical else as_numbers(column)
+            if OTHER_LEVEL in positions:
+                out[(out < 0) & (as_text(column).codes >= 0)] = positions[OTHER_LEVEL]
+            if feature.zero_is_missing:
+                out[np.abs(out) <= NEAR_ZERO] = np.nan
         return cells
