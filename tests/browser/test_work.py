@@ -110,9 +110,20 @@ def test_the_form_has_every_setting_with_its_default_and_help(page, cluster):
     sign_in(page, f"/#/datasets/{upload_customers(cluster)}")
     schemas = cluster.http.get("/openapi.json").json()["components"]["schemas"]
     page.get_by_text("More settings").click()
-    for learner, name in {"auto": "Auto", "forest": "Forest", "linear": "Linear", "svm": "Svm", "gbt": "Boosting"}.items():
+    for learner, name in {
+        "auto": "Auto",
+        "forest": "Forest",
+        "linear": "Linear",
+        "svm": "Svm",
+        "gbt": "Boosting",
+    }.items():
         field(page, "Learner").select_option(learner)
-        for setting in schemas[f"{name}Settings"]["properties"].keys() - {"task", "cv", "validation_fraction", "time_limit"}:
+        for setting in schemas[f"{name}Settings"]["properties"].keys() - {
+            "task",
+            "cv",
+            "validation_fraction",
+            "time_limit",
+        }:
             expect(field(page, setting)).to_have_accessible_description(re.compile(r"\w"))
     expect(field(page, "learning_rate")).to_have_attribute("placeholder", "0.1")
     field(page, "Label").select_option("y")
@@ -156,7 +167,9 @@ def test_a_search_shows_its_leaderboard(page, cluster, learner):
 
 def test_runs_are_told_apart_and_compared(page, cluster):
     jobs = [
-        train(cluster, name=f"Depth {depth}", params={"max_depth": depth, "n_estimators": 5, "validation_fraction": 0.2})
+        train(
+            cluster, name=f"Depth {depth}", params={"max_depth": depth, "n_estimators": 5, "validation_fraction": 0.2}
+        )
         for depth in (1, 4)
     ]
     aucs = [f"{job['metrics']['validation']['auc']:.4g}" for job in jobs]
@@ -182,18 +195,27 @@ def test_the_threshold_moves_the_confusion_matrix(page, cluster):
     job = train(cluster, held_out_predictions=True, params={"n_estimators": 20, "validation_fraction": 0.25})
     counts = job["metrics"]["validation"]
     sign_in(page, f"/#/models/{job['model']}")
-    expect(page.get_by_role("row", name=f"Truly yes {counts['false_negatives']:g} {counts['true_positives']:g}")).to_be_visible()
+    expect(
+        page.get_by_role("row", name=f"Truly yes {counts['false_negatives']:g} {counts['true_positives']:g}")
+    ).to_be_visible()
     roc = np.array([[point["x"], point["y"]] for point in read_chart(page, "ROC curve")["series"][1][1]])
     assert -np.trapezoid(roc[:, 1], roc[:, 0]) == pytest.approx(counts["auc"], abs=2e-3)
     assert len(read_chart(page, "Calibration")["series"][0][1]) == 10
     tab_to(page, field(page, "Threshold for yes")).press("Home")
-    expect(page.get_by_role("row", name=f"Truly yes 0 {counts['false_negatives'] + counts['true_positives']:g}")).to_be_visible()
+    expect(
+        page.get_by_role("row", name=f"Truly yes 0 {counts['false_negatives'] + counts['true_positives']:g}")
+    ).to_be_visible()
     assert read_chart(page, "Precision and recall")["series"][0][1][0]["x"] == 1
 
 
 @pytest.mark.parametrize(
     ("label", "learner", "picture"),
-    [("spend", "linear", "Residuals"), ("tier", "linear", "Calibration"), ("tier", "forest", "Calibration"), ("churn", "svm", "ROC curve")],
+    [
+        ("spend", "linear", "Residuals"),
+        ("tier", "linear", "Calibration"),
+        ("tier", "forest", "Calibration"),
+        ("churn", "svm", "ROC curve"),
+    ],
 )
 def test_each_kind_of_model_is_shown_in_pictures(page, cluster, label, learner, picture):
     job = train(cluster, label, learner=learner, held_out_predictions=True, params={"validation_fraction": 0.25})
@@ -228,7 +250,9 @@ def test_a_data_set_is_scored_with_metrics_by_segment(page, cluster):
 
 def test_a_model_is_imported_and_given_an_alias(page, cluster, tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 1))
-    booster = lightgbm.train({"objective": "binary", "verbose": -1}, lightgbm.Dataset(x, x[:, 0] > 0, feature_name=["x"]))
+    booster = lightgbm.train(
+        {"objective": "binary", "verbose": -1}, lightgbm.Dataset(x, x[:, 0] > 0, feature_name=["x"])
+    )
     booster.save_model(path := tmp_path / "theirs.txt")
     sign_in(page, "/#/models")
     field(page, "File").set_input_files(path)
