@@ -31,9 +31,9 @@ async def pin_datasets(catalog: CatalogDependency, pins: Pins) -> None:
 
 
 @router.get("/datasets/{dataset}/profile")
-def get_profile(catalog: CatalogDependency, dataset: str, label: str) -> Profile:
+def get_profile(catalog: CatalogDependency, dataset: str, label: str, weight: str | None = None) -> Profile:
     """Return what planning needs to know of a data set's columns and its label."""
-    return profile_columns(catalog.table(dataset), label)
+    return profile_columns(catalog.table(dataset), label, weight)
 
 
 @router.post("/datasets/{dataset}/survey")

@@ -193,11 +193,15 @@ class _Linear(_Estimator):
         positions = {name: position for position, name in enumerate(names)}
         coefficients = np.zeros((self.model_._model.task.margins, len(names)))
         coefficients[:, [positions[name] for name in predictor.explained]] = predictor.slopes
+        if calibration := self.model_._model.calibration:
+            coefficients *= calibration.slope
         return coefficients if self.model_.classes else coefficients[0]
 
     @property
     def intercept_(self) -> Array | float:
         intercepts = self._linear_predictor().intercepts
+        if calibration := self.model_._model.calibration:
+            intercepts = calibration.slope * intercepts + np.array(calibration.shifts)
         return intercepts if self.model_.classes else float(intercepts[0])
 
     def _linear_predictor(self) -> Any:

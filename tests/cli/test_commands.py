@@ -107,7 +107,7 @@ def test_classes_stay_text_in_a_spreadsheet(tmp_path):
         ("x,y\n1,a\n2,a\n", "train rows.csv --label y --out out", "one class only"),
         ("", "train rows.csv --label y --out out", "'rows.csv' is empty"),
         ("x,y\n1,a\n2\n3,b\n", "train rows.csv --label y --out out", "'rows.csv', line 3: 1 field(s)"),
-        ("x,y\n1,a\n", "train rows.csv --label y --out out --param depth=3", "did you mean 'max_depth'?"),
+        ("x,y\n1,a\n", "train rows.csv --label y --out out --param max_dept=3", "did you mean 'max_depth'?"),
         ("x,y\n1,a\n", "train absent.csv --label y --out out", "No such file"),
         ("x,y\n1,a\n", "train rows.csv --label y --out rows.csv", "would overwrite an input"),
         ("x,y\n1,a\n", "train rows.csv --label y --out absent/out", "its folder does not exist"),

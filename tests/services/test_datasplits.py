@@ -85,6 +85,7 @@ def rename_a_city(folder):
         path.write_bytes(path.read_bytes().replace(b"city 1,", b"city 2,"))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("where", [None, "age > 30"])
 def test_none_of_three_parses_or_serves_over_45_percent(three, tmp_path, where):
     folder = write_days(three.data / tmp_path.name, rows=2000)

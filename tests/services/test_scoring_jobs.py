@@ -17,6 +17,7 @@ def test_parts_of_a_data_set_can_be_downloaded_until_the_job_is_deleted(shared_c
     dataset = cluster.upload(write_csv(tmp_path / "rows.csv", rows), where="payment_id < 20")
     request = {"dataset": dataset, "where": "payment_id != 19", "keep": ["payment_id"], "format": "parquet"}
     job = cluster.finish(cluster.score(model=cluster.add_model(model), **request))
+    assert job["output"].pop("drift")["rows"] == 19
     assert job["output"] == {"parts": ["part-00000.parquet"], "unseen": {"shop": 2}, "missing": {"shop": 1}}
     url = f"/v1/jobs/{job['id']}/parts/part-00000.parquet"
     assert (

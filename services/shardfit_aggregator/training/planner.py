@@ -53,7 +53,8 @@ class Planner:
         if validation and (train.where or validation.where):
             await self._check_disjoint(train, validation)
         path = f"/internal/datasets/{train.id}"
-        profile = await self._datasplit.call(Profile, "GET", f"{path}/profile", params={"label": label})
+        columns = {"label": label, "weight": request.weight or ""}
+        profile = await self._datasplit.call(Profile, "GET", f"{path}/profile", params=columns)
         init_model = job.init_model or request.init_model
         start = await self._models.load(init_model) if init_model else None
         plan = await asyncio.to_thread(make_plan, request, train, profile, validation, train.shard_rows, start)

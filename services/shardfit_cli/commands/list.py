@@ -17,8 +17,8 @@ Collection = Literal["jobs", "models", "datasets", "aliases", "streams", "stores
 
 # A column is the item's field of that name, unless it is in _DERIVED.
 _COLUMNS = {
-    "jobs": "id name kind state progress data model created_at detail",
-    "models": "id name aliases learner label data bytes created_at",
+    "jobs": "id kind state progress data model created_at name detail",
+    "models": "id aliases learner label data bytes created_at name",
     "datasets": "id name state rows files where created_at",
     "aliases": "name model since",
     "streams": "name learner label examples created_at",

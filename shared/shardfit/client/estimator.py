@@ -19,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shardfit.client.client import as_plain, spell_key
 from shardfit.client.fitting import Fitted, Fitting
-from shardfit.client.frames import as_table, as_training_table, is_place, with_column
+from shardfit.client.frames import as_table, as_training_table, is_place, to_dense, with_column
 from shardfit.client.model import Model, load
 from shardfit.compute.arrays import Array
-from shardfit.errors import InvalidInputError, suggestion, warn_all
+from shardfit.errors import InvalidInputError, listing, suggestion, warn_all
 from shardfit.formats.cells.names import find_column, tidy_names
 from shardfit.formats.readers.record_batches import is_sparse
 from shardfit.learners.registry import find_learner
@@ -62,6 +62,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     cv: Any = None
     n_jobs: int | None = None
     verbose: int = 0
+
+    _absent = 0.0  # what a sparse matrix's gaps stand for. In a model that began in XGBoost, they are missing.
 
     def __new__(cls, *arguments: Any, **params: Any) -> Self:
         cls._check_names(params, TypeError)
@@ -128,6 +130,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         model's file, from which training continues.
         """
         start = _read_start(init_model)
+        self._absent = start._model.parameters.absent_value if start else 0.0
+        if start and start._model.task.is_table and hasattr(X, "tocsr"):
+            X = to_dense(X, self._absent)
         for learned in ("model_", "held_out_predictions_"):
             self.__dict__.pop(learned, None)
         if y is None:
@@ -138,7 +143,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(range(table.num_rows), y)
         if table.num_rows == 1:
             raise InvalidInputError("one sample is too few to learn from")
-        self._learn_labels(y)
+        self._learn_labels(y, start)
         table, label = with_column(table, self._encode(y), "label")
         validation_weights = _choose_validation_weights(sample_weight_eval_set, eval_set)
         if sample_weight is None and validation_weights is not None:
@@ -191,7 +196,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         table, _ = with_column(self._as_fitted_table(rows), self._encode(column_or_1d(labels)), "label", label)
         return _with_roles(table, dict(*more), names)
 
-    def _learn_labels(self, y: Array) -> None:
+    def _learn_labels(self, y: Array, start: Model | None) -> None:
         """Remember what `_encode` needs to know of the training labels. Regression needs nothing."""
 
     def _encode(self, y: Array) -> Any:
@@ -224,7 +229,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Return rows as a table with the training columns' names, since scikit-learn matches columns by position."""
         X = self._check_rows(X, reset=False)
         if self._columns is not None:
-            return as_table(X.toarray() if hasattr(X, "tocsr") else X).rename_columns(self._columns)
+            return as_table(to_dense(X, self._absent) if hasattr(X, "tocsr") else X).rename_columns(self._columns)
         from scipy.sparse import csr_array
 
         return as_table(X if hasattr(X, "tocsr") else csr_array(np.asarray(X, np.float64)))
@@ -234,7 +239,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         try:
             fitted = self._run(fitting, is_watched=True)
         except _StoppedError as stop:
-            fitting.spec.params["n_estimators"] = stop.iterations
+            inherited = getattr(fitting.start._model.parameters, "iterations", 0) if fitting.start else 0
+            fitting.spec.params["n_estimators"] = max(stop.iterations - inherited, 1)
             fitted = self._run(fitting, is_watched=False)
         self.metrics_ = fitted.metrics
         self.best_iteration_ = fitted.best_iteration
@@ -256,16 +262,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             count += 1
             metrics = {role: own for role, own in iteration.metrics if own}
             for role, own in metrics.items():
-                for name, value in own.items():
-                    self.evals_result_.setdefault(role, {}).setdefault(name, []).append(value)
-            if is_watched and self.verbose and count % int(self.verbose) == 0:
+                histories = self.evals_result_.setdefault(role, {name: [] for name in own})
+                for name in histories.keys() & own.keys():  # the last iteration may have more metrics
+                    histories[name].append(own[name])
+            if is_watched and self.verbose > 0 and count % int(self.verbose) == 0:
                 firsts = (
                     f"{role} {name} {value:.6g}" for role, own in metrics.items() for name, value in [*own.items()][:1]
                 )
                 print(f"[{iteration.number}]", *firsts, sep="\t")
             answers = [call(iteration.number, metrics) for call in self._list_callbacks()] if is_watched else []
             if any(answers):
-                raise _StoppedError(count)
+                raise _StoppedError(iteration.number)
 
         if self.url:
             return fitting.run_on(self.url, on_iteration)
@@ -354,12 +361,17 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _has_probabilities(self) -> bool:
         return True
 
-    def _learn_labels(self, y: Array) -> None:
+    def _learn_labels(self, y: Array, start: Model | None) -> None:
         """Set `classes_`, and in `_names` what the model calls them: the same, or numbers if reading changes one."""
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_ = np.unique(y)
         names = self.classes_.tolist()
         self._names = names if all(map(_reads_unchanged, names)) else list(range(len(names)))
+        if start and list(start.classes) != self._names:
+            raise InvalidInputError(
+                f"init_model has the classes {listing(start.classes)}, and y has {listing(names)}: "
+                "they must be the same, in the same order"
+            )
 
     def _encode(self, y: Array) -> Any:
         if not np.isin(y, self.classes_).all():

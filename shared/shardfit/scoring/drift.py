@@ -36,12 +36,13 @@ def _measure_shift(name: str, kind: Kind, summary: ColumnSummary, counts: list[i
     before, now = (np.array(own) / sum(own) for own in (summary.counts, counts))
     terms = (now - before) * np.log(np.maximum(now, _LEAST_SHARE) / np.maximum(before, _LEAST_SHARE))
     changed = int(np.abs(now - before).argmax())
+    change = f"{_name_bin(kind, summary, changed)}: from {before[changed]:.1%} to {now[changed]:.1%}"
     return ColumnShift(
         name=name,
         shift=abs(float(terms.sum())),
         missing_in_training=before[-1],
         missing=now[-1],
-        largest_change=f"{_name_bin(kind, summary, changed)}: from {before[changed]:.1%} to {now[changed]:.1%}",
+        largest_change=change if before[changed] != now[changed] else "none",
     )
 
 

@@ -23,7 +23,7 @@ from shardfit.training.single import SingleWorkerRunner
 
 def plan_locally(spec: TrainingSpec, train: Table, validation: Table | None = None, start: Model | None = None) -> Plan:
     """Return the plan that a cluster would make for these tables."""
-    profile = profile_columns(train, find_label(spec.label, train.schema).name)
+    profile = profile_columns(train, find_label(spec.label, train.schema).name, spec.weight)
     shard_rows = default_shard_rows(train.schema)
     plan = make_plan(spec, train.schema, profile, validation.schema if validation else None, shard_rows, start)
     keys = split_keys(spec, train.schema, plan)

@@ -53,7 +53,8 @@ def test_a_cluster_gives_the_same_model_and_keeps_nothing(shared_cluster, name):
 def test_its_defaults_are_the_learners(name):
     estimator = getattr(shardfit.sklearn, name)()
     settings, given = dict(LEARNERS[estimator._learner].settings()), estimator.get_params()
-    assert set(given) - set(settings) == {"url", "random_state"}
+    of_trees = {"callbacks"} if estimator._learner in ("gbt", "forest") else set()
+    assert set(given) - set(settings) == {"url", "random_state", "n_jobs", "verbose", *of_trees}
     assert {key for key in settings.keys() & given.keys() if given[key] not in (None, settings[key])} <= {
         "loss",
         "criterion",

@@ -105,3 +105,26 @@ def test_other_libraries_names_get_ours(shared_cluster, theirs, ours):
         BoostingClassifier(**{theirs: 1})
     with shardfit.Client(shared_cluster.url) as client, pytest.raises(InvalidInputError, match=f"use {ours}"):
         client.train(X.assign(y=Y), "y", **{theirs: 1})
+
+
+def test_a_start_with_other_classes_is_refused():
+    frame, tiers = rows_of("tier")
+    first = BoostingClassifier(n_estimators=2).fit(frame, tiers)
+    with pytest.raises(InvalidInputError, match="init_model has the classes"):
+        BoostingClassifier().fit(frame[tiers != "bronze"], tiers[tiers != "bronze"], init_model=first)
+
+
+def test_a_callback_counts_a_forests_trees_and_a_starts(capsys):
+    seen = []
+    stop = [lambda number, metrics: seen.append(number) or number >= 6]
+    forest = ForestClassifier(n_estimators=100, callbacks=stop, verbose=-1).fit(X, Y)
+    assert (forest.apply(X).shape[1], capsys.readouterr().out) == (seen[-1], "")
+    first = BoostingClassifier(n_estimators=4).fit(X, Y)
+    assert {*map(len, first.evals_result_["train"].values())} == {4}
+    assert BoostingClassifier(callbacks=stop).fit(X, Y, init_model=first).apply(X).shape[1] == 6
+
+
+def test_coefficients_are_calibrated_with_the_model():
+    fitted = LinearClassifier(calibrate=True, cv=3).fit(NUMBERS, Y)
+    margins = NUMBERS.to_numpy() @ fitted.coef_[0] + fitted.intercept_
+    np.testing.assert_allclose(margins, fitted.decision_function(NUMBERS), atol=1e-4)

@@ -20,7 +20,10 @@ def tidy_names(names: Sequence[str]) -> list[str]:
 
 
 def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
-    """Return the column that each wanted name means, if any. Case counts only where it tells two columns apart."""
+    """Return the column that each wanted name means, if any.
+
+    Case, and a space for an underscore, count only where they tell two columns apart.
+    """
     wanted = list(wanted)
     exact = set(names)
     taken = exact.intersection(wanted)
@@ -64,4 +67,4 @@ def advice_on_names(names: Sequence[str], readings: Iterable[Reading]) -> str | 
 
 
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+    return unicodedata.normalize("NFC", name.strip()).casefold().replace(" ", "_")  # as LightGBM writes names

@@ -185,7 +185,7 @@ def plan_columns(
     for column in filter(wanted.__contains__, names) if settings.only_expected else names:
         name = expected.get(column, column)
         is_expected = column in expected
-        own = replace(spelling, takes_booleans=is_expected)
+        own = replace(spelling, takes_booleans=is_expected or stated.get(column) == "numeric")
         if settings.is_of_version_2 or (is_expected and rules is None):  # as such a model or data set was read
             own = replace(own, keeps_spaces=True)
         if options.missing is None and rules is not None:

@@ -13,6 +13,7 @@ from shardfit.compute.arrays import Array
 from shardfit.formats.cells.arrow_helpers import matches
 from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.cells.categories import collect_spellings, comparison_key
+from shardfit.formats.cells.names import match_names
 from shardfit.formats.cells.words import UNSPACED_LETTER
 from shardfit.formats.schema.summaries import summarize_column
 from shardfit.formats.table import Table
@@ -34,7 +35,7 @@ _MOST_COMPARED_CATEGORIES = 2000  # of one column
 _UNSPACED_TEXT = f"(?s)(?:.*?{UNSPACED_LETTER}){{8}}.*"
 
 
-def profile_columns(table: Table, label: str) -> Profile:
+def profile_columns(table: Table, label: str, weight: str | None) -> Profile:
     """Return the label's counts, the columns of ids, those that give the label away, and what others hold."""
     profile = _find_ids_and_leaks(table, label)
     names = [one.name for one in table.schema.columns if one.kind == "categorical" and one.name not in profile.ids]
@@ -56,11 +57,11 @@ def profile_columns(table: Table, label: str) -> Profile:
     profile.spellings = collect_spellings(chunks() if names or ranges else (), names)
     profile.lookalikes = _find_lookalikes(levels)
     profile.time_spans = {name: max(last - first, 0.0) for name, (first, last) in ranges.items()}
-    profile.summaries = _summarize_columns(table, label)
+    profile.summaries = _summarize_columns(table, label, weight)
     return profile
 
 
-def _summarize_columns(table: Table, label: str) -> dict[str, ColumnSummary]:
+def _summarize_columns(table: Table, label: str, weight: str | None) -> dict[str, ColumnSummary]:
     """Summarise a sample of each column. No column's sample depends on which others there are."""
     columns = [one for one in table.schema.columns if one.name != label]
     if any(one.kind in SPARSE_KINDS for one in columns):
@@ -71,11 +72,23 @@ def _summarize_columns(table: Table, label: str) -> dict[str, ColumnSummary]:
         by_size.setdefault(min(max(affordable, 1), _SAMPLE_ROWS), []).append(column)
     summaries: dict[str, ColumnSummary] = {}
     for size, alike in by_size.items():
+        row_ids = _draw_learned(table, label, weight, size)
         for start in range(0, len(alike), _SUMMARY_COLUMNS):
             some = alike[start : start + _SUMMARY_COLUMNS]
-            sample = _read(table, [one.name for one in some], _draw(table.schema.rows, size))
+            sample = _read(table, [one.name for one in some], row_ids)
             summaries |= {one.name: summarize_column(sample.column(one.name), one.kind) for one in some}
     return summaries
+
+
+def _draw_learned(table: Table, label: str, weight: str | None, size: int) -> Array:
+    """Return a sample's rows that have a label and a weight other than 0, or all of its rows if none has."""
+    row_ids = _draw(table.schema.rows, size)
+    weights = [*match_names([weight] if weight else [], [one.name for one in table.schema.columns]).values()]
+    sample = _read(table, [*dict.fromkeys([label, *weights])], row_ids)
+    is_learned = ~np.isnan(_as_values(sample.column(label)))
+    for name in weights:
+        is_learned &= _as_values(sample.column(name)) != 0
+    return row_ids[is_learned] if is_learned.any() else row_ids
 
 
 def _find_lookalikes(levels: dict[str, set[str]]) -> dict[str, list[str]]:

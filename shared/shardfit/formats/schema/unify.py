@@ -131,7 +131,10 @@ def unify(
         if not sparse:
             find_column(name, names, "the name", readings)
         elif stated not in ("text", kinds.get(name)):  # text is how a column to ignore is read
-            raise InvalidInputError(f"the kind of {quoted(name)} cannot be changed in {readings[0].format} data")
+            advice = "" if name in names else ", nor can a model of a table's columns go on learning from it"
+            raise InvalidInputError(
+                f"the kind of {quoted(name)} cannot be changed in {readings[0].format} data{advice}"
+            )
     columns = [
         ColumnInfo(name=name, kind=kind or "numeric", missing=rows - sum(one.present.get(name, 0) for one in summaries))
         for name, kind in kinds.items()

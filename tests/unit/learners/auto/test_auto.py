@@ -36,6 +36,7 @@ def trained(label):
     return auto(customers_for(label, 300, finite=True), effort="standard", cv=3, held_out_predictions=True)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("label", "metric"), [("churn", "logloss"), ("tier", "logloss"), ("spend", "rmse")])
 def test_it_beats_boosting_and_its_estimate_holds_on_new_rows(label, metric):
     model, report = trained(label)
@@ -76,6 +77,7 @@ def test_contributions_add_up_and_name_the_columns_that_matter(label):
     assert np.std(by_feature["age"]) > 3 * np.std(by_feature["noise"])
 
 
+@pytest.mark.system
 def test_sparse_rows_are_learned_and_explained(tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 6)).round().clip(0)
     path = write_libsvm(tmp_path / "rows.libsvm", x @ [3, -2, 1, 0, 0, 0], x)
@@ -86,6 +88,7 @@ def test_sparse_rows_are_learned_and_explained(tmp_path):
     np.testing.assert_allclose(np.polyfit(x[:, 1], by_feature["f2"], 1)[0], -2, rtol=0.05)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("classes", [2, 0])
 def test_on_noise_the_estimate_is_no_better_than_chance(classes):
     gains = []
@@ -98,6 +101,7 @@ def test_on_noise_the_estimate_is_no_better_than_chance(classes):
     assert np.mean(gains) <= 0
 
 
+@pytest.mark.system
 def test_groups_are_kept_apart_and_times_move_forward():
     random = np.random.default_rng(0)
     who = np.arange(400) // 10

@@ -13,6 +13,8 @@ import xgboost
 import shardfit
 from shardfit.errors import InvalidInputError
 from shardfit.sklearn import BoostingRegressor
+from tests.support.commands import succeed
+from tests.support.data import write_libsvm
 
 CITIES = [f"city {number}" for number in range(9)] + ["NA"]
 SMALL = {"n_estimators": 12, "max_depth": 4, "n_jobs": 1}
@@ -129,6 +131,11 @@ def test_shap_values_and_sparse_matrices_are_the_makers(tmp_path, library):
         maker.booster_.save_model(path := tmp_path / "model.txt")
         expected = maker.predict(matrix, pred_contrib=True)
     model = check_agreement(path, maker, scipy.sparse.csr_matrix(np.nan_to_num(matrix)))
+    sparse = scipy.sparse.csr_matrix(np.nan_to_num(matrix))
+    further = BoostingRegressor(n_estimators=1, learning_rate=1e-9).fit(sparse, SCORE, init_model=path)
+    write_libsvm(text := tmp_path / "rows.svm", SCORE, np.nan_to_num(matrix), first_index=0)
+    for predictions in (further.predict(sparse), further.model_.predict(sparse), model.predict(text)):
+        np.testing.assert_allclose(predictions, maker.predict(sparse), atol=2e-6)
     by_feature, bias = model.explain(matrix)
     np.testing.assert_allclose(np.column_stack([*map(by_feature.get, model.features), bias]), expected, atol=1e-5)
 
@@ -152,6 +159,18 @@ def test_training_goes_on_from_an_imported_model(tmp_path, library):
     np.testing.assert_allclose(further.predict(FRAME, iteration_range=(0, 12)), start.predict(FRAME), atol=1e-9)
     assert further.metrics_.train["rmse"] == pytest.approx(further.model_.evaluate(FRAME, SCORE)["rmse"], rel=1e-5)
     assert further.metrics_.train["rmse"] < 0.95 * start.evaluate(FRAME, SCORE)["rmse"]
+
+
+def test_names_with_spaces_and_booleans_are_read_for_an_imported_model(tmp_path):
+    frame = pd.DataFrame({"the amount": FRAME["amount"], "is zero": FRAME["steps"] == 0})
+    maker = lightgbm.LGBMRegressor(verbose=-1, **SMALL).fit(frame, SCORE)
+    maker.booster_.save_model(path := tmp_path / "model.txt")
+    check_agreement(path, maker, frame)
+    frame.set_axis(["the_amount", "is_zero"], axis=1).assign(label=SCORE).to_csv(
+        csv := tmp_path / "rows.csv", index=False
+    )
+    succeed("train", csv, "--init-model", path, "--param", "learning_rate=1e-9", "--out", out := tmp_path / "out.json")
+    check_agreement(out, maker, frame)
 
 
 def test_training_does_not_go_on_where_that_is_unsound(tmp_path):

@@ -158,6 +158,7 @@ def join_ensembles(parts: list[Ensemble]) -> Ensemble:
     return Ensemble(
         loss=parts[-1].loss,
         base_margins=parts[0].base_margins,
+        origin=parts[0].origin,
         features=[merged[name] for name in positions],
         tree_offsets=reduce(_append_offsets, [part.tree_offsets for part in parts]),
         feature=reduce(np.append, features),

@@ -17,6 +17,7 @@ from shardfit.learners.trees.importing.builder import (
 )
 from shardfit.learners.trees.model.ensemble import LEAF, Origin
 from shardfit.learners.trees.model.features import NEAR_ZERO
+from shardfit.messages.sparse import name_of_index
 
 Fields = dict[str, str]
 
@@ -53,6 +54,8 @@ def read_lightgbm(text: str) -> ForeignModel:
     margins = int(header["num_tree_per_iteration"])
     require(margins <= len(trees), "a class has no tree")
     names = header["feature_names"].split(" ")
+    if names == [f"Column_{at}" for at in range(len(names))]:  # a matrix's, or LIBSVM's
+        names = [*map(name_of_index, range(len(names)))]
     origin = Origin(library="LightGBM", objective=name)
     scale = float(dict(option.split(":") for option in options).get("sigmoid", 1))
     if "average_output" in header:
