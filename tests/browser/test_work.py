@@ -275,7 +275,7 @@ def test_the_apis_page_opens_on_commands_that_run_as_given(page, tmp_path):
     printed = run_in_bash("\n".join(commands.all_inner_texts()), tmp_path, {"SHARDFIT_TOKEN": TOKEN})
     assert json.loads(printed)["predictions"][0]["prediction"] is True
     page.reload()
-    for operation, status in (("predict", "200 OK"), ("submit_job", "202 Accepted")):
+    for operation, status in (("predict", "200 OK"), ("submit_job", "201 Created")):
         page.locator(f"#{operation} summary").click()
         tab_to(page, page.locator(f"#{operation} button")).press("Enter")
         expect(page.locator(f"#{operation} [role=status]")).to_contain_text(status)
