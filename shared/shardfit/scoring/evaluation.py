@@ -124,7 +124,8 @@ class Analyst:
         analysis = Analysis()
         if self._evaluator.rows or self._needs_labels:
             analysis = self._evaluator.measure()
-            analysis.curves = self._evaluator.trace_curves()
+            if not self._scorer.task.ranking:  # whose scores are not estimates of the labels
+                analysis.curves = self._evaluator.trace_curves()
         if self._sample:
             sample = join_batches(self._sample)
             analysis.effects = find_effects(self._scorer, sample)

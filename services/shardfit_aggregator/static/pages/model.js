@@ -21,7 +21,7 @@ export function ModelPage({ id }) {
     const model = await get(`/v1/models/${id}`);
     const [schema, curves, rows] = await Promise.all([
       get(`/v1/models/${model.id}/schema`),
-      model.request?.held_out_predictions && getIfThere(`/v1/jobs/${model.job}/curves`),
+      model.request?.held_out_predictions && !model.task.ranking && getIfThere(`/v1/jobs/${model.job}/curves`),
       model.dataset && get(`/v1/datasets/${model.dataset.id}`).catch(() => null), // the page does not need datasplit
     ]);
     return { ...model, schema, curves, hasRows: Boolean(rows) };
@@ -36,7 +36,7 @@ export function ModelPage({ id }) {
         <${MetricsTable} metrics=${model.metrics} />
         ${curves
           ? html`<h3>On ${count(curves.rows)} held-out rows</h3><${Quality} curves=${curves} schema=${schema} />`
-          : html`<p class="faint">For pictures of its quality, score rows that have a label and that it has not learned from.</p>`}
+          : !model.task.ranking && html`<p class="faint">For pictures of its quality, score rows that have a label and that it has not learned from.</p>`}
       <//>`}
     ${model.leaderboard && html`<${Leaderboard} of=${model.leaderboard} />`}
     <${Section} title="What it goes by">
