@@ -23,6 +23,8 @@ from tests.support.cluster import Cluster, free_port, wait_for
 from tests.support.commands import succeed
 from tests.support.data import all_rows, customers_for, fit, plain, read_table, write_csv, write_days, write_libsvm
 
+pytestmark = pytest.mark.system
+
 PARAMS = {"gbt": {"n_estimators": 3}, "forest": {"n_estimators": 2, "max_depth": 4}, "linear": {}, "svm": {"rank": 20}}
 PARAMS["auto"] = {"effort": "quick", "cv": 2}
 
@@ -85,7 +87,6 @@ def rename_a_city(folder):
         path.write_bytes(path.read_bytes().replace(b"city 1,", b"city 2,"))
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("where", [None, "age > 30"])
 def test_none_of_three_parses_or_serves_over_45_percent(three, tmp_path, where):
     folder = write_days(three.data / tmp_path.name, rows=2000)

@@ -11,6 +11,8 @@ from tests.support.commands import fail, succeed
 from tests.support.data import customers_for, fit
 from tests.support.processes import kill
 
+pytestmark = pytest.mark.system
+
 
 def test_kill_9_loses_no_acknowledged_update_and_a_store_that_opted_out_says_so(processes, tmp_path):
     processes.start(workers=0)

@@ -10,6 +10,8 @@ from tests.support.commands import succeed
 from tests.support.data import fit, payments
 from tests.support.processes import kill
 
+pytestmark = pytest.mark.system
+
 PARTS = 5
 PART_ROWS = 200_000
 
@@ -74,7 +76,6 @@ def test_workers_that_die_before_or_after_writing_lose_and_double_no_row(process
     assert len(processes.events(halfway, "worker_lost")) == 2
 
 
-@pytest.mark.system
 def test_it_goes_on_after_both_other_services_restart(processes, halfway, table):
     kill(processes.aggregator)
     kill(processes.datasplit)
@@ -85,7 +86,6 @@ def test_it_goes_on_after_both_other_services_restart(processes, halfway, table)
     assert len(processes.events(halfway, "part")) == PARTS
 
 
-@pytest.mark.system
 def test_a_running_job_holds_its_model_and_folder_and_a_cancelled_one_leaves_nothing(processes, halfway):
     job = processes.job(halfway)
     assert processes.http.delete(f"/v1/models/{job['model']}").status_code == 409

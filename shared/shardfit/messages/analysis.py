@@ -63,7 +63,7 @@ class Curves(Message):
     """By true class, and then by predicted class."""
     calibration: list[CalibrationBin] = []
     """Of the positive class's probability, or with more classes that of the predicted one."""
-    residuals: list[tuple[float, float]] = []
+    residuals: list[list[float]] = []
     """For regression, the prediction of each of up to 1,000 rows, and its label less that."""
 
 

@@ -21,7 +21,7 @@ def trace_curves(
     curves = Curves(rows=len(labels), has_probabilities=has_probabilities)
     if scores is None:
         some = np.unique(np.linspace(0, len(labels) - 1, _RESIDUALS).astype(np.int64))
-        curves.residuals = list(zip(predictions[some].tolist(), (labels - predictions)[some].tolist(), strict=True))
+        curves.residuals = np.column_stack([predictions[some], (labels - predictions)[some]]).tolist()
         return curves
     labels = labels.astype(np.int64)
     if classes <= _MOST_CONFUSED_CLASSES:

@@ -74,7 +74,7 @@ class _VwBatch(ExampleBatch):
         self._check_count = partial(_check_size, task=task, batch=batch)
         if len(self._text) > _UNCOUNTED_BYTES and not batch.is_replayed:
             self._check_count(count_line_ends(self._text) // _LINES_AN_EXAMPLE)
-        if len(self._text) > 2 * _MAX_FEATURES and not batch.is_replayed and _count_gaps(self._text) > _MAX_FEATURES:
+        if len(self._text) > 2 * _MAX_FEATURES and not batch.is_replayed and _count_words(self._text) > _MAX_FEATURES:
             raise TooLargeError(f"a batch holds at most {_MAX_FEATURES:,} features")
 
     def _parse(self) -> Rows:
@@ -165,9 +165,11 @@ class _ArrowBatch(ExampleBatch):
         self._rows = self._rows.take(slice(place))
 
 
-def _count_gaps(text: bytes) -> int:
-    """Return the most features that Vowpal Wabbit's text can have, since each follows a space or a tab."""
-    return text.count(b" ") + text.count(b"\t")
+def _count_words(text: bytes) -> int:
+    """Return the words that follow a space or a tab, as each feature in Vowpal Wabbit's text does."""
+    codes = np.frombuffer(text, np.uint8)
+    is_gap = (codes == ord(" ")) | (codes == ord("\t"))
+    return int(np.count_nonzero(is_gap[:-1] > is_gap[1:]))
 
 
 def _decode(kind: type[M], content: bytes, media_type: str, is_replayed: bool) -> M:
