@@ -72,7 +72,7 @@ BOMBS = {
     "prefixes.parquet": lambda path: pq.write_table(
         in_pieces(), path, compression="zstd", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"
     ),
-    "dictionary.arrow": lambda path: write_stream(path, repeated()),
+    "dictionary.arrow": lambda path: write_stream(path, repeated(), compression="zstd"),
     "packed.arrow": lambda path: write_stream(path, pa.table({"x": np.zeros(10**8)}), compression="zstd"),
     "packed.feather": lambda path: pyarrow.feather.write_feather(pa.table({"x": np.zeros(10**8)}), path, "zstd", 9),
     "dictionary.orc": lambda path: pyarrow.orc.write_table(

@@ -35,6 +35,8 @@ class LinearPredictor:
 
     @cached_property
     def explained(self) -> list[str]:
+        if self._weights.coding.interactions:
+            return []
         return [column.name for column in self._weights.inputs(self._task) if column.kind not in SPARSE_KINDS]
 
     def margins(self, rows: Rows) -> Array:
