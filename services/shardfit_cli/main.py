@@ -24,13 +24,13 @@ def main() -> None:
     reuse_freed_memory()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that children are stopped
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here uses its threads, which slow every start
-    if sys.argv[1:2] == ["train"]:
+    if sys.argv[1:2] in (["train"], ["send"]):
         _shorten_start_and_exit()
     run_command()
 
 
 def _shorten_start_and_exit() -> None:
-    """Skip the work that would take a third of the time of training on a small file."""
+    """Skip the work that would take a third of the time of a command on a small file."""
     # By default, Python searches the libraries' objects for cycles many times as they load, and again at exit.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)

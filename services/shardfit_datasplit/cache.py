@@ -5,7 +5,6 @@ under another name and renamed when whole. Nothing is synced, since the checksum
 """
 
 import hashlib
-import mmap
 import os
 import re
 import shutil
@@ -16,6 +15,8 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+
+import pyarrow as pa
 
 from shardfit.formats.chunks import PackedChunk, ReadSettings
 from shardfit.formats.io.sources import SourceFile
@@ -32,10 +33,11 @@ from shardfit_service.storage.documents import new_id
 CACHE_VERSION = 3
 
 _MANIFEST = "manifest"
-# Decoding takes its time for each column, so the latest chunks of many columns are kept. Their numbers stay mapped.
-_WIDE_COLUMNS = 256
+# A job reads each chunk several times, so the latest are kept decoded. Their numbers stay mapped.
 _DECODED_BYTES = 128 << 20
 _COLUMN_BYTES, _LEVEL_BYTES = 2000, 80
+_LEAST_CHUNK_BYTES = 32 << 10  # which bounds the number of maps
+_MAPPED_SHARE = 1 / 8  # mapped bytes count for less, since the system can drop them
 
 PinnedKeys = Callable[[], set[str]]  # returns the keys that must not be evicted
 
@@ -137,24 +139,23 @@ class Cache:
             if manifest is None or number >= len(manifest.checksums):
                 raise DamagedCacheError
             verified = self._entries[key].verified
+            path = self.folder / key / f"{number}.arrow"
             try:
-                with (self.folder / key / f"{number}.arrow").open("rb") as file:
-                    stamp = _stamp(os.fstat(file.fileno()))
-                    content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            except (FileNotFoundError, ValueError):  # ValueError: it is empty
+                stamp = _stamp(path.stat())
+                if chunk := self._decoded.get((key, number, stamp)):
+                    return chunk, manifest
+                with pa.memory_map(str(path)) as file:  # unlike Python's own map, it then holds no descriptor
+                    content = memoryview(file.read_buffer())
+            except FileNotFoundError:
                 raise DamagedCacheError from None
         if verified.get(number) != stamp:
             if zlib.crc32(content) != manifest.checksums[number]:
                 raise DamagedCacheError
             verified[number] = stamp
-        chunk = self._decoded.get((key, number, stamp))
-        if chunk is None:
-            chunk = decode(PackedChunk, content, ARROW)
-            if len(chunk.columns) >= _WIDE_COLUMNS:
-                levels = sum(len(column.levels) for column in chunk.columns.values() if isinstance(column, TextColumn))
-                self._decoded.add(
-                    (key, number, stamp), chunk, _COLUMN_BYTES * len(chunk.columns) + _LEVEL_BYTES * levels
-                )
+        chunk = decode(PackedChunk, content, ARROW)
+        with self._lock:
+            if self.has(key):
+                self._decoded.add((key, number, stamp), chunk, _count_decoded_bytes(chunk, len(content)))
         return chunk, manifest
 
     def has(self, key: str) -> bool:
@@ -180,6 +181,12 @@ class Cache:
                     self.remove([key])
                     if excess <= 0:
                         return
+
+
+def _count_decoded_bytes(chunk: PackedChunk, mapped: int) -> int:
+    levels = sum(len(column.levels) for column in chunk.columns.values() if isinstance(column, TextColumn))
+    size = _COLUMN_BYTES * len(chunk.columns) + _LEVEL_BYTES * levels + int(_MAPPED_SHARE * mapped)
+    return max(size, _LEAST_CHUNK_BYTES)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:

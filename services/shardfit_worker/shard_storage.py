@@ -20,6 +20,7 @@ _log = logging.getLogger("shardfit.worker")
 
 _SEGMENT_BYTES = 64 << 20  # shards share files, since each mapped one holds a descriptor
 _ALIGNMENT = 64
+_LARGE_BYTES = 1 << 18
 
 
 class _Segment:
@@ -57,17 +58,19 @@ class SpillBuffer:
     def keep(self, arrays: Sequence[Array]) -> list[Array]:
         """Return read-only arrays of the same content: all in memory if they fit, and otherwise all on disk."""
         kept = keep_in_memory(arrays)
+        size = sum(array.nbytes for array in kept)
         # Half stays free for later jobs, since what is in memory cannot be moved to disk.
         budget = min(self.memory_bytes // 2, usable_bytes(self.memory_bytes) - self.resident_bytes)
         with self._lock:
-            fits = self.bytes_by_place["memory"] + sum(array.nbytes for array in kept) <= budget
+            fits = self.bytes_by_place["memory"] + size <= budget
             if not fits:
                 kept = [self._spill(array) if array.size else array for array in kept]
             place = "memory" if fits else "disk"
             for array in kept:
                 self._count(place, array.nbytes)
                 weakref.finalize(array, self._count, place, -array.nbytes)
-        return_freed_memory()  # the gaps that raw rows leave between shards are too small to use again
+        if size >= _LARGE_BYTES:
+            return_freed_memory()  # the gaps that raw rows leave between shards are too small to use again
         return kept
 
     def _spill(self, array: Array) -> Array:

@@ -174,10 +174,12 @@ def _open_stream(client: "StreamClient", args: SendArgs, files: "list[SourceFile
     """Join the stream, or create it. A new stream takes its columns from --init-model, or else from a table."""
     from shardfit.formats.reading import find_format
     from shardfit.messages.streams import StreamSettings
-    from shardfit_cli.model_files import find_model
-    from shardfit_cli.sending.table_settings import describe_table
 
-    start = find_model(args.init_model, args.url) if args.init_model else None
+    start = None
+    if args.init_model:
+        from shardfit_cli.model_files import find_model  # which loads every learner
+
+        start = find_model(args.init_model, args.url)
     try:
         existing = client.describe()
     except NotFoundError:
@@ -192,6 +194,8 @@ def _open_stream(client: "StreamClient", args: SendArgs, files: "list[SourceFile
     if ignores_a_feature or (args.ignore and not is_table):
         raise InvalidInputError("--ignore chooses among a table's columns, when that table makes the stream")
     if is_table and not known:
+        from shardfit_cli.sending.table_settings import describe_table
+
         described = describe_table(files, args.options, settings, args.ignore)
         settings = validate(StreamSettings, dict(settings) | described)
     stream, is_new = client.create(settings, start.to_bytes() if start else None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import orjson
 
-from shardfit.client.streams.sender import row_block
+from shardfit.client.streams.rows import row_block
 from shardfit.client.streams.window import BATCH_BYTES, ExampleBlock
 from shardfit.errors import InvalidInputError, TooLargeError, quoted
 from shardfit.formats.io.byte_ranges import MAX_RECORD_BYTES, lines_end
@@ -20,7 +20,6 @@ from shardfit.messages.datasets import ReadOptions
 from shardfit.messages.models import NamedColumn
 from shardfit.messages.rows import Rows
 from shardfit.messages.streams import StreamInfo
-from shardfit.scoring.inputs import InputSchema
 from shardfit.util.progress import tell
 
 
@@ -103,6 +102,8 @@ def _read_rows(
     file: SourceFile, options: ReadOptions, stream: StreamInfo, learn: bool, batch: int
 ) -> Iterator[ExampleBlock]:
     """Yield a table's rows as Arrow, with the stream's columns. The label and the weight are needed only to learn."""
+    from shardfit.scoring.inputs import InputSchema  # slow to import, and text does not need it
+
     task = stream.task
     source = f"{quoted(file.name, 200)}, row"
     targets = [task.label]

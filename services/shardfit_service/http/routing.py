@@ -74,18 +74,23 @@ async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    body = b"".join([piece async for piece in stream_body(request, limit)])
+    is_large = int(request.headers.get("content-length", 0)) >= _LARGE_BYTES
+    body = bytes(await (_read_in_place if is_large else _join_pieces)(request, limit))
     if len(body) >= _HUGE_BYTES:
         await asyncio.to_thread(_make_room)
     return body
 
 
+async def _join_pieces(request: Request, limit: int) -> bytes:
+    return b"".join([piece async for piece in stream_body(request, limit)])
+
+
 async def _read_in_place(request: Request, limit: int) -> bytes | memoryview:
-    """Do as `read_body` does, but have the socket write straight into the result where the server can."""
+    """Return a request's whole body. Where the server can, the socket writes straight into it."""
     extension = request.scope.get("extensions", {}).get(RECEIVE_WHOLE)
     length = int(request.headers.get("content-length", 0))
     if not extension or not 0 < length <= limit:
-        return await read_body(request, limit)
+        return await _join_pieces(request, limit)
     try:
         body: memoryview = await extension["receive"](length)
     except TimeoutError:

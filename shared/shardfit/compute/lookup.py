@@ -20,9 +20,9 @@ def empty_lookup(capacity: int) -> Array:
     return np.full((1 << (2 * capacity).bit_length(), 2), ABSENT, np.int64)
 
 
-def lookup_of(slots: Array) -> Array:
-    """Return the table for these distinct int64 slots."""
-    lookup = empty_lookup(len(slots))
+def lookup_of(slots: Array, least_capacity: int = 0) -> Array:
+    """Return the table for these distinct int64 slots. An emptier one is quicker to say that a slot is absent."""
+    lookup = empty_lookup(max(len(slots), least_capacity))
     _fill(lookup, slots.copy())  # a copy is always writable, so the kernel compiles once
     return lookup
 

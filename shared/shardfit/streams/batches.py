@@ -4,6 +4,7 @@ import codecs
 import re
 from abc import ABC, abstractmethod
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -85,9 +86,8 @@ class _VwBatch(ExampleBatch):
         self._check_count(rows.count)
         is_bare = np.isnan(as_numbers(rows.columns["label"])) & (np.diff(sparse_features(rows).offsets) == 0)
         if is_bare.any():  # as a line of CSV would be, all of which is a tag
-            lines = self._text.splitlines()
-            for place in self._line_numbers()[is_bare].tolist():
-                if b"|" not in lines[place]:
+            for place, line in compress(self._list_lines(), is_bare):
+                if b"|" not in line:
                     raise self._line_error(place, "")
         return Rows(count=rows.count, columns={self._names.get(name, name): one for name, one in rows.columns.items()})
 
@@ -95,15 +95,17 @@ class _VwBatch(ExampleBatch):
         self._text = b"".join(self._text.splitlines(keepends=True)[:place])
 
     def place_of(self, row: int) -> int:
-        return int(self._line_numbers()[row])
+        return self._list_lines()[row][0]
 
     def reread(self, rows: Array) -> Rows:
-        lines = self._text.splitlines()
-        return parse_vw(TextPart(0, b"\n".join(lines[place] for place in self._line_numbers()[rows]))).rows
+        lines = self._list_lines()
+        return parse_vw(TextPart(0, b"\n".join(lines[row][1] for row in rows.tolist()))).rows
 
-    def _line_numbers(self) -> Array:
-        """Return int[rows]: the line of each row, from 0."""
-        return np.flatnonzero([bool(line.strip(b" \t")) for line in self._text.splitlines()])
+    def _list_lines(self) -> list[tuple[int, bytes]]:
+        """Return each row's place and its line."""
+        text = self._text
+        lines = text.splitlines() if b"\r" in text else text.split(b"\n")  # which is six times as quick
+        return [(place, line) for place, line in enumerate(lines) if line.strip(b" \t")]
 
     def _line_error(self, place: int, cause: str) -> RowError:
         line = self._text.splitlines()[place]

@@ -6,13 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import orjson
-
 from shardfit.client.model import Model
 from shardfit.client.streams.rest import DEFAULT_WINDOW, LossTotals, StreamClient
+from shardfit.client.streams.rows import row_block
 from shardfit.client.streams.window import ExampleBlock, Window
 from shardfit.errors import InvalidInputError
-from shardfit.formats.cells.python_values import plain_cell
 from shardfit.messages.codec import validate
 from shardfit.messages.streams import StreamSettings
 from shardfit.transport.address import resolve_token, resolve_url
@@ -155,29 +153,6 @@ def _as_block(example: Example, number: int) -> ExampleBlock:
             raise InvalidInputError(f"example {number} has several lines: give each by itself")
         return ExampleBlock("vw", line + b"\n", 1, "example", number)
     return row_block(example, "example", number)
-
-
-def row_block(row: object, source: str, number: int) -> ExampleBlock:
-    """Encode a mapping as one JSON example. Errors call it by `source` and `number`."""
-    if not hasattr(row, "items"):
-        raise InvalidInputError(f"{source} {number} is a {type(row).__name__}, and not a line or a mapping")
-    try:
-        cells = {str(key): _as_cell(key, value) for key, value in row.items()}
-        return ExampleBlock("json", orjson.dumps(cells), 1, source, number)
-    except (ValueError, orjson.JSONEncodeError) as error:
-        raise InvalidInputError(f"{source} {number}: {error}") from None
-
-
-def _as_cell(key: object, value: Any) -> object:
-    try:
-        cell = plain_cell(value)
-    except TypeError:
-        raise ValueError(
-            f"{key!r} is a {type(value).__name__}: use numbers and text, and write a namespace as 'space^name'"
-        ) from None
-    if isinstance(cell, float) and abs(cell) == float("inf"):  # which JSON would turn into a missing value
-        raise ValueError(f"{key!r} is {cell}, and a stream needs finite values")
-    return cell
 
 
 def _read_model(model: Model | str | os.PathLike[str]) -> bytes:

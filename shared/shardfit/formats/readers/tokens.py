@@ -15,7 +15,7 @@ from shardfit.errors import quoted
 from shardfit.formats.cells.arrow_helpers import floats, matches
 from shardfit.formats.cells.casting import Spelling, convert_cells
 from shardfit.formats.io.byte_ranges import LineError, TextPart, count_line_ends, decode_part
-from shardfit.messages.rows import Column
+from shardfit.messages.rows import Column, as_text, missing_column
 
 SPACE, TAB, LF, CR, COLON, PLUS, MINUS, POINT, ZERO, BAR = b" \t\n\r:+-.0|"
 
@@ -35,12 +35,12 @@ class Tokens:
     """A part's text as uint8[bytes], with arrays for a kernel to fill and the means to read the spans in them."""
 
     def __init__(self, part: TextPart) -> None:
-        if not part.text.isascii():
-            decode_part(part)
         self._part = part
         # The last line end stops every scan, so kernels need not test for the end of the text.
         self.text = np.frombuffer(part.text if part.text.endswith(b"\n") else part.text + b"\n", np.uint8)
-        self._lines, self._marks = _count_marks(self.text)
+        self._lines, self._marks, is_ascii = _count_marks(self.text)
+        if not is_ascii:
+            decode_part(part)
 
     def empty_per_line(self, *shape: int, dtype: type = np.int32) -> Array:
         """Return an unfilled array with an element of this shape for each line, and one more."""
@@ -67,6 +67,8 @@ class Tokens:
 
     def words(self, spans: Array) -> Column:
         """Return the spans as a text column, exactly as they are written."""
+        if (spans[:, 0] == spans[:, 1]).all():
+            return as_text(missing_column(len(spans)))
         return convert_cells(
             self._cells(np.ascontiguousarray(spans)), "categorical", Spelling(verbatim=True, keeps_spaces=True)
         )
@@ -140,6 +142,8 @@ def skip_blanks(text: Array, position: int) -> int:
 def token_end(text: Array, position: int, mark: int, other_mark: int) -> int:
     """Return the position of the next blank, line end, `mark` or `other_mark`."""
     byte = byte_at(text, position)
+    if byte == (mark if mark == COLON else SPACE):  # the usual end, after a number that has been read
+        return position
     while not (is_blank(byte) | ends_line(byte) | (byte == mark) | (byte == other_mark)):
         position += 1
         byte = byte_at(text, position)
@@ -214,19 +218,21 @@ def _add_digits(text: Array, at: int, number: Any) -> tuple[Any, int]:
 
 
 @kernel
-def _count_marks(text: Array) -> tuple[int, int]:
-    """Return the number of line ends, and the number of bytes that a token can follow."""
+def _count_marks(text: Array) -> tuple[int, int, bool]:
+    """Return the number of line ends, the number of bytes that a token can follow, and whether all are ASCII."""
     ends = marks = 0
+    highest = np.uint8(0)
     for start in range(0, text.size, 1 << 15):
         block = text[start : start + (1 << 15)]
         block_ends = block_marks = np.uint16(0)
         for at in range(block.size):  # in narrow numbers, of which a vector holds more
             byte = block[at]
+            highest = max(highest, byte)
             block_ends = np.uint16(block_ends + ((byte == np.uint8(LF)) | (byte == np.uint8(CR))))
             block_marks = np.uint16(block_marks + ((byte <= np.uint8(SPACE)) | (byte == np.uint8(BAR))))
         ends += signed(block_ends)
         marks += signed(block_marks)
-    return ends, marks
+    return ends, marks, bool(highest < 128)
 
 
 @lean_kernel

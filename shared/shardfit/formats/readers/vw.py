@@ -6,8 +6,8 @@ Importing it loads numba.
 
 import numpy as np
 
-from shardfit.compute.arrays import Array, offsets_of
-from shardfit.compute.jit import inlined, kernel, lean_kernel, unsigned
+from shardfit.compute.arrays import Array
+from shardfit.compute.jit import copy_bytes, inlined, lean_kernel, signed, store_word, unsigned, word_at
 from shardfit.formats.chunks import Chunk
 from shardfit.formats.io.byte_ranges import TextPart
 from shardfit.formats.readers.tokens import (
@@ -108,24 +108,43 @@ def _finish_values(tokens: Tokens, values: Array, hard_values: Array, scales: Ar
 
 def _spell_names(text: Array, names: Array, indices: Array) -> HashNames:
     """Return the names of the listed features as Vowpal Wabbit shows them: namespace^name."""
-    offsets = offsets_of(names[:, 2] - names[:, 1] + (names[:, 2] > names[:, 1]) + names[:, 4] - names[:, 3])
-    spelled = np.empty(offsets[-1], np.uint8)
-    _join_names(text, names, spelled)
-    return HashNames(hashes=indices[names[:, 0]], offsets=offsets, text=spelled)
+    hashes = np.empty(len(names), np.uint32)
+    offsets = np.empty(len(names) + 1, np.int64)
+    _measure_names(names, indices, hashes, offsets)
+    spelled = np.empty(offsets[-1] + 8, np.uint8)
+    _join_names(text, names, offsets, spelled)
+    return HashNames(hashes=hashes, offsets=offsets, text=spelled[:-8])
 
 
-@kernel
-def _join_names(text: Array, names: Array, out: Array) -> None:
-    """Write each namespace^name to `out`, end to end. A feature with no namespace has no caret."""
-    filled = 0
+@lean_kernel
+def _measure_names(names: Array, indices: Array, hashes: Array, offsets: Array) -> None:
+    """Fill the outputs `hashes` and `offsets`. A feature with no namespace has no caret."""
+    offsets[0] = size = 0
     for name in range(len(names)):
-        for span in (1, 3):
-            for position in range(names[name, span], names[name, span + 1]):
-                out[filled] = text[position]
-                filled += 1
-            if span == 1 and names[name, 2] > names[name, 1]:
-                out[filled] = _CARET
-                filled += 1
+        space = names[name, 2] - names[name, 1]
+        size += space + (space > 0) + names[name, 4] - names[name, 3]
+        hashes[name] = indices[unsigned(names[name, 0])]
+        offsets[name + 1] = size
+
+
+@lean_kernel
+def _join_names(text: Array, names: Array, offsets: Array, out: Array) -> None:
+    """Write each namespace^name to `out`, which has 8 bytes to spare."""
+    for name in range(len(names)):
+        space = names[name, 2] - names[name, 1]
+        own = names[name, 4] - names[name, 3]
+        _append(out, offsets[name], text, signed(names[name, 1]), signed(space))
+        out[unsigned(offsets[name] + space)] = _CARET
+        _append(out, offsets[name + 1] - own, text, signed(names[name, 3]), signed(own))
+
+
+@inlined
+def _append(out: Array, to: int, text: Array, start: int, count: int) -> None:
+    """Copy bytes to the end of what `out` holds so far. Up to 8 bytes after them may be overwritten."""
+    if count <= 8 and start + 8 <= text.size:
+        store_word(out, to, word_at(text, start))
+    else:
+        copy_bytes(out, to, text, start, count)
 
 
 @inlined
@@ -254,11 +273,13 @@ def _scan(
                 indices[slot] = index
                 namespaces[slot] = namespace
                 values[slot] = value
-                if recent.size and recent[unsigned(index & (recent.size - 1))] != index:
+                if recent.size:  # a known name is written too, and then overwritten: a branch would be mispredicted
+                    listed = unsigned(name_count)
+                    names[listed, 0] = entries
+                    names[listed, 1], names[listed, 2] = bar + 1, namespace_end
+                    names[listed, 3], names[listed, 4] = name, stop
+                    name_count += recent[unsigned(index & (recent.size - 1))] != index
                     recent[unsigned(index & (recent.size - 1))] = index
-                    for field, number in enumerate((entries, bar + 1, namespace_end, name, stop)):
-                        names[name_count, field] = number
-                    name_count += 1
                 entries += 1
                 at = skip_blanks(text, at)
         rows += 1

@@ -15,7 +15,7 @@ from shardfit.learners.features import MAX_VALUE, checked_numbers, read_offsets
 from shardfit.learners.interfaces import Memo, ShardReader, StoreArrays
 from shardfit.learners.label_stats import count_examples, in_role
 from shardfit.learners.linear.features.category_hash import hash_levels
-from shardfit.learners.linear.features.feature_names import FirstTerm, find_first_terms, read_names
+from shardfit.learners.linear.features.feature_names import FirstTerm, find_first_terms, mark_new_rows, read_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows
 from shardfit.learners.linear.lbfgs.gradients import find_moments, loss_and_gradient
@@ -54,6 +54,21 @@ class _HashedBatch:
     examples: Examples
     rows: HashedRows
     bases: Array
+
+    def take(self, chosen: Array) -> "_HashedBatch":
+        return _HashedBatch(self.span, self.examples.take(chosen), self.rows.take(chosen), self.bases[chosen])
+
+
+def _read_ahead(read: Callable[[range], _HashedBatch], spans: Sequence[range]) -> Iterator[_HashedBatch]:
+    """Yield the batch of each span, while another thread reads the next."""
+    if not spans:
+        return
+    with ThreadPoolExecutor(1) as reader:
+        reading = reader.submit(read, spans[0])
+        for span in spans[1:]:
+            ready, reading = reading, reader.submit(read, span)
+            yield ready.result()
+        yield reading.result()
 
 
 class LinearShard:
@@ -103,11 +118,21 @@ class LinearShard:
     def batches(self, hasher: FeatureHasher) -> Iterator[_HashedBatch]:
         """Yield the shard's batches in order. A job has one coding, so each is read and hashed only once."""
         yield from self._batches[:]
-        if unread := self._spans[len(self._batches) :]:
-            with ThreadPoolExecutor(1) as reader:  # which fetches the next while the caller learns this one
-                for hashed in reader.map(partial(self._hash, hasher), unread):
-                    self._batches.append(hashed)
-                    yield hashed
+        for hashed in _read_ahead(lambda span: self._kept(self._hash(hasher, span)), self._spans[len(self._batches) :]):
+            self._batches.append(hashed)
+            yield hashed
+
+    def batches_once(self, hasher: FeatureHasher) -> Iterator[_HashedBatch]:
+        """Yield the batches for a job's only pass. Keep just the rows that bring a new slot, to find names in."""
+        seen = np.zeros(1 << hasher.coding.bits, np.bool_)
+        self._batches = []
+
+        def read(span: range) -> _HashedBatch:
+            hashed = self._hash(hasher, span)
+            self._batches.append(self._kept(hashed.take(np.flatnonzero(mark_new_rows(hashed.rows, seen)))))
+            return hashed
+
+        return _read_ahead(read, self._spans)
 
     def find_first_terms(self, hasher: FeatureHasher, slots: Array) -> list[FirstTerm]:
         """Return the first term of each of the slots that occurs in this shard."""
@@ -125,10 +150,12 @@ class LinearShard:
         batch = self._read(list(dict.fromkeys([*plan.example_columns, *self._columns(hasher), *bases])), span)
         examples = select_examples(batch, plan, self.range.role)
         batch = batch.take(examples.kept)
-        rows = hasher.hash(batch)
-        rows = HashedRows._make((*self._keep(rows[:5]), *rows[5:]))  # the first five are the large arrays
         examples = replace(examples, targets=frozen(examples.targets), weights=frozen(examples.weights))
-        return _HashedBatch(span, examples, rows, frozen(read_offsets(batch, plan.task)))
+        return _HashedBatch(span, examples, hasher.hash(batch), frozen(read_offsets(batch, plan.task)))
+
+    def _kept(self, hashed: _HashedBatch) -> _HashedBatch:
+        """Return the batch with its large arrays, the rows' first five, counted against the worker's memory."""
+        return replace(hashed, rows=HashedRows._make((*self._keep(hashed.rows[:5]), *hashed.rows[5:])))
 
     def _reread(self, hasher: FeatureHasher, hashed: _HashedBatch, rows: Array) -> SampleBatch:
         row_ids = np.arange(hashed.span.start, hashed.span.stop)[hashed.examples.kept][rows]
@@ -269,7 +296,8 @@ class LinearShardHalf:
         number = self._numbers[shard.range.start]
         asks = step.asks
         if asks == "pass":
-            return self._run_pass(step, weights, predictor, number, shard.batches(hasher))
+            batches = shard.batches_once if self._settings.passes == 1 else shard.batches
+            return self._run_pass(step, weights, predictor, number, batches(hasher))
         (hashed,) = shard.batches(hasher)
         if asks == "moments":
             slots, sums = find_moments(hashed.rows, hashed.examples.weights)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import kernel
+from shardfit.compute.jit import kernel, unsigned
 from shardfit.compute.lookup import ABSENT, lookup_of, position_of
 from shardfit.learners.interfaces import Reread
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows, expand, factors_of_terms, make_scratch
+
+_SPARSE_CAPACITY = 4000  # nearly every term is of a slot that is not wanted
 
 
 class FirstTerm(NamedTuple):
@@ -34,7 +36,7 @@ def find_first_terms(batches: Iterable[HashedRows], slots: Array) -> list[FirstT
     for batch, rows in enumerate(batches):
         if not len(slots):
             break
-        first_seen = _find_first(rows, lookup_of(slots), len(slots))
+        first_seen = _find_first(rows, lookup_of(slots, _SPARSE_CAPACITY), len(slots))
         found = first_seen[:, 0] != ABSENT
         for (row, term), slot in zip(first_seen[found].tolist(), slots[found].tolist(), strict=True):
             first_terms.append(FirstTerm(batch, row, term, slot))
@@ -80,10 +82,23 @@ def _find_first(rows: HashedRows, lookup: Array, wanted: int) -> Array:
     scratch = make_scratch(rows)
     for row in range(rows.offsets.size - 1):
         for term in range(expand(rows, row, scratch)):
-            position = position_of(lookup, scratch.slots[term])
+            position = position_of(lookup, scratch.slots[unsigned(term)])
             if position != ABSENT and first_seen[position, 0] == ABSENT:
                 first_seen[position, 0], first_seen[position, 1] = row, term
                 wanted -= 1
         if not wanted:
             break
     return first_seen
+
+
+@kernel
+def mark_new_rows(rows: HashedRows, seen: Array) -> Array:
+    """Return bool[rows]: whether each row has a slot that `seen`, bool[slots], lacks. Add the rows' slots to `seen`."""
+    is_new = np.zeros(rows.offsets.size - 1, np.bool_)
+    scratch = make_scratch(rows)
+    for row in range(is_new.size):
+        for term in range(expand(rows, row, scratch)):
+            slot = unsigned(scratch.slots[unsigned(term)])
+            if not seen[slot]:
+                seen[slot] = is_new[row] = True
+    return is_new

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfit.compute.arrays import Array
+from shardfit.compute.arrays import Array, frozen, offsets_of, ranges
 from shardfit.compute.jit import inlined, kernel, signed, unsigned
 
 CONSTANT = 11650396  # the hash of Vowpal Wabbit's constant feature
@@ -28,6 +28,13 @@ class HashedRows(NamedTuple):
     mask: int  # of a hash's bits that make its slot
     constant: bool  # whether each row has the constant feature
     most_terms: int  # an upper bound on one row's terms
+
+    def take(self, rows: Array) -> "HashedRows":
+        """Return a copy of the rows at these positions."""
+        starts, stops = self.offsets[rows], self.offsets[rows + 1]
+        entries = ranges(starts, stops)
+        by_entry = [frozen(array[entries] if array.size else array.copy()) for array in self[1:5]]
+        return HashedRows._make((frozen(offsets_of(stops - starts)), *by_entry, *self[5:]))
 
 
 class Scratch(NamedTuple):

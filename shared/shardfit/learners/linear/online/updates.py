@@ -56,6 +56,8 @@ def learn_rows(
     predictions = np.empty((margins, targets.size))
     cells = scratch.slots
     values = scratch.values
+    rates = np.empty(values.size)
+    shares = np.empty(values.size)
     for row in range(targets.size):
         count = expand(rows, row, scratch)
         importance = importances[row]
@@ -82,7 +84,8 @@ def learn_rows(
             elif (
                 loss > (_LEAST_LOG_LOSS if rule.loss == LOGISTIC else 0) and slope * slope * importance > _LEAST_SQUARE
             ):
-                response, norm = _adapt_rates(table, cells, values, count, first, slope * slope * importance)
+                square = slope * slope * importance
+                response, norm = _adapt_rates(table, cells, values, count, first, square, rates, shares)
                 totals[margin, 0] += importance
                 totals[margin, 1] += importance * norm
                 if response > 0:
@@ -110,35 +113,50 @@ def _add_terms(
     """
     added = np.float32(total)
     for term in range(count):
-        added += np.float32(
-            _soft_threshold(table[unsigned(cells[unsigned(term)] + first)], gravity) * values[unsigned(term)]
-        )
+        weight = table[unsigned(cells[unsigned(term)] + first)]
+        added += np.float32((_soft_threshold(weight, gravity) if gravity else weight) * values[unsigned(term)])
     return 0.0 if math.isnan(added) else float(added)
 
 
 @inlined
 def _adapt_rates(
-    table: Array, cells: Array, values: Array, count: int, first: int, square: float
+    table: Array, cells: Array, values: Array, count: int, first: int, square: float, rates: Array, shares: Array
 ) -> tuple[float, float]:
-    """Set each weight's rate. Return how far a step of 1 moves the prediction, and the row's normalised norm."""
-    response = np.float32(0)
-    norm = 0.0
+    """Set each weight's rate. Return how far a step of 1 moves the prediction, and the row's normalised norm.
+
+    `rates` and `shares` are scratch space. Through them the roots and divisions have a loop of their own, which
+    vectorises.
+    """
     for term in range(count):
         cell = cells[unsigned(term)] + first
-        size = max(abs(values[unsigned(term)]), _LEAST_VALUE)
+        size = _size_of(values[unsigned(term)])
         squares = table[unsigned(cell + SQUARES)] + square * size * size
         scale = table[unsigned(cell + SCALE)]
         if size > scale:
             table[unsigned(cell + WEIGHT)] *= scale / size
             table[unsigned(cell + SCALE)] = scale = size
-        root = math.sqrt(squares)
-        rate = 1.0 / (scale * root)
         table[unsigned(cell + SQUARES)] = squares
-        table[unsigned(cell + RATE)] = rate
-        share = size * rate * root  # size / scale, without another division
-        response = response + np.float32(size * size * rate)
-        norm = norm + share * share
+        rates[unsigned(term)] = squares
+        shares[unsigned(term)] = scale
+    for term in range(count):
+        root = math.sqrt(rates[unsigned(term)])
+        rate = 1.0 / (shares[unsigned(term)] * root)
+        share = _size_of(values[unsigned(term)]) * rate * root  # size / scale, without another division
+        rates[unsigned(term)] = rate
+        shares[unsigned(term)] = share * share
+    response = np.float32(0)
+    norm = 0.0
+    for term in range(count):
+        size = _size_of(values[unsigned(term)])
+        table[unsigned(cells[unsigned(term)] + first + RATE)] = rates[unsigned(term)]
+        response = response + np.float32(size * size * rates[unsigned(term)])
+        norm = norm + shares[unsigned(term)]
     return float(response), norm
+
+
+@inlined
+def _size_of(value: float) -> float:
+    return max(abs(value), _LEAST_VALUE)
 
 
 @inlined
