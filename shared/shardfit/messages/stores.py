@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from shardfit.compute.arrays import Int64s, Tensor, require
-from shardfit.messages.codec import Message, TypedMessage
+from shardfit.messages.codec import Message, TypedMessage, omitted
 from shardfit.messages.limits import AtMost
 
 MAX_PARTS = 4096
@@ -56,9 +56,7 @@ class StoreSettings(TypedMessage):
         return self
 
 
-class OptimizerChanges(TypedMessage):
-    """New values for some of an optimizer's settings."""
-
+class _OptimizerSettings(TypedMessage):
     learning_rate: float | None = Field(None, ge=0)
     weight_decay: float | None = Field(None, ge=0)
     rescale_grad: float | None = None
@@ -77,7 +75,21 @@ class OptimizerChanges(TypedMessage):
     """For ftrl only."""
 
 
-class Optimizer(OptimizerChanges):
+class OptimizerChanges(_OptimizerSettings):
+    """New values for some of an optimizer's settings. One that is null or left out stays as it is."""
+
+    # Null cannot mean this, since released clients send null for every setting that they leave alone.
+    clear: Annotated[list[Literal["clip_gradient"]], Field(max_length=1)] | None = omitted(None)
+    """The settings to turn off."""
+
+    @model_validator(mode="after")
+    def _check_cleared(self) -> Self:
+        for setting in self.clear or ():
+            require(getattr(self, setting) is None, f"give {setting} a value or clear it, not both")
+        return self
+
+
+class Optimizer(_OptimizerSettings):
     """The rule by which pushed gradients update a store's values. A setting that is left out takes its default."""
 
     name: Literal["sgd", "adam", "adagrad", "ftrl"]
@@ -85,7 +97,7 @@ class Optimizer(OptimizerChanges):
     @model_validator(mode="after")
     def _fill_in_defaults(self) -> Self:
         defaults = _DEFAULTS[self.name] | _SHARED_SETTINGS
-        for setting in OptimizerChanges.model_fields:
+        for setting in _OptimizerSettings.model_fields:
             if getattr(self, setting) is None:
                 setattr(self, setting, defaults.get(setting))
             else:

@@ -8,11 +8,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from shardfit.compute.arrays import Int64s, Tensor, require
+from shardfit.compute.arrays import Array, Int64s, Tensor, require
 from shardfit.errors import InvalidInputError
 from shardfit.messages.codec import ARROW, Message, decode, encode
 from shardfit.messages.stores import MAX_KEYS, KeyName, Optimizer, Parts, StoreSettings, Version
 from shardfit.store.optimizers import STATE_NAMES
+from shardfit.store.row_sparse import RowSparse
 from shardfit.store.sequences import MAX_CLIENTS
 
 SNAPSHOT_VERSION = 1
@@ -25,6 +26,10 @@ class CountedPush(Message):
     parts: Parts
     values: Tensor
     rows: Int64s | None = None
+
+    def term(self) -> Array | RowSparse:
+        """Return what this push adds to its round's sum."""
+        return self.values if self.rows is None else RowSparse(self.rows, self.values)
 
 
 class Change(Message):

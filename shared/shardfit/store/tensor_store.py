@@ -23,6 +23,7 @@ from shardfit.messages.stores import (
     Optimizer,
     OptimizerChanges,
     Pulled,
+    PushPullRequest,
     PushRequest,
     StoreInfo,
     StoreSettings,
@@ -36,7 +37,7 @@ from shardfit.store.snapshot import SNAPSHOT_VERSION, Change, CountedPush, Saved
 
 BARRIER = "barrier"
 
-Command = InitRequest | PushRequest | BarrierRequest | OptimizerChanges | None  # None removes the optimizer
+Command = InitRequest | PushRequest | BarrierRequest | Optimizer | OptimizerChanges | None  # None: no optimizer
 Updater = Callable[[str, Array, Array], Any]  # (key, a round's sum, value): changes the value or returns one
 _MAX_REPEATED_BYTES = 128 << 20  # of one pull, beyond the size of its keys
 
@@ -87,14 +88,9 @@ class TensorStore:
         if change.sender:
             self._sequences.add(*change.sender)
         for push in change.pushes:
-            version = self.rounds.version(push.key)
-            self.rounds.push([Push(push.key, version, frozenset(push.parts), push)])
+            self.rounds.push([Push(push.key, self.rounds.version(push.key), frozenset(push.parts), push)])
             for update in self.rounds.take_due():
-                try:
-                    self.rounds.publish(update.key, update.compute())
-                except BaseException:  # from a Python updater
-                    self.rounds.init(update.key, self.rounds.pull(update.key), version)
-                    raise
+                self.rounds.publish(update.key, update.compute())
 
     def acknowledge(self, keys: Iterable[str], change: Change | None) -> Acknowledgement:
         """Return the answer to a call on these keys, once its change, if it had one, is applied."""
@@ -110,12 +106,8 @@ class TensorStore:
         Whole values are views, which a later row-sparse update changes.
         """
         values = {key: self.rounds.pull(key).value for key in keys}
+        self._check_pulled_rows(rows)
         for key, wanted in rows.items():
-            self.rounds.pull(key).check_rows(key, wanted)
-            if values[key][:1].nbytes * len(wanted) > values[key].nbytes + _MAX_REPEATED_BYTES // len(rows):
-                raise TooLargeError(
-                    f"key {quoted(key)}: the rows that are repeated take too much memory: pull each once"
-                )
             values[key] = values[key][wanted]
         return Pulled(values=values, versions=self.versions([*values, *waited_for]))
 
@@ -164,6 +156,15 @@ class TensorStore:
                 store.apply(Change(barrier_parts=parts))
         return store
 
+    def _check_pulled_rows(self, rows: Mapping[str, Array]) -> None:
+        for key, wanted in rows.items():
+            parameter = self.rounds.pull(key)
+            parameter.check_rows(key, wanted)
+            if parameter.value[:1].nbytes * len(wanted) > parameter.value.nbytes + _MAX_REPEATED_BYTES // len(rows):
+                raise TooLargeError(
+                    f"key {quoted(key)}: the rows that are repeated take too much memory: pull each once"
+                )
+
     def _describe_key(self, key: str) -> KeyInfo:
         value: Any = self.rounds.pull(key).value
         wanted = sorted(self.rounds.wanted(key)) if self.rounds.counted(key) else None
@@ -197,6 +198,8 @@ class TensorStore:
             CountedPush(key=key, parts=parts, values=self._pushed_value(request, key), rows=request.rows.get(key))
             for key in request.values
         ]
+        if isinstance(request, PushPullRequest):  # or else its pull would be refused after its push had counted
+            self._check_pulled_rows(request.rows)
         sender = None
         if not self.synchronous and request.client and request.sequence is not None:
             sender = request.client, request.sequence
@@ -205,7 +208,24 @@ class TensorStore:
         if self.synchronous and request.refuse_late:
             self._refuse_late(request)
         counted = [push for push in pushes if self._would_count(push, request.version_of(push.key))]
+        if self.updater:
+            counted = [self._run_updater(self.updater, push) for push in counted]
         return Change(pushes=counted, sender=sender) if counted else None
+
+    def _run_updater(self, updater: Updater, push: CountedPush) -> CountedPush:
+        """Return a push of the values that the updater makes of this one, which then replace the key's.
+
+        It works on a copy, before any key changes, since it may raise. Its store has one part, so a push is a round.
+        """
+        value = self.rounds.pull(push.key).value
+        with np.errstate(all="ignore"):
+            total = add_in_order([push.term()])
+            rows, pushed = (total.rows, total.values) if isinstance(total, RowSparse) else (None, total)
+            updated = value.copy() if rows is None else value[rows]
+            returned = updater(push.key, pushed, updated)
+            if returned is not None:
+                updated[...] = returned
+        return CountedPush(key=push.key, parts=push.parts, values=updated, rows=rows)
 
     def _refuse_late(self, request: PushRequest) -> None:
         for key in request.values:
@@ -242,13 +262,13 @@ class TensorStore:
         version = version if self.synchronous else max(version, current)
         return self.rounds.would_count(Push(push.key, version, frozenset(push.parts), push))
 
-    def _admit_optimizer(self, changes: OptimizerChanges) -> Change:
+    def _admit_optimizer(self, changes: Optimizer | OptimizerChanges) -> Change:
         if not self.settings.update_on_kvstore:
             raise ConflictError("this store only sums, since its update_on_kvstore is false")
         if isinstance(changes, Optimizer):
             return Change(optimizer=changes)
-        fields = dict(self.find_optimizer()) | changes.model_dump(exclude_none=True)
-        return Change(optimizer=validate(Optimizer, fields))
+        fields = dict(self.find_optimizer()) | changes.model_dump(exclude={"clear"}, exclude_none=True)
+        return Change(optimizer=validate(Optimizer, fields | dict.fromkeys(changes.clear or ())))
 
     def find_optimizer(self) -> Optimizer:
         if self.optimizer is None:
@@ -268,18 +288,11 @@ class TensorStore:
         """Sum a full round's pushes, and apply the sum to the parameter in place."""
 
         def step(weights: Array, total: Array, state: State) -> tuple[Array, State]:
-            if self.updater:
-                updated = weights.copy()
-                returned = self.updater(key, total, updated)
-                if returned is not None:
-                    updated[...] = returned
-                return updated, state
-            if self.optimizer is None or weights.dtype == np.int64:
+            if self.updater or self.optimizer is None or weights.dtype == np.int64:
                 return total, state
             parameter.steps += 1
             return optimize(self.optimizer, weights, total, state, parameter.steps)
 
         with np.errstate(all="ignore"):
-            terms = [push.values if push.rows is None else RowSparse(push.rows, push.values) for push in pushes]
-            parameter.update(add_in_order(terms), step)
+            parameter.update(add_in_order([push.term() for push in pushes]), step)
         return parameter

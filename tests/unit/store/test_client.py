@@ -11,6 +11,7 @@ import pytest
 
 import shardfit
 from shardfit import ConflictError, InvalidInputError, NotFoundError, RoundTimeoutError, RowSparse
+from shardfit.store import tensor_store
 from tests.support.commands import ROOT
 
 
@@ -32,6 +33,35 @@ def test_a_refused_push_changes_no_key(store, bad, error, complaint):
         store.push({"a": [1, 1]} | bad)
     assert store.pull("a").tolist() == [0, 0]
     assert store.pushpull({"a": [2, 2], "n": [2**60 + 3]})["n"].tolist() == [2**60 + 3]
+
+
+@pytest.mark.parametrize(
+    ("fail", "error"), [(lambda: 1 / 0, ZeroDivisionError), (lambda: [1, 2, 3], ValueError), (sys.exit, SystemExit)]
+)
+def test_an_updater_that_fails_changes_no_key(fail, error, tmp_path):
+    def add(key, pushed, stored):
+        stored += pushed
+        return fail() if key == "last" else None
+
+    store, pushes = shardfit.Store("local"), {"dense": [1, 1], "sparse": RowSparse([1, 1], [1, 2])}
+    store.init({key: [0, 0] for key in ("dense", "sparse", "last")})
+    store.set_updater(add)
+    store.push(pushes)  # after which the table's rows are updated in place
+    store.save(tmp_path / "before")
+    with pytest.raises(error):
+        store.push(pushes | {"last": [1, 1]})
+    store.save(tmp_path / "after")
+    assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+    store.push(pushes)
+    assert [store.pull(key).tolist() for key in ("dense", "sparse", "last")] == [[2, 2], [0, 6], [0, 0]]
+
+
+def test_a_pushpull_whose_pull_is_refused_changes_no_key(store, monkeypatch):
+    monkeypatch.setattr(tensor_store, "_MAX_REPEATED_BYTES", 0)
+    store.init({"w": [0]})
+    with pytest.raises(shardfit.TooLargeError, match="pull each once"):
+        store.pushpull({"w": RowSparse([0, 0], [1, 1])})
+    assert store.pull("w").tolist() == [0]
 
 
 def test_only_a_conflicting_init_is_refused(store):

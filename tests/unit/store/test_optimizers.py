@@ -78,6 +78,15 @@ def test_a_new_learning_rate_takes_effect_and_keeps_the_state(store):
     assert (store.optimizer, store.pushpull({"w": 1})["w"]) == (None, 1)
 
 
+def test_clipping_can_be_turned_off_and_only_on_purpose(store):
+    assert optimized("sgd", [5], 0, store, learning_rate=1, clip_gradient=1) == -1
+    store.change_optimizer(learning_rate=2, momentum=None)
+    assert store.pushpull({"w": 5})["w"] == -1 - 2
+    store.change_optimizer(clip_gradient=None)
+    assert "clip_gradient" not in store.optimizer
+    assert store.pushpull({"w": 5})["w"] == -1 - 2 - 10
+
+
 def test_a_setting_of_another_optimizer_is_refused(store):
     with pytest.raises(InvalidInputError, match="adam has no momentum"):
         store.set_optimizer("adam", momentum=0.9)

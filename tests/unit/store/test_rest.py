@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shardfit.messages.stores import OptimizerChanges
 from tests.support.cluster import wait_for
 from tests.support.commands import ROOT
 
@@ -51,3 +52,13 @@ def test_deleting_a_store_ends_its_waits(call):
         wait_for(lambda: call("", None, "GET").json()["keys"]["w"]["wanted"], "the push")
         assert call("", None, "DELETE").status_code == 204
         assert waiting.result().status_code == 404
+
+
+def test_clip_gradient_is_cleared_by_name_and_not_by_the_nulls_that_clients_send(call):
+    call("", {"type": "dist_async"}, "PUT")
+    before = call("/optimizer", {"name": "sgd", "clip_gradient": 2}, "PUT").json()
+    assert call("/optimizer", dict.fromkeys(OptimizerChanges.model_fields), "PATCH").json() == before
+    assert "not both" in call("/optimizer", {"clip_gradient": 1, "clear": ["clip_gradient"]}, "PATCH").json()["detail"]
+    assert call("/optimizer", {"clear": ["learning_rate"]}, "PATCH").status_code == 422
+    assert before.pop("clip_gradient") == 2
+    assert call("/optimizer", {"clear": ["clip_gradient"]}, "PATCH").json() == before

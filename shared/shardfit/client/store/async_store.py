@@ -63,7 +63,7 @@ class AsyncStore:
     async def set_optimizer(self, name: str | None, **settings: float) -> None:
         await asyncio.to_thread(self._store.set_optimizer, name, **settings)
 
-    async def change_optimizer(self, **settings: float) -> None:
+    async def change_optimizer(self, **settings: float | None) -> None:
         await asyncio.to_thread(self._store.change_optimizer, **settings)
 
     async def set_updater(self, updater: Callable[[Any, Array, Array], Any]) -> None:

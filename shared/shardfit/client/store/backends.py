@@ -68,7 +68,7 @@ class LocalBackend:
         self._change(request)
         return BarrierReply(version=self.store.barriers.version(BARRIER))
 
-    def set_optimizer(self, changes: OptimizerChanges | None) -> None:
+    def set_optimizer(self, changes: Optimizer | OptimizerChanges | None) -> None:
         self._change(changes)
 
     def snapshot(self) -> bytes:
@@ -119,7 +119,7 @@ class RemoteBackend:
     def barrier(self, request: BarrierRequest) -> BarrierReply:
         return read_reply(BarrierReply, self._send("POST", "/barrier", request))
 
-    def set_optimizer(self, changes: OptimizerChanges | None) -> None:
+    def set_optimizer(self, changes: Optimizer | OptimizerChanges | None) -> None:
         if changes is None:
             self._send("DELETE", "/optimizer")
         else:

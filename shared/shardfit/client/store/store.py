@@ -205,14 +205,19 @@ class Store:
         optimizer = None if name is None else validate(Optimizer, settings | {"name": name})
         self._call_exclusively(self._backend.set_optimizer, optimizer)
 
-    def change_optimizer(self, **settings: float) -> None:
-        """Change these settings of the optimizer, such as `learning_rate`, and keep the others and the state."""
-        self._call_exclusively(self._backend.set_optimizer, validate(OptimizerChanges, settings))
+    def change_optimizer(self, **settings: float | None) -> None:
+        """Change these settings of the optimizer, such as `learning_rate`, and keep the others and the state.
+
+        `clip_gradient=None` turns clipping off.
+        """
+        cleared = {"clear": ["clip_gradient"]} if settings.get("clip_gradient", 0) is None else {}
+        self._call_exclusively(self._backend.set_optimizer, validate(OptimizerChanges, settings | cleared))
 
     def set_updater(self, updater: Callable[[Any, Array, Array], Any]) -> None:
         """Make a local store apply pushes with a function.
 
-        `updater(key, pushed, stored)` changes `stored` in place, or returns its new value.
+        `updater(key, pushed, stored)` changes `stored` in place, or returns its new value. If it raises, the call
+        changes no key.
         """
         if not isinstance(self._backend, LocalBackend) or not self.update_on_kvstore:
             raise InvalidInputError("only a local store with update_on_kvstore takes a Python updater")
