@@ -1,9 +1,10 @@
 """A small network learns scikit-learn's digits, in two processes that share their weights through a store.
 
 shardfit up                    # in another terminal
-python examples/digits.py
+python examples/digits.py      # with --compression 2bit or float16, the pushes are smaller
 """
 
+import argparse
 import multiprocessing
 import secrets
 
@@ -43,7 +44,10 @@ def train(store: shardfit.Store) -> Weights:
     (x, y), random = load(), np.random.default_rng(1)
     shapes = {"w1": (64, 32), "b1": (32,), "w2": (32, 10), "b2": (10,)}
     weights: Weights = store.broadcast({key: random.normal(0, 0.1, shape) for key, shape in shapes.items()})
-    store.set_optimizer("sgd", learning_rate=0.1, momentum=0.9, rescale_grad=1 / BATCH)
+    if store.compression == "2bit":  # its residual delays gradients, and momentum on top of that makes them overshoot
+        store.set_optimizer("sgd", learning_rate=1, rescale_grad=1 / BATCH)
+    else:
+        store.set_optimizer("sgd", learning_rate=0.1, momentum=0.9, rescale_grad=1 / BATCH)
     for _ in range(STEPS):
         rows = random.integers(HELD_OUT, len(y), BATCH)[store.rank :: store.parts]
         store.pushpull(gradients(weights, x[rows], y[rows]), out=weights)
@@ -61,8 +65,12 @@ def accuracy(weights: Weights) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description="Train a small network in two processes.")
+    parser.add_argument("--compression", choices=["2bit", "float16"], help="how to compress the pushed gradients")
+    compression = parser.parse_args().compression
     name = f"digits-{secrets.token_hex(4)}"
-    with shardfit.Store("dist_sync", name=name, parts=2) as store, multiprocessing.get_context("spawn").Pool(2) as pool:
+    store = shardfit.Store("dist_sync", name=name, parts=2, compression=compression)  # the ranks get its settings
+    with store, multiprocessing.get_context("spawn").Pool(2) as pool:
         weights, _ = pool.starmap(run_rank, [(name, 0), (name, 1)], chunksize=1)
         store.delete()
     alone = train(shardfit.Store("local"))

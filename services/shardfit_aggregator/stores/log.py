@@ -1,11 +1,12 @@
 """A user's store on disk."""
 
 from shardfit.messages.stores import StoreSettings
-from shardfit.store.snapshot import Change, Snapshot
+from shardfit.store.snapshot import Change, Snapshot, snapshot_version_for
 from shardfit.store.tensor_store import TensorStore
 from shardfit_service.storage.snapshot_log import LogRecord, SnapshotLog
 
 _LEAST_LOG_BYTES = 16 << 20
+_STATE_VERSION_OF_NEW_SETTINGS = 4  # a store's record holds its settings, which earlier releases cannot read
 
 
 class StoreRecord(LogRecord):
@@ -32,6 +33,8 @@ class StoreLog(SnapshotLog[StoreRecord]):
 
     def begin(self, store: TensorStore) -> None:
         """Replace whatever was kept with a snapshot of `store`, or with only its settings if it is not durable."""
+        if snapshot_version_for(store.settings) > 1:
+            self._place.records.raise_version(_STATE_VERSION_OF_NEW_SETTINGS)
         self._begin(store.snapshot().to_bytes() if store.settings.durable else None, settings=store.settings)
 
     def append(self, store: TensorStore, change: Change) -> None:

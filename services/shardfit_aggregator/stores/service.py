@@ -36,9 +36,9 @@ class Stores:
             if name not in self._stores:
                 await self._put(name, TensorStore(settings, self.max_bytes))
             present = self._stores[name].store.settings
-            for field in sorted(settings.model_fields_set):
+            for field, named in settings.named().items():
                 value = getattr(present, field)
-                if value != getattr(settings, field):
+                if value != named:
                     raise ConflictError(f"store {quoted(name)} exists with {field}={value!r}: match that, or delete it")
             return self._stores[name]
 

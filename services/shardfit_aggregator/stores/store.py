@@ -45,6 +45,7 @@ class UserStore:
         self._lock = asyncio.Lock()
         self._changed = Signal()
         self._round_began_at: dict[str | None, float] = {}  # by key; None is the barrier
+        self._ahead_since: dict[tuple[str, int], float] = {}  # by key and rank: its first wait after its last push
 
     @property
     def store(self) -> TensorStore:
@@ -65,12 +66,14 @@ class UserStore:
     def summarize(self) -> StoreSummary:
         lost = isinstance(self._store, LostError)
         optimizer = self._store.optimizer if isinstance(self._store, TensorStore) else None
-        settings = dict(self.settings)
+        settings = self.settings.listed()
         return StoreSummary(**settings, name=self.name, state="lost" if lost else "ready", optimizer=optimizer)
 
     async def describe(self) -> StoreInfo:
         async with self._lock:
-            return StoreInfo(**dict(self.summarize())) if self._is_gone() else self.store.describe(self.name)
+            if self._is_gone():
+                return StoreInfo(**dict(self.summarize()) | dict(self.settings))
+            return self.store.describe(self.name)
 
     async def snapshot(self) -> bytes:
         return await self._run_locked(lambda: self.store.snapshot().to_bytes(), slow=True)
@@ -82,6 +85,7 @@ class UserStore:
             await asyncio.to_thread(self._log.begin, store)
             self._store = store
             self._round_began_at = {}
+            self._ahead_since = {}
         self._changed.notify()
 
     async def erase(self) -> None:
@@ -107,23 +111,25 @@ class UserStore:
         if isinstance(command, InitRequest):
             slow = True
         elif isinstance(command, PushRequest):  # a few rows may complete a round of whole tables
-            slow = slow or self._is_large(command.values, {})
+            slow = slow or self._is_large(command.list_keys(), {})
         change = await self._run_locked(commit, slow)
         self._changed.notify()
         return change
 
     async def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
         change = await self.change(request)
-        return self.store.acknowledge(request.values, change)
+        return self.store.acknowledge(request.list_keys(), change)
 
     async def pull(self, request: PullRequest, respond: Respond[T]) -> T:
-        return await self._pull(request, request.keys, request.rows, request.versions(), respond)
+        rank = self.store.find_rank(request.parts) if request.parts else None
+        return await self._pull(request, request.keys, request.rows, request.versions(), respond, rank)
 
     async def pushpull(self, request: PushPullRequest, respond: Respond[T]) -> T:
         await self.change(request)
         synchronous = self.store.synchronous
-        versions = {key: (request.version_of(key) or 0) + 1 if synchronous else 0 for key in request.values}
-        return await self._pull(request, list(request.values), request.rows, versions, respond)
+        versions = {key: (request.version_of(key) or 0) + 1 if synchronous else 0 for key in request.list_keys()}
+        rank = self.store.find_rank(request.parts)
+        return await self._pull(request, list(versions), request.rows, versions, respond, rank)
 
     async def broadcast(self, request: BroadcastRequest, respond: Respond[T]) -> T:
         """Set the keys that this rank has values for, and pull those and the keys that another rank sets."""
@@ -158,19 +164,35 @@ class UserStore:
         rows: Mapping[str, Array],
         versions: dict[str, int],
         respond: Respond[T],
+        rank: int | None = None,
     ) -> T:
-        """Wait for the keys to reach `versions`, and respond with their values, or with 'not yet'."""
+        """Wait for the keys to reach `versions`, and respond with their values, or with 'not yet'.
+
+        With a `rank`, also wait while it is too far ahead of the others on any key of `versions`.
+        """
+
+        def is_ahead(key: str) -> bool:
+            return rank is not None and self.store.clocks.is_ahead(key, rank)
 
         def late_key() -> str | None:
-            return next((key for key, version in versions.items() if self.store.rounds.version(key) < version), None)
+            late = (
+                key for key, version in versions.items() if self.store.rounds.version(key) < version or is_ahead(key)
+            )
+            return next(late, None)
 
         self.store.versions(versions)  # refuses an unknown key before waiting
         key = late_key()
         if key:
             began = self._round_began_at.get(key) if self.store.rounds.counted(key) else None
+            if rank is not None and is_ahead(key):
+                began = self._ahead_since.setdefault((key, rank), time.monotonic())
             timed_out = await self._has_timed_out(waiting, lambda: not late_key(), began)
             key = late_key()
             if key and timed_out:
+                if rank is not None and is_ahead(key):
+                    slow = self.store.clocks.list_slow(key, rank)
+                    detail = f"key {quoted(key)} timed out with rank {rank} ahead, waiting for part(s) {listing(slow)}"
+                    raise RoundTimeoutError(detail, wanted=slow)
                 if not self.store.synchronous:
                     raise RoundTimeoutError(f"key {quoted(key)} has not reached version {versions[key]} in time")
                 raise _timeout_of(f"key {quoted(key)}", self.store.rounds, key)
@@ -202,6 +224,8 @@ class UserStore:
         for push in change.pushes:
             if not self.store.rounds.counted(push.key):
                 self._round_began_at[push.key] = time.monotonic()
+            if change.rank is not None:
+                self._ahead_since.pop((push.key, change.rank), None)
         if change.barrier_parts and not self.store.barriers.counted(BARRIER):
             self._round_began_at[None] = time.monotonic()
 

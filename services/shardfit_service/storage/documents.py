@@ -12,7 +12,8 @@ from shardfit.errors import ConflictError, DiskFullError, InvalidInputError, Too
 from shardfit.messages.codec import JSON, M, Message, decode, encode
 from shardfit_service.storage.full_disk import RESERVE_BYTES, PendingDeletions, Reserve
 
-STATE_VERSION = 3  # earlier versions lack only fields that have defaults, such as reading rules and groups
+STATE_VERSION = 4  # earlier versions lack only fields that have defaults, such as reading rules and groups
+_LEAST_WRITTEN_VERSION = 3  # a folder gets a later one only once it holds something that needs it
 
 _KEPT_JOURNAL_BYTES = 16 << 20
 _DELETE = "DELETE FROM records WHERE collection = ? AND id = coalesce(?, id)"
@@ -60,11 +61,20 @@ class Records:
                 f"the state folder {str(folder)!r} has format version {version}, and this release reads up to "
                 f"{STATE_VERSION}: upgrade shardfit"
             )
-        if version < STATE_VERSION:  # or else nothing is written, so that a service starts on a full disk
+        if version < _LEAST_WRITTEN_VERSION:  # or else nothing is written, so that a service starts on a full disk
             self._database.executescript(
                 "CREATE TABLE IF NOT EXISTS records (collection TEXT, id TEXT, document BLOB, UNIQUE (collection, id));"
-                f"PRAGMA user_version = {STATE_VERSION};"
+                f"PRAGMA user_version = {_LEAST_WRITTEN_VERSION};"
             )
+        self._version: int = max(version, _LEAST_WRITTEN_VERSION)
+
+    def raise_version(self, version: int) -> None:
+        """Mark the folder as of at least this format version, so that earlier releases refuse it with the reason."""
+        with self._lock:
+            if version > self._version:
+                with self._writing():
+                    self._database.execute(f"PRAGMA user_version = {version}")
+                self._version = version
 
     def put(self, entries: Iterable[Entry], media_type: str = JSON) -> None:
         """Insert or replace the entries in one transaction."""
@@ -115,7 +125,7 @@ class Records:
         """Return why nothing new can be stored, if that is so."""
         if self._last_write_failed:
             with suppress(DiskFullError), self._lock, self._writing():  # to see whether there is room again
-                self._database.execute(f"PRAGMA user_version = {STATE_VERSION}")
+                self._database.execute(f"PRAGMA user_version = {self._version}")
         is_full = self._last_write_failed or shutil.disk_usage(self._folder).free < RESERVE_BYTES
         return ["the disk is full"] if is_full else []
 

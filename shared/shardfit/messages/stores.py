@@ -1,12 +1,14 @@
 """The messages of users' parameter stores: their settings, and the calls on them."""
 
+import base64
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardfit.compute.arrays import Int64s, Tensor, require
+from shardfit.compute.arrays import Int64s, Tensor, UInt8s, require
 from shardfit.messages.codec import Message, TypedMessage, omitted
-from shardfit.messages.limits import AtMost
+from shardfit.messages.limits import MAX_MESSAGE_BYTES, AtMost
 
 MAX_PARTS = 4096
 MAX_KEYS = 100_000
@@ -24,6 +26,7 @@ Values = Annotated[dict[KeyName, Tensor], Field(min_length=1), AtMost(MAX_KEYS)]
 RowsByKey = Annotated[dict[KeyName, Int64s], AtMost(MAX_KEYS)]
 Versions = Annotated[Version | dict[KeyName, Version], AtMost(MAX_KEYS)]
 
+_DEFAULT_THRESHOLD = 0.5
 _SHARED_SETTINGS = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None}
 _DEFAULTS = {
     "sgd": {"learning_rate": 0.1, "momentum": 0.0},
@@ -33,8 +36,8 @@ _DEFAULTS = {
 }
 
 
-class StoreSettings(TypedMessage):
-    """How a parameter store combines the pushes of its ranks."""
+class _ListedSettings(TypedMessage):
+    """The settings that a list of stores shows. It must gain none, since released clients would refuse the list."""
 
     type: Literal["dist_sync", "dist_async"]
     """`dist_sync` updates a key once every rank has pushed. `dist_async` applies each push as it arrives."""
@@ -43,7 +46,8 @@ class StoreSettings(TypedMessage):
     durable: bool = True
     """Whether the store is kept on disk. False is faster, but the store is then lost when the aggregator stops."""
     max_staleness: Version | None = None
-    """For dist_async only. A push that was computed more than this many versions ago is refused."""
+    """For dist_async only. A push that was computed more than this many versions ago is refused, unless
+    `staleness_mode` is `wait`."""
     timeout: Seconds = 60
     """The seconds that a round may wait for all its ranks to push."""
     update_on_kvstore: bool = True
@@ -54,6 +58,39 @@ class StoreSettings(TypedMessage):
         require(self.max_staleness is None or self.type == "dist_async", "max_staleness is for dist_async")
         require(self.update_on_kvstore or self.type == "dist_sync", "dist_async needs update_on_kvstore")
         return self
+
+
+class StoreSettings(_ListedSettings):
+    """How a parameter store combines the pushes of its ranks."""
+
+    staleness_mode: Literal["refuse", "wait"] = omitted("refuse")
+    """With `wait`, a rank that is more than `max_staleness` pushes ahead of the slowest waits for it."""
+    compression: Literal["2bit", "float16"] | None = omitted(None)
+    """The form in which ranks may compress their pushes. The Python client then does so."""
+    compression_threshold: float = omitted(_DEFAULT_THRESHOLD, ge=1e-30, le=1e30)
+    """For 2bit only. Each number is sent as this, as its negative, or as zero."""
+
+    @model_validator(mode="after")
+    def _check_modes(self) -> Self:
+        require(
+            not self.waits_for_slowest or self.max_staleness is not None, "staleness_mode 'wait' needs max_staleness"
+        )
+        is_default = self.compression_threshold == _DEFAULT_THRESHOLD
+        require(is_default or self.compression == "2bit", "compression_threshold is for the compression '2bit'")
+        return self
+
+    @property
+    def waits_for_slowest(self) -> bool:
+        return self.staleness_mode == "wait"
+
+    def named(self) -> dict[str, object]:
+        """Return the settings that were given, which a store that exists must match."""
+        given = {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+        return {name: value for name, value in given.items() if name != "compression" or value}  # null is unset
+
+    def listed(self) -> dict[str, object]:
+        """Return the settings that a `StoreSummary` has."""
+        return {name: getattr(self, name) for name in _ListedSettings.model_fields}
 
 
 class _OptimizerSettings(TypedMessage):
@@ -116,15 +153,15 @@ class KeyInfo(Message):
     """The ranks that have yet to push, or null if no rank has pushed in this round."""
 
 
-class StoreSummary(StoreSettings):
-    """A store's settings and state, without its keys."""
+class StoreSummary(_ListedSettings):
+    """A store's main settings and its state, without its keys."""
 
     name: str
     state: Literal["ready", "lost"]
     optimizer: Optimizer | None = None
 
 
-class StoreInfo(StoreSummary):
+class StoreInfo(StoreSummary, StoreSettings):
     """A store's settings, state and keys."""
 
     keys: dict[str, KeyInfo] = {}
@@ -148,6 +185,9 @@ class InitRequest(TypedMessage):
     dtype: DType | None = None
     """The type of the values. Values that are sent as JSON are float64 unless this says otherwise."""
 
+    def list_keys(self) -> list[str]:
+        return list(self.values)
+
 
 class BroadcastRequest(Waiting):
     """Gives every rank the same first values. One rank sends `values`, and the others name those `keys`."""
@@ -159,20 +199,45 @@ class BroadcastRequest(Waiting):
     keys: list[Key] = Field([], max_length=MAX_KEYS)
 
 
+def _from_base64(data: object) -> object:
+    if not isinstance(data, str):
+        return data
+    try:
+        return np.frombuffer(base64.b64decode(data, validate=True), np.uint8)
+    except ValueError:
+        raise ValueError("the text is not base64") from None
+
+
+class CompressedValues(TypedMessage):
+    """The values of some keys, in the form of the store's `compression`."""
+
+    # One array for all keys, since Arrow's framing of an array outweighs the 2-bit form of a thousand numbers.
+    keys: list[Key] = Field(min_length=1, max_length=MAX_KEYS)
+    data: Annotated[
+        UInt8s,
+        BeforeValidator(
+            _from_base64, json_schema_input_type=Annotated[str, Field(max_length=MAX_MESSAGE_BYTES)] | UInt8s
+        ),
+    ]
+    """The bytes of each key in turn, as base64 or as a list. Each key begins on a new byte."""
+
+
 class PushRequest(TypedMessage):
     """Sends one value, such as a gradient, for each of some keys."""
 
     is_bulky = True
 
-    values: Values
+    values: Annotated[dict[KeyName, Tensor], AtMost(MAX_KEYS)] = {}
+    compressed: CompressedValues | None = omitted(None)
+    """For a store with `compression`. The values of more keys, or of all of them."""
     rows: RowsByKey = {}
-    """Row numbers by key. For a key that is named here, `values` holds only these rows."""
+    """Row numbers by key. For a key that is named here, the push holds only these rows."""
     summed: bool = False
     """If true, each entry of `values` is a list of values, and their sum is pushed."""
     parts: Parts | None = None
-    """The ranks that this push covers. A dist_sync store with several ranks needs it."""
+    """The ranks that this push covers. With several ranks, dist_sync needs it, and so does `staleness_mode` `wait`."""
     version: Versions | None = None
-    """The version that the push was computed from. Needed for dist_sync, and with max_staleness."""
+    """The version that the push was computed from. Needed for dist_sync, and where max_staleness refuses."""
     refuse_late: bool = False
     """For dist_sync. Set it on a first attempt, which cannot be a retry, to get a 409 if the version has passed."""
     client: KeyName | None = None
@@ -183,8 +248,14 @@ class PushRequest(TypedMessage):
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
         require((self.client is None) == (self.sequence is None), "give client and sequence together")
-        require(self.rows.keys() <= self.values.keys(), "rows names a key that values lacks")
+        keys = self.list_keys()
+        require(keys, "values: give a value for at least one key")
+        require(len(set(keys)) == len(keys), "compressed.keys names a key twice, or one that values has")
+        require(self.rows.keys() <= set(keys), "rows names a key that values lacks")
         return self
+
+    def list_keys(self) -> list[str]:
+        return [*self.values, *(self.compressed.keys if self.compressed else ())]
 
     def version_of(self, key: str) -> int | None:
         return self.version.get(key) if isinstance(self.version, dict) else self.version
@@ -204,6 +275,8 @@ class PullRequest(Waiting):
     """Row numbers by key. For a key that is named here, the answer holds only these rows, in this order."""
     min_version: Versions = 0
     """The version to wait for, for all keys or by key. A map may also name keys to wait for without pulling them."""
+    parts: Parts | None = omitted(None)
+    """For `staleness_mode` `wait`. The one rank that pulls, which waits while it is too far ahead on these keys."""
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:

@@ -37,14 +37,18 @@ class Parameter:
         if len(rows) * self.value[0].nbytes > MAX_TENSOR_BYTES:
             raise TooLargeError(f"these rows of key {quoted(key)} are over {MAX_TENSOR_BYTES:,} bytes")
 
+    def pushed_shape(self, key: str, rows: Array | None) -> tuple[int, ...]:
+        """Return the shape of a push of the whole value, or of these `rows`, which are checked."""
+        if rows is None:
+            return self.value.shape
+        self.check_rows(key, rows)
+        return (len(rows), *self.value.shape[1:])
+
     def check_push(self, key: str, values: Array, rows: Array | None) -> Array:
         """Return pushed values in this key's dtype. Refuse them unless they have its shape, or that of its `rows`."""
-        shape = self.value.shape
-        if rows is not None:
-            self.check_rows(key, rows)
-            shape = (len(rows), *shape[1:])
-            if not len(rows) and not values.size:
-                return np.empty(shape, self.value.dtype)
+        shape = self.pushed_shape(key, rows)
+        if rows is not None and not len(rows) and not values.size:
+            return np.empty(shape, self.value.dtype)
         if values.shape != shape:
             raise InvalidInputError(f"key {quoted(key)} needs the shape {list(shape)}, not {list(values.shape)}")
         return as_dtype(key, values, self.value.dtype.name)

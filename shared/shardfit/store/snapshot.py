@@ -10,13 +10,18 @@ from pydantic import ConfigDict, Field, model_validator
 
 from shardfit.compute.arrays import Array, Int64s, Tensor, require
 from shardfit.errors import InvalidInputError
-from shardfit.messages.codec import ARROW, Message, decode, encode
-from shardfit.messages.stores import MAX_KEYS, KeyName, Optimizer, Parts, StoreSettings, Version
+from shardfit.messages.codec import ARROW, Message, decode, encode, omitted
+from shardfit.messages.stores import MAX_KEYS, MAX_PARTS, KeyName, Optimizer, Parts, StoreSettings, Version
 from shardfit.store.optimizers import STATE_NAMES
 from shardfit.store.row_sparse import RowSparse
 from shardfit.store.sequences import MAX_CLIENTS
 
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2  # which added compression and the waiting for slow ranks
+
+
+def snapshot_version_for(settings: StoreSettings) -> int:
+    """Return the oldest version of the format that can hold a store with these settings."""
+    return 2 if settings.compression or settings.waits_for_slowest else 1
 
 
 class CountedPush(Message):
@@ -39,6 +44,8 @@ class Change(Message):
     pushes: list[CountedPush] = []
     sender: tuple[str, int] | None = None
     """The client and the sequence number of an asynchronous push."""
+    rank: int | None = omitted(None)
+    """The rank whose clocks the pushes advance."""
     barrier_parts: list[int] = []
     optimizer: Optimizer | Literal["none"] | None = None
     """The new optimizer. "none" removes the optimizer, and None leaves it as it is."""
@@ -48,13 +55,15 @@ class Change(Message):
 
 
 class SavedKey(Message):
-    """A `Parameter`, with its key's version."""
+    """A `Parameter`, with its key's version and clocks."""
 
     value: Tensor
     version: Version
     first_digest: str
     steps: Version
     state: dict[str, Tensor]
+    clocks: dict[int, Version] = omitted({}, max_length=MAX_PARTS)
+    """By rank, from `Clocks`."""
 
 
 class _SnapshotHeader(Message):
@@ -87,6 +96,7 @@ class Snapshot(_SnapshotHeader):
         for key in self.keys.values():
             fits = all((one.shape, one.dtype) == (key.value.shape, key.value.dtype) for one in key.state.values())
             require(fits and (not key.state or key.state.keys() == names), "a key's state does not fit its optimizer")
+            require(all(0 <= rank < self.settings.parts for rank in key.clocks), "a key has a clock of no rank")
         return self
 
     def to_bytes(self) -> bytes:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from shardfit.compute.arrays import Array
-from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, TooLargeError, quoted
+from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, TooLargeError, listing, quoted
 from shardfit.messages.codec import validate
 from shardfit.messages.stores import (
     MAX_KEYS,
@@ -28,12 +28,14 @@ from shardfit.messages.stores import (
     StoreInfo,
     StoreSettings,
 )
+from shardfit.store.clocks import Clocks
+from shardfit.store.compression import can_compress, expand
 from shardfit.store.optimizers import State, optimize
 from shardfit.store.parameter import Parameter, as_dtype, digest_of, first_value
 from shardfit.store.rounds import Push, VersionedStore
 from shardfit.store.row_sparse import RowSparse, add_in_order
 from shardfit.store.sequences import Sequences
-from shardfit.store.snapshot import SNAPSHOT_VERSION, Change, CountedPush, SavedKey, Snapshot
+from shardfit.store.snapshot import Change, CountedPush, SavedKey, Snapshot, snapshot_version_for
 
 BARRIER = "barrier"
 
@@ -57,6 +59,7 @@ class TensorStore:
         )
         self.barriers: VersionedStore[None, None] = VersionedStore(settings.parts, lambda key, value, arrivals: None)
         self.barriers.init(BARRIER, None)
+        self.clocks = Clocks(settings.parts, settings.max_staleness or 0)  # which move only if ranks wait
         self._max_bytes = max_bytes
         self._sequences = Sequences()
 
@@ -91,6 +94,8 @@ class TensorStore:
             self.rounds.push([Push(push.key, self.rounds.version(push.key), frozenset(push.parts), push)])
             for update in self.rounds.take_due():
                 self.rounds.publish(update.key, update.compute())
+            if change.rank is not None:
+                self.clocks.advance(push.key, change.rank)
 
     def acknowledge(self, keys: Iterable[str], change: Change | None) -> Acknowledgement:
         """Return the answer to a call on these keys, once its change, if it had one, is applied."""
@@ -99,6 +104,16 @@ class TensorStore:
 
     def versions(self, keys: Iterable[str]) -> dict[str, int]:
         return {key: self.rounds.version(key) for key in keys}
+
+    def find_rank(self, parts: list[int] | None) -> int | None:
+        """Return the rank whose clocks a call with these `parts` goes by, or None if this store's ranks never wait."""
+        if not self.settings.waits_for_slowest:
+            return None
+        if parts is None and self.settings.parts == 1:
+            return 0
+        if parts is None or len(parts) != 1 or not 0 <= parts[0] < self.settings.parts:
+            raise InvalidInputError(f"parts: name the one rank of this call, from 0 to {self.settings.parts - 1}")
+        return parts[0]
 
     def read(self, keys: Iterable[str], rows: Mapping[str, Array], waited_for: Iterable[str] = ()) -> Pulled:
         """Return the keys' values, or only their `rows`, with their versions and those of `waited_for`.
@@ -125,10 +140,15 @@ class TensorStore:
         keys = self.rounds.names
         return Snapshot(
             format="shardfit-store",
-            version=SNAPSHOT_VERSION,
+            version=snapshot_version_for(self.settings),
             settings=self.settings,
             optimizer=self.optimizer,
-            keys={key: SavedKey(**vars(self.rounds.pull(key)), version=self.rounds.version(key)) for key in keys},
+            keys={
+                key: SavedKey(
+                    **vars(self.rounds.pull(key)), version=self.rounds.version(key), clocks=self.clocks.of(key)
+                )
+                for key in keys
+            },
             pending=[push for key in keys for push in self.rounds.counted(key).values()],
             barrier_version=self.barriers.version(BARRIER),
             barrier_parts=[sorted(parts) for parts in self.barriers.counted(BARRIER)],
@@ -137,7 +157,7 @@ class TensorStore:
 
     @classmethod
     def restore(cls, snapshot: Snapshot, settings: StoreSettings, max_bytes: float = float("inf")) -> Self:
-        """Return a store in a snapshot's state. With another type or number of parts, unfilled rounds start over."""
+        """Return a store in a snapshot's state. With another type or number of parts, rounds and clocks start over."""
         store = cls(settings, max_bytes)
         if snapshot.optimizer and not settings.update_on_kvstore:
             raise ConflictError("the snapshot has an optimizer, and this store only sums")
@@ -154,6 +174,9 @@ class TensorStore:
             store.apply(Change(pushes=snapshot.pending))
             for parts in snapshot.barrier_parts:
                 store.apply(Change(barrier_parts=parts))
+            if settings.waits_for_slowest:
+                for key, saved in snapshot.keys.items():
+                    store.clocks.set(key, saved.clocks)
         return store
 
     def _check_pulled_rows(self, rows: Mapping[str, Array]) -> None:
@@ -194,9 +217,12 @@ class TensorStore:
         if self.synchronous and request.parts is None and self.settings.parts > 1:
             raise InvalidInputError(f"parts: name the ranks of this push, from 0 to {self.settings.parts - 1}")
         parts = request.parts if self.synchronous and request.parts else [0]
+        rank = self.find_rank(request.parts)
+        if rank is not None and request.client is None:  # a repeat, as after a 202, would count twice
+            raise InvalidInputError("with staleness_mode 'wait', give each push a client and a sequence")
+        values = {key: self._pushed_value(request, key) for key in request.values} | self._expanded_values(request)
         pushes = [
-            CountedPush(key=key, parts=parts, values=self._pushed_value(request, key), rows=request.rows.get(key))
-            for key in request.values
+            CountedPush(key=key, parts=parts, values=value, rows=request.rows.get(key)) for key, value in values.items()
         ]
         if isinstance(request, PushPullRequest):  # or else its pull would be refused after its push had counted
             self._check_pulled_rows(request.rows)
@@ -207,10 +233,12 @@ class TensorStore:
                 return None
         if self.synchronous and request.refuse_late:
             self._refuse_late(request)
+        if rank is not None:
+            self._refuse_ahead(values, rank)
         counted = [push for push in pushes if self._would_count(push, request.version_of(push.key))]
         if self.updater:
             counted = [self._run_updater(self.updater, push) for push in counted]
-        return Change(pushes=counted, sender=sender) if counted else None
+        return Change(pushes=counted, sender=sender, rank=rank) if counted else None
 
     def _run_updater(self, updater: Updater, push: CountedPush) -> CountedPush:
         """Return a push of the values that the updater makes of this one, which then replace the key's.
@@ -228,10 +256,40 @@ class TensorStore:
         return CountedPush(key=push.key, parts=push.parts, values=updated, rows=rows)
 
     def _refuse_late(self, request: PushRequest) -> None:
-        for key in request.values:
+        for key in request.list_keys():
             current = self.rounds.version(key)
             if (request.version_of(key) or 0) < current:
                 raise ConflictError(f"key {quoted(key)} has moved on to version {current} without this rank: pull it")
+
+    def _refuse_ahead(self, keys: Iterable[str], rank: int) -> None:
+        for key in keys:
+            if self.clocks.is_ahead(key, rank):
+                slow = self.clocks.list_slow(key, rank)
+                raise ConflictError(
+                    f"rank {rank} is too far ahead of part(s) {listing(slow)} on key {quoted(key)}: "
+                    "pull with its parts, which waits for them, and push again",
+                    wanted=slow,
+                )
+
+    def _expanded_values(self, request: PushRequest) -> dict[str, Array]:
+        """Return the checked values that a push has in compressed form."""
+        if request.compressed is None:
+            return {}
+        if self.settings.compression is None:
+            raise InvalidInputError("compressed: this store has no compression, so send values")
+        layouts = {}
+        for key in request.compressed.keys:
+            parameter = self.rounds.pull(key)
+            rows = request.rows.get(key)
+            dtype = parameter.value.dtype.name
+            if not can_compress(self.settings, dtype, rows is not None):
+                kind = "an int64 key" if dtype == "int64" else "a row-sparse push"
+                raise InvalidInputError(
+                    f"key {quoted(key)}: {kind} cannot be compressed as {self.settings.compression}, so put it in values"
+                )
+            layouts[key] = parameter.pushed_shape(key, rows), dtype
+        expanded = expand(self.settings, request.compressed.data, layouts)
+        return {key: as_dtype(key, value, layouts[key][1]) for key, value in expanded.items()}
 
     def _pushed_value(self, request: PushRequest, key: str) -> Array:
         """Return the checked value that a push has for a key, summed first if the push asks for that."""
@@ -249,7 +307,7 @@ class TensorStore:
     def _would_count(self, push: CountedPush, version: int | None) -> bool:
         """Return whether a push that was computed from `version` would count. Refuse one that is too stale."""
         current = self.rounds.version(push.key)
-        bound = self.settings.max_staleness
+        bound = None if self.settings.waits_for_slowest else self.settings.max_staleness
         if version is None:
             if self.synchronous or bound is not None:
                 raise InvalidInputError(f"version: give the version of {quoted(push.key)} that the push comes from")

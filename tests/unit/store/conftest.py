@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shardfit
+from tests.support.relay import Relay
 
 
 @pytest.fixture
@@ -23,6 +24,22 @@ def join(shared_cluster, store_name):
     yield join
     for store in opened:
         store.close()
+
+
+@pytest.fixture
+def call(shared_cluster, store_name):
+    """Sends JSON to a route of this test's store."""
+
+    def call(route, body, method="POST"):
+        return shared_cluster.http.request(method, f"/v1/stores/{store_name}{route}", json=body)
+
+    return call
+
+
+@pytest.fixture
+def relay(shared_cluster):
+    with Relay(shared_cluster.http) as relay:
+        yield relay
 
 
 @pytest.fixture(params=["local", "dist_sync", "dist_async"])

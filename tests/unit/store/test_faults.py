@@ -1,6 +1,8 @@
 """Calls are doubled, delayed, reordered and dropped, and the host restarts from its folder, also in mid-call."""
 
 import random
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,8 +49,9 @@ class Client:
         number = min(self.unacknowledged) if self.synchronous else draw.choice(sorted(self.unacknowledged))
         cell = np.eye(RANKS)[[self.rank]]
         fields = {"values": {"sparse": cell, "dense": np.eye(PUSHES)[:, [number]] * cell}, "rows": {"sparse": [number]}}
+        fields["parts"] = [self.rank]
         if self.synchronous:
-            return self, number, PushRequest(**fields, parts=[self.rank], version=number)
+            return self, number, PushRequest(**fields, version=number)
         return self, number, PushRequest(**fields, client=str(self.rank), sequence=number)
 
 
@@ -56,12 +59,15 @@ def crash(*arguments):
     raise CrashError
 
 
-@pytest.mark.parametrize("type", ["dist_sync", "dist_async"])
-@pytest.mark.parametrize("seed", range(15))
-async def test_no_update_is_lost_or_doubled(tmp_path, monkeypatch, type, seed):
+@pytest.mark.parametrize(
+    ("type", "settings", "seed"),
+    [(type, {}, seed) for type in ("dist_sync", "dist_async") for seed in range(15)]
+    + [("dist_async", {"staleness_mode": "wait", "max_staleness": seed}, seed) for seed in range(3)],
+)
+async def test_no_update_is_lost_or_doubled(tmp_path, monkeypatch, type, settings, seed):
     monkeypatch.setattr(store_log, "_LEAST_LOG_BYTES", 20_000)
     draw, host = random.Random(seed), Host(tmp_path)
-    store = await host.stores.create("s", StoreSettings(type=type, parts=RANKS))
+    store = await host.stores.create("s", StoreSettings(type=type, parts=RANKS, **settings))
     await store.put(InitRequest(values=dict.fromkeys(["sparse", "dense"], np.zeros((PUSHES, RANKS)))))
     await store.change(Optimizer(name="sgd", learning_rate=1, rescale_grad=-1))
     clients, in_flight = [Client(rank, type == "dist_sync") for rank in range(RANKS)], []
@@ -79,12 +85,17 @@ async def test_no_update_is_lost_or_doubled(tmp_path, monkeypatch, type, seed):
                 crashed = False
                 if draw.random() < 0.7:  # or else the answer is dropped
                     client.unacknowledged.discard(number)
-            except ConflictError:  # it is a round ahead
+            except ConflictError:  # it is too far ahead
                 crashed = False
             except CrashError:
                 crashed = True
         if crashed or draw.random() < 0.03:
             host.restart()
+        if settings:
+            store = host.stores.find("s").store
+            counted = store.read(["dense"], {}).values["dense"].sum(axis=0)
+            assert [store.clocks.of("dense").get(rank, 0) for rank in range(RANKS)] == counted.tolist()
+            assert np.ptp(counted) <= settings["max_staleness"] + 1
 
     host.restart()
     pulled = host.stores.find("s").store.read(["sparse", "dense"], {})
@@ -92,6 +103,17 @@ async def test_no_update_is_lost_or_doubled(tmp_path, monkeypatch, type, seed):
     assert set(pulled.versions.values()) == {PUSHES if type == "dist_sync" else PUSHES * RANKS}
     assert len(list((tmp_path / "stores").iterdir())) == 1
     host.records.close()
+
+
+async def test_a_state_folder_gets_a_new_version_only_for_a_store_that_needs_it(tmp_path):
+    versions = []
+    for name, compression in (("a", None), ("b", "2bit"), ("c", None)):
+        host = Host(tmp_path)
+        await host.stores.create(name, StoreSettings(type="dist_sync", compression=compression))
+        host.records.close()
+        with closing(sqlite3.connect(tmp_path / "aggregator.sqlite")) as database:
+            versions += database.execute("PRAGMA user_version").fetchone()
+    assert versions == [3, 4, 4]
 
 
 def test_a_retry_that_is_too_old_to_know_is_refused():

@@ -9,14 +9,6 @@ from tests.support.cluster import wait_for
 from tests.support.commands import ROOT
 
 
-@pytest.fixture
-def call(shared_cluster, store_name):
-    def call(route, body, method="POST"):
-        return shared_cluster.http.request(method, f"/v1/stores/{store_name}{route}", json=body)
-
-    return call
-
-
 def test_the_manuals_curl_commands(shared_cluster):
     script = re.search(r"```bash\n(URL=.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)[1]
     printed = subprocess.check_output(["bash", "-ec", script.replace("http://127.0.0.1:8700", shared_cluster.url)])

@@ -19,6 +19,7 @@ class AsyncStore:
         self.rank = store.rank
         self.parts = store.parts
         self.update_on_kvstore = store.update_on_kvstore
+        self.compression = store.compression
 
     @classmethod
     async def open(cls, type: StoreType = "local", **settings: Any) -> Self:

@@ -4,12 +4,13 @@ import os
 import re
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import httpx
 
 from shardfit.errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
-from shardfit.messages.codec import ARROW, Message
+from shardfit.messages.codec import ARROW, M, Message
 from shardfit.messages.stores import (
     NAME_PATTERN,
     Acknowledgement,
@@ -53,14 +54,14 @@ class LocalBackend:
         change = self.store.admit(request)
         if change:
             self.store.apply(change)
-        return self.store.acknowledge(request.values, change)
+        return self.store.acknowledge(request.list_keys(), change)
 
     def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled:
         if isinstance(request, PullRequest):
             return self.store.read(request.keys, request.rows, request.versions())
         if isinstance(request, PushPullRequest):
             self.put(request)
-            return self.store.read(request.values, request.rows)
+            return self.store.read(request.list_keys(), request.rows)
         self.put(InitRequest(values=request.values))
         return self.store.read(request.values, {})
 
@@ -104,7 +105,7 @@ class RemoteBackend:
     def create(self, settings: StoreSettings) -> StoreInfo:
         """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
         with suppress(LostError):
-            return self._connection.call(StoreInfo, "PUT", self._path, json=settings.model_dump(exclude_unset=True))
+            return self._connection.call(StoreInfo, "PUT", self._path, json=settings.named())
         return self.describe()
 
     def describe(self) -> StoreInfo:
@@ -113,11 +114,13 @@ class RemoteBackend:
     def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
         return read_reply(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
 
-    def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled:
-        return read_reply(Pulled, self._send("POST", _ROUTES[type(request)], request))
+    def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled | None:
+        """Return the values, or None if they are not ready yet."""
+        return _read_if_ready(Pulled, self._send("POST", _ROUTES[type(request)], request))
 
-    def barrier(self, request: BarrierRequest) -> BarrierReply:
-        return read_reply(BarrierReply, self._send("POST", "/barrier", request))
+    def barrier(self, request: BarrierRequest) -> BarrierReply | None:
+        """Return None if some rank has yet to come."""
+        return _read_if_ready(BarrierReply, self._send("POST", "/barrier", request))
 
     def set_optimizer(self, changes: Optimizer | OptimizerChanges | None) -> None:
         if changes is None:
@@ -148,3 +151,7 @@ class RemoteBackend:
 
         send = partial(self._connection.send, method, self._path + route, message, **options)
         return retry(send, self._retry_timeout, on_retry=allow_late_push)
+
+
+def _read_if_ready(kind: type[M], response: httpx.Response) -> M | None:
+    return None if response.status_code == HTTPStatus.ACCEPTED else read_reply(kind, response)

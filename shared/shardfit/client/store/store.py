@@ -52,6 +52,9 @@ class Store:
         parts: int | None = None,
         durable: bool | None = None,
         max_staleness: int | None = None,
+        staleness_mode: Literal["refuse", "wait"] | None = None,
+        compression: Literal["2bit", "float16"] | None = None,
+        compression_threshold: float | None = None,
         update_on_kvstore: bool | None = None,
         timeout: float = 60,
     ) -> None:
@@ -64,6 +67,9 @@ class Store:
             "parts": parts,
             "durable": durable,
             "max_staleness": max_staleness,
+            "staleness_mode": staleness_mode,
+            "compression": compression,
+            "compression_threshold": compression_threshold,
             "update_on_kvstore": update_on_kvstore,
         }
         fields = {setting: value for setting, value in given.items() if value is not None}
@@ -87,7 +93,8 @@ class Store:
         self.rank = rank
         self.parts = settings.parts
         self.update_on_kvstore = settings.update_on_kvstore
-        self._rank = Rank(self._backend, rank, synchronous=type != "dist_async", timeout=timeout)
+        self.compression = settings.compression
+        self._rank = Rank(self._backend, rank, settings, timeout)
         self._names = KeyNames()
         self._queue = CallQueue()
 
