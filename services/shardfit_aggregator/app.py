@@ -112,4 +112,5 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         dashboard.router,
     ]
     unrouted_schemas: list[type[Message]] = [DatasetRequest, ExampleRows, *declared_statistics()]
-    return make_app("aggregator", settings, lifespan, routers, unrouted_schemas, shortcut=training_routes.rounds)
+    shortcuts = [training_routes.rounds, store_routes.rounds]
+    return make_app("aggregator", settings, lifespan, routers, unrouted_schemas, shortcuts)

@@ -42,12 +42,12 @@ def make_app(
     lifespan: Lifespan,
     routers: Sequence[APIRouter],
     unrouted_schemas: Sequence[type[Message]] = (),
-    shortcut: APIRouter | None = None,
+    shortcuts: Sequence[APIRouter] = (),
 ) -> FastAPI:
     """Return an app with these routers, and with authentication, error handling, metrics and health checks.
 
     `unrouted_schemas` are bodies that a route reads by itself, which FastAPI would leave out of the spec.
-    `shortcut` is one more router, whose routes `ShortcutMiddleware` answers. The lifespan may set
+    `shortcuts` are more routers, whose routes `ShortcutMiddleware` answers. The lifespan may set
     `app.state.list_faults` to a coroutine function that returns why the service is not ready.
     """
     app = _ServiceApp(
@@ -62,15 +62,15 @@ def make_app(
     app.state.list_faults = _no_faults
     app.state.large_request_turn = asyncio.Lock()
     app.state.stall_seconds = settings.stall_seconds
-    if shortcut:
-        app.include_router(shortcut)
-        app.add_middleware(ShortcutMiddleware, routes=shortcut.routes)  # added first, so it runs after the others
+    if shortcuts:
+        routes = [route for router in shortcuts for route in router.routes]
+        app.add_middleware(ShortcutMiddleware, routes=routes)  # added first, so it runs after the others
     app.add_middleware(AuthMiddleware, token=settings.bearer, predict_token=settings.predict_bearer)
     metrics = ServiceMetrics()
     app.state.metrics = metrics
     app.add_middleware(TimingMiddleware, metrics=metrics)
     handle_errors(app)
-    for router in routers:
+    for router in (*shortcuts, *routers):
         app.include_router(router)
 
     @app.get("/healthz", tags=["health"])

@@ -53,5 +53,5 @@ def create_app(settings: WorkerSettings) -> FastAPI:
         aggregator.close()
 
     routers = [stream_routes.router, scoring.router, scoring_routes(TurnTakingRoute)]
-    app = make_app("worker", settings, lifespan, routers, shortcut=combining.rounds)
+    app = make_app("worker", settings, lifespan, routers, shortcuts=[combining.rounds])
     return app

@@ -43,7 +43,7 @@ def serve(**settings):
     public.post("/{name}", name="public_echo")(echo)
     port = free_port()
     service = ServiceThread(
-        lambda settings: make_app("echo", settings, lifespan, [public], shortcut=internal),
+        lambda settings: make_app("echo", settings, lifespan, [public], shortcuts=[internal]),
         ServiceSettings(port=port, token="sesame", **settings),
     )
     yield port

@@ -42,6 +42,18 @@ def test_a_stored_snapshot_goes_on_with_its_momentum(snapshot):
     assert store.pushpull({"w": [2, 2]})["w"].tolist() == THIRD_STEP
 
 
+def test_a_stored_store_keeps_its_compression_and_its_clocks(own_cluster):
+    """Each has a threshold of 2, and rank 0 is two pushes ahead. The folder's log holds the second of them."""
+    shutil.copytree(HERE / "clocks-4", own_cluster.folder, dirs_exist_ok=True)
+    own_cluster.start_aggregator()
+    own_cluster.http.put("/v1/stores/restored/snapshot", content=(HERE / "store-2.snapshot").read_bytes())
+    for name in ("logged", "restored"):
+        refusal = own_cluster.http.post(f"/v1/stores/{name}/pull", json={"keys": ["w"], "parts": [0], "timeout": 0})
+        assert refusal.json()["wanted"] == [1]
+        with shardfit.Store("dist_async", name=name, url=own_cluster.url, rank=1) as store:
+            assert store.pushpull({"w": [3, 3]})["w"].tolist() == THIRD_STEP
+
+
 @pytest.mark.parametrize("state", sorted(path.name for path in HERE.glob("stream-*")))
 def test_a_stored_stream_knows_its_batches_and_goes_on(processes, state):
     """It has learned two batches, with a snapshot between them."""

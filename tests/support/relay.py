@@ -1,8 +1,14 @@
 """An HTTP proxy in front of a test's cluster, which notes the requests that pass and can lose one."""
 
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+
+def clear_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 class Relay(ThreadingHTTPServer):

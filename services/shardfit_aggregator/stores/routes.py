@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Path, Request, Response
 
+from shardfit.messages.codec import JSON, encode
 from shardfit.messages.common import Page
 from shardfit.messages.stores import (
     NAME_PATTERN,
@@ -35,6 +36,7 @@ from shardfit_service.http.routing import (
     respond,
 )
 
+rounds = make_router("/v1/stores", "stores")  # for ShortcutMiddleware
 router = make_router("/v1/stores", "stores")
 
 AllStores = Annotated[Stores, from_state("stores")]
@@ -53,21 +55,26 @@ def _responder(request: Request) -> Callable[[Pulled, bool], Response]:
     return lambda pulled, ready: respond(request, pulled, 200 if ready else 202)
 
 
-@router.post("/{name}/pushpull", **_PULLS)
-async def pushpull_values(request: Request, stores: AllStores, name: str, push: PushPullRequest) -> Response:
+def _find_store(request: Request, name: str) -> UserStore:
+    stores: Stores = request.app.state.stores
+    return stores.find(name)
+
+
+@rounds.post("/{name}/pushpull", **_PULLS)
+async def pushpull_values(request: Request, name: str, push: PushPullRequest) -> Response:
     """Push, then pull the version that follows. Repeating it is harmless."""
-    return await stores.find(name).pushpull(push, _responder(request))
+    return await _find_store(request, name).pushpull(push, _responder(request))
 
 
-@router.post("/{name}/push", **_PUSHES)
-async def push_values(stores: AllStores, name: str, push: PushRequest) -> Acknowledgement:
+@rounds.post("/{name}/push", response_model=Acknowledgement, **_PUSHES)
+async def push_values(request: Request, name: str, push: PushRequest) -> Response:
     """Push values. The answer comes once the push is counted, without waiting for the other parts."""
-    return await stores.find(name).put(push)
+    return Response(encode(await _find_store(request, name).put(push)), media_type=JSON)
 
 
-@router.post("/{name}/pull", **_PULLS)
-async def pull_values(request: Request, stores: AllStores, name: str, pull: PullRequest) -> Response:
-    return await stores.find(name).pull(pull, _responder(request))
+@rounds.post("/{name}/pull", **_PULLS)
+async def pull_values(request: Request, name: str, pull: PullRequest) -> Response:
+    return await _find_store(request, name).pull(pull, _responder(request))
 
 
 @router.post("/{name}/init", **_PUSHES)

@@ -154,7 +154,7 @@ class UserStore:
             return self.store.barriers.version(BARRIER) > request.version
 
         if await self._has_timed_out(request, is_passed, self._round_began_at.get(None)):
-            raise _timeout_of("the barrier", self.store.barriers, BARRIER)
+            raise _round_timeout("the barrier", self.store.barriers, BARRIER)
         return BarrierReply(version=self.store.barriers.version(BARRIER))
 
     async def _pull(
@@ -190,12 +190,12 @@ class UserStore:
             key = late_key()
             if key and timed_out:
                 if rank is not None and is_ahead(key):
-                    slow = self.store.clocks.list_slow(key, rank)
-                    detail = f"key {quoted(key)} timed out with rank {rank} ahead, waiting for part(s) {listing(slow)}"
-                    raise RoundTimeoutError(detail, wanted=slow)
+                    raise _timeout_of(
+                        f"key {quoted(key)}", f"with rank {rank} ahead", self.store.clocks.list_slow(key, rank)
+                    )
                 if not self.store.synchronous:
                     raise RoundTimeoutError(f"key {quoted(key)} has not reached version {versions[key]} in time")
-                raise _timeout_of(f"key {quoted(key)}", self.store.rounds, key)
+                raise _round_timeout(f"key {quoted(key)}", self.store.rounds, key)
             if key:
                 return respond(Pulled(values={}, versions=self.store.versions(versions)), False)
         slow = self._is_large(keys, rows)
@@ -246,7 +246,9 @@ class UserStore:
             return await asyncio.to_thread(work) if slow else work()
 
 
-def _timeout_of(subject: str, rounds: VersionedStore[Any, Any], key: str) -> RoundTimeoutError:
-    wanted = sorted(rounds.wanted(key))
-    detail = f"{subject} timed out at version {rounds.version(key)}, waiting for part(s) {listing(wanted)}"
-    return RoundTimeoutError(detail, wanted=wanted)
+def _round_timeout(subject: str, rounds: VersionedStore[Any, Any], key: str) -> RoundTimeoutError:
+    return _timeout_of(subject, f"at version {rounds.version(key)}", sorted(rounds.wanted(key)))
+
+
+def _timeout_of(subject: str, when: str, wanted: list[int]) -> RoundTimeoutError:
+    return RoundTimeoutError(f"{subject} timed out {when}, waiting for part(s) {listing(wanted)}", wanted=wanted)

@@ -80,7 +80,8 @@ class _TensorField(_ArrayField):
         if isinstance(value, dict) and isinstance(info.context, list):
             value = _from_buffer(value, info.context)
         tensor = as_tensor(value)
-        require(tensor.dtype in self.dtypes, f"use {', '.join(self.dtypes)}, not {tensor.dtype}")
+        if tensor.dtype not in self.dtypes:  # not `require`, since naming a dtype takes longer than all else here
+            raise ValueError(f"use {', '.join(self.dtypes)}, not {tensor.dtype}")
         return frozen(tensor)
 
 

@@ -30,6 +30,7 @@ PACKED = "application/vnd.shardfit.packed"
 Piece = bytes | memoryview  # of an encoded message
 
 _HEADER = b"shardfit"
+_WRITE_OPTIONS = pa.ipc.IpcWriteOptions()  # pyarrow would make them anew from the environment for each message
 _ALIGNMENT = 8
 _PACKED_DTYPES = {
     dtype.str: dtype for dtype in map(np.dtype, ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
@@ -144,7 +145,7 @@ def encode(message: BaseModel, media_type: str = JSON) -> memoryview:
     batch = pa.record_batch(columns, names=[str(i) for i in range(len(columns))], metadata={_HEADER: header})
     sink = np.empty(sum(array.nbytes for array in arrays) + 4 * len(header) + 512 * (len(columns) + 1), np.uint8)
     stream = pa.FixedSizeBufferWriter(pa.py_buffer(sink))
-    with pa.ipc.new_stream(stream, batch.schema) as writer:
+    with pa.ipc.new_stream(stream, batch.schema, options=_WRITE_OPTIONS) as writer:
         writer.write_batch(batch)
     return sink.data[: stream.tell()]
 

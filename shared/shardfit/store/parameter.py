@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Parameter:
             return np.empty(shape, self.value.dtype)
         if values.shape != shape:
             raise InvalidInputError(f"key {quoted(key)} needs the shape {list(shape)}, not {list(values.shape)}")
-        return as_dtype(key, values, self.value.dtype.name)
+        return as_dtype(key, values, self.value.dtype)
 
     def update(self, total: Array | RowSparse, step: Step) -> None:
         """Apply `step` to a round's sum. A row-sparse sum changes only its rows of the value and of the state."""
@@ -68,7 +68,7 @@ class Parameter:
             self.state[name] = _with_rows(whole, rows, array)
 
 
-def as_dtype(key: str, values: Array, dtype: str) -> Array:
+def as_dtype(key: str, values: Array, dtype: str | np.dtype[Any]) -> Array:
     """Return the values in `dtype`. Numbers from JSON are converted. Refuse any other dtype, NaN and infinities."""
     if isinstance(values, Untyped):
         if dtype == "int64" and values.dtype != dtype:

@@ -285,7 +285,7 @@ class TensorStore:
             if not can_compress(self.settings, dtype, rows is not None):
                 kind = "an int64 key" if dtype == "int64" else "a row-sparse push"
                 raise InvalidInputError(
-                    f"key {quoted(key)}: {kind} cannot be compressed as {self.settings.compression}, so put it in values"
+                    f"key {quoted(key)}: {kind} cannot be compressed as {self.settings.compression}: put it in values"
                 )
             layouts[key] = parameter.pushed_shape(key, rows), dtype
         expanded = expand(self.settings, request.compressed.data, layouts)

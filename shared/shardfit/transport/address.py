@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+from functools import lru_cache
 
 import httpx
 
@@ -43,6 +44,7 @@ def check_token(token: str | None) -> None:
         raise InvalidInputError("SHARDFIT_TOKEN: use printable ASCII, with no space at either end")
 
 
+@lru_cache(16)  # a service without a token asks at every request
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import IO, Any
+from urllib.request import getproxies
 
 import httpx
 from pydantic import BaseModel
 
 from shardfit.messages.codec import JSON, M, decode
-from shardfit.transport.address import is_loopback
+from shardfit.transport.address import is_loopback, parse_url
 from shardfit.transport.endpoint import (
     CONNECT_SECONDS,
     KEEP_ALIVE_SECONDS,
     Endpoint,
+    Reply,
     default_ssl_context,
     no_answer_error,
     reply_error,
 )
+from shardfit.transport.keepalive import KeepAliveClient
 
 _TIMEOUT_SECONDS = 300  # every long poll answers 'not yet' well within this
 
@@ -34,7 +37,7 @@ class Connection:
         self._http = httpx.Client(**_client_options(self._endpoint), verify=default_ssl_context() if is_tls else False)
         self._extensions = {"timeout": self._http.timeout.as_dict()}
 
-    def send(self, method: str, path: str, message: BaseModel | None = None, **options: Any) -> httpx.Response:
+    def send(self, method: str, path: str, message: BaseModel | bytes | None = None, **options: Any) -> httpx.Response:
         """Send a request, and return the response or raise its error. `options` are httpx's, such as `params`."""
         request = self._build(method, path, message, options)
         with map_transport_errors(self.url):
@@ -43,6 +46,11 @@ class Connection:
     def call(self, reply: type[M], method: str, path: str, message: BaseModel | None = None, **options: Any) -> M:
         """Do as `send` does, and decode the response as a `reply`."""
         return read_reply(reply, self.send(method, path, message, **options))
+
+    def request(self, method: str, path: str, message: BaseModel | bytes | None = None) -> Reply:
+        """Do as `KeepAliveClient.request` does."""
+        response = self.send(method, path, message)
+        return Reply(response.status_code, response.content, response.headers.get("content-type", JSON))
 
     def download(self, path: str, file: IO[bytes]) -> None:
         """Stream a response into `file`. What the file held is dropped first, so the call can be retried."""
@@ -56,7 +64,9 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def _build(self, method: str, path: str, message: BaseModel | None, options: dict[str, Any]) -> httpx.Request:
+    def _build(
+        self, method: str, path: str, message: BaseModel | bytes | None, options: dict[str, Any]
+    ) -> httpx.Request:
         """Build a request directly, since merging in the client's defaults takes a third of a small call's time."""
         url = _parse_url(self._endpoint.url_of(path))
         options = _request_options(self._endpoint, message, options)
@@ -82,6 +92,15 @@ class AsyncConnection:
 
     async def close(self) -> None:
         await self.http.aclose()
+
+
+def connect_quickest(url: str, token: str | None, media_type: str) -> Connection | KeepAliveClient:
+    """Return a `KeepAliveClient`, unless a proxy may apply or the URL holds a password, which only httpx handles."""
+    base = parse_url(url)
+    may_have_proxy = not is_loopback(base.host) and not getproxies().keys().isdisjoint({base.scheme, "all"})
+    if may_have_proxy or base.userinfo:
+        return Connection(url, token, media_type)
+    return KeepAliveClient(url, token, media_type, _TIMEOUT_SECONDS)
 
 
 @contextmanager
@@ -117,7 +136,7 @@ def _client_options(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
-def _request_options(endpoint: Endpoint, message: BaseModel | None, options: dict[str, Any]) -> dict[str, Any]:
+def _request_options(endpoint: Endpoint, message: BaseModel | bytes | None, options: dict[str, Any]) -> dict[str, Any]:
     """Add the endpoint's headers and the encoded message to a caller's options for httpx."""
     headers, body = endpoint.prepare(message)
     options = options | {"headers": {**headers, **options.get("headers", {})}}

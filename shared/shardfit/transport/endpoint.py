@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -23,6 +24,14 @@ class ProxyRefusalError(ForbiddenError):
     """Something in front of a service has refused a call, for a reason that repeating it will not change."""
 
 
+class Reply(NamedTuple):
+    """A successful response, read whole."""
+
+    status: int
+    body: bytes
+    media_type: str
+
+
 class Endpoint:
     """One service's URL, the token that it takes, and the media type in which messages go both ways."""
 
@@ -38,10 +47,15 @@ class Endpoint:
     def url_of(self, path: str) -> str:
         return self._root + path
 
-    def prepare(self, message: BaseModel | None) -> tuple[Mapping[str, str], list[Piece]]:
-        """Return the headers and the pieces of the body of a request that carries `message`, or that carries none."""
+    def prepare(self, message: BaseModel | bytes | None) -> tuple[Mapping[str, str], list[Piece]]:
+        """Return the headers and the pieces of the body of a request that carries `message`, or that carries none.
+
+        Bytes are sent as they are, with no media type.
+        """
         if message is None:
             return self._headers, []
+        if isinstance(message, bytes):
+            return self._headers, [message]
         return self._headers_with_body, encode_pieces(message, self._media_type)
 
 

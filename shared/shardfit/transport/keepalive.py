@@ -1,9 +1,10 @@
-"""Call a service over plain sockets, for the calls that every round waits for.
+"""Call a service over plain sockets, for the calls that every round of a job or of a store waits for.
 
 httpx takes a millisecond longer a call. http.client only opens the connections here, since it parses headers with the
 email package, and needs a system call for each piece of a body.
 """
 
+import select
 import socket
 import ssl
 import time
@@ -17,6 +18,7 @@ from shardfit.transport.endpoint import (
     CONNECT_SECONDS,
     KEEP_ALIVE_SECONDS,
     Endpoint,
+    Reply,
     default_ssl_context,
     no_answer_error,
     reply_error,
@@ -50,7 +52,11 @@ class KeepAliveClient:
         return decode(reply, *self.send(method, path, message))
 
     def send(self, method: str, path: str, message: Message | None = None) -> tuple[bytes, str]:
-        """Send a request, and return the response's body and media type, or raise its error.
+        """Do as `request` does, and return only the response's body and media type."""
+        return self.request(method, path, message)[1:]
+
+    def request(self, method: str, path: str, message: Message | bytes | None = None) -> Reply:
+        """Send a request, and return the response, or raise its error.
 
         `path` must be percent-encoded.
         """
@@ -66,7 +72,7 @@ class KeepAliveClient:
         if response.status >= 300:
             url = self._endpoint.url_of(path)
             raise reply_error(url, response.status, response.reason, response.media_type, response.body)
-        return response.body, response.media_type
+        return Reply(response.status, response.body, response.media_type)
 
     def close(self) -> None:
         while self._idle:
@@ -75,7 +81,8 @@ class KeepAliveClient:
     def _exchange(self, request: list[Piece]) -> _Response:
         connection = self._take_connection()
         try:
-            connection.write(request)
+            with suppress(ConnectionError):  # a server may answer, say with a 413, and close before it has read all
+                connection.write(request)
             response = connection.read_response()
         except BaseException:
             connection.close()
@@ -88,9 +95,9 @@ class KeepAliveClient:
         return response
 
     def _take_connection(self) -> "_HttpSocket":
-        """Return an idle connection, or else a new one."""
+        """Return an idle connection that is still open, or else a new one."""
         with suppress(IndexError):
-            while (idle := self._idle.pop()).used_at < time.monotonic() - KEEP_ALIVE_SECONDS:
+            while not (idle := self._idle.pop()).is_reusable():
                 idle.close()
             return idle
         seconds = min(CONNECT_SECONDS, self._timeout)
@@ -117,13 +124,23 @@ class _HttpSocket:
         self._reader = opened.makefile("rb")
         self._can_gather = hasattr(opened, "sendmsg") and not isinstance(opened, ssl.SSLSocket)
 
+    def is_reusable(self) -> bool:
+        """Return whether this idle connection is recent and silent. One that the server has closed can be read."""
+        if self.used_at < time.monotonic() - KEEP_ALIVE_SECONDS:
+            return False
+        if not hasattr(select, "poll"):  # as on Windows. Elsewhere, select() refuses descriptors over 1,023.
+            return not select.select([self._socket], [], [], 0)[0]
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return not poller.poll(0)
+
     def write(self, pieces: list[Piece]) -> None:
         """Send the pieces in order, without copying them. Where it can, it uses one system call for all."""
         sent = self._socket.sendmsg(pieces[:_MAX_PIECES]) if self._can_gather else 0
         for piece in pieces:
-            if sent < len(piece):
-                self._socket.sendall(memoryview(piece)[sent:])
-            sent = max(sent - len(piece), 0)
+            while sent < len(piece):  # not sendall(), whose timeout would bound the whole of a long upload
+                sent += self._socket.send(memoryview(piece)[sent:])
+            sent -= len(piece)
 
     def read_response(self) -> _Response:
         """Read the next response, after any interim ones."""

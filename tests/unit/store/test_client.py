@@ -13,6 +13,7 @@ import shardfit
 from shardfit import ConflictError, InvalidInputError, NotFoundError, RoundTimeoutError, RowSparse
 from shardfit.store import tensor_store
 from tests.support.commands import ROOT
+from tests.support.relay import clear_proxies
 
 
 @pytest.mark.parametrize(
@@ -116,6 +117,19 @@ def test_a_push_that_would_be_dropped_is_refused(join):
     with pytest.raises(ConflictError, match="moved on to version 1"):
         one.pushpull({"w": 2})
     assert one.pushpull({"w": 2}) == {"w": 2}
+
+
+def test_every_call_goes_through_a_users_proxy(join, relay, monkeypatch, tmp_path):
+    clear_proxies(monkeypatch)
+    monkeypatch.setenv("HTTP_PROXY", relay.url)
+    url = f"http://127.1:{relay.server_port}"  # the relay itself, in a spelling that is not known as loopback
+    store = join(url=url)
+    store.init({"w": 0})
+    store.save(tmp_path / "snapshot")
+    assert store.pushpull({"w": 1}) == {"w": 1}
+    store.load(tmp_path / "snapshot")
+    assert store.pull("w") == 0
+    assert {target.partition("/v1/")[0] for target, _ in relay.seen} == {url}  # only a proxy is sent the whole URL
 
 
 def test_a_client_is_refused_after_a_fork(join, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import select
 import socket
 import threading
 from contextlib import closing
@@ -9,12 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from shardfit.errors import ConflictError, InvalidInputError, UnavailableError
+from shardfit.errors import ConflictError, ForbiddenError, InvalidInputError, UnavailableError
 from shardfit.messages.codec import JSON, Message
 from shardfit.transport.address import DEFAULT_URL, configured_url, resolve_token, resolve_url
-from shardfit.transport.connection import AsyncConnection, Connection
+from shardfit.transport.connection import AsyncConnection, Connection, connect_quickest
 from shardfit.transport.endpoint import PROBLEM
 from shardfit.transport.keepalive import KeepAliveClient
+from tests.support.relay import clear_proxies
 
 
 class Note(Message):
@@ -35,6 +37,8 @@ RAW_ANSWERS = {
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        if self.path == "/too-large":
+            return self.answer(413, "text/html", "<p>")
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         if self.path == "/conflict":
             problem = {"type": "conflict", "title": "Conflict", "status": 409, "detail": "too late", "wanted": [2]}
@@ -132,6 +136,39 @@ def test_a_malformed_url_or_token_is_refused(post, url):
         post(url.removeprefix("http://"), "/echo")
     with pytest.raises(InvalidInputError, match="printable ASCII"):
         post(url, "/echo", token="sesame\n")
+
+
+@pytest.mark.parametrize("connect", [Connection, lambda url, token: KeepAliveClient(url, token, JSON, 10)])
+def test_a_refusal_is_heard_although_the_body_was_not_read(connect, url):
+    with closing(connect(url, None)) as connection, pytest.raises(ForbiddenError, match="answered 413"):
+        connection.request("POST", "/too-large", bytes(32 << 20))
+
+
+def test_a_connection_that_the_server_closed_while_idle_is_not_used_again(url):
+    with closing(KeepAliveClient(url, None, JSON, timeout=10)) as client:
+        for _ in range(2):  # this answer seems to keep the connection alive, but the server then closes it
+            assert client.call(Note, "POST", "/interim", Note(text="hi")).text == "ho"
+            (idle,) = client._idle
+            assert select.select([idle._socket], [], [], 60)[0]
+
+
+@pytest.mark.parametrize(
+    ("url", "variable", "kind"),
+    [
+        ("http://cluster", None, KeepAliveClient),
+        ("http://cluster", "HTTP_PROXY", Connection),
+        ("https://cluster", "https_proxy", Connection),
+        ("https://cluster", "ALL_PROXY", Connection),
+        ("http://localhost", "HTTP_PROXY", KeepAliveClient),
+        ("http://me:secret@localhost", None, Connection),
+    ],
+)
+def test_httpx_is_chosen_for_what_only_it_handles(monkeypatch, url, variable, kind):
+    clear_proxies(monkeypatch)
+    if variable:
+        monkeypatch.setenv(variable, "http://127.0.0.1:1")
+    with closing(connect_quickest(url, None, JSON)) as connection:  # which sends nothing
+        assert type(connection) is kind
 
 
 def test_an_argument_comes_before_the_environment_and_that_before_the_default(monkeypatch):

@@ -5,12 +5,11 @@ import re
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
-from typing import Any
 
-import httpx
+import orjson
 
 from shardfit.errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
-from shardfit.messages.codec import ARROW, M, Message
+from shardfit.messages.codec import ARROW, M, Message, decode
 from shardfit.messages.stores import (
     NAME_PATTERN,
     Acknowledgement,
@@ -29,7 +28,8 @@ from shardfit.messages.stores import (
 )
 from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import BARRIER, Command, TensorStore
-from shardfit.transport.connection import Connection, read_reply
+from shardfit.transport.connection import connect_quickest
+from shardfit.transport.endpoint import Reply
 from shardfit.transport.retry import retry
 
 _ROUTES = {
@@ -97,7 +97,7 @@ class RemoteBackend:
     def __init__(self, url: str, token: str | None, name: str, retry_timeout: float) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             raise InvalidInputError(f"name={quoted(name)}: use up to 100 letters, digits, dots, dashes and underscores")
-        self._connection = Connection(url, token, ARROW)
+        self._connection = connect_quickest(url, token, ARROW)
         self._path = f"/v1/stores/{name}"
         self._retry_timeout = retry_timeout
         self._pid = os.getpid()
@@ -105,14 +105,14 @@ class RemoteBackend:
     def create(self, settings: StoreSettings) -> StoreInfo:
         """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
         with suppress(LostError):
-            return self._connection.call(StoreInfo, "PUT", self._path, json=settings.named())
+            return _read(StoreInfo, self._connection.request("PUT", self._path, orjson.dumps(settings.named())))
         return self.describe()
 
     def describe(self) -> StoreInfo:
-        return read_reply(StoreInfo, self._send("GET", ""))
+        return _read(StoreInfo, self._send("GET", ""))
 
     def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
-        return read_reply(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
+        return _read(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
 
     def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled | None:
         """Return the values, or None if they are not ready yet."""
@@ -129,10 +129,10 @@ class RemoteBackend:
             self._send("PUT" if isinstance(changes, Optimizer) else "PATCH", "/optimizer", changes)
 
     def snapshot(self) -> bytes:
-        return self._send("GET", "/snapshot").content
+        return self._send("GET", "/snapshot").body
 
     def restore(self, content: bytes) -> None:
-        self._send("PUT", "/snapshot", content=content)
+        self._send("PUT", "/snapshot", content)
 
     def delete(self) -> None:
         with suppress(NotFoundError):
@@ -141,7 +141,7 @@ class RemoteBackend:
     def close(self) -> None:
         self._connection.close()
 
-    def _send(self, method: str, route: str, message: Message | None = None, **options: Any) -> httpx.Response:
+    def _send(self, method: str, route: str, message: Message | bytes | None = None) -> Reply:
         if os.getpid() != self._pid:
             raise ConflictError("a store's client cannot cross a fork: open one in each process")
 
@@ -149,9 +149,13 @@ class RemoteBackend:
             if isinstance(message, PushRequest):
                 message.refuse_late = False  # the first attempt may have been counted
 
-        send = partial(self._connection.send, method, self._path + route, message, **options)
+        send = partial(self._connection.request, method, self._path + route, message)
         return retry(send, self._retry_timeout, on_retry=allow_late_push)
 
 
-def _read_if_ready(kind: type[M], response: httpx.Response) -> M | None:
-    return None if response.status_code == HTTPStatus.ACCEPTED else read_reply(kind, response)
+def _read(kind: type[M], reply: Reply) -> M:
+    return decode(kind, reply.body, reply.media_type)
+
+
+def _read_if_ready(kind: type[M], reply: Reply) -> M | None:
+    return None if reply.status == HTTPStatus.ACCEPTED else _read(kind, reply)
