@@ -42,6 +42,23 @@ def test_kill_9_loses_no_acknowledged_update_and_a_store_that_opted_out_says_so(
     assert not any((processes.folder / "aggregator/stores").iterdir())
 
 
+def test_a_fast_rank_keeps_waiting_and_keeps_its_residual_through_kill_9(processes):
+    processes.start(workers=0)
+    settings = {"parts": 2, "max_staleness": 0, "staleness_mode": "wait", "compression": "2bit"}
+    fast, slow = (shardfit.Store("dist_async", url=processes.url, rank=rank, **settings) for rank in range(2))
+    fast.init({"w": [0, 0]})
+    fast.set_optimizer("sgd", learning_rate=1, rescale_grad=-1)
+    first, second = (fast.pushpull({"w": [0.75, 0.25]}, wait=False) for _ in range(2))
+    wait_for(lambda: slow.pull("w").any(), "the first push")
+    kill(processes.aggregator)
+    processes.start_aggregator()
+    assert slow.pull("w").tolist() == [0.5, 0]
+    slow.push({"w": [0, 0]})
+    assert first.result(60)["w"].tolist() == [0.5, 0]
+    slow.push({"w": [0, 0]})
+    assert second.result(60)["w"].tolist() == [1, 0.5]
+
+
 def test_an_alias_keeps_its_model_and_its_earlier_targets_through_a_restart(processes):
     trained, _ = fit(customers_for("churn", 500), n_estimators=3, threshold=0.3)
     processes.start(workers=0)

@@ -4,7 +4,7 @@ import base64
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from shardfit.compute.arrays import Int64s, Tensor, UInt8s, require
 from shardfit.messages.codec import Message, TypedMessage, omitted
@@ -26,6 +26,12 @@ Values = Annotated[dict[KeyName, Tensor], Field(min_length=1), AtMost(MAX_KEYS)]
 RowsByKey = Annotated[dict[KeyName, Int64s], AtMost(MAX_KEYS)]
 Versions = Annotated[Version | dict[KeyName, Version], AtMost(MAX_KEYS)]
 
+_BYTES_SCHEMA = {
+    "anyOf": [
+        {"type": "string", "maxLength": MAX_MESSAGE_BYTES},
+        {"type": "array", "items": {"type": "integer", "minimum": 0, "maximum": 255}, "maxItems": MAX_MESSAGE_BYTES},
+    ]
+}
 _DEFAULT_THRESHOLD = 0.5
 _SHARED_SETTINGS = {"weight_decay": 0.0, "rescale_grad": 1.0, "clip_gradient": None}
 _DEFAULTS = {
@@ -46,8 +52,7 @@ class _ListedSettings(TypedMessage):
     durable: bool = True
     """Whether the store is kept on disk. False is faster, but the store is then lost when the aggregator stops."""
     max_staleness: Version | None = None
-    """For dist_async only. A push that was computed more than this many versions ago is refused, unless
-    `staleness_mode` is `wait`."""
+    """For dist_async only. By default, a push that was computed more than this many versions ago is refused."""
     timeout: Seconds = 60
     """The seconds that a round may wait for all its ranks to push."""
     update_on_kvstore: bool = True
@@ -213,12 +218,7 @@ class CompressedValues(TypedMessage):
 
     # One array for all keys, since Arrow's framing of an array outweighs the 2-bit form of a thousand numbers.
     keys: list[Key] = Field(min_length=1, max_length=MAX_KEYS)
-    data: Annotated[
-        UInt8s,
-        BeforeValidator(
-            _from_base64, json_schema_input_type=Annotated[str, Field(max_length=MAX_MESSAGE_BYTES)] | UInt8s
-        ),
-    ]
+    data: Annotated[UInt8s, BeforeValidator(_from_base64), WithJsonSchema(_BYTES_SCHEMA)]
     """The bytes of each key in turn, as base64 or as a list. Each key begins on a new byte."""
 
 

@@ -132,6 +132,13 @@ def test_every_call_goes_through_a_users_proxy(join, relay, monkeypatch, tmp_pat
     assert {target.partition("/v1/")[0] for target, _ in relay.seen} == {url}  # only a proxy is sent the whole URL
 
 
+def test_a_closed_client_sends_nothing(join):
+    store = join()
+    store.close()
+    with pytest.raises(ConflictError, match="is closed"):
+        store.init({"w": 0})
+
+
 def test_a_client_is_refused_after_a_fork(join, monkeypatch):
     store = join("dist_async")
     monkeypatch.setattr(os, "getpid", lambda: -1)

@@ -158,6 +158,16 @@ def test_loading_a_snapshot_keeps_the_stores_compression_and_drops_the_residual(
     assert (store.pushpull({"w": 0.25}), plain.pushpull({"w": 0.25})) == ({"w": 0}, {"w": 0.25})
 
 
+def test_a_rank_follows_a_store_that_was_made_again(join):
+    old = adding(join(compression="2bit"), w=[0, 0])
+    old.pushpull({"w": [0.25, 0.25]})
+    join().delete()
+    adding(join(compression="2bit", compression_threshold=2), w=[0, 0, 0])
+    with pytest.raises(ConflictError, match="is at version 0"):
+        old.push({"w": [1, 1, 1]})
+    assert old.pushpull({"w": [1.75, 2, 3]})["w"].tolist() == [0, 2, 2]
+
+
 def test_two_bits_in_json(call):
     call("", {"type": "dist_async", "compression": "2bit"}, "PUT")
     call("/init", {"values": {"w": [0, 0, 0, 0, 0], "b": 0, "plain": 0}})

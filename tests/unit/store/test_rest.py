@@ -9,10 +9,11 @@ from tests.support.cluster import wait_for
 from tests.support.commands import ROOT
 
 
-def test_the_manuals_curl_commands(shared_cluster):
-    script = re.search(r"```bash\n(URL=.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize(("variable", "values"), [("URL", b"[-2.0,-3.0]"), ("SMALL", b"[0.5,0.0,-0.5,0.5]")])
+def test_the_manuals_curl_commands(shared_cluster, variable, values):
+    script = re.search(rf"```bash\n({variable}=.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)[1]
     printed = subprocess.check_output(["bash", "-ec", script.replace("http://127.0.0.1:8700", shared_cluster.url)])
-    assert printed.endswith(b'{"values":{"w":[-2.0,-3.0]},"versions":{"w":1}}')
+    assert printed.endswith(b'{"values":{"w":%b},"versions":{"w":1}}' % values)
 
 
 def test_a_synchronous_round_in_json(call):

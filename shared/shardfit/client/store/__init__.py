@@ -3,6 +3,6 @@
 store.py       `Store`, the public class: push, pull and the rest. async_store.py wraps it for asyncio.
 values.py      A caller's keys and arrays, checked and converted for messages, and back.
 call_queue.py  The order in which calls are sent: by priority, but in order on each key.
-rank.py        One rank's side of the protocol: the round that each key is in, and polling until a round is complete.
+rank.py        One rank's side of the protocol: each key's round and residual, and polling until other ranks have come.
 backends.py    Where requests go: to a store in this process, or to an aggregator.
 """

@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from functools import partial
 from http import HTTPStatus
 
 import orjson
@@ -101,6 +100,7 @@ class RemoteBackend:
         self._path = f"/v1/stores/{name}"
         self._retry_timeout = retry_timeout
         self._pid = os.getpid()
+        self._is_closed = False
 
     def create(self, settings: StoreSettings) -> StoreInfo:
         """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
@@ -139,6 +139,7 @@ class RemoteBackend:
             self._send("DELETE", "")
 
     def close(self) -> None:
+        self._is_closed = True
         self._connection.close()
 
     def _send(self, method: str, route: str, message: Message | bytes | None = None) -> Reply:
@@ -149,7 +150,11 @@ class RemoteBackend:
             if isinstance(message, PushRequest):
                 message.refuse_late = False  # the first attempt may have been counted
 
-        send = partial(self._connection.request, method, self._path + route, message)
+        def send() -> Reply:
+            if self._is_closed:  # or else calls that were queued when a `with` block failed would still be sent
+                raise ConflictError("this store's client is closed: open another")
+            return self._connection.request(method, self._path + route, message)
+
         return retry(send, self._retry_timeout, on_retry=allow_late_push)
 
 

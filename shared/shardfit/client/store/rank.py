@@ -1,6 +1,7 @@
 """One rank's side of the protocol: track the round that each key is in, and poll until a round is complete."""
 
 import itertools
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -198,10 +199,13 @@ class Rank:
         """Fetch the shape, dtype and version of each key that this rank does not know yet."""
         unknown = [key for key in keys if key not in self._keys]
         if unknown:
-            store = self._backend.describe()
-            self._settings = store  # it may have been deleted and made again
+            store = self._backend.describe()  # which may have been made again, with other settings and keys
+            self._settings = store
             for key, info in store.keys.items():
                 self._keys.setdefault(key, info)
+                residual = self._residuals.get(key)
+                if residual is not None and (residual.size, residual.dtype.name) != (math.prod(info.shape), info.dtype):
+                    del self._residuals[key]
             for key in unknown:
                 if key not in self._keys:
                     self._backend.pull(validate(PullRequest, {"keys": [key]}))  # which says why it is not there
