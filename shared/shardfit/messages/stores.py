@@ -228,8 +228,6 @@ class PushRequest(TypedMessage):
     is_bulky = True
 
     values: Annotated[dict[KeyName, Tensor], AtMost(MAX_KEYS)] = {}
-    compressed: CompressedValues | None = omitted(None)
-    """For a store with `compression`. The values of more keys, or of all of them."""
     rows: RowsByKey = {}
     """Row numbers by key. For a key that is named here, the push holds only these rows."""
     summed: bool = False
@@ -244,6 +242,8 @@ class PushRequest(TypedMessage):
     """For dist_async. A name for the sender. Together with `sequence`, it makes a retried push count only once."""
     sequence: Version | None = None
     """The number of this push among those of its `client`."""
+    compressed: CompressedValues | None = omitted(None)
+    """For a store with `compression`. The values of more keys, or of all of them."""
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:

@@ -1,4 +1,4 @@
-"""One rank's side of the protocol: track the round that each key is in, and poll until a round is complete."""
+"""One rank's side of the protocol: track each key's round and residual, and poll until the other ranks have come."""
 
 import itertools
 import math
