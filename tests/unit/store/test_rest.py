@@ -4,22 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shardfit.messages.stores import OptimizerChanges
 from tests.support.cluster import wait_for
 from tests.support.commands import ROOT
 
 
-@pytest.fixture
-def call(shared_cluster, store_name):
-    def call(route, body, method="POST"):
-        return shared_cluster.http.request(method, f"/v1/stores/{store_name}{route}", json=body)
-
-    return call
-
-
-def test_the_manuals_curl_commands(shared_cluster):
-    script = re.search(r"```bash\n(URL=.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize(("variable", "values"), [("URL", b"[-2.0,-3.0]"), ("SMALL", b"[0.5,0.0,-0.5,0.5]")])
+def test_the_manuals_curl_commands(shared_cluster, variable, values):
+    script = re.search(rf"```bash\n({variable}=.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)[1]
     printed = subprocess.check_output(["bash", "-ec", script.replace("http://127.0.0.1:8700", shared_cluster.url)])
-    assert printed.endswith(b'{"values":{"w":[-2.0,-3.0]},"versions":{"w":1}}')
+    assert printed.endswith(b'{"values":{"w":%b},"versions":{"w":1}}' % values)
 
 
 def test_a_synchronous_round_in_json(call):
@@ -51,3 +45,13 @@ def test_deleting_a_store_ends_its_waits(call):
         wait_for(lambda: call("", None, "GET").json()["keys"]["w"]["wanted"], "the push")
         assert call("", None, "DELETE").status_code == 204
         assert waiting.result().status_code == 404
+
+
+def test_clip_gradient_is_cleared_by_name_and_not_by_the_nulls_that_clients_send(call):
+    call("", {"type": "dist_async"}, "PUT")
+    before = call("/optimizer", {"name": "sgd", "clip_gradient": 2}, "PUT").json()
+    assert call("/optimizer", dict.fromkeys(OptimizerChanges.model_fields), "PATCH").json() == before
+    assert "not both" in call("/optimizer", {"clip_gradient": 1, "clear": ["clip_gradient"]}, "PATCH").json()["detail"]
+    assert call("/optimizer", {"clear": ["learning_rate"]}, "PATCH").status_code == 422
+    assert before.pop("clip_gradient") == 2
+    assert call("/optimizer", {"clear": ["clip_gradient"]}, "PATCH").json() == before

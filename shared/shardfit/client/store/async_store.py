@@ -19,6 +19,7 @@ class AsyncStore:
         self.rank = store.rank
         self.parts = store.parts
         self.update_on_kvstore = store.update_on_kvstore
+        self.compression = store.compression
 
     @classmethod
     async def open(cls, type: StoreType = "local", **settings: Any) -> Self:
@@ -63,7 +64,7 @@ class AsyncStore:
     async def set_optimizer(self, name: str | None, **settings: float) -> None:
         await asyncio.to_thread(self._store.set_optimizer, name, **settings)
 
-    async def change_optimizer(self, **settings: float) -> None:
+    async def change_optimizer(self, **settings: float | None) -> None:
         await asyncio.to_thread(self._store.change_optimizer, **settings)
 
     async def set_updater(self, updater: Callable[[Any, Array, Array], Any]) -> None:

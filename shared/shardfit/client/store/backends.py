@@ -3,13 +3,12 @@
 import os
 import re
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from http import HTTPStatus
 
-import httpx
+import orjson
 
 from shardfit.errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
-from shardfit.messages.codec import ARROW, Message
+from shardfit.messages.codec import ARROW, M, Message, decode
 from shardfit.messages.stores import (
     NAME_PATTERN,
     Acknowledgement,
@@ -28,7 +27,8 @@ from shardfit.messages.stores import (
 )
 from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import BARRIER, Command, TensorStore
-from shardfit.transport.connection import Connection, read_reply
+from shardfit.transport.connection import connect_quickest
+from shardfit.transport.endpoint import Reply
 from shardfit.transport.retry import retry
 
 _ROUTES = {
@@ -53,14 +53,14 @@ class LocalBackend:
         change = self.store.admit(request)
         if change:
             self.store.apply(change)
-        return self.store.acknowledge(request.values, change)
+        return self.store.acknowledge(request.list_keys(), change)
 
     def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled:
         if isinstance(request, PullRequest):
             return self.store.read(request.keys, request.rows, request.versions())
         if isinstance(request, PushPullRequest):
             self.put(request)
-            return self.store.read(request.values, request.rows)
+            return self.store.read(request.list_keys(), request.rows)
         self.put(InitRequest(values=request.values))
         return self.store.read(request.values, {})
 
@@ -68,7 +68,7 @@ class LocalBackend:
         self._change(request)
         return BarrierReply(version=self.store.barriers.version(BARRIER))
 
-    def set_optimizer(self, changes: OptimizerChanges | None) -> None:
+    def set_optimizer(self, changes: Optimizer | OptimizerChanges | None) -> None:
         self._change(changes)
 
     def snapshot(self) -> bytes:
@@ -96,49 +96,53 @@ class RemoteBackend:
     def __init__(self, url: str, token: str | None, name: str, retry_timeout: float) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             raise InvalidInputError(f"name={quoted(name)}: use up to 100 letters, digits, dots, dashes and underscores")
-        self._connection = Connection(url, token, ARROW)
+        self._connection = connect_quickest(url, token, ARROW)
         self._path = f"/v1/stores/{name}"
         self._retry_timeout = retry_timeout
         self._pid = os.getpid()
+        self._is_closed = False
 
     def create(self, settings: StoreSettings) -> StoreInfo:
         """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
         with suppress(LostError):
-            return self._connection.call(StoreInfo, "PUT", self._path, json=settings.model_dump(exclude_unset=True))
+            return _read(StoreInfo, self._connection.request("PUT", self._path, orjson.dumps(settings.named())))
         return self.describe()
 
     def describe(self) -> StoreInfo:
-        return read_reply(StoreInfo, self._send("GET", ""))
+        return _read(StoreInfo, self._send("GET", ""))
 
     def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
-        return read_reply(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
+        return _read(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
 
-    def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled:
-        return read_reply(Pulled, self._send("POST", _ROUTES[type(request)], request))
+    def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled | None:
+        """Return the values, or None if they are not ready yet."""
+        return _read_if_ready(Pulled, self._send("POST", _ROUTES[type(request)], request))
 
-    def barrier(self, request: BarrierRequest) -> BarrierReply:
-        return read_reply(BarrierReply, self._send("POST", "/barrier", request))
+    def barrier(self, request: BarrierRequest) -> BarrierReply | None:
+        """Return None if some rank has yet to come."""
+        return _read_if_ready(BarrierReply, self._send("POST", "/barrier", request))
 
-    def set_optimizer(self, changes: OptimizerChanges | None) -> None:
+    def set_optimizer(self, changes: Optimizer | OptimizerChanges | None) -> None:
         if changes is None:
             self._send("DELETE", "/optimizer")
         else:
             self._send("PUT" if isinstance(changes, Optimizer) else "PATCH", "/optimizer", changes)
 
     def snapshot(self) -> bytes:
-        return self._send("GET", "/snapshot").content
+        return self._send("GET", "/snapshot").body
 
     def restore(self, content: bytes) -> None:
-        self._send("PUT", "/snapshot", content=content)
+        self._send("PUT", "/snapshot", content)
 
     def delete(self) -> None:
         with suppress(NotFoundError):
             self._send("DELETE", "")
 
     def close(self) -> None:
+        self._is_closed = True
         self._connection.close()
 
-    def _send(self, method: str, route: str, message: Message | None = None, **options: Any) -> httpx.Response:
+    def _send(self, method: str, route: str, message: Message | bytes | None = None) -> Reply:
         if os.getpid() != self._pid:
             raise ConflictError("a store's client cannot cross a fork: open one in each process")
 
@@ -146,5 +150,17 @@ class RemoteBackend:
             if isinstance(message, PushRequest):
                 message.refuse_late = False  # the first attempt may have been counted
 
-        send = partial(self._connection.send, method, self._path + route, message, **options)
+        def send() -> Reply:
+            if self._is_closed:  # or else calls that were queued when a `with` block failed would still be sent
+                raise ConflictError("this store's client is closed: open another")
+            return self._connection.request(method, self._path + route, message)
+
         return retry(send, self._retry_timeout, on_retry=allow_late_push)
+
+
+def _read(kind: type[M], reply: Reply) -> M:
+    return decode(kind, reply.body, reply.media_type)
+
+
+def _read_if_ready(kind: type[M], reply: Reply) -> M | None:
+    return None if reply.status == HTTPStatus.ACCEPTED else _read(kind, reply)

@@ -52,6 +52,9 @@ class Store:
         parts: int | None = None,
         durable: bool | None = None,
         max_staleness: int | None = None,
+        staleness_mode: Literal["refuse", "wait"] | None = None,
+        compression: Literal["2bit", "float16"] | None = None,
+        compression_threshold: float | None = None,
         update_on_kvstore: bool | None = None,
         timeout: float = 60,
     ) -> None:
@@ -64,6 +67,9 @@ class Store:
             "parts": parts,
             "durable": durable,
             "max_staleness": max_staleness,
+            "staleness_mode": staleness_mode,
+            "compression": compression,
+            "compression_threshold": compression_threshold,
             "update_on_kvstore": update_on_kvstore,
         }
         fields = {setting: value for setting, value in given.items() if value is not None}
@@ -87,7 +93,8 @@ class Store:
         self.rank = rank
         self.parts = settings.parts
         self.update_on_kvstore = settings.update_on_kvstore
-        self._rank = Rank(self._backend, rank, synchronous=type != "dist_async", timeout=timeout)
+        self.compression = settings.compression
+        self._rank = Rank(self._backend, rank, settings, timeout)
         self._names = KeyNames()
         self._queue = CallQueue()
 
@@ -205,14 +212,19 @@ class Store:
         optimizer = None if name is None else validate(Optimizer, settings | {"name": name})
         self._call_exclusively(self._backend.set_optimizer, optimizer)
 
-    def change_optimizer(self, **settings: float) -> None:
-        """Change these settings of the optimizer, such as `learning_rate`, and keep the others and the state."""
-        self._call_exclusively(self._backend.set_optimizer, validate(OptimizerChanges, settings))
+    def change_optimizer(self, **settings: float | None) -> None:
+        """Change these settings of the optimizer, such as `learning_rate`, and keep the others and the state.
+
+        `clip_gradient=None` turns clipping off.
+        """
+        cleared = {"clear": ["clip_gradient"]} if settings.get("clip_gradient", 0) is None else {}
+        self._call_exclusively(self._backend.set_optimizer, validate(OptimizerChanges, settings | cleared))
 
     def set_updater(self, updater: Callable[[Any, Array, Array], Any]) -> None:
         """Make a local store apply pushes with a function.
 
-        `updater(key, pushed, stored)` changes `stored` in place, or returns its new value.
+        `updater(key, pushed, stored)` changes `stored` in place, or returns its new value. If it raises, the call
+        changes no key.
         """
         if not isinstance(self._backend, LocalBackend) or not self.update_on_kvstore:
             raise InvalidInputError("only a local store with update_on_kvstore takes a Python updater")
