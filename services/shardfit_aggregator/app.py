@@ -32,7 +32,9 @@ from shardfit_aggregator.proxy import ToDatasplit, ToWorker
 from shardfit_aggregator.scoring.service import ScoringJobs
 from shardfit_aggregator.stores import routes as store_routes
 from shardfit_aggregator.stores.service import Stores
+from shardfit_aggregator.streams import daemon_routes
 from shardfit_aggregator.streams import routes as stream_routes
+from shardfit_aggregator.streams.daemons import Daemons
 from shardfit_aggregator.streams.hosts import StreamHosts
 from shardfit_aggregator.streams.service import Streams
 from shardfit_aggregator.training import routes as training_routes
@@ -65,7 +67,8 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         jobs = Jobs(records, {"training": training, "scoring": ScoringJobs(context, worker_client)})
         stores = Stores(LogFolder("store", state, records), settings.max_store_bytes)
         hosts = StreamHosts(workers, memory, worker_client)
-        streams = Streams(LogFolder("stream", state, records), hosts, models, settings.stream_log_bytes)
+        daemons = Daemons(records, settings.daemon_host, settings.stall_seconds)
+        streams = Streams(LogFolder("stream", state, records), hosts, daemons, models, settings.stream_log_bytes)
         retention = Retention(settings, jobs, context)
         scorers = ScorerCache(lambda model: models.path(model).read_bytes(), lambda: settings.model_cache_bytes)
 
@@ -85,11 +88,13 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         metrics.gauge("model_cache_bytes", "Of loaded models", lambda: scorers.size)
         metrics.watch_disk(state)
 
+        await daemons.resume(streams.find)
         loops = [datasplit.watch(), keep_pinned(jobs, context), workers.keep_time(), retention.run()]
         background = [asyncio.create_task(loop) for loop in loops]
         yield
         for task in background:
             task.cancel()
+        await daemons.close()
         await jobs.close()
         with suppress(DiskFullError):
             await retention.save()
@@ -101,6 +106,7 @@ def create_app(settings: AggregatorSettings) -> FastAPI:
         cluster_routes.internal,
         store_routes.router,
         stream_routes.router,
+        daemon_routes.router,
         cluster_routes.public,
         backup.router,
         dataset_routes(ToDatasplit),

@@ -8,6 +8,7 @@ import typer
 from shardfit._version import __version__
 from shardfit_cli.commands import backup, manage, services
 from shardfit_cli.commands.compile import compile_kernels
+from shardfit_cli.commands.daemon import daemon
 from shardfit_cli.commands.demo import demo
 from shardfit_cli.commands.describe import describe
 from shardfit_cli.commands.evaluate import drift, evaluate
@@ -30,6 +31,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": export,
     "import": import_model,
     "send": send,
+    "daemon": daemon,
     "list": list_items,
     "watch": manage.watch,
     "cancel": manage.cancel,

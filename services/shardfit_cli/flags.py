@@ -22,6 +22,8 @@ Params = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting
 Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weights.")]
 Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 InitModel = Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model.")]
+StreamName = Annotated[str, Option(metavar="STREAM", help="The live learner. It is made if need be.")]
+Classes = Annotated[str | None, Option(metavar="K|A,B,...", help="The labels 1 to K, or these.")]
 Detach = Annotated[bool, Option("--detach", help="Print the id of the cluster's job, and leave it running.")]
 Priority = Annotated[int, Option(metavar="N", help="On a cluster, jobs with a higher one start first.")]
 TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="Stop the job once it has run for this long.")]
@@ -39,3 +41,10 @@ def parse_params(pairs: list[str]) -> dict[str, Any]:
         with suppress(orjson.JSONDecodeError):
             params[key] = orjson.loads(value)
     return params
+
+
+def parse_classes(text: str | None) -> int | list[str] | str | None:
+    """Parse --classes, which is a count or a list of names."""
+    if not text:
+        return text
+    return int(text) if text.isdecimal() else [name.strip() for name in text.split(",")]

@@ -17,6 +17,7 @@ from shardfit.util.progress import show_metric, tell
 if TYPE_CHECKING:
     from shardfit.formats.io.sources import SourceFile
     from shardfit.messages.models import Leaderboard, ModelInfo, Task
+    from shardfit.messages.streams import StreamInfo
 
 _MOST_SHOWN_CLASSES = 12  # a wider confusion matrix fits no terminal, and is left to --json
 
@@ -132,6 +133,11 @@ def print_drift(drift: Drift, top: int | None = None) -> None:
     print(f"Shifts since training, in {drift.rows:,} rows. Above 0.25 is large.")
     rows = [[one.name, f"{one.shift:.3f}", one.largest_change] for one in drift.columns[:top]]
     print_table([["column", "shift", "largest change"], *rows])
+
+
+def tell_created(stream: "StreamInfo") -> None:
+    shown = ", ".join(f"{name}={stream.params[name]}" for name in ("solver", "loss", "bits"))
+    tell(f"Created the stream {quoted(stream.name)}, with {shown}.")
 
 
 def tell_remarks(job: Job, earlier_notes: Sequence[str] = ()) -> None:

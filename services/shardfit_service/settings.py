@@ -86,6 +86,8 @@ class AggregatorSettings(ServiceSettings):
     checkpoint_seconds: float = Field(3.0, ge=0)
     max_store_bytes: int = Field(4 << 30, ge=0)
     stream_log_bytes: int = Field(64 << 20, ge=0)
+    daemon_host: str = "127.0.0.1"
+    """Where streams' daemons listen. It does not follow `host`, since their protocol has no token."""
     model_cache_bytes: int = Field(256 << 20, ge=0)
     job_retention_days: float | None = Field(None, gt=0, le=36_500)
     dataset_retention_days: float | None = Field(None, gt=0, le=36_500)

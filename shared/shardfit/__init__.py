@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from shardfit.messages.jobs import Job as JobInfo
     from shardfit.messages.jobs import JobEvent, Metrics
     from shardfit.messages.models import Alias, ModelInfo, Prediction, PredictReply
+    from shardfit.messages.streams import DaemonInfo
     from shardfit.store.row_sparse import RowSparse
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "AsyncStore",
     "Client",
     "ConflictError",
+    "DaemonInfo",
     "Dataset",
     "DiskFullError",
     "ForbiddenError",
@@ -106,6 +108,7 @@ _LAZY_NAMES = {
     "ModelInfo": "messages.models:ModelInfo",
     "Prediction": "messages.models:Prediction",
     "PredictReply": "messages.models:PredictReply",
+    "DaemonInfo": "messages.streams:DaemonInfo",
     "RowSparse": "store.row_sparse:RowSparse",
 }
 

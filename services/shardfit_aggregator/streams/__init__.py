@@ -5,4 +5,7 @@
 - `stream`: puts one stream's batches in order, logs them, and replaces a lost host.
 - `hosts`: which worker hosts which stream, and the calls to it.
 - `log`: one stream on disk.
+- `daemon_routes`: `/v1/daemons`.
+- `daemons`: the TCP ports on which streams answer as Vowpal Wabbit's daemon does.
+- `daemon_clients`: the connections to those ports.
 """

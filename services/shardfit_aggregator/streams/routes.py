@@ -103,7 +103,7 @@ async def snapshot_stream(streams: AllStreams, models: Annotated[Models, from_st
 
 @router.delete("/{name}", status_code=204)
 async def delete_stream(streams: AllStreams, name: str) -> None:
-    """Delete a stream. The models made from it stay."""
+    """Delete a stream, and stop its daemon. The models made from it stay."""
     await streams.delete(name)
 
 

@@ -4,10 +4,11 @@ import asyncio
 from datetime import UTC, datetime
 
 from shardfit.errors import ConflictError, LostError, NotFoundError, ShardfitError, TooLargeError, quoted
-from shardfit.messages.streams import StreamInfo, StreamSettings
+from shardfit.messages.streams import DaemonInfo, DaemonSettings, StreamInfo, StreamSettings
 from shardfit.streams.dedup import DedupLog, SavedDedupLog
 from shardfit.streams.initial_model import check_match, open_model
 from shardfit_aggregator.models.registry import Models
+from shardfit_aggregator.streams.daemons import Daemons
 from shardfit_aggregator.streams.hosts import StreamHosts
 from shardfit_aggregator.streams.log import StreamLog, StreamRecord
 from shardfit_aggregator.streams.stream import LiveStream
@@ -17,8 +18,9 @@ MAX_STREAMS = 1000
 
 
 class Streams:
-    def __init__(self, place: LogFolder, hosts: StreamHosts, models: Models, log_bytes: int) -> None:
+    def __init__(self, place: LogFolder, hosts: StreamHosts, daemons: Daemons, models: Models, log_bytes: int) -> None:
         self.hosts = hosts
+        self.daemons = daemons
         self._place = place
         self._models = models
         self._log_bytes = log_bytes
@@ -72,6 +74,16 @@ class Streams:
     async def delete(self, name: str) -> None:
         async with self._lock:
             stream = self._streams[name] if name in self._damaged else self.find(name)
+            await self.daemons.stop(name)
             await stream.erase()
             self._damaged.discard(name)
             del self._streams[name]
+
+    async def start_daemon(self, name: str, asked: DaemonSettings) -> DaemonInfo:
+        async with self._lock:
+            return await self.daemons.start(self.find(name), asked)
+
+    async def stop_daemon(self, name: str) -> None:
+        async with self._lock:
+            self.daemons.describe(name)  # which refuses a stream that has none
+            await self.daemons.stop(name)

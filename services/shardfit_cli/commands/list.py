@@ -13,7 +13,7 @@ from shardfit.messages.jobs import Job
 from shardfit_cli.flags import AsJson, Url
 from shardfit_cli.output import print_json, print_table
 
-Collection = Literal["jobs", "models", "datasets", "aliases", "streams", "stores", "workers"]
+Collection = Literal["jobs", "models", "datasets", "aliases", "streams", "daemons", "stores", "workers"]
 
 # A column is the item's field of that name, unless it is in _DERIVED.
 _COLUMNS = {
@@ -22,6 +22,7 @@ _COLUMNS = {
     "datasets": "id name state rows files where created_at",
     "aliases": "name model since",
     "streams": "name learner label examples created_at",
+    "daemons": "stream host port lines clients error",
     "stores": "name type parts state",
     "workers": "id url cpu threads memory_bytes",
 }
@@ -30,6 +31,8 @@ _DERIVED: dict[str, Callable[[Any], object]] = {
     "state": lambda one: f"queued ({one.queue_position:,})" if getattr(one, "queue_position", None) else one.state,
     "data": lambda one: one.dataset and one.dataset.name,
     "label": lambda one: one.task.label.name,
+    "port": lambda daemon: str(daemon.port),  # without a thousands separator
+    "lines": lambda daemon: "learned" if daemon.learn else "only predicted",
     "aliases": lambda model: ", ".join(model.aliases),
 }
 
@@ -39,7 +42,7 @@ def list_items(kind: Annotated[Collection, Argument()] = "jobs", url: Url = None
     from shardfit.client.session import connect
     from shardfit.messages.models import Alias, ModelInfo
     from shardfit.messages.stores import StoreSummary
-    from shardfit.messages.streams import StreamInfo
+    from shardfit.messages.streams import DaemonInfo, StreamInfo
 
     item_types: dict[str, type[Message]] = {
         "jobs": Job,
@@ -47,6 +50,7 @@ def list_items(kind: Annotated[Collection, Argument()] = "jobs", url: Url = None
         "datasets": Dataset,
         "aliases": Alias,
         "streams": StreamInfo,
+        "daemons": DaemonInfo,
         "stores": StoreSummary,
     }
     with closing(connect(url)) as client:

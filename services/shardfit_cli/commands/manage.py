@@ -76,10 +76,12 @@ def download(
 
 
 def delete(
-    names: Annotated[list[str], Argument(metavar="ID...", help="Ids, or alias/NAME, stream/NAME or store/NAME.")],
+    names: Annotated[
+        list[str], Argument(metavar="ID...", help="Ids, or alias/NAME, stream/NAME, daemon/NAME or store/NAME.")
+    ],
     url: Url = None,
 ) -> None:
-    """Delete data sets, jobs, models, aliases, streams or stores. A running job is cancelled."""
+    """Delete data sets, jobs, models, aliases, streams, daemons or stores. A running job is cancelled."""
     with _connect(url) as client:
         for name in names:
             client.delete(name)

@@ -17,8 +17,19 @@ from shardfit.messages.datasets import ReadOptions
 from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 from shardfit.util.progress import tell
-from shardfit_cli.flags import Ignore, InitModel, Label, Params, Url, Weight, parse_params
-from shardfit_cli.output import check_destination, print_json
+from shardfit_cli.flags import (
+    Classes,
+    Ignore,
+    InitModel,
+    Label,
+    Params,
+    StreamName,
+    Url,
+    Weight,
+    parse_classes,
+    parse_params,
+)
+from shardfit_cli.output import check_destination, print_json, tell_created
 from shardfit_cli.read_flags import with_read_flags
 
 if TYPE_CHECKING:
@@ -46,7 +57,7 @@ class SendArgs(NamedTuple):
 
 @with_read_flags
 def send(
-    name: Annotated[str, Option(metavar="STREAM", help="The live learner. It is made if need be.")],
+    name: StreamName,
     data: Annotated[
         str, Argument(metavar="DATA", help="A file, a folder, a glob, a URI, or - for standard input.")
     ] = "-",
@@ -62,7 +73,7 @@ def send(
     predict_only: Annotated[bool, Option("--predict-only", help="Learn nothing.")] = False,
     save: Annotated[Path | None, Option(metavar="MODEL", help="At the end, save a snapshot here.")] = None,
     init_model: InitModel = None,
-    classes: Annotated[str | None, Option(metavar="K|A,B,...", help="The labels 1 to K, or these.")] = None,
+    classes: Classes = None,
     label: Label = None,
     weight: Weight = None,
     ignore: Ignore = None,
@@ -74,7 +85,7 @@ def send(
     from shardfit.client.streams.rest import DEFAULT_WINDOW
     from shardfit.messages.streams import StreamSettings
 
-    fields = {"params": parse_params(param or []), "classes": _parse_classes(classes), "label": label, "weight": weight}
+    fields = {"params": parse_params(param or []), "classes": parse_classes(classes), "label": label, "weight": weight}
     args = SendArgs(
         data=data,
         options=options,
@@ -135,13 +146,6 @@ def _send_examples(args: SendArgs, files: "list[SourceFile]", as_json: bool) -> 
         sys.exit(128 + signals[0])
 
 
-def _parse_classes(text: str | None) -> int | list[str] | str | None:
-    """Parse --classes, which is a count or a list of names."""
-    if not text:
-        return text
-    return int(text) if text.isdecimal() else [name.strip() for name in text.split(",")]
-
-
 def _list_files(args: SendArgs) -> "list[SourceFile]":
     """Return the files to send, or an empty list for a pipe."""
     from shardfit.formats.io.sources import list_files
@@ -196,8 +200,7 @@ def _open_stream(client: "StreamClient", args: SendArgs, files: "list[SourceFile
         settings = validate(StreamSettings, dict(settings) | described)
     stream, is_new = client.create(settings, start.to_bytes() if start else None)
     if is_new:
-        shown = ", ".join(f"{name}={stream.params[name]}" for name in ("solver", "loss", "bits"))
-        tell(f"Created the stream {quoted(stream.name)}, with {shown}.")
+        tell_created(stream)
     return stream
 
 

@@ -29,6 +29,8 @@ _BY_SCHEMA: Json = {
     "BatchRequest": {"start": 0, "stop": 10, "columns": ["month"]},
     "BoostingJobRequest": {"dataset": _DATA, "label": "late", "learner": "gbt", "params": {"n_estimators": 20}},
     "BroadcastRequest": {"values": {"w": [0, 0]}},
+    "DaemonInfo": {"stream": "clicks", "host": "127.0.0.1", "port": 26542, "learn": True, "clients": 0, "error": None},
+    "DaemonSettings": {"port": 26542},
     "DatasetRequest": {"sources": ["s3://flights/2013"], "where": "month <= 10"},
     "ExampleRows": {"rows": [{"label": 1, "f^price": 0.23, "color": "red"}]},
     "InitRequest": {"values": {"w": [0, 0]}},

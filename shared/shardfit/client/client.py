@@ -330,7 +330,10 @@ class Client:
         return self._cluster.list_all(Alias, "aliases")
 
     def delete(self, id: str | Dataset | Job | Model) -> None:
-        """Delete a data set, a job or a model, itself or by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
+        """Delete a data set, a job or a model, itself or by its id.
+
+        Anything else goes by its name: `alias/NAME`, `stream/NAME`, `daemon/NAME` or `store/NAME`.
+        """
         self._cluster.delete(id if isinstance(id, str) else id.id or "a model from a file")
 
     def backup(self, out: str | os.PathLike[str]) -> None:

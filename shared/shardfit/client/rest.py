@@ -130,7 +130,7 @@ class ClusterClient:
         return items
 
     def delete(self, name: str) -> None:
-        """Delete a data set, a job or a model by its id, or `alias/NAME`, `stream/NAME` or `store/NAME`."""
+        """Delete a data set, a job or a model by its id, or an alias, a stream, a daemon or a store as `KIND/NAME`."""
         self._connection.send("DELETE", _path_of(name))
 
     def predict(self, model: str, request: PredictRequest) -> PredictReply:
@@ -194,10 +194,11 @@ def check_success(job: Job) -> Job:
 
 def _path_of(name: str) -> str:
     """Return the route of an id, whose prefix gives its kind, or of `alias/NAME` and the like."""
-    found = re.fullmatch(r"(?:(alias|stream|store)/|(?=(data|job|model)-))(\w[\w.-]*)", name, re.ASCII)
+    found = re.fullmatch(r"(?:(alias|stream|daemon|store)/|(?=(data|job|model)-))(\w[\w.-]*)", name, re.ASCII)
     if not found:
         raise InvalidInputError(
-            f"{quoted(name)}: give the id of a data set, a job or a model, or alias/NAME, stream/NAME or store/NAME"
+            f"{quoted(name)}: give the id of a data set, a job or a model, "
+            "or alias/NAME, stream/NAME, daemon/NAME or store/NAME"
         )
     kind = found[1] or found[2]
     collection = {"data": "datasets", "alias": "aliases"}.get(kind, f"{kind}s")

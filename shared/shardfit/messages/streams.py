@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from shardfit.compute.arrays import require
+from shardfit.errors import InvalidInputError
 from shardfit.messages.codec import Message, TypedMessage
 from shardfit.messages.common import ModelName
-from shardfit.messages.datasets import MAX_COLUMNS, CellKind, JsonRow, ReadRules
+from shardfit.messages.datasets import MAX_COLUMNS, TEXT_KINDS, CellKind, JsonRow, ReadRules
 from shardfit.messages.jobs import Params
 from shardfit.messages.limits import AtMost
 from shardfit.messages.models import MAX_PREDICT_ROWS, Task
@@ -16,6 +18,7 @@ from shardfit.messages.models import MAX_PREDICT_ROWS, Task
 MAX_BATCH_EXAMPLES = MAX_PREDICT_ROWS
 KEPT_ANSWERS = 16  # batches of one sender, so also the most that it may have in flight
 MAX_STAGED = 8  # batches that a host reads ahead
+DEFAULT_DAEMON_PORT = 26542  # as in Vowpal Wabbit
 
 Form = Literal["vw", "json", "arrow"]
 Name = Annotated[str, Field(min_length=1, max_length=255)]
@@ -58,6 +61,35 @@ class StreamInfo(Message):
     """The average loss over the examples that had a label. Each was predicted before it was learned."""
     worker: str | None = None
     """The worker that hosts the stream. If it is null, one is chosen when the next call needs it."""
+
+
+class DaemonSettings(TypedMessage):
+    """The TCP port on which a stream is to answer as Vowpal Wabbit's daemon does."""
+
+    port: int = Field(DEFAULT_DAEMON_PORT, ge=0, le=65535)
+    """1024 or above. 0 means any free port, or the one that the stream has already."""
+    learn: bool = True
+    """False only predicts, whether or not a line has a label."""
+
+    @field_validator("port")
+    @classmethod
+    def _check_port(cls, port: int) -> int:
+        require(not 0 < port < 1024, "use 1024 or above, or 0 for any free port")
+        return port
+
+
+class DaemonInfo(Message):
+    """A stream's TCP port, which takes Vowpal Wabbit's lines without any token."""
+
+    stream: str
+    host: str
+    """The address on the aggregator's machine, which only its SHARDFIT_DAEMON_HOST decides."""
+    port: int
+    learn: bool
+    clients: int
+    """How many are connected."""
+    error: str | None
+    """Why the port could not be opened again when the aggregator started, or null if it is open."""
 
 
 class ExampleRows(TypedMessage):
@@ -112,6 +144,13 @@ class Batch:
     learn: bool = True
     partial: bool = False
     is_replayed: bool = False  # from a log, so that an earlier release may have taken it past today's limits
+
+
+def check_takes_lines(task: Task) -> None:
+    """Refuse Vowpal Wabbit's text for a stream that cannot read it."""
+    if task.is_table or task.label.kind in TEXT_KINDS:
+        has = "columns" if task.is_table else "classes that are not numbers"
+        raise InvalidInputError(f"the stream has {has}, so it takes rows, and not Vowpal Wabbit's text")
 
 
 def _format_prediction(prediction: float | str) -> str:

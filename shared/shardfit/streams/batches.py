@@ -21,7 +21,7 @@ from shardfit.messages.limits import MAX_MESSAGE_BYTES, decode_request, most_val
 from shardfit.messages.models import NamedColumn, Task
 from shardfit.messages.rows import Rows, as_numbers
 from shardfit.messages.sparse import BASE, FEATURES, TAG, SparseColumn
-from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows
+from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows, check_takes_lines
 
 _MAX_CELLS = 1 << 23
 _MAX_FEATURES = 6_000_000  # in text
@@ -198,7 +198,5 @@ def open_batch(batch: Batch, task: Task, weight: str | None) -> ExampleBatch:
         return _JsonBatch(batch, task, weight)
     if batch.form == "arrow":
         return _ArrowBatch(batch, task, weight)
-    if task.is_table or task.label.kind in TEXT_KINDS:
-        has = "columns" if task.is_table else "classes that are not numbers"
-        raise InvalidInputError(f"the stream has {has}, so it takes rows, and not Vowpal Wabbit's text")
+    check_takes_lines(task)
     return _VwBatch(batch, task, weight or "weight")

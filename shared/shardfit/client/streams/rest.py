@@ -10,7 +10,7 @@ from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, Rou
 from shardfit.messages.codec import ARROW, JSON
 from shardfit.messages.models import ModelInfo
 from shardfit.messages.stores import NAME_PATTERN
-from shardfit.messages.streams import Answers, StreamInfo, StreamSettings
+from shardfit.messages.streams import Answers, DaemonInfo, DaemonSettings, StreamInfo, StreamSettings
 from shardfit.transport.connection import Connection, read_reply
 from shardfit.transport.retry import retry
 
@@ -58,6 +58,7 @@ class StreamClient:
             )
         self._connection = Connection(url, token)
         self._path = f"/v1/streams/{name}"
+        self._daemon_path = f"/v1/daemons/{name}"
         self._retry_timeout = retry_timeout
         self._on_retry = on_retry
 
@@ -86,6 +87,15 @@ class StreamClient:
         info = retry(partial(self._connection.call, ModelInfo, "POST", f"{self._path}/snapshot"), self._retry_timeout)
         file = retry(partial(self._connection.send, "GET", f"/v1/models/{info.id}/file"), self._retry_timeout)
         return info, file.content
+
+    def start_daemon(self, settings: DaemonSettings) -> DaemonInfo:
+        return self._connection.call(DaemonInfo, "PUT", self._daemon_path, settings)
+
+    def describe_daemon(self) -> DaemonInfo:
+        return self._connection.call(DaemonInfo, "GET", self._daemon_path)
+
+    def stop_daemon(self) -> None:
+        self._connection.send("DELETE", self._daemon_path)
 
     def open_window(self, size: int, batch: int | None, learn: bool) -> Window:
         """Return a window of at most `size` unanswered examples, which posts at most `batch` of them in a call."""

@@ -14,7 +14,7 @@ from shardfit.client.streams.window import ExampleBlock, Window
 from shardfit.errors import InvalidInputError
 from shardfit.formats.cells.python_values import plain_cell
 from shardfit.messages.codec import validate
-from shardfit.messages.streams import StreamSettings
+from shardfit.messages.streams import DEFAULT_DAEMON_PORT, DaemonInfo, DaemonSettings, StreamSettings
 from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 
@@ -130,6 +130,21 @@ class Sender:
             with replacing(Path(path)) as file:
                 file.write(content)
         return info.id
+
+    def start_daemon(self, port: int = DEFAULT_DAEMON_PORT, *, learn: bool = True) -> DaemonInfo:
+        """Have the stream answer on a TCP port of the aggregator as `vw --daemon` does, without any token.
+
+        Port 0 means any free one. It stays open after this sender is closed.
+        """
+        return self._client.start_daemon(validate(DaemonSettings, {"port": port, "learn": learn}))
+
+    def describe_daemon(self) -> DaemonInfo:
+        """Return the stream's port and its number of clients, or raise NotFoundError if it has no daemon."""
+        return self._client.describe_daemon()
+
+    def stop_daemon(self) -> None:
+        """Close the stream's port, and disconnect its clients."""
+        self._client.stop_daemon()
 
     def delete(self) -> None:
         """Delete the stream, but not its snapshots."""
