@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -131,6 +132,46 @@ def test_curl_posts_lines_or_rows_and_a_retry_is_learned_once(shared_cluster, na
         {"a", "b", "Constant"},
     )
     assert (http.delete(path).status_code, post("1 | a").status_code) == (204, 404)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "absent"),
+    [
+        ("rows.vw", "1 |user a\n" * 9 + "1 |user a |item b |\tc\n", ["ux"]),
+        ("rows.jsonl", '{"label": 1, "user^a": 1, "item^b": 1, "x": 1}\n', ["ux"]),
+        ("rows.libsvm", "1 1:2 2:3\n", ["ui", "ui', 'ux', ' u", "ux"]),
+    ],
+)
+def test_the_command_notes_a_new_streams_interactions_that_lack_a_namespace(send, tmp_path, file, text, absent):
+    (data := tmp_path / file).write_text(text)
+    settings = '--param=interactions=["ui", "ux", " u", "::"]', "--batch=2"
+    sent = send(data, *settings)
+    assert re.findall(r"note: Nothing is learned for the interaction\(s\) '(.*)': no example", sent.stderr) == absent
+    assert "note:" not in send(data, *settings).stderr  # it cannot know what the stream was sent before
+
+
+def test_a_sender_warns_once_of_a_namespace_that_it_never_sent_to_be_learned(sender):
+    with warnings.catch_warnings(record=True, action="always", category=shardfit.ShardfitWarning) as caught:
+        sender(params={"interactions": "ui,ux"}).close()
+        with sender() as stream:
+            stream.send(["1 |user a"])
+            stream.send([{"label": 1, "item^b": 1}])
+            stream.send(["|x c"], learn=False)
+        stream.close()
+    assert [str(one.message) for one in caught if one.category is shardfit.ShardfitWarning] == [
+        "Nothing is learned for the interaction(s) 'ux': no example sent has a feature in a namespace that begins "
+        "with 'x'."
+    ]
+
+
+def test_a_jobs_note_on_an_absent_namespace_reaches_its_user(shared_cluster, tmp_path):
+    (data := tmp_path / "rows.vw").write_text("\n".join([*LINES, "1 |a x |last y"]))
+    params = {"interactions": "al,az", "replicas": 2}
+    job = shared_cluster.finish(shared_cluster.submit(shared_cluster.upload(data), learner="linear", params=params))
+    (note,) = [note for note in job["notes"] if "interaction" in note]
+    assert "'az': no training row" in note
+    trained = run("train", data, "--learner=linear", "--param=interactions=al,az", "--out", tmp_path / "model.json")
+    assert f"note: {note}" in trained.stderr
 
 
 def test_several_senders_feed_one_learner(sender, shared_cluster, name):

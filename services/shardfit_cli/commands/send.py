@@ -107,6 +107,7 @@ def send(
 
 def _send_examples(args: SendArgs, files: "list[SourceFile]", as_json: bool) -> None:
     """Send the files, or with none the pipe. However it ends, say how many examples were learned."""
+    from shardfit.client.streams.namespace_watch import NamespaceWatch
     from shardfit.client.streams.rest import StreamClient
     from shardfit_cli.sending.exchange import draining_on_signal, exchange
     from shardfit_cli.sending.loss_table import LossTable
@@ -121,6 +122,8 @@ def _send_examples(args: SendArgs, files: "list[SourceFile]", as_json: bool) -> 
             blocks = read_files(files, args.options, stream, args.learn, window.batch)
         else:
             blocks = read_pipe(args.data, args.options, window.batch)
+        watch = NamespaceWatch(stream)
+        blocks = map(watch.see, blocks) if args.learn else blocks
         out = stack.enter_context(io.FileIO(args.out or sys.stdout.fileno(), "w", closefd=bool(args.out)))
         table = LossTable()
         verb = "learned" if args.learn else "answered"
@@ -133,6 +136,8 @@ def _send_examples(args: SendArgs, files: "list[SourceFile]", as_json: bool) -> 
                 f"{cause}; the first {table.totals.examples:,} example(s) were {verb}, and no others"
             ) from None
         table.end()
+        for note in watch.take_notes():
+            tell(f"note: {note}")
         if signals:
             tell(f"note: Stopped. The first {table.totals.examples:,} example(s) were {verb}, and no others.")
         if args.save:

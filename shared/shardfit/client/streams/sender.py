@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import orjson
 
 from shardfit.client.model import Model
+from shardfit.client.streams.namespace_watch import NamespaceWatch
 from shardfit.client.streams.rest import DEFAULT_WINDOW, LossTotals, StreamClient
 from shardfit.client.streams.window import ExampleBlock, Window
-from shardfit.errors import InvalidInputError
+from shardfit.errors import InvalidInputError, warn_all
 from shardfit.formats.cells.python_values import plain_cell
 from shardfit.messages.codec import validate
 from shardfit.messages.streams import DEFAULT_DAEMON_PORT, DaemonInfo, DaemonSettings, StreamSettings
@@ -69,7 +70,8 @@ class Sender:
         self._sizes = (window, batch)
         self._totals = LossTotals()
         self._client.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
-        _, self.created = self._client.create(settings, model)
+        stream, self.created = self._client.create(settings, model)
+        self._watch = NamespaceWatch(stream)
 
     def __enter__(self) -> Self:
         return self
@@ -78,8 +80,12 @@ class Sender:
         self.close()
 
     def close(self) -> None:
-        """Disconnect. The stream stays on the cluster."""
+        """Disconnect. The stream stays on the cluster.
+
+        If it was new, warn of any interaction whose namespace did not occur in the examples that it was sent.
+        """
         self._client.close()
+        warn_all(self._watch.take_notes(), stacklevel=2)
 
     @property
     def examples(self) -> int:
@@ -114,7 +120,7 @@ class Sender:
                 while window.is_full or window.has_answers:
                     yield from self._take(window) or ()
                 try:
-                    window.put(next(blocks))
+                    window.put(self._watch.see(next(blocks)) if learn else next(blocks))
                 except Exception as error:  # StopIteration too
                     failure = error
             window.end()

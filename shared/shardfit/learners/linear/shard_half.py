@@ -27,6 +27,7 @@ from shardfit.learners.linear.settings import LinearSettings
 from shardfit.learners.linear.steps import (
     ColumnBounds,
     ColumnSums,
+    CrossedNamespaces,
     LinearStep,
     LossGradient,
     ReplicaStates,
@@ -273,7 +274,8 @@ class LinearShardHalf:
         (hashed,) = shard.batches(hasher)
         if asks == "moments":
             slots, sums = find_moments(hashed.rows, hashed.examples.weights)
-            return WorkerResult.of(SlotMoments.of_shard(number, sums, keys=slots))
+            crossed = CrossedNamespaces.of_rows(hashed.rows.namespaces, hashed.rows.crosses)
+            return WorkerResult.of(SlotMoments.of_shard(number, sums, keys=slots), crossed)
         by_row = hashed.examples.targets, hashed.examples.weights, hashed.bases
         model = predictor.lookup, frozen(weights.matrix()), frozen(weights.intercepts)
         sums = loss_and_gradient(
@@ -302,6 +304,7 @@ class LinearShardHalf:
             margins = learner.learn(hashed.rows, targets, hashed.examples.weights, hashed.bases)
             losses = learner.losses(margins, targets)
             results.append(self._measure(step, predictor, "train", hashed, margins, progressive=losses))
+            results[-1].add(CrossedNamespaces.of_rows(hashed.rows.namespaces, hashed.rows.crosses))
         learner.end_pass()
         learned = learner.weights()
         assert learned.online

@@ -12,7 +12,9 @@ finish      every metric, and the names of the largest weights
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from shardfit.compute.arrays import Float64s
+import numpy as np
+
+from shardfit.compute.arrays import Array, Float64s
 from shardfit.learners.interfaces import Transient
 from shardfit.learners.linear.model.weights import LinearParameters
 from shardfit.messages.codec import Message
@@ -63,6 +65,23 @@ class ReplicaStates(FloatSum):
 
 class ReplicaTotals(FloatSum):
     """The online learner's running totals after a pass."""
+
+
+class CrossedNamespaces(Statistic):
+    """Those of the interactions' namespaces in which some training row has a feature."""
+
+    present: list[int]
+
+    @classmethod
+    def of_rows(cls, namespaces: Array, crosses: Array) -> Self:
+        """Return it for hashed rows with these namespaces, uint8[entries], and crosses, int64[crosses, 3]."""
+        crossed = np.unique(crosses[crosses >= 0]).tolist()
+        entries = namespaces.tobytes() if crossed else b""  # in which a search stops at the first match
+        return cls.unchecked(present=[namespace for namespace in crossed if namespace in entries])
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self:
+        return cls.unchecked(present=sorted({namespace for part in parts for namespace in part.present}))
 
 
 class SlotName(Message):

@@ -5,11 +5,20 @@ from typing import Any
 
 from shardfit.errors import InvalidInputError, listing, quoted
 from shardfit.learners.label_stats import LabelStats
+from shardfit.learners.linear.features.absent_namespaces import note_absent
 from shardfit.learners.linear.features.coding import UsedColumn
 from shardfit.learners.linear.model.initial_weights import initial_weights
 from shardfit.learners.linear.model.weights import LOG_LOSSES, LinearParameters
 from shardfit.learners.linear.settings import LinearSettings
-from shardfit.learners.linear.steps import ColumnBounds, ColumnSums, LabelSummary, LinearStep, SavedLinear, SlotNames
+from shardfit.learners.linear.steps import (
+    ColumnBounds,
+    ColumnSums,
+    CrossedNamespaces,
+    LabelSummary,
+    LinearStep,
+    SavedLinear,
+    SlotNames,
+)
 from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.model import read_start
 from shardfit.learners.plan import Plan
@@ -42,6 +51,7 @@ class LinearTrainer(ABC):
             names = {int(slot): found.name for slot, found in result.get(SlotNames).by_slot.items()}
             return step.weights.with_names(names)
         else:
+            self._note_absent_namespaces(result)
             self._continue(step.weights, step.labels, result)
         return self._saved.step
 
@@ -70,6 +80,12 @@ class LinearTrainer(ABC):
         """Set the next step, and replace these fields of the saved state."""
         step = self._saved.step.model_copy(update={"asks": asks, "weights": weights})
         self._saved = self._saved.model_copy(update=saved | {"step": step})
+
+    def _note_absent_namespaces(self, result: WorkerResult) -> None:
+        """Note them once, although an online solver reports its namespaces with every pass."""
+        if crossed := result.find(CrossedNamespaces):
+            notes = note_absent(self._settings.interactions, self._plan.task, crossed.present, "training row")
+            self.report.notes += [note for note in notes if note not in self.report.notes]
 
     def _warn_if_nothing_was_learned(self, weights: LinearParameters, labels: LabelSummary) -> None:
         settings = self._settings
