@@ -53,7 +53,7 @@ def test_each_line_is_answered_at_once_and_shares_the_stream_with_other_senders(
         assert [ask(client, b"0 | a b") for _ in range(2)] == [b"0.642637\n"] * 2
 
 
-def test_stalled_clients_hold_up_nobody_and_half_a_line_is_never_learned(sender, shared_cluster, name):
+def test_stalled_clients_hold_up_nobody_and_stopping_learns_no_half_line(sender):
     port = sender.start_daemon(0).port
     with connect(port) as unfinished, connect(port) as deaf:
         unfinished.sendall(b"1 | a b:2")

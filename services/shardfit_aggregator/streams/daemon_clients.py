@@ -42,6 +42,7 @@ class _Client:
         """Answer every line until the client's input ends, and then close the connection."""
         session = DaemonSession(lambda lines: retry_async(lambda: self._send_if_open(lines), _RETRY_SECONDS))
         try:
+            self._check_open()  # it may have gone before this task began
             self._writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._writer.transport.set_write_buffer_limits(0)  # so that after `drain`, disconnecting loses no answer
             has_ended = False
