@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from shardfit.client.model import Model
+from shardfit.client.streams.namespace_watch import NamespaceWatch
 from shardfit.client.streams.rest import DEFAULT_WINDOW, LossTotals, StreamClient
 from shardfit.client.streams.rows import row_block
 from shardfit.client.streams.window import ExampleBlock, Window
-from shardfit.errors import InvalidInputError
+from shardfit.errors import InvalidInputError, warn_all
 from shardfit.messages.codec import validate
-from shardfit.messages.streams import StreamSettings
+from shardfit.messages.streams import DEFAULT_DAEMON_PORT, DaemonInfo, DaemonSettings, StreamSettings
 from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 
@@ -67,7 +68,8 @@ class Sender:
         self._sizes = (window, batch)
         self._totals = LossTotals()
         self._client.open_window(window, batch, learn=False).close()  # a wrong size creates no stream
-        _, self.created = self._client.create(settings, model)
+        stream, self.created = self._client.create(settings, model)
+        self._watch = NamespaceWatch(stream)
 
     def __enter__(self) -> Self:
         return self
@@ -76,8 +78,12 @@ class Sender:
         self.close()
 
     def close(self) -> None:
-        """Disconnect. The stream stays on the cluster."""
+        """Disconnect. The stream stays on the cluster.
+
+        If it was new, warn of any interaction whose namespace did not occur in the examples that it was sent.
+        """
         self._client.close()
+        warn_all(self._watch.take_notes(), stacklevel=2)
 
     @property
     def examples(self) -> int:
@@ -112,7 +118,7 @@ class Sender:
                 while window.is_full or window.has_answers:
                     yield from self._take(window) or ()
                 try:
-                    window.put(next(blocks))
+                    window.put(self._watch.see(next(blocks)) if learn else next(blocks))
                 except Exception as error:  # StopIteration too
                     failure = error
             window.end()
@@ -128,6 +134,21 @@ class Sender:
             with replacing(Path(path)) as file:
                 file.write(content)
         return info.id
+
+    def start_daemon(self, port: int = DEFAULT_DAEMON_PORT, *, learn: bool = True) -> DaemonInfo:
+        """Have the stream answer on a TCP port of the aggregator as `vw --daemon` does, without any token.
+
+        Port 0 means any free one. It stays open after this sender is closed.
+        """
+        return self._client.start_daemon(validate(DaemonSettings, {"port": port, "learn": learn}))
+
+    def describe_daemon(self) -> DaemonInfo:
+        """Return the stream's port and its number of clients, or raise NotFoundError if it has no daemon."""
+        return self._client.describe_daemon()
+
+    def stop_daemon(self) -> None:
+        """Close the stream's port, and disconnect its clients."""
+        self._client.stop_daemon()
 
     def delete(self) -> None:
         """Delete the stream, but not its snapshots."""
