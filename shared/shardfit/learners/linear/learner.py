@@ -13,6 +13,7 @@ from shardfit.learners.plan import Plan
 from shardfit.messages.models import Task
 
 _ENTRY_BYTES = 13
+_POSITION_BYTES = 4  # of an entry, for L-BFGS
 _ROW_BYTES = 32
 _MARGIN_BYTES = 40  # of one row, while a batch is measured
 _ENTRY_SECONDS = 5e-9
@@ -27,7 +28,7 @@ def _demand(plan: Plan) -> Demand:
     passes = params["passes"] if is_online else min(params["max_iter"], _USUAL_ITERATIONS)
     entries = plan.held_rows * plan.row_cells
     return Demand(
-        spillable_bytes=entries * _ENTRY_BYTES,
+        spillable_bytes=entries * (_ENTRY_BYTES + (0 if is_online else _POSITION_BYTES)),
         row_bytes=plan.held_rows * _ROW_BYTES,
         thread_bytes=weight_bytes + batch_bytes,
         most_threads=plan.train_shards,

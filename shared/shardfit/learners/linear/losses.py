@@ -37,7 +37,7 @@ def _half_deviance(loss: int, power: float, margin: float, label: float) -> floa
     return (exp(b * log_label) / (a * b) if label else 0.0) - label * exp(a * margin) / a + exp(b * margin) / b
 
 
-@kernel
+@inlined
 def loss_value(loss: int, alpha: float, prediction: float, label: float) -> float:
     """Return the loss of a prediction. `loss` is one of LOSS_CODES, and `alpha` the quantile or the variance power.
 
@@ -54,7 +54,7 @@ def loss_value(loss: int, alpha: float, prediction: float, label: float) -> floa
     return max(alpha * (label - prediction), (1.0 - alpha) * (prediction - label))
 
 
-@kernel
+@inlined
 def loss_derivative(loss: int, alpha: float, prediction: float, label: float) -> float:
     """Return the derivative of `loss_value` with respect to the prediction."""
     if loss >= POISSON:

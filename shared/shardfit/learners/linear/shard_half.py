@@ -18,7 +18,7 @@ from shardfit.learners.linear.features.category_hash import hash_levels
 from shardfit.learners.linear.features.feature_names import FirstTerm, find_first_terms, mark_new_rows, read_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows
-from shardfit.learners.linear.lbfgs.gradients import find_moments, loss_and_gradient
+from shardfit.learners.linear.lbfgs.gradients import Terms, expand_blocks, find_moments, has_only_features, locate_features, loss_and_gradient
 from shardfit.learners.linear.losses import LOSS_CODES
 from shardfit.learners.linear.model.predictor import LinearPredictor
 from shardfit.learners.linear.model.weights import LOG_LOSSES, STATE_SIZE, LinearParameters
@@ -81,6 +81,7 @@ class LinearShard:
         starts = range(shard.start, shard.stop, plan.params["shard_rows"])
         self._spans = [range(start, min(start + starts.step, shard.stop)) for start in starts]
         self._batches: list[_HashedBatch] = []
+        self._terms: Terms | None = None
 
     def apply(self, step: LinearStep) -> None:
         pass
@@ -134,6 +135,15 @@ class LinearShard:
             return hashed
 
         return _read_ahead(read, self._spans)
+
+    def terms(self, rows: HashedRows, lookup: Array) -> Iterable[Terms]:
+        """Return the terms of the shard's only batch, for L-BFGS. Its slots stay the same throughout a job."""
+        if not has_only_features(rows):
+            return expand_blocks(rows, lookup)
+        if self._terms is None:
+            terms = locate_features(rows, lookup)
+            self._terms = terms._replace(positions=self._keep([terms.positions])[0])
+        return [self._terms]
 
     def find_first_terms(self, hasher: FeatureHasher, slots: Array) -> list[FirstTerm]:
         """Return the first term of each of the slots that occurs in this shard."""
@@ -304,16 +314,8 @@ class LinearShardHalf:
             slots, sums = find_moments(hashed.rows, hashed.examples.weights)
             crossed = CrossedNamespaces.of_rows(hashed.rows.namespaces, hashed.rows.crosses)
             return WorkerResult.of(SlotMoments.of_shard(number, sums, keys=slots), crossed)
-        by_row = hashed.examples.targets, hashed.examples.weights, hashed.bases
-        model = predictor.lookup, frozen(weights.matrix()), frozen(weights.intercepts)
-        sums = loss_and_gradient(
-            hashed.rows,
-            *by_row,
-            *model,
-            LOSS_CODES[weights.loss],
-            weights.loss_parameter,
-            bool(self._plan.task.classes),
-        )
+        terms = shard.terms(hashed.rows, predictor.lookup)
+        sums = loss_and_gradient(terms, hashed.examples, hashed.bases, weights, bool(self._plan.task.classes))
         return WorkerResult.of(LossGradient.of_shard(number, sums))
 
     def _run_pass(

@@ -1,16 +1,24 @@
 """What L-BFGS asks of a shard's rows: which slots they have, and the gradient of their loss."""
 
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from shardfit.compute.arrays import Array, frozen
-from shardfit.compute.jit import kernel, unsigned
-from shardfit.compute.lookup import ABSENT, empty_lookup, place_of
+from shardfit.compute.jit import inlined, kernel, signed, unsigned
+from shardfit.compute.lookup import ABSENT, empty_lookup, place_of, position_of
 from shardfit.errors import TooLargeError
 from shardfit.learners.linear.features.terms import HashedRows, expand, make_scratch
-from shardfit.learners.linear.losses import LOGISTIC, label_for, loss_derivative, loss_value
-from shardfit.learners.linear.model.predictor import expand_to_positions, weighted_sum
+from shardfit.learners.linear.losses import LOGISTIC, LOSS_CODES, label_for, loss_derivative, loss_value
+from shardfit.learners.linear.model.predictor import expand_to_positions
+from shardfit.learners.linear.model.weights import LinearParameters
+from shardfit.learners.examples import Examples
 
 MAX_WEIGHTS = 1 << 24
+
+_BLOCK_TERMS = 1 << 18
+_RUN_ROWS = 256
 
 
 def check_size(slots: int, margins: int) -> None:
@@ -55,36 +63,122 @@ def _add_moments(rows: HashedRows, importances: Array, lookup: Array, slots: Arr
     return count
 
 
-@kernel
+class Terms(NamedTuple):
+    """The terms of consecutive rows. Row i has those from `offsets[i]` up to `offsets[i + 1]`."""
+
+    offsets: Array  # int64
+    positions: Array  # uint32: where each term's slot is among the model's
+    values: Array  # float32 or float64
+
+
+def has_only_features(rows: HashedRows) -> bool:
+    """Return whether the rows' terms are just their features, and so few enough to keep `locate_features` of."""
+    return not len(rows.crosses) and not rows.constant
+
+
+def locate_features(rows: HashedRows, lookup: Array) -> Terms:
+    """Return the rows' features as terms. The model must have all their slots, as it has those of its training rows."""
+    positions = frozen(_find_positions(rows.hashes, rows.mask, lookup))
+    return Terms(rows.offsets, positions, rows.values if rows.values.size else rows.narrow_values)
+
+
+def expand_blocks(rows: HashedRows, lookup: Array) -> Iterator[Terms]:
+    """Yield the terms of a block of rows at a time, since interactions can have too many to hold at once."""
+    step = max(_BLOCK_TERMS // rows.most_terms, 1)
+    for start in range(0, len(rows.offsets) - 1, step):
+        yield Terms(*map(frozen, _expand_block(rows, start, min(start + step, len(rows.offsets) - 1), lookup)))
+
+
 def loss_and_gradient(
-    rows: HashedRows,
+    blocks: Iterable[Terms], examples: Examples, bases: Array, model: LinearParameters, classifies: bool
+) -> Array:
+    """Return float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss.
+
+    `blocks` hold the examples' terms, in order. Squares and deviances are halved.
+    """
+    weights = frozen(model.matrix())
+    sums = np.zeros((len(weights) + 2, model.margins))
+    loss = LOSS_CODES[model.loss], model.loss_parameter, classifies
+    start = 0
+    for terms in blocks:
+        rows = slice(start, start + len(terms.offsets) - 1)
+        by_row = examples.targets[rows], examples.weights[rows], bases[rows]
+        _add_gradient(terms, *by_row, weights, frozen(model.intercepts), *loss, sums)
+        start = rows.stop
+    return sums
+
+
+@kernel
+def _find_positions(hashes: Array, mask: int, lookup: Array) -> Array:
+    positions = np.empty(hashes.size, np.uint32)
+    for entry in range(hashes.size):
+        positions[entry] = max(position_of(lookup, signed(hashes[entry]) & mask), 0)  # in bounds, whatever happens
+    return positions
+
+
+@kernel
+def _expand_block(rows: HashedRows, start: int, stop: int, lookup: Array) -> tuple[Array, Array, Array]:
+    offsets = np.zeros(stop - start + 1, np.int64)
+    positions = np.empty((stop - start) * rows.most_terms, np.uint32)
+    values = np.empty(positions.size)
+    scratch = make_scratch(rows)
+    filled = 0
+    for row in range(start, stop):
+        for term in range(expand_to_positions(rows, row, scratch, lookup)):
+            positions[unsigned(filled)] = scratch.slots[unsigned(term)]
+            values[unsigned(filled)] = scratch.values[unsigned(term)]
+            filled += 1
+        offsets[row - start + 1] = filled
+    return offsets, positions, values
+
+
+@kernel
+def _add_gradient(
+    terms: Terms,
     targets: Array,
     importances: Array,
     bases: Array,
-    lookup: Array,
-    weights: Array,
+    weights: Array,  # float64[slots, margins]
     intercepts: Array,
     loss: int,
     alpha: float,
     classifies: bool,
-) -> Array:
-    """Return float64[slots + 2, margins]: the gradient by weight, then by intercept, then the loss.
+    sums: Array,  # changed: as `loss_and_gradient` returns them
+) -> None:
+    """Add these rows' part to the sums. Each step takes a run of rows, so that the loop over losses vectorises."""
+    offsets, positions, values = terms
+    margins = intercepts.size
+    slopes = np.empty(_RUN_ROWS)  # first the predictions
+    losses = np.empty(_RUN_ROWS)  # first the labels
+    for first in range(0, targets.size, _RUN_ROWS):
+        count = min(_RUN_ROWS, targets.size - first)
+        for margin in range(margins):
+            for at in range(count):
+                row = unsigned(first + at)
+                total = 0.0
+                for term in range(unsigned(offsets[row]), unsigned(offsets[first + at + 1])):
+                    total += weights[positions[term], unsigned(margin)] * values[term]
+                slopes[at] = total + intercepts[margin] + bases[row]
+                losses[at] = label_for(targets[row], margin, margins, classifies)
+            if loss == LOGISTIC:  # as a constant, so that the loop has no branch
+                _replace_with_slopes_and_losses(LOGISTIC, alpha, slopes, losses, count)
+            else:
+                _replace_with_slopes_and_losses(loss, alpha, slopes, losses, count)
+            by_intercept, total_loss = sums[-2, margin], sums[-1, margin]
+            for at in range(count):
+                row = unsigned(first + at)
+                importance = importances[row] * (1.0 if loss == LOGISTIC else 0.5)
+                slope = importance * slopes[at]
+                for term in range(unsigned(offsets[row]), unsigned(offsets[first + at + 1])):
+                    sums[positions[term], unsigned(margin)] += slope * values[term]
+                by_intercept += slope
+                total_loss += importance * losses[at]
+            sums[-2, margin], sums[-1, margin] = by_intercept, total_loss
 
-    `weights` is float64[slots, margins], and `lookup` finds a slot's row of it. Squares and deviances are halved.
-    """
-    sums = np.zeros((len(weights) + 2, intercepts.size))
-    scratch = make_scratch(rows)
-    for row in range(targets.size):
-        count = expand_to_positions(rows, row, scratch, lookup)
-        importance = importances[row] * (1.0 if loss == LOGISTIC else 0.5)
-        for margin in range(intercepts.size):
-            prediction = weighted_sum(scratch, count, weights, margin) + intercepts[margin] + bases[row]
-            label = label_for(targets[row], margin, intercepts.size, classifies)
-            slope = importance * loss_derivative(loss, alpha, prediction, label)
-            for term in range(count):
-                sums[unsigned(scratch.slots[unsigned(term)]), unsigned(margin)] += (
-                    slope * scratch.values[unsigned(term)]
-                )
-            sums[-2, margin] += slope
-            sums[-1, margin] += importance * loss_value(loss, alpha, prediction, label)
-    return sums
+
+@inlined
+def _replace_with_slopes_and_losses(loss: int, alpha: float, predictions: Array, labels: Array, count: int) -> None:
+    for at in range(count):
+        prediction, label = predictions[at], labels[at]
+        predictions[at] = loss_derivative(loss, alpha, prediction, label)
+        labels[at] = loss_value(loss, alpha, prediction, label)

@@ -131,7 +131,7 @@ def expand_to_positions(rows: HashedRows, row: int, scratch: Scratch, lookup: Ar
 
 
 @inlined
-def weighted_sum(scratch: Scratch, count: int, weights: Array, margin: int) -> float:
+def _weighted_sum(scratch: Scratch, count: int, weights: Array, margin: int) -> float:
     """Return one margin's dot product with the terms that `expand_to_positions` wrote."""
     total = 0.0
     for term in range(count):
@@ -147,5 +147,5 @@ def _predict_margins(rows: HashedRows, lookup: Array, weights: Array) -> Array:
     for row in range(margins.shape[1]):
         count = expand_to_positions(rows, row, scratch, lookup)
         for margin in range(len(margins)):
-            margins[margin, row] = weighted_sum(scratch, count, weights, margin)
+            margins[margin, row] = _weighted_sum(scratch, count, weights, margin)
     return margins
