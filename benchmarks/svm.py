@@ -156,6 +156,6 @@ def _train(cluster: LocalCluster, path: Path, params: dict[str, float]) -> tuple
     with closing(ClusterClient(cluster.url, cluster.token)) as client:
         dataset = client.await_dataset(client.register(DatasetRequest(sources=[str(path)])))
         with timing(figures, "seconds"):
-            request = JobRequest(dataset=dataset.id, learner="svm", params=params, placement="spread")
+            request = JobRequest(dataset=dataset.id, learner="svm", params=params)
             job = client.await_job(client.submit(request))
         return figures, load_model(client.download_model(job.model)), job

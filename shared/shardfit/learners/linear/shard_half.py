@@ -18,8 +18,14 @@ from shardfit.learners.linear.features.category_hash import hash_levels
 from shardfit.learners.linear.features.feature_names import FirstTerm, find_first_terms, mark_new_rows, read_names
 from shardfit.learners.linear.features.hasher import FeatureHasher
 from shardfit.learners.linear.features.terms import HashedRows
-from shardfit.learners.linear.lbfgs.gradients import Terms, expand_blocks, find_moments, has_only_features, locate_features, loss_and_gradient
-from shardfit.learners.linear.losses import LOSS_CODES
+from shardfit.learners.linear.lbfgs.gradients import (
+    Terms,
+    expand_blocks,
+    find_moments,
+    has_only_features,
+    locate_features,
+    loss_and_gradient,
+)
 from shardfit.learners.linear.model.predictor import LinearPredictor
 from shardfit.learners.linear.model.weights import LOG_LOSSES, STATE_SIZE, LinearParameters
 from shardfit.learners.linear.online.learner import OnlineLearner, weigh_for_averaging

@@ -20,7 +20,8 @@ from shardfit.messages.sparse import SparseColumn
 _CODES = {name: code for code, name in enumerate(get_args(KernelName))}
 _RBF, _LAPLACIAN, _POLY, _LINEAR = _CODES.values()
 _BLOCK_VECTORS = 128
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 1024
+_ENTRIES_AT_ONCE = 4
 
 
 class _KernelParams(NamedTuple):
@@ -134,13 +135,25 @@ def _diagonal(norms: Array, params: _KernelParams) -> Array:
     return values
 
 
+@inlined
+def _add_four_products(out: Array, cells: Array, positions: Array, factors: Array) -> None:
+    """Add four rows of `cells`, each times its factor, in order. That loads and stores `out` only once."""
+    i, j, k, m = unsigned(positions[0]), unsigned(positions[1]), unsigned(positions[2]), unsigned(positions[3])
+    a, b, c, d = factors[0], factors[1], factors[2], factors[3]
+    for at in range(out.size):
+        out[at] = out[at] + a * cells[i, at] + b * cells[j, at] + c * cells[k, at] + d * cells[m, at]
+
+
 @kernel
 def _kernel_block(rows: Vectors, block: DenseBlock, params: _KernelParams) -> Array:
     """Return float64[rows, vectors] for one block: first dot products, and then the kernel function of them."""
     lookup, cells, norms = block
     values = np.zeros((rows.norms.size, norms.size))
+    positions = np.empty(_ENTRIES_AT_ONCE, np.int64)
+    factors = np.empty(_ENTRIES_AT_ONCE)
     for row in range(rows.norms.size):
         out, own = values[row], rows.norms[row]
+        held = 0
         for entry in range(rows.offsets[row], rows.offsets[row + 1]):
             position = position_of(lookup, signed(rows.indices[unsigned(entry)]))
             value = rows.values[unsigned(entry)]
@@ -150,9 +163,16 @@ def _kernel_block(rows: Vectors, block: DenseBlock, params: _KernelParams) -> Ar
                 for at in range(out.size):
                     other = cells[unsigned(position), at]
                     out[at] += 0.5 * (abs(value) + abs(other) - abs(value - other))
-            else:
-                for at in range(out.size):
-                    out[at] += value * cells[unsigned(position), at]
+                continue
+            positions[held], factors[held] = position, value
+            held += 1
+            if held == _ENTRIES_AT_ONCE:
+                _add_four_products(out, cells, positions, factors)
+                held = 0
+        for entry in range(held):
+            position, value = positions[entry], factors[entry]
+            for at in range(out.size):
+                out[at] += value * cells[unsigned(position), at]
         if params.code < _POLY:  # RBF and Laplacian, which decay with distance
             for at in range(out.size):
                 out[at] = exp_neg(params.gamma * max(own + norms[at] - 2.0 * out[at], 0.0))

@@ -111,7 +111,8 @@ class SvmSettings(Settings):
 
     def default_shard_rows(self, rows: int, of_data: int) -> int:
         """Make shards small, since a row costs so much that even small data is worth spreading."""
-        return min(of_data, max(_LEAST_SHARD_ROWS, math.ceil(rows / _SHARDS)))
+        is_low_rank = self.rank is not None and 2 * self.rank <= _USUAL_RANK  # a small shard is then mostly Python
+        return min(of_data, max(_LEAST_SHARD_ROWS * (2 if is_low_rank else 1), math.ceil(rows / _SHARDS)))
 
     def settled(self, task: Task, rows: int, shard_rows: int | None) -> Self:
         useful = max(_USUAL_RANK, math.isqrt(rows), math.isqrt(int(_CHEAP_PRODUCTS / rows)))

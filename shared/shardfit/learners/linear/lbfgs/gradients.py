@@ -9,11 +9,11 @@ from shardfit.compute.arrays import Array, frozen
 from shardfit.compute.jit import inlined, kernel, signed, unsigned
 from shardfit.compute.lookup import ABSENT, empty_lookup, place_of, position_of
 from shardfit.errors import TooLargeError
+from shardfit.learners.examples import Examples
 from shardfit.learners.linear.features.terms import HashedRows, expand, make_scratch
 from shardfit.learners.linear.losses import LOGISTIC, LOSS_CODES, label_for, loss_derivative, loss_value
 from shardfit.learners.linear.model.predictor import expand_to_positions
 from shardfit.learners.linear.model.weights import LinearParameters
-from shardfit.learners.examples import Examples
 
 MAX_WEIGHTS = 1 << 24
 

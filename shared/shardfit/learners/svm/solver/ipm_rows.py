@@ -13,8 +13,12 @@ import numpy as np
 from shardfit.compute.arrays import Array
 from shardfit.learners.svm.solver.linalg import weighted_gram
 
+_FIRST_SHARE = 0.3  # α begins at this share of C. Most end at 0, and a half takes a tenth more iterations.
 _SMOOTHING = 0.1  # of the hinge, in units of the margin
 _CLEAR_OF_THE_MARGIN = 0.01
+# A row that adds this much to the trace of GᵀDG may do so in float32: it cannot underflow, and its rounding is small
+# beside I₀. That only bends the direction a little, since the right-hand sides and the duality gap stay exact.
+_COARSE_INFLUENCES = 1e-15, 4.0
 
 
 class InteriorPointRows:
@@ -25,10 +29,11 @@ class InteriorPointRows:
 
     def __init__(self, factor: Array, signs: Array, bounds: Array) -> None:
         self._factor = factor
+        self._squared_norms = np.einsum("ij,ij->i", factor, factor)
         self._signs = signs
         self._bounds = bounds
         # α and C - α, and what each is complementary to. C - α is kept, since it would cancel near the bound.
-        self._primal = np.stack([bounds / 2, bounds / 2])
+        self._primal = np.outer([_FIRST_SHARE, 1 - _FIRST_SHARE], bounds)
         self._dual = np.ones_like(self._primal)
         self.values = np.zeros(len(signs))
         self._weigh_rows()
@@ -47,7 +52,9 @@ class InteriorPointRows:
         alpha, headroom = self._primal
         sides = [alpha, self._weights * self._shortfall, self._weights * self._bounds * (1 / alpha - 1 / headroom)]
         sums = alpha.sum(), (self._bounds * np.maximum(self._shortfall, 0)).sum(), (self._primal * self._dual).sum()
-        gram = weighted_gram(self._factor, self._weights, [self._signs * side for side in sides])
+        influences = self._weights * self._squared_norms
+        is_coarse = (_COARSE_INFLUENCES[0] < influences) & (influences < _COARSE_INFLUENCES[1])
+        gram = weighted_gram(self._factor, self._weights, [self._signs * side for side in sides], is_coarse)
         return gram, np.array([*sums, 2 * self._bounds.sum()])
 
     def predict(self, direction: Array) -> None:

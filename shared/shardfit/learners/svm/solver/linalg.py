@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from shardfit.compute.arrays import Array
-from shardfit.compute.jit import kernel
+from shardfit.compute.arrays import Array, frozen
+from shardfit.compute.jit import kernel, lean_kernel, unsigned
 
 _BLOCK_ROWS = 1024  # few enough for their scaled copy to stay in the cache
 
@@ -54,20 +54,44 @@ def _find_blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def weighted_gram(factor: Array, weights: Array, sides: list[Array]) -> Array:
-    """Return factorᵀ·diag(weights)·factor, and below it a row of sideᵀ·factor for each side, in one pass."""
-    width = factor.shape[1]
+def weighted_gram(factor: Array, weights: Array, sides: list[Array], is_coarse: Array | None = None) -> Array:
+    """Return factorᵀ·diag(weights)·factor, and below it a row of sideᵀ·factor for each side, in one pass.
+
+    The rows that `is_coarse` marks enter the first part in float32, which takes half the time.
+    """
+    count, width = factor.shape
+    factor = frozen(factor)
     roots = np.sqrt(weights)
-    scaled = np.empty((min(len(factor), _BLOCK_ROWS), width + len(sides)))
-    sums = np.zeros((scaled.shape[1],) * 2)
-    beside = np.array(sides).reshape(len(sides), len(factor)).T / roots[:, None]
-    for start in range(0, len(factor), _BLOCK_ROWS):
+    stacked = np.array(sides).reshape(len(sides), count)
+    is_coarse = np.zeros(count, np.bool_) if is_coarse is None else is_coarse
+    fine = np.empty((min(count, _BLOCK_ROWS), width))
+    coarse = np.empty(fine.shape, np.float32)
+    sums = np.zeros((width + len(sides), width))
+    for start in range(0, count, _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        block = scaled[: len(roots[rows])]
-        np.multiply(factor[rows], roots[rows, None], out=block[:, :width])
-        block[:, width:] = beside[rows]
-        sums += block.T @ block
-    return np.ascontiguousarray(sums[:, :width])
+        fine_rows, coarse_rows = _scale_rows(factor[rows], roots[rows], is_coarse[rows], fine, coarse)
+        sums[width:] += np.dot(stacked[:, rows], factor[rows])
+        for block in (fine[:fine_rows], coarse[:coarse_rows]):
+            if len(block):
+                sums[:width] += block.T @ block
+    return sums
+
+
+@lean_kernel
+def _scale_rows(factor: Array, roots: Array, is_coarse: Array, fine: Array, coarse: Array) -> tuple[int, int]:
+    """Write each row times its root to one of the outputs `fine` and `coarse`. Return how many rows each has."""
+    fine_rows = coarse_rows = 0
+    for row in range(len(factor)):
+        root = roots[row]
+        if is_coarse[row]:
+            for column in range(factor.shape[1]):
+                coarse[unsigned(coarse_rows), column] = root * factor[row, column]
+            coarse_rows += 1
+        else:
+            for column in range(factor.shape[1]):
+                fine[unsigned(fine_rows), column] = root * factor[row, column]
+            fine_rows += 1
+    return fine_rows, coarse_rows
 
 
 def solve_lower(lower: Array, sides: Array) -> Array:
