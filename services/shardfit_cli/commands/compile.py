@@ -19,6 +19,7 @@ _TREE_RUNS: list[tuple[str, str, dict[str, Any]]] = [  # the learner, the label 
 ]
 _LINEAR_RUNS: list[dict[str, Any]] = [
     {},
+    {"interactions": "shop*number", "max_iter": 1},
     {"loss": "hinge", "interactions": "shop*number"},
     {"solver": "ftrl", "replicas": 2},
 ]
@@ -26,7 +27,8 @@ _LINEAR_RUNS: list[dict[str, Any]] = [
 
 def compile_kernels() -> None:
     """Compile the kernels now, as an image's build does. Otherwise the first job compiles them."""
-    from shardfit.formats.readers.csv_kernels import scan_quoted
+    from shardfit.formats.io.byte_ranges import TextPart
+    from shardfit.formats.readers.csv_kernels import scan_quoted, split_plain
     from shardfit.learners.trees.kernels.histograms import Histograms, add_histograms
     from shardfit.learners.trees.kernels.narrowing import narrow, widen
     from shardfit.learners.trees.losses import LOSSES
@@ -45,6 +47,7 @@ def compile_kernels() -> None:
     widen(narrow(add_histograms(Histograms.none(2), Histograms.none(2))))  # which only a spread job does
     sparse = _read("rows.libsvm", [f"{row % 2} qid:1 {2 + row % 8}:1e-30 1:{row}" for row in range(200)])
     _train_and_score(sparse, TrainingSpec(params={"n_estimators": 2}))
+    _train_and_score(sparse, TrainingSpec(learner="linear", params={"max_iter": 1}))
     names = ",".join(f"x{column}" for column in range(300))
     wide = _read("wide.csv", [f"label,{names}", *(f"{row % 2}" + f",{row}.5" * 300 for row in range(300))])
     _train_and_score(wide, TrainingSpec(params={"n_estimators": 1}))
@@ -54,6 +57,7 @@ def compile_kernels() -> None:
     _train_and_score(table, TrainingSpec(learner="auto", params={"effort": "quick", "cv": 2}))
     _train_and_score(_read("rows.vw", ["1 tag|a:2 b:1e-30", "0 | a"]), TrainingSpec(learner="linear"))
     scan_quoted(b'"a"\n', ",")
+    split_plain(TextPart(0, b"1,a\n"), ",", 2, {0: True, 1: False}, [""])
 
 
 def _read(name: str, lines: list[str]) -> "Table":

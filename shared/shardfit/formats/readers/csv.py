@@ -1,11 +1,13 @@
 """CSV, TSV and the like.
 
-Arrow parses a part whenever it is tidy. A part that is not, or that has an error to place, goes through
-Python's csv module, which accepts all that Arrow does, with the same values.
+Arrow parses a part whenever it is tidy, and a kernel stands in for it if the part is large and has no quotes. A part
+that is not tidy, or that has an error to place, goes through Python's csv module, which accepts all that Arrow does,
+with the same values.
 """
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -38,7 +40,10 @@ from shardfit.messages.datasets import TEXT_KINDS, Reading
 from shardfit.messages.rows import Rows, TextColumn, as_numbers
 
 _SMALL_PART = 1 << 18  # below this, Python checks quotes sooner than numba loads
+_LARGE_PART = 3 << 20  # a file that has such parts is worth loading numba for
 _LONG_CELL = 6  # lines
+
+_Columns = tuple[int, dict[int, pa.Array]]  # the number of rows, and the cells by their column's position
 
 
 def read_delimited(file: SourceFile, settings: ReadSettings) -> Iterator[Part]:
@@ -91,6 +96,16 @@ class _Parser:
         self.spelling = self._source.spelling
         self._plans = self._source.columns
         self.date_order = next(filter(None, (plan.spelling.date_order for plan in self._plans)), None)
+        numeric = [plan for plan in self._plans if plan.kind == "numeric"]
+        markers = {"", *(marker for plan in numeric for marker in plan.spelling.missing)}
+        self._markers = [*markers, *(f" {marker}" for marker in markers)]
+        self._may_be_plain = (
+            bool(numeric)
+            and self.spelling.decimal == "."
+            and dialect.separator in ",;|\t"
+            and dialect.fields == len(dialect.names)
+            and not any(re.fullmatch(r"[-+]?\.?\d[-+.\deE]*", marker) for marker in markers)
+        )
 
     def records_end(self, text: bytes) -> int:
         """Return the length of the whole records that the text begins with."""
@@ -146,11 +161,32 @@ class _Parser:
         With `typed_numbers` Arrow parses the numbers too, which is faster but takes only plain ones.
         """
         dialect = self._dialect
-        markers = {"", *(marker for plan in self._plans if plan.kind == "numeric" for marker in plan.spelling.missing)}
-        types = {str(position): pa.null() for position in range(len(dialect.names), dialect.fields)}
+        types = {position: pa.null() for position in range(len(dialect.names), dialect.fields)}
         for plan in self._plans:
-            types[str(self._positions[plan.source])] = _arrow_type(plan, typed_numbers)
-        types |= {str(position): pa.string() for position in self._kept.values()}
+            types[self._positions[plan.source]] = _arrow_type(plan, typed_numbers)
+        types |= {position: pa.string() for position in self._kept.values()}
+        count, columns = (typed_numbers and self._split_plain(part, types)) or self._split_with_arrow(part, types)
+        chunk = self._source.begin_chunk(count, dialect.names)
+        chunk.kept = {name: columns[position] for name, position in self._kept.items()}
+        if any(pc.any(pc.starts_with(cells, " ")).as_py() for cells in chunk.kept.values()):
+            return None
+        for plan in self._plans:
+            add_column(chunk, plan, columns[self._positions[plan.source]])
+        return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
+
+    def _split_plain(self, part: TextPart, types: dict[int, pa.DataType]) -> _Columns | None:
+        """Do as `_split_with_arrow` does with a kernel, or return None if the part is small or not plain."""
+        if not self._may_be_plain or len(part.text) < _LARGE_PART or b'"' in part.text:
+            return None
+        from shardfit.formats.readers.csv_kernels import split_plain
+
+        is_number = {position: own == pa.float64() for position, own in types.items()}
+        with suppress(LineError):  # it is not UTF-8, though perhaps only in columns that are not read
+            return split_plain(part, self._dialect.separator, self._dialect.fields, is_number, self._markers)
+        return None
+
+    def _split_with_arrow(self, part: TextPart, types: dict[int, pa.DataType]) -> _Columns:
+        dialect = self._dialect
         table = pyarrow.csv.read_csv(
             pa.BufferReader(part.text),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=[str(n) for n in range(dialect.fields)]),
@@ -160,19 +196,13 @@ class _Parser:
                 newlines_in_values=b'"' in part.text,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=[*markers, *(f" {marker}" for marker in markers)],
+                column_types={str(position): own for position, own in types.items()},
+                include_columns=[*map(str, types)],
+                null_values=self._markers,
                 decimal_point=self.spelling.decimal,
             ),
         )
-        chunk = self._source.begin_chunk(table.num_rows, dialect.names)
-        chunk.kept = {name: table[str(position)].combine_chunks() for name, position in self._kept.items()}
-        if any(pc.any(pc.starts_with(cells, " ")).as_py() for cells in chunk.kept.values()):
-            return None
-        for plan in self._plans:
-            add_column(chunk, plan, table[str(self._positions[plan.source])].combine_chunks())
-        return None if _may_hold_blanks(chunk.rows) or self._may_hold_header(chunk.rows) else chunk
+        return table.num_rows, {position: table[str(position)].combine_chunks() for position in types}
 
     def _may_hold_header(self, rows: Rows) -> bool:
         header = self._dialect.header

@@ -1,4 +1,4 @@
-"""Reads numbers and words from the spans of bytes that the LIBSVM and Vowpal Wabbit kernels find.
+"""Reads numbers and words from the spans of bytes that the kernels of the text formats find.
 
 Spans are int32[count, 2]: a start and a stop. An empty span is a value that the line leaves out.
 """
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit.compute.arrays import Array
-from shardfit.compute.jit import inlined, kernel, lean_kernel, lowest_bit, signed, unsigned, word_at
+from shardfit.compute.jit import copy_bytes, inlined, kernel, lean_kernel, lowest_bit, signed, unsigned, word_at
 from shardfit.errors import quoted
 from shardfit.formats.cells.arrow_helpers import floats, matches
 from shardfit.formats.cells.casting import Spelling, convert_cells
@@ -38,13 +38,13 @@ class Tokens:
         self._part = part
         # The last line end stops every scan, so kernels need not test for the end of the text.
         self.text = np.frombuffer(part.text if part.text.endswith(b"\n") else part.text + b"\n", np.uint8)
-        self._lines, self._marks, is_ascii = _count_marks(self.text)
+        self.lines, self._marks, is_ascii = _count_marks(self.text)
         if not is_ascii:
             decode_part(part)
 
     def empty_per_line(self, *shape: int, dtype: type = np.int32) -> Array:
         """Return an unfilled array with an element of this shape for each line, and one more."""
-        return np.empty((self._lines + 1, *shape), dtype)
+        return np.empty((self.lines + 1, *shape), dtype)
 
     def empty_per_token(self, *shape: int, dtype: type = np.int32) -> Array:
         """Return an unfilled array with an element of this shape for as many tokens as the text can hold."""
@@ -56,7 +56,7 @@ class Tokens:
         values = np.empty(len(spans))
         if _read_short_numbers(self.text, spans, default, values):
             others = np.flatnonzero(np.isnan(values) & (spans[:, 0] < spans[:, 1]))
-            cells = self._cells(spans[others])
+            cells = self.cells(spans[others])
             try:
                 values[others] = floats(cells.cast(pa.float64()))
             except pa.ArrowInvalid:
@@ -69,9 +69,16 @@ class Tokens:
         """Return the spans as a text column, exactly as they are written."""
         if (spans[:, 0] == spans[:, 1]).all():
             return as_text(missing_column(len(spans)))
-        return convert_cells(
-            self._cells(np.ascontiguousarray(spans)), "categorical", Spelling(verbatim=True, keeps_spaces=True)
-        )
+        return convert_cells(self.cells(spans), "categorical", Spelling(verbatim=True, keeps_spaces=True))
+
+    def cells(self, spans: Array) -> pa.Array:
+        """Return the spans as Arrow strings."""
+        spans = np.ascontiguousarray(spans)
+        offsets = np.zeros(len(spans) + 1, np.int32)
+        np.cumsum(spans[:, 1] - spans[:, 0], out=offsets[1:])
+        joined = np.empty(offsets[-1], np.uint8)
+        _gather(self.text, spans, joined)
+        return pa.StringArray.from_buffers(len(spans), pa.py_buffer(offsets), pa.py_buffer(joined))
 
     def fault(self, position: int, complaint: str) -> LineError:
         """Return an error that quotes the token at `position`, followed by the complaint."""
@@ -80,13 +87,6 @@ class Tokens:
 
     def _error(self, position: int, detail: str) -> LineError:
         return LineError(self._part.offset, 1 + count_line_ends(self._part.text[:position]), detail)
-
-    def _cells(self, spans: Array) -> pa.Array:
-        offsets = np.zeros(len(spans) + 1, np.int32)
-        np.cumsum(spans[:, 1] - spans[:, 0], out=offsets[1:])
-        joined = np.empty(offsets[-1], np.uint8)
-        _gather(self.text, spans, joined)
-        return pa.StringArray.from_buffers(len(spans), pa.py_buffer(offsets), pa.py_buffer(joined))
 
 
 def narrowed(values: Array) -> Array:
@@ -252,11 +252,11 @@ def _read_short_numbers(text: Array, spans: Array, default: float, out: Array) -
     return unread
 
 
-@kernel
+@lean_kernel
 def _gather(text: Array, spans: Array, out: Array) -> None:
     """Write the spans' bytes to `out`, end to end."""
     filled = 0
     for slot in range(len(spans)):
-        for position in range(spans[slot, 0], spans[slot, 1]):
-            out[unsigned(filled)] = text[unsigned(position)]
-            filled += 1
+        size = signed(spans[slot, 1] - spans[slot, 0])
+        copy_bytes(out, filled, text, signed(spans[slot, 0]), size)
+        filled += size

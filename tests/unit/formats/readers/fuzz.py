@@ -1,4 +1,4 @@
-"""python -m tests.unit.formats.readers.fuzz [COUNT]: damaged text for both parsers. Set NUMBA_BOUNDSCHECK=1."""
+"""python -m tests.unit.formats.readers.fuzz [COUNT]: damaged text for the parsers. Set NUMBA_BOUNDSCHECK=1."""
 
 import random
 import sys
@@ -8,11 +8,19 @@ import numpy as np
 
 from shardfit.errors import InvalidInputError
 from shardfit.formats.io.byte_ranges import TextPart
+from shardfit.formats.readers.csv_kernels import split_plain
 from shardfit.formats.readers.libsvm import parse_libsvm
-from shardfit.formats.readers.tokens import _gather
+from shardfit.formats.readers.tokens import _read_short_numbers
 from shardfit.formats.readers.vw import parse_vw
 
+
+def split_csv(part):
+    if split_plain(part, "|", 3, {0: True, 2: False}, ["", "inf"]) is None:
+        raise InvalidInputError("it is left to Arrow")
+
+
 SAMPLES = {
+    split_csv: b"1.5|skipped|word\r\n\n12345678901234567890||\n|a|b",
     parse_libsvm: b"1:2 qid:7 3:1e-5 12:-.5 # note\r\n-1 9:inf 2 1:12345678901234567890\n\n 4:1\n",
     parse_vw: "1 2 .5 'tag|a:2 x:1e5 :3 c:red | 12 é:nan\r\nid\t-1 t|b y: 4\n\n| z:Infinity\n".encode(),
 }
@@ -31,7 +39,7 @@ def damaged(sample, draw):
 
 def checks_bounds():
     try:
-        _gather(np.frombuffer(b"a", np.uint8), np.array([[0, 2]], np.int32), np.empty(2, np.uint8))
+        _read_short_numbers(np.frombuffer(b"1", np.uint8), np.array([[0, 2]], np.int32), 0.0, np.empty(1))
     except IndexError:
         return True
     return False

@@ -6,6 +6,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
 
 from shardfit.errors import InvalidInputError
+from shardfit.learners.linear.lbfgs import gradients
 from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from tests.support.data import (
@@ -177,3 +178,15 @@ def test_a_damaged_model_is_refused(field, damage):
     content = linear(customers_for("churn", 50, finite=True), solver="sgd")[0].to_bytes()
     with pytest.raises(InvalidInputError, match="damaged"):
         load_model(content.replace(field, field + damage))
+
+
+def test_interactions_in_many_blocks_give_the_optimum_of_the_multiplied_columns(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(700, 2))
+    y = (x[:, 0] * x[:, 1] + x[:, 0] > random.logistic(size=700)).astype(float)
+    monkeypatch.setattr(gradients, "_BLOCK_TERMS", 1200)  # of 300 rows, which is more than one run
+    model, _ = fit({"a": x[:, 0], "b": x[:, 1], "y": y}, learner="linear", interactions="a*b", tol=1e-9)
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(np.column_stack([x, x.prod(axis=1)]), y)
+    weights = model.parameters.top_weights()
+    ours = [weights[name][0] for name in ("a", "b", "a*b", "Constant")]
+    np.testing.assert_allclose(ours, [*peer.coef_[0], *peer.intercept_], atol=1e-6)

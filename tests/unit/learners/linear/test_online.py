@@ -1,9 +1,12 @@
 """sgd and ftrl, against Vowpal Wabbit itself."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from shardfit.errors import InvalidInputError
+from shardfit.learners.linear.shard_half import LinearShard
 from shardfit.learners.registry import load_model
 from shardfit.learners.scorer import Scorer
 from tests.support.data import all_rows, customers_for, fit, predict, read_table
@@ -146,3 +149,21 @@ def test_the_largest_weights_have_their_names(tmp_path):
 def test_a_row_with_too_many_terms_is_refused_before_they_are_made():
     with pytest.raises(InvalidInputError, match="line 2: the interactions give it over 16,777,216 terms"):
         open_host(interactions="aaa").answer(batch_of(["1 |a x", "1 |a " + " ".join(map(str, range(100_000)))]))
+
+
+@pytest.mark.parametrize("interactions", [[], ["ab"]])
+def test_one_pass_keeps_few_rows_and_finds_the_names_that_all_rows_give(interactions, tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    words = random.integers(0, 1 + np.arange(3000) // 50, (2, 3000))  # new ones come until the end
+    lines = [f"{(a + b) % 2} {n % 7} |a x{a} |b y{b % 3}\n" for n, (a, b) in enumerate(words.T)]  # some weigh 0
+    (tmp_path / "rows.vw").write_text("".join(lines))
+    train = partial(fit, read_table(tmp_path / "rows.vw"), "label", learner="linear", interactions=interactions)
+    kept = []
+    keep = LinearShard._kept
+    monkeypatch.setattr(LinearShard, "_kept", lambda shard, batch: kept.append(len(batch.bases)) or keep(shard, batch))
+    model, _ = train(shard_rows=256)
+    assert len(kept) == 12
+    assert sum(kept) < 200
+    assert {"a^x55", "b^y2"} <= set(model.parameters.names)
+    monkeypatch.setattr(LinearShard, "batches_once", LinearShard.batches)
+    assert train(shard_rows=256)[0].to_bytes() == model.to_bytes()
