@@ -11,7 +11,7 @@ import orjson
 from shardfit.client.streams.rows import row_block
 from shardfit.client.streams.window import BATCH_BYTES, ExampleBlock
 from shardfit.errors import InvalidInputError, TooLargeError, quoted
-from shardfit.formats.io.byte_ranges import MAX_RECORD_BYTES, lines_end
+from shardfit.formats.io.byte_ranges import MAX_RECORD_BYTES, count_line_ends, lines_end
 from shardfit.formats.io.decompress import open_stream
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.reading import find_format, naming_errors
@@ -78,24 +78,34 @@ def _cut_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, 
     while not has_ended:
         received = read(BATCH_BYTES)
         has_ended = not received
-        text = rest + (received or b"")
         if has_ended and rest:
-            text += b"\n"
+            received = b"\n"
+        text, rest = _take_lines(rest, received or b"")
         if number == 1:
             text = text.removeprefix(codecs.BOM_UTF8)
-        end = lines_end(text)
-        rest = text[end:]
         if b"\r" in text:
-            text = text[:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        starts = [0, *(np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()]
-        lines = len(starts) - 1
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = count_line_ends(text)
         skipped = max(0, (options.skip_lines or 0) + 1 - number)
-        for line in range(skipped, lines, batch):
-            count = min(batch, lines - line)
-            yield ExampleBlock("vw", text[starts[line] : starts[line + count]], count, source, number + line)
+        if 0 < lines <= batch and not skipped:
+            yield ExampleBlock("vw", text, lines, source, number)
+        else:
+            starts = [0, *(np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()]
+            for line in range(skipped, lines, batch):
+                count = min(batch, lines - line)
+                yield ExampleBlock("vw", text[starts[line] : starts[line + count]], count, source, number + line)
         number += lines
         if len(rest) > MAX_RECORD_BYTES:
             raise TooLargeError(f"{source} {number}: it is over {MAX_RECORD_BYTES >> 20} MiB long")
+
+
+def _take_lines(rest: bytes, received: bytes) -> tuple[bytes, bytes]:
+    """Return the whole lines that the two make together, and what follows those."""
+    if end := lines_end(received):
+        return b"".join([rest, memoryview(received)[:end]]), received[end:]  # with only one copy
+    text = rest + received
+    end = lines_end(text)
+    return text[:end], text[end:]
 
 
 def _read_rows(

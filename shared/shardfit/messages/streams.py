@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import compress
+from operator import mul
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -120,15 +122,15 @@ class Answers(Message):
 
     def totals(self, some: slice = slice(None)) -> tuple[float, float]:
         """Return the weighted loss of the labelled examples in a slice, and the sum of their weights."""
-        labelled = [
-            (loss, weight)
-            for loss, weight in zip(self.losses[some], self.weights[some], strict=True)
-            if loss is not None
-        ]
-        return sum(loss * weight for loss, weight in labelled), sum(weight for _, weight in labelled)
+        losses, weights = self.losses[some], self.weights[some]
+        is_labelled = [loss is not None for loss in losses]
+        weights = list(compress(weights, is_labelled))
+        return sum(map(mul, compress(losses, is_labelled), weights)), sum(weights)
 
     def as_lines(self) -> str:
         """Return a line for each example, as Vowpal Wabbit prints it: the prediction, and then any tag."""
+        if not any(self.tags) and all(type(one) is float and not one.is_integer() for one in self.predictions):
+            return ("%.6f\n" * len(self.predictions)) % tuple(self.predictions)  # the usual case, in half the time
         return "".join(
             f"{_format_prediction(prediction)} {tag}\n" if tag else f"{_format_prediction(prediction)}\n"
             for prediction, tag in zip(self.predictions, self.tags, strict=True)

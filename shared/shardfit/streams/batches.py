@@ -1,6 +1,7 @@
 """Reads a batch of examples as rows, whether it is Vowpal Wabbit's text, JSON or Arrow."""
 
 import codecs
+import io
 import re
 from abc import ABC, abstractmethod
 from functools import partial
@@ -26,7 +27,7 @@ from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows, ch
 
 _MAX_CELLS = 1 << 23
 _MAX_FEATURES = 6_000_000  # in text
-_UNCOUNTED_BYTES = 4 << 20  # of text, whose lines take little memory however short they are
+_UNCOUNTED_BYTES = 5 << 20  # of text, whose lines take little memory however short they are
 _LINES_AN_EXAMPLE = 10  # at most, with the blank ones
 _TAG_READER = FieldReader(ReadSettings(options=ReadOptions(), expected={TAG: "text"}))
 
@@ -104,8 +105,8 @@ class _VwBatch(ExampleBatch):
     def _list_lines(self) -> list[tuple[int, bytes]]:
         """Return each row's place and its line."""
         text = self._text
-        lines = text.splitlines() if b"\r" in text else text.split(b"\n")  # which is six times as quick
-        return [(place, line) for place, line in enumerate(lines) if line.strip(b" \t")]
+        lines = text.splitlines() if b"\r" in text else io.BytesIO(text)  # which is five times as quick
+        return [(place, line) for place, line in enumerate(lines) if line.lstrip(b" \t") not in (b"", b"\n")]
 
     def _line_error(self, place: int, cause: str) -> RowError:
         line = self._text.splitlines()[place]

@@ -14,6 +14,7 @@ from shardfit.transport.address import is_loopback, parse_url
 from shardfit.transport.endpoint import (
     CONNECT_SECONDS,
     KEEP_ALIVE_SECONDS,
+    Body,
     Endpoint,
     Reply,
     default_ssl_context,
@@ -37,7 +38,7 @@ class Connection:
         self._http = httpx.Client(**_client_options(self._endpoint), verify=default_ssl_context() if is_tls else False)
         self._extensions = {"timeout": self._http.timeout.as_dict()}
 
-    def send(self, method: str, path: str, message: BaseModel | bytes | None = None, **options: Any) -> httpx.Response:
+    def send(self, method: str, path: str, message: Body = None, **options: Any) -> httpx.Response:
         """Send a request, and return the response or raise its error. `options` are httpx's, such as `params`."""
         request = self._build(method, path, message, options)
         with map_transport_errors(self.url):
@@ -47,7 +48,7 @@ class Connection:
         """Do as `send` does, and decode the response as a `reply`."""
         return read_reply(reply, self.send(method, path, message, **options))
 
-    def request(self, method: str, path: str, message: BaseModel | bytes | None = None) -> Reply:
+    def request(self, method: str, path: str, message: Body = None) -> Reply:
         """Do as `KeepAliveClient.request` does."""
         response = self.send(method, path, message)
         return Reply(response.status_code, response.content, response.headers.get("content-type", JSON))
@@ -64,9 +65,7 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def _build(
-        self, method: str, path: str, message: BaseModel | bytes | None, options: dict[str, Any]
-    ) -> httpx.Request:
+    def _build(self, method: str, path: str, message: Body, options: dict[str, Any]) -> httpx.Request:
         """Build a request directly, since merging in the client's defaults takes a third of a small call's time."""
         url = _parse_url(self._endpoint.url_of(path))
         options = _request_options(self._endpoint, message, options)
@@ -136,7 +135,7 @@ def _client_options(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
-def _request_options(endpoint: Endpoint, message: BaseModel | bytes | None, options: dict[str, Any]) -> dict[str, Any]:
+def _request_options(endpoint: Endpoint, message: Body, options: dict[str, Any]) -> dict[str, Any]:
     """Add the endpoint's headers and the encoded message to a caller's options for httpx."""
     headers, body = endpoint.prepare(message)
     options = options | {"headers": {**headers, **options.get("headers", {})}}

@@ -24,6 +24,16 @@ class ProxyRefusalError(ForbiddenError):
     """Something in front of a service has refused a call, for a reason that repeating it will not change."""
 
 
+class Encoded(NamedTuple):
+    """A request's body that is sent as it is."""
+
+    content: bytes
+    media_type: str = "application/octet-stream"
+
+
+Body = BaseModel | Encoded | None
+
+
 class Reply(NamedTuple):
     """A successful response, read whole."""
 
@@ -47,15 +57,12 @@ class Endpoint:
     def url_of(self, path: str) -> str:
         return self._root + path
 
-    def prepare(self, message: BaseModel | bytes | None) -> tuple[Mapping[str, str], list[Piece]]:
-        """Return the headers and the pieces of the body of a request that carries `message`, or that carries none.
-
-        Bytes are sent as they are, with no media type.
-        """
+    def prepare(self, message: Body) -> tuple[Mapping[str, str], list[Piece]]:
+        """Return the headers and the pieces of the body of a request that carries `message`, or that carries none."""
         if message is None:
             return self._headers, []
-        if isinstance(message, bytes):
-            return self._headers, [message]
+        if isinstance(message, Encoded):
+            return self._headers | {"Content-Type": message.media_type}, [message.content]
         return self._headers_with_body, encode_pieces(message, self._media_type)
 
 

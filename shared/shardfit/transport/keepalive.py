@@ -17,6 +17,7 @@ from shardfit.messages.codec import JSON, M, Message, Piece, decode
 from shardfit.transport.endpoint import (
     CONNECT_SECONDS,
     KEEP_ALIVE_SECONDS,
+    Body,
     Endpoint,
     Reply,
     default_ssl_context,
@@ -55,7 +56,7 @@ class KeepAliveClient:
         """Do as `request` does, and return only the response's body and media type."""
         return self.request(method, path, message)[1:]
 
-    def request(self, method: str, path: str, message: Message | bytes | None = None) -> Reply:
+    def request(self, method: str, path: str, message: Body = None) -> Reply:
         """Send a request, and return the response, or raise its error.
 
         `path` must be percent-encoded.

@@ -14,7 +14,7 @@ from shardfit.errors import ConflictError, ForbiddenError, InvalidInputError, Un
 from shardfit.messages.codec import JSON, Message
 from shardfit.transport.address import DEFAULT_URL, configured_url, resolve_token, resolve_url
 from shardfit.transport.connection import AsyncConnection, Connection, connect_quickest
-from shardfit.transport.endpoint import PROBLEM
+from shardfit.transport.endpoint import PROBLEM, Encoded
 from shardfit.transport.keepalive import KeepAliveClient
 from tests.support.relay import clear_proxies
 
@@ -141,7 +141,7 @@ def test_a_malformed_url_or_token_is_refused(post, url):
 @pytest.mark.parametrize("connect", [Connection, lambda url, token: KeepAliveClient(url, token, JSON, 10)])
 def test_a_refusal_is_heard_although_the_body_was_not_read(connect, url):
     with closing(connect(url, None)) as connection, pytest.raises(ForbiddenError, match="answered 413"):
-        connection.request("POST", "/too-large", bytes(32 << 20))
+        connection.request("POST", "/too-large", Encoded(bytes(32 << 20)))
 
 
 def test_a_connection_that_the_server_closed_while_idle_is_not_used_again(url):

@@ -8,7 +8,7 @@ from http import HTTPStatus
 import orjson
 
 from shardfit.errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
-from shardfit.messages.codec import ARROW, M, Message, decode
+from shardfit.messages.codec import ARROW, JSON, M, decode
 from shardfit.messages.stores import (
     NAME_PATTERN,
     Acknowledgement,
@@ -28,7 +28,7 @@ from shardfit.messages.stores import (
 from shardfit.store.snapshot import Snapshot
 from shardfit.store.tensor_store import BARRIER, Command, TensorStore
 from shardfit.transport.connection import connect_quickest
-from shardfit.transport.endpoint import Reply
+from shardfit.transport.endpoint import Body, Encoded, Reply
 from shardfit.transport.retry import retry
 
 _ROUTES = {
@@ -105,7 +105,9 @@ class RemoteBackend:
     def create(self, settings: StoreSettings) -> StoreInfo:
         """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
         with suppress(LostError):
-            return _read(StoreInfo, self._connection.request("PUT", self._path, orjson.dumps(settings.named())))
+            return _read(
+                StoreInfo, self._connection.request("PUT", self._path, Encoded(orjson.dumps(settings.named()), JSON))
+            )
         return self.describe()
 
     def describe(self) -> StoreInfo:
@@ -132,7 +134,7 @@ class RemoteBackend:
         return self._send("GET", "/snapshot").body
 
     def restore(self, content: bytes) -> None:
-        self._send("PUT", "/snapshot", content)
+        self._send("PUT", "/snapshot", Encoded(content))
 
     def delete(self) -> None:
         with suppress(NotFoundError):
@@ -142,7 +144,7 @@ class RemoteBackend:
         self._is_closed = True
         self._connection.close()
 
-    def _send(self, method: str, route: str, message: Message | bytes | None = None) -> Reply:
+    def _send(self, method: str, route: str, message: Body = None) -> Reply:
         if os.getpid() != self._pid:
             raise ConflictError("a store's client cannot cross a fork: open one in each process")
 

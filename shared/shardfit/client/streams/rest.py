@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import urlencode
 
 from shardfit.client.streams.window import IN_FLIGHT, OutgoingBatch, Window
 from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, RoundTimeoutError, quoted
-from shardfit.messages.codec import ARROW, JSON
+from shardfit.messages.codec import ARROW, JSON, decode
 from shardfit.messages.models import ModelInfo
 from shardfit.messages.stores import NAME_PATTERN
 from shardfit.messages.streams import Answers, DaemonInfo, DaemonSettings, StreamInfo, StreamSettings
-from shardfit.transport.connection import Connection, read_reply
+from shardfit.transport.connection import connect_quickest
+from shardfit.transport.endpoint import Encoded
 from shardfit.transport.retry import retry
 
 DEFAULT_WINDOW = 16_384
@@ -56,7 +58,7 @@ class StreamClient:
             raise InvalidInputError(
                 f"name={quoted(name)}: use up to 100 letters, digits and _.-, from a letter or digit"
             )
-        self._connection = Connection(url, token)
+        self._connection = connect_quickest(url, token, JSON)
         self._path = f"/v1/streams/{name}"
         self._daemon_path = f"/v1/daemons/{name}"
         self._retry_timeout = retry_timeout
@@ -69,24 +71,26 @@ class StreamClient:
         return self._connection.call(StreamInfo, "GET", self._path)
 
     def delete(self) -> None:
-        self._connection.send("DELETE", self._path)
+        self._connection.request("DELETE", self._path)
 
     def create(self, settings: StreamSettings, model: bytes | None) -> tuple[StreamInfo, bool]:
         """Create the stream or join it, with `model` as a warm start. Return it, and whether it is new."""
         if model is not None:
-            settings.init_model = self._connection.call(ModelInfo, "POST", "/v1/models", content=model).id
+            settings.init_model = decode(
+                ModelInfo, self._connection.request("POST", "/v1/models", Encoded(model)).body
+            ).id
         try:
-            response = self._connection.send("PUT", self._path, settings)
+            response = self._connection.request("PUT", self._path, settings)
         finally:
             if model is not None:
-                self._connection.send("DELETE", f"/v1/models/{settings.init_model}")
-        return read_reply(StreamInfo, response), response.status_code == 201
+                self._connection.request("DELETE", f"/v1/models/{settings.init_model}")
+        return decode(StreamInfo, response.body), response.status == 201
 
     def snapshot(self) -> tuple[ModelInfo, bytes]:
         """Register the stream's weights as a model, and return that model's description and its file."""
         info = retry(partial(self._connection.call, ModelInfo, "POST", f"{self._path}/snapshot"), self._retry_timeout)
-        file = retry(partial(self._connection.send, "GET", f"/v1/models/{info.id}/file"), self._retry_timeout)
-        return info, file.content
+        file = retry(partial(self._connection.request, "GET", f"/v1/models/{info.id}/file"), self._retry_timeout)
+        return info, file.body
 
     def start_daemon(self, settings: DaemonSettings) -> DaemonInfo:
         return self._connection.call(DaemonInfo, "PUT", self._daemon_path, settings)
@@ -95,7 +99,7 @@ class StreamClient:
         return self._connection.call(DaemonInfo, "GET", self._daemon_path)
 
     def stop_daemon(self) -> None:
-        self._connection.send("DELETE", self._daemon_path)
+        self._connection.request("DELETE", self._daemon_path)
 
     def open_window(self, size: int, batch: int | None, learn: bool) -> Window:
         """Return a window of at most `size` unanswered examples, which posts at most `batch` of them in a call."""
@@ -118,14 +122,12 @@ class StreamClient:
     def _post_in_turn(self, learn: bool, batch: OutgoingBatch) -> Answers:
         """Post a batch, and post it again whenever the stream times out waiting for the batches before it."""
         query = {"learn": learn, "partial": True, "sender": batch.sender, "sequence": batch.sequence}
-        headers = {"Content-Type": _MEDIA_TYPES[batch.form]}
-        path = f"{self._path}/examples"
+        path = f"{self._path}/examples?{urlencode(query)}"
+        body = Encoded(batch.content, _MEDIA_TYPES[batch.form])
         while batch.is_wanted():
             was_next = batch.is_next()
             try:
-                return self._connection.call(
-                    Answers, "POST", path, content=batch.content, params=query, headers=headers
-                )
+                return decode(Answers, self._connection.request("POST", path, body).body)
             except RoundTimeoutError as error:
                 if was_next:  # the stream waits for a batch that it has already answered
                     raise ConflictError(f"the stream may have been deleted and made again: {error}") from None

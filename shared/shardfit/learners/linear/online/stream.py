@@ -66,7 +66,7 @@ class LiveLinearLearner:
                 self.save()
         losses = self._learner.losses(margins, np.nan_to_num(targets)).astype(object)
         losses[~labelled] = None
-        return Answers(
+        return Answers.unchecked(
             predictions=self._predictions(margins),
             tags=_read_tags(rows),
             losses=losses.tolist(),
@@ -106,7 +106,7 @@ class LiveLinearLearner:
 
 def _read_tags(rows: Rows) -> list[str | None]:
     tags = rows.columns.get(TAG)
-    if not isinstance(tags, TextColumn):
+    if not isinstance(tags, TextColumn) or not tags.levels:
         return [None] * rows.count
     levels = [*(" ".join(level.splitlines()) for level in tags.levels), None]
     return [levels[code] for code in tags.codes.tolist()]
