@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfit.compute.arrays import Array
 from shardfit.errors import InvalidInputError, quoted
-from shardfit.learners.examples import read_examples
+from shardfit.learners.examples import Examples, read_examples
 from shardfit.learners.metrics.evaluator import MetricEvaluator, inverse_link, pick_classes
 from shardfit.learners.metrics.summary import summarize
 from shardfit.learners.parameters import Predictor
@@ -28,8 +28,39 @@ class Scores:
 @dataclass(frozen=True)
 class Evaluation:
     rows: int  # with a label
-    unlabelled: int
     metrics: dict[str, float]
+
+
+class LabelledMargins:
+    """Gathers the margins of the rows that have a label, batch by batch. `weight` names the column of weights."""
+
+    def __init__(self, task: Task, weight: str | None) -> None:
+        self.rows = 0
+        self.unlabelled = 0
+        self._task = task
+        self._weight = weight
+        self._examples: list[Examples] = []
+        self._margins: list[Array] = []
+
+    def add(self, batch: SampleBatch, margins: Array) -> Array | slice:
+        """Take a converted batch with the margins of all its rows, and return which of them are kept."""
+        examples = read_examples(batch, self._task, self._weight)
+        self.rows += len(examples.targets)
+        self.unlabelled += examples.unlabelled
+        self._examples.append(examples)
+        self._margins.append(margins[:, examples.kept])
+        return examples.kept
+
+    def join(self) -> tuple[Array, Array, Array, Array | None]:
+        """Return the margins, targets, weights and any queries of the kept rows. Refuse if there are none."""
+        if not self.rows:
+            weighing = " and a weight above 0" if self._weight else ""
+            raise InvalidInputError(f"no row has a value for the label {quoted(self._task.label.name)}{weighing}")
+        margins = np.ascontiguousarray(np.concatenate(self._margins, axis=1))
+        targets = np.concatenate([examples.targets for examples in self._examples])
+        weights = np.concatenate([examples.weights for examples in self._examples])
+        queries = [examples.queries for examples in self._examples if examples.queries is not None]
+        return margins, targets, weights, np.concatenate(queries) if queries else None
 
 
 class MarginScorer:
@@ -59,21 +90,10 @@ class MarginScorer:
 
     def evaluate(self, batches: Iterable[SampleBatch], weight: str | None = None) -> Evaluation:
         """Measure the model on the rows that have a label, weighted by the column `weight` if there is one."""
-        scored = []
-        read = []
+        labelled = LabelledMargins(self.task, weight)
         for batch in batches:
-            examples = read_examples(batch, self.task, weight)
-            read.append(examples)
-            scored.append(self._predictor.margins(batch)[:, examples.kept])
-        if not sum(len(examples.targets) for examples in read):
-            weighing = " and a weight above 0" if weight else ""
-            raise InvalidInputError(f"no row has a value for the label {quoted(self.task.label.name)}{weighing}")
-        margins = np.ascontiguousarray(np.concatenate(scored, axis=1))
-        targets = np.concatenate([examples.targets for examples in read])
-        weights = np.concatenate([examples.weights for examples in read])
-        queries = [examples.queries for examples in read if examples.queries is not None]
-        metrics = self.measure(margins, targets, weights, np.concatenate(queries) if queries else None)
-        return Evaluation(len(targets), sum(examples.unlabelled for examples in read), metrics)
+            labelled.add(batch, self._predictor.margins(batch))
+        return Evaluation(labelled.rows, self.measure(*labelled.join()))
 
     def measure(self, margins: Array, targets: Array, weights: Array, queries: Array | None = None) -> dict[str, float]:
         """Return the metrics of rows with these margins. In ranking, rows with equal `queries` are one query."""

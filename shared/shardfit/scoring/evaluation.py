@@ -9,7 +9,7 @@ from shardfit.errors import InvalidInputError, TooLargeError, listing, quoted
 from shardfit.formats.cells.casting import spell_value
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.where.filter import Where
-from shardfit.learners.examples import Examples, read_examples
+from shardfit.learners.margins import LabelledMargins
 from shardfit.learners.scorer import Scorer
 from shardfit.messages.analysis import Analysis, AnalysisRequest, Curves, Drift, Segment, add_bin_counts
 from shardfit.messages.datasets import ReadOptions
@@ -29,36 +29,26 @@ class Evaluator:
     def __init__(self, scorer: Scorer, asked: AnalysisRequest) -> None:
         self._scorer = scorer
         self._asked = asked
-        self._examples: list[Examples] = []
-        self._margins: list[Array] = []
+        self._labelled = LabelledMargins(scorer.task, asked.weight)
         self._keys: list[Column] = []
 
     @property
     def rows(self) -> int:
-        return sum(len(examples.targets) for examples in self._examples)
+        return self._labelled.rows
 
     def add(self, batch: SampleBatch) -> None:
         batch = self._scorer.convert(batch)
-        examples = read_examples(batch, self._scorer.task, self._asked.weight)
-        self._examples.append(examples)
-        self._margins.append(self._scorer.score(batch).margins[:, examples.kept])
+        kept = self._labelled.add(batch, self._scorer.score(batch).margins)
         if self._asked.by:
-            self._keys.append(batch.column(self._asked.by).take(examples.kept))
+            self._keys.append(batch.column(self._asked.by).take(kept))
 
     def notes(self) -> list[str]:
-        unlabelled = sum(examples.unlabelled for examples in self._examples)
+        unlabelled = self._labelled.unlabelled
         return [f"Left out for lack of a label: {unlabelled:,} rows."] if unlabelled else []
 
     def measure(self) -> Analysis:
         """Return the metrics of all rows, and of each segment."""
-        if not self.rows:
-            weighing = " and a weight above 0" if self._asked.weight else ""
-            raise InvalidInputError(
-                f"no row has a value for the label {quoted(self._scorer.task.label.name)}{weighing}"
-            )
-        margins, targets, weights = self._join()
-        known = [examples.queries for examples in self._examples if examples.queries is not None]
-        queries = np.concatenate(known) if known else None
+        margins, targets, weights, queries = self._labelled.join()
 
         def measure(rows: Array | slice) -> dict[str, float]:
             own = np.ascontiguousarray(margins[:, rows]), targets[rows], weights[rows]
@@ -68,16 +58,11 @@ class Evaluator:
         return Analysis(rows=self.rows, metrics=measure(slice(None)), segments=segments)
 
     def trace_curves(self) -> Curves:
-        margins, targets, weights = self._join()
+        margins, targets, weights, _ = self._labelled.join()
         scores = self._scorer.score_margins(margins)
         classes = len(self._scorer.task.classes)
         by_class = margins.T if classes and scores.probabilities is None else scores.probabilities
         return trace_curves(classes, targets, scores.predictions, by_class, self._scorer.has_probabilities, weights)
-
-    def _join(self) -> tuple[Array, Array, Array]:
-        targets = np.concatenate([examples.targets for examples in self._examples])
-        weights = np.concatenate([examples.weights for examples in self._examples])
-        return np.concatenate(self._margins, axis=1), targets, weights
 
     def _segment(self) -> list[tuple[str | None, Array]]:
         """Return each value of the column `by` with its rows, the largest segment first."""
