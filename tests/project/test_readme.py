@@ -66,4 +66,5 @@ def test_the_stores_curl_section(tmp_path, shared_cluster):
     printed = run_in_bash(
         code_under("docs/store.md", "REST").replace("http://127.0.0.1:8700", shared_cluster.url), tmp_path
     )
-    assert printed.endswith('{"values":{"w":[-2.0,-3.0]},"versions":{"w":1}}')
+    assert '{"values":{"w":[-2.0,-3.0]},"versions":{"w":1}}' in printed
+    assert printed.endswith('{"values":{"w":[0.5,0.0,-0.5,0.5]},"versions":{"w":1}}')

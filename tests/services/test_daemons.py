@@ -135,6 +135,11 @@ def test_the_command_line_starts_lists_and_stops_it(shared_cluster, name):
     changed = succeed("daemon", "--name", name, f"--port={port}", "--predict-only", url)
     assert f"only predicts on the aggregator's 127.0.0.1 port {port}" in changed
     assert re.search(rf"{name} +127.0.0.1 +{port} +only predicted", succeed("list", "daemons", url))
+    assert f"port {port} belongs" in fail("daemon", "--name", f"{name}2", f"--port={port}", url)
+    assert shared_cluster.http.get(f"/v1/streams/{name}2").status_code == 404
+    port = free_port()  # a setting that is left out stays as it is
+    assert "only predicts" in succeed("daemon", "--name", name, f"--port={port}", url)
+    assert f"learns on the aggregator's 127.0.0.1 port {port}" in succeed("daemon", "--name", name, "--learn", url)
     succeed("delete", f"daemon/{name}", url)
     assert (is_free(port), shared_cluster.http.get(f"/v1/streams/{name}").json()["examples"]) == (True, 2)
 

@@ -1,5 +1,6 @@
 """`shardfit send` as a process, with pipes and signals."""
 
+import gzip
 import re
 import signal
 import subprocess
@@ -38,3 +39,9 @@ def test_a_sender_that_is_cut_short_says_just_what_was_learned(shared_cluster, n
     learned = shared_cluster.http.get(f"/v1/streams/{name}").json()["examples"]
     assert f"he first {learned:,} example(s) were learned" in said
     assert process.returncode == (130 if ending == "interrupt" else 1)
+
+
+def test_a_compressed_pipe_is_refused_with_its_cause(shared_cluster, name):
+    command = [*SHARDFIT, "send", "--name", name, "--url", shared_cluster.url]
+    ended = subprocess.run(command, input=gzip.compress(b"1 | a\n"), capture_output=True, timeout=60)
+    assert (ended.returncode, b"standard input is compressed with gzip" in ended.stderr) == (1, True)

@@ -21,6 +21,7 @@ _log = logging.getLogger("shardfit.aggregator")
 MAX_DAEMONS = 100  # so that they and their clients leave most of a usual 1,024 file descriptors
 
 _COLLECTION = "daemons"
+_DEFAULT_PORT = 26542  # as in Vowpal Wabbit
 
 
 class _DaemonRecord(Message):
@@ -91,10 +92,13 @@ class Daemons:
         old = self._daemons.get(info.name)
         if not old and len(self._daemons) >= MAX_DAEMONS:
             raise TooLargeError(f"an aggregator runs at most {MAX_DAEMONS} daemons: stop one")
-        kept = old.server if old and asked.port in (0, old.record.port) else None
-        server = kept or await self._open(stream, asked.port)
+        port, learn = (old.record.port, old.record.learn) if old else (_DEFAULT_PORT, True)
+        port = port if asked.port is None else asked.port
+        learn = learn if asked.learn is None else asked.learn
+        kept = old.server if old and port in (0, old.record.port) else None
+        server = kept or await self._open(stream, port)
         port = server.sockets[0].getsockname()[1]
-        record = _DaemonRecord(stream=info.name, stream_created_at=info.created_at, port=port, learn=asked.learn)
+        record = _DaemonRecord(stream=info.name, stream_created_at=info.created_at, port=port, learn=learn)
         try:
             await asyncio.to_thread(self._records.put, [(_COLLECTION, info.name, record)])
         except BaseException:

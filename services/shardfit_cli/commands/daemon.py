@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from shardfit.errors import quoted
+from shardfit.errors import ShardfitError, quoted
 from shardfit.messages.codec import validate
 from shardfit.transport.address import resolve_token, resolve_url
 from shardfit_cli.flags import AsJson, Classes, InitModel, Params, StreamName, Url, parse_classes, parse_params
@@ -14,8 +14,10 @@ from shardfit_cli.output import print_json, tell_created
 
 def daemon(
     name: StreamName,
-    port: Annotated[int | None, Option(metavar="P", help="By default, 26542. 0 means any free port.")] = None,
-    predict_only: Annotated[bool, Option("--predict-only", help="Learn nothing from the port's lines.")] = False,
+    port: Annotated[int | None, Option(metavar="P", help="For a new daemon, 26542. 0 means any free port.")] = None,
+    learn: Annotated[
+        bool | None, Option("--learn/--predict-only", help="Whether to learn the port's lines. A new daemon does.")
+    ] = None,
     url: Url = None,
     param: Params = None,
     init_model: InitModel = None,
@@ -24,20 +26,25 @@ def daemon(
 ) -> None:
     """Have a stream answer on a TCP port as vw --daemon does, until `delete daemon/STREAM`."""
     from shardfit.client.streams.rest import StreamClient
-    from shardfit.messages.streams import DEFAULT_DAEMON_PORT, DaemonSettings, StreamSettings
+    from shardfit.messages.streams import DaemonSettings, StreamSettings
     from shardfit_cli.model_files import find_model
 
     url = resolve_url(url)
-    asked = validate(DaemonSettings, {"port": DEFAULT_DAEMON_PORT if port is None else port, "learn": not predict_only})
+    asked = validate(DaemonSettings, {"port": port, "learn": learn})
     settings = validate(StreamSettings, {"params": parse_params(param or []), "classes": parse_classes(classes)})
     start = find_model(init_model, url).to_bytes() if init_model else None
     with closing(StreamClient(url, resolve_token(), name, retry_timeout=0)) as client:
-        if predict_only and not start:
+        if learn is False and not start:
             client.describe()  # which refuses a missing stream, since a new one would only ever predict 0
         stream, is_new = client.create(settings, start)
+        try:
+            info = client.start_daemon(asked)
+        except ShardfitError:
+            if is_new and not client.describe().examples:
+                client.delete()
+            raise
         if is_new:
             tell_created(stream)
-        info = client.start_daemon(asked)
     if as_json:
         print_json(info.model_dump())
     else:

@@ -12,7 +12,7 @@ from shardfit.client.streams.rows import row_block
 from shardfit.client.streams.window import BATCH_BYTES, ExampleBlock
 from shardfit.errors import InvalidInputError, TooLargeError, quoted
 from shardfit.formats.io.byte_ranges import MAX_RECORD_BYTES, count_line_ends, lines_end
-from shardfit.formats.io.decompress import open_stream
+from shardfit.formats.io.decompress import compression_of, open_stream
 from shardfit.formats.io.sources import SourceFile
 from shardfit.formats.reading import find_format, naming_errors
 from shardfit.messages.codec import ARROW, encode
@@ -39,7 +39,10 @@ def read_pipe(path: str, options: ReadOptions, batch: int) -> Iterator[ExampleBl
     """Yield the examples in a named pipe, or for "-" in standard input, each as soon as its line is whole."""
     name = "standard input" if path == "-" else quoted(path)
     with io.FileIO(sys.stdin.fileno(), closefd=False) if path == "-" else io.FileIO(path) as pipe:
-        yield from _read_lines(pipe.read, f"{name}, line", options, batch)
+        first = [pipe.read(BATCH_BYTES)]
+        if compression := compression_of(first[0] or b""):
+            raise InvalidInputError(f"{name} is compressed with {compression}: unpack it, or give it as a file")
+        yield from _read_lines(lambda size: first.pop() if first else pipe.read(size), f"{name}, line", options, batch)
 
 
 def _read_lines(read: Callable[[int], bytes], source: str, options: ReadOptions, batch: int) -> Iterator[ExampleBlock]:

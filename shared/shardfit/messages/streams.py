@@ -20,7 +20,6 @@ from shardfit.messages.models import MAX_PREDICT_ROWS, Task
 MAX_BATCH_EXAMPLES = MAX_PREDICT_ROWS
 KEPT_ANSWERS = 16  # batches of one sender, so also the most that it may have in flight
 MAX_STAGED = 8  # batches that a host reads ahead
-DEFAULT_DAEMON_PORT = 26542  # as in Vowpal Wabbit
 
 Form = Literal["vw", "json", "arrow"]
 Name = Annotated[str, Field(min_length=1, max_length=255)]
@@ -66,17 +65,17 @@ class StreamInfo(Message):
 
 
 class DaemonSettings(TypedMessage):
-    """The TCP port on which a stream is to answer as Vowpal Wabbit's daemon does."""
+    """The TCP port on which a stream is to answer as Vowpal Wabbit's daemon does. What is left out stays as it is."""
 
-    port: int = Field(DEFAULT_DAEMON_PORT, ge=0, le=65535)
-    """1024 or above. 0 means any free port, or the one that the stream has already."""
-    learn: bool = True
-    """False only predicts, whether or not a line has a label."""
+    port: int | None = Field(None, ge=0, le=65535)
+    """1024 or above, and for a new daemon by default 26542. 0 means any free port, or the one that it has already."""
+    learn: bool | None = None
+    """False only predicts, whether or not a line has a label. A new daemon learns by default."""
 
     @field_validator("port")
     @classmethod
-    def _check_port(cls, port: int) -> int:
-        require(not 0 < port < 1024, "use 1024 or above, or 0 for any free port")
+    def _check_port(cls, port: int | None) -> int | None:
+        require(not port or port >= 1024, "use 1024 or above, or 0 for any free port")
         return port
 
 

@@ -13,7 +13,7 @@ from shardfit.client.streams.rows import row_block
 from shardfit.client.streams.window import ExampleBlock, Window
 from shardfit.errors import InvalidInputError, warn_all
 from shardfit.messages.codec import validate
-from shardfit.messages.streams import DEFAULT_DAEMON_PORT, DaemonInfo, DaemonSettings, StreamSettings
+from shardfit.messages.streams import DaemonInfo, DaemonSettings, StreamSettings
 from shardfit.transport.address import resolve_token, resolve_url
 from shardfit.util.files import replacing
 
@@ -135,10 +135,11 @@ class Sender:
                 file.write(content)
         return info.id
 
-    def start_daemon(self, port: int = DEFAULT_DAEMON_PORT, *, learn: bool = True) -> DaemonInfo:
+    def start_daemon(self, port: int | None = None, *, learn: bool | None = None) -> DaemonInfo:
         """Have the stream answer on a TCP port of the aggregator as `vw --daemon` does, without any token.
 
-        Port 0 means any free one. It stays open after this sender is closed.
+        A new daemon learns on port 26542 by default, and one that runs keeps what is not given. Port 0 means any free
+        one. It stays open after this sender is closed.
         """
         return self._client.start_daemon(validate(DaemonSettings, {"port": port, "learn": learn}))
 

@@ -85,9 +85,9 @@ class _Parser:
         self._top = sample.offset
         self._positions = {name: position for position, name in enumerate(dialect.names)}
         self._kept = {name: self._positions[own] for name, own in match_names(settings.keep, dialect.names).items()}
-        self._tells_of_blanks = settings.is_scored
+        self._is_scored = settings.is_scored
         records = read_records(decode_part(sample), dialect.separator, self._quotes)
-        rows = list(islice(self._rows(sample, (record for record in records if record.closed)), SAMPLE_CELLS))
+        rows = list(islice(self._rows(sample, (record for record in records if record.closed), []), SAMPLE_CELLS))
         self._is_of_version_2 = settings.is_of_version_2
         self._drop_totals(rows, are_all_rows=True)
         self._source = SourcePlan(dialect.names, partial(self._cells, rows), settings, dialect.separator)
@@ -117,7 +117,7 @@ class _Parser:
 
     def parse(self, part: TextPart) -> Chunk:
         chunk = self._parse_with_arrow_if_tidy(part)
-        if self._tells_of_blanks and (not chunk or len(self._dialect.names) == 1) and self._has_blank_row(part.text):
+        if self._is_scored and (not chunk or len(self._dialect.names) == 1) and self._has_blank_row(part.text):
             chunk = chunk or self._parse_with_python(part)
             chunk.notes.append(BLANK_ROWS_NOTE)
         return chunk or self._parse_with_python(part)
@@ -214,7 +214,8 @@ class _Parser:
     def _parse_with_python(self, part: TextPart) -> Chunk:
         text = decode_part(part)
         is_one_column = len(self._dialect.names) == 1 and not self._is_of_version_2
-        rows = list(self._rows(part, read_records(text, self._dialect.separator, self._quotes, is_one_column)))
+        notes: list[str] = []
+        rows = list(self._rows(part, read_records(text, self._dialect.separator, self._quotes, is_one_column), notes))
         for row in rows:
             if self._quotes is None and row.last_line > row.line and self._is_several_rows(row):
                 detail = (
@@ -222,7 +223,7 @@ class _Parser:
                     "give --no-quotes if they are, or --quotes if it is one cell"
                 )
                 raise LineError(part.offset, row.line, detail)
-        notes = self._drop_totals(rows, are_all_rows=part.offset == self._top)
+        notes += self._drop_totals(rows, are_all_rows=part.offset == self._top)
         chunk = self._source.begin_chunk(len(rows), self._dialect.names)
         chunk.notes += notes
         chunk.kept = {name: pa.array([row.cells[at] for row in rows], pa.string()) for name, at in self._kept.items()}
@@ -257,7 +258,7 @@ class _Parser:
             return False
         return True
 
-    def _rows(self, part: TextPart, records: Iterator[Record]) -> Iterator[Record]:
+    def _rows(self, part: TextPart, records: Iterator[Record], notes: list[str]) -> Iterator[Record]:
         """Yield the records other than repeated headers. Refuse one with an open quote or the wrong number of cells."""
         dialect = self._dialect
         width = len(dialect.names)
@@ -266,6 +267,8 @@ class _Parser:
             if not record.closed:
                 raise LineError(part.offset, record.line, "a quote is never closed: if it is text, give --no-quotes")
             if dialect.header and cells[:width] == dialect.header:  # files joined end to end repeat it
+                if self._is_scored and not notes:
+                    notes.append("Lines that repeat the header were passed over, and have no prediction.")
                 continue
             if len(cells) != width and (len(cells) != dialect.fields or "".join(cells[width:]).strip()):
                 above = "the header has" if dialect.header else "the first row has"

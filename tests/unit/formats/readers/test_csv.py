@@ -6,8 +6,12 @@ import pyarrow as pa
 import pytest
 
 from shardfit.errors import InvalidInputError, ShardfitError, TooLargeError
+from shardfit.formats.chunks import ReadSettings
 from shardfit.formats.io import byte_ranges, expansion_limit
+from shardfit.formats.io.sources import list_files
 from shardfit.formats.readers import csv
+from shardfit.formats.table import Table
+from shardfit.messages.datasets import ReadOptions
 from tests.support.data import all_rows, plain, read_table
 
 CLEAN = """price,city,day,paid,y
@@ -191,3 +195,11 @@ def test_limits_refuse(read, monkeypatch):
     with pytest.raises(ShardfitError, match="line 3: a record is over") as refusal:
         read("a,b\n1,x\n2," + "x" * 5000 + "\n")
     assert refusal.value.status == 413
+
+
+@pytest.mark.parametrize("is_scored", [True, False])
+def test_a_repeated_header_is_noted_where_it_would_shift_predictions(is_scored, tmp_path):
+    (tmp_path / "rows.csv").write_text(CLEAN + BODY + CLEAN)
+    files = list_files([str(tmp_path / "rows.csv")])
+    schema = Table.in_memory(files, ReadSettings(options=ReadOptions(), is_scored=is_scored)).schema
+    assert (schema.rows, sum("repeat the header" in note for note in schema.notes)) == (12, is_scored)
