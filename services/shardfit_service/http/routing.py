@@ -74,6 +74,7 @@ async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
+    # Reading in place leaves the body's last event unread, which the route of heartbeats would take for a hang-up.
     is_large = int(request.headers.get("content-length", 0)) >= _LARGE_BYTES
     body = bytes(await (_read_in_place if is_large else _join_pieces)(request, limit))
     if len(body) >= _HUGE_BYTES:

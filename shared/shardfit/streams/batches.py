@@ -27,7 +27,7 @@ from shardfit.messages.streams import MAX_BATCH_EXAMPLES, Batch, ExampleRows, ch
 
 _MAX_CELLS = 1 << 23
 _MAX_FEATURES = 6_000_000  # in text
-_UNCOUNTED_BYTES = 5 << 20  # of text, whose lines take little memory however short they are
+_UNCOUNTED_BYTES = 4 << 20  # of text, whose lines take little memory however short they are
 _LINES_AN_EXAMPLE = 10  # at most, with the blank ones
 _TAG_READER = FieldReader(ReadSettings(options=ReadOptions(), expected={TAG: "text"}))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from shardfit.errors import ForbiddenError, ShardfitError, UnavailableError, error_for_status
-from shardfit.messages.codec import JSON, Piece, decode, encode_pieces
+from shardfit.messages.codec import JSON, M, Piece, decode, encode_pieces
 from shardfit.messages.common import Problem
 from shardfit.transport.address import check_token, parse_url
 
@@ -40,6 +40,10 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     media_type: str
+
+    def read(self, kind: type[M]) -> M:
+        """Decode the body as a message of this kind."""
+        return decode(kind, self.body, self.media_type)
 
 
 class Endpoint:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 import orjson
 
 from shardfit.errors import ConflictError, InvalidInputError, LostError, NotFoundError, quoted
-from shardfit.messages.codec import ARROW, JSON, M, decode
+from shardfit.messages.codec import ARROW, JSON, M
 from shardfit.messages.stores import (
     NAME_PATTERN,
     Acknowledgement,
@@ -104,17 +104,16 @@ class RemoteBackend:
 
     def create(self, settings: StoreSettings) -> StoreInfo:
         """Create the store or join it. A lost store opens too, so that it can be restored or deleted."""
+        named = Encoded(orjson.dumps(settings.named()), JSON)
         with suppress(LostError):
-            return _read(
-                StoreInfo, self._connection.request("PUT", self._path, Encoded(orjson.dumps(settings.named()), JSON))
-            )
+            return self._connection.request("PUT", self._path, named).read(StoreInfo)
         return self.describe()
 
     def describe(self) -> StoreInfo:
-        return _read(StoreInfo, self._send("GET", ""))
+        return self._send("GET", "").read(StoreInfo)
 
     def put(self, request: InitRequest | PushRequest) -> Acknowledgement:
-        return _read(Acknowledgement, self._send("POST", _ROUTES[type(request)], request))
+        return self._send("POST", _ROUTES[type(request)], request).read(Acknowledgement)
 
     def pull(self, request: PullRequest | PushPullRequest | BroadcastRequest) -> Pulled | None:
         """Return the values, or None if they are not ready yet."""
@@ -160,9 +159,5 @@ class RemoteBackend:
         return retry(send, self._retry_timeout, on_retry=allow_late_push)
 
 
-def _read(kind: type[M], reply: Reply) -> M:
-    return decode(kind, reply.body, reply.media_type)
-
-
 def _read_if_ready(kind: type[M], reply: Reply) -> M | None:
-    return None if reply.status == HTTPStatus.ACCEPTED else _read(kind, reply)
+    return None if reply.status == HTTPStatus.ACCEPTED else reply.read(kind)

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from shardfit.client.streams.window import IN_FLIGHT, OutgoingBatch, Window
 from shardfit.errors import ConflictError, InvalidInputError, NotFoundError, RoundTimeoutError, quoted
-from shardfit.messages.codec import ARROW, JSON, decode
+from shardfit.messages.codec import ARROW, JSON
 from shardfit.messages.models import ModelInfo
 from shardfit.messages.stores import NAME_PATTERN
 from shardfit.messages.streams import Answers, DaemonInfo, DaemonSettings, StreamInfo, StreamSettings
@@ -76,15 +76,13 @@ class StreamClient:
     def create(self, settings: StreamSettings, model: bytes | None) -> tuple[StreamInfo, bool]:
         """Create the stream or join it, with `model` as a warm start. Return it, and whether it is new."""
         if model is not None:
-            settings.init_model = decode(
-                ModelInfo, self._connection.request("POST", "/v1/models", Encoded(model)).body
-            ).id
+            settings.init_model = self._connection.request("POST", "/v1/models", Encoded(model)).read(ModelInfo).id
         try:
             response = self._connection.request("PUT", self._path, settings)
         finally:
             if model is not None:
                 self._connection.request("DELETE", f"/v1/models/{settings.init_model}")
-        return decode(StreamInfo, response.body), response.status == 201
+        return response.read(StreamInfo), response.status == 201
 
     def snapshot(self) -> tuple[ModelInfo, bytes]:
         """Register the stream's weights as a model, and return that model's description and its file."""
@@ -127,7 +125,7 @@ class StreamClient:
         while batch.is_wanted():
             was_next = batch.is_next()
             try:
-                return decode(Answers, self._connection.request("POST", path, body).body)
+                return self._connection.request("POST", path, body).read(Answers)
             except RoundTimeoutError as error:
                 if was_next:  # the stream waits for a batch that it has already answered
                     raise ConflictError(f"the stream may have been deleted and made again: {error}") from None
