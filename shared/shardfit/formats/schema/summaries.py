@@ -37,17 +37,17 @@ def count_bins(column: Column, kind: Kind, summary: ColumnSummary) -> list[int]:
     other = len(summary.edges) + len(summary.levels)
     if kind == "categorical":
         text = as_text(column)
-        is_missing = text.codes < 0
         bins = text.recode(positions_of(summary.levels))
         bins[bins < 0] = other
+        counts = np.bincount(np.where(text.codes < 0, other + 1, bins), minlength=other + 2)
     else:
         numbers = _as_float32(column, kind)
-        is_missing = np.isnan(numbers)
-        bins = np.zeros(len(numbers), np.uint8)
-        for edge in np.array(summary.edges, np.float32):  # which for so few is quicker than a search
-            bins += numbers > edge
-    counts: list[int] = np.bincount(np.where(is_missing, other + 1, bins), minlength=other + 2).tolist()
-    return counts
+        counts = np.zeros(other + 2, np.int64)
+        counts[-1] = np.count_nonzero(np.isnan(numbers))
+        # For so few edges, counting the numbers above each is quicker than finding each number's bin.
+        above = [np.count_nonzero(numbers > edge) for edge in np.array(sorted(summary.edges), np.float32)]
+        counts[: len(above) + 1] = -np.diff([len(numbers) - counts[-1], *above, 0])
+    return [*map(int, counts)]
 
 
 def _as_float32(column: Column, kind: Kind) -> Array:
