@@ -202,6 +202,7 @@ def run_race(race: Race, options: Options) -> None:
         results |= medians(contenders, options.repeats, first_runs=results)
         if race.shows_every_row:
             results["shardfit, `subsample=1`"] = runner.measure("auto", subsample=1)
+    fastest = min(rivals, key=lambda title: results[title]["train"])  # its first run may have been a lucky one
 
     # shardfit is held to the goal only where that decides how long it trains. Elsewhere the table shows its loss.
     missed = {title for title in results if results[title]["loss"] > goal and (title in peers or race.to_equal_loss)}
