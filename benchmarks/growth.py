@@ -107,6 +107,7 @@ _CASES: dict[str, tuple[int, Callable[[_Bench, int], Work]]] = {
     "Classes": (10, lambda bench, size: bench.read_and_train(rows=50_000, classes=size)),
     "Categories": (5000, lambda bench, size: bench.read_and_train(rows=500_000, categories=size)),
     "Trees, spread": (500, lambda bench, size: bench.grow_trees("spread", size)),
+    # A shorter job may end before its first checkpoint, which would leave that cost out of the smaller size.
     "Trees, single": (5000, lambda bench, size: bench.grow_trees("single", size)),
     "Models": (300, _Bench.keep_models),
     "Queued jobs": (100, _Bench.queue_jobs),
